@@ -1,0 +1,28 @@
+"""Tar shards in, augmented batches with I-JEPA masks out."""
+
+from gpuaug.augment import Augment
+from gpuaug.batch import Batch
+from gpuaug.dataset import Dataset
+from gpuaug.errors import DataError, Error, SettingsError
+from gpuaug.masks import MultiBlockMask
+from gpuaug.sources import InMemory, synthetic_shards
+from gpuaug.transforms import CenterCrop, Normalize, RandomHorizontalFlip, RandomResizedCrop, Resize
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Augment",
+    "Batch",
+    "CenterCrop",
+    "DataError",
+    "Dataset",
+    "Error",
+    "InMemory",
+    "MultiBlockMask",
+    "Normalize",
+    "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
+    "SettingsError",
+    "synthetic_shards",
+]

@@ -1,0 +1,28 @@
+"""The folder for what can be made again: indexes, decompressed shards and demo data."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
+    chosen = chosen or os.environ.get("GPUAUG_CACHE_DIR")
+    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    # Unlike Path.expanduser, this does not raise for a user without a home.
+    return Path(os.path.expanduser(chosen or f"{base}/gpuaug")).absolute()  # noqa: PTH111
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that other processes see whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

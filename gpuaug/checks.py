@@ -1,0 +1,68 @@
+"""Checks that settings run on their arguments. Each returns the value in its plain form."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from gpuaug.errors import SettingsError
+
+T = TypeVar("T")
+
+
+def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < low or (high is not None and value > high):
+        allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+        raise SettingsError(f"{name} must be a whole number {allowed}, not {value!r}.")
+    return int(value)
+
+
+def seed(value: Any) -> int:
+    return integer("seed", value, 0, 2**64 - 1)
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (True, False)))
+
+
+def choice(name: str, value: T, allowed: Collection[Any]) -> T:
+    if value not in list(allowed):
+        listed = ", ".join(map(repr, allowed))
+        raise SettingsError(f"{name} must be one of {listed}, not {value!r}.")
+    return value
+
+
+def size(name: str, value: Any) -> tuple[int, int]:
+    """(height, width), from that or from the side of a square."""
+    sides = items(value)
+    if len(sides) not in (1, 2):
+        raise SettingsError(f"{name} must be a number or (height, width), not {value!r}.")
+    return integer(name, sides[0]), integer(name, sides[-1])
+
+
+def numbers(name: str, value: Any) -> tuple[float, ...]:
+    found = items(value)
+    if not all(isinstance(item, Real) and math.isfinite(item) for item in found):
+        raise SettingsError(f"{name} must hold finite numbers, not {value!r}.")
+    return tuple(map(float, found))
+
+
+def interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:
+    ends = numbers(name, value)
+    if len(ends) != 2 or not 0 < ends[0] <= ends[1] <= high:
+        limit = "" if high == math.inf else f" <= {high:g}"
+        raise SettingsError(f"{name} must be (min, max), 0 < min <= max{limit}, not {value!r}.")
+    return ends[0], ends[1]
+
+
+def items(value: Any) -> list[Any]:
+    """The items of a sequence, array or tensor. Anything else is one item."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def settle(settings: object, **values: Any) -> None:
+    """Store checked values on a frozen dataclass."""
+    for name, value in values.items():
+        object.__setattr__(settings, name, value)

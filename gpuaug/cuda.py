@@ -1,0 +1,92 @@
+"""Every call into torch.cuda. On other devices, each function does the plain equivalent.
+
+Only the consumer's thread comes here: a CUDA call from another could break a graph capture.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def current_gpu() -> int:
+    return torch.cuda.current_device()
+
+
+def describe(device: torch.device) -> str:
+    return f"{device} ({torch.cuda.get_device_name(device)})" if _is_gpu(device) else str(device)
+
+
+def synchronize(device: torch.device) -> None:
+    """For timing. The loader itself never calls this."""
+    if _is_gpu(device):
+        torch.cuda.synchronize(device)
+
+
+def current(device: torch.device) -> AbstractContextManager[Any]:
+    """Triton launches on the current device, wherever its tensors are."""
+    return torch.cuda.device(device) if _is_gpu(device) else nullcontext()
+
+
+def host_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Host memory that `device` can copy from while the host goes on."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
+
+
+def send(host: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy a tensor that is not written again, on the current stream and without waiting."""
+    return host.pin_memory().to(device, non_blocking=True) if _is_gpu(device) else host.to(device)
+
+
+class Upload(NamedTuple):
+    """A copy that may still be under way."""
+
+    buffer: torch.Tensor
+    event: Any
+
+    def claim(self) -> torch.Tensor:
+        """The device's copy, safe to use on the current stream. The host does not wait."""
+        if self.event is not None:
+            stream = torch.cuda.current_stream(self.buffer.device)
+            stream.wait_event(self.event)
+            # The buffer belongs to the side stream, which would reuse it as soon as it is freed.
+            self.buffer.record_stream(stream)
+        return self.buffer
+
+
+class Uploader:
+    """Copies host buffers to a device on a side stream."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._stream = _new(torch.cuda.Stream, device) if _is_gpu(device) else None
+
+    def upload(self, host: torch.Tensor) -> Upload:
+        if self._stream is None:
+            return Upload(host.clone(), None)
+        with torch.cuda.stream(self._stream):
+            buffer = torch.empty(host.shape, dtype=host.dtype, device=self.device)
+            buffer.copy_(host, non_blocking=True)
+            # A blocking event lets a waiting host sleep, and leaves its core to the decoders.
+            event = _new(torch.cuda.Event, blocking=True)
+            event.record(self._stream)
+        return Upload(buffer, event)
+
+
+def wait(event: Any) -> None:
+    """Hold the host until an upload has read its source."""
+    if event is not None:
+        event.synchronize()
+
+
+def _is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def _new(kind: Any, *args: Any, **kwargs: Any) -> Any:
+    """torch's stream and event constructors have no type annotations."""
+    return kind(*args, **kwargs)

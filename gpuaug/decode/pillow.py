@@ -1,0 +1,85 @@
+"""Decodes whatever else Pillow opens, into 8-bit RGB."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from gpuaug.decode import orientation
+from gpuaug.errors import Fault
+from gpuaug.geometry import Box, Pixels, cut
+
+
+class PillowPicture:
+    def __init__(self, data: bytes, exif: bool) -> None:
+        self._data, self._exif = data, exif
+        self._pixels: Pixels | None = None
+        with self._faults():
+            self._image = Image.open(io.BytesIO(data))
+        self.format = self._image.format or "unknown"
+        if self.format == "EPS":
+            raise Fault("is PostScript, which Pillow would run with Ghostscript", "Convert it")
+        self.width, self.height = self._image.size  # As stored.
+
+    @property
+    def size(self) -> tuple[int, int]:
+        # A PNG may keep its orientation behind its pixels, so the size needs them decoded.
+        height, width, _ = self._decoded().shape
+        return height, width
+
+    def pixels(self, box: Box) -> Pixels:
+        return cut(self._decoded(), box)
+
+    def _decoded(self) -> Pixels:
+        if self._pixels is None:
+            with self._faults(), self._image as image:
+                image.load()
+                self._pixels = orientation.upright(to_rgb(image), self._turn())
+        return self._pixels
+
+    def _turn(self) -> int | None:
+        if not self._exif:
+            return None
+        try:
+            turn = self._image.getexif().get(ExifTags.Base.Orientation)
+        except Exception:  # Damaged metadata does not spoil the pixels.
+            return None
+        return turn if isinstance(turn, int) else None
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except Fault:
+            raise
+        except Image.UnidentifiedImageError:
+            begins = f"begins with {self._data[:24]!r}" if self._data else "is empty"
+            raise Fault(f"is not an image that Pillow knows: it {begins}") from None
+        except Image.DecompressionBombError as error:
+            advice = "Raise both max_pixels and PIL.Image.MAX_IMAGE_PIXELS"
+            raise Fault(f"has too many pixels ({error})", advice) from error
+        except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
+            raise Fault(f"cannot be decoded ({error or type(error).__name__})") from error
+
+
+def to_rgb(image: Image.Image) -> Pixels:
+    """Drop alpha, and scale deep grey to 8 bits where Pillow's own conversion would clip it."""
+    if image.mode in ("I", "F") or image.mode.startswith("I;"):
+        return np.repeat(_deep_grey(image)[..., None], 3, axis=2)
+    if image.mode == "La" or (image.mode == "P" and "transparency" in image.info):
+        image = image.convert("LA" if image.mode == "La" else "RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _deep_grey(image: Image.Image) -> Pixels:
+    values = np.asarray(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        return (values >> 8).astype(np.uint8)
+    # 32-bit values have no agreed range. Take the smallest usual one that holds them.
+    low, high = values.min(), values.max()
+    for white in (1, 255, 65535) if image.mode == "F" else (255, 65535):
+        if low >= 0 and high <= white:
+            return np.rint(values * (255 / white)).astype(np.uint8)
+    raise Fault(f"has values from {low} to {high}, outside 0 to 65,535", "Scale it to 8 or 16 bits")

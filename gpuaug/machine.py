@@ -1,0 +1,106 @@
+"""What this process runs on: its rank, its device, its backend and its share of the cores."""
+
+import math
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from gpuaug import checks, cuda
+from gpuaug.errors import SettingsError
+
+BACKENDS = ("auto", "triton", "torch")
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Fill in what is None from torch.distributed, else torchrun's variables, else (0, 1)."""
+    if dist.is_available() and dist.is_initialized():
+        found = dist.get_rank(), dist.get_world_size()
+    else:
+        found = _variable("RANK", 0), _variable("WORLD_SIZE", 1)
+    size = checks.integer("world_size", found[1] if world_size is None else world_size)
+    if rank is None:
+        rank = found[0] if size > 1 else 0
+    return checks.integer("rank", rank, 0, size - 1), size
+
+
+def parse_device(name: str | int | torch.device) -> torch.device:
+    """Check a device's spelling, without touching the device."""
+    try:
+        return torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
+    except (RuntimeError, TypeError):
+        raise SettingsError(f'device must be like "cpu" or "cuda:0", not {name!r}.') from None
+
+
+def device(name: str | int | torch.device | None) -> torch.device:
+    """None is this rank's GPU if there is one, else the CPU."""
+    if name is None:
+        name = "cuda" if cuda.gpu_count() else "cpu"
+    asked = parse_device(name)
+    if asked.type != "cuda":
+        return asked
+    count = cuda.gpu_count()
+    if (asked.index or 0) >= count:
+        raise SettingsError(f"device is '{asked}', but torch finds {count} GPUs on this machine.")
+    if asked.index is not None:
+        return asked
+    # A current device other than 0 was chosen by the user. 0 may be just the default.
+    local_rank = _variable("LOCAL_RANK", _variable("SLURM_LOCALID", 0))
+    return torch.device("cuda", cuda.current_gpu() or local_rank % count)
+
+
+def backend(name: str, device: torch.device) -> str:
+    """Turn "auto" into "triton" or "torch", and refuse a "triton" that cannot run."""
+    if checks.choice("backend", name, BACKENDS) == "torch":
+        return name
+    if name == "auto":
+        return "triton" if device.type == "cuda" and has_triton() else "torch"
+    if not has_triton():
+        raise SettingsError('backend="triton" needs Triton. Install it, or use backend="torch".')
+    if device.type != "cuda" and not (device.type == "cpu" and interpreted()):
+        raise SettingsError(
+            f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
+            'slow and meant for checks. Use a GPU, or backend="torch".'
+        )
+    return name
+
+
+def has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+def interpreted() -> bool:
+    import triton
+
+    return bool(triton.knobs.runtime.interpret)
+
+
+def threads() -> int:
+    """This rank's share of the cores that the process may use."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return max(math.ceil(min(cores, _quota())) // max(_variable("LOCAL_WORLD_SIZE", 1), 1), 1)
+
+
+def _quota() -> float:
+    """A container's limit in cores, from version 2 or 1 of cgroups."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())
+        except (OSError, ValueError):  # No such file, or the quota is "max".
+            continue
+        if quota > 0:
+            return quota / period
+    return math.inf
+
+
+def _variable(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip()
+    try:
+        return int(text) if text else default
+    except ValueError:
+        raise SettingsError(f"The variable {name} must be a whole number, not {text!r}.") from None

@@ -1,0 +1,28 @@
+"""Sources turn a sample's number into its record."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.memory import InMemory
+from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
+from gpuaug.sources.synthetic import synthetic_shards
+
+__all__ = [
+    "MAX_MEMBER_BYTES",
+    "Contents",
+    "InMemory",
+    "Shards",
+    "Source",
+    "as_source",
+    "synthetic_shards",
+]
+
+
+def as_source(given: Any, cache_dir: Path, max_member_bytes: int) -> Source:
+    if isinstance(given, Source):
+        return given
+    single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    return Shards([given] if single else list(given), cache_dir, max_member_bytes)

@@ -1,0 +1,28 @@
+"""What the rest of gpuaug asks of a source."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from gpuaug.errors import DataError
+from gpuaug.record import Record
+
+
+class Contents(NamedTuple):
+    counts: list[int]  # Samples per shard. Samples are numbered through all shards.
+    digest: str  # Tells this data from other data, wherever it is stored.
+    faults: list[DataError]  # Shards that are damaged. Their whole samples are counted.
+
+
+class Source(ABC):
+    sharded = False  # Whether neighbouring samples are cheaper to read than distant ones.
+
+    @abstractmethod
+    def scan(self) -> Contents:
+        """Called before the first `read`."""
+
+    @abstractmethod
+    def read(self, number: int) -> Record:
+        """Called from many threads. Faults are raised when a member is read."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of open files. A later `read` opens them again."""

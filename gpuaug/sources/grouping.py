@@ -1,0 +1,111 @@
+"""Groups the files of a shard into samples by key, as WebDataset names them."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from gpuaug.record import IMAGE_EXTENSIONS, kind
+from gpuaug.sources.tar import Entry, Listing
+
+_SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
+_SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir"}
+_PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
+
+
+class Sample(NamedTuple):
+    key: str
+    members: list[tuple[str, Entry]]  # By extension, which is there twice if a key was reused.
+
+    @property
+    def extensions(self) -> set[str]:
+        return {extension for extension, _ in self.members}
+
+    @property
+    def has_image(self) -> bool:
+        return any(kind(extension) in IMAGE_EXTENSIONS for extension, _ in self.members)
+
+
+def group(listing: Listing) -> tuple[list[Sample], list[str]]:
+    """The samples in order of first appearance, and the names of the files that belong to none."""
+    found: dict[tuple[int, str], Sample] = {}
+    ignored = []
+    for entry in listing.entries:
+        if _is_litter(entry.name):
+            continue
+        key, extension = _split(entry.name)
+        if key and extension:
+            sample = found.setdefault((entry.archive, key), Sample(key, []))
+            sample.members.append((extension, entry))
+        else:
+            ignored.append(entry.name)
+
+    samples = _join_archives(list(found.values()))
+    if listing.fault:
+        samples = _whole(samples, listing.cut)
+    strays = _strays(samples)
+    ignored += [entry.name for i in sorted(strays) for _, entry in samples[i].members]
+    return [sample for i, sample in enumerate(samples) if i not in strays], ignored
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A key ends at the first dot after the last slash. A hidden file has none."""
+    folder, slash, base = name.rpartition("/")
+    stem, _, extension = base.partition(".")
+    return stem and folder + slash + stem, extension.lower()
+
+
+def _is_litter(name: str) -> bool:
+    """What operating systems and tools leave in folders. It is skipped without a word."""
+    *folders, base = name.split("/")
+    if base.startswith("._") or base.lower() in _SYSTEM_FILES:
+        return True
+    return not _SYSTEM_FOLDERS.isdisjoint(folders)
+
+
+def _join_archives(samples: list[Sample]) -> list[Sample]:
+    """Across joined archives, a key is one sample if its members differ (images, then labels),
+    and several if they do not (archives that each count from 0).
+    """
+    joined = []
+    latest: dict[str, Sample] = {}
+    for sample in samples:
+        earlier = latest.get(sample.key)
+        if earlier and _complete_each_other(earlier, sample):
+            earlier.members.extend(sample.members)
+        else:
+            joined.append(sample)
+            latest[sample.key] = sample
+    return joined
+
+
+def _complete_each_other(a: Sample, b: Sample) -> bool:
+    return a.extensions.isdisjoint(b.extensions) and not (a.has_image and b.has_image)
+
+
+def _whole(samples: list[Sample], cut: str | None) -> list[Sample]:
+    """In a shard that ends early, drop the samples that the end took a member from."""
+    if not samples:
+        return []
+    usual = max((sample.extensions for sample in samples), key=len)
+    *earlier, last = samples
+    lost = last.extensions < usual or (cut is not None and _split(cut)[0] == last.key)
+    return earlier if lost else samples
+
+
+def _strays(samples: list[Sample]) -> set[int]:
+    """Files such as README.txt or labels.csv: no image, and nothing like them in the shard.
+
+    Any other key without an image stays a sample, so that the missing image is reported.
+    """
+    imageless = {i for i, sample in enumerate(samples) if not sample.has_image}
+    if not imageless:
+        return imageless
+    uses = Counter(extension for sample in samples for extension in sample.extensions)
+
+    def stray(sample: Sample) -> bool:
+        stem = sample.key.rpartition("/")[2].lower()
+        if stem in _PAPERWORK or (stem.startswith("__") and stem.endswith("__")):
+            return True
+        alone = all(uses[name] == 1 and kind(name) != "cls" for name in sample.extensions)
+        return alone and len(imageless) < len(samples)
+
+    return {i for i in imageless if stray(samples[i])}

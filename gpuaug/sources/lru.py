@@ -1,0 +1,39 @@
+"""A cache that threads can share, from which the least recently used values go first."""
+
+import threading
+from collections import OrderedDict
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Lru(Generic[T]):
+    def __init__(self, budget: int) -> None:
+        self._budget, self._total = budget, 0
+        self._entries: OrderedDict[int, tuple[T, int]] = OrderedDict()
+        self._lock = threading.RLock()  # The garbage collector may call `clear` at any point.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return Lru, (self._budget,)
+
+    def get(self, key: int) -> T | None:
+        with self._lock:
+            if key not in self._entries:
+                return None
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+
+    def put(self, key: int, value: T, cost: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                self._total -= self._entries.pop(key)[1]
+            self._entries[key] = value, cost
+            self._total += cost
+            while self._total > self._budget and len(self._entries) > 1:
+                self._total -= self._entries.popitem(last=False)[1][1]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self._total = 0

@@ -1,0 +1,53 @@
+"""Images that are already in memory as a source."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gpuaug import checks
+from gpuaug.arrays import channels_last
+from gpuaug.errors import SettingsError
+from gpuaug.record import Record
+from gpuaug.sources.base import Contents, Source
+
+
+class InMemory(Source):
+    """uint8 tensors or arrays, Pillow images or encoded files' bytes, of any sizes.
+
+    Tensors and arrays on the CPU are not copied. Keys default to "0", "1" and so on.
+    """
+
+    def __init__(
+        self, images: Any, labels: Any = None, *, keys: Sequence[str] | None = None
+    ) -> None:
+        if not isinstance(images, Sequence) and getattr(images, "ndim", 0) < 3:
+            raise SettingsError(f"images must be a list or a batch of images, not {type(images)}.")
+        self._images = [_stored(image, f"images[{i}]") for i, image in enumerate(images)]
+        self._labels = None if labels is None else checks.items(labels)
+        self._keys = [str(key) for key in (range(len(images)) if keys is None else keys)]
+        for name, values in ("labels", self._labels), ("keys", self._keys):
+            if values is not None and len(values) != len(images):
+                raise SettingsError(f"There are {len(images)} images but {len(values)} {name}.")
+
+    def __str__(self) -> str:
+        return "memory"
+
+    def scan(self) -> Contents:
+        sizes = [len(image) if isinstance(image, bytes) else image.shape for image in self._images]
+        digest = hashlib.sha256(ascii((self._keys, sizes)).encode()).hexdigest()[:16]
+        return Contents([len(self._images)], digest, [])
+
+    def read(self, number: int) -> Record:
+        members = {"image": self._images[number]}
+        if self._labels is not None:
+            members["cls"] = self._labels[number]
+        return Record(str(self), self._keys[number], [*members], [*members.values()].__getitem__)
+
+
+def _stored(image: Any, name: str) -> Any:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    pixels = channels_last(image, name)
+    return pixels.cpu().numpy() if isinstance(pixels, torch.Tensor) else pixels

@@ -1,0 +1,46 @@
+"""Threads that run tasks in order of arrival, and that never hold up the interpreter's exit.
+
+A ThreadPoolExecutor would finish its whole queue at exit, before anything could release a task
+that waits for the consumer.
+"""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+
+
+class Workers:
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._stopped = False
+        self._threads = [
+            threading.Thread(target=self._work, name=f"gpuaug-{i}", daemon=True)
+            for i in range(count)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """A task must not raise."""
+        self._tasks.put(task)
+
+    def stop(self) -> None:
+        """Drop the tasks that have not begun."""
+        self._stopped = True
+        self._tasks.put(None)
+
+    def join(self) -> None:
+        # The garbage collector may end a pipeline from one of its own threads, holding any lock.
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
+                if thread.is_alive():
+                    thread.join()
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            if not self._stopped:
+                task()
+            del task  # An idle thread must not keep a batch alive.
+        self._tasks.put(None)

@@ -1,0 +1,1 @@
+"""Triton kernels, one file each with its launcher. They import only torch and Triton."""
