@@ -6,6 +6,7 @@ Only the consumer's thread comes here: a CUDA call from another could break a gr
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 
@@ -34,7 +35,11 @@ def current(device: torch.device) -> AbstractContextManager[Any]:
 
 def host_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Host memory that `device` can copy from while the host goes on."""
-    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
+    if _is_gpu(device):
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+    # numpy asks Linux for huge pages. With torch's 4 KB pages, the faults of a new batch cost as
+    # much as resizing it.
+    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
 
 
 def send(host: torch.Tensor, device: torch.device) -> torch.Tensor:

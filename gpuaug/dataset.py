@@ -26,7 +26,7 @@ from gpuaug.skipping import Skipper
 from gpuaug.sources import MAX_MEMBER_BYTES, Contents, as_source
 from gpuaug.transforms import CenterCrop, Plan, Resize, Step
 
-_COUNTS = ("batches", "samples", "skipped", "damaged_shards")
+_COUNTS = ("batches", "samples", "skipped", "seek_decodes")
 _TIMES = ("read_seconds", "decode_seconds", "copy_seconds", "wait_seconds")
 _MIB = 1 << 20
 
@@ -64,6 +64,7 @@ class Dataset(IterableDataset[Any]):
         max_pixels: int = MAX_PIXELS,
         max_member_bytes: int = MAX_MEMBER_BYTES,
         slot_bytes: int | None = None,
+        seek_index: bool = True,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
@@ -96,7 +97,9 @@ class Dataset(IterableDataset[Any]):
         self._given_ranks = rank, world_size
 
         limit = checks.integer("max_member_bytes", max_member_bytes)
-        self._source = as_source(source, cache.folder(cache_dir), limit)
+        self._source = as_source(
+            source, cache.folder(cache_dir), limit, checks.flag("seek_index", seek_index)
+        )
         self._shuffle = check_shuffle(shuffle, self._source.sharded)
         self._unsized = RowLoader(
             self._source,
@@ -110,7 +113,7 @@ class Dataset(IterableDataset[Any]):
         self._resuming = False
         self._pipeline: Pipeline | None = None
         self._pass: object | None = None  # The ticket of the one iterator that may go on.
-        self._stats: dict[str, float] = dict.fromkeys(_COUNTS, 0) | dict.fromkeys(_TIMES, 0.0)
+        self._stats: dict[str, float] = dict.fromkeys((*_COUNTS, "damaged_shards", *_TIMES), 0)
 
     @property
     def epoch(self) -> int:
@@ -266,7 +269,8 @@ class Dataset(IterableDataset[Any]):
         return result, step.after.epoch != step.epoch
 
     def _count(self, rows: list[Row], waited: float) -> None:
-        counts = 1, sum(row.valid for row in rows), sum(row.error is not None for row in rows), 0
+        flags = ((row.valid, row.error is not None, row.was_cut) for row in rows)
+        counts = 1, *map(sum, zip(*flags, strict=True))
         times = *map(sum, zip(*(row.seconds for row in rows), strict=True)), waited
         for name, amount in zip(_COUNTS + _TIMES, counts + times, strict=True):
             self._stats[name] += amount

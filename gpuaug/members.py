@@ -43,12 +43,13 @@ class Members:
             raise SettingsError(f'image must name a member, as "jpg" or "jpg;png", not {image!r}.')
         self._image, self._label, self.names = image, label, tuple(names)
 
-    def image(self, record: Record) -> Any:
+    def image(self, record: Record) -> str:
+        """The name of the member that holds the image."""
         if self._image is not None:
-            return record[_require(record, self._image)]
+            return _require(record, self._image)
         found = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
         if len(found) == 1:
-            return record[found[0]]
+            return found[0]
         if found:
             raise Fault(
                 f"has several images ({_listed(found)}), since a key ends at the first dot",

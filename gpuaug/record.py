@@ -1,7 +1,7 @@
 """A sample as a source gives it: a key, and members named by their extension."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from gpuaug.errors import Fault
 
@@ -18,14 +18,36 @@ def kind(name: str) -> str:
     return name.rpartition(".")[2]
 
 
+class Scratch(Protocol):
+    """A few bytes in the cache that belong to one member. They may hold anything, or be lost."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def writable(self) -> bool: ...
+
+    def read(self, into: memoryview) -> None: ...
+
+    def write(self, data: memoryview) -> None: ...
+
+
 class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 
     def __init__(
-        self, shard: str, key: str, names: Sequence[str], read: Callable[[int], Any]
+        self,
+        shard: str,
+        key: str,
+        names: Sequence[str],
+        read: Callable[[int], Any],
+        scratch: Callable[[int], Scratch] | None = None,
     ) -> None:
         self.shard, self.key = shard, key
-        self._names, self._read = names, read
+        self._names, self._read, self._scratch = names, read, scratch
+
+    def scratch(self, name: str) -> Scratch | None:
+        return self._scratch(self._names.index(name)) if self._scratch else None
 
     def __getitem__(self, name: str) -> Any:
         if name in self._names:

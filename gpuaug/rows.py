@@ -24,6 +24,7 @@ class Row(NamedTuple):
     view: View
     fields: list[Any]
     seconds: tuple[float, float, float]  # Reading, decoding, and handing on to the backend.
+    was_cut: bool
     valid: bool = True
     error: DataError | None = None  # Why the row's own sample is not in it.
 
@@ -41,10 +42,11 @@ class RowLoader:
         began = perf_counter()
         record = self.source.read(number)
         try:
-            data = self.members.image(record)
+            name = self.members.image(record)
+            data = record[name]
             label, fields = self.members.label(record), self.members.fields(record)
             read = perf_counter()
-            picture = open_picture(data, self.exif, self.max_pixels)
+            picture = open_picture(data, self.exif, self.max_pixels, record.scratch(name))
             view = self.plan.view(*picture.size, random)
             if view.size != self.size:
                 raise Fault(
@@ -58,7 +60,7 @@ class RowLoader:
         decoded = perf_counter()
         canvas.put(row, view, region, pixels)
         seconds = read - began, decoded - read, perf_counter() - decoded
-        return Row(record.key, label, view, fields, seconds)
+        return Row(record.key, label, view, fields, seconds, picture.was_cut)
 
     def stand_in(
         self, canvas: Canvas, row: int, order: Order, position: int, random: Sequence[float]
@@ -80,7 +82,8 @@ class RowLoader:
         for number in _candidates(0, samples):
             record = self.source.read(number)
             try:
-                picture = open_picture(self.members.image(record), self.exif, self.max_pixels)
+                data = record[self.members.image(record)]
+                picture = open_picture(data, self.exif, self.max_pixels)
                 return self.plan.view(*picture.size, self.plan.draw(0, 0, range(1))[0]).size
             except Fault as fault:
                 errors.append(fault.at(record.shard, record.key))

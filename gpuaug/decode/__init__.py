@@ -4,16 +4,19 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuaug.decode import jpeg, pillow
+from gpuaug.decode import jpeg_header
+from gpuaug.decode.jpeg import JpegPicture
+from gpuaug.decode.pillow import PillowPicture
 from gpuaug.errors import Fault
 from gpuaug.geometry import Box, Pixels, cut
+from gpuaug.record import Scratch
 
 MAX_PIXELS = 100_000_000
 
 
 class Picture(Protocol):
-    @property
-    def format(self) -> str: ...
+    format: str
+    was_cut: bool  # Whether `pixels` went by way of the seek index.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -25,6 +28,7 @@ class Picture(Protocol):
 
 class Decoded:
     format = "array"
+    was_cut = False
 
     def __init__(self, pixels: Pixels) -> None:
         self._pixels = pixels
@@ -34,11 +38,17 @@ class Decoded:
         return cut(self._pixels, box)
 
 
-def open_picture(data: bytes | Pixels, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Picture:
+def open_picture(
+    data: bytes | Pixels,
+    exif: bool = True,
+    max_pixels: int = MAX_PIXELS,
+    scratch: Scratch | None = None,
+) -> Picture:
     """Know the format by content, and check the size in the header before anything is decoded."""
     if isinstance(data, np.ndarray):
         return Decoded(data)
-    picture = jpeg.parse(data, exif) or pillow.PillowPicture(data, exif)
+    header = jpeg_header.parse(data)
+    picture = JpegPicture(data, header, exif, scratch) if header else PillowPicture(data, exif)
     if picture.height * picture.width > max_pixels:
         raise Fault(
             f"is {picture.width:,}x{picture.height:,} pixels, over the limit of {max_pixels:,}",

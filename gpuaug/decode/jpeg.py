@@ -1,62 +1,70 @@
-"""Decodes JPEGs with libjpeg-turbo, no further down than the crop reaches."""
-
-from dataclasses import dataclass
+"""Decodes JPEGs with libjpeg-turbo, and as little beyond the box as it can."""
 
 import numpy as np
 import simplejpeg
 
-from gpuaug.decode import orientation, pillow
+from gpuaug.decode import orientation, pillow, seek
+from gpuaug.decode.jpeg_header import Header
 from gpuaug.errors import Fault
 from gpuaug.geometry import Box, Pixels, cut
+from gpuaug.record import Scratch
 
-_SOI, _EOI = b"\xff\xd8", b"\xff\xd9"
-_SEQUENTIAL_FRAMES = {0xC0, 0xC1}
-_FRAMES = {*_SEQUENTIAL_FRAMES, 0xC2}
-_SCAN, _RESTART_INTERVAL, _APP1 = 0xDA, 0xDD, 0xE1
+_END = b"\xff\xd9"
+# Cutting pays when it leaves out this share of the pixels that decoding from the top would cover.
+_WORTH_CUTTING = 0.15
 
-# Upsampled chroma looks this far down, so these rows make the box the same as in a whole decode.
-_MARGIN = 2
 # libjpeg says this after the last row, when it skips padding or the rows that we left out.
 _LEFTOVER = "extraneous bytes before marker 0xd9"
 _MISSING = ("premature end of data segment", "Premature end of JPEG file")
 _DAMAGED = ("bad Huffman code", "instead of RST")
 
 
-@dataclass(slots=True)
 class JpegPicture:
-    data: bytes
-    height: int  # As stored.
-    width: int
-    turn: int | None
-    height_at: int  # Where the frame header keeps the height.
-    scan_at: int
-    sequential: bool  # One scan holds every component, top to bottom.
-    restarts: bool
+    format = "JPEG"
 
-    @property
-    def format(self) -> str:
-        return "JPEG"
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return orientation.upright_size(self.height, self.width, self.turn)
+    def __init__(self, data: bytes, header: Header, exif: bool, scratch: Scratch | None) -> None:
+        self._data, self._header, self._scratch = data, header, scratch
+        self._turn = header.orientation if exif else None
+        self.height, self.width = header.height, header.width  # As stored.
+        self.size = orientation.upright_size(self.height, self.width, self._turn)
+        self.was_cut = False
 
     def pixels(self, box: Box) -> Pixels:
-        needed = orientation.stored_rows(box, self.height, self.turn) + _MARGIN
-        return cut(orientation.upright(self._decode(needed), self.turn), box)
+        inside = box.clip(*self.size)
+        stored = orientation.stored_box(inside, self.height, self.width, self._turn)
+        pixels = self._cut_and_decode(stored)
+        self.was_cut = pixels is not None
+        if pixels is None:
+            pixels = self._decode(stored.top + stored.height + seek.CHROMA_MARGIN)[stored.slices]
+        pixels = orientation.upright(pixels, self._turn)
+        return pixels if inside == box else cut(pixels, box.within(inside))
+
+    def _cut_and_decode(self, box: Box) -> Pixels | None:
+        share = box.height * box.width / ((box.top + box.height) * self.width)
+        if not (self._scratch and self._header.sequential and share < 1 - _WORTH_CUTTING):
+            return None
+        found = seek.cut_out(self._data, self._header, box, self._scratch)
+        if found is None:
+            return None
+        small, covered = found
+        try:
+            pixels: Pixels = simplejpeg.decode_jpeg(small, strict=True)
+        except ValueError:  # The ordinary path will say what is wrong.
+            return None
+        return pixels[box.within(covered).slices]
 
     def _decode(self, rows: int) -> Pixels:
         """The stored image. Rows from `rows` down may be left unwritten."""
-        data = self.data
-        if data.rfind(_EOI, self.scan_at) < 0:
-            if not self.sequential:
+        data, header = self._data, self._header
+        if data.rfind(_END, header.data_at) < 0:
+            if not header.sequential:
                 raise _truncated()
-            data += _EOI  # If more than the marker is missing, libjpeg runs out of rows.
-        elif self.sequential and not self.restarts and rows < self.height:
+            data += _END  # If more than the marker is missing, libjpeg runs out of rows.
+        elif header.sequential and not header.interval and rows < self.height:
             # A smaller height in the header makes libjpeg stop there. With restart markers, what
             # it then says about the rest could not be told from damage.
-            at, view = self.height_at, memoryview(data)
-            data = b"".join([view[:at], rows.to_bytes(2, "big"), view[at + 2 :]])
+            view, at, frame = memoryview(data), header.frame_at, header.frame_of(rows, self.width)
+            data = b"".join([view[:at], frame, view[at + len(frame) :]])
 
         pixels = np.empty((self.height, self.width, 3), np.uint8)
         try:
@@ -71,39 +79,8 @@ class JpegPicture:
                 raise Fault(f"is a damaged JPEG ({message})") from error
             # An unusual subsampling, or a harmless oddity that stops a strict decoder.
             whole = Box(0, 0, self.height, self.width)
-            return pillow.PillowPicture(self.data, exif=False).pixels(whole)
+            return pillow.PillowPicture(self._data, exif=False).pixels(whole)
         return pixels
-
-
-def parse(data: bytes, exif: bool) -> JpegPicture | None:
-    """None for anything but an 8-bit grey or three-channel Huffman JPEG with a tidy header."""
-    if not data.startswith(_SOI):
-        return None
-    at, frame, restarts = 2, 0, False
-    tag = xmp = None
-    while at + 10 <= len(data) and data[at] == 0xFF:
-        marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
-        if marker == 0xFF:  # A fill byte.
-            end = at + 1
-        elif marker in _FRAMES:
-            frame = at
-        elif marker == _RESTART_INTERVAL:
-            restarts = data[at + 4 : at + 6] != b"\0\0"
-        elif marker == _APP1 and exif:
-            if not data.startswith(b"Exif\0\0", at + 4):
-                xmp = xmp or orientation.from_xmp(data[at:end])
-            elif tag is None:
-                tag = orientation.from_exif(data[at + 10 : end])
-        elif marker == _SCAN and frame:
-            bits, channels = data[frame + 4], data[frame + 9]
-            height, width = divmod(int.from_bytes(data[frame + 5 : frame + 9], "big"), 1 << 16)
-            if bits != 8 or channels not in (1, 3) or not height * width:
-                return None
-            sequential = data[frame + 1] in _SEQUENTIAL_FRAMES and data[at + 4] == channels
-            turn = xmp if tag is None else tag
-            return JpegPicture(data, height, width, turn, frame + 5, end, sequential, restarts)
-        at = end
-    return None
 
 
 def _truncated() -> Fault:

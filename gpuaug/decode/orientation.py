@@ -52,11 +52,13 @@ def upright(pixels: Pixels, orientation: int | None) -> Pixels:
     return pixels.swapaxes(0, 1) if transpose else pixels
 
 
-def stored_rows(box: Box, height: int, orientation: int | None) -> int:
-    """How many of the `height` stored rows, from the top, it takes to cover an upright box."""
-    rows, _, transpose = _turn(orientation)
-    start, length = (box.left, box.width) if transpose else (box.top, box.height)
-    return height - start if rows else start + length
+def stored_box(box: Box, height: int, width: int, orientation: int | None) -> Box:
+    """Where an upright box lies in the stored image of this size."""
+    rows, columns, transpose = _turn(orientation)
+    top, left, tall, wide = (box.left, box.top, box.width, box.height) if transpose else box
+    return Box(
+        height - top - tall if rows else top, width - left - wide if columns else left, tall, wide
+    )
 
 
 def _turn(orientation: int | None) -> tuple[bool, bool, bool]:

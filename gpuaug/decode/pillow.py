@@ -13,6 +13,8 @@ from gpuaug.geometry import Box, Pixels, cut
 
 
 class PillowPicture:
+    was_cut = False
+
     def __init__(self, data: bytes, exif: bool) -> None:
         self._data, self._exif = data, exif
         self._pixels: Pixels | None = None

@@ -21,8 +21,8 @@ __all__ = [
 ]
 
 
-def as_source(given: Any, cache_dir: Path, max_member_bytes: int) -> Source:
+def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
     if isinstance(given, Source):
         return given
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
-    return Shards([given] if single else list(given), cache_dir, max_member_bytes)
+    return Shards([given] if single else list(given), cache_dir, max_member_bytes, seek_index)

@@ -8,21 +8,30 @@ from pathlib import Path
 from gpuaug.errors import Error, Fault
 from gpuaug.record import Record
 from gpuaug.sources.index import Index
+from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.tar import NOWHERE
 
 
 class Reader:
     """The file closes when the last reference goes, so no thread loses it in mid-read."""
 
-    def __init__(self, shard: str, plain: Path, index: Index, max_member_bytes: int) -> None:
+    def __init__(
+        self, shard: str, plain: Path, index: Index, max_member_bytes: int, seek_path: Path | None
+    ) -> None:
         self._shard, self._index, self._limit = shard, index, max_member_bytes
         self._file = os.open(plain, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file).atexit = False
+        try:
+            self._seeks = SeekFile(seek_path) if seek_path else None
+        except OSError:
+            self._seeks = None
 
     def record(self, number: int) -> Record:
         key, members = self._index.sample(number)
         names = [self._index.extensions[member[0]] for member in members]
-        return Record(self._shard, key, names, partial(self._member, members))
+        seeks = self._seeks
+        scratch = (lambda which: seeks.part(*members[which][1:])) if seeks else None
+        return Record(self._shard, key, names, partial(self._member, members), scratch)
 
     def _member(self, members: list[list[int]], which: int) -> bytes:
         extension, offset, size = members[which]

@@ -20,6 +20,7 @@ class Shard:
     def __init__(self, path: Path, cache_dir: Path) -> None:
         self.path, self._cache_dir = path, cache_dir
         self._name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+        self.seek_path = cache_dir / "seek" / f"{self._name}.seek"
 
     def index(self, known: Index | None = None) -> tuple[Index, Path]:
         """The index, and the plain tar that its offsets are in. Raises OSError if unreadable."""

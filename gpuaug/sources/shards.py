@@ -20,8 +20,8 @@ from gpuaug.sources.shard import Shard
 
 MAX_MEMBER_BYTES = 256 << 20
 
-# More than the window shuffle's lanes, and well within the usual limit of 1,024 open files.
-_MAX_OPEN = 192
+# More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
+_MAX_OPEN = 128
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
 log = logging.getLogger("gpuaug")
@@ -30,10 +30,12 @@ log = logging.getLogger("gpuaug")
 class Shards(Source):
     sharded = True
 
-    def __init__(self, names: Sequence[Any], cache_dir: Path, max_member_bytes: int) -> None:
+    def __init__(
+        self, names: Sequence[Any], cache_dir: Path, max_member_bytes: int, seek_index: bool
+    ) -> None:
         self.paths = find_shards(names)
         self._shards = [Shard(path, cache_dir) for path in self.paths]
-        self._max_member_bytes = max_member_bytes
+        self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._digests: list[str] = []
         self._readers = Lru[Reader](_MAX_OPEN)
@@ -78,7 +80,8 @@ class Shards(Source):
         shard = self._shards[number]
         try:
             index, plain = shard.index(self._indexes.get(number))
-            reader = Reader(str(shard.path), plain, index, self._max_member_bytes)
+            seeks = shard.seek_path if self._seek_index else None
+            reader = Reader(str(shard.path), plain, index, self._max_member_bytes, seeks)
         except OSError as error:
             raise unreadable(error).at(str(shard.path)) from error
         if index.summary.digest != self._digests[number]:
