@@ -42,7 +42,9 @@ class Augment(torch.nn.Module):
 
     def forward(self, images: Any, *, seed: int | None = None) -> torch.Tensor:
         """Without `seed`, each call takes one from torch's generator, as torchvision's steps do."""
-        run = torch.compiler.disable(self._run) if torch.compiler.is_compiling() else self._run
+        run = self._run
+        if torch.compiler.is_compiling():
+            run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
         return run(images, seed)
 
     def _run(self, images: Any, seed: int | None) -> torch.Tensor:
@@ -56,7 +58,7 @@ class Augment(torch.nn.Module):
 
         plan = self._plan
         draws = plan.draw(checks.seed(seed), 0, range(len(pictures)))
-        views = [plan.view(*p.shape[:2], d) for p, d in zip(pictures, draws, strict=True)]
+        views = [plan.view(p.shape, d) for p, d in zip(pictures, draws, strict=True)]
         if len(sizes := {view.size for view in views}) > 1:
             raise SettingsError(
                 f"The images come out in several sizes, such as {min(sizes)} and {max(sizes)}. "
@@ -92,8 +94,8 @@ def _on_device(batch: Any, pictures: list[Any], views: list[View], output: Outpu
         offsets = np.cumsum([0, *(3 * r.height * r.width for r in regions)]).tolist()
         strides = [3 * region.width for region in regions]
         pixels = _pack(pictures, regions, offsets, output.device)
-    rows = enumerate(zip(offsets, views, regions, strides, strict=False))
-    table = np.array([(row, offset, *describe(*rest)) for row, (offset, *rest) in rows], np.float64)
+    crops = enumerate(map(describe, views, regions, strides))
+    table = np.array([(row, offsets[row], *crop) for row, crop in crops], np.float64)
     images = output.allocate(len(views))
     launch(output, pixels, cuda.send(torch.from_numpy(table), output.device), images)
     return images

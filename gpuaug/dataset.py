@@ -206,7 +206,7 @@ class Dataset(IterableDataset[Any]):
 
     @cached_property
     def _mask_sampler(self) -> BlockSampler | None:
-        return self._masks and BlockSampler(self._masks, self._loader.size)
+        return BlockSampler(self._masks, self._loader.size) if self._masks else None
 
     @cached_property
     def _engine(self) -> Backend:

@@ -47,7 +47,7 @@ class RowLoader:
             label, fields = self.members.label(record), self.members.fields(record)
             read = perf_counter()
             picture = open_picture(data, self.exif, self.max_pixels, record.scratch(name))
-            view = self.plan.view(*picture.size, random)
+            view = self.plan.view(picture.size, random)
             if view.size != self.size:
                 raise Fault(
                     f"comes out as {view.size}, and the first sample as {self.size}",
@@ -84,7 +84,7 @@ class RowLoader:
             try:
                 data = record[self.members.image(record)]
                 picture = open_picture(data, self.exif, self.max_pixels)
-                return self.plan.view(*picture.size, self.plan.draw(0, 0, range(1))[0]).size
+                return self.plan.view(picture.size, self.plan.draw(0, 0, range(1))[0]).size
             except Fault as fault:
                 errors.append(fault.at(record.shard, record.key))
         raise errors[0]

@@ -13,7 +13,7 @@ _PRIORITY_DRAWS = tl.constexpr(2 << 28)
 
 
 @triton.jit
-def _words(seed: tl.tensor, stream: tl.tensor, position: tl.tensor, draw: tl.tensor) -> tuple:
+def _words(seed: tl.tensor, stream: tl.tensor, position: tl.tensor, draw: tl.tensor) -> tl.tuple:
     zero = (draw * 0).to(tl.uint32)
     low, high = position.to(tl.uint32), (position >> 32).to(tl.uint32)
     return tl.philox(seed, draw.to(tl.uint32), zero + stream.to(tl.uint32), zero + low, zero + high)

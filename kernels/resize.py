@@ -23,7 +23,9 @@ _INTERPRETED_TILE = (256, 1024)
 
 
 @triton.jit
-def _axis(axis: tl.tensor, index: tl.tensor, CUBIC: tl.constexpr, ANTIALIAS: tl.constexpr) -> tuple:
+def _axis(
+    axis: tl.tensor, index: tl.tensor, CUBIC: tl.constexpr, ANTIALIAS: tl.constexpr
+) -> tl.tuple:
     """The taps of output pixels `index` along one axis."""
     size = tl.load(axis).to(tl.int32)
     step = tl.load(axis + 2)

@@ -85,7 +85,8 @@ def _resize(pixels: Pixels, height: int, width: int, filter: Filter) -> Pixels:
     resized = torch.nn.functional.interpolate(
         batch, (height, width), mode=mode, antialias=filter.antialias
     )
-    return resized.numpy()[0].transpose(1, 2, 0)
+    planes: Pixels = resized.numpy()[0]
+    return planes.transpose(1, 2, 0)
 
 
 def _enlarge_part(pixels: Pixels, view: View, region: Box, part: Box, filter: Filter) -> Pixels:

@@ -41,7 +41,8 @@ def top(word: int, count: int) -> int:
 def put(out: Bytes, position: int, value: int, count: int) -> int:
     """Append 1 to WORD bits, and zero the rest of their last byte. Returns the new end."""
     byte = position >> 3
-    _store(out, byte, np.int64(out[np.uint64(byte)]) << 56 | value << (64 - (position & 7) - count))
+    begun = int(np.int64(out[np.uint64(byte)]))
+    _store(out, byte, begun << 56 | value << (64 - (position & 7) - count))
     return position + count
 
 

@@ -17,9 +17,7 @@ _CATEGORIES = 12  # A DC difference has 0 to 11 bits.
 _END_OF_BLOCK = 128
 # The parts of a row. An entry is (bits of code and value) | (category, or step in the block) << 8,
 # and 0 stands for no valid code.
-_ENDS = (
-    1 << _FAST_BITS
-)  # Before this, entries by their first bits. Here, each length's last code + 1,
+_ENDS = 1 << _FAST_BITS  # After the entries by first bits: each length's last code + 1,
 _SHIFTS = _ENDS + 17  # what to add to a code of each length to get its number,
 _ENTRIES = _SHIFTS + 17  # entries by number,
 _CODES = _ENTRIES + 256  # and each DC category's code << 8 | length.
@@ -28,7 +26,7 @@ TABLES, COLUMNS = 8, _CODES + _CATEGORIES
 
 @helper
 def read_tables(payload: Bytes, tables: Tables, segment: Bytes) -> int:
-    """Fill zeroed `tables` from the joined DHT payloads, and write a DHT segment with the DC tables.
+    """Fill zeroed `tables` from the joined DHT payloads, and write the DC tables as a segment.
 
     An optimized DC table lacks the categories that its image does not use. They are appended as
     16-bit codes, which leaves the other codes as they are. Returns the segment's length, or -1.
@@ -105,7 +103,7 @@ def _entry(tables: Tables, row: int, word: int) -> int:
 
 @inlined
 def read_block(data: Bytes, at: int, tables: Tables, dc: int, ac: int) -> tuple[int, int, int]:
-    """A block's DC difference, where its AC values begin, and where it ends: -1 if it is invalid."""
+    """A block's DC difference, where its AC values begin, and where it ends (-1: invalid)."""
     if at >> 3 > len(data) - MAX_BLOCK_BYTES:
         return 0, 0, -1
     word = peek(data, at)

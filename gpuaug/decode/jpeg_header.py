@@ -34,7 +34,8 @@ def parse(data: bytes) -> Header | None:
         return None
     at, frame, frame_at, interval = 2, b"", 0, 0
     huffman, colour = [], []
-    exif = xmp = None
+    exif: int | None = None
+    xmp: int | None = None
     while at + 10 <= len(data) and data[at] == 0xFF:
         marker, end = data[at + 1], at + 2 + (data[at + 2] << 8 | data[at + 3])
         if marker == _HUFFMAN:

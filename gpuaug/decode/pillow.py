@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from gpuaug.decode import orientation
 from gpuaug.errors import Fault
@@ -56,7 +56,7 @@ class PillowPicture:
             yield
         except Fault:
             raise
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             begins = f"begins with {self._data[:24]!r}" if self._data else "is empty"
             raise Fault(f"is not an image that Pillow knows: it {begins}") from None
         except Image.DecompressionBombError as error:
@@ -78,10 +78,10 @@ def to_rgb(image: Image.Image) -> Pixels:
 def _deep_grey(image: Image.Image) -> Pixels:
     values = np.asarray(image)
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-        return (values >> 8).astype(np.uint8)
+        return np.asarray(values >> 8, np.uint8)
     # 32-bit values have no agreed range. Take the smallest usual one that holds them.
     low, high = values.min(), values.max()
     for white in (1, 255, 65535) if image.mode == "F" else (255, 65535):
         if low >= 0 and high <= white:
-            return np.rint(values * (255 / white)).astype(np.uint8)
+            return np.asarray(np.rint(values * (255 / white)), np.uint8)
     raise Fault(f"has values from {low} to {high}, outside 0 to 65,535", "Scale it to 8 or 16 bits")

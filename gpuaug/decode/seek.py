@@ -4,8 +4,6 @@ The index is int64: a checksum, then the cutter's notes. The checksum covers the
 notes, so an index that is stale, damaged or half written is simply made again.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpuaug.decode import bits, cutter
@@ -73,7 +71,7 @@ def _cover(start: int, length: int, unit: int, size: int) -> tuple[int, int]:
     return first, -(-min(start + length + margin, size) // unit) - first
 
 
-def _notes(jpeg: Bytes, payload: Bytes, scan: cutter.Scan, scratch: Scratch) -> Any:
+def _notes(jpeg: Bytes, payload: Bytes, scan: cutter.Scan, scratch: Scratch) -> cutter.Notes | None:
     words = min(scratch.size // 8, 1 + scan.mcus)
     index = np.zeros(words, "<i8")
     scratch.read(index.data)
@@ -103,7 +101,7 @@ def _checksum(jpeg: Bytes, notes: cutter.Notes) -> int:
         a, b = _mix(a, bits.load(jpeg, at)), _mix(b, bits.load(jpeg, at + 8))
         c, d = _mix(c, bits.load(jpeg, at + 16)), _mix(d, bits.load(jpeg, at + 24))
     for at in range(whole, len(jpeg)):
-        a = _mix(a, np.int64(jpeg[at]))
+        a = _mix(a, int(np.int64(jpeg[at])))
     for note in notes:
         b = _mix(b, note)
     return _mix(_mix(_mix(_mix(0, a), b), c), d)

@@ -29,8 +29,10 @@ class Plan:
                 continue
             if isinstance(step, Resampling):
                 self.filter = step.filter
-            known = self.size and step.apply(View.whole(*self.size), [0.0] * step.draws).size
-            self.size = step.output_size or known
+            if self.size is None:
+                self.size = step.output_size
+            else:
+                self.size = step.apply(View.whole(*self.size), [0.0] * step.draws).size
 
     def draw(self, seed: int, epoch: int, positions: range) -> list[list[float]]:
         """The random numbers that `view` needs, for each position."""
@@ -39,8 +41,8 @@ class Plan:
         draws: list[list[float]] = philox.uniforms(seed, stream, positions, count).tolist()
         return draws
 
-    def view(self, height: int, width: int, random: Sequence[float]) -> View:
-        view = View.whole(height, width)
+    def view(self, size: Sequence[int], random: Sequence[float]) -> View:
+        view = View.whole(size[0], size[1])
         for step in self.steps:
             view, random = step.apply(view, random), random[step.draws :]
         return view

@@ -1,0 +1,138 @@
+"""Describe shards: samples, image sizes and formats, labels, and what the masks would cover."""
+
+import argparse
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import mean, median_low
+from typing import Any
+
+import numpy as np
+
+import gpuaug
+from gpuaug import cache
+from gpuaug.cli import options as shared
+from gpuaug.decode import open_picture
+from gpuaug.errors import Fault
+from gpuaug.geometry import Box
+from gpuaug.members import NO_LABEL, Members
+from gpuaug.progress import progress
+from gpuaug.sources import MAX_MEMBER_BYTES, Shards
+
+_MASK_STEPS = 200
+_SHOWN = 5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_shards(parser)
+    add = parser.add_argument
+    add("--json", action="store_true", help="print one JSON object")
+    add("--samples", type=shared.positive, default=1000, help="to decode (default: 1000)")
+    add("--all", action="store_true", help="decode every sample")
+    add("--batch-size", type=shared.positive, default=128, help="for the masks (default: 128)")
+    shared.add_masks(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    source = Shards(options.shards, cache.folder(), MAX_MEMBER_BYTES, seek_index=False)
+    members, masks = Members(options.image, shared.label(options), ()), _masks(options)
+    counts, _, faults = source.scan()
+    total = sum(counts)
+    if not total:
+        raise gpuaug.Error(faults[0].problem if faults else f"{source}: there are no samples.")
+    examined = total if options.all else min(options.samples, total)
+    numbers = np.sort(np.random.default_rng(0).choice(total, examined, replace=False))
+    shards = zip(source.paths, counts, strict=True)
+    report = {
+        "shards": [{"path": str(path), "samples": count} for path, count in shards],
+        "samples": total,
+        "samples_per_shard": _spread(counts),
+        "examined": examined,
+        **_examine(source, members, numbers.tolist(), faults),
+        "masks": masks,
+        "problems": [fault.problem for fault in faults],
+    }
+    print(json.dumps(report, indent=2) if options.json else _text(report))
+    if faults:
+        raise gpuaug.Error(f"Problems found: {len(faults):,}. The first: {faults[0].problem}")
+
+
+def _examine(
+    source: Shards, members: Members, numbers: Sequence[int], faults: list[gpuaug.DataError]
+) -> dict[str, Any]:
+    seen: dict[str, list[Any]] = defaultdict(list)
+    for number in progress(numbers, "Decoding", "sample"):
+        record = source.read(number)
+        seen["members"] += record
+        try:
+            data = record[members.image(record)]
+            picture = open_picture(data)
+            picture.pixels(Box(0, 0, *picture.size))
+            label = members.label(record)
+        except Fault as fault:
+            faults.append(fault.at(record.shard, record.key))
+            continue
+        names = "formats", "height", "width", "bytes", "labels"
+        for name, value in zip(
+            names, (picture.format, *picture.size, len(data), label), strict=True
+        ):
+            seen[name].append(value)
+    labels = Counter(sorted(seen["labels"]))
+    return {
+        **{name: dict(Counter(seen[name]).most_common()) for name in ("members", "formats")},
+        **{name: _spread(seen[name]) for name in ("width", "height", "bytes")},
+        "unlabelled": labels.pop(NO_LABEL, 0),
+        "labels": dict(labels),
+    }
+
+
+def _masks(options: argparse.Namespace) -> dict[str, Any]:
+    masks, context, target, share = gpuaug.MultiBlockMask(options.patch_size), [], [], []
+    for step in range(_MASK_STEPS):
+        batch = masks.sample(options.batch_size, options.size, step=step, device="cpu")
+        context.append(batch.context_masks[0].shape[1])
+        target.append(batch.target_masks[0].shape[1])
+        share.append(float(batch.target_union.numpy().mean()))
+    return {
+        "patches": batch.target_union.shape[1],
+        "batch_size": options.batch_size,
+        "targets": masks.num_targets,
+        "mean_context_patches": round(mean(context), 1),
+        "mean_target_patches": round(mean(target), 1),
+        "target_share": round(mean(share), 3),
+    }
+
+
+def _spread(values: Sequence[int]) -> dict[str, int] | None:
+    return (
+        {"min": min(values), "median": median_low(values), "max": max(values)} if values else None
+    )
+
+
+def _text(report: dict[str, Any]) -> str:
+    def spread(name: str) -> str:
+        found = report[name]
+        return "{min:,} to {max:,}, median {median:,}".format(**found) if found else "unknown"
+
+    def tally(name: str) -> str:
+        return ", ".join(f"{key} {count:,}" for key, count in [*report[name].items()][:8]) or "none"
+
+    labels, masks = report["labels"], report["masks"]
+    classes = f"{len(labels):,} distinct, {min(labels)} to {max(labels)}" if labels else "none"
+    missing = f"; {report['unlabelled']:,} samples have no label" if report["unlabelled"] else ""
+    lines = [
+        ("Shards", f"{len(report['shards']):,}"),
+        ("Samples", f"{report['samples']:,}; per shard {spread('samples_per_shard')}"),
+        ("Examined", f"{report['examined']:,} samples"),
+        ("  Members", tally("members")),
+        ("  Formats", tally("formats")),
+        *((f"  {name.title()}", spread(name)) for name in ("width", "height", "bytes")),
+        ("  Labels", classes + missing),
+        ("Masks", f"{masks['patches']} patches, in batches of {masks['batch_size']}"),
+        ("  Context", f"{masks['mean_context_patches']} patches on average"),
+        ("  Targets", f"{masks['targets']} of {masks['mean_target_patches']} patches on average"),
+        ("  Share", f"{masks['target_share']:.1%} of the patches are in a target"),
+        *(("Problem", problem) for problem in report["problems"][:_SHOWN]),
+    ]
+    text = "\n".join(f"{name:<12}{value}" for name, value in lines)
+    return text.encode(errors="backslashreplace").decode()

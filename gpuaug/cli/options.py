@@ -1,0 +1,65 @@
+"""Options that several subcommands share, and the Dataset that they describe."""
+
+import argparse
+from typing import Any
+
+import gpuaug
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def add_shards(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("shards", nargs="+", metavar="SHARDS", help="paths, brace patterns, globs or folders")
+    add("--image", metavar="EXT", help="the member with the image (default: found)")
+    add("--label", default="auto", help="auto (default), cls, json:FIELD or none")
+
+
+def add_masks(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--size", type=positive, default=224, help="side of the output images (default: 224)")
+    add("--patch-size", type=positive, default=16, help="side of a mask's patches (default: 16)")
+
+
+def add_loader(parser: argparse.ArgumentParser) -> None:
+    add_masks(parser)
+    add = parser.add_argument
+    add("--device", help="such as cpu or cuda:0 (default: a GPU if there is one)")
+    add("--backend", choices=("auto", "triton", "torch"), default="auto")
+    add("--threads", type=positive, help="decode threads (default: the usable cores)")
+    add("--seed", type=int, default=0)
+
+
+def add_on_error(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-error", choices=("raise", "skip"), default="raise", help="what a bad sample does"
+    )
+
+
+def label(options: argparse.Namespace) -> str | None:
+    return None if options.label == "none" else str(options.label)
+
+
+def dataset(options: argparse.Namespace, batch_size: int, **settings: Any) -> gpuaug.Dataset:
+    """I-JEPA's crops and masks, with a flip."""
+    crop = gpuaug.RandomResizedCrop(options.size, scale=(0.3, 1.0))
+    return gpuaug.Dataset(
+        options.shards,
+        batch_size,
+        transform=[crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        masks=gpuaug.MultiBlockMask(options.patch_size),
+        image=options.image,
+        label=label(options),
+        on_error=options.on_error,
+        device=options.device,
+        backend=options.backend,
+        threads=options.threads,
+        seed=options.seed,
+        rank=0,
+        world_size=1,
+        **settings,
+    )
