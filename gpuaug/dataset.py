@@ -1,6 +1,7 @@
 """Wires the stages together and counts the batches that were delivered."""
 
 import os
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -293,8 +294,10 @@ class _Pass(Iterator[Any]):
             raise Error("A newer iterator has closed this one. Make one Dataset for each loop.")
         try:
             batch, self._finished = dataset._next()
-        except BaseException:
+        except BaseException as error:
             dataset._stop()
+            if isinstance(error, Error):  # Its frames hold it, and so a batch, in a cycle.
+                traceback.clear_frames(error.__traceback__)
             raise
         if self._finished:
             dataset._stop()

@@ -54,8 +54,7 @@ class Job:
                 raise
             position = step.share.positions[row]
             filled = loader.stand_in(self.canvas, row, step.order, position, random)
-            # The traceback's frames would hold this batch in a cycle.
-            return filled._replace(error=error.with_traceback(None))
+            return filled._replace(error=error)
 
     def wait(self) -> list[Row]:
         """The rows, once all are in. Of several failures, the first row's is raised."""
@@ -66,7 +65,12 @@ class Job:
             if isinstance(result, BaseException):
                 raise result
         self.send_if_ready()
-        return cast("list[Row]", self._results)
+        # Rows hold errors, whose tracebacks hold this job: keeping them would make a cycle.
+        rows, self._results = self._results, []
+        return cast("list[Row]", rows)
+
+    def discard(self) -> None:
+        self._results = [None] * len(self._results)
 
     def send_if_ready(self) -> None:
         if self._sent or self._pending:
@@ -117,7 +121,8 @@ class Pipeline:
         for job in list(self._jobs):
             job.canvas.cancel()
         self._workers.join()
-        self._jobs.clear()
+        while self._jobs:
+            self._jobs.pop().discard()
         self._loader.source.close()
 
     def _refill(self) -> None:

@@ -15,7 +15,7 @@ import triton.language as tl
 # A pixel centred outside the crop is black.
 FIELDS = tl.constexpr(9)
 
-# Rows by lanes per program. 8 values a thread give 16-byte stores even in float16.
+# Rows by lanes per program. With 32-thread warps that is 8 values a thread: 16 bytes in float16.
 TILE = (32, 32)
 _WARPS = 4
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.

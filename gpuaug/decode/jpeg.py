@@ -57,7 +57,8 @@ class JpegPicture:
         """The stored image. Rows from `rows` down may be left unwritten."""
         data, header = self._data, self._header
         if data.rfind(_END, header.data_at) < 0:
-            if not header.sequential:
+            # Zeros, as an unfinished download leaves them, would pass for coded data.
+            if not header.sequential or data.endswith(bytes(8)):
                 raise _truncated()
             data += _END  # If more than the marker is missing, libjpeg runs out of rows.
         elif header.sequential and not header.interval and rows < self.height:
@@ -66,21 +67,29 @@ class JpegPicture:
             view, at, frame = memoryview(data), header.frame_at, header.frame_of(rows, self.width)
             data = b"".join([view[:at], frame, view[at + len(frame) :]])
 
-        pixels = np.empty((self.height, self.width, 3), np.uint8)
-        try:
-            simplejpeg.decode_jpeg(data, buffer=pixels, strict=True)
-        except ValueError as error:
-            message = str(error)
-            if _LEFTOVER in message:
-                return pixels
-            if any(sign in message for sign in _MISSING):
-                raise _truncated() from error
-            if any(sign in message for sign in _DAMAGED):
-                raise Fault(f"is a damaged JPEG ({message})") from error
-            # An unusual subsampling, or a harmless oddity that stops a strict decoder.
-            whole = Box(0, 0, self.height, self.width)
-            return pillow.PillowPicture(self._data, exif=False).pixels(whole)
-        return pixels
+        # Inks are converted as Pillow does it, so for CMYK this pass only looks for damage.
+        inks = header.channels == 4
+        pixels = np.empty((self.height, self.width, 3 + inks), np.uint8)
+        if _decode_into(pixels, data) and not inks:
+            return pixels
+        whole = Box(0, 0, self.height, self.width)
+        # `data` may have a smaller height by now, and `cut` fills what that leaves out.
+        return pillow.PillowPicture(data, exif=False).pixels(whole)
+
+
+def _decode_into(pixels: Pixels, data: bytes) -> bool:
+    """False for an unusual subsampling, or a harmless oddity that stops a strict decoder."""
+    colours = "RGB" if pixels.shape[2] == 3 else "CMYK"
+    try:
+        simplejpeg.decode_jpeg(data, colours, buffer=pixels, strict=True)
+    except ValueError as error:
+        message = str(error)
+        if any(sign in message for sign in _MISSING):
+            raise _truncated() from error
+        if any(sign in message for sign in _DAMAGED):
+            raise Fault(f"is a damaged JPEG ({message})") from error
+        return _LEFTOVER in message
+    return True
 
 
 def _truncated() -> Fault:

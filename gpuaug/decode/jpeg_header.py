@@ -24,12 +24,16 @@ class Header(NamedTuple):
     huffman: list[bytes]
     colour: list[bytes]
 
+    @property
+    def channels(self) -> int:
+        return self.frame[9]
+
     def frame_of(self, height: int, width: int) -> bytes:
         return self.frame[:5] + (height << 16 | width).to_bytes(4, "big") + self.frame[9:]
 
 
 def parse(data: bytes) -> Header | None:
-    """None for anything but an 8-bit grey or three-channel Huffman JPEG with a tidy header."""
+    """None for anything but an 8-bit Huffman JPEG of 1, 3 or 4 channels with a tidy header."""
     if not data.startswith(b"\xff\xd8"):
         return None
     at, frame, frame_at, interval = 2, b"", 0, 0
@@ -45,7 +49,7 @@ def parse(data: bytes) -> Header | None:
         elif marker in _FRAMES:
             frame, frame_at = data[at:end], at
         elif marker == _SCAN:
-            if len(frame) not in (13, 19) or frame[4] != 8 or len(frame) != 10 + 3 * frame[9]:
+            if len(frame) not in (13, 19, 22) or frame[4] != 8 or len(frame) != 10 + 3 * frame[9]:
                 return None
             height, width = divmod(int.from_bytes(frame[5:9], "big"), 1 << 16)
             scan, turn = data[at:end], xmp if exif is None else exif

@@ -32,7 +32,7 @@ _UNSEEKABLE = -1  # As the first note, which otherwise is at position 0.
 def cut_out(data: bytes, header: Header, box: Box, scratch: Scratch) -> tuple[Bytes, Box] | None:
     """A JPEG in which `box` has the same pixels as in `data`, and the box that it covers."""
     frame, segment = header.frame, header.scan
-    luma = (1, 1) if frame[9] == 1 else _SAMPLINGS.get(frame[11::3])
+    luma = (1, 1) if header.channels == 1 else _SAMPLINGS.get(frame[11::3])
     in_order = frame[10::3] == segment[5:-3:2]
     if not (luma and in_order and scratch.size >= 8 * _MIN_WORDS and len(data) < cutter.MAX_BYTES):
         return None
@@ -45,7 +45,7 @@ def cut_out(data: bytes, header: Header, box: Box, scratch: Scratch) -> tuple[By
         across * down,
         header.interval,
         blocks,
-        blocks + frame[9] - 1,
+        blocks + header.channels - 1,
         selectors,
     )
     jpeg = np.frombuffer(data, np.uint8)

@@ -1,44 +1,65 @@
-"""Knows a compressed shard by its content, and unpacks it so that it can be read by offset."""
+"""Knows a compressed shard by its content, and unpacks it so that it can be read by offset.
+
+The modules' own `open` functions will not do: lzma's and zstd's refuse the zeros that bsdtar pads
+a stream with, and bz2's stops without a word at bytes that it does not know.
+"""
 
 import importlib
 import re
 import sys
-from pathlib import Path
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO
 
 from gpuaug.errors import Fault
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-# Each module has an `open` that reads joined streams too.
-_SIGNATURES = {
-    "gzip": re.compile(rb"\x1f\x8b\x08"),
-    "bz2": re.compile(rb"BZh[1-9]1AY&SY"),
-    "lzma": re.compile(rb"\xfd7zXZ\x00"),
-    _ZSTD: re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+_module = importlib.import_module  # On demand: a Python may be built without some of these.
+_DECODERS: dict[bytes, Callable[[], Any]] = {
+    rb"\x1f\x8b\x08": lambda: _module("zlib").decompressobj(wbits=31),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda: _module("bz2").BZ2Decompressor(),
+    rb"\xfd7zXZ\x00": lambda: _module("lzma").LZMADecompressor(),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda: _module(_ZSTD).ZstdDecompressor(),
 }
 _CHUNK = 1 << 20
 
 
-def detect(head: bytes) -> str | None:
-    """The module that decompresses a file that begins with `head`, if it needs one."""
-    return next((name for name, signature in _SIGNATURES.items() if signature.match(head)), None)
+def detect(head: bytes) -> Callable[[], Any] | None:
+    """What makes a decompressor for data that begins with `head`, if it needs one."""
+    return next((make for start, make in _DECODERS.items() if re.match(start, head)), None)
 
 
-def decompress(path: Path, module: str, out: BinaryIO) -> Fault | None:
-    """Write all that can be trusted, and say what is wrong with the rest.
-
-    An OSError is about `out`.
-    """
-    with importlib.import_module(module).open(path, "rb") as stream:
-        while True:
+def decompress(file: BinaryIO, out: BinaryIO) -> Fault | None:
+    """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
+    data = b""
+    while True:
+        data = data.lstrip(b"\0")
+        if len(data) < _CHUNK // 2 and (more := file.read(_CHUNK)):
+            data += more
+        elif not data:
+            return None
+        elif make := detect(data):
+            start = out.tell()
             try:
-                chunk = stream.read1(_CHUNK)
-            except EOFError:
-                return Fault("is cut short in its compressed data", "Download it again")
-            except Exception as error:  # Each module has its own kinds.
-                # A checksum comes last and does not say where the damage is.
-                out.truncate(0)
-                return Fault(f"cannot be decompressed ({error})", "Download it again")
-            if not chunk:
-                return None
-            out.write(chunk)
+                data = _stream(make(), data, file, out)
+            except Fault as fault:
+                if fault.__cause__:  # A checksum comes last, and does not say where the damage is.
+                    out.truncate(start)
+                return fault
+        else:
+            return Fault(f"has {data[:16]!r} after its compressed data", "Check the file")
+
+
+def _stream(decoder: Any, data: bytes, file: BinaryIO, out: BinaryIO) -> bytes:
+    """Unpack one stream in bounded pieces. Returns what was read beyond its end."""
+    while True:
+        try:
+            chunk = decoder.decompress(data, _CHUNK)
+        except Exception as error:  # Each module has its own kinds.
+            raise Fault(f"cannot be decompressed ({error})", "Download it again") from error
+        out.write(chunk)
+        if decoder.eof:
+            return bytes(decoder.unused_data)
+        # zlib hands back the input that it has not used yet. The others keep it.
+        data = getattr(decoder, "unconsumed_tail", b"")
+        if len(chunk) < _CHUNK and not data and not (data := file.read(_CHUNK)):
+            raise Fault("is cut short in its compressed data", "Download it again")

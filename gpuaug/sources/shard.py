@@ -6,6 +6,7 @@ import os
 import tempfile
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from gpuaug.cache import writing
 from gpuaug.errors import Error, Fault
@@ -49,10 +50,10 @@ class Shard:
 
     def _scan(self, stamp: list[int]) -> tuple[Index, Path]:
         with self.path.open("rb") as file:
-            module = compression.detect(file.read(16))
-        plain, fault = (self._spool, self._unpack(module)) if module else (self.path, None)
+            packed = compression.detect(file.read(16)) is not None
+            plain, fault = (self._spool, self._unpack(file)) if packed else (self.path, None)
         listing = tar.list_tar(plain)
-        unpacked = plain.stat().st_size if module else None
+        unpacked = plain.stat().st_size if packed else None
         fault = listing.fault if listing.cut else fault or listing.fault
         built = Index.build(*group(listing), fault, stamp, unpacked)
         try:
@@ -62,10 +63,11 @@ class Shard:
             log.warning("The index of %s is not kept: %s.", self.path, error.strerror)
         return built, plain
 
-    def _unpack(self, module: str) -> Fault | None:
+    def _unpack(self, file: BinaryIO) -> Fault | None:
+        file.seek(0)
         try:
             with writing(self._spool) as out:
-                return compression.decompress(self.path, module, out)
+                return compression.decompress(file, out)
         except OSError as error:
             raise Error(
                 f"{self.path}: cannot unpack the shard into {self._cache_dir} ({error.strerror}). "

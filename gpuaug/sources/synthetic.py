@@ -19,7 +19,7 @@ _STYLE = 1  # Part of the file names: raise it when the pictures change.
 _SIZES = [(500, 375), (500, 333), (375, 500), (333, 500), (500, 500), (320, 240), (800, 600)]
 _SHARES = [0.42, 0.2, 0.12, 0.08, 0.05, 0.07, 0.06]
 _FULL_CHROMA_SHARE = 0.75  # Most of ImageNet is 4:4:4.
-_QUALITY = 94
+_QUALITY = 92
 
 
 def synthetic_shards(

@@ -1,0 +1,55 @@
+# Every target does its own set-up, in .venv. `make demo ARGS="--threads 4"` passes options on.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+OLD_TRITON := $(VENV)/triton-3.6
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo test test-old-triton lint bench gpu-report
+
+demo: $(VENV)/.installed
+	$(BIN)/gpuaug demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(PYTEST) $(ARGS)
+ifeq ($(shell uname),Linux)
+	$(MAKE) test-old-triton
+endif
+
+# The oldest supported Triton lies beside the current one, and shadows it for this run.
+test-old-triton: $(VENV)/.dev $(OLD_TRITON)/.installed
+	PYTHONPATH=$(abspath $(OLD_TRITON)) EXPECTED_TRITON=3.6 $(PYTEST) tests/kernels -m kernel
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.dali
+	$(BIN)/python -m benchmarks.loaders $(ARGS)
+	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
+
+gpu-report: $(VENV)/.dali
+	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	@echo "Installing gpuaug and torch into $(VENV), which takes a few minutes."
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	@echo "Installing gpuaug, torch and the test tools into $(VENV), which takes a few minutes."
+	$(PIP) --editable '.[dev]'
+	touch $@ $(VENV)/.installed
+
+$(VENV)/.dali: $(VENV)/.dev
+	$(PIP) --editable '.[dev,dali]'
+	touch $@
+
+$(OLD_TRITON)/.installed: | $(BIN)/python
+	$(PIP) --no-deps --upgrade --target $(OLD_TRITON) 'triton==3.6.*'
+	touch $@

@@ -1,0 +1,85 @@
+import os
+
+import pytest
+import torch
+
+GPU = torch.cuda.is_available()
+if not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported.
+
+import gpuaug  # noqa: E402
+from tests.support.shards import photo_shard  # noqa: E402
+
+KERNEL_DEVICE = "cuda" if GPU else "cpu"
+_PLACES = [
+    pytest.param({"backend": "torch", "device": "cpu"}, id="torch-cpu"),
+    pytest.param(
+        {"backend": "triton", "device": KERNEL_DEVICE},
+        id=f"triton-{KERNEL_DEVICE}",
+        marks=pytest.mark.kernel,
+    ),
+]
+if GPU:
+    torch_on_gpu = {"backend": "torch", "device": "cuda"}
+    _PLACES.append(pytest.param(torch_on_gpu, id="torch-cuda", marks=pytest.mark.kernel))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUAUG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for name in "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE":
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _checked_kernels(request, monkeypatch):
+    """Every kernel in every test runs on poisoned outputs and, if interpreted, bounds-checked."""
+    if request.node.get_closest_marker("kernel"):
+        pytest.importorskip("triton")
+        from tests.support import interpreter
+
+        interpreter.poison(monkeypatch)
+        if not GPU:
+            interpreter.guard(monkeypatch)
+
+
+@pytest.fixture(params=_PLACES)
+def place(request):
+    """Keywords for each backend and device that this machine has."""
+    return request.param
+
+
+@pytest.fixture
+def on_kernel():
+    return {"backend": "triton", "device": KERNEL_DEVICE}
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """A folder of three shards with 10, 0 and 13 small JPEGs. Keys and labels count from 0."""
+    folder = tmp_path_factory.mktemp("small")
+    for i, numbers in enumerate([range(10), range(0), range(10, 23)]):
+        photo_shard(folder / f"small-{i}.tar", numbers)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    return gpuaug.synthetic_shards(tmp_path_factory.mktemp("synthetic"), samples=16, shards=2)
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Plain tars of real photos as .jpg members."""
+    if not os.environ.get("GPUAUG_TEST_SHARDS"):
+        pytest.skip("GPUAUG_TEST_SHARDS names no real photos")
+    return os.environ["GPUAUG_TEST_SHARDS"]
+
+
+def pytest_sessionstart():
+    if expected := os.environ.get("EXPECTED_TRITON"):
+        import triton
+
+        assert triton.__version__.startswith(f"{expected}."), triton.__version__

@@ -1,0 +1,68 @@
+"""Check 1 for the mask kernel: it equals its twin on the host, which test_masks.py examines."""
+
+import pytest
+import torch
+
+from gpuaug import MultiBlockMask
+from gpuaug.masks import BlockSampler
+from tests.conftest import KERNEL_DEVICE
+from tests.support.mutants import plant
+from tests.support.references import assert_same
+
+pytest.importorskip("triton")
+from gpuaug.kernels import multiblock
+
+pytestmark = pytest.mark.kernel
+
+CASES = {
+    "default": (MultiBlockMask(), (224, 224)),
+    "published": (MultiBlockMask.published(14), (224, 224)),
+    "padded": (MultiBlockMask(keep="all", num_contexts=2, context_scale=(0.3, 0.9)), (96, 176)),
+    "redrawn targets": (MultiBlockMask(keep=100, target_size=6), (224, 224)),
+    "completed": (MultiBlockMask(keep=30, num_targets=1, context_scale=(0.1, 0.1)), (128, 128)),
+    "many patches": (MultiBlockMask(14, num_targets=2), (518, 518)),
+    "two patches": (MultiBlockMask(num_targets=1), (16, 32)),
+}
+
+
+def compare(sampler, blocks):
+    kernel = sampler.fields(blocks, torch.device(KERNEL_DEVICE), "triton")
+    assert_same(kernel, sampler.fields(blocks, torch.device("cpu"), "torch"))
+    return kernel
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_kernel_equals_the_host(case):
+    sampler, rows = BlockSampler(*CASES[case]), 2 if case == "completed" else 6
+    compare(sampler, sampler.blocks(7, 3, 100, range(104, 104 + rows)))
+
+
+@pytest.mark.parametrize(
+    ("seed", "epoch", "first"),
+    [(2**64 - 1, 2**24 - 1, 2**40), (2**31, 2**23, 2**32 - 1), (1, 0, 2**31 - 1)],
+)
+def test_large_seeds_epochs_and_positions(seed, epoch, first):
+    sampler = BlockSampler(*CASES["default"])
+    compare(sampler, sampler.blocks(seed, epoch, first, range(first, first + 2)))
+
+
+def test_targets_that_never_leave_room_are_stacked():
+    sampler = BlockSampler(MultiBlockMask(keep="all", target_size=6), (224, 224))
+    masks = compare(sampler, sampler.blocks(0, 0, 0, range(1))._replace(least=160))
+    first, *others = masks["target_masks"]
+    assert all(torch.equal(first, other) for other in others)
+    assert sorted([*first[0].tolist(), *masks["context_masks"][0][0].tolist()]) == [*range(196)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("seen &= ~taken", "seen &= patch >= 0"),
+        ("inside, patch < area", "inside, patch < area - 1"),
+    ],
+    ids=["overlap", "index unwritten"],
+)
+def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new):
+    plant(monkeypatch, tmp_path, multiblock, "multiblock", old, new)
+    with pytest.raises(AssertionError):
+        test_the_kernel_equals_the_host("default")

@@ -1,0 +1,148 @@
+"""Check 1 for the resize kernel: its launcher against float64, on buffers that hold one crop."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.conftest import GPU, KERNEL_DEVICE
+from tests.support.mutants import plant
+from tests.support.references import float64
+
+triton = pytest.importorskip("triton")
+from gpuaug.kernels import resize  # noqa: E402
+
+pytestmark = pytest.mark.kernel
+
+FILTERS = [("bilinear", True), ("bicubic", True), ("bilinear", False)]
+FORMATS = [torch.contiguous_format, torch.channels_last]
+GAIN, BIAS = (1.0, 0.5, 0.25), (0.0, -3.0, 7.0)
+
+
+def noise(seed, height, width):
+    return np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def descriptor(row, offset, shape, size, flip=False):
+    (height, width, _), across = shape, shape[1] / size[1]
+    columns = (width, -across) if flip else (0, across)
+    return [row, offset, 3 * width, height, 0, height / size[0], width, *columns]
+
+
+def launch(buffer, crops, size, filter=FILTERS[0], tile=None, **output):
+    out = torch.empty(len(crops), 3, *size, device=KERNEL_DEVICE, **output)
+    table = torch.tensor(crops, dtype=torch.float64, device=KERNEL_DEVICE)
+    cubic, antialias = filter[0] == "bicubic", filter[1]
+    pixels = buffer.to(KERNEL_DEVICE)
+    resize.resize(
+        pixels, table, out, gain=GAIN, bias=BIAS, cubic=cubic, antialias=antialias, tile=tile
+    )
+    return out.cpu()
+
+
+def error(image, pixels, size, filter=FILTERS[0], flip=False):
+    """The largest difference from float64, in levels. NaN if a value was left unwritten."""
+    found = (image.double().permute(1, 2, 0).numpy() - BIAS) / GAIN
+    return np.abs((found[:, ::-1] if flip else found) - float64(pixels, size, *filter)).max()
+
+
+def check(pixels, size, filter=FILTERS[0], flip=False, **options):
+    crops = [descriptor(0, 0, pixels.shape, size, flip)]
+    (image,) = launch(torch.from_numpy(pixels).flatten(), crops, size, filter, **options)
+    assert error(image, pixels, size, filter, flip) <= 0.1
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_sizes_are_within_a_tenth_of_a_level_of_float64(seed):
+    rng = np.random.default_rng(seed)
+    source = np.exp(rng.uniform(0, np.log(400), 2)).astype(int)
+    # On a GPU each output size is a compilation, so it takes them from a short list.
+    outputs = [(33, 47), (64, 40)] if GPU else rng.integers(source // 6 + 1, 90, (2, 2)).tolist()
+    size, flip = tuple(outputs[seed % 2]), bool(rng.integers(2))
+    check(noise(seed, *source), size, FILTERS[seed % 3], flip, memory_format=FORMATS[seed // 3 % 2])
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+@pytest.mark.parametrize(
+    ("source", "size"),
+    [((1, 1), (1, 1)), ((1, 1), (5, 7)), ((9, 11), (1, 1)), ((1, 300), (5, 7)), ((300, 1), (5, 7))],
+)
+def test_single_pixels_and_lines(source, size, filter):
+    check(noise(0, *source), size, filter)
+
+
+def test_a_wide_output_keeps_its_precision_at_the_far_edge():
+    check(noise(0, 2, 20011), (2, 19997), flip=True)
+
+
+@pytest.mark.parametrize("filter", FILTERS[:2])
+@pytest.mark.parametrize("memory_format", FORMATS)
+def test_the_shipped_tile_covers_an_output_that_it_does_not_divide(filter, memory_format):
+    check(noise(0, 40, 30), (33, 47), filter, tile=resize.TILE, memory_format=memory_format)
+
+
+def test_one_launch_serves_a_ragged_batch_in_any_order():
+    images = [noise(i, *shape) for i, shape in enumerate([(50, 9), (1, 1), (31, 77), (33, 47)])]
+    offsets = np.cumsum([0, *(image.size for image in images)])
+    rows, size = [2, 0, 3, 1], (33, 47)
+    crops = [descriptor(rows[i], offsets[i], image.shape, size) for i, image in enumerate(images)]
+    out = launch(torch.from_numpy(np.concatenate(images, axis=None)), crops, size)
+    assert all(error(out[row], image, size) <= 0.1 for row, image in zip(rows, images, strict=True))
+
+
+@pytest.mark.parametrize("memory_format", FORMATS)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_the_float32_result_cast(dtype, memory_format):
+    pixels, size = noise(0, 40, 30), (33, 47)
+    arguments = torch.from_numpy(pixels).flatten(), [descriptor(0, 0, pixels.shape, size)], size
+    half, full = launch(*arguments, dtype=dtype, memory_format=memory_format), launch(*arguments)
+    # Rounding is off by half a step at most. The interpreter truncates bfloat16 instead.
+    steps = 1 if dtype == torch.bfloat16 and not GPU else 0.5
+    assert ((half.float() - full).abs() <= steps * torch.finfo(dtype).eps * full.abs() + 1e-4).all()
+
+
+@pytest.mark.parametrize("offset", [2**31 - 100, 2**32 + 5])
+def test_a_crop_beyond_2_gib(offset):
+    pixels, size = noise(0, 40, 30), (33, 47)
+    # Pages that are never touched take no memory.
+    buffer = torch.from_numpy(np.zeros(offset + pixels.size, np.uint8))
+    buffer[offset:] = torch.from_numpy(pixels).flatten()
+    (image,) = launch(buffer, [descriptor(0, offset, pixels.shape, size)], size)
+    assert error(image, pixels, size) <= 0.1
+
+
+def test_an_output_row_beyond_2_gib():
+    pixels, size, row = noise(0, 4, 4), (64, 64), 2**31 // (3 * 64 * 64) + 1
+    out = torch.from_numpy(np.zeros((row + 1, 3, *size), np.float16)).to(KERNEL_DEVICE)
+    table = torch.tensor([descriptor(row, 0, pixels.shape, size)], dtype=torch.float64)
+    inputs = torch.from_numpy(pixels).flatten().to(KERNEL_DEVICE), table.to(KERNEL_DEVICE)
+    resize.resize(*inputs, out, gain=GAIN, bias=BIAS, cubic=False, antialias=True)
+    assert error(out[row].cpu(), pixels, size) <= 0.2  # Includes float16's rounding.
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(index.to(tl.float64) + 0.5)", "(index.to(tl.float64) + 0.49)"),
+        ("(row < HEIGHT)", "(row < HEIGHT - 1)"),
+    ],
+    ids=["shifted by a hundredth of a pixel", "last row unwritten"],
+)
+def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new):
+    plant(monkeypatch, tmp_path, resize, "resize", old, new)
+    with pytest.raises(AssertionError):
+        check(noise(0, 40, 30), (33, 47))
+
+
+@pytest.mark.skipif(GPU, reason="only the interpreter is bounds-checked")
+@pytest.mark.parametrize(
+    ("old", "new", "access"),
+    [
+        # Harmless to the result, since the tap's weight is 0.
+        ("tl.minimum(top + i, height - 1)", "tl.minimum(top + i, height)", "load"),
+        ("(row < HEIGHT)", "(row <= HEIGHT)", "store"),
+    ],
+)
+def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path, old, new, access):
+    plant(monkeypatch, tmp_path, resize, "resize", old, new)
+    with pytest.raises(triton.TritonError, match=f"{access} out of bounds"):
+        check(noise(0, 40, 30), (33, 47))

@@ -1,0 +1,54 @@
+"""Bounds checks and poisoned outputs for Triton's interpreter, which has neither.
+
+This uses Triton's private interfaces.
+"""
+
+import numpy as np
+import torch
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+
+
+def guard(monkeypatch):
+    """Fail a launch that reaches outside the tensors that it was given."""
+    extents = []
+    launch = GridExecutor.__call__
+
+    def guarded_launch(self, *args, **kwargs):
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        return launch(self, *args, **kwargs)
+
+    def check(kind, pointers, mask):
+        width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
+        used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)]
+        if used.size:
+            low, high = int(used.min()), int(used.max()) + width
+            if not any(start <= low and high <= end for start, end in extents):
+                raise IndexError(f"{kind} out of bounds")
+
+    load, store = InterpreterBuilder.create_masked_load, InterpreterBuilder.create_masked_store
+
+    def guarded_load(self, pointers, mask, *rest):
+        check("load", pointers, mask)
+        return load(self, pointers, mask, *rest)
+
+    def guarded_store(self, pointers, value, mask, *rest):
+        check("store", pointers, mask)
+        return store(self, pointers, value, mask, *rest)
+
+    monkeypatch.setattr(GridExecutor, "__call__", guarded_launch)
+    monkeypatch.setattr(InterpreterBuilder, "create_masked_load", guarded_load)
+    monkeypatch.setattr(InterpreterBuilder, "create_masked_store", guarded_store)
+
+
+def poison(monkeypatch):
+    """Make torch.empty fill tensors with NaN or the largest integer, so unwritten values show."""
+    empty = torch.empty
+
+    def poisoned(*args, **kwargs):
+        tensor = empty(*args, **kwargs)
+        if tensor.is_floating_point():
+            return tensor.fill_(torch.nan)
+        return tensor.fill_(True if tensor.dtype == torch.bool else torch.iinfo(tensor.dtype).max)
+
+    monkeypatch.setattr(torch, "empty", poisoned)

@@ -1,0 +1,214 @@
+import copy
+import json
+import pickle
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import gpuaug
+from tests.support.references import assert_same
+from tests.support.shards import load, numbered, picture, samples
+
+TRAIN = {
+    "transform": [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()],
+    "masks": gpuaug.MultiBlockMask(2, keep=20),
+    "shuffle": True,
+}
+
+
+def keys(batches):
+    return [key for batch in batches for key in batch.sample_keys]
+
+
+def test_an_epoch_delivers_every_sample_with_its_label(small):
+    assert samples(small) == numbered(range(23))
+    assert sorted(samples(small, shuffle=True)) == numbered(range(23))
+    assert [len(batch.images) for batch in load(small, 10)] == [10, 10, 3]
+    assert [len(batch.images) for batch in load(small, 10, drop_last=True)] == [10, 10]
+    assert (len(load(small, 10)), len(load(small, 10, drop_last=True))) == (3, 2)
+
+
+def test_a_batch_has_the_documented_fields(small):
+    batch = next(iter(load(small, **TRAIN)))
+    tensors = {k: (v.dtype, *v.shape) for k, v in batch.items() if isinstance(v, torch.Tensor)}
+    assert tensors == {
+        "images": (torch.float32, 4, 3, 16, 16),
+        "labels": (torch.int64, 4),
+        "boxes": (torch.int64, 4, 4),
+        "flipped": (torch.bool, 4),
+        "valid": (torch.bool, 4),
+        "target_union": (torch.bool, 4, 64),
+    }
+    assert batch.images is batch["images"]
+    assert_same(pickle.loads(pickle.dumps(batch)), batch)
+    with pytest.raises(AttributeError, match="It has: images, labels"):
+        _ = batch.image
+
+
+def test_no_batch_is_overwritten_later(small, place):
+    pairs = [(batch, copy.deepcopy(batch)) for batch in load(small, **TRAIN, **place, prefetch=1)]
+    assert_same(*map(list, zip(*pairs, strict=True)))
+
+
+@pytest.mark.parametrize(("threads", "prefetch"), [(2, 1), (7, 5)])
+def test_threads_and_prefetch_change_nothing(small, threads, prefetch):
+    alone = load(small, **TRAIN, threads=1)
+    assert_same(list(load(small, **TRAIN, threads=threads, prefetch=prefetch)), list(alone))
+
+
+@pytest.mark.parametrize("world_size", [2, 3, 12])
+def test_the_world_size_changes_no_sample_crop_or_mask(small, world_size):
+    ranks = [
+        load(small, 12 // world_size, **TRAIN, rank=rank, world_size=world_size)
+        for rank in range(world_size)
+    ]
+    for whole, *parts in zip(load(small, 12, **TRAIN), *ranks, strict=True):
+        for pick in (lambda b: b.images, lambda b: b.labels, lambda b: b.context_masks[0]):
+            assert torch.equal(torch.cat([pick(part)[part.valid] for part in parts]), pick(whole))
+        assert all((part.labels[~part.valid] == -100).all() for part in parts)
+
+
+def test_ranks_come_from_the_environment_at_first_use(small, monkeypatch):
+    data = load(small)
+    assert len(data) == 6
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert keys(islice(data, 1)) == ["0004", "0005", "0006", "0007"]
+
+
+def test_the_last_batch_advances_the_epoch_and_a_new_iterator_restarts_it(small):
+    data = load(small, **TRAIN)
+    first = list(islice(data, len(data)))  # Never sees StopIteration.
+    assert data.epoch == 1
+    begun = next(iter(data))
+    second = list(data)
+    assert_same(begun, second[0])
+    assert keys(first) != keys(second)
+    data.sampler.set_epoch(0)
+    assert_same(list(data), first)
+
+
+def test_a_new_iterator_closes_the_old_one_aloud(small):
+    data = load(small)
+    old = iter(data)
+    next(old)
+    new = iter(data)
+    with pytest.raises(gpuaug.Error, match="newer iterator"):
+        next(old)
+    del old
+    assert len(list(new)) == 6
+
+
+@pytest.mark.parametrize("steps", [0, 1, 5, 6])
+def test_a_saved_state_continues_bit_for_bit(small, steps):
+    unbroken, saved = load(small, **TRAIN), load(small, **TRAIN)
+    expected = [*unbroken, *unbroken][steps:]
+    list(islice(saved, steps))
+    resumed = load(small, **TRAIN)
+    iterator = iter(resumed)  # Lightning makes it before it loads.
+    resumed.load_state_dict(json.loads(json.dumps(saved.state_dict())))
+    resumed.set_epoch(resumed.epoch)
+    assert_same([*iterator, *resumed][: len(expected)], expected)
+
+
+def test_a_state_loaded_with_another_batch_size_sees_each_sample_once(small):
+    before, after = load(small, 4, shuffle=True), load(small, 7, shuffle=True)
+    seen = keys(islice(before, 2))
+    after.load_state_dict(before.state_dict())
+    assert sorted(seen + keys(after)) == [key for key, _ in numbered(range(23))]
+
+
+def test_a_state_from_other_data_or_settings_is_refused(small):
+    state = load(small).state_dict()
+    for other, complaint in [
+        (load(small, seed=1), "seed was 0 and is now 1"),
+        (load(small, shuffle="global"), "shuffle was False"),
+        (load(small / "small-0.tar"), "number of samples was 23 and is now 10"),
+        (load([small / f"small-{i}.tar" for i in (2, 1, 0)]), "digest"),
+    ]:
+        with pytest.raises(gpuaug.SettingsError, match=complaint):
+            other.load_state_dict(state)
+    with pytest.raises(gpuaug.SettingsError, match="Upgrade"):
+        load(small).load_state_dict(state | {"version": 2})
+
+
+@pytest.mark.parametrize("shuffle", ["window", "global"])
+def test_a_version_1_state_continues_as_it_did_when_it_was_saved(shuffle):
+    fixtures = Path(__file__).parent / "fixtures"
+    stored = json.loads((fixtures / "state-v1.json").read_text())[shuffle]
+    data = load(fixtures / "shard.tar.gz", **TRAIN | {"shuffle": shuffle}, seed=7)
+    data.load_state_dict(stored["state"])
+    batch = next(iter(data))
+    assert batch.sample_keys == stored["keys"]
+    assert batch.boxes.tolist() == stored["boxes"]
+    assert batch.context_masks[0][0].tolist() == stored["context"]
+
+
+def test_output_gives_tuples_or_anything(small):
+    batch = next(iter(load(small)))
+    images, labels = next(iter(load(small, output=("images", "labels"))))
+    assert_same([images, labels], [batch.images, batch.labels])
+    assert next(iter(load(small, output=lambda b: b.sample_keys[1]))) == "0001"
+
+
+def test_it_works_in_a_dataloader_and_refuses_workers(small):
+    assert_same(list(DataLoader(load(small, **TRAIN), batch_size=None)), list(load(small, **TRAIN)))
+    with pytest.raises(gpuaug.SettingsError, match="num_workers=0"):
+        list(DataLoader(load(small), batch_size=None, num_workers=1))
+
+
+def test_a_running_dataset_can_be_pickled(small):
+    data = load(small, **TRAIN)
+    iterator = iter(data)
+    first = next(iterator)
+    assert_same(list(pickle.loads(pickle.dumps(data))), [first, *iterator])
+
+
+def test_without_a_fixed_size_all_images_must_come_out_alike():
+    data = load(gpuaug.InMemory([picture(0), picture(1, 9, 9)]), transform=[])
+    with pytest.raises(gpuaug.DataError, match=r"'1' comes out as \(9, 9\)"):
+        list(data)
+
+
+def test_stats_count_what_was_delivered(small):
+    data = load(small, prefetch=4)
+    list(islice(data, 2))
+    stats = data.stats()
+    assert (stats["batches"], stats["samples"], stats["skipped"]) == (2, 8, 0)
+    assert all(stats[f"{stage}_seconds"] > 0 for stage in ("read", "decode", "copy", "wait"))
+
+
+def test_drop_last_that_leaves_nothing_is_an_error(small):
+    with pytest.raises(gpuaug.SettingsError, match="leaves no batch"):
+        next(iter(load(small, 24, drop_last=True)))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"batch_size": 0},
+        {"batch_size": True},
+        {"shuffle": 1000},
+        {"seed": -1},
+        {"dtype": torch.uint8},
+        {"memory_format": "channels_last"},
+        {"backend": "cuda"},
+        {"device": "gpu"},
+        {"threads": 0},
+        {"prefetch": 0},
+        {"on_error": "ignore"},
+        {"label": "json"},
+        {"fields": [1]},
+        {"masks": gpuaug.MultiBlockMask},
+        {"output": ("images", "context_masks")},
+        {"rank": 2, "world_size": 2},
+        {"max_pixels": 0},
+    ],
+    ids=str,
+)
+def test_wrong_settings_fail_in_the_constructor_by_name(small, settings):
+    with pytest.raises(gpuaug.SettingsError, match=next(iter(settings))):
+        load(small, **settings)

@@ -1,0 +1,65 @@
+import pickle
+
+import pytest
+import torch
+
+import gpuaug
+from tests.support.references import assert_same
+from tests.support.shards import load, numbered, photo_shard, samples, write
+
+
+@pytest.fixture
+def flawed(tmp_path):
+    return photo_shard(tmp_path / "flawed.tar", range(12), bad={5, 6, 11})
+
+
+def test_the_error_comes_at_its_batch_and_again_on_retry(flawed):
+    iterator = iter(load(flawed, threads=4))
+    assert next(iterator).valid.all()
+    for _ in range(2):
+        with pytest.raises(
+            gpuaug.DataError, match=r"flawed.tar: sample '0005' .*on_error"
+        ) as caught:
+            next(iterator)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.shard, error.key) == (str(flawed), "0005")
+
+
+def test_a_skipped_row_holds_a_good_picture_and_the_others_stay_put(
+    flawed, tmp_path, place, caplog
+):
+    data = load(flawed, 12, on_error="skip", **place)
+    (batch,), (clean,) = data, load(photo_shard(tmp_path / "clean.tar", range(12)), 12, **place)
+    assert (~batch.valid).nonzero().flatten().tolist() == [5, 6, 11]
+    assert torch.equal(batch.images, clean.images[[0, 1, 2, 3, 4, 7, 7, 7, 8, 9, 10, 0]])
+    assert batch.labels.tolist() == [0, 1, 2, 3, 4, -100, -100, 7, 8, 9, 10, -100]
+    assert (data.stats()["skipped"], data.stats()["samples"]) == (3, 9)
+    assert caplog.text.count("Skipped") == 3
+
+
+def test_skipping_is_the_same_for_any_thread_count(flawed):
+    assert_same(*(list(load(flawed, 1, on_error="skip", shuffle=True, threads=n)) for n in (1, 5)))
+
+
+def test_a_handler_sees_errors_in_order_and_decides(flawed):
+    seen = []
+    found = samples(flawed, on_error=lambda error: seen.append(error.key) or True)
+    assert (seen, len(found)) == (["0005", "0006", "0011"], 9)
+    with pytest.raises(gpuaug.DataError, match="0006"):
+        samples(flawed, on_error=lambda error: error.key == "0005")
+
+
+@pytest.mark.parametrize(
+    ("bad", "complaint"), [(range(60), "None of"), (range(5, 60), "too many to skip")]
+)
+def test_a_broken_dataset_raises_even_when_skipping(tmp_path, bad, complaint):
+    with pytest.raises(gpuaug.Error, match=complaint):
+        samples(photo_shard(tmp_path / "broken.tar", range(60), bad), on_error="skip")
+
+
+def test_a_few_bad_shards_are_skipped_and_most_are_not(tmp_path):
+    good = photo_shard(tmp_path / "good.tar", range(3))
+    bad = [write(tmp_path / f"{i}.tar", b"<html>") for i in range(4)]
+    assert samples([bad[0], good], on_error="skip") == numbered(range(3))
+    with pytest.raises(gpuaug.Error, match="4 of 5 shards"):
+        samples([*bad, good], on_error="skip")

@@ -1,0 +1,106 @@
+"""Check 3: streams, events and slots on a simulated GPU, and on a real one where there is one."""
+
+import threading
+
+import pytest
+import torch
+
+import gpuaug
+from gpuaug import cuda
+from tests.conftest import GPU
+from tests.support.mutants import plant
+from tests.support.references import assert_same
+from tests.support.shards import load
+
+pytestmark = pytest.mark.kernel
+simulated = pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
+real_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
+
+CROP = [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()]
+WRONG = "values differ|out of bounds"  # What a kernel does with the wrong bytes.
+
+
+def epoch(source, **settings):
+    return list(load(source, 3, **({"transform": CROP, "threads": 3} | settings)))
+
+
+def simulate(monkeypatch, source, **settings):
+    """Run an epoch on the simulated GPU, and compare it with one that has no streams."""
+    from tests.support.simulator import SimulatedGpu
+
+    expected = epoch(source, **({"backend": "triton"} | settings | {"slot_bytes": None}))
+    with SimulatedGpu(monkeypatch) as gpu:
+        batches = epoch(source, device="cuda", **settings)
+    gpu.finish()
+    assert_same(batches, expected)
+    assert gpu.threads == {threading.main_thread()}
+    return gpu
+
+
+@simulated
+@pytest.mark.parametrize("prefetch", [1, 3])
+def test_a_batch_is_one_copy_and_two_launches_through_a_bounded_ring(monkeypatch, small, prefetch):
+    masks = gpuaug.MultiBlockMask(2, num_targets=1)
+    gpu = simulate(monkeypatch, small, prefetch=prefetch, masks=masks, slot_bytes=1 << 16)
+    assert (len(gpu.uploads), gpu.launches) == (8, 16)
+    assert [slot.nbytes() for slot in gpu.pinned.values()] == [1 << 16] * (prefetch + 1)
+
+
+@simulated
+def test_only_the_crop_is_uploaded(monkeypatch, small):
+    gpu = simulate(monkeypatch, small)
+    crops = [int(3 * batch.boxes[:, 2:].prod(1).sum()) for batch in epoch(small)]
+    assert all(0 < sent - crop <= 240 for sent, crop in zip(gpu.uploads, crops, strict=True))
+
+
+@simulated
+@pytest.mark.parametrize("budget", [1, 4000, 9000])
+def test_crops_beyond_the_budget_go_in_chunks(monkeypatch, small, budget):
+    gpu = simulate(monkeypatch, small, slot_bytes=budget)
+    largest = max(int(3 * batch.boxes[:, 2:].prod(1).max()) for batch in epoch(small))
+    assert len(gpu.uploads) > 8
+    assert max(slot.nbytes() for slot in gpu.pinned.values()) <= max(budget, largest + 240)
+
+
+@simulated
+def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
+    masks = gpuaug.MultiBlockMask(2)
+    assert simulate(monkeypatch, small, backend="torch", masks=masks).launches == 0
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("name", "old", "new", "sign"),
+    [
+        ("wait", "event.synchronize()", "pass", WRONG),
+        ("Uploader", "stream.wait_event(self.event)", "pass", WRONG),
+        ("Uploader", "self.buffer.record_stream(stream)", "pass", WRONG),
+        ("Uploader", "buffer.copy_(host, non_blocking=True)", "buffer.copy_(host)", "waits"),
+        ("Uploader", "return self.buffer\n", "return self.buffer.cpu()\n", "waits"),
+        ("host_empty", "pin_memory=True", "pin_memory=False", "waits"),
+    ],
+    ids=["early reuse", "no wait", "early free", "blocking copy", "read back", "not pinned"],
+)
+def test_the_simulator_catches_a_planted_fault(monkeypatch, tmp_path, small, name, old, new, sign):
+    plant(monkeypatch, tmp_path, cuda, name, old, new)
+    with pytest.raises(Exception, match=sign):
+        simulate(monkeypatch, small)
+
+
+@real_gpu
+@pytest.mark.parametrize("slot_bytes", [None, 9000])
+def test_a_busy_gpu_gets_the_same_batches_and_is_never_waited_for(small, slot_bytes):
+    settings = {"device": "cuda", "masks": gpuaug.MultiBlockMask(2), "transform": CROP}
+    expected = list(load(small, 3, **settings))
+    torch.cuda.synchronize()
+    batches = []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            for batch in load(small, 3, slot_bytes=slot_bytes, **settings):
+                torch.cuda._sleep(100_000_000)
+                batches.append(batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    assert_same(batches, expected)
