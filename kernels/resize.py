@@ -12,7 +12,7 @@ import triton.language as tl
 #   3 height    4 origin    5 step     down the crop
 #   6 width     7 origin    8 step     across the crop
 # Output pixel i is centred at origin + (i + 0.5) * step. A flip is a negative step.
-# A pixel centred outside the crop is black.
+# A pixel centred outside the crop is black. Offsets within one crop are 32-bit, to save registers.
 FIELDS = tl.constexpr(9)
 
 # Rows by lanes per program. With 32-thread warps that is 8 values a thread: 16 bytes in float16.
@@ -37,6 +37,14 @@ def _axis(
     distance = (first.to(tl.float64) + 0.5 - centre).to(tl.float32)
     inside = (centre > 0.0) & (centre < size)
     return size, first, taps, distance, 1.0 / stretch.to(tl.float32), inside
+
+
+@triton.jit
+def _gather(taps: tl.tensor) -> tl.tensor:
+    """Loaded flat, neighbouring threads take neighbouring lanes. Loaded as a tile, Triton 3.6
+    spreads a warp down a column, and 3.8 passes addresses through shared memory in the loop.
+    """
+    return tl.load(taps.reshape(taps.numel)).reshape(taps.shape).to(tl.float32)
 
 
 @triton.jit
@@ -97,7 +105,7 @@ def _resize(
     channel = lane % PER_PIXEL
 
     source = pixels + tl.load(crop + 1).to(tl.int64)
-    stride = tl.load(crop + 2).to(tl.int64)
+    stride = tl.load(crop + 2).to(tl.int32)
     height, top, y_taps, dy, y_shrink, y_inside = _axis(crop + 3, row, CUBIC, ANTIALIAS)
     width, left, x_taps, dx, x_shrink, x_inside = _axis(
         crop + 6, lane // PER_PIXEL, CUBIC, ANTIALIAS
@@ -109,18 +117,18 @@ def _resize(
     i = 0
     while i < y_taps:
         # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
-        line = source + tl.minimum(top + i, height - 1) * stride
+        line = tl.minimum(top + i, height - 1) * stride
         line0, line1, line2 = zero, zero, zero
         x_weights = tl.zeros((1, LANES), tl.float32)
         j = 0
         while j < x_taps:
-            tap = line + (tl.minimum(left + j, width - 1) * 3 + channel)
+            tap = source + (line + (tl.minimum(left + j, width - 1) * 3 + channel))
             x_weight = _weight((dx + j) * x_shrink, left + j < width, CUBIC)
             x_weights += x_weight
-            line0 += x_weight * tl.load(tap).to(tl.float32)
+            line0 += x_weight * _gather(tap)
             if PLANAR:
-                line1 += x_weight * tl.load(tap + 1).to(tl.float32)
-                line2 += x_weight * tl.load(tap + 2).to(tl.float32)
+                line1 += x_weight * _gather(tap + 1)
+                line2 += x_weight * _gather(tap + 2)
             j += 1
         x_scale = _reciprocal(x_weights, x_inside)
         y_weight = _weight((dy + i) * y_shrink, top + i < height, CUBIC)

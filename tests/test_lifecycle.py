@@ -28,7 +28,7 @@ def data(small, place):
     """With one-byte slots, the Triton backend's threads are waiting for room all the time."""
     gc.collect()
     gc.disable()  # What follows must hold by reference counts alone.
-    yield load(small, threads=3, slot_bytes=1, **place)
+    yield load(small, transform=gpuaug.CenterCrop(8), threads=3, slot_bytes=1, **place)
     gc.enable()
 
 
@@ -92,7 +92,8 @@ def test_ctrl_c_reaches_a_waiting_consumer_and_loses_no_batch(small):
 def test_the_interpreter_exits_in_mid_epoch(synthetic, place):
     script = f"""
 import gpuaug
-data = gpuaug.Dataset({list(map(str, synthetic)) * 99}, 2, threads=4, prefetch=50, slot_bytes=1, **{place})
+shards = {list(map(str, synthetic))} * 99
+data = gpuaug.Dataset(shards, 2, threads=4, prefetch=50, slot_bytes=1, **{place})
 held = iter(data)
 next(held)
 """
@@ -140,8 +141,8 @@ def test_abandoned_batches_are_freed_without_the_garbage_collector(tmp_path):
 
 MEASURE = """
 import os, sys, gpuaug
-crop = gpuaug.RandomResizedCrop(224)
-data = gpuaug.Dataset(sys.argv[1:], 8, transform=crop, masks=gpuaug.MultiBlockMask(), device="cpu", threads=2)
+crop, masks = gpuaug.RandomResizedCrop(224), gpuaug.MultiBlockMask()
+data = gpuaug.Dataset(sys.argv[1:], 8, transform=crop, masks=masks, device="cpu", threads=2)
 for epoch in range(300):
     for batch in data:
         pass

@@ -37,10 +37,12 @@ def test_synthetic_photos_match_pillow(synthetic, place, interpolation):
     compare_with_pillow(synthetic[:1], place, interpolation)
 
 
-@pytest.mark.photos
 @pytest.mark.parametrize("interpolation", MEAN_ERROR)
 def test_real_photos_match_pillow(real, place, interpolation):
-    compare_with_pillow([real], place, interpolation)
+    shards = find_shards([real])
+    # The interpreter takes a second for each bicubic photo, so it gets one shard.
+    slow = place == {"backend": "triton", "device": "cpu"} and interpolation == "bicubic"
+    compare_with_pillow(shards[:1] if slow else shards, place, interpolation)
 
 
 def check_random_crop(pixels, size, place, seed, **settings):

@@ -28,6 +28,7 @@ def test_the_error_comes_at_its_batch_and_again_on_retry(flawed):
 def test_a_skipped_row_holds_a_good_picture_and_the_others_stay_put(
     flawed, tmp_path, place, caplog
 ):
+    place = place | {"transform": gpuaug.CenterCrop(8)}
     data = load(flawed, 12, on_error="skip", **place)
     (batch,), (clean,) = data, load(photo_shard(tmp_path / "clean.tar", range(12)), 12, **place)
     assert (~batch.valid).nonzero().flatten().tolist() == [5, 6, 11]

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.kernel
 simulated = pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
 real_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
 
-CROP = [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()]
+CROP = [gpuaug.RandomResizedCrop(48), gpuaug.RandomHorizontalFlip()]
 WRONG = "values differ|out of bounds"  # What a kernel does with the wrong bytes.
 
 
@@ -40,7 +40,7 @@ def simulate(monkeypatch, source, **settings):
 @simulated
 @pytest.mark.parametrize("prefetch", [1, 3])
 def test_a_batch_is_one_copy_and_two_launches_through_a_bounded_ring(monkeypatch, small, prefetch):
-    masks = gpuaug.MultiBlockMask(2, num_targets=1)
+    masks = gpuaug.MultiBlockMask(6, num_targets=1)
     gpu = simulate(monkeypatch, small, prefetch=prefetch, masks=masks, slot_bytes=1 << 16)
     assert (len(gpu.uploads), gpu.launches) == (8, 16)
     assert [slot.nbytes() for slot in gpu.pinned.values()] == [1 << 16] * (prefetch + 1)
@@ -64,7 +64,7 @@ def test_crops_beyond_the_budget_go_in_chunks(monkeypatch, small, budget):
 
 @simulated
 def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
-    masks = gpuaug.MultiBlockMask(2)
+    masks = gpuaug.MultiBlockMask(6)
     assert simulate(monkeypatch, small, backend="torch", masks=masks).launches == 0
 
 
@@ -90,7 +90,7 @@ def test_the_simulator_catches_a_planted_fault(monkeypatch, tmp_path, small, nam
 @real_gpu
 @pytest.mark.parametrize("slot_bytes", [None, 9000])
 def test_a_busy_gpu_gets_the_same_batches_and_is_never_waited_for(small, slot_bytes):
-    settings = {"device": "cuda", "masks": gpuaug.MultiBlockMask(2), "transform": CROP}
+    settings = {"device": "cuda", "masks": gpuaug.MultiBlockMask(6), "transform": CROP}
     expected = list(load(small, 3, **settings))
     torch.cuda.synchronize()
     batches = []

@@ -7,6 +7,7 @@ import torch
 
 from gpuaug import cuda
 from gpuaug.backends.base import Backend, Canvas, Output
+from gpuaug.errors import Error
 from gpuaug.geometry import Box, Pixels, View
 from gpuaug.staging import Load, Slot
 
@@ -59,6 +60,8 @@ class _StagedCanvas(Canvas):
 
 def describe(view: View, region: Box, stride: int) -> tuple[float, ...]:
     """The kernel's descriptor from the stride on, for a crop that holds `region` of the photo."""
+    if stride * region.height >= 2**31:
+        raise Error(f'A crop of {region[2:]} is over the kernel\'s 2 GiB. Use backend="torch".')
     rows, columns, flipped = view
     left, step = columns.origin - region.left, columns.scale
     if flipped:

@@ -32,6 +32,7 @@ def hold_to_budget(kernel, report):
         assert usage["spill_bytes"] == 0, f"{case} spills"
         assert usage["registers"] <= REGISTERS[kernel], f"{case} takes too many registers"
         assert usage["variants"] == 1, f"{case} recompiles from batch to batch"
+        assert not usage["column_major"], f"{case} spreads a warp down a column"
         # Masks are scattered by a prefix sum, and are a thousandth of the bytes.
         if kernel == "resize":
             # AMD's 64-thread warps leave a thread 4 values, which is 64 bits in half precision.
@@ -50,7 +51,7 @@ def test_the_kernel_fits_its_budget_on_every_target(kernel):
     ("old", "new", "complaint"),
     [
         ("num_warps=_WARPS", "num_warps=_WARPS, maxnreg=32", "spills"),
-        ("TILE = (32, 32)", "TILE = (64, 32)", "registers|spills"),
+        ("TILE = (32, 32)", "TILE = (128, 32)", "registers|spills"),
         ('["pixels", "crops"]', '["pixels", "crops", "out"]', "narrow stores"),
         ('["pixels", "crops"]', "[]", "recompiles"),
         ("            j += 1\n", "            break\n", "does not compile"),

@@ -186,5 +186,5 @@ def test_a_huge_member_or_header_is_refused_before_it_is_read(tmp_path, read):
         os.truncate(path, info.size + 2048)  # A hole, which takes no room.
         with pytest.raises(gpuaug.DataError, match=complaint):
             samples(path)
-    with pytest.raises(gpuaug.DataError, match="over the limit of 100. Raise max_member_bytes"):
+    with pytest.raises(gpuaug.DataError, match=r"over the limit of 100\. Raise max_member_bytes"):
         read(PLAIN, max_member_bytes=100)

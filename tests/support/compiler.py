@@ -155,7 +155,9 @@ def main():
             *_, compiled = kernel.device_caches[driver.get_current_device()][0].values()
             amd = "amdgcn" in compiled.asm
             usage = amd_usage(compiled.asm["amdgcn"]) if amd else nvidia_usage(driver.loaded[-1])
-            report[f"{driver.target} {case}"] = usage | {"variants": len(driver.loaded)}
+            usage["variants"] = len(driver.loaded)
+            usage["column_major"] = "order = [0, 1]" in compiled.asm["ttgir"]
+            report[f"{driver.target} {case}"] = usage
     print(json.dumps(report))
 
 
