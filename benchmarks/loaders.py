@@ -12,10 +12,13 @@ import argparse
 import contextlib
 import io
 import platform
+import shutil
 import statistics
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Generator
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import islice
@@ -35,12 +38,26 @@ MEAN, STD = gpuaug.Normalize().mean, gpuaug.Normalize().std
 Batches = Generator[Any, None, None]
 
 
-def ours(shards: list[str], batch_size: int, threads: int, device: torch.device) -> Batches:
+def ours(
+    shards: list[str],
+    batch_size: int,
+    threads: int,
+    device: torch.device,
+    first_epoch: bool = False,
+    seek_index: bool = True,
+) -> Batches:
+    """With `first_epoch`, every epoch starts without seek indexes and builds them."""
     transform = [gpuaug.RandomResizedCrop(SIZE), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
-    with gpuaug.Dataset(
-        shards, batch_size, transform=transform, threads=threads, device=device, drop_last=True
-    ) as data:
+    settings = {"threads": threads, "device": device, "drop_last": True, "seek_index": seek_index}
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        gpuaug.Dataset(
+            shards, batch_size, transform=transform, cache_dir=cache, **settings
+        ) as data,
+    ):
         while True:
+            if first_epoch:
+                shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
             for batch in data:
                 yield batch.images
 
@@ -130,9 +147,10 @@ def main() -> None:
     parser.add_argument("--shards", help="plain tars with .jpg and .cls (default: synthetic)")
     parser.add_argument("--threads", type=int, default=machine.threads())
     parser.add_argument("--batch-size", type=int, default=50)
-    parser.add_argument("--batches", type=int, default=60, help="timed per loader and round")
+    parser.add_argument("--batches", type=int, default=40, help="timed per loader and round")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--device", default=None)
+    parser.add_argument("--all", action="store_true", help="also gpuaug with no seek index")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".*DataLoader will create")
 
@@ -148,6 +166,9 @@ def main() -> None:
     else:
         print("DALI is not installed, and is left out: pip install '.[dali]'\n")
     loaders[f"webdataset {version('webdataset')} + torchvision"] = webdataset
+    if options.all:
+        loaders["gpuaug, first epoch"] = partial(ours, first_epoch=True)
+        loaders["gpuaug, `seek_index=False`"] = partial(ours, seek_index=False)
 
     rates: dict[str, list[float]] = {name: [] for name in loaders}
     for _ in range(options.rounds):

@@ -40,11 +40,11 @@ def _axis(
 
 
 @triton.jit
-def _gather(taps: tl.tensor) -> tl.tensor:
+def _gather(source: tl.tensor, taps: tl.tensor) -> tl.tensor:
     """Loaded flat, neighbouring threads take neighbouring lanes. Loaded as a tile, Triton 3.6
     spreads a warp down a column, and 3.8 passes addresses through shared memory in the loop.
     """
-    return tl.load(taps.reshape(taps.numel)).reshape(taps.shape).to(tl.float32)
+    return tl.load(source + taps.reshape(taps.numel)).reshape(taps.shape).to(tl.float32)
 
 
 @triton.jit
@@ -122,13 +122,13 @@ def _resize(
         x_weights = tl.zeros((1, LANES), tl.float32)
         j = 0
         while j < x_taps:
-            tap = source + (line + (tl.minimum(left + j, width - 1) * 3 + channel))
+            taps = line + (tl.minimum(left + j, width - 1) * 3 + channel)
             x_weight = _weight((dx + j) * x_shrink, left + j < width, CUBIC)
             x_weights += x_weight
-            line0 += x_weight * _gather(tap)
+            line0 += x_weight * _gather(source, taps)
             if PLANAR:
-                line1 += x_weight * _gather(tap + 1)
-                line2 += x_weight * _gather(tap + 2)
+                line1 += x_weight * _gather(source + 1, taps)
+                line2 += x_weight * _gather(source + 2, taps)
             j += 1
         x_scale = _reciprocal(x_weights, x_inside)
         y_weight = _weight((dy + i) * y_shrink, top + i < height, CUBIC)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -11,6 +12,9 @@ from gpuaug.batch import Batch
 from gpuaug.masks.multiblock_sampler import BlockSampler
 
 _MAX_BLOCKS = 256
+
+# Making one may take a thousand trial draws, and `sample` is called at every step.
+_sampler = lru_cache(maxsize=16)(BlockSampler)
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class MultiBlockMask:
     ) -> Batch:
         """The mask fields alone, as a Dataset on one rank gives them `step` batches in."""
         start = checks.integer("step", step, 0) * checks.integer("batch_size", batch_size)
-        sampler = BlockSampler(self, checks.size("image_size", image_size))
+        sampler = _sampler(self, checks.size("image_size", image_size))
         blocks = sampler.blocks(checks.seed(seed), 0, start, range(start, start + batch_size))
         where = machine.device(device)
         return Batch(sampler.fields(blocks, where, machine.backend(backend, where)))
