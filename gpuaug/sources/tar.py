@@ -1,14 +1,16 @@
 """Lists the files of a tar archive, and notices where one is cut or damaged.
 
-`tarfile` parses the headers. It takes a cut, a damaged header and the end of the first of several
-joined archives all for the end of the file, so this module checks each end that it reports.
+`tarfile` parses all but the plainest headers. It takes a cut, a damaged header and the end of the
+first of several joined archives all for the end of the file, so each end it reports is checked.
 """
 
 import io
 import posixpath
+import re
 import tarfile
+import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuaug.errors import Fault
 
@@ -17,6 +19,8 @@ NOWHERE = -1  # The offset of a link whose target is not in the archive.
 _BLOCK = tarfile.BLOCKSIZE
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
+# A size and a checksum in octal, the type of a regular file, and no prefix to the name.
+_PLAIN_HEADER = re.compile(rb"(?s).{124}([0-7]{11}).{13}([0-7]{6})\0 0.{188}\0.{166}")
 
 
 class Entry(NamedTuple):
@@ -69,9 +73,10 @@ class _Scan:
         """Read one archive, and return where the next one would begin."""
         self._file.seek(at)
         try:
-            archive = tarfile.TarFile(fileobj=self._file, encoding="utf-8")
-            while info := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]
+            archive: Any = tarfile.TarFile(fileobj=self._file, encoding="utf-8")
+            while info := archive.firstmember or self._plain(archive) or archive.next():
+                archive.firstmember = None
+                archive.members.clear()
                 if archive.offset <= at:  # A negative size.
                     break
                 at = archive.offset
@@ -79,6 +84,21 @@ class _Scan:
         except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError):
             pass  # `_end` finds that there is no end marker here.
         return self._end(at)
+
+    def _plain(self, archive: Any) -> tarfile.TarInfo | None:
+        """Do as `archive.next()` for the header of an ordinary file, in a fifth of the time."""
+        self._file.seek(min(archive.offset, self._size))
+        block = self._file.read(_BLOCK)
+        match = _PLAIN_HEADER.fullmatch(block)
+        # Adler-32 begins as 1 plus the sum of the bytes. The checksum counts itself as 8 spaces.
+        if not match or int(match[2], 8) != (zlib.adler32(block) & 0xFFFF) + 255 - sum(
+            block[148:156]
+        ):
+            return None
+        info = tarfile.TarInfo(block[:100].partition(b"\0")[0].decode(errors="surrogateescape"))
+        info.size, info.offset_data = int(match[1], 8), archive.offset + _BLOCK
+        archive.offset = info.offset_data + -(-info.size // _BLOCK) * _BLOCK
+        return info
 
     def _add(self, info: tarfile.TarInfo, archive: int, end: int) -> None:
         name = _normal(info.name)
