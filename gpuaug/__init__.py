@@ -6,6 +6,7 @@ from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import MultiBlockMask
 from gpuaug.sources import InMemory, synthetic_shards
+from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import CenterCrop, Normalize, RandomHorizontalFlip, RandomResizedCrop, Resize
 
 __version__ = "0.1.0"
@@ -20,9 +21,11 @@ __all__ = [
     "InMemory",
     "MultiBlockMask",
     "Normalize",
+    "PlaceholderBatches",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "Resize",
     "SettingsError",
+    "SyntheticBatches",
     "synthetic_shards",
 ]

@@ -12,7 +12,7 @@ from gpuaug.rows import Row
 
 Shape = str | Sequence[str] | Callable[[Batch], Any] | None
 
-_FIELDS = ("images", "labels", "sample_keys", "boxes", "flipped", "valid", "fields")
+FIELDS = ("images", "labels", "sample_keys", "boxes", "flipped", "valid", "fields", "epoch", "step")
 
 
 def collate(
@@ -29,11 +29,11 @@ def collate(
     )
 
 
-def check_output(output: Shape, mask_fields: Sequence[str]) -> Shape:
+def check_output(output: Shape, names: Sequence[str]) -> Shape:
     if output is None or callable(output):
         return output
     for name in checks.items(output):
-        checks.choice("A name in output", name, (*_FIELDS, *mask_fields))
+        checks.choice("A name in output", name, names)
     return output
 
 

@@ -11,6 +11,10 @@ class SettingsError(Error, ValueError):
     """An argument is wrong, or cannot work with the other arguments or on this machine."""
 
 
+class EndlessError(Error, TypeError):
+    """len() of an endless stream. Frameworks take a TypeError to mean that there is no length."""
+
+
 class DataError(Error):
     """A shard or a sample cannot be read. `key` is None when the shard as a whole is at fault."""
 

@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 
 from gpuaug import checks, cuda
 from gpuaug.errors import SettingsError
@@ -14,18 +13,6 @@ from gpuaug.errors import SettingsError
 BACKENDS = ("auto", "triton", "torch")
 
 _CGROUP = Path("/sys/fs/cgroup")
-
-
-def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """Fill in what is None from torch.distributed, else torchrun's variables, else (0, 1)."""
-    if dist.is_available() and dist.is_initialized():
-        found = dist.get_rank(), dist.get_world_size()
-    else:
-        found = _variable("RANK", 0), _variable("WORLD_SIZE", 1)
-    size = checks.integer("world_size", found[1] if world_size is None else world_size)
-    if rank is None:
-        rank = found[0] if size > 1 else 0
-    return checks.integer("rank", rank, 0, size - 1), size
 
 
 def parse_device(name: str | int | torch.device) -> torch.device:
@@ -49,7 +36,7 @@ def device(name: str | int | torch.device | None) -> torch.device:
     if asked.index is not None:
         return asked
     # A current device other than 0 was chosen by the user. 0 may be just the default.
-    local_rank = _variable("LOCAL_RANK", _variable("SLURM_LOCALID", 0))
+    local_rank = variable("LOCAL_RANK", variable("SLURM_LOCALID", 0))
     return torch.device("cuda", cuda.current_gpu() or local_rank % count)
 
 
@@ -83,7 +70,7 @@ def threads() -> int:
     """This rank's share of the cores that the process may use."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return max(math.ceil(min(cores, _quota())) // max(_variable("LOCAL_WORLD_SIZE", 1), 1), 1)
+    return max(math.ceil(min(cores, _quota())) // max(variable("LOCAL_WORLD_SIZE", 1), 1), 1)
 
 
 def _quota() -> float:
@@ -98,7 +85,7 @@ def _quota() -> float:
     return math.inf
 
 
-def _variable(name: str, default: int) -> int:
+def variable(name: str, default: int) -> int:
     text = os.environ.get(name, "").strip()
     try:
         return int(text) if text else default

@@ -1,102 +1,134 @@
-"""Which sample stands at each position of an epoch, and which positions a rank takes."""
+"""Which sample stands at each position. A lap is one pass over all the samples."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug import checks, philox
+from gpuaug.errors import SettingsError
 from gpuaug.native import native
 from gpuaug.philox import Purpose, words
 
 Numbers = NDArray[np.int64]
-Shuffle = Literal["global", "window", False]
+Shuffle = bool | str | Callable[[int, int], Any]
 
 # 96 lanes divide evenly among 2, 3, 4, 6, 8, 12, 16, 24, 32, 48 or 96 ranks.
 LANES = 96
-WINDOW = 256
+BUFFER = 256 * LANES
 
 _ROUNDS = 8
 _MIN_HALF_BITS = 4  # A Feistel network on fewer bits reaches too few of the permutations.
 
 
-class Share(NamedTuple):
-    """One rank's part of a global batch. Rows beyond `positions` are fillers."""
+@dataclass(frozen=True)
+class Shuffling:
+    kind: Shuffle
+    seed: int = 0
+    buffer: int = BUFFER
+    reshuffle: bool = True
 
-    positions: range
-    rows: int
+    def __post_init__(self) -> None:
+        if not callable(self.kind):
+            checks.choice(
+                "shuffle, unless a function,", self.kind, (True, False, "global", "window")
+            )
+        checks.settle(
+            self,
+            seed=checks.seed(self.seed),
+            buffer=checks.integer("shuffle_buffer", self.buffer, 1, 2**62),
+            reshuffle=checks.flag("reshuffle", self.reshuffle),
+        )
 
-    @property
-    def span(self) -> range:
-        """The positions that key the rows' random draws, a filler's included."""
-        return range(self.positions.start, self.positions.start + self.rows)
-
-
-def check_shuffle(shuffle: Any, sharded: bool) -> Shuffle:
-    if checks.choice("shuffle", shuffle, (True, False, "global", "window")) in (True, False):
-        return ("window" if sharded else "global") if shuffle else False
-    return "window" if shuffle == "window" else "global"
-
-
-def share(batch: range, rank: int, world_size: int) -> Share:
-    """Cut a global batch into contiguous parts whose lengths differ by at most one."""
-    rows, extra = divmod(len(batch), world_size)
-    first = batch.start + rank * rows + min(rank, extra)
-    return Share(range(first, first + rows + (rank < extra)), rows + (extra > 0))
+    def permutation(self, lap: int, size: int) -> Numbers:
+        """What the user's function gives, checked."""
+        assert callable(self.kind)
+        found = np.asarray(self.kind(lap if self.reshuffle else 0, size))
+        valid = found.shape == (size,) and found.dtype.kind in "iu"
+        if not (valid and np.array_equal(np.sort(found), np.arange(size))):
+            raise SettingsError(
+                f"The shuffle function must return each whole number from 0 to {size - 1:,} once, "
+                f"not {found!r:.80}."
+            )
+        return found.astype(np.int64)
 
 
 class Order:
-    """One epoch's permutation of the samples, read by random access.
+    """The laps from `epoch` on, end to end, read by random access.
 
     `layout` is the global batch size that the lanes of the "window" shuffle are laid out for.
     """
 
     def __init__(
-        self, counts: Sequence[int], shuffle: Shuffle, seed: int, epoch: int, layout: int
+        self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int
     ) -> None:
-        self._shuffle, self._seed, self._layout = shuffle, np.uint64(seed), layout
-        self._stream = philox.stream(epoch, Purpose.SAMPLE_ORDER)
-        sizes = np.asarray(counts, np.int64)
-        self.size = int(sizes.sum())
-        if shuffle == "window":
-            stream = philox.stream(epoch, Purpose.SHARD_ORDER)
-            shards = _permute(self._seed, stream, np.arange(len(sizes)), len(sizes), 0)
-            self._ends = np.cumsum(sizes[shards])
-            self._shifts = np.cumsum(sizes)[shards] - self._ends
+        self.epoch, self.size = epoch, sum(counts)
+        self._lap = lru_cache(maxsize=2)(partial(_lap, counts, shuffling, layout))
 
     def samples(self, positions: Sequence[int]) -> list[int]:
-        numbers = np.asarray(positions, np.int64)
-        if self._shuffle == "global":
-            numbers = _permute(self._seed, self._stream, numbers, self.size, 0)
-        elif self._shuffle == "window":
-            places = self._places(numbers)
-            numbers = places + self._shifts[np.searchsorted(self._ends, places, "right")]
+        laps, numbers = np.divmod(np.asarray(positions, np.int64), self.size)
+        for lap in dict.fromkeys(laps.tolist()):
+            numbers[laps == lap] = self._lap(self.epoch + lap)(numbers[laps == lap])
         return list(map(int, numbers))
 
-    def _places(self, positions: Numbers) -> Numbers:
-        """Where each position reads in the sequence of permuted shards.
 
-        Lane l owns slots full[l]:full[l + 1] of each whole global batch and last[l]:last[l + 1]
-        of the short one. It reads one run of the sequence, shuffled window by window.
-        """
-        lanes = min(LANES, self._layout)
-        steps, rest = divmod(self.size, self._layout)
-        full, last = (np.arange(lanes + 1) * slots // lanes for slots in (self._layout, rest))
-        runs = full * steps + last
+def _lap(
+    counts: Sequence[int], shuffling: Shuffling, layout: int, lap: int
+) -> Callable[[Numbers], Numbers]:
+    """One lap's map from positions to samples."""
+    if not shuffling.kind:
+        return np.asarray
+    if callable(shuffling.kind):
+        return shuffling.permutation(lap, sum(counts)).take
+    seed, key = np.uint64(shuffling.seed), lap % (philox.MAX_EPOCH + 1) * shuffling.reshuffle
+    within = partial(_permute, seed, philox.stream(key, Purpose.SAMPLE_ORDER))
+    if shuffling.kind == "global":
+        return partial(within, sizes=sum(counts), names=0)
+    stream = philox.stream(key, Purpose.SHARD_ORDER)
+    shards = _permute(seed, stream, np.arange(len(counts)), len(counts), 0)
+    return _Lanes(np.asarray(counts, np.int64), shards, within, layout, shuffling.buffer).samples
 
+
+class _Lanes:
+    """The "window" shuffle.
+
+    Lane l owns slots full[l]:full[l + 1] of each whole global batch and last[l]:last[l + 1] of the
+    short one. It reads runs[l]:runs[l + 1] of the permuted shards, shuffled window by window.
+    """
+
+    def __init__(
+        self,
+        counts: Numbers,
+        shards: Numbers,
+        permute: Callable[..., Numbers],
+        layout: int,
+        buffer: int,
+    ) -> None:
+        self._permute, self._layout = permute, layout
+        self._ends = np.cumsum(counts[shards])
+        self._shifts = np.cumsum(counts)[shards] - self._ends
+        lanes = min(LANES, layout)
+        self._window = -(-buffer // lanes)
+        self._steps, rest = divmod(int(self._ends[-1]), layout)
+        self._full, self._last = (np.arange(lanes + 1) * slots // lanes for slots in (layout, rest))
+
+    def samples(self, positions: Numbers) -> Numbers:
+        full, last = self._full, self._last
+        runs = full * self._steps + last
         step, slot = np.divmod(positions, self._layout)
-        whole = step < steps
+        whole = step < self._steps
         lane = np.where(whole, full.searchsorted(slot, "right"), last.searchsorted(slot, "right"))
         lane -= 1
         offset = step * np.diff(full)[lane] + slot - np.where(whole, full[lane], last[lane])
 
-        window = runs[lane] + offset // WINDOW * WINDOW
-        length = np.minimum(runs[lane + 1] - window, WINDOW)
-        places: Numbers = window + _permute(
-            self._seed, self._stream, offset % WINDOW, length, window
-        )
-        return places
+        window = runs[lane] + offset - offset % self._window
+        length = np.minimum(runs[lane + 1] - window, self._window)
+        places = window + self._permute(offset % self._window, length, window)
+        numbers: Numbers = places + self._shifts[np.searchsorted(self._ends, places, "right")]
+        return numbers
 
 
 def _permute(

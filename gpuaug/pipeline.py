@@ -46,7 +46,7 @@ class Job:
     ) -> Row:
         step = self.step
         if number is None:
-            return loader.stand_in(self.canvas, row, step.order, step.start, random)
+            return loader.stand_in(self.canvas, row, step.order, step.at.position, random)
         try:
             return loader.load(self.canvas, row, number, random)
         except DataError as error:
@@ -116,21 +116,24 @@ class Pipeline:
             self._jobs[0].send_if_ready()
         return job, rows
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """Whether the threads are gone, so that another pipeline may use the backend."""
         self._workers.stop()
         for job in list(self._jobs):
             job.canvas.cancel()
-        self._workers.join()
+        if not self._workers.join():
+            return False
         while self._jobs:
             self._jobs.pop().discard()
         self._loader.source.close()
+        return True
 
     def _refill(self) -> None:
         for step in islice(self._steps, self._prefetch - len(self._jobs)):
             job = Job(step, self._backend)
             self._jobs.append(job)
             numbers = [*step.order.samples(step.share.positions), None]  # None is a filler.
-            draws = self._loader.plan.draw(self._seed, step.epoch, step.share.span)
+            draws = self._loader.plan.draw(self._seed, step.order.epoch, step.share.span)
             for row, random in enumerate(draws):
                 task = partial(job.load, self._loader, self._fill, row, numbers[row], random)
                 self._workers.submit(task)

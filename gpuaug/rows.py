@@ -92,4 +92,5 @@ class RowLoader:
 
 def _candidates(first: int, size: int) -> Iterator[int]:
     offsets = [*range(_NEAR), *(size * i // _FAR for i in range(_FAR))]
-    return iter(dict.fromkeys((first + offset) % size for offset in offsets))
+    lap = first - first % size
+    return iter(dict.fromkeys(lap + (first + offset) % size for offset in offsets))

@@ -1,10 +1,13 @@
 """The saved form of a loader's place. docs/order.md gives the format."""
 
+import math
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 from gpuaug import checks, philox
 from gpuaug.errors import SettingsError
+from gpuaug.order import Shuffling
 from gpuaug.schedule import Cursor
 
 VERSION = 1
@@ -12,20 +15,38 @@ VERSION = 1
 _MEANINGS = {"samples": "the number of samples", "digest": "the digest of the keys and sizes"}
 
 
+def identity(
+    samples: int, digest: str, shuffling: Shuffling, drop_last: bool, steps_per_epoch: float | None
+) -> dict[str, Any]:
+    """The data and the settings without which a cursor means nothing."""
+    shuffle = shuffling.kind
+    if callable(shuffle):  # Functions cannot be compared, but what they return can.
+        shuffle = f"function {zlib.crc32(shuffling.permutation(0, samples).astype('<i8').data):08x}"
+    return {
+        "samples": samples,
+        "digest": digest,
+        "seed": shuffling.seed,
+        "shuffle": shuffle,
+        "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
+        "reshuffle": shuffling.reshuffle,
+        "drop_last": drop_last,
+        "steps_per_epoch": "endless" if steps_per_epoch == math.inf else steps_per_epoch,
+    }
+
+
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
-    """`identity` holds the data and the settings without which the cursor means nothing."""
     return {"version": VERSION, **cursor._asdict(), **identity}
 
 
 def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
     if not isinstance(state, Mapping) or "version" not in state:
-        raise SettingsError("This is no state from a gpuaug Dataset's state_dict().")
+        raise SettingsError("This is no state from gpuaug's state_dict().")
     if state["version"] != VERSION:
         raise SettingsError(
             f"The state has version {state['version']!r}. Upgrade gpuaug to load it."
         )
     if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
-        raise SettingsError(f"The state lacks {', '.join(missing)}.")
+        raise SettingsError(f"The state is not a Dataset's: it lacks {', '.join(missing)}.")
     differences = [
         f"{_MEANINGS.get(name, name)} was {state[name]!r} and is now {value!r}"
         for name, value in identity.items()
@@ -33,8 +54,16 @@ def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
     ]
     if differences:
         raise SettingsError(f"The state is from other data or settings: {'; '.join(differences)}.")
+    steps, lap = identity.get("steps_per_epoch"), identity.get("samples")
     return Cursor(
         checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
-        checks.integer("The state's position", state["position"], 0, identity["samples"] - 1),
+        checks.integer("The state's step", state["step"], 0, _below(steps)),
+        checks.integer(
+            "The state's position", state["position"], 0, None if steps else _below(lap)
+        ),
         None if state["layout"] is None else checks.integer("The state's layout", state["layout"]),
     )
+
+
+def _below(bound: Any) -> int | None:
+    return bound - 1 if isinstance(bound, int) else None

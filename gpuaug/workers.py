@@ -31,12 +31,14 @@ class Workers:
         self._stopped = True
         self._tasks.put(None)
 
-    def join(self) -> None:
-        # The garbage collector may end a pipeline from one of its own threads, holding any lock.
-        if threading.current_thread() not in self._threads:
-            for thread in self._threads:
-                if thread.is_alive():
-                    thread.join()
+    def join(self) -> bool:
+        """False on one of these threads, where the garbage collector may run with any lock held."""
+        if threading.current_thread() in self._threads:
+            return False
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        return True
 
     def _work(self) -> None:
         while task := self._tasks.get():

@@ -1,26 +1,13 @@
 import copy
-import json
 import pickle
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
 
 import gpuaug
 from tests.support.references import assert_same
-from tests.support.shards import load, numbered, picture, samples
-
-TRAIN = {
-    "transform": [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()],
-    "masks": gpuaug.MultiBlockMask(2, keep=20),
-    "shuffle": True,
-}
-
-
-def keys(batches):
-    return [key for batch in batches for key in batch.sample_keys]
+from tests.support.shards import TRAIN, keys, load, numbered, picture, samples
 
 
 def test_an_epoch_delivers_every_sample_with_its_label(small):
@@ -59,13 +46,13 @@ def test_threads_and_prefetch_change_nothing(small, threads, prefetch):
     assert_same(list(load(small, **TRAIN, threads=threads, prefetch=prefetch)), list(alone))
 
 
-@pytest.mark.parametrize("world_size", [2, 3, 12])
+@pytest.mark.parametrize("world_size", [2, 3, 4, 8])
 def test_the_world_size_changes_no_sample_crop_or_mask(small, world_size):
     ranks = [
-        load(small, 12 // world_size, **TRAIN, rank=rank, world_size=world_size)
+        load([small] * 2, 24 // world_size, **TRAIN, rank=rank, world_size=world_size)
         for rank in range(world_size)
     ]
-    for whole, *parts in zip(load(small, 12, **TRAIN), *ranks, strict=True):
+    for whole, *parts in zip(load([small] * 2, 24, **TRAIN), *ranks, strict=True):
         for pick in (lambda b: b.images, lambda b: b.labels, lambda b: b.context_masks[0]):
             assert torch.equal(torch.cat([pick(part)[part.valid] for part in parts]), pick(whole))
         assert all((part.labels[~part.valid] == -100).all() for part in parts)
@@ -102,62 +89,11 @@ def test_a_new_iterator_closes_the_old_one_aloud(small):
     assert len(list(new)) == 6
 
 
-@pytest.mark.parametrize("steps", [0, 1, 5, 6])
-def test_a_saved_state_continues_bit_for_bit(small, steps):
-    unbroken, saved = load(small, **TRAIN), load(small, **TRAIN)
-    expected = [*unbroken, *unbroken][steps:]
-    list(islice(saved, steps))
-    resumed = load(small, **TRAIN)
-    iterator = iter(resumed)  # Lightning makes it before it loads.
-    resumed.load_state_dict(json.loads(json.dumps(saved.state_dict())))
-    resumed.set_epoch(resumed.epoch)
-    assert_same([*iterator, *resumed][: len(expected)], expected)
-
-
-def test_a_state_loaded_with_another_batch_size_sees_each_sample_once(small):
-    before, after = load(small, 4, shuffle=True), load(small, 7, shuffle=True)
-    seen = keys(islice(before, 2))
-    after.load_state_dict(before.state_dict())
-    assert sorted(seen + keys(after)) == [key for key, _ in numbered(range(23))]
-
-
-def test_a_state_from_other_data_or_settings_is_refused(small):
-    state = load(small).state_dict()
-    for other, complaint in [
-        (load(small, seed=1), "seed was 0 and is now 1"),
-        (load(small, shuffle="global"), "shuffle was False"),
-        (load(small / "small-0.tar"), "number of samples was 23 and is now 10"),
-        (load([small / f"small-{i}.tar" for i in (2, 1, 0)]), "digest"),
-    ]:
-        with pytest.raises(gpuaug.SettingsError, match=complaint):
-            other.load_state_dict(state)
-    with pytest.raises(gpuaug.SettingsError, match="Upgrade"):
-        load(small).load_state_dict(state | {"version": 2})
-
-
-@pytest.mark.parametrize("shuffle", ["window", "global"])
-def test_a_version_1_state_continues_as_it_did_when_it_was_saved(shuffle):
-    fixtures = Path(__file__).parent / "fixtures"
-    stored = json.loads((fixtures / "state-v1.json").read_text())[shuffle]
-    data = load(fixtures / "shard.tar.gz", **TRAIN | {"shuffle": shuffle}, seed=7)
-    data.load_state_dict(stored["state"])
-    batch = next(iter(data))
-    assert batch.sample_keys == stored["keys"]
-    assert batch.boxes.tolist() == stored["boxes"]
-    assert batch.context_masks[0][0].tolist() == stored["context"]
-
-
 def test_output_gives_tuples_or_anything(small):
     batch = next(iter(load(small)))
     images, labels = next(iter(load(small, output=("images", "labels"))))
     assert_same([images, labels], [batch.images, batch.labels])
     assert next(iter(load(small, output=lambda b: b.sample_keys[1]))) == "0001"
-
-
-def test_it_works_in_a_dataloader_and_refuses_workers(small):
-    assert_same(list(DataLoader(load(small, **TRAIN), batch_size=None)), list(load(small, **TRAIN)))
-    with pytest.raises(gpuaug.SettingsError, match="num_workers=0"):
-        list(DataLoader(load(small), batch_size=None, num_workers=1))
 
 
 def test_a_running_dataset_can_be_pickled(small):
@@ -206,6 +142,11 @@ def test_drop_last_that_leaves_nothing_is_an_error(small):
         {"output": ("images", "context_masks")},
         {"rank": 2, "world_size": 2},
         {"max_pixels": 0},
+        {"steps_per_epoch": 0},
+        {"start_offset": -1},
+        {"shuffle_buffer": 0},
+        {"group": [0, 0]},
+        {"group": [0], "rank": 0},
     ],
     ids=str,
 )

@@ -7,9 +7,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import bench, demo, doctor, inspect, preview
+from gpuaug.cli import bench, demo, doctor, index, inspect, preview
 
-_COMMANDS = {"demo": demo, "preview": preview, "inspect": inspect, "bench": bench, "doctor": doctor}
+_COMMANDS = {
+    "demo": demo,
+    "preview": preview,
+    "inspect": inspect,
+    "index": index,
+    "bench": bench,
+    "doctor": doctor,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     numbers = np.sort(np.random.default_rng(0).choice(total, examined, replace=False))
     shards = zip(source.paths, counts, strict=True)
     report = {
-        "shards": [{"path": str(path), "samples": count} for path, count in shards],
+        "shards": [{"path": path, "samples": count} for path, count in shards],
         "samples": total,
         "samples_per_shard": _spread(counts),
         "examined": examined,

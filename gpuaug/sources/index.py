@@ -91,10 +91,10 @@ class Index:
             archive.writestr("members", self.members.astype("<i8").tobytes())
 
 
-def load(path: Path) -> Index | None:
+def load(file: Path | BinaryIO) -> Index | None:
     """None if the file is missing, damaged (zip has checksums) or of an unknown version."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             summary = json.loads(archive.read("summary"))
             if summary.pop("version") != VERSION:
                 return None

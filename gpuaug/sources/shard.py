@@ -4,6 +4,8 @@ import hashlib
 import logging
 import os
 import tempfile
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +15,9 @@ from gpuaug.errors import Error, Fault
 from gpuaug.sources import compression, index, tar
 from gpuaug.sources.grouping import group
 from gpuaug.sources.index import Index
+from gpuaug.sources.locks import turn
+
+_PATIENCE_SECONDS = 120  # With another process's scan. After that, this one scans too.
 
 log = logging.getLogger("gpuaug")
 
@@ -25,20 +30,42 @@ class Shard:
 
     def index(self, known: Index | None = None) -> tuple[Index, Path]:
         """The index, and the plain tar that its offsets are in. Raises OSError if unreadable."""
+        if found := self._fresh(known):
+            return found
+        with self._turn(_PATIENCE_SECONDS):
+            return self._fresh() or self._scan()
+
+    def try_index(self) -> Index | None:
+        """None if another process is scanning the shard just now."""
+        if found := self._fresh():
+            return found[0]
+        with self._turn(0) as mine:
+            return (self._fresh() or self._scan())[0] if mine else None
+
+    def adopt(self, found: Index) -> Index:
+        """Stamp an index from a manifest as being of the file as it is now."""
+        return replace(found, summary=replace(found.summary, stamp=self._stamp()))
+
+    def _stamp(self) -> list[int]:
         status = self.path.stat()
-        stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+    def _fresh(self, known: Index | None = None) -> tuple[Index, Path] | None:
         found = known or index.load(self._index_path)
-        if found and found.summary.stamp == stamp:
-            if found.summary.unpacked is None:
-                return found, self.path
-            if self._spool.is_file() and self._spool.stat().st_size == found.summary.unpacked:
-                return found, self._spool
+        if not found or found.summary.stamp != self._stamp():
+            return None
+        if found.summary.unpacked is None:
+            return found, self.path
+        whole = self._spool.is_file() and self._spool.stat().st_size == found.summary.unpacked
+        return (found, self._spool) if whole else None
+
+    def _turn(self, patience: float) -> AbstractContextManager[bool]:
         try:
             self._index_path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._index_path.parent).close()
         except OSError as error:
             self._cache_dir = Path(_temporary_cache(self._cache_dir, error.strerror).name)
-        return self._scan(stamp)
+        return turn(self._index_path.with_suffix(".lock"), patience)
 
     @property
     def _index_path(self) -> Path:
@@ -48,7 +75,8 @@ class Shard:
     def _spool(self) -> Path:
         return self._cache_dir / "unpacked" / f"{self._name}.tar"
 
-    def _scan(self, stamp: list[int]) -> tuple[Index, Path]:
+    def _scan(self) -> tuple[Index, Path]:
+        stamp = self._stamp()
         with self.path.open("rb") as file:
             packed = compression.detect(file.read(16)) is not None
             plain, fault = (self._spool, self._unpack(file)) if packed else (self.path, None)

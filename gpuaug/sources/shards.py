@@ -8,13 +8,13 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from gpuaug.errors import Fault
+from gpuaug.errors import Error, Fault
 from gpuaug.progress import progress
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.index import Index
+from gpuaug.sources.catalog import list_shards
+from gpuaug.sources.index import Index, Summary
 from gpuaug.sources.lru import Lru
-from gpuaug.sources.paths import find_shards
 from gpuaug.sources.reader import Reader, changed, unreadable
 from gpuaug.sources.shard import Shard
 
@@ -33,40 +33,56 @@ class Shards(Source):
     def __init__(
         self, names: Sequence[Any], cache_dir: Path, max_member_bytes: int, seek_index: bool
     ) -> None:
-        self.paths = find_shards(names)
-        self._shards = [Shard(path, cache_dir) for path in self.paths]
+        self._listed, self._cache_dir = list_shards(names), cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._digests: list[str] = []
         self._readers = Lru[Reader](_MAX_OPEN)
-        self._indexes = Lru[Index](_MAX_INDEX_BYTES)
+        self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
 
     def __str__(self) -> str:
         others = len(self.paths) - 1
-        return f"{self.paths[0]} and {others:,} more" if others else str(self.paths[0])
+        return f"{self.paths[0]} and {others:,} more" if others else self.paths[0]
+
+    @property
+    def paths(self) -> list[str]:
+        return [listed.path for listed in self._listed]
 
     def scan(self) -> Contents:
-        counts, digests, faults, ignored, examples = [], [], [], 0, []
-        for shard in progress(self._shards, "Indexing", "shard"):
-            try:
-                summary = shard.index()[0].summary
-            except OSError as error:
-                counts.append(0)
-                digests.append("")
-                faults.append(unreadable(error).at(str(shard.path)))
-                continue
-            counts.append(summary.count)
-            digests.append(summary.digest)
-            if summary.fault:
-                faults.append(Fault(*summary.fault).at(str(shard.path)))
-            ignored += summary.ignored_count
-            examples += [f"{name!r} in {shard.path.name}" for name in summary.ignored]
-        if ignored:
-            log.warning(
-                "Files that belong to no sample: %d (%s).", ignored, ", ".join(examples[:3])
-            )
-        self._firsts, self._digests = [0, *accumulate(counts)], digests
-        return Contents(counts, hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16], faults)
+        scanned = self._scan_unlisted()
+        warn_of_ignored({self._listed[number].path: found for number, found in scanned.items()})
+        counts, self._digests, faults = [], [], []
+        for number, (path, manifest, entry) in enumerate(self._listed):
+            if manifest is None:
+                found = scanned[number]
+                count, digest, fault = found.count, found.digest, found.fault
+            else:
+                count, digest, fault = manifest.summary(entry)
+            counts.append(count)
+            self._digests.append(digest)
+            if fault:
+                faults.append(Fault(*fault).at(path))
+        self._firsts = [0, *accumulate(counts)]
+        digest = hashlib.sha256(" ".join(self._digests).encode()).hexdigest()[:16]
+        return Contents(counts, digest, faults)
+
+    def _scan_unlisted(self) -> dict[int, Summary]:
+        """Pass over the shards that other ranks are scanning, and come back for their results."""
+        numbers = [number for number, listed in enumerate(self._listed) if listed.manifest is None]
+        summaries = {}
+        try:
+            for number in progress(numbers, "Indexing", "shard"):
+                if found := self._shard(number).try_index():
+                    summaries[number] = found.summary
+            for number in numbers:
+                if number not in summaries:
+                    summaries[number] = self._shard(number).index()[0].summary
+        except OSError as error:
+            # Never skipped: it may be so on this rank alone, which would then take fewer steps.
+            raise Error(
+                f"{self._listed[number].path}: cannot be read ({error.strerror})."
+            ) from error
+        return summaries
 
     def read(self, number: int) -> Record:
         shard = bisect_right(self._firsts, number) - 1
@@ -76,16 +92,35 @@ class Shards(Source):
     def close(self) -> None:
         self._readers.clear()
 
+    def _shard(self, number: int) -> Shard:
+        return Shard(Path(self._listed[number].path), self._cache_dir)
+
     def _open(self, number: int) -> Reader:
-        shard = self._shards[number]
+        path, manifest, entry = self._listed[number]
         try:
-            index, plain = shard.index(self._indexes.get(number))
+            shard, index = self._indexes.get(number) or (self._shard(number), None)
+            if index is None and manifest is not None:
+                stored = manifest.index(entry, shard.path)
+                index = shard.adopt(stored) if stored else None
+            index, plain = shard.index(index)
             seeks = shard.seek_path if self._seek_index else None
-            reader = Reader(str(shard.path), plain, index, self._max_member_bytes, seeks)
+            reader = Reader(path, plain, index, self._max_member_bytes, seeks)
         except OSError as error:
-            raise unreadable(error).at(str(shard.path)) from error
+            raise unreadable(error).at(path) from error
         if index.summary.digest != self._digests[number]:
-            raise changed(str(shard.path))
-        self._indexes.put(number, index, index.nbytes)
+            if manifest is None:
+                raise changed(path)
+            raise Error(
+                f"{path}: the shard is not as {manifest.path} says. Run gpuaug index again."
+            )
+        self._indexes.put(number, (shard, index), index.nbytes)
         self._readers.put(number, reader, 1)
         return reader
+
+
+def warn_of_ignored(summaries: dict[str, Summary]) -> None:
+    if total := sum(summary.ignored_count for summary in summaries.values()):
+        names = [
+            f"{name!r} in {path}" for path, found in summaries.items() for name in found.ignored
+        ]
+        log.warning("Files that belong to no sample: %d (%s).", total, ", ".join(names[:3]))

@@ -50,7 +50,7 @@ def test_a_damaged_or_emptied_cache_is_rebuilt(shard, tmp_path):
     cache = tmp_path / "cache"
     data = load(shard, cache_dir=cache)
     list(data)
-    (stored,) = cache.glob("indexes/*")
+    (stored,) = cache.glob("indexes/*.index")
     write(stored, stored.read_bytes().replace(b"00000001", b"00000007"))
     for unpacked in cache.glob("unpacked/*"):
         os.truncate(unpacked, 999)

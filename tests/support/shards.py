@@ -8,6 +8,16 @@ from PIL import Image
 
 import gpuaug
 
+TRAIN = {
+    "transform": [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()],
+    "masks": gpuaug.MultiBlockMask(2, keep=20),
+    "shuffle": True,
+}
+
+
+def keys(batches):
+    return [key for batch in batches for key in batch.sample_keys]
+
 
 def picture(seed, height=48, width=64):
     """Smooth colour with grain. No flip or turn maps it onto itself."""

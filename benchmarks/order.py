@@ -1,0 +1,107 @@
+"""Time the order alone at scale, and show how well each shuffle mixes class-sorted shards.
+
+    python -m benchmarks.order
+
+The scale test writes a manifest for shards that do not exist, which also shows that none is opened.
+"""
+
+import json
+import multiprocessing
+import random
+import resource
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import webdataset as wds
+
+import gpuaug
+from gpuaug.order import BUFFER, Order, Shuffling
+from gpuaug.sources import manifest
+
+SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
+
+
+def write_manifest(path: Path) -> None:
+    entries = (
+        (manifest.Entry(f"train-{i:06d}.tar", 2**30, PER_SHARD, f"{i:016x}", i, None, 0), b"")
+        for i in range(SHARDS)
+    )
+    with path.open("wb") as file:
+        manifest.write(file, entries)
+
+
+def start(path: Path, shuffle: str, resume: bool) -> str:
+    """From the constructor to the first step's sample numbers, in a process that has just begun."""
+    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    data = gpuaug.Dataset(path, 64, shuffle=shuffle, rank=RANKS - 1, world_size=RANKS)
+    if resume:
+        place = {"epoch": 3, "step": 14_000, "position": 14_000 * 64 * RANKS}
+        data.load_state_dict(data.state_dict() | place)
+    step = next(data._schedule().steps(data._cursor))
+    assert len(set(step.order.samples(step.share.positions))) == 64
+    seconds = time.perf_counter() - began
+    megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    state = len(json.dumps(data.state_dict()))
+    what = "Resume" if resume else "Start"
+    return f'| {what}, `"{shuffle}"` | {seconds:.2f} | {megabytes:.0f} | {state} |'
+
+
+def scale() -> None:
+    print(f"{SHARDS * PER_SHARD:,} samples in {SHARDS:,} shards on {RANKS:,} ranks\n")
+    print("| | Seconds | MB beyond the imports | Bytes of state |\n|---|---|---|---|")
+    Order([1], Shuffling("global"), 0, 1).samples([0])  # Compiles, if this is the first run.
+    spawned = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
+        path = Path(folder, "train.gpuaug")
+        write_manifest(path)
+        for shuffle in "window", "global":
+            for resume in False, True:
+                print(pool.apply(start, (path, shuffle, resume)))
+
+
+# Like ImageNet packed folder by folder.
+CLASSES, PER_CLASS, SORTED_SHARDS, BATCH, STEPS = 1000, 1280, 128, 256, 400
+SAMPLES = CLASSES * PER_CLASS
+
+
+def ours(kind: str | bool, buffer: int = BUFFER) -> Iterator[list[int]]:
+    order = Order([SAMPLES // SORTED_SHARDS] * SORTED_SHARDS, Shuffling(kind, 0, buffer), 0, BATCH)
+    return (order.samples(range(at, at + BATCH)) for at in range(0, SAMPLES, BATCH))
+
+
+def theirs(buffer: int, workers: int = 8) -> Iterator[list[int]]:
+    """Shuffled shards, dealt to DataLoader workers that each have a buffer and take turns."""
+    shards = np.random.default_rng(0).permutation(np.arange(SAMPLES).reshape(SORTED_SHARDS, -1))
+    streams = [
+        wds.shuffle(buffer, initial=buffer, rng=random.Random(i))(iter(shards[i::workers].flat))
+        for i in range(workers)
+    ]
+    while True:
+        for stream in streams:
+            yield list(islice(stream, BATCH))
+
+
+def mixing(name: str, batches: Iterable[list[int]]) -> None:
+    classes = np.array(list(islice(batches, STEPS))) // PER_CLASS
+    one, fifty = (np.mean([len(set(g)) for g in classes.reshape(-1, n * BATCH)]) for n in (1, 50))
+    print(f"| {name} | {one:.0f} | {fifty:.0f} |")
+
+
+def main() -> None:
+    scale()
+    print(f"\n{CLASSES:,} classes of {PER_CLASS:,}, sorted, in {SORTED_SHARDS} shards\n")
+    print(f"| Shuffle | Classes in a batch of {BATCH} | In 50 batches |\n|---|---|---|")
+    mixing('`"global"`', ours("global"))
+    mixing(f'`"window"`, buffer {BUFFER:,} (default)', ours("window"))
+    mixing(f'`"window"`, buffer {20 * BUFFER:,}', ours("window", 20 * BUFFER))
+    for buffer in 1000, 10_000:
+        mixing(f"webdataset, 8 workers with a buffer of {buffer:,} each", theirs(buffer))
+    mixing("`False`", ours(False))
+
+
+if __name__ == "__main__":
+    main()

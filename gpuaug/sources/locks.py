@@ -1,0 +1,34 @@
+"""Lets the processes that share a cache share the scanning, with no collective call to hang in."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def turn(path: Path, patience: float) -> Iterator[bool]:
+    """Yields false if another still holds the lock after `patience` seconds.
+
+    It only saves work: what it guards is written atomically. A killed holder's lock goes with it.
+    """
+    deadline, mine = time.monotonic() + patience, True
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(path.open("ab"))
+            while not (mine := _take(file.fileno())) and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+        except OSError:  # Some network file systems have no locks.
+            mine = True
+        yield mine
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,184 @@
+"""Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+
+from gpuaug import checks
+from gpuaug.batch import Batch
+from gpuaug.collate import FIELDS, Shape, check_output, shape_output
+from gpuaug.dataset import Dataset
+from gpuaug.errors import SettingsError
+from gpuaug.loader import Loader
+from gpuaug.schedule import Cursor, check_steps, length
+from gpuaug.sources import InMemory
+
+S = TypeVar("S", bound="_StandIn")
+Spec = tuple[tuple[int, ...], torch.dtype]
+
+# Dataset's options that choose or read samples. They are accepted, and have nothing to act on.
+_UNUSED = """
+    label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
+    world_size group max_pixels max_member_bytes seek_index cache_dir
+"""
+_SIDES = ("inputs", "targets")
+
+
+class _StandIn(Loader):
+    _default_steps: ClassVar[float]
+
+    def __init__(
+        self,
+        source: Any = None,
+        batch_size: int | None = None,
+        *,
+        shapes: Mapping[str, Any] | None = None,
+        classes: int = 1000,
+        steps_per_epoch: float | None = None,
+        output: Shape = None,
+        **options: Any,
+    ) -> None:
+        """Takes Dataset's arguments, and does not read `source`."""
+        self.batch_size = checks.integer("batch_size=", batch_size)
+        self._classes = checks.integer("classes", classes)
+        self._seed = checks.seed(options.get("seed", 0))
+        self._steps = check_steps(
+            self._default_steps if steps_per_epoch is None else steps_per_epoch
+        )
+        self._fields = checks.items(options.get("fields", ()))
+        self._tokens = False
+
+        # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
+        rng = np.random.default_rng(self._seed)
+        photos = [rng.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(8)]
+        rows = [photos[row % len(photos)] for row in range(self.batch_size)]
+        labels = rng.integers(classes, size=self.batch_size)
+        used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
+        self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
+
+        masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
+        self._specs = None if shapes is None else _specs(shapes, dtype)
+        names = (*self._specs, "epoch", "step") if self._specs else FIELDS
+        self._output = check_output(output, names + (masks.fields if masks else ()))
+        if shapes is not None and (masks or options.get("transform")):
+            raise SettingsError("shapes replaces the images, so it takes no transform or masks.")
+        super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
+
+    @classmethod
+    def tokens(
+        cls: type[S], batch_size: int, length: int, *, vocab_size: int = 32000, **options: Any
+    ) -> S:
+        """int64 [B, length] inputs and targets, with the position and the segmentation of each."""
+        names = [side + part for side in _SIDES for part in ("", "_position", "_segmentation")]
+        shapes = dict.fromkeys(names, ((checks.integer("length", length),), torch.int64))
+        classes = checks.integer("vocab_size", vocab_size)
+        made = cls(batch_size=batch_size, shapes=shapes, classes=classes, **options)
+        made._tokens = True
+        return made
+
+    @property
+    def device(self) -> torch.device:
+        return self._real.device
+
+    @property
+    def backend(self) -> str:
+        return self._real.backend
+
+    @property
+    def threads(self) -> int:
+        return 0
+
+    def __len__(self) -> int:
+        return length(self._steps)
+
+    @abstractmethod
+    def _fill(self, batch: Batch) -> Batch:
+        """Give values to a batch of the right shapes."""
+
+    @cached_property
+    def _batch(self) -> Batch:
+        if self._specs:
+            return self._fill(
+                Batch(
+                    (name, torch.empty(self.batch_size, *shape, dtype=dtype, device=self.device))
+                    for name, (shape, dtype) in self._specs.items()
+                )
+            )
+        (batch,) = self._real
+        batch.fields = {name: [""] * self.batch_size for name in self._fields}
+        return self._fill(batch)
+
+    def _next(self) -> tuple[Any, Cursor]:
+        epoch, step, _, _ = self._cursor
+        # The tensors are shared. The lists are not, so that a loop may change them.
+        batch = Batch(
+            (k, v.copy() if isinstance(v, list | dict) else v) for k, v in self._batch.items()
+        )
+        result = shape_output(Batch(batch, epoch=epoch, step=step), self._output)
+        self._stats["batches"] += 1
+        self._stats["samples"] += self.batch_size
+        return result, Cursor(epoch + 1) if step + 1 >= self._steps else Cursor(epoch, step + 1)
+
+
+class SyntheticBatches(_StandIn):
+    """Random values in the real shapes, to measure a model with the loader out of the way."""
+
+    _default_steps = 100
+
+    def _fill(self, batch: Batch) -> Batch:
+        if not self._specs:
+            return batch
+        rng = np.random.default_rng(self._seed)
+        if self._tokens:
+            text = rng.integers(self._classes, size=(self.batch_size, batch.inputs.shape[1] + 1))
+            for side, tokens in zip(_SIDES, (text[:, :-1], text[:, 1:]), strict=True):
+                batch[side].copy_(torch.from_numpy(tokens))
+                batch[f"{side}_position"].copy_(torch.arange(tokens.shape[1]))
+                batch[f"{side}_segmentation"].fill_(1)
+            return batch
+        for tensor in batch.values():
+            if tensor.is_floating_point() or tensor.is_complex():
+                values = rng.standard_normal(tensor.shape, np.float32)
+            else:
+                top = 1 if tensor.dtype == torch.bool else torch.iinfo(tensor.dtype).max
+                values = rng.integers(min(self._classes, top + 1), size=tensor.shape)
+            tensor.copy_(torch.from_numpy(values))
+        return batch
+
+
+class PlaceholderBatches(_StandIn):
+    """Endless batches of -1 in the real shapes, for ranks that load no data. Booleans are false."""
+
+    _default_steps = math.inf
+
+    def _fill(self, batch: Batch) -> Batch:
+        for value in batch.values():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, torch.Tensor):
+                    item.fill_(False if item.dtype == torch.bool else -1)
+        if not self._specs:
+            batch.sample_keys = [""] * self.batch_size
+        return batch
+
+
+def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:
+    """Each value is the shape of one row, or (shape, dtype)."""
+    if not isinstance(shapes, Mapping) or not shapes or {"epoch", "step"} & set(shapes):
+        raise SettingsError(
+            'shapes must be like {"audio": (16000,), "label": ((), torch.int64)}, without the '
+            f"names epoch and step, not {shapes!r}."
+        )
+    specs = {}
+    for name, value in shapes.items():
+        typed = (
+            isinstance(value, Sequence) and len(value) == 2 and isinstance(value[1], torch.dtype)
+        )
+        shape, dtype = value if typed else (value, usual)
+        sides = (checks.integer(f"A side of {name!r}", side, 0) for side in checks.items(shape))
+        specs[name] = tuple(sides), dtype
+    return specs
