@@ -8,7 +8,7 @@ The scale test writes a manifest for shards that do not exist, which also shows 
 import json
 import multiprocessing
 import random
-import resource
+import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -34,9 +34,14 @@ def write_manifest(path: Path) -> None:
         manifest.write(file, entries)
 
 
+def memory(name: str) -> float:
+    """In MB, on Linux: VmRSS is the present and VmHWM the peak."""
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def start(path: Path, shuffle: str, resume: bool) -> str:
     """From the constructor to the first step's sample numbers, in a process that has just begun."""
-    before, began = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, began = memory("VmRSS"), time.perf_counter()
     data = gpuaug.Dataset(path, 64, shuffle=shuffle, rank=RANKS - 1, world_size=RANKS)
     if resume:
         place = {"epoch": 3, "step": 14_000, "position": 14_000 * 64 * RANKS}
@@ -44,7 +49,7 @@ def start(path: Path, shuffle: str, resume: bool) -> str:
     step = next(data._schedule().steps(data._cursor))
     assert len(set(step.order.samples(step.share.positions))) == 64
     seconds = time.perf_counter() - began
-    megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    megabytes = memory("VmHWM") - before
     state = len(json.dumps(data.state_dict()))
     what = "Resume" if resume else "Start"
     return f'| {what}, `"{shuffle}"` | {seconds:.2f} | {megabytes:.0f} | {state} |'

@@ -7,8 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from gpuaug.errors import SettingsError
+
 
 def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
+    if not isinstance(chosen, str | os.PathLike | None):
+        raise SettingsError(f"cache_dir must be a path, not {chosen!r}.")
     chosen = chosen or os.environ.get("GPUAUG_CACHE_DIR")
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     # Unlike Path.expanduser, this does not raise for a user without a home.

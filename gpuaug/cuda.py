@@ -3,11 +3,14 @@
 Only the consumer's thread comes here: a CUDA call from another could break a graph capture.
 """
 
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+MAX_LEAD = 8
 
 
 def gpu_count() -> int:
@@ -82,8 +85,27 @@ class Uploader:
         return Upload(buffer, event)
 
 
+class Pace:
+    """Keeps the host at most MAX_LEAD batches ahead of the current stream.
+
+    A loop of few launches, as with CUDA graphs, could otherwise queue hundreds of steps, each of
+    which holds its upload. The GPU is never idle for this wait: it has all those steps before it.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._events: deque[Any] = deque()
+
+    def step(self) -> None:
+        if _is_gpu(self._device):
+            self._events.append(_new(torch.cuda.Event, blocking=True))
+            self._events[-1].record(torch.cuda.current_stream(self._device))
+            if len(self._events) > MAX_LEAD:
+                wait(self._events.popleft())
+
+
 def wait(event: Any) -> None:
-    """Hold the host until an upload has read its source."""
+    """Hold the host until the work before an event is done."""
     if event is not None:
         event.synchronize()
 

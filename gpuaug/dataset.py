@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from gpuaug import cache, checks, machine, skipping, state
+from gpuaug import cache, checks, cuda, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
 from gpuaug.decode import MAX_PIXELS
@@ -134,7 +134,7 @@ class Dataset(Loader):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
-        live = ("device", "backend", "_engine")
+        live = ("device", "backend", "_engine", "_pace")
         kept = {name: value for name, value in vars(self).items() if name not in live}
         return kept | {"_pipeline": None, "_pass": None, "_stats": self.stats()}
 
@@ -166,6 +166,10 @@ class Dataset(Loader):
             return CpuBackend(output)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
         return TritonBackend(output, self._prefetch + 1, self._slot_bytes)
+
+    @cached_property
+    def _pace(self) -> cuda.Pace:
+        return cuda.Pace(self.device)
 
     @cached_property
     def _cursor(self) -> Cursor:
@@ -213,6 +217,7 @@ class Dataset(Loader):
             blocks = sampler.blocks(seed, order.epoch, at.position, share.span)
             batch.update(sampler.fields(blocks, self.device, self.backend))
         result = shape_output(batch, self._output)
+        self._pace.step()
         self._count(rows, waited)
         return result, after
 

@@ -24,10 +24,10 @@ class Box(NamedTuple):
         return Box(self.top - outer.top, self.left - outer.left, self.height, self.width)
 
     def clip(self, height: int, width: int) -> "Box":
-        """The part that lies inside an image of this size."""
+        """The part that lies inside an image of this size, which may be empty."""
         top, left = max(self.top, 0), max(self.left, 0)
         bottom, right = min(self.top + self.height, height), min(self.left + self.width, width)
-        return Box(top, left, bottom - top, right - left)
+        return Box(top, left, max(bottom - top, 0), max(right - left, 0))
 
 
 class Filter(NamedTuple):

@@ -120,6 +120,8 @@ class _Pass(Iterator[Any]):
             loader._stop()
             if isinstance(error, Error):  # Its frames hold it, and so a batch, in a cycle.
                 traceback.clear_frames(error.__traceback__)
+            if isinstance(error, StopIteration):  # It would pass for the end of the epoch.
+                raise Error("A function given to the Dataset raised StopIteration.") from error
             raise
         loader._resuming, self._finished = False, loader._cursor.step == 0
         if self._finished:

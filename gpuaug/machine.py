@@ -29,6 +29,10 @@ def device(name: str | int | torch.device | None) -> torch.device:
         name = "cuda" if cuda.gpu_count() else "cpu"
     asked = parse_device(name)
     if asked.type != "cuda":
+        try:
+            torch.zeros(0, device=asked)
+        except Exception as error:  # Each kind of device has its own way to be absent.
+            raise SettingsError(f"device is '{asked}', which torch cannot use here.") from error
         return asked
     count = cuda.gpu_count()
     if (asked.index or 0) >= count:

@@ -7,6 +7,7 @@ import re
 import reprlib
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ NO_LABEL = -100  # What cross_entropy ignores.
 
 Label = str | Callable[[Record], Any] | None
 
+_LISTED = 4  # Members named in a message.
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 # Around a number: white space, quotes, and the end marks of C strings and of DOS files.
 _TRIM = " \t\r\n\xa0\ufeff\"'\0\x1a"
@@ -53,9 +55,13 @@ class Members:
         if found:
             raise Fault(
                 f"has several images ({_listed(found)}), since a key ends at the first dot",
-                f'Rename the files, choose one with image="{found[0]}"',
+                "Rename the files"
+                + f', choose one with image="{found[0]}"' * (len(found) <= _LISTED),
             )
-        raise Fault(f"has no image, only {_listed(record)}", "Name its member with image=")
+        raise Fault(
+            f"has no image, only {_listed(record)}",
+            "Give a sample's files one folder and stem, name its member with image=",
+        )
 
     def label(self, record: Record) -> int:
         if self._label is None:
@@ -97,7 +103,8 @@ def _require(record: Record, wanted: str) -> str:
 
 
 def _listed(names: Record | list[str]) -> str:
-    return ", ".join(f".{name}" for name in names)
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(f".{name}" for name in islice(names, _LISTED)) + more
 
 
 def _decode(record: Record, name: str) -> Any:

@@ -44,7 +44,14 @@ class Ranks:
         if dist.is_available() and dist.is_initialized():
             rank, size = dist.get_rank(), dist.get_world_size()
         else:
-            rank, size = machine.variable("RANK", 0), machine.variable("WORLD_SIZE", 1)
+            rank, size = machine.variable("RANK", -1), machine.variable("WORLD_SIZE", 1)
+        wanted = size if self.group is not None else self.world_size or size
+        if rank < 0 and self.rank is None and wanted > 1:
+            raise SettingsError(
+                f"There are {wanted} ranks, but nothing says which this is. Pass rank=, set RANK, "
+                "or start the process group first."
+            )
+        rank = max(rank, 0)
         if self.group is not None:
             if max(self.group) >= size:
                 raise SettingsError(f"group names rank {max(self.group)}, but there are {size}.")

@@ -52,7 +52,7 @@ class Record(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name in self._names:
             if self._names.count(name) > 1:
-                raise Fault(f"has more than one .{name} member", "Give each sample its own key")
+                raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
             return self._read(self._names.index(name))
         # As in webdataset's samples.
         return {"__key__": self.key, "__url__": self.shard}[name]

@@ -30,7 +30,7 @@ class Slot:
         self._event: Any = None
 
     def reuse(self, size: int) -> Pixels:
-        """The buffer at this size, once its last copy is done. The host waits only here."""
+        """The buffer at this size, once its last copy is done."""
         cuda.wait(self._event)
         if self._buffer is None or len(self._buffer) != size:
             self._buffer = None  # Frees it before its successor is made.

@@ -66,6 +66,16 @@ def test_ranks_come_from_the_environment_at_first_use(small, monkeypatch):
     assert keys(islice(data, 1)) == ["0004", "0005", "0006", "0007"]
 
 
+def test_a_world_without_a_rank_is_refused(small):
+    with pytest.raises(gpuaug.SettingsError, match="nothing says which"):
+        len(load(small, world_size=2))
+
+
+def test_a_stray_stop_iteration_does_not_end_the_epoch(small):
+    with pytest.raises(gpuaug.Error, match="StopIteration"):
+        list(load(small, output=lambda batch: next(iter(()))))
+
+
 def test_the_last_batch_advances_the_epoch_and_a_new_iterator_restarts_it(small):
     data = load(small, **TRAIN)
     first = list(islice(data, len(data)))  # Never sees StopIteration.
@@ -142,6 +152,7 @@ def test_drop_last_that_leaves_nothing_is_an_error(small):
         {"output": ("images", "context_masks")},
         {"rank": 2, "world_size": 2},
         {"max_pixels": 0},
+        {"cache_dir": 5},
         {"steps_per_epoch": 0},
         {"start_offset": -1},
         {"shuffle_buffer": 0},

@@ -91,7 +91,8 @@ def test_ctrl_c_reaches_a_waiting_consumer_and_loses_no_batch(small):
 
 def test_the_interpreter_exits_in_mid_epoch(synthetic, place):
     script = f"""
-import gpuaug
+import logging, gpuaug
+logging.disable()
 shards = {list(map(str, synthetic))} * 99
 data = gpuaug.Dataset(shards, 2, threads=4, prefetch=50, slot_bytes=1, **{place})
 held = iter(data)

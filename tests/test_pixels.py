@@ -10,7 +10,7 @@ import gpuaug
 from gpuaug.sources.paths import find_shards
 from tests.conftest import GPU
 from tests.support.references import assert_same, float64, levels, pillow
-from tests.support.shards import jpegs, load, picture, rgb
+from tests.support.shards import encode, jpegs, load, picture, rgb
 
 MEAN_ERROR = {"bilinear": 0.35, "bicubic": 0.4}
 
@@ -115,6 +115,15 @@ def test_a_sliver_is_not_enlarged_whole(place):
     (batch,) = load(gpuaug.InMemory([sliver]), transform=None, **place)
     ramp = 255 * (np.arange(224) + 16.5) / 256
     assert np.abs(levels(batch.images[0]) - ramp[:, None]).max() <= 1
+
+
+def test_a_crop_that_lies_wholly_in_padding_is_black(place):
+    steps, image = [gpuaug.CenterCrop(200), gpuaug.RandomResizedCrop(16, (0.005, 0.01))], picture(0)
+    (batch,) = load(gpuaug.InMemory([image, encode(image)] * 6), 12, transform=steps, **place)
+    assert sum(not image.any() for image in batch.images) > 4
+    for found, box in zip(batch.images[::2], batch.boxes[::2], strict=True):
+        assert np.abs(levels(found) - pillow(image, box, False, (16, 16))).max() <= 1.5
+    assert torch.equal(gpuaug.Augment(steps, **place)([image] * 12, seed=0)[::2], batch.images[::2])
 
 
 def test_plain_bilinear_is_torchs(place):

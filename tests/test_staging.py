@@ -31,7 +31,8 @@ def simulate(monkeypatch, source, **settings):
     expected = epoch(source, **({"backend": "triton"} | settings | {"slot_bytes": None}))
     with SimulatedGpu(monkeypatch) as gpu:
         batches = epoch(source, device="cuda", **settings)
-    gpu.finish()
+    assert not gpu.compute.done, "the host waited for the compute stream"
+    gpu.compute.run()
     assert_same(batches, expected)
     assert gpu.threads == {threading.main_thread()}
     return gpu
@@ -44,6 +45,17 @@ def test_a_batch_is_one_copy_and_two_launches_through_a_bounded_ring(monkeypatch
     gpu = simulate(monkeypatch, small, prefetch=prefetch, masks=masks, slot_bytes=1 << 16)
     assert (len(gpu.uploads), gpu.launches) == (8, 16)
     assert [slot.nbytes() for slot in gpu.pinned.values()] == [1 << 16] * (prefetch + 1)
+
+
+@simulated
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+def test_the_host_runs_a_bounded_way_ahead_of_a_slow_gpu(monkeypatch, small, backend):
+    from tests.support.simulator import SimulatedGpu
+
+    with SimulatedGpu(monkeypatch) as gpu:
+        data = load(small, 1, transform=gpuaug.CenterCrop(8), device="cuda", backend=backend)
+        queued = [len(gpu.compute.queue) for _ in data]
+    assert queued[-1] == max(queued) == cuda.MAX_LEAD * queued[0]
 
 
 @simulated
@@ -93,14 +105,17 @@ def test_a_busy_gpu_gets_the_same_batches_and_is_never_waited_for(small, slot_by
     settings = {"device": "cuda", "masks": gpuaug.MultiBlockMask(6), "transform": CROP}
     expected = list(load(small, 3, **settings))
     torch.cuda.synchronize()
-    batches = []
+    batches, marks = [], []
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.set_sync_debug_mode("error")
         try:
             for batch in load(small, 3, slot_bytes=slot_bytes, **settings):
                 torch.cuda._sleep(100_000_000)
                 batches.append(batch)
+                marks.append(torch.cuda.current_stream().record_event())
         finally:
             torch.cuda.set_sync_debug_mode("default")
+        # That mode does not see a wait for an event. The GPU is still in the last steps but one.
+        assert not marks[-3].query()
     torch.cuda.synchronize()
     assert_same(batches, expected)

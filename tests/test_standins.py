@@ -7,7 +7,11 @@ import gpuaug
 from gpuaug import PlaceholderBatches, SyntheticBatches
 from tests.support.shards import TRAIN, load
 
-FIXED = {"transform": gpuaug.RandomResizedCrop(128), "masks": gpuaug.MultiBlockMask(keep=20, target_size=3), "dtype": torch.float16}
+FIXED = {
+    "transform": gpuaug.RandomResizedCrop(128),
+    "masks": gpuaug.MultiBlockMask(keep=20, target_size=3),
+    "dtype": torch.float16,
+}
 
 
 def form(value):

@@ -1,6 +1,8 @@
 """The Triton backend: decode threads stage uint8 crops, and one kernel makes the batch."""
 
+import logging
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import cycle
 
 import torch
@@ -10,6 +12,8 @@ from gpuaug.backends.base import Backend, Canvas, Output
 from gpuaug.errors import Error
 from gpuaug.geometry import Box, Pixels, View
 from gpuaug.staging import Load, Slot
+
+log = logging.getLogger("gpuaug")
 
 
 class TritonBackend(Backend):
@@ -38,6 +42,7 @@ class _StagedCanvas(Canvas):
 
     def make_room(self) -> None:
         if chunk := self._load.flush():
+            _note_overflow()
             self._draw(chunk.pixels, chunk.crops)
 
     def cancel(self) -> None:
@@ -56,6 +61,14 @@ class _StagedCanvas(Canvas):
             self._images = self._output.allocate(self._rows)
         launch(self._output, pixels, crops, self._images)
         return self._images
+
+
+@cache
+def _note_overflow() -> None:
+    log.warning(
+        "A batch's crops do not fit in slot_bytes, so it goes in chunks, and less is decoded "
+        "during the training step. If the loader is the bottleneck, raise slot_bytes."
+    )
 
 
 def describe(view: View, region: Box, stride: int) -> tuple[float, ...]:

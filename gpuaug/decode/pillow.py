@@ -5,11 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from gpuaug.decode import orientation
 from gpuaug.errors import Fault
 from gpuaug.geometry import Box, Pixels, cut
+
+_READ_TO_THE_END = ("JPEG2000", "PPM")  # Also when they are whole.
+
+
+class _Watched(io.BytesIO):
+    """Notices a read at the very end, which is how a decoder finds that a file is truncated."""
+
+    exhausted = False
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.exhausted |= not data and size != 0
+        return data
 
 
 class PillowPicture:
@@ -18,8 +31,10 @@ class PillowPicture:
     def __init__(self, data: bytes, exif: bool) -> None:
         self._data, self._exif = data, exif
         self._pixels: Pixels | None = None
+        # Many training scripts set this flag, with which Pillow fills in what is missing.
+        self._file = (_Watched if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO)(data)
         with self._faults():
-            self._image = Image.open(io.BytesIO(data))
+            self._image = Image.open(self._file)
         self.format = self._image.format or "unknown"
         if self.format == "EPS":
             raise Fault("is PostScript, which Pillow would run with Ghostscript", "Convert it")
@@ -37,9 +52,17 @@ class PillowPicture:
     def _decoded(self) -> Pixels:
         if self._pixels is None:
             with self._faults(), self._image as image:
-                image.load()
+                self._load(image)
                 self._pixels = orientation.upright(to_rgb(image), self._turn())
         return self._pixels
+
+    def _load(self, image: Image.Image) -> None:
+        if isinstance(self._file, _Watched) and self.format not in _READ_TO_THE_END:
+            self._file.exhausted = False
+            image.load()
+            if self._file.exhausted:
+                raise Fault(f"is a truncated {self.format}", "Fetch it again")
+        image.load()
 
     def _turn(self) -> int | None:
         if not self._exif:

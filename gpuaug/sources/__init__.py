@@ -1,7 +1,7 @@
 """Sources turn a sample's number into its record."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any
 
@@ -24,5 +24,7 @@ __all__ = [
 def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
     if isinstance(given, Source):
         return given
+    if isinstance(given, Set):  # Its order differs from rank to rank.
+        given = sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
     return Shards([given] if single else list(given), cache_dir, max_member_bytes, seek_index)

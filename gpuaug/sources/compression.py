@@ -28,6 +28,17 @@ def detect(head: bytes) -> Callable[[], Any] | None:
     return next((make for start, make in _DECODERS.items() if re.match(start, head)), None)
 
 
+def head(file: BinaryIO) -> bytes:
+    """A file's first block, unpacked if need be."""
+    data = file.read(512)
+    if make := detect(data):
+        try:
+            return bytes(make().decompress(data + file.read(_CHUNK), 512))
+        except Exception:  # Each module has its own kinds.
+            return b""
+    return data
+
+
 def decompress(file: BinaryIO, out: BinaryIO) -> Fault | None:
     """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
     data = b""

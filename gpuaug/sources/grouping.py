@@ -1,13 +1,12 @@
 """Groups the files of a shard into samples by key, as WebDataset names them."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from gpuaug.record import IMAGE_EXTENSIONS, kind
 from gpuaug.sources.tar import Entry, Listing
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
-_SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir"}
+_SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
 _PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
 
 
@@ -27,20 +26,22 @@ class Sample(NamedTuple):
 def group(listing: Listing) -> tuple[list[Sample], list[str]]:
     """The samples in order of first appearance, and the names of the files that belong to none."""
     found: dict[tuple[int, str], Sample] = {}
-    ignored = []
+    ignored, scattered = [], False
+    sample: Sample | None = None
     for entry in listing.entries:
         if _is_litter(entry.name):
             continue
         key, extension = _split(entry.name)
         if key and extension:
-            sample = found.setdefault((entry.archive, key), Sample(key, []))
+            previous, sample = sample, found.setdefault((entry.archive, key), Sample(key, []))
+            scattered |= sample is not previous and bool(sample.members)
             sample.members.append((extension, entry))
         else:
             ignored.append(entry.name)
 
     samples = _join_archives(list(found.values()))
     if listing.fault:
-        samples = _whole(samples, listing.cut)
+        samples = _whole(samples, listing.cut, scattered or len(samples) < len(found))
     strays = _strays(samples)
     ignored += [entry.name for i in sorted(strays) for _, entry in samples[i].members]
     return [sample for i, sample in enumerate(samples) if i not in strays], ignored
@@ -66,14 +67,14 @@ def _join_archives(samples: list[Sample]) -> list[Sample]:
     and several if they do not (archives that each count from 0).
     """
     joined = []
-    latest: dict[str, Sample] = {}
+    by_key: dict[str, list[Sample]] = {}
     for sample in samples:
-        earlier = latest.get(sample.key)
-        if earlier and _complete_each_other(earlier, sample):
+        namesakes = by_key.setdefault(sample.key, [])
+        if earlier := next((s for s in namesakes if _complete_each_other(s, sample)), None):
             earlier.members.extend(sample.members)
         else:
             joined.append(sample)
-            latest[sample.key] = sample
+            namesakes.append(sample)
     return joined
 
 
@@ -81,31 +82,34 @@ def _complete_each_other(a: Sample, b: Sample) -> bool:
     return a.extensions.isdisjoint(b.extensions) and not (a.has_image and b.has_image)
 
 
-def _whole(samples: list[Sample], cut: str | None) -> list[Sample]:
-    """In a shard that ends early, drop the samples that the end took a member from."""
+def _whole(samples: list[Sample], cut: str | None, scattered: bool) -> list[Sample]:
+    """In a shard that ends early, drop the samples that the end may have taken a member from."""
     if not samples:
         return []
     usual = max((sample.extensions for sample in samples), key=len)
-    *earlier, last = samples
-    lost = last.extensions < usual or (cut is not None and _split(cut)[0] == last.key)
-    return earlier if lost else samples
+    safe, cut_key = 0 if scattered else len(samples) - 1, cut and _split(cut)[0]
+    return samples[:safe] + [
+        sample
+        for sample in samples[safe:]
+        if not (sample.extensions < usual or sample.key == cut_key)
+    ]
 
 
 def _strays(samples: list[Sample]) -> set[int]:
-    """Files such as README.txt or labels.csv: no image, and nothing like them in the shard.
+    """Files such as README.txt or labels.csv: no image, and nothing like them beside one.
 
     Any other key without an image stays a sample, so that the missing image is reported.
     """
     imageless = {i for i, sample in enumerate(samples) if not sample.has_image}
     if not imageless:
         return imageless
-    uses = Counter(extension for sample in samples for extension in sample.extensions)
+    usual = {name for i, s in enumerate(samples) if i not in imageless for name in s.extensions}
+    few = len(imageless) <= min(len(samples) - len(imageless) + 4, len(samples) - 1)
 
     def stray(sample: Sample) -> bool:
         stem = sample.key.rpartition("/")[2].lower()
         if stem in _PAPERWORK or (stem.startswith("__") and stem.endswith("__")):
             return True
-        alone = all(uses[name] == 1 and kind(name) != "cls" for name in sample.extensions)
-        return alone and len(imageless) < len(samples)
+        return few and all(name not in usual and kind(name) != "cls" for name in sample.extensions)
 
     return {i for i in imageless if stray(samples[i])}

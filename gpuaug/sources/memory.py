@@ -22,8 +22,12 @@ class InMemory(Source):
     def __init__(
         self, images: Any, labels: Any = None, *, keys: Sequence[str] | None = None
     ) -> None:
-        if not isinstance(images, Sequence) and getattr(images, "ndim", 0) < 3:
-            raise SettingsError(f"images must be a list or a batch of images, not {type(images)}.")
+        shape = tuple(getattr(images, "shape", ()))
+        # Three dimensions are a batch of grey images, unless they look like one in colour.
+        batch = len(shape) == 4 or (len(shape) == 3 and 3 not in (shape[0], shape[2]))
+        if not (batch or isinstance(images, Sequence)):
+            found = list(shape) if shape else type(images)
+            raise SettingsError(f"images must be a list or a batch of images, not {found}.")
         self._images = [_stored(image, f"images[{i}]") for i, image in enumerate(images)]
         self._labels = None if labels is None else checks.items(labels)
         self._keys = [str(key) for key in (range(len(images)) if keys is None else keys)]

@@ -1,6 +1,7 @@
 """Finds the shards that a path, brace pattern, glob or folder names."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -8,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.errors import SettingsError
+from gpuaug.record import IMAGE_EXTENSIONS, kind
 from gpuaug.sources import compression
 
 _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+_LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
 _URL = re.compile(r"(pipe:|[a-z][a-z0-9+]+://)", re.IGNORECASE)
+
+log = logging.getLogger("gpuaug")
 
 
 def find_shards(names: Sequence[Any]) -> list[Path]:
@@ -73,12 +78,18 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def _is_shard(path: Path) -> bool:
-    """By its name, or by its content if it has no extension."""
-    if path.suffix or not path.is_file():
+    """By its name, so that a broken shard is reported, or else by its content."""
+    if _SHARD_NAME.search(path.name) or not path.is_file():
         return bool(_SHARD_NAME.search(path.name)) and not path.is_dir()
+    if kind(path.name.lower()) in IMAGE_EXTENSIONS:
+        return False
     with path.open("rb") as file:
-        head = file.read(262)
-    return head.endswith(b"ustar") or compression.detect(head) is not None
+        if compression.head(file)[257:262] != b"ustar":
+            return False
+    if _LEFTOVER_NAME.search(path.name):
+        log.warning("%s is left out, as a copy or an unfinished download.", path)
+        return False
+    return True
 
 
 def _sorted(paths: Iterable[Path]) -> list[Path]:

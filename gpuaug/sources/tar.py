@@ -19,8 +19,13 @@ NOWHERE = -1  # The offset of a link whose target is not in the archive.
 _BLOCK = tarfile.BLOCKSIZE
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
+# tar pads an archive to whole records. More zeros than that are an unfinished download's.
+_USUAL_PADDING, _MAX_RECORD_BYTES = 128 << 10, 16 << 20
 # A size and a checksum in octal, the type of a regular file, and no prefix to the name.
-_PLAIN_HEADER = re.compile(rb"(?s).{124}([0-7]{11}).{13}([0-7]{6})\0 0.{188}\0.{166}")
+# GNU headers never have one. Incremental archives keep a date there, which tarfile takes for one.
+_PLAIN_HEADER = re.compile(
+    rb"(?s).{124}([0-7]{11}).{13}([0-7]{6})\0 0(?:.{188}\0.{166}|.{100}ustar  \0.{247})"
+)
 
 
 class Entry(NamedTuple):
@@ -74,8 +79,8 @@ class _Scan:
         self._file.seek(at)
         try:
             archive: Any = tarfile.TarFile(fileobj=self._file, encoding="utf-8")
-            while info := archive.firstmember or self._plain(archive) or archive.next():
-                archive.firstmember = None
+            archive.offset, archive.firstmember = at, None  # It has read one header already.
+            while info := self._plain(archive) or archive.next():
                 archive.members.clear()
                 if archive.offset <= at:  # A negative size.
                     break
@@ -94,6 +99,7 @@ class _Scan:
         if not match or int(match[2], 8) != (zlib.adler32(block) & 0xFFFF) + 255 - sum(
             block[148:156]
         ):
+            self._file.seek(-len(block), io.SEEK_CUR)
             return None
         info = tarfile.TarInfo(block[:100].partition(b"\0")[0].decode(errors="surrogateescape"))
         info.size, info.offset_data = int(match[1], 8), archive.offset + _BLOCK
@@ -132,6 +138,10 @@ class _Scan:
         while chunk := self._file.read(2048 * _BLOCK):
             if rest := len(chunk.lstrip(b"\0")):
                 return (self._file.tell() - rest) // _BLOCK * _BLOCK
+        zeros = self._size - at - 2 * _BLOCK
+        record = 1 << max(zeros, 1).bit_length()
+        if zeros > _USUAL_PADDING and (self._size % record or record > _MAX_RECORD_BYTES):
+            raise Fault(f"is cut short: its last {zeros:,} bytes are zeros", "Download it again")
         return self._size
 
     def _no_end(self, at: int, block: bytes) -> Fault:

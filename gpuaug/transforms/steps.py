@@ -175,6 +175,8 @@ class Normalize(Step):
 
     mean: Sequence[float] = (0.485, 0.456, 0.406)
     std: Sequence[float] = (0.229, 0.224, 0.225)
+    _: KW_ONLY
+    inplace: bool = False  # torchvision's. A fused pass has nothing to copy either way.
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):

@@ -15,6 +15,12 @@ from tests.support.shards import encode, load, picture, rgb
 
 PHOTO = picture(0)
 JPEG = encode(picture(0, 200, 150), quality=90)
+RESTARTS = encode(picture(0, 200, 150), restart_marker_rows=1)
+
+
+@pytest.fixture(params=[False, True], ids=["strict", "lenient"])
+def either_pillow(request, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", request.param)
 
 
 def decode(data, **settings):
@@ -34,7 +40,7 @@ def decode(data, **settings):
         ),
     ],
 )
-def test_formats_and_modes(kind):
+def test_formats_and_modes(kind, either_pillow):
     format, mode = kind.split()
     if format == "AVIF" and "avif" not in features.get_supported():
         pytest.skip("this Pillow has no AVIF")
@@ -53,11 +59,26 @@ def test_formats_and_modes(kind):
         JPEG[:20] + b"\0\0junk" + JPEG[20:],
         JPEG[:20] + b"\xff\xff" + JPEG[20:],
         JPEG[:11] + b"\x07" + JPEG[12:],
+        encode(PHOTO, progressive=True)[:-2] + bytes(16) + JPEG[-2:],
+        RESTARTS[:-2] + bytes(16) + JPEG[-2:],
     ],
-    ids=["progressive", "rgb", "restarts", "padding", "trailer", "junk", "fill", "jfif 7"],
+    ids=[
+        "progressive",
+        "rgb",
+        "restarts",
+        "padding",
+        "trailer",
+        "junk",
+        "fill",
+        "jfif 7",
+        "padded progressive",
+        "padded restarts",
+    ],
 )
-def test_odd_but_whole_jpegs(data):
+def test_odd_jpegs_open_when_whole_and_are_named_when_not(data, either_pillow):
     assert np.array_equal(decode(data), rgb(data))
+    with pytest.raises(gpuaug.DataError, match="truncated"):
+        decode(data[:-300])
 
 
 def test_a_jpeg_that_lacks_only_its_end_marker():
@@ -103,7 +124,6 @@ def half(data):
     return data[: len(data) // 2]
 
 
-@pytest.mark.parametrize("lenient_pillow", [False, True])
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
@@ -113,15 +133,15 @@ def half(data):
         (half(encode(PHOTO, progressive=True)), "truncated"),
         (half(encode(picture(0, 99, 99).convert("CMYK"))), "truncated"),
         (half(encode(picture(0, 99, 99).convert("CMYK"))) + b"\xff\xd9", "truncated"),
+        (half(RESTARTS) + bytes(5000) + b"\xff\xd9", "truncated"),
         (JPEG[:100], "cannot be decoded|not an image"),
         (b"", "is empty"),
         (b"<html>", "begins with b'<html>'"),
         (encode(PHOTO, "EPS"), "PostScript"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
-def test_broken_images_are_named(monkeypatch, data, complaint, lenient_pillow):
-    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient_pillow)
+def test_broken_images_are_named(data, complaint, either_pillow):
     with pytest.raises(gpuaug.DataError, match=complaint):
         decode(data)
 
@@ -131,9 +151,10 @@ def test_a_truncated_jpeg_is_reported_even_if_the_crop_is_whole():
         decode(JPEG[:-200], transform=gpuaug.CenterCrop(8))
 
 
-def test_a_truncated_png_is_named():
+@pytest.mark.parametrize("format", ["PNG", "GIF", "BMP", "TIFF"])
+def test_other_truncated_formats_are_named(format, either_pillow):
     with pytest.raises(gpuaug.DataError, match="truncated"):
-        decode(half(encode(PHOTO, "PNG")))
+        decode(half(encode(PHOTO, format)))
 
 
 def claiming(format, side):

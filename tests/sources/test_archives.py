@@ -38,6 +38,7 @@ def run_tar(tool, *arguments):
         *(f"bsdtar --format={name}" for name in ("paxr", "pax", "gnutar", "ustar")),
         *(f"{tool} {flag}" for tool in ("tar", "bsdtar") for flag in ("-z", "-j", "-J", "--zstd")),
         "tar --label=backup",
+        "tar --blocking-factor=2048",
         "tar --blocking-factor=1",
     ],
 )
@@ -102,6 +103,26 @@ def test_streams_longer_than_a_chunk(read, compress):
 def test_images_and_labels_from_two_joined_archives_meet(read):
     members = list(photo_members(range(4)))
     assert read(tar(members[1::2]) + tar(members[::2])) == numbered(range(4))
+    parts = [("0.jpg", members[1][1])] * 2 + [("0.cls", b"1"), ("0.cls", b"2")]
+    assert read(b"".join(tar([part]) for part in parts)) == [("0", 1), ("0", 2)]
+
+
+def test_a_cut_among_scattered_members_delivers_no_sample_without_its_label(read):
+    members = list(photo_members(range(4)))
+    data = tar(members[1::2] + members[::2])
+    assert read(data[: data.index(b"0002.cls")], on_error="skip") == numbered(range(2))
+
+
+def test_an_incremental_archive(tmp_path, read):
+    for name, data in photo_members([0]):
+        os.utime(write(tmp_path / name, data), (len(data), 0))
+    assert read(run_tar("tar", "-G", "-C", tmp_path, "0000.cls", "0000.jpg")) == numbered([0])
+
+
+def test_a_thousand_numbered_images_make_a_short_message(read):
+    with pytest.raises(gpuaug.DataError, match="996 more") as caught:
+        read(tar((f"cat.{n}.jpg", b"") for n in range(1000)))
+    assert "image=" not in str(caught.value)
 
 
 def test_members_in_any_order_meet(read):
@@ -111,11 +132,11 @@ def test_members_in_any_order_meet(read):
 
 def test_litter_is_skipped_and_other_files_are_reported(read, caplog):
     litter = ["._0000.jpg", "__MACOSX/0000.jpg", "Thumbs.db"]
-    others = ["README.txt", "LICENSE.txt", "labels.csv", "NOTES"]
+    others = ["README.txt", "LICENSE.txt", "train.csv", "val.csv", "NOTES"]
     assert read(tar([*((name, b"x") for name in litter + others), *photo_members([0])])) == [
         ("0000", 0)
     ]
-    assert "belong to no sample: 4" in caplog.text
+    assert "belong to no sample: 5" in caplog.text
 
 
 def test_a_label_without_its_image_is_an_error(read):
@@ -169,9 +190,10 @@ def test_a_cut_or_damaged_compressed_shard_is_reported(read, compress):
         (PLAIN[:1030] + b"x" + PLAIN[1031:], "no valid tar header at byte 1,024"),
         (PLAIN + b"junk" * 200, "no valid tar header"),
         (bz2.compress(PLAIN) + b"junk", "after its compressed data"),
+        (PLAIN[:2560] + bytes(3_000_000), "last .* bytes are zeros"),
         (tar([]), "no samples"),
     ],
-    ids=["empty", "html", "gzip", "header", "junk", "packed junk", "no members"],
+    ids=["empty", "html", "gzip", "header", "junk", "packed junk", "zeros", "no members"],
 )
 def test_what_is_no_whole_tar_is_named(read, data, complaint):
     with pytest.raises(gpuaug.Error, match=f"shard.tar: .*{complaint}"):

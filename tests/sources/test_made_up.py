@@ -51,6 +51,8 @@ def test_images_in_memory_may_take_any_form():
 
 
 def test_wrong_images_in_memory_are_refused():
+    with pytest.raises(gpuaug.SettingsError, match=r"not \[48, 64, 3\]"):
+        gpuaug.InMemory(np.asarray(picture(0)))
     with pytest.raises(gpuaug.SettingsError, match="2 images but 1 labels"):
         gpuaug.InMemory([picture(0)] * 2, [1])
     with pytest.raises(gpuaug.SettingsError, match=r"images\[1\] must be uint8"):

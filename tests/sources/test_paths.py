@@ -23,6 +23,18 @@ def test_every_way_to_name_shards_gives_them_in_order(folder, name):
     assert samples(f"{folder}/{name}") == numbered([8, 9, 10])
 
 
+def test_shards_are_known_by_content_and_leftovers_are_reported(tmp_path, caplog):
+    for n, name in enumerate(["a.tar", "b.gz", "c-v1.0", "d.wds", "e.tar.part"]):
+        write(tmp_path / name, (gzip.compress if "gz" in name else bytes)(tar(photo_members([n]))))
+    write(tmp_path / "notes.json.gz", gzip.compress(b"{}"))
+    assert samples(tmp_path) == samples(tmp_path / "*") == numbered(range(4))
+    assert "e.tar.part is left out" in caplog.text
+
+
+def test_a_set_has_the_same_order_in_every_process(folder):
+    assert samples({str(path) for path in folder.glob("t*.tar")}) == numbered([10, 8, 9])
+
+
 def test_lists_keep_their_order_and_relative_paths_outlive_a_chdir(folder, monkeypatch):
     monkeypatch.chdir(folder)
     data = gpuaug.Dataset([folder / "train-10.tar", "train-8.tar::train-9.tar"], 3, shuffle=False)

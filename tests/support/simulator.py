@@ -1,9 +1,8 @@
 """A GPU whose work finishes as late as CUDA allows, made of CPU tensors and the interpreter.
 
-A stream is a queue. The side stream moves only as far as an event that someone waits for, and the
-compute stream only in `finish`. So a missing wait reads a buffer that has not arrived, a slot that
-is reused too early is copied with its next contents, and a buffer freed without `record_stream` is
-overwritten before its kernel runs.
+A stream is a queue that moves only as far as an event that someone waits for. So a missing wait
+reads a buffer that has not arrived, a slot that is reused too early is copied with its next
+contents, and a buffer freed without `record_stream` is overwritten before its kernel runs.
 """
 
 import threading
@@ -28,7 +27,8 @@ class Stream:
     def run(self, until=None):
         while self.queue and (until is None or self.done < until):
             self.done += 1
-            self.queue.popleft()()
+            with torch._C.DisableTorchFunction():
+                self.queue.popleft()()
 
     def wait_event(self, event):
         self.queue.append(event.complete)
@@ -84,11 +84,6 @@ class SimulatedGpu(TorchFunctionMode):
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: self._record(*args))
         monkeypatch.setattr(resize, "resize", self._queued(resize.resize))
         monkeypatch.setattr(multiblock, "multiblock", self._queued(multiblock.multiblock))
-
-    def finish(self):
-        """Call this outside the `with` block."""
-        assert not self.compute.done, "the host waited for the compute stream"
-        self.compute.run()
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
