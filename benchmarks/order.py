@@ -58,7 +58,6 @@ def start(path: Path, shuffle: str, resume: bool) -> str:
 def scale() -> None:
     print(f"{SHARDS * PER_SHARD:,} samples in {SHARDS:,} shards on {RANKS:,} ranks\n")
     print("| | Seconds | MB beyond the imports | Bytes of state |\n|---|---|---|---|")
-    Order([1], Shuffling("global"), 0, 1).samples([0])  # Compiles, if this is the first run.
     spawned = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
         path = Path(folder, "train.gpuaug")

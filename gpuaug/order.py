@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from gpuaug import checks, philox
 from gpuaug.errors import SettingsError
-from gpuaug.native import native
-from gpuaug.philox import Purpose, words
+from gpuaug.philox import Purpose
 
 Numbers = NDArray[np.int64]
 Shuffle = bool | str | Callable[[int, int], Any]
@@ -21,7 +20,7 @@ LANES = 96
 BUFFER = 256 * LANES
 
 _ROUNDS = 8
-_MIN_HALF_BITS = 4  # A Feistel network on fewer bits reaches too few of the permutations.
+_MIN_SIDE = 4  # A smaller network favours some permutations.
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _lap(
         return np.asarray
     if callable(shuffling.kind):
         return shuffling.permutation(lap, sum(counts)).take
-    seed, key = np.uint64(shuffling.seed), lap % (philox.MAX_EPOCH + 1) * shuffling.reshuffle
+    seed, key = shuffling.seed, lap % (philox.MAX_EPOCH + 1) * shuffling.reshuffle
     within = partial(_permute, seed, philox.stream(key, Purpose.SAMPLE_ORDER))
     if shuffling.kind == "global":
         return partial(within, sizes=sum(counts), names=0)
@@ -110,9 +109,12 @@ class _Lanes:
         self._permute, self._layout = permute, layout
         self._ends = np.cumsum(counts[shards])
         self._shifts = np.cumsum(counts)[shards] - self._ends
+        # Without this turn, a rank would read the same part of a lone shard in every epoch.
+        self._size = int(self._ends[-1])
+        self._turn = permute(np.zeros(1, np.int64), self._size, self._size)
         lanes = min(LANES, layout)
         self._window = -(-buffer // lanes)
-        self._steps, rest = divmod(int(self._ends[-1]), layout)
+        self._steps, rest = divmod(self._size, layout)
         self._full, self._last = (np.arange(lanes + 1) * slots // lanes for slots in (layout, rest))
 
     def samples(self, positions: Numbers) -> Numbers:
@@ -127,33 +129,37 @@ class _Lanes:
         window = runs[lane] + offset - offset % self._window
         length = np.minimum(runs[lane + 1] - window, self._window)
         places = window + self._permute(offset % self._window, length, window)
+        places = (places + self._turn) % self._size
         numbers: Numbers = places + self._shifts[np.searchsorted(self._ends, places, "right")]
         return numbers
 
 
 def _permute(
-    seed: np.uint64, stream: int, values: Numbers, sizes: Numbers | int, names: Numbers | int
+    seed: int, stream: int, values: Numbers, sizes: Numbers | int, names: Numbers | int
 ) -> Numbers:
-    """Map each value through a permutation of range(size). Each name has its own permutation."""
-    out = values.copy()
-    _feistel(seed, stream, out, np.full_like(out, sizes), np.full_like(out, names))
-    return out
+    """Map each value through a permutation of range(size). Each name has its own permutation.
+
+    A Feistel network permutes a square of at least `size` numbers. Following it until the value is
+    back in range permutes the range.
+    """
+    out = values.astype(np.uint64)
+    limits = np.full_like(out, sizes)
+    # An even side, because with an odd one the network makes only even permutations.
+    sides = np.maximum(np.sqrt(limits).astype(np.uint64) // 2 * 2 + 2, _MIN_SIDE)
+    keys = _mix(_mix(_mix(np.full_like(out, seed)) + stream) + np.full_like(out, names))
+    walking = np.arange(len(out))
+    while len(walking):
+        side, key = sides[walking], keys[walking]
+        left, right = np.divmod(out[walking], side)
+        for turn in range(_ROUNDS):
+            left, right = right, (left + (_mix(key + right * _ROUNDS + turn) >> 1)) % side
+        out[walking] = left * side + right
+        walking = walking[out[walking] >= limits[walking]]
+    return out.astype(np.int64)
 
 
-@native
-def _feistel(seed: np.uint64, stream: int, values: Numbers, sizes: Numbers, names: Numbers) -> None:
-    for i in range(len(values)):
-        bits = _MIN_HALF_BITS
-        while 1 << 2 * bits < sizes[i]:
-            bits += 1
-        mask = (1 << bits) - 1
-        # The network permutes a power of four. Walking its cycle until the value is back in range
-        # permutes the range.
-        while True:
-            left, right = values[i] >> bits, values[i] & mask
-            for turn in range(_ROUNDS):
-                noise = words(seed, stream, names[i], right * _ROUNDS + turn)[0]
-                left, right = right, left ^ (noise & mask)
-            values[i] = left << bits | right
-            if values[i] < sizes[i]:
-                break
+def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finalizer. Philox is too slow in numpy, and numba takes a second to start."""
+    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
+    words = (words ^ words >> 27) * 0x94D049BB133111EB
+    return np.asarray(words ^ words >> 31, np.uint64)

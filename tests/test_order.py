@@ -65,8 +65,8 @@ def test_seeds_and_epochs_give_unrelated_orders(kind):
 
 
 def test_the_global_shuffle_is_uniform_even_over_four_samples():
-    laps = np.reshape(Order([4], Shuffling("global"), 0, 1).samples(range(4 * 4800)), (-1, 4))
-    seen = Counter(map(tuple, laps))
+    orders = (Order([4], Shuffling("global"), epoch, 1) for epoch in range(1200))
+    seen = Counter(tuple(order.samples(range(4))) for order in orders)
     assert len(seen) == 24
     assert stats.chisquare(list(seen.values())).pvalue > 0.001
 
@@ -82,4 +82,13 @@ def test_under_the_window_shuffle_a_batch_mixes_shards_and_a_rank_reads_few():
 @pytest.mark.parametrize("buffer", [1, 10, 1000])
 def test_the_buffer_bounds_how_far_a_sample_moves(buffer):
     order = Order([5000], Shuffling("window", 0, buffer), 0, 1).samples(range(5000))
-    assert 0.8 * (buffer - 1) <= np.abs(np.arange(5000) - order).max() < buffer
+    moves = (np.subtract(order, order[0]) - np.arange(5000) + 2500) % 5000
+    assert 1.6 * (buffer - 1) <= np.ptp(moves) <= 2 * (buffer - 1)
+
+
+def test_a_rank_reads_another_part_of_a_lone_shard_each_epoch():
+    schedule, seen = Schedule([400], Shuffling("window"), 10, 0, 2), set()
+    for epoch in range(12):
+        for step in schedule.steps(Cursor(epoch)):
+            seen.update(step.order.samples(step.share.positions))
+    assert len(seen) == 400
