@@ -102,7 +102,7 @@ def main() -> None:
         transform=[gpuaug.RandomResizedCrop(options.size, scale=(0.3, 1.0)), gpuaug.Normalize()],
         masks=gpuaug.MultiBlockMask(options.patch_size),
         label=None,
-        drop_last=True,
+        drop_last=True,  # Otherwise, leave rows that are not batch.valid out of the loss.
         device=options.device,
     )
     if data.device.type == "cuda":

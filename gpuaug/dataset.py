@@ -1,5 +1,6 @@
 """Wires the stages together and counts the batches that were delivered."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gpuaug import cache, checks, cuda, machine, skipping, state
+from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
 from gpuaug.decode import MAX_PIXELS
@@ -184,6 +185,16 @@ class Dataset(Loader):
         # The ranks are looked up each time: len() may come before the process group exists.
         shape = self.batch_size, *self._ranks.resolve(), self._drop_last, self._steps
         return Schedule(self._contents.counts, self._shuffling, *shape)
+
+    @property
+    def _endless(self) -> bool:
+        return self._steps == math.inf
+
+    def _adopt(self, loaded: Cursor) -> Cursor:
+        schedule = self._schedule()
+        if not self._steps and loaded.layout not in (None, self.batch_size * schedule.world_size):
+            frameworks.note_new_batch_size()
+        return schedule.settle(loaded)
 
     def _start_of(self, epoch: int) -> Cursor:
         return self._schedule().jump(self._cursor, epoch) if self._steps else Cursor(epoch)

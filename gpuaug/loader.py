@@ -1,7 +1,6 @@
 """What Dataset and its stand-ins share: epochs, iterators, and what frameworks expect."""
 
 import logging
-import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -9,11 +8,10 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
-from gpuaug import checks, philox, state
-from gpuaug.errors import Error, SettingsError
-from gpuaug.ranks import Ranks
+from gpuaug import checks, frameworks, philox, state
+from gpuaug.errors import Error
 from gpuaug.schedule import Cursor
 
 COUNTS = ("batches", "samples", "skipped", "seek_decodes")
@@ -25,9 +23,12 @@ log = logging.getLogger("gpuaug")
 
 
 class Loader(IterableDataset[Any], ABC):
+    batch_sampler = None  # Lightning reads this from whatever has a sampler.
+
     def __init__(self, *, streams: bool, resuming: bool = False) -> None:
         """A new iterator restarts the epoch, unless the loader `streams` or is `resuming`."""
         self._streams, self._resuming = streams, resuming
+        self._resumed = resuming  # Until the loop first leaves the way that it resumed on.
         self._pass: object | None = None  # The ticket of the one iterator that may go on.
         self._stats: dict[str, float] = dict.fromkeys((*COUNTS, "damaged_shards", *TIMES), 0)
 
@@ -42,10 +43,10 @@ class Loader(IterableDataset[Any], ABC):
         return SimpleNamespace(set_epoch=self.set_epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        _check_caller()
+        frameworks.check_iteration(self._endless)
         self.close()
         if not (self._streams or self._resuming):
-            self._cursor = Cursor(self.epoch)
+            self._move(Cursor(self.epoch), "A new iterator")
         self._pass = object()
         return _Pass(self)
 
@@ -54,7 +55,7 @@ class Loader(IterableDataset[Any], ABC):
         epoch = checks.integer("epoch", epoch, 0, philox.MAX_EPOCH)
         if epoch != self.epoch:
             self._stop()
-            self._cursor, self._resuming = self._start_of(epoch), False
+            self._move(self._start_of(epoch), f"set_epoch({epoch})")
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch. It is JSON-safe and the same on every rank."""
@@ -63,7 +64,7 @@ class Loader(IterableDataset[Any], ABC):
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         cursor = state.parse(state_dict, self._identity)
         self._stop()
-        self._cursor, self._resuming = cursor, True
+        self._cursor, self._resuming, self._resumed = self._adopt(cursor), True, True
 
     def stats(self) -> dict[str, float]:
         """Totals over the batches delivered so far. The threads' seconds are added together."""
@@ -87,6 +88,24 @@ class Loader(IterableDataset[Any], ABC):
     @cached_property
     def _identity(self) -> dict[str, Any]:
         return {}
+
+    @property
+    def _endless(self) -> bool:
+        """Whether a batch that is read ahead and dropped is data lost."""
+        return False
+
+    def _move(self, to: Cursor, cause: str) -> None:
+        at = self._cursor
+        if self._resumed and to != at and (to.epoch < at.epoch or at.step) and not self._endless:
+            log.warning(
+                "%s leaves the resumed run at epoch %d, step %d, so samples are repeated or lost.",
+                *(cause, at.epoch, at.step),
+            )
+            self._resumed = False
+        self._cursor, self._resuming = to, False
+
+    def _adopt(self, loaded: Cursor) -> Cursor:
+        return loaded
 
     def _start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch)
@@ -131,20 +150,3 @@ class _Pass(Iterator[Any]):
     def __del__(self) -> None:
         if self._loader._pass is self._ticket:
             self._loader._stop()
-
-
-def _check_caller() -> None:
-    """Refuse the wrappers that would repeat or lose batches without a word."""
-    if get_worker_info() is not None:
-        raise SettingsError(
-            "DataLoader workers would each repeat every batch, and gpuaug has threads of its "
-            "own. Iterate over the Dataset itself, or pass batch_size=None and num_workers=0."
-        )
-    # Accelerate's wrappers leave no trace on a dataset but their frames.
-    wrappers = "accelerate.data_loader"
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    if wrappers in sys.modules and wrappers in callers:
-        fix = "Give Accelerate the Dataset itself, with no DataLoader around it."
-        if Ranks().resolve()[1] > 1:
-            raise SettingsError(f"Accelerate would split this rank's batches again. {fix}")
-        log.warning("Accelerate reads ahead, so state_dict() would skip a batch. %s", fix)

@@ -45,12 +45,17 @@ class Shuffling:
     def permutation(self, lap: int, size: int) -> Numbers:
         """What the user's function gives, checked."""
         assert callable(self.kind)
-        found = np.asarray(self.kind(lap if self.reshuffle else 0, size))
+        found, again = (np.asarray(self.kind(lap * self.reshuffle, size)) for _ in range(2))
         valid = found.shape == (size,) and found.dtype.kind in "iu"
         if not (valid and np.array_equal(np.sort(found), np.arange(size))):
             raise SettingsError(
                 f"The shuffle function must return each whole number from 0 to {size - 1:,} once, "
                 f"not {found!r:.80}."
+            )
+        if not np.array_equal(found, again):
+            raise SettingsError(
+                "The shuffle function must give the same order on every call and rank, as "
+                "numpy.random.default_rng(epoch).permutation(n) does."
             )
         return found.astype(np.int64)
 

@@ -91,14 +91,18 @@ class Schedule:
         steps = (epoch - cursor.epoch) * len(self) - cursor.step
         return Cursor(epoch, 0, max(cursor.position + steps * self._size, 0), cursor.layout)
 
+    def settle(self, cursor: Cursor) -> Cursor:
+        """With drop_last and a larger batch than before, no batch may be left of the epoch."""
+        spent = not self.steps_per_epoch and cursor.position and not self._starts(cursor.position)
+        return Cursor(cursor.epoch + 1) if spent else cursor
+
     def steps(self, cursor: Cursor) -> Iterator[Step]:
-        """The rest of the cursor's epoch, or the next epoch if no whole batch is left of it."""
+        """The rest of the cursor's epoch."""
         return self._stream(cursor) if self.steps_per_epoch else self._lap(cursor)
 
     def _lap(self, cursor: Cursor) -> Iterator[Step]:
         self._check_not_empty()
-        if not self._starts(cursor.position):
-            cursor = Cursor(cursor.epoch + 1)
+        cursor = self.settle(cursor)
         starts, layout = self._starts(cursor.position), cursor.layout or self._size
         order = Order(self.counts, self.shuffling, cursor.epoch, layout)
         for start in starts:

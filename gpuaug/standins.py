@@ -52,6 +52,8 @@ class _StandIn(Loader):
         )
         self._fields = checks.items(options.get("fields", ()))
         self._tokens = False
+        if options.get("start_offset"):
+            raise SettingsError("Without data, start_offset gives no step. Load a Dataset's state.")
 
         # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
         rng = np.random.default_rng(self._seed)

@@ -46,7 +46,10 @@ def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
             f"The state has version {state['version']!r}. Upgrade gpuaug to load it."
         )
     if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
-        raise SettingsError(f"The state is not a Dataset's: it lacks {', '.join(missing)}.")
+        raise SettingsError(
+            f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "
+            "loads data."
+        )
     differences = [
         f"{_MEANINGS.get(name, name)} was {state[name]!r} and is now {value!r}"
         for name, value in identity.items()

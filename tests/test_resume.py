@@ -115,6 +115,28 @@ def test_a_function_gives_the_order_and_must_give_a_permutation(small):
             keys(load(small, shuffle=wrong))
 
 
+def test_a_shuffle_function_that_differs_from_call_to_call_is_refused(small):
+    with pytest.raises(gpuaug.SettingsError, match="same order on every call"):
+        keys(load(small, shuffle=lambda epoch, n: torch.randperm(n)))
+
+
+def test_a_state_that_leaves_no_whole_batch_stands_in_the_next_epoch(small):
+    before, after = load(small, 4, drop_last=True), load(small, 8, drop_last=True)
+    take(before, 4)
+    after.load_state_dict(before.state_dict())
+    assert after.epoch == next(iter(after)).epoch == 1
+
+
+@pytest.mark.parametrize("leave", [lambda data: data.set_epoch(0), lambda data: take(data, 1)])
+def test_leaving_a_resumed_run_is_warned_of(small, caplog, leave):
+    data = load(small, start_offset=23 + 8)
+    data.set_epoch(1)
+    take(data, 1)
+    assert not caplog.text
+    leave(data)
+    assert "leaves the resumed run at epoch 1, step 3" in caplog.text
+
+
 def test_a_stream_goes_on_across_iterators_and_set_epoch_seeks_in_it(small):
     data = load(small, 5, steps_per_epoch=3)
     found = keys(islice(data, 1)) + keys(data) + keys(data)

@@ -39,6 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     shards = [Path(os.path.normpath(path)) for path in find_shards(options.shards)]
     output = _output(shards, options.output)
+    if options.output is None or options.output.suffix != SUFFIX:
+        _check_replaces_nothing(output, shards)
     counts = []
 
     def entries(pool: ProcessPoolExecutor) -> Iterator[tuple[Entry, bytes]]:
@@ -60,6 +62,8 @@ def run(options: argparse.Namespace) -> None:
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
     workers = min(options.workers or machine.threads(), len(shards))
     pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    # A scheduler's SIGTERM must clean up as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with cache.writing(output) as file:
             manifest.write(file, entries(pool))
@@ -67,6 +71,7 @@ def run(options: argparse.Namespace) -> None:
         raise gpuaug.Error(f"Cannot write {output} ({error.strerror}). Pass --output.") from error
     finally:
         pool.shutdown(cancel_futures=True)
+        signal.signal(signal.SIGTERM, before)
     print(f"Wrote {output}: {sum(counts):,} samples in {len(shards):,} shards")
 
 
@@ -82,6 +87,19 @@ def _output(shards: list[Path], chosen: Path | None) -> Path:
     prefix = os.path.commonprefix([shard.name.partition(".")[0] for shard in shards])  # noqa: RUF071
     name = re.sub(r"[-_ ]*\d*$", "", prefix) or "shards"
     return Path(os.path.normpath(Path(folder, name + SUFFIX).absolute()))
+
+
+def _check_replaces_nothing(output: Path, shards: list[Path]) -> None:
+    try:
+        names = manifest.Manifest(output).column("name")
+    except gpuaug.Error:  # There is none, or none worth keeping.
+        return
+    others = {output.parent / name for name in names}.difference(shards)
+    if kept := min(filter(Path.exists, others), default=None):
+        raise gpuaug.SettingsError(
+            f"{output} also covers {kept.name}, which would be dropped. Name all its shards, or "
+            f"pass --output FILE{SUFFIX}."
+        )
 
 
 def _scan(path: Path) -> tuple[Entry, bytes]:

@@ -36,10 +36,12 @@ def list_shards(names: Sequence[Any]) -> list[Listed]:
 
 
 def _entries(manifest: Manifest) -> list[Listed]:
-    folder = f"{manifest.path.parent}/"
+    names, folder = manifest.column("name"), f"{manifest.path.parent}/"
+    if manifest.path.is_symlink() and not Path(folder, names[0]).exists():
+        folder = f"{manifest.path.resolve().parent}/"
     return [
         Listed(name if name[0] == "/" else folder + name, manifest, number)
-        for number, name in enumerate(manifest.column("name"))
+        for number, name in enumerate(names)
     ]
 
 
@@ -57,8 +59,12 @@ def _beside(shards: list[Path]) -> dict[Path, Listed]:
         except Error as error:
             log.warning("%s The shards are scanned instead.", error)
             continue
+        written = file.stat().st_mtime_ns
         for listed, size in zip(_entries(manifest), manifest.column("size"), strict=True):
             path = Path(listed.path)
-            if path in wanted and path.stat().st_size == size:
+            if path not in wanted or (status := path.stat()).st_size != size:
+                continue
+            # A shard that is newer than its manifest was rewritten, or only copied later.
+            if status.st_mtime_ns <= written or manifest.index(listed.number, path):
                 found[path] = listed
     return found

@@ -1,5 +1,6 @@
 """The counts and indexes of many shards in one file. docs/shards.md gives the format."""
 
+import contextlib
 import io
 import json
 import os
@@ -75,8 +76,10 @@ class Manifest:
         found = index.load(io.BytesIO(stored))
         if not found or found.summary.unpacked is not None or found.summary.digest != entry.digest:
             return None
-        same = shard.stat().st_size == entry.size and spots(shard, found) == entry.spots
-        return found if same else None
+        with contextlib.suppress(OSError):
+            if shard.stat().st_size == entry.size and spots(shard, found) == entry.spots:
+                return found
+        return None
 
 
 def spots(shard: Path, found: Index) -> int:

@@ -58,15 +58,11 @@ class Reader:
             try:
                 more = os.pread(self._file, size - len(data), offset + len(data))
             except OSError as error:
-                raise unreadable(error) from error
+                raise Fault(f"cannot be read ({error.strerror})", "Check the disk") from error
             if not more:
                 raise changed(self._shard)
             data += more
         return data
-
-
-def unreadable(error: OSError) -> Fault:
-    return Fault(f"cannot be read ({error.strerror})", "Check the file and its permissions")
 
 
 def changed(shard: str) -> Error:

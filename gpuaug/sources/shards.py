@@ -15,7 +15,7 @@ from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.catalog import list_shards
 from gpuaug.sources.index import Index, Summary
 from gpuaug.sources.lru import Lru
-from gpuaug.sources.reader import Reader, changed, unreadable
+from gpuaug.sources.reader import Reader, changed
 from gpuaug.sources.shard import Shard
 
 MAX_MEMBER_BYTES = 256 << 20
@@ -78,10 +78,7 @@ class Shards(Source):
                 if number not in summaries:
                     summaries[number] = self._shard(number).index()[0].summary
         except OSError as error:
-            # Never skipped: it may be so on this rank alone, which would then take fewer steps.
-            raise Error(
-                f"{self._listed[number].path}: cannot be read ({error.strerror})."
-            ) from error
+            raise self._unreadable(number, error) from error
         return summaries
 
     def read(self, number: int) -> Record:
@@ -91,6 +88,12 @@ class Shards(Source):
 
     def close(self) -> None:
         self._readers.clear()
+
+    def _unreadable(self, number: int, error: OSError) -> Error:
+        """Never skipped: it may be so on this rank alone, which the others would then wait for."""
+        path, manifest, _ = self._listed[number]
+        named = f" It is named by {manifest.path}." if manifest else ""
+        return Error(f"{path}: the shard cannot be read ({error.strerror}).{named}")
 
     def _shard(self, number: int) -> Shard:
         return Shard(Path(self._listed[number].path), self._cache_dir)
@@ -106,7 +109,7 @@ class Shards(Source):
             seeks = shard.seek_path if self._seek_index else None
             reader = Reader(path, plain, index, self._max_member_bytes, seeks)
         except OSError as error:
-            raise unreadable(error).at(path) from error
+            raise self._unreadable(number, error) from error
         if index.summary.digest != self._digests[number]:
             if manifest is None:
                 raise changed(path)

@@ -2,6 +2,7 @@
 
 import gzip
 import multiprocessing
+import os
 import shutil
 import time
 from pathlib import Path
@@ -43,8 +44,10 @@ def test_a_manifest_changes_no_state(folder):
 def test_shards_are_opened_only_when_they_are_needed(folder):
     (folder / "train-00.tar").unlink()
     assert keys(load(folder / "train.gpuaug", start_offset=4)) == [f"{n:04d}" for n in range(4, 12)]
-    with pytest.raises(gpuaug.DataError, match=r"train-00\.tar: the shard cannot be read"):
-        samples(folder / "train.gpuaug")
+    with pytest.raises(
+        gpuaug.Error, match=r"train-00\.tar: the shard cannot be read.*train.gpuaug"
+    ):
+        samples(folder / "train.gpuaug", on_error="skip")
 
 
 def test_each_split_gets_its_own_manifest_and_output_may_be_elsewhere(folder, tmp_path):
@@ -55,11 +58,20 @@ def test_each_split_gets_its_own_manifest_and_output_may_be_elsewhere(folder, tm
     assert samples(folder) == numbered([*range(12), 20])
 
 
+def test_a_manifest_of_other_shards_is_not_replaced_unasked(folder, capsys):
+    assert main(["index", str(folder / "train-02.tar")]) == 1
+    assert "also covers train-00.tar" in capsys.readouterr().err
+    (link := folder.with_name("link.gpuaug")).symlink_to(folder / "train.gpuaug")
+    assert samples(link) == numbered(range(12))
+
+
 def test_a_stale_manifest_is_never_misread(folder):
     path = folder / "train-01.tar"
     size = path.stat().st_size
     photo_shard(path, [7, 6, 5, 4])
     assert path.stat().st_size == size
+    assert samples(folder)[4:8] == numbered([7, 6, 5, 4])  # Its date gives it away.
+    os.utime(path, (0, 0))
     with pytest.raises(gpuaug.Error, match=r"train-01.tar: .* Run gpuaug index again"):
         samples(folder, on_error="skip")
     photo_shard(path, range(30, 50))
