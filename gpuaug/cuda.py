@@ -7,7 +7,6 @@ from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 MAX_LEAD = 8
@@ -38,11 +37,7 @@ def current(device: torch.device) -> AbstractContextManager[Any]:
 
 def host_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Host memory that `device` can copy from while the host goes on."""
-    if _is_gpu(device):
-        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
-    # numpy asks Linux for huge pages. With torch's 4 KB pages, the faults of a new batch cost as
-    # much as resizing it.
-    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
 
 
 def send(host: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -40,6 +40,16 @@ def test_no_batch_is_overwritten_later(small, place):
     assert_same(*map(list, zip(*pairs, strict=True)))
 
 
+@pytest.mark.parametrize("hold", [lambda x: x[1, 2], lambda x: x.detach(), lambda x: x.numpy()[1]])
+def test_a_view_keeps_a_batchs_memory_from_being_recycled(small, hold):
+    data = load(small, **TRAIN)
+    held = hold(next(iter(data)).images)
+    before = copy.deepcopy(held)
+    addresses = [batch.images.data_ptr() for _ in range(4) for batch in data]
+    assert (held == before).all()
+    assert len(set(addresses)) < 8
+
+
 @pytest.mark.parametrize(("threads", "prefetch"), [(2, 1), (7, 5)])
 def test_threads_and_prefetch_change_nothing(small, threads, prefetch):
     alone = load(small, **TRAIN, threads=1)

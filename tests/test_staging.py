@@ -89,7 +89,7 @@ def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
         ("Uploader", "self.buffer.record_stream(stream)", "pass", WRONG),
         ("Uploader", "buffer.copy_(host, non_blocking=True)", "buffer.copy_(host)", "waits"),
         ("Uploader", "return self.buffer\n", "return self.buffer.cpu()\n", "waits"),
-        ("host_empty", "pin_memory=True", "pin_memory=False", "waits"),
+        ("host_empty", "pin_memory=_is_gpu(device)", "pin_memory=False", "waits"),
     ],
     ids=["early reuse", "no wait", "early free", "blocking copy", "read back", "not pinned"],
 )

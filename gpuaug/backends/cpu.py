@@ -1,5 +1,8 @@
 """The torch backend: each decode thread resizes its crop and writes it into the batch."""
 
+import math
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,15 +19,33 @@ from gpuaug.native import native
 # torch resizes a whole box, also where a crop then keeps a part. Past this multiple of the
 # output's area that is too wasteful: Resize(256) makes 2 GB of a 1x10000 image.
 _MAX_WASTE = 4
+_SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
 
 
 class CpuBackend(Backend):
     def __init__(self, output: Output) -> None:
         self.output = output
+        self._spare: deque[Pixels] = deque(maxlen=_SPARE_BATCHES)
         # A channel has 256 possible values, so normalizing and casting are one look-up. The table
         # holds their bits, because numba has no 16-bit floats.
         values = np.arange(256) * np.array(output.gain)[:, None] + np.array(output.bias)[:, None]
         self.table = _bits(torch.from_numpy(values).to(output.dtype))
+
+    def empty(
+        self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        """Host memory for a batch: if possible, that of one whose last tensor is gone.
+
+        Fresh pages cost a twentieth of the whole pipeline. torch recycles pinned memory itself.
+        """
+        if device.type != "cpu":
+            return cuda.host_empty(shape, dtype, device)
+        size = math.prod(shape) * dtype.itemsize
+        spare = self._spare.pop() if self._spare else None
+        memory = spare if spare is not None and len(spare) >= size else np.empty(size, np.uint8)
+        lent = memory[:size]
+        weakref.finalize(lent, self._spare.append, memory).atexit = False
+        return torch.from_numpy(lent).view(dtype).view(shape)
 
     def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
         return _HostCanvas(self, rows)
@@ -33,7 +54,7 @@ class CpuBackend(Backend):
 class _HostCanvas(Canvas):
     def __init__(self, backend: CpuBackend, rows: int) -> None:
         self._output, self._table = backend.output, backend.table
-        self._images = self._output.allocate(rows, cuda.host_empty)
+        self._images = self._output.allocate(rows, backend.empty)
         planar = self._output.planar
         self._rows = _bits(self._images if planar else self._images.permute(0, 2, 3, 1))
         self._paint = _paint_planar if planar else _paint_packed

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,30 +19,44 @@ class Listed(NamedTuple):
     number: int = 0  # In the manifest.
 
 
-def list_shards(names: Sequence[Any]) -> list[Listed]:
-    """A manifest stands for the shards that it names, which are not looked at."""
-    paths = find_shards(names)
-    beside = _beside([path for path in paths if path.suffix != SUFFIX])
-    listed = []
-    for path in paths:
-        if path.suffix != SUFFIX:
-            listed.append(beside.get(path) or Listed(str(path)))
-            continue
-        try:
-            listed += _entries(Manifest(path))
-        except Error as error:
-            raise SettingsError(str(error)) from error
-    return listed
+class Catalog:
+    """A manifest stands for the shards that it names, which are not looked at.
+
+    The list is kept in columns: a hundred thousand tuples would set off the garbage collector.
+    """
+
+    def __init__(self, names: Sequence[Any]) -> None:
+        self.paths: list[str] = []
+        self.manifests: list[Manifest | None] = []
+        self.numbers: list[int] = []
+        found = find_shards(names)
+        beside = _beside([path for path in found if path.suffix != SUFFIX])
+        for path in found:
+            if path.suffix != SUFFIX:
+                listed = beside.get(path) or Listed(str(path))
+                self._add([listed.path], listed.manifest, [listed.number])
+                continue
+            try:
+                manifest = Manifest(path)
+            except Error as error:
+                raise SettingsError(str(error)) from error
+            paths = _paths(manifest)
+            self._add(paths, manifest, range(len(paths)))
+
+    def __getitem__(self, shard: int) -> Listed:
+        return Listed(self.paths[shard], self.manifests[shard], self.numbers[shard])
+
+    def _add(self, paths: list[str], manifest: Manifest | None, numbers: Iterable[int]) -> None:
+        self.paths += paths
+        self.manifests += [manifest] * len(paths)
+        self.numbers += numbers
 
 
-def _entries(manifest: Manifest) -> list[Listed]:
+def _paths(manifest: Manifest) -> list[str]:
     names, folder = manifest.column("name"), f"{manifest.path.parent}/"
     if manifest.path.is_symlink() and not Path(folder, names[0]).exists():
         folder = f"{manifest.path.resolve().parent}/"
-    return [
-        Listed(name if name[0] == "/" else folder + name, manifest, number)
-        for number, name in enumerate(names)
-    ]
+    return [name if name[0] == "/" else folder + name for name in names]
 
 
 def _beside(shards: list[Path]) -> dict[Path, Listed]:
@@ -60,11 +74,10 @@ def _beside(shards: list[Path]) -> dict[Path, Listed]:
             log.warning("%s The shards are scanned instead.", error)
             continue
         written = file.stat().st_mtime_ns
-        for listed, size in zip(_entries(manifest), manifest.column("size"), strict=True):
-            path = Path(listed.path)
-            if path not in wanted or (status := path.stat()).st_size != size:
+        for number, path in enumerate(map(Path, _paths(manifest))):
+            if path not in wanted or (status := path.stat()).st_size != manifest[number].size:
                 continue
             # A shard that is newer than its manifest was rewritten, or only copied later.
-            if status.st_mtime_ns <= written or manifest.index(listed.number, path):
-                found[path] = listed
+            if status.st_mtime_ns <= written or manifest.index(number, path):
+                found[path] = Listed(str(path), manifest, number)
     return found

@@ -12,7 +12,7 @@ from gpuaug.errors import Error, Fault
 from gpuaug.progress import progress
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.catalog import list_shards
+from gpuaug.sources.catalog import Catalog
 from gpuaug.sources.index import Index, Summary
 from gpuaug.sources.lru import Lru
 from gpuaug.sources.reader import Reader, changed
@@ -33,7 +33,7 @@ class Shards(Source):
     def __init__(
         self, names: Sequence[Any], cache_dir: Path, max_member_bytes: int, seek_index: bool
     ) -> None:
-        self._listed, self._cache_dir = list_shards(names), cache_dir
+        self._listed, self._cache_dir = Catalog(names), cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._digests: list[str] = []
@@ -46,29 +46,29 @@ class Shards(Source):
 
     @property
     def paths(self) -> list[str]:
-        return [listed.path for listed in self._listed]
+        return self._listed.paths
 
     def scan(self) -> Contents:
         scanned = self._scan_unlisted()
-        warn_of_ignored({self._listed[number].path: found for number, found in scanned.items()})
+        warn_of_ignored({self.paths[number]: found for number, found in scanned.items()})
         counts, self._digests, faults = [], [], []
-        for number, (path, manifest, entry) in enumerate(self._listed):
+        for number, manifest in enumerate(self._listed.manifests):
             if manifest is None:
                 found = scanned[number]
                 count, digest, fault = found.count, found.digest, found.fault
             else:
-                count, digest, fault = manifest.summary(entry)
+                count, digest, fault = manifest.summary(self._listed.numbers[number])
             counts.append(count)
             self._digests.append(digest)
             if fault:
-                faults.append(Fault(*fault).at(path))
+                faults.append(Fault(*fault).at(self.paths[number]))
         self._firsts = [0, *accumulate(counts)]
         digest = hashlib.sha256(" ".join(self._digests).encode()).hexdigest()[:16]
         return Contents(counts, digest, faults)
 
     def _scan_unlisted(self) -> dict[int, Summary]:
         """Pass over the shards that other ranks are scanning, and come back for their results."""
-        numbers = [number for number, listed in enumerate(self._listed) if listed.manifest is None]
+        numbers = [number for number, found in enumerate(self._listed.manifests) if found is None]
         summaries = {}
         try:
             for number in progress(numbers, "Indexing", "shard"):
@@ -96,7 +96,7 @@ class Shards(Source):
         return Error(f"{path}: the shard cannot be read ({error.strerror}).{named}")
 
     def _shard(self, number: int) -> Shard:
-        return Shard(Path(self._listed[number].path), self._cache_dir)
+        return Shard(Path(self.paths[number]), self._cache_dir)
 
     def _open(self, number: int) -> Reader:
         path, manifest, entry = self._listed[number]
