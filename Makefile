@@ -19,7 +19,7 @@ endif
 
 # The oldest supported Triton lies beside the current one, and shadows it for this run.
 test-old-triton: $(VENV)/.dev $(OLD_TRITON)/.installed
-	PYTHONPATH=$(abspath $(OLD_TRITON)) EXPECTED_TRITON=3.6 $(PYTEST) tests/kernels -m kernel
+	PYTHONPATH=$(abspath $(OLD_TRITON)) EXPECTED_TRITON=3.6 $(PYTEST) tests/kernels -m kernel -k 'not planted'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -152,7 +152,7 @@ def _permute(
     # An even side, because with an odd one the network makes only even permutations.
     sides = np.maximum(np.sqrt(limits).astype(np.uint64) // 2 * 2 + 2, _MIN_SIDE)
     keys = _mix(_mix(_mix(np.full_like(out, seed)) + stream) + np.full_like(out, names))
-    walking = np.arange(len(out))
+    walking = np.flatnonzero(limits > 1)
     while len(walking):
         side, key = sides[walking], keys[walking]
         left, right = np.divmod(out[walking], side)
