@@ -45,10 +45,10 @@ class Ranks:
             rank, size = dist.get_rank(), dist.get_world_size()
         else:
             rank, size = machine.variable("RANK", -1), machine.variable("WORLD_SIZE", 1)
-        wanted = size if self.group is not None else self.world_size or size
-        if rank < 0 and self.rank is None and wanted > 1:
+        size = self.world_size or size
+        if rank < 0 and self.rank is None and size > 1:
             raise SettingsError(
-                f"There are {wanted} ranks, but nothing says which this is. Pass rank=, set RANK, "
+                f"There are {size} ranks, but nothing says which this is. Pass rank=, set RANK, "
                 "or start the process group first."
             )
         rank = max(rank, 0)
@@ -58,7 +58,7 @@ class Ranks:
             if rank not in self.group:
                 raise _outsider()
             return self.group.index(rank), len(self.group)
-        size = checks.integer("world_size", self.world_size or size)
+        size = checks.integer("world_size", size)
         if self.rank is None:
             return checks.integer("rank", rank if size > 1 else 0, 0, size - 1), size
         return checks.integer("rank", self.rank, 0, size - 1), size

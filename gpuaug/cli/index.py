@@ -24,8 +24,8 @@ from gpuaug.sources.shards import warn_of_ignored
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    shared.add_paths(parser)
     add = parser.add_argument
-    add("shards", nargs="+", metavar="SHARDS", help="paths, brace patterns, globs or folders")
     add(
         "-o",
         "--output",

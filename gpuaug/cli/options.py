@@ -12,9 +12,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_paths(parser: argparse.ArgumentParser) -> None:
+    about = "paths, brace patterns, globs or folders"
+    parser.add_argument("shards", nargs="+", metavar="SHARDS", help=about)
+
+
 def add_shards(parser: argparse.ArgumentParser) -> None:
+    add_paths(parser)
     add = parser.add_argument
-    add("shards", nargs="+", metavar="SHARDS", help="paths, brace patterns, globs or folders")
     add("--image", metavar="EXT", help="the member with the image (default: found)")
     add("--label", default="auto", help="auto (default), cls, json:FIELD or none")
 

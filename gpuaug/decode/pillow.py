@@ -57,12 +57,13 @@ class PillowPicture:
         return self._pixels
 
     def _load(self, image: Image.Image) -> None:
-        if isinstance(self._file, _Watched) and self.format not in _READ_TO_THE_END:
-            self._file.exhausted = False
+        if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
             image.load()
-            if self._file.exhausted:
-                raise Fault(f"is a truncated {self.format}", "Fetch it again")
+            return
+        self._file.exhausted = False
         image.load()
+        if self._file.exhausted:
+            raise Fault(f"is a truncated {self.format}", "Fetch it again")
 
     def _turn(self) -> int | None:
         if not self._exif:

@@ -7,6 +7,7 @@ from gpuaug.sources.tar import Entry, Listing
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
 _SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
+_SPARE_STRAYS = 4  # So that a shard of one image may still hold a few other files.
 _PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
 
 
@@ -68,13 +69,18 @@ def _join_archives(samples: list[Sample]) -> list[Sample]:
     """
     joined = []
     by_key: dict[str, list[Sample]] = {}
+    # All that an image can join. Searching `by_key` would be quadratic in the number of archives.
+    imageless: dict[str, list[Sample]] = {}
     for sample in samples:
-        namesakes = by_key.setdefault(sample.key, [])
+        has_image = sample.has_image
+        namesakes = (imageless if has_image else by_key).get(sample.key, ())
         if earlier := next((s for s in namesakes if _complete_each_other(s, sample)), None):
             earlier.members.extend(sample.members)
         else:
             joined.append(sample)
-            namesakes.append(sample)
+            by_key.setdefault(sample.key, []).append(sample)
+            if not has_image:
+                imageless.setdefault(sample.key, []).append(sample)
     return joined
 
 
@@ -104,7 +110,9 @@ def _strays(samples: list[Sample]) -> set[int]:
     if not imageless:
         return imageless
     usual = {name for i, s in enumerate(samples) if i not in imageless for name in s.extensions}
-    few = len(imageless) <= min(len(samples) - len(imageless) + 4, len(samples) - 1)
+    # Where files without images prevail, they are the samples, and `image=` may name their member.
+    with_image = len(samples) - len(imageless)
+    few = with_image > 0 and len(imageless) <= with_image + _SPARE_STRAYS
 
     def stray(sample: Sample) -> bool:
         stem = sample.key.rpartition("/")[2].lower()

@@ -79,9 +79,9 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def _is_shard(path: Path) -> bool:
     """By its name, so that a broken shard is reported, or else by its content."""
-    if _SHARD_NAME.search(path.name) or not path.is_file():
-        return bool(_SHARD_NAME.search(path.name)) and not path.is_dir()
-    if kind(path.name.lower()) in IMAGE_EXTENSIONS:
+    if _SHARD_NAME.search(path.name):
+        return not path.is_dir()
+    if kind(path.name.lower()) in IMAGE_EXTENSIONS or not path.is_file():
         return False
     with path.open("rb") as file:
         if compression.head(file)[257:262] != b"ustar":
