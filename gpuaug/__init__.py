@@ -7,7 +7,14 @@ from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import MultiBlockMask
 from gpuaug.sources import InMemory, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
-from gpuaug.transforms import CenterCrop, Normalize, RandomHorizontalFlip, RandomResizedCrop, Resize
+from gpuaug.transforms import (
+    CenterCrop,
+    Normalize,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    Resize,
+    Views,
+)
 
 __version__ = "0.1.0"
 
@@ -27,5 +34,6 @@ __all__ = [
     "Resize",
     "SettingsError",
     "SyntheticBatches",
+    "Views",
     "synthetic_shards",
 ]

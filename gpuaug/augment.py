@@ -1,6 +1,5 @@
 """The fused transform on its own, for images that are already decoded."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,24 @@ import torch
 from gpuaug import checks, cuda, machine
 from gpuaug.arrays import channels_last
 from gpuaug.backends import CpuBackend, Output, check_format
-from gpuaug.backends.gpu import describe, launch
+from gpuaug.backends.gpu import MAX_REGION_BYTES, check_reach, launch
+from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
-from gpuaug.geometry import Box, View, cut
-from gpuaug.transforms import Plan, Step
+from gpuaug.geometry import OFFSET, STRIDE, Box, Layout, Size, shapes_of
+from gpuaug.native import Integers
+from gpuaug.transforms import Draw, Plan, Transform
 
 
 class Augment(torch.nn.Module):
-    """Takes a uint8 batch or a list of images of any sizes, and returns [B, 3, H, W].
+    """Takes a uint8 batch or a list of images of any sizes, and returns [B, 3, H, W],
+    or for `Views` a list of those.
 
     The result is on `device`, or else where the first image is.
     """
 
     def __init__(
         self,
-        transform: Step | Sequence[Step],
+        transform: Transform,
         *,
         device: str | int | torch.device | None = None,
         dtype: torch.dtype = torch.float32,
@@ -38,16 +40,16 @@ class Augment(torch.nn.Module):
         self._backend = checks.choice("backend", backend, machine.BACKENDS)
 
     def extra_repr(self) -> str:
-        return "\n".join(map(repr, self._plan.steps))
+        return "\n".join(repr(step) for view in self._plan.views for step in view.steps)
 
-    def forward(self, images: Any, *, seed: int | None = None) -> torch.Tensor:
+    def forward(self, images: Any, *, seed: int | None = None) -> Any:
         """Without `seed`, each call takes one from torch's generator, as torchvision's steps do."""
         run = self._run
         if torch.compiler.is_compiling():
             run = torch.compiler.disable(run)  # type: ignore[no-untyped-call]
         return run(images, seed)
 
-    def _run(self, images: Any, seed: int | None) -> torch.Tensor:
+    def _run(self, images: Any, seed: int | None) -> Any:
         listed = isinstance(images, list | tuple)
         if not (listed or getattr(images, "ndim", 0) == 4) or not len(images):
             found = list(images.shape) if hasattr(images, "shape") else f"{images!r:.40}"
@@ -56,49 +58,62 @@ class Augment(torch.nn.Module):
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
-        plan = self._plan
-        draws = plan.draw(checks.seed(seed), 0, range(len(pictures)))
-        views = [plan.view(p.shape, d) for p, d in zip(pictures, draws, strict=True)]
-        if len(sizes := {view.size for view in views}) > 1:
-            raise SettingsError(
-                f"The images come out in several sizes, such as {min(sizes)} and {max(sizes)}. "
-                "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does."
-            )
+        plan, count = self._plan, len(pictures)
+        shapes = shapes_of([picture.shape[:2] for picture in pictures])
+        layout = plan.lay_out(shapes, Draw(checks.seed(seed), 0, 0), np.arange(count))
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
-        output = Output(views[0].size, plan.filter, plan.gain, plan.bias, *self._format, device)
+        outputs = [
+            Output(_one_size(sizes), view.filter, view.gain, view.bias, *self._format, device)
+            for sizes, view in zip(layout.sizes.swapaxes(0, 1), plan.views, strict=True)
+        ]
         if machine.backend(self._backend, device) == "torch":
-            return _on_host(pictures, views, output)
-        return _on_device(None if listed else images, pictures, views, output)
+            views = _on_host(pictures, layout, outputs)
+        else:
+            views = _on_device(None if listed else images, pictures, layout, outputs)
+        return views if plan.listed else views[0]
 
 
-def _on_host(pictures: list[Any], views: list[View], output: Output) -> torch.Tensor:
-    canvas = CpuBackend(output).canvas(len(views), lambda: None)
-    for row, (picture, view) in enumerate(zip(pictures, views, strict=True)):
-        pixels = picture.cpu().numpy() if isinstance(picture, torch.Tensor) else picture
-        region = canvas.region(view)
-        canvas.put(row, view, region, cut(pixels, region))
+def _one_size(sizes: Integers) -> Size:
+    found = {(height, width) for height, width in sizes.tolist()}
+    if len(found) > 1:
+        raise SettingsError(
+            f"The images come out in several sizes, such as {min(found)} and {max(found)}. "
+            "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does."
+        )
+    return found.pop()
+
+
+def _on_host(pictures: list[Any], layout: Layout, outputs: list[Output]) -> list[torch.Tensor]:
+    arrays = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
+    canvas = CpuBackend(outputs).canvas(len(arrays), lambda: None)
+    canvas.put(layout, Arrays(np.arange(len(arrays)), arrays).fill)
     canvas.send([])
     return canvas.finish()[0]
 
 
-def _on_device(batch: Any, pictures: list[Any], views: list[View], output: Output) -> torch.Tensor:
-    regions = [view.footprint(output.filter) for view in views]
-    height, width, _ = pictures[0].shape
+def _on_device(
+    batch: Any, pictures: list[Any], layout: Layout, outputs: list[Output]
+) -> list[torch.Tensor]:
+    check_reach(layout)
+    device, (height, width, _) = outputs[0].device, pictures[0].shape
+    regions = [Box(*region) for region in layout.regions[:, :4].tolist()]
+    starts, crops = layout.moved(slice(0, len(regions)), 0)
     whole = isinstance(batch, torch.Tensor) and batch.shape[1:] == (3, height, width)
-    if whole and batch.device == output.device and all(r.clip(height, width) == r for r in regions):
+    near = whole and batch.device == device and 3 * height * width <= MAX_REGION_BYTES
+    if near and all(region.clip(height, width) == region for region in regions):
         # The kernel reads the crops where they lie. A channels-last batch is not even copied.
         pixels = batch.permute(0, 2, 3, 1).contiguous()
-        offsets = [3 * ((i * height + r.top) * width + r.left) for i, r in enumerate(regions)]
-        strides = [3 * width] * len(regions)
+        down, across = np.divmod(crops[..., OFFSET] - starts, crops[..., STRIDE])
+        top = np.arange(len(regions)) * height + layout.regions[:, 0] + down
+        crops[..., OFFSET] = 3 * (top * width + layout.regions[:, 1]) + across
+        crops[..., STRIDE] = 3 * width
     else:
-        offsets = np.cumsum([0, *(3 * r.height * r.width for r in regions)]).tolist()
-        strides = [3 * region.width for region in regions]
-        pixels = _pack(pictures, regions, offsets, output.device)
-    crops = enumerate(map(describe, views, regions, strides))
-    table = np.array([(row, offsets[row], *crop) for row, crop in crops], np.float64)
-    images = output.allocate(len(views))
-    launch(output, pixels, cuda.send(torch.from_numpy(table), output.device), images)
-    return images
+        pixels = _pack(pictures, regions, layout.starts.tolist(), device)
+    views = [output.allocate(len(regions)) for output in outputs]
+    tables = cuda.send(torch.from_numpy(crops), device)
+    for output, table, images in zip(outputs, tables, views, strict=True):
+        launch(output, pixels, table, images)
+    return views
 
 
 def _pack(

@@ -1,6 +1,7 @@
 """Checks that settings run on their arguments. Each returns the value in its plain form."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -9,6 +10,8 @@ from gpuaug.errors import SettingsError
 
 T = TypeVar("T")
 
+_BYTES = re.compile(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?")
+
 
 def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
@@ -16,6 +19,20 @@ def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int
         allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
         raise SettingsError(f"{name} must be a whole number {allowed}, not {value!r}.")
     return int(value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    """From a number, or from a text such as "8 GB" or "512MiB". None is 0."""
+    count = value
+    if isinstance(value, str) and (match := _BYTES.fullmatch(value.strip().lower())):
+        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    if value is None:
+        return 0
+    if isinstance(count, bool) or not isinstance(count, int | float | Integral):
+        count = -1
+    if not (count == 0 or 1 <= count < 2**62):
+        raise SettingsError(f'{name} must be a number of bytes, or like "8 GB", not {value!r}.')
+    return int(count)
 
 
 def seed(value: Any) -> int:

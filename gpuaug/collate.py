@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
-from gpuaug.rows import Row
+from gpuaug.rows import Rows
 
 Shape = str | Sequence[str] | Callable[[Batch], Any] | None
 
@@ -16,16 +15,24 @@ FIELDS = ("images", "labels", "sample_keys", "boxes", "flipped", "valid", "field
 
 
 def collate(
-    rows: Sequence[Row], images: torch.Tensor, labels: torch.Tensor, fields: Sequence[str]
+    rows: Rows,
+    images: list[torch.Tensor],
+    labels: torch.Tensor,
+    fields: Sequence[str],
+    listed: bool,
 ) -> Batch:
+    """Unless `listed`, there is one view, and it stands alone."""
+    seen = rows.boxes.swapaxes(0, 1)
+    boxes = [torch.from_numpy(view[:, :4].copy()) for view in seen]
+    flipped = [torch.from_numpy(view[:, 4] != 0) for view in seen]
     return Batch(
-        images=images,
+        images=images if listed else images[0],
         labels=labels,
-        sample_keys=[row.key for row in rows],
-        boxes=torch.from_numpy(np.array([row.view.box for row in rows], np.int64)),
-        flipped=torch.from_numpy(np.array([row.view.flipped for row in rows])),
-        valid=torch.from_numpy(np.array([row.valid for row in rows])),
-        fields={name: [row.fields[i] for row in rows] for i, name in enumerate(fields)},
+        sample_keys=rows.keys,
+        boxes=boxes if listed else boxes[0],
+        flipped=flipped if listed else flipped[0],
+        valid=torch.from_numpy(rows.valid),
+        fields={name: [values[i] for values in rows.fields] for i, name in enumerate(fields)},
     )
 
 

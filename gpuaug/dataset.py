@@ -13,7 +13,7 @@ import torch
 from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
-from gpuaug.decode import MAX_PIXELS
+from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.loader import COUNTS, TIMES, Loader
 from gpuaug.masks import BlockSampler, MultiBlockMask
@@ -21,13 +21,14 @@ from gpuaug.members import Label, Members
 from gpuaug.order import BUFFER, Shuffle, Shuffling
 from gpuaug.pipeline import Pipeline
 from gpuaug.ranks import Ranks
-from gpuaug.rows import Row, RowLoader
+from gpuaug.rows import RowLoader, Rows
 from gpuaug.schedule import Cursor, Schedule, check_steps
 from gpuaug.skipping import Skipper
 from gpuaug.sources import MAX_MEMBER_BYTES, Contents, as_source
-from gpuaug.transforms import CenterCrop, Plan, Resize, Step
+from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
 _MIB = 1 << 20
+_WAYS = Way.CUT, Way.ORDINARY, Way.CACHED  # As COUNTS lists them.
 
 
 class Dataset(Loader):
@@ -41,7 +42,7 @@ class Dataset(Loader):
         source: Any,
         batch_size: int,
         *,
-        transform: Step | Sequence[Step] | None = None,
+        transform: Transform | None = None,
         masks: MultiBlockMask | None = None,
         label: Label = "auto",
         image: str | None = None,
@@ -69,14 +70,16 @@ class Dataset(Loader):
         max_member_bytes: int = MAX_MEMBER_BYTES,
         slot_bytes: int | None = None,
         seek_index: bool = True,
+        decode: str = "exact",
+        decoded_cache_size: int | str = 0,
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
         if not (masks is None or isinstance(masks, MultiBlockMask)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
-        if masks and self._plan.size:
-            BlockSampler(masks, self._plan.size)
+        if masks and self._plan.sizes:
+            BlockSampler(masks, self._plan.sizes[0])
         self._masks = masks
         self._output = check_output(output, FIELDS + (masks.fields if masks else ()))
 
@@ -110,8 +113,7 @@ class Dataset(Loader):
             self._source,
             Members(image, label, fields),
             self._plan,
-            checks.flag("exif", exif),
-            checks.integer("max_pixels", max_pixels),
+            Decoding(exif, max_pixels, decode, decoded_cache_size),
         )
         self._pipeline: Pipeline | None = None
         super().__init__(streams=self._steps is not None, resuming=self._offset > 0)
@@ -150,23 +152,23 @@ class Dataset(Loader):
 
     @cached_property
     def _loader(self) -> RowLoader:
-        size = self._plan.size or self._unsized.first_size(sum(self._contents.counts))
-        return replace(self._unsized, size=size)
+        sizes = self._plan.sizes or self._unsized.first_sizes(sum(self._contents.counts))
+        return replace(self._unsized, sizes=sizes)
 
     @cached_property
     def _mask_sampler(self) -> BlockSampler | None:
-        return BlockSampler(self._masks, self._loader.size) if self._masks else None
+        return BlockSampler(self._masks, self._loader.sizes[0]) if self._masks else None
 
     @cached_property
     def _engine(self) -> Backend:
-        plan = self._plan
-        output = Output(
-            self._loader.size, plan.filter, plan.gain, plan.bias, *self._format, self.device
-        )
+        outputs = [
+            Output(size, view.filter, view.gain, view.bias, *self._format, self.device)
+            for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
+        ]
         if self.backend == "torch":
-            return CpuBackend(output)
+            return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
-        return TritonBackend(output, self._prefetch + 1, self._slot_bytes)
+        return TritonBackend(outputs, self._prefetch + 1, self._slot_bytes)
 
     @cached_property
     def _pace(self) -> cuda.Pace:
@@ -218,23 +220,24 @@ class Dataset(Loader):
                 prefetch=self._prefetch,
             )
             self._pipeline.start()
-        job, rows = self._pipeline.take()
-        (at, after, share, order), waited = job.step, perf_counter() - began
-        self._skipper.judge([row.error for row in rows if row.error], len(share.positions))
+        job = self._pipeline.take()
+        (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
+        errors = [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
+        self._skipper.judge(errors, len(share.positions))
 
-        batch = collate(rows, *job.canvas.finish(), self._loader.members.names)
+        batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)
         batch.update(epoch=at.epoch, step=at.step)
         if sampler := self._mask_sampler:
             blocks = sampler.blocks(seed, order.epoch, at.position, share.span)
             batch.update(sampler.fields(blocks, self.device, self.backend))
         result = shape_output(batch, self._output)
         self._pace.step()
-        self._count(rows, waited)
+        self._count(rows, len(errors), waited)
         return result, after
 
-    def _count(self, rows: list[Row], waited: float) -> None:
-        flags = ((row.valid, row.error is not None, row.was_cut) for row in rows)
-        counts = 1, *map(sum, zip(*flags, strict=True))
-        times = *map(sum, zip(*(row.seconds for row in rows), strict=True)), waited
+    def _count(self, rows: Rows, skipped: int, waited: float) -> None:
+        ways = rows.ways.tolist()
+        counts = 1, int(rows.valid.sum()), skipped, *map(ways.count, _WAYS)
+        times = *map(sum, zip(*rows.seconds, strict=True)), waited
         for name, amount in zip(COUNTS + TIMES, counts + times, strict=True):
             self._stats[name] += amount

@@ -1,12 +1,22 @@
 """The values that say which pixels of a photo become which pixels of the output."""
 
-import math
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]  # [height, width, 3]
+Size = tuple[int, int]  # (height, width)
+
+# [photos, 4]: the upright height and width, and whether each is stored back to front.
+Shapes = NDArray[np.int64]
+# [photos, 5]: top, left, height, width, and the reduction (1, 2, 4 or 8) that they are measured at.
+Regions = NDArray[np.int64]
+# [..., 9]: the descriptors that kernels/resize.py explains.
+Crops = NDArray[np.float64]
+CROP_FIELDS = 9
+ROW, OFFSET, STRIDE, ROWS, COLUMNS = 0, 1, 2, 3, 6
 
 
 class Box(NamedTuple):
@@ -34,86 +44,31 @@ class Filter(NamedTuple):
     cubic: bool = False
     antialias: bool = True
 
-    def support(self, scale: float) -> float:
-        """How far from an output pixel's centre a source pixel still counts, in source pixels."""
-        return (2.0 if self.cubic else 1.0) * (max(scale, 1.0) if self.antialias else 1.0)
+
+class Layout(NamedTuple):
+    """What to decode of a few photos, and what to make of it. A photo's views share one region."""
+
+    regions: Regions
+    starts: NDArray[np.int64]  # [photos + 1]: the regions' first bytes, when packed end to end.
+    crops: Crops  # [photos, views, 9], with offsets into the regions so packed.
+    boxes: NDArray[np.int64]  # [photos, views, 5]: the box that is seen, and whether it is flipped.
+    sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
+
+    def fitting(self, first: int, room: int) -> tuple[slice, int]:
+        """The most photos from `first` on, but at least one, that fit in `room`, and their bytes."""
+        starts = self.starts.tolist()
+        last = max(bisect_right(starts, starts[first] + room) - 1, first + 1)
+        return slice(first, last), starts[last] - starts[first]
+
+    def moved(self, part: slice, offset: int) -> tuple[NDArray[np.int64], Crops]:
+        """The starts, and the crops as [views, photos, 9], of some photos packed from `offset`."""
+        shift, crops = offset - self.starts[part.start], self.crops[part].swapaxes(0, 1).copy()
+        crops[..., OFFSET] += shift
+        return self.starts[part] + shift, crops
 
 
-class Span(NamedTuple):
-    """One axis of a view: cut `length` pixels from `start`, resize them to `resized`, then keep
-    `size` from `offset`. What either cut takes from beyond an edge is black.
-    """
-
-    start: int
-    length: int
-    resized: int
-    offset: int
-    size: int
-
-    @property
-    def scale(self) -> float:
-        return self.length / self.resized
-
-    @property
-    def origin(self) -> float:
-        """Where the output begins in the photo. Fractional when a crop follows a resize."""
-        return self.start + self.offset * self.scale
-
-    def crop(self, offset: int, size: int) -> "Span":
-        return Span(self.start, self.length, self.resized, self.offset + offset, size)
-
-    def resize(self, size: int) -> "Span":
-        """Only for a span that has not been resized yet."""
-        return Span(self.start + self.offset, self.size, size, 0, size)
-
-    def footprint(self, filter: Filter) -> tuple[int, int]:
-        """The start and length of the source pixels that the output depends on."""
-        margin = 0.0 if self.length == self.resized else filter.support(self.scale)
-        first = max(math.floor(self.origin - margin), self.start)
-        end = math.ceil(self.origin + self.size * self.scale + margin)
-        return first, min(end, self.start + self.length) - first
-
-
-class View(NamedTuple):
-    """One output image. The spans describe it before the flip."""
-
-    rows: Span
-    columns: Span
-    flipped: bool = False
-
-    @staticmethod
-    def whole(height: int, width: int) -> "View":
-        return View(Span(0, height, height, 0, height), Span(0, width, width, 0, width))
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.rows.size, self.columns.size
-
-    @property
-    def source(self) -> Box:
-        """The part of the photo that is resized."""
-        return Box(self.rows.start, self.columns.start, self.rows.length, self.columns.length)
-
-    @property
-    def box(self) -> Box:
-        """The part of the photo that is seen, rounded to whole pixels."""
-        height, width = (max(round(span.size * span.scale), 1) for span in self[:2])
-        return Box(round(self.rows.origin), round(self.columns.origin), height, width)
-
-    def footprint(self, filter: Filter) -> Box:
-        """The part of the photo that is seen, with the filter's margin."""
-        top, height = self.rows.footprint(filter)
-        left, width = self.columns.footprint(filter)
-        return Box(top, left, height, width)
-
-    def crop(self, box: Box) -> "View":
-        """`box` is measured on the output so far, flip included."""
-        left = self.columns.size - box.left - box.width if self.flipped else box.left
-        rows, columns = self.rows.crop(box.top, box.height), self.columns.crop(left, box.width)
-        return View(rows, columns, self.flipped)
-
-    def resize(self, height: int, width: int) -> "View":
-        return View(self.rows.resize(height), self.columns.resize(width), self.flipped)
+def shapes_of(sizes: list[Size]) -> Shapes:
+    return np.array([(*size, 0, 0) for size in sizes], np.int64)
 
 
 def cut(pixels: Pixels, box: Box) -> Pixels:

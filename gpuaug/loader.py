@@ -14,7 +14,7 @@ from gpuaug import checks, frameworks, philox, state
 from gpuaug.errors import Error
 from gpuaug.schedule import Cursor
 
-COUNTS = ("batches", "samples", "skipped", "seek_decodes")
+COUNTS = ("batches", "samples", "skipped", "seek_decodes", "ordinary_decodes", "cache_hits")
 TIMES = ("read_seconds", "decode_seconds", "copy_seconds", "wait_seconds")
 
 L = TypeVar("L", bound="Loader")

@@ -19,6 +19,7 @@ NO_LABEL = -100  # What cross_entropy ignores.
 
 Label = str | Callable[[Record], Any] | None
 
+_REMEMBERED = 256
 _LISTED = 4  # Members named in a message.
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 # Around a number: white space, quotes, and the end marks of C strings and of DOS files.
@@ -44,9 +45,18 @@ class Members:
         if not (image is None or (isinstance(image, str) and image)):
             raise SettingsError(f'image must name a member, as "jpg" or "jpg;png", not {image!r}.')
         self._image, self._label, self.names = image, label, tuple(names)
+        self._places: dict[tuple[str, ...], int] = {}
 
-    def image(self, record: Record) -> str:
-        """The name of the member that holds the image."""
+    def image(self, record: Record) -> int:
+        """Which member holds the image. That depends on the names alone, which mostly recur."""
+        place = self._places.get(record.names)
+        if place is None:
+            place = record.place(self._image_name(record))
+            if len(self._places) < _REMEMBERED:
+                self._places[record.names] = place
+        return place
+
+    def _image_name(self, record: Record) -> str:
         if self._image is not None:
             return _require(record, self._image)
         found = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
@@ -85,6 +95,8 @@ class Members:
 
 def _find(record: Record, wanted: str) -> str | None:
     """The first of the names in "a;b" that the record has. "cls" also finds "v2.cls"."""
+    if wanted in record.names:
+        return wanted
     choices = [choice.strip(". ").lower() for choice in wanted.split(";")]
     for choice in choices:
         if choice in record:

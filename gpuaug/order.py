@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,7 +76,7 @@ class Order:
         laps, numbers = np.divmod(np.asarray(positions, np.int64), self.size)
         for lap in dict.fromkeys(laps.tolist()):
             numbers[laps == lap] = self._lap(self.epoch + lap)(numbers[laps == lap])
-        return list(map(int, numbers))
+        return cast("list[int]", numbers.tolist())
 
 
 def _lap(

@@ -1,84 +1,21 @@
 """Keeps a few batches in the making on the decode threads, and hands them over in order."""
 
 import atexit
-import threading
 import weakref
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
-from queue import SimpleQueue
-from typing import cast
+from itertools import accumulate, islice, pairwise
 
 from gpuaug.backends import Backend
-from gpuaug.errors import DataError
-from gpuaug.rows import Row, RowLoader
+from gpuaug.job import Job
+from gpuaug.rows import RowLoader
 from gpuaug.schedule import Step
 from gpuaug.workers import Workers
 
-
-class Job:
-    """One batch. Its rows are loaded in any order, each into a place of its own."""
-
-    def __init__(self, step: Step, backend: Backend) -> None:
-        self.step = step
-        self._results: list[Row | BaseException | None] = [None] * step.share.rows
-        self._pending = step.share.rows
-        self._lock = threading.Lock()
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._sent = False
-        self.canvas = backend.canvas(step.share.rows, partial(self._wakeups.put, None))
-
-    def load(
-        self, loader: RowLoader, fill: bool, row: int, number: int | None, random: list[float]
-    ) -> None:
-        try:
-            self._results[row] = self._load(loader, fill, row, number, random)
-        except BaseException as error:  # The consumer raises it.
-            self._results[row] = error
-        with self._lock:
-            self._pending -= 1
-            if not self._pending:
-                self._wakeups.put(None)
-
-    def _load(
-        self, loader: RowLoader, fill: bool, row: int, number: int | None, random: list[float]
-    ) -> Row:
-        step = self.step
-        if number is None:
-            return loader.stand_in(self.canvas, row, step.order, step.at.position, random)
-        try:
-            return loader.load(self.canvas, row, number, random)
-        except DataError as error:
-            if not fill:
-                raise
-            position = step.share.positions[row]
-            filled = loader.stand_in(self.canvas, row, step.order, position, random)
-            return filled._replace(error=error)
-
-    def wait(self) -> list[Row]:
-        """The rows, once all are in. Of several failures, the first row's is raised."""
-        while self._pending:
-            self._wakeups.get()
-            self.canvas.make_room()
-        for result in self._results:
-            if isinstance(result, BaseException):
-                raise result
-        self.send_if_ready()
-        # Rows hold errors, whose tracebacks hold this job: keeping them would make a cycle.
-        rows, self._results = self._results, []
-        return cast("list[Row]", rows)
-
-    def discard(self) -> None:
-        self._results = [None] * len(self._results)
-
-    def send_if_ready(self) -> None:
-        if self._sent or self._pending:
-            return
-        labels = [row.label for row in self._results if isinstance(row, Row)]
-        if len(labels) == len(self._results):
-            self.canvas.send(labels)
-            self._sent = True
+# A task costs the same Python whatever its rows, and a long one leaves other threads idle.
+_MAX_TASK_ROWS = 32
+_LOOK_AHEAD = 4096  # Positions. The shuffle takes little longer for these than for one batch.
 
 
 class Pipeline:
@@ -97,8 +34,11 @@ class Pipeline:
         threads: int,
         prefetch: int,
     ) -> None:
-        self._steps, self._loader, self._backend = steps, loader, backend
+        self._steps, self._loader, self._backend = _numbered(steps), loader, backend
         self._seed, self._fill, self._prefetch = seed, fill, prefetch
+        self._tasks = -(
+            -2 * threads // prefetch
+        )  # Per batch, so that twice the threads are queued.
         self._jobs: deque[Job] = deque()
         self._workers = Workers(threads)
         _LIVE.add(self)
@@ -107,14 +47,14 @@ class Pipeline:
         self._workers.start()
         self._refill()
 
-    def take(self) -> tuple[Job, list[Row]]:
-        rows = self._jobs[0].wait()
+    def take(self) -> Job:
+        self._jobs[0].wait()
         job = self._jobs.popleft()
         self._refill()
         if self._jobs:
             # The next batch's copy then runs beside the training step on this one.
             self._jobs[0].send_if_ready()
-        return job, rows
+        return job
 
     def stop(self) -> bool:
         """Whether the threads are gone, so that another pipeline may use the backend."""
@@ -129,14 +69,25 @@ class Pipeline:
         return True
 
     def _refill(self) -> None:
-        for step in islice(self._steps, self._prefetch - len(self._jobs)):
-            job = Job(step, self._backend)
+        for step, numbers in islice(self._steps, self._prefetch - len(self._jobs)):
+            job = Job(step, numbers, self._loader, self._backend, self._seed, self._fill)
             self._jobs.append(job)
-            numbers = [*step.order.samples(step.share.positions), None]  # None is a filler.
-            draws = self._loader.plan.draw(self._seed, step.order.epoch, step.share.span)
-            for row, random in enumerate(draws):
-                task = partial(job.load, self._loader, self._fill, row, numbers[row], random)
-                self._workers.submit(task)
+            rows = step.share.rows
+            tasks = min(max(self._tasks, -(-rows // _MAX_TASK_ROWS)), rows)
+            for i in range(tasks):
+                self._workers.submit(partial(job.load, rows * i // tasks, rows * (i + 1) // tasks))
+
+
+def _numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
+    """Each step with the numbers of its samples, which are looked up within one lap at a time."""
+    for step in steps:
+        size, stride = step.order.size, step.after.position - step.at.position
+        ahead = (size - step.at.position % size) // stride - 1 if stride > 0 else 0
+        run = [step, *islice(steps, max(min(ahead, _LOOK_AHEAD // step.share.rows), 0))]
+        shares = [step.share.positions for step in run]
+        numbers = step.order.samples([position for share in shares for position in share])
+        ends = pairwise(accumulate(map(len, shares), initial=0))
+        yield from zip(run, (numbers[start:end] for start, end in ends), strict=True)
 
 
 _LIVE: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()

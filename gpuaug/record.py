@@ -1,7 +1,7 @@
 """A sample as a source gives it: a key, and members named by their extension."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from gpuaug.errors import Fault
 
@@ -18,50 +18,47 @@ def kind(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-class Scratch(Protocol):
-    """A few bytes in the cache that belong to one member. They may hold anything, or be lost."""
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def writable(self) -> bool: ...
-
-    def read(self, into: memoryview) -> None: ...
-
-    def write(self, data: memoryview) -> None: ...
+Extent = tuple[int, int, int]  # A file descriptor, an offset and a size.
 
 
 class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 
-    def __init__(
-        self,
-        shard: str,
-        key: str,
-        names: Sequence[str],
-        read: Callable[[int], Any],
-        scratch: Callable[[int], Scratch] | None = None,
-    ) -> None:
-        self.shard, self.key = shard, key
-        self._names, self._read, self._scratch = names, read, scratch
+    def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
+        """`held` has the members that are in memory, by their place in `names`."""
+        self.shard, self.key, self.names, self.held = shard, key, names, held
 
-    def scratch(self, name: str) -> Scratch | None:
-        return self._scratch(self._names.index(name)) if self._scratch else None
+    def read(self, member: int) -> Any:
+        return self.held[member]
+
+    def extents(self) -> Sequence[Extent | None]:
+        """For each member, where its bytes lie if native code may read them."""
+        return [None] * len(self.names)
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        """Bytes in the cache that may hold anything about a member, and whether to write them."""
+        return None
+
+    def lose_scratch(self) -> None:
+        """Writing the scratch has failed."""
+
+    def place(self, name: str) -> int:
+        if self.names.count(name) > 1:
+            raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
+        return self.names.index(name)
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._names:
-            if self._names.count(name) > 1:
-                raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
-            return self._read(self._names.index(name))
+        if name in self.names:
+            member = self.place(name)
+            return self.held[member] if member in self.held else self.read(member)
         # As in webdataset's samples.
         return {"__key__": self.key, "__url__": self.shard}[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names
+        return name in self.names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys(self._names))
+        return iter(dict.fromkeys(self.names))
 
     def __len__(self) -> int:
-        return len(set(self._names))
+        return len(set(self.names))

@@ -8,16 +8,15 @@ import numpy as np
 import torch
 
 from gpuaug import cuda
-from gpuaug.geometry import Pixels
-
-_FIELDS = 9  # Per crop: its row, its offset, and the rest of the kernel's descriptor.
+from gpuaug.geometry import CROP_FIELDS, ROW, Crops, Layout
+from gpuaug.native import Bytes
 
 
 class Chunk(NamedTuple):
     """A slot's contents on the device. Offsets in `crops` count from the start of `pixels`."""
 
     labels: torch.Tensor
-    crops: torch.Tensor
+    crops: torch.Tensor  # [views, rows in this chunk, 9]
     pixels: torch.Tensor
 
 
@@ -29,7 +28,7 @@ class Slot:
         self._buffer: torch.Tensor | None = None
         self._event: Any = None
 
-    def reuse(self, size: int) -> Pixels:
+    def reuse(self, size: int) -> Bytes:
         """The buffer at this size, once its last copy is done."""
         cuda.wait(self._event)
         if self._buffer is None or len(self._buffer) != size:
@@ -45,47 +44,55 @@ class Slot:
 
 
 class Load:
-    """One batch's use of a slot: int64 labels, then float64 descriptors, then packed crops.
+    """One batch's use of a slot: int64 labels, then float64 descriptors, then packed regions.
 
-    Crops lie in order of arrival. A thread whose crop does not fit wakes the consumer and waits
-    until that has sent the slot's contents as a chunk.
+    Regions lie in order of arrival. A thread whose next one does not fit wakes the consumer and
+    waits until that has sent the slot's contents as a chunk.
     """
 
-    def __init__(self, slot: Slot, budget: int, rows: int, wake: Callable[[], None]) -> None:
-        self._slot, self._budget, self._rows, self._wake = slot, budget, rows, wake
-        self._header = 8 * rows * (1 + _FIELDS)
+    def __init__(
+        self, slot: Slot, budget: int, rows: int, views: int, wake: Callable[[], None]
+    ) -> None:
+        self._slot, self._budget, self._wake = slot, budget, wake
+        self._rows, self._views = rows, views
+        self._header = 8 * rows * (1 + views * CROP_FIELDS)
         self._changed = threading.Condition()
         self._writers = 0
         self._cancelled = False
-        self._wanted = 0  # The largest crop that is waiting for room, in bytes.
+        self._wanted = 0  # The largest region that is waiting for room, in bytes.
         self._reset()
 
     def _reset(self) -> None:
-        # A slot outgrows its budget only for a crop that would not fit otherwise.
+        # A slot outgrows its budget only for a region that would not fit otherwise.
         self._bytes = self._slot.reuse(max(self._budget, self._header + self._wanted))
-        self._table = self._bytes[8 * self._rows : self._header].view(np.float64)
-        self._used, self._count, self._wanted = self._header, 0, 0
+        self._used, self._wanted = self._header, 0
+        self._crops: list[Crops] = []
 
-    def add(self, row: int, descriptor: Sequence[float], pixels: Pixels) -> None:
+    def add(self, layout: Layout, first: int, fill: Callable[..., None]) -> int:
+        """Have as many photos from `first` on as fit written into the slot. Returns the next."""
         with self._changed:
-            while not self._cancelled and self._used + pixels.size > len(self._bytes):
-                self._wanted = max(self._wanted, pixels.size)
+            while True:
+                if self._cancelled:
+                    return first
+                room = len(self._bytes) - self._used
+                part, size = layout.fitting(first, room)
+                if size <= room:
+                    break
+                self._wanted = max(self._wanted, size)
                 self._wake()
                 self._changed.wait()
-            if self._cancelled:
-                return
-            offset, entry = self._used, self._count * _FIELDS
-            self._used += pixels.size
-            self._count += 1
+            offsets, crops = layout.moved(part, self._used)
+            self._used += size
             self._writers += 1
         try:
-            self._table[entry : entry + _FIELDS] = row, offset, *descriptor
-            self._bytes[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels
+            fill(part, layout.regions[part], self._bytes, offsets)
+            self._crops.append(crops)
         finally:
             with self._changed:
                 self._writers -= 1
                 if self._wanted:
                     self._changed.notify_all()
+        return int(part.stop)
 
     def flush(self) -> Chunk | None:
         """If a thread waits for room, send what the slot holds and start it afresh."""
@@ -93,7 +100,7 @@ class Load:
             if not self._wanted:
                 return None
             self._changed.wait_for(lambda: not self._writers)
-            chunk = self.claim(self._slot.upload(self._used)) if self._count else None
+            chunk = self.claim(self._upload()) if self._crops else None
             self._reset()
             self._changed.notify_all()
         return chunk
@@ -101,12 +108,21 @@ class Load:
     def send(self, labels: Sequence[int]) -> cuda.Upload:
         """Start the batch's last copy, which usually is its only one."""
         self._bytes[: 8 * self._rows].view(np.int64)[:] = labels
+        return self._upload()
+
+    def _upload(self) -> cuda.Upload:
+        crops = np.concatenate(self._crops, axis=1)
+        latest = {row: i for i, row in enumerate(crops[0, :, ROW].tolist())}
+        if len(latest) < crops.shape[1]:  # Of a row that was put twice, the later one counts.
+            crops = crops[:, list(latest.values())]
+        self._table = slice(8 * self._rows, 8 * self._rows + crops.nbytes)
+        self._bytes[self._table].view(np.float64)[:] = crops.ravel()
         return self._slot.upload(self._used)
 
     def claim(self, upload: cuda.Upload) -> Chunk:
-        buffer, start = upload.claim(), 8 * self._rows
-        crops = buffer[start : start + 8 * _FIELDS * self._count].view(torch.float64)
-        return Chunk(buffer[:start].view(torch.int64), crops.view(-1, _FIELDS), buffer)
+        buffer = upload.claim()
+        crops = buffer[self._table].view(torch.float64).view(self._views, -1, CROP_FIELDS)
+        return Chunk(buffer[: 8 * self._rows].view(torch.int64), crops, buffer)
 
     def cancel(self) -> None:
         with self._changed:

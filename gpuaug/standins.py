@@ -24,7 +24,7 @@ Spec = tuple[tuple[int, ...], torch.dtype]
 # Dataset's options that choose or read samples. They are accepted, and have nothing to act on.
 _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
-    world_size group max_pixels max_member_bytes seek_index cache_dir
+    world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
 """
 _SIDES = ("inputs", "targets")
 

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import torch
 
 from gpuaug import checks
-from gpuaug.geometry import Box, Filter, Pixels, View
+from gpuaug.geometry import Filter, Layout, Regions, Size
+from gpuaug.native import Bytes, Integers
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
+
+# Writes these regions of a slice of the photos into a buffer, at these offsets.
+Fill = Callable[[slice, Regions, Bytes, Integers], None]
 
 
 def check_format(dtype: torch.dtype, memory_format: torch.memory_format) -> None:
@@ -20,9 +24,9 @@ def check_format(dtype: torch.dtype, memory_format: torch.memory_format) -> None
 
 @dataclass(frozen=True)
 class Output:
-    """The images to make. A value is level * gain + bias, per channel."""
+    """One view's images. A value is level * gain + bias, per channel."""
 
-    size: tuple[int, int]
+    size: Size
     filter: Filter
     gain: Sequence[float]
     bias: Sequence[float]
@@ -42,28 +46,34 @@ class Output:
 
 
 class Canvas(ABC):
-    """One batch in the making. Decode threads call `region` and `put`, the consumer the rest."""
+    """One batch in the making. Decode threads call `put`, and the consumer the rest."""
+
+    cancelled = False
+
+    def put(self, layout: Layout, fill: Fill) -> None:
+        """Have a few photos decoded, and take them into their rows. A row may be put again."""
+        done = 0
+        while done < len(layout.regions) and not self.cancelled:
+            done = self._put_some(layout, done, fill)
 
     @abstractmethod
-    def region(self, view: View) -> Box:
-        """The part of the photo that `put` needs."""
-
-    @abstractmethod
-    def put(self, row: int, view: View, region: Box, pixels: Pixels) -> None: ...
+    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+        """Take as many from `first` on as there is room for, and return the next."""
 
     def make_room(self) -> None:  # noqa: B027
         """Answer a `put` that woke the consumer."""
 
-    def cancel(self) -> None:  # noqa: B027
-        """Make a waiting `put` return."""
+    def cancel(self) -> None:
+        """Make every `put` return soon."""
+        self.cancelled = True
 
     @abstractmethod
     def send(self, labels: Sequence[int]) -> None:
         """Every row has been put: start the copy to the device."""
 
     @abstractmethod
-    def finish(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """The images and the labels, ready for use on the current stream."""
+    def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
+        """Each view's images, and the labels, ready for use on the current stream."""
 
 
 class Backend(ABC):

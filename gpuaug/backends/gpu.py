@@ -1,4 +1,4 @@
-"""The Triton backend: decode threads stage uint8 crops, and one kernel makes the batch."""
+"""The Triton backend: decode threads stage uint8 crops, and one kernel makes each view's batch."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,10 +8,12 @@ from itertools import cycle
 import torch
 
 from gpuaug import cuda
-from gpuaug.backends.base import Backend, Canvas, Output
+from gpuaug.backends.base import Backend, Canvas, Fill, Output
 from gpuaug.errors import Error
-from gpuaug.geometry import Box, Pixels, View
-from gpuaug.staging import Load, Slot
+from gpuaug.geometry import Layout
+from gpuaug.staging import Chunk, Load, Slot
+
+MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
 log = logging.getLogger("gpuaug")
 
@@ -19,48 +21,47 @@ log = logging.getLogger("gpuaug")
 class TritonBackend(Backend):
     """Canvases take the slots in turn, so no more than `slots` may be unsent at a time."""
 
-    def __init__(self, output: Output, slots: int, slot_bytes: int) -> None:
-        uploader = cuda.Uploader(output.device)
-        self._output, self._slot_bytes = output, slot_bytes
+    def __init__(self, outputs: Sequence[Output], slots: int, slot_bytes: int) -> None:
+        uploader = cuda.Uploader(outputs[0].device)
+        self._outputs, self._slot_bytes = outputs, slot_bytes
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
-        load = Load(next(self._ring), self._slot_bytes, rows, wake)
-        return _StagedCanvas(self._output, rows, load)
+        load = Load(next(self._ring), self._slot_bytes, rows, len(self._outputs), wake)
+        return StagedCanvas(self._outputs, rows, load)
 
 
-class _StagedCanvas(Canvas):
-    def __init__(self, output: Output, rows: int, load: Load) -> None:
-        self._output, self._rows, self._load = output, rows, load
-        self._images: torch.Tensor | None = None
+class StagedCanvas(Canvas):
+    def __init__(self, outputs: Sequence[Output], rows: int, load: Load) -> None:
+        self._outputs, self._rows, self._load = outputs, rows, load
+        self._images: list[torch.Tensor] = []
 
-    def region(self, view: View) -> Box:
-        return view.footprint(self._output.filter)
-
-    def put(self, row: int, view: View, region: Box, pixels: Pixels) -> None:
-        self._load.add(row, describe(view, region, 3 * region.width), pixels)
+    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+        check_reach(layout)
+        return self._load.add(layout, first, fill)
 
     def make_room(self) -> None:
         if chunk := self._load.flush():
             _note_overflow()
-            self._draw(chunk.pixels, chunk.crops)
+            self._draw(chunk)
 
     def cancel(self) -> None:
+        super().cancel()
         self._load.cancel()
 
     def send(self, labels: Sequence[int]) -> None:
         self._upload = self._load.send(labels)
 
-    def finish(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         chunk = self._load.claim(self._upload)
+        self._draw(chunk)
         # As a view, the labels would keep the whole upload alive.
-        return self._draw(chunk.pixels, chunk.crops), chunk.labels.clone()
+        return self._images, chunk.labels.clone()
 
-    def _draw(self, pixels: torch.Tensor, crops: torch.Tensor) -> torch.Tensor:
-        if self._images is None:
-            self._images = self._output.allocate(self._rows)
-        launch(self._output, pixels, crops, self._images)
-        return self._images
+    def _draw(self, chunk: Chunk) -> None:
+        self._images = self._images or [output.allocate(self._rows) for output in self._outputs]
+        for output, crops, images in zip(self._outputs, chunk.crops, self._images, strict=True):
+            launch(output, chunk.pixels, crops, images)
 
 
 @cache
@@ -71,15 +72,13 @@ def _note_overflow() -> None:
     )
 
 
-def describe(view: View, region: Box, stride: int) -> tuple[float, ...]:
-    """The kernel's descriptor from the stride on, for a crop that holds `region` of the photo."""
-    if stride * region.height >= 2**31:
-        raise Error(f'A crop of {region[2:]} is over the kernel\'s 2 GiB. Use backend="torch".')
-    rows, columns, flipped = view
-    left, step = columns.origin - region.left, columns.scale
-    if flipped:
-        left, step = left + columns.size * step, -step
-    return stride, region.height, rows.origin - region.top, rows.scale, region.width, left, step
+def check_reach(layout: Layout) -> None:
+    if layout.starts[-1] > MAX_REGION_BYTES:
+        for height, width in layout.regions[:, 2:4].tolist():
+            if 3 * height * width > MAX_REGION_BYTES:
+                raise Error(
+                    f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="torch".'
+                )
 
 
 def launch(output: Output, pixels: torch.Tensor, crops: torch.Tensor, out: torch.Tensor) -> None:

@@ -12,9 +12,8 @@ import numpy as np
 import gpuaug
 from gpuaug import cache
 from gpuaug.cli import options as shared
-from gpuaug.decode import open_picture
+from gpuaug.decode.pictures import open_picture
 from gpuaug.errors import Fault
-from gpuaug.geometry import Box
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.progress import progress
 from gpuaug.sources import MAX_MEMBER_BYTES, Shards
@@ -65,9 +64,9 @@ def _examine(
         record = source.read(number)
         seen["members"] += record
         try:
-            data = record[members.image(record)]
+            data = record.read(members.image(record))
             picture = open_picture(data)
-            picture.pixels(Box(0, 0, *picture.size))
+            picture.pixels()
             label = members.label(record)
         except Fault as fault:
             faults.append(fault.at(record.shard, record.key))

@@ -1,11 +1,8 @@
 """Bit streams, most significant bit first, and JPEG's byte stuffing. Positions count bits."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuaug.native import helper, inlined
-
-Bytes = NDArray[np.uint8]
+from gpuaug.native import Bytes, helper, inlined
 
 WORD = 56  # The bits that one unaligned 8-byte access always covers.
 

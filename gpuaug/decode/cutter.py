@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.decode import bits, huffman
-from gpuaug.decode.bits import Bytes
 from gpuaug.decode.huffman import Tables
-from gpuaug.native import helper, inlined, native
+from gpuaug.geometry import Box
+from gpuaug.native import Bytes, allocating, copy, helper, inlined
 
 # A note is position << 33 | three DC predictors of 11 bits, each plus 1024.
 Notes = NDArray[np.int64]
@@ -35,7 +35,7 @@ class Scan(NamedTuple):
     selectors: int  # A byte per component, from the lowest: DC table << 4 | AC table.
 
 
-@native
+@allocating
 def take_notes(jpeg: Bytes, payload: Bytes, scan: Scan, notes: Notes) -> bool:
     """Fill `notes`, evenly spaced. True only if the scan is valid and ends where it should."""
     data, tables, _, length, restarts = _open(jpeg, payload, scan)
@@ -51,11 +51,9 @@ def take_notes(jpeg: Bytes, payload: Bytes, scan: Scan, notes: Notes) -> bool:
     return bool(place[_AT] + 7 >> 3 == length)
 
 
-@native
-def cut(
-    jpeg: Bytes, header: Bytes, payload: Bytes, scan: Scan, notes: Notes, box: tuple[int, ...]
-) -> Bytes:
-    """A JPEG of the MCUs in `box` (top, left, height, width), or nothing if the notes do not fit.
+@allocating
+def cut(jpeg: Bytes, header: Bytes, payload: Bytes, scan: Scan, notes: Notes, box: Box) -> Bytes:
+    """A JPEG of the MCUs in `box`, or nothing if the notes do not fit.
 
     `header` holds the segments of the new image but for the DC tables and the scan's own.
     """
@@ -86,7 +84,7 @@ def cut(
     return out[: length + 2]
 
 
-@native
+@allocating
 def _open(jpeg: Bytes, payload: Bytes, scan: Scan) -> tuple[Bytes, Tables, Bytes, int, int]:
     tables = np.zeros((huffman.TABLES, huffman.COLUMNS), np.int32)
     segment = np.empty(huffman.MAX_DC_SEGMENT_BYTES, np.uint8)
@@ -100,9 +98,7 @@ def _open(jpeg: Bytes, payload: Bytes, scan: Scan) -> tuple[Bytes, Tables, Bytes
 
 @inlined
 def _append(out: Bytes, length: int, part: Bytes) -> int:
-    for i in range(len(part)):
-        out[length + i] = part[i]
-    return length + len(part)
+    return copy(part, 0, out, length, len(part))
 
 
 @inlined

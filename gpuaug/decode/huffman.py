@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.decode.bits import Bytes, peek, put, top
-from gpuaug.native import helper, inlined
+from gpuaug.decode.bits import peek, put, top
+from gpuaug.native import Bytes, helper, inlined
 
 # int32 [TABLES, COLUMNS]. Rows 0 to 3 are the DC tables, and 4 to 7 the AC tables.
 Tables = NDArray[np.int32]

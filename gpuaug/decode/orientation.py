@@ -1,65 +1,67 @@
 """EXIF orientation: reading it, and turning pixels upright."""
 
-import re
-import struct
+import numpy as np
 
-from gpuaug.geometry import Box, Pixels
+from gpuaug.geometry import Pixels
+from gpuaug.native import Bytes, helper, inlined
+
+UNKNOWN = -1
 
 _TAG = 0x0112
-_XMP = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
-_INTEGER_FORMATS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
-
-# Stored to upright: first reverse the stored rows and columns, then transpose.
-_TURNS = {
-    2: (False, True, False),
-    3: (True, True, False),
-    4: (True, False, False),
-    5: (False, False, True),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (False, True, True),
-}
-_UPRIGHT = (False, False, False)
+_XMP = np.frombuffer(b"tiff:Orientation", np.uint8)
+_EQUALS, _QUOTE, _CLOSE, _ZERO, _INTEL = b'=">0I'
 
 
-def from_exif(tiff: bytes) -> int | None:
+@helper
+def from_exif(tiff: Bytes) -> int:
     """The tag's value in an EXIF block. A damaged block says nothing, as in Pillow."""
-    order = "<" if tiff.startswith(b"II") else ">"
-    try:
-        (table,) = struct.unpack_from(order + "I", tiff, 4)
-        (count,) = struct.unpack_from(order + "H", tiff, table)
-        for entry in range(table + 2, table + 2 + 12 * count, 12):
-            tag, type_ = struct.unpack_from(order + "HH", tiff, entry)
-            if tag == _TAG:
-                return int(struct.unpack_from(order + _INTEGER_FORMATS[type_], tiff, entry + 8)[0])
-    except (struct.error, KeyError):
-        pass
-    return None
+    table = _number(tiff, 4, 4)
+    count = _number(tiff, table, 2)
+    for entry in range(table + 2, min(table + 2 + 12 * count, len(tiff)), 12):
+        if _number(tiff, entry, 2) == _TAG:
+            kind = _number(tiff, entry + 2, 2)  # TIFF's byte, shorts and longs.
+            size = 1 if kind == 1 else 2 if kind in (3, 8) else 4 if kind in (4, 9) else 0
+            return _number(tiff, entry + 8, size) if size else UNKNOWN
+    return UNKNOWN
 
 
-def from_xmp(packet: bytes) -> int | None:
-    match = _XMP.search(packet)
-    return int(match[1]) if match else None
+@helper
+def _number(tiff: Bytes, at: int, size: int) -> int:
+    if at < 0 or at + size > len(tiff):
+        return UNKNOWN
+    little, value = tiff[0] == _INTEL, 0
+    for i in range(size):
+        value = value << 8 | tiff[at + size - 1 - i if little else at + i]
+    return value
 
 
-def upright_size(height: int, width: int, orientation: int | None) -> tuple[int, int]:
-    return (width, height) if _turn(orientation)[2] else (height, width)
+@helper
+def from_xmp(packet: Bytes) -> int:
+    for at in range(len(packet) - len(_XMP) - 2):
+        if packet[at] == _XMP[0] and starts_with(packet, at, _XMP):
+            end = at + len(_XMP)
+            quoted = packet[end] == _EQUALS and packet[end + 1] == _QUOTE
+            value = int(np.int64(packet[end + 2 if quoted else end + 1])) - _ZERO
+            if (quoted or packet[end] == _CLOSE) and 0 <= value <= 9:
+                return value
+    return UNKNOWN
 
 
-def upright(pixels: Pixels, orientation: int | None) -> Pixels:
-    rows, columns, transpose = _turn(orientation)
+@helper
+def starts_with(data: Bytes, at: int, text: Bytes) -> bool:
+    same = 0
+    while same < len(text) and at + same < len(data) and data[at + same] == text[same]:
+        same += 1
+    return same == len(text)
+
+
+@inlined
+def turn(orientation: int) -> tuple[bool, bool, bool]:
+    """Stored to upright: whether to reverse the rows, to reverse the columns, then to transpose."""
+    return orientation in (3, 4, 6, 7), orientation in (2, 3, 7, 8), 5 <= orientation <= 8
+
+
+def upright(pixels: Pixels, orientation: int) -> Pixels:
+    rows, columns, transpose = turn(orientation)
     pixels = pixels[:: -1 if rows else 1, :: -1 if columns else 1]
     return pixels.swapaxes(0, 1) if transpose else pixels
-
-
-def stored_box(box: Box, height: int, width: int, orientation: int | None) -> Box:
-    """Where an upright box lies in the stored image of this size."""
-    rows, columns, transpose = _turn(orientation)
-    top, left, tall, wide = (box.left, box.top, box.width, box.height) if transpose else box
-    return Box(
-        height - top - tall if rows else top, width - left - wide if columns else left, tall, wide
-    )
-
-
-def _turn(orientation: int | None) -> tuple[bool, bool, bool]:
-    return _TURNS.get(orientation or 1, _UPRIGHT)

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from gpuaug.decode import orientation
 from gpuaug.errors import Fault
-from gpuaug.geometry import Box, Pixels, cut
+from gpuaug.geometry import Pixels
 
 _READ_TO_THE_END = ("JPEG2000", "PPM")  # Also when they are whole.
 
@@ -26,9 +26,7 @@ class _Watched(io.BytesIO):
 
 
 class PillowPicture:
-    was_cut = False
-
-    def __init__(self, data: bytes, exif: bool) -> None:
+    def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
         self._data, self._exif = data, exif
         self._pixels: Pixels | None = None
         # Many training scripts set this flag, with which Pillow fills in what is missing.
@@ -39,17 +37,16 @@ class PillowPicture:
         if self.format == "EPS":
             raise Fault("is PostScript, which Pillow would run with Ghostscript", "Convert it")
         self.width, self.height = self._image.size  # As stored.
+        if reduction > 1:
+            self._image.draft(None, (self.width // reduction, self.height // reduction))
 
     @property
     def size(self) -> tuple[int, int]:
         # A PNG may keep its orientation behind its pixels, so the size needs them decoded.
-        height, width, _ = self._decoded().shape
+        height, width, _ = self.pixels().shape
         return height, width
 
-    def pixels(self, box: Box) -> Pixels:
-        return cut(self._decoded(), box)
-
-    def _decoded(self) -> Pixels:
+    def pixels(self) -> Pixels:
         if self._pixels is None:
             with self._faults(), self._image as image:
                 self._load(image)
@@ -65,14 +62,14 @@ class PillowPicture:
         if self._file.exhausted:
             raise Fault(f"is a truncated {self.format}", "Fetch it again")
 
-    def _turn(self) -> int | None:
+    def _turn(self) -> int:
         if not self._exif:
-            return None
+            return orientation.UNKNOWN
         try:
             turn = self._image.getexif().get(ExifTags.Base.Orientation)
         except Exception:  # Damaged metadata does not spoil the pixels.
-            return None
-        return turn if isinstance(turn, int) else None
+            return orientation.UNKNOWN
+        return turn if isinstance(turn, int) else orientation.UNKNOWN
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Uses a JPEG's seek index, or first makes it, to cut a box out as a small JPEG.
+"""Makes a JPEG's seek index, and uses it to cut a box out as a small JPEG.
 
 The index is int64: a checksum, then the cutter's notes. The checksum covers the JPEG and the
 notes, so an index that is stale, damaged or half written is simply made again.
@@ -6,83 +6,119 @@ notes, so an index that is stale, damaged or half written is simply made again.
 
 import numpy as np
 
-from gpuaug.decode import bits, cutter
-from gpuaug.decode.bits import Bytes
-from gpuaug.decode.jpeg_header import Header
+from gpuaug.decode import bits, cutter, jpeg_header
+from gpuaug.decode.jpeg_header import Header, segment_end
+from gpuaug.decode.libjpeg import CHROMA_MARGIN, with_margin
 from gpuaug.geometry import Box
-from gpuaug.native import inlined, native
-from gpuaug.record import Scratch
+from gpuaug.native import Bytes, Integers, allocating, copy, helper, inlined
 
 VERSION = 1
 
-# The first component's blocks across and down an MCU, by sampling factors.
-_SAMPLINGS = {
-    b"\x11\x11\x11": (1, 1),  # 4:4:4
-    b"\x21\x11\x11": (2, 1),  # 4:2:2
-    b"\x12\x11\x11": (1, 2),  # 4:4:0
-    b"\x22\x11\x11": (2, 2),  # 4:2:0
-    b"\x41\x11\x11": (4, 1),  # 4:1:1
-}
-CHROMA_MARGIN = 2  # Upsampled chroma looks this many pixels to each side.
-_MIN_WIDTH = 8  # libjpeg upsamples narrower images by another method.
+# The first component's blocks across << 4 | down an MCU: 4:4:4, 4:2:2, 4:4:0, 4:2:0 and 4:1:1.
+_SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41)
 _MIN_WORDS = 16
 _UNSEEKABLE = -1  # As the first note, which otherwise is at position 0.
+# A cut has no restart markers, and needs no comments and no metadata but JFIF's and Adobe's.
+_DROPPED = (jpeg_header.RESTART_INTERVAL, jpeg_header.FILL, 0xFE, 0xEF)
+_APP1, _APP13 = 0xE1, 0xED
 
 
-def cut_out(data: bytes, header: Header, box: Box, scratch: Scratch) -> tuple[Bytes, Box] | None:
-    """A JPEG in which `box` has the same pixels as in `data`, and the box that it covers."""
-    frame, segment = header.frame, header.scan
-    luma = (1, 1) if header.channels == 1 else _SAMPLINGS.get(frame[11::3])
-    in_order = frame[10::3] == segment[5:-3:2]
-    if not (luma and in_order and scratch.size >= 8 * _MIN_WORDS and len(data) < cutter.MAX_BYTES):
-        return None
-    wide, tall, blocks = 8 * luma[0], 8 * luma[1], luma[0] * luma[1]
-    across, down = -(-header.width // wide), -(-header.height // tall)
-    selectors = int.from_bytes(segment[6:-3:2], "little")
-    scan = cutter.Scan(
-        header.data_at,
-        across,
-        across * down,
-        header.interval,
-        blocks,
-        blocks + header.channels - 1,
-        selectors,
-    )
-    jpeg = np.frombuffer(data, np.uint8)
-    payload = np.frombuffer(b"".join([table[4:] for table in header.huffman]), np.uint8)
-    notes = _notes(jpeg, payload, scan, scratch)
-    if notes is None:
-        return None
-
-    top, rows = _cover(box.top, box.height, tall, header.height)
-    left, columns = _cover(box.left, box.width, wide, header.width)
-    covered = Box(top * tall, left * wide, rows * tall, columns * wide)
-    covered = covered.clip(header.height, header.width)
-    segments = b"\xff\xd8", *header.colour, header.frame_of(*covered[2:]), *header.huffman
-    head = np.frombuffer(b"".join(segments), np.uint8)
-    small = cutter.cut(jpeg, head, payload, scan, notes, (top, left, rows, columns))
-    return (small, covered) if len(small) else None
+@helper
+def index_words(jpeg: Bytes, header: Header, room: int) -> int:
+    """The length of an index that fits in `room` bytes, or 0 if this JPEG cannot have one."""
+    if not header.sequential or header.channels > 3 or len(jpeg) >= cutter.MAX_BYTES:
+        return 0
+    for i in range(header.channels):
+        component = header.frame_at + 10 + 3 * i
+        sampling = int(np.int64(jpeg[component + 1]))
+        usual = sampling == 0x11 or (i == 0 and sampling in _SAMPLINGS) or header.channels == 1
+        if not usual or jpeg[component] != jpeg[header.scan_at + 5 + 2 * i]:
+            return 0
+    return min(room // 8, 1 + _scan(jpeg, header).mcus) if room >= 8 * _MIN_WORDS else 0
 
 
-def _cover(start: int, length: int, unit: int, size: int) -> tuple[int, int]:
+@helper
+def is_sound(jpeg: Bytes, index: Integers) -> bool:
+    return bool(index[0] == _checksum(jpeg, index[1:]))
+
+
+@allocating
+def build(jpeg: Bytes, header: Header, index: Integers) -> None:
+    _, payload = _segments(jpeg, header, header.height, header.width)
+    if not cutter.take_notes(jpeg, payload, _scan(jpeg, header), index[1:]):
+        for i in range(1, len(index)):
+            index[i] = _UNSEEKABLE
+    index[0] = _checksum(jpeg, index[1:])
+
+
+@helper
+def is_usable(index: Integers) -> bool:
+    return bool(index[1] != _UNSEEKABLE)
+
+
+@allocating
+def cut_out(
+    jpeg: Bytes, header: Header, index: Integers, box: Box, reduction: int
+) -> tuple[Bytes, Box]:
+    """A JPEG in which `box` has the same pixels, or nothing, and the full-size box that it covers.
+
+    `box` is measured on the image at 1/`reduction` size.
+    """
+    tall, wide = _mcu(jpeg, header)
+    top, rows = _cover(box.top, box.height, tall, header.height, reduction)
+    left, columns = _cover(box.left, box.width, wide, header.width, reduction)
+    height = min(rows * tall, header.height - top * tall)
+    width = min(columns * wide, header.width - left * wide)
+    head, payload = _segments(jpeg, header, height, width)
+    mcus = Box(top, left, rows, columns)
+    small = cutter.cut(jpeg, head, payload, _scan(jpeg, header), index[1:], mcus)
+    return small, Box(top * tall, left * wide, height, width)
+
+
+@helper
+def _cover(start: int, length: int, mcu: int, size: int, reduction: int) -> tuple[int, int]:
     """The first MCU and the number of MCUs that a stretch of pixels depends on."""
-    margin = CHROMA_MARGIN if unit > 8 else 0
-    first = max(min(start - margin, size - _MIN_WIDTH), 0) // unit
-    return first, -(-min(start + length + margin, size) // unit) - first
+    margin, unit = CHROMA_MARGIN if mcu > 8 else 0, mcu // reduction
+    first, end = with_margin(start, length, margin, -(-size // reduction))
+    return first // unit, -(-end // unit) - first // unit
 
 
-def _notes(jpeg: Bytes, payload: Bytes, scan: cutter.Scan, scratch: Scratch) -> cutter.Notes | None:
-    words = min(scratch.size // 8, 1 + scan.mcus)
-    index = np.zeros(words, "<i8")
-    scratch.read(index.data)
-    if index[0] != _checksum(jpeg, index[1:]):
-        if not scratch.writable:  # Notes that cannot be kept cost more than they save.
-            return None
-        if not cutter.take_notes(jpeg, payload, scan, index[1:]):
-            index[1:] = _UNSEEKABLE
-        index[0] = _checksum(jpeg, index[1:])
-        scratch.write(index.data)
-    return None if index[1] == _UNSEEKABLE else index[1:]
+@helper
+def _mcu(jpeg: Bytes, header: Header) -> tuple[int, int]:
+    """An MCU's height and width in pixels."""
+    sampling = int(np.int64(jpeg[header.frame_at + 11])) if header.channels > 1 else 0x11
+    return 8 * (sampling & 15), 8 * (sampling >> 4)
+
+
+@helper
+def _scan(jpeg: Bytes, header: Header) -> cutter.Scan:
+    tall, wide = _mcu(jpeg, header)
+    across, down, luma = -(-header.width // wide), -(-header.height // tall), tall * wide // 64
+    selectors = 0
+    for i in range(header.channels):
+        selectors |= int(np.int64(jpeg[header.scan_at + 6 + 2 * i])) << 8 * i
+    blocks = luma + header.channels - 1
+    return cutter.Scan(
+        header.data_at, across, across * down, header.interval, luma, blocks, selectors
+    )
+
+
+@allocating
+def _segments(jpeg: Bytes, header: Header, height: int, width: int) -> tuple[Bytes, Bytes]:
+    """What comes before the scan in a cut of this size, and the joined Huffman tables."""
+    head, payload = np.empty(header.scan_at, np.uint8), np.empty(header.scan_at, np.uint8)
+    at, kept, joined = 2, copy(jpeg, 0, head, 0, 2), 0
+    while at < header.scan_at:
+        marker, end = int(np.int64(jpeg[at + 1])), segment_end(jpeg, at)
+        if marker == jpeg_header.HUFFMAN:
+            joined = copy(jpeg, at + 4, payload, joined, max(end - at - 4, 0))
+        if not (marker in _DROPPED or _APP1 <= marker <= _APP13):
+            kept = copy(jpeg, at, head, kept, end - at)
+        if at == header.frame_at:
+            for i in range(4):
+                head[kept - (end - at) + 5 + i] = (height << 16 | width) >> 24 - 8 * i & 0xFF
+        at = end
+    return head[:kept], payload[:joined]
 
 
 @inlined
@@ -92,7 +128,7 @@ def _mix(state: int, word: int) -> int:
     return int(np.int64(product ^ product >> np.uint64(32)))
 
 
-@native
+@helper
 def _checksum(jpeg: Bytes, notes: cutter.Notes) -> int:
     """Four chains side by side, which is several times as fast as zlib's CRC."""
     a, b, c, d = VERSION, len(jpeg), len(notes), 0

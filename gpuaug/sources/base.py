@@ -16,6 +16,11 @@ class Contents(NamedTuple):
 class Source(ABC):
     sharded = False  # Whether neighbouring samples are cheaper to read than distant ones.
 
+    @property
+    def crowded(self) -> bool:
+        """Whether records hold so many files open that a thread should take only one at a time."""
+        return False
+
     @abstractmethod
     def scan(self) -> Contents:
         """Called before the first `read`."""

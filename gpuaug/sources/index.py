@@ -44,10 +44,12 @@ class Index:
     def nbytes(self) -> int:
         return len(self.keys) + self.starts.nbytes + self.members.nbytes
 
-    def sample(self, number: int) -> tuple[str, list[list[int]]]:
-        """A sample's key and its rows of `members`."""
+    def sample(self, number: int) -> tuple[str, tuple[str, ...], list[list[int]]]:
+        """A sample's key, its members' names, and their rows of `members`."""
         (first, start), (last, end) = self.starts[number : number + 2].tolist()
-        return self.keys[start:end].decode(errors=_ANY_BYTES), self.members[first:last].tolist()
+        members = self.members[first:last].tolist()
+        names = tuple([self.extensions[member[0]] for member in members])
+        return self.keys[start:end].decode(errors=_ANY_BYTES), names, members
 
     @staticmethod
     def build(

@@ -47,7 +47,7 @@ class InMemory(Source):
         members = {"image": self._images[number]}
         if self._labels is not None:
             members["cls"] = self._labels[number]
-        return Record(str(self), self._keys[number], [*members], [*members.values()].__getitem__)
+        return Record(str(self), self._keys[number], (*members,), dict(enumerate(members.values())))
 
 
 def _stored(image: Any, name: str) -> Any:

@@ -2,11 +2,10 @@
 
 import os
 import weakref
-from functools import partial
 from pathlib import Path
 
 from gpuaug.errors import Error, Fault
-from gpuaug.record import Record
+from gpuaug.record import Extent, Record
 from gpuaug.sources.index import Index
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.tar import NOWHERE
@@ -18,23 +17,28 @@ class Reader:
     def __init__(
         self, shard: str, plain: Path, index: Index, max_member_bytes: int, seek_path: Path | None
     ) -> None:
-        self._shard, self._index, self._limit = shard, index, max_member_bytes
+        self.shard, self._index, self._limit = shard, index, max_member_bytes
         self._file = os.open(plain, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file).atexit = False
         try:
-            self._seeks = SeekFile(seek_path) if seek_path else None
+            self.seeks = SeekFile(seek_path) if seek_path else None
         except OSError:
-            self._seeks = None
+            self.seeks = None
 
     def record(self, number: int) -> Record:
-        key, members = self._index.sample(number)
-        names = [self._index.extensions[member[0]] for member in members]
-        seeks = self._seeks
-        scratch = (lambda which: seeks.part(*members[which][1:])) if seeks else None
-        return Record(self._shard, key, names, partial(self._member, members), scratch)
+        return _TarRecord(self, *self._index.sample(number))
 
-    def _member(self, members: list[list[int]], which: int) -> bytes:
-        extension, offset, size = members[which]
+    def extents(self, members: list[list[int]]) -> list[Extent | None]:
+        file, limit, sparse = self._file, self._limit, self._index.sparse
+        return [
+            None
+            if at == NOWHERE or size > limit or (sparse and str(at) in sparse)
+            else (file, at, size)
+            for _, at, size in members
+        ]
+
+    def read(self, member: list[int]) -> bytes:
+        extension, offset, size = member
         name = self._index.extensions[extension]
         if offset == NOWHERE:
             raise Fault(f"has a link to outside the shard as its .{name}", "Pack with tar -h")
@@ -60,9 +64,31 @@ class Reader:
             except OSError as error:
                 raise Fault(f"cannot be read ({error.strerror})", "Check the disk") from error
             if not more:
-                raise changed(self._shard)
+                raise changed(self.shard)
             data += more
         return data
+
+
+class _TarRecord(Record):
+    def __init__(
+        self, reader: Reader, key: str, names: tuple[str, ...], members: list[list[int]]
+    ) -> None:
+        super().__init__(reader.shard, key, names, {})
+        self._reader, self._members = reader, members
+
+    def read(self, member: int) -> bytes:
+        return self._reader.read(self._members[member])
+
+    def extents(self) -> list[Extent | None]:
+        return self._reader.extents(self._members)
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        seeks, (_, offset, size) = self._reader.seeks, self._members[member]
+        return seeks and (seeks.part(offset, size), seeks.writable)
+
+    def lose_scratch(self) -> None:
+        if self._reader.seeks:  # A full disk costs speed only.
+            self._reader.seeks.writable = False
 
 
 def changed(shard: str) -> Error:

@@ -1,15 +1,17 @@
 """The cache file that holds the seek indexes of one shard's JPEGs.
 
 It is the shard in miniature: the member at bytes a:b of the shard owns bytes a/24:b/24 here. So it
-needs no table and no lock, and any rank may fill any part. Each part carries its own checksum.
+needs no table and no lock, and any rank may fill any part. Each part carries its own checksum,
+and so counts whole or not at all. The file is not mapped: a mapped file that is cut short, or that
+another node deletes, kills the process.
 """
 
-import contextlib
 import os
 import shutil
 import weakref
 from pathlib import Path
-from typing import NamedTuple
+
+from gpuaug.record import Extent
 
 _SHRINK = 24  # 4.2% of the shard's size, which is a note for every 5 MCUs of an ImageNet photo.
 _RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
@@ -27,25 +29,5 @@ class SeekFile:
             self.descriptor, self.writable = os.open(path, os.O_RDONLY), False
         weakref.finalize(self, os.close, self.descriptor).atexit = False
 
-    def part(self, offset: int, size: int) -> "Part":
-        return Part(self, offset // _SHRINK, size // _SHRINK)
-
-
-class Part(NamedTuple):
-    file: SeekFile
-    offset: int
-    size: int
-
-    @property
-    def writable(self) -> bool:
-        return self.file.writable
-
-    def read(self, into: memoryview) -> None:
-        with contextlib.suppress(OSError):
-            os.preadv(self.file.descriptor, [into], self.offset)
-
-    def write(self, data: memoryview) -> None:
-        try:
-            os.pwrite(self.file.descriptor, data, self.offset)
-        except OSError:  # A full disk costs speed only.
-            self.file.writable = False
+    def part(self, offset: int, size: int) -> Extent:
+        return self.descriptor, offset // _SHRINK, size // _SHRINK

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import weakref
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -23,6 +24,8 @@ MAX_MEMBER_BYTES = 256 << 20
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
+
+_OPEN: "weakref.WeakSet[Reader]" = weakref.WeakSet()  # In this process.
 
 log = logging.getLogger("gpuaug")
 
@@ -47,6 +50,10 @@ class Shards(Source):
     @property
     def paths(self) -> list[str]:
         return self._listed.paths
+
+    @property
+    def crowded(self) -> bool:
+        return len(_OPEN) > 2 * _MAX_OPEN
 
     def scan(self) -> Contents:
         scanned = self._scan_unlisted()
@@ -118,6 +125,7 @@ class Shards(Source):
             )
         self._indexes.put(number, (shard, index), index.nbytes)
         self._readers.put(number, reader, 1)
+        _OPEN.add(reader)
         return reader
 
 

@@ -1,6 +1,6 @@
-"""Transform steps, and the plan that fuses a list of them into one view per photo."""
+"""Transform steps, and the plan that fuses a list of them into one pass per view."""
 
-from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.plan import Draw, Plan, Transform, Views
 from gpuaug.transforms.steps import (
     CenterCrop,
     Normalize,
@@ -12,10 +12,13 @@ from gpuaug.transforms.steps import (
 
 __all__ = [
     "CenterCrop",
+    "Draw",
     "Normalize",
     "Plan",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "Resize",
     "Step",
+    "Transform",
+    "Views",
 ]

@@ -1,58 +1,111 @@
-"""Fuses a list of steps into one crop, one resize, one flip and one affine map of the values."""
+"""Fuses each view's steps into one crop, one resize, one flip and one affine map of the values."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuaug import philox
 from gpuaug.errors import SettingsError
-from gpuaug.geometry import Filter, View
+from gpuaug.geometry import Filter, Layout, Shapes, Size
+from gpuaug.native import Integers
+from gpuaug.transforms.layout import lay_out
+from gpuaug.transforms.moves import MAX_ARGUMENTS
 from gpuaug.transforms.steps import CenterCrop, Normalize, RandomHorizontalFlip, Resampling, Step
 
 
-class Plan:
+@dataclass(frozen=True, init=False)
+class Views:
+    """Several images from each sample, from one decode. Each argument is one view's steps."""
+
+    views: tuple[tuple[Step, ...], ...]
+
+    def __init__(self, *views: Any) -> None:
+        only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
+        listed = only if any(isinstance(view, Sequence) for view in only) else views
+        if not listed:
+            raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
+        object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
+
+
+Transform = Step | Views | Sequence[Step | Views]
+
+
+class Draw(NamedTuple):
+    """What keys a batch's random numbers."""
+
+    seed: int
+    epoch: int
+    first: int  # The position of row 0.
+
+
+class ViewPlan:
     """Output value = level * gain + bias, per channel, with levels in 0..255."""
 
-    def __init__(self, transform: Step | Sequence[Step]) -> None:
-        self.steps = _as_steps(transform)
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
         # A flip can be moved past any other step, so it may stand anywhere.
-        ordered = [step for step in self.steps if not isinstance(step, RandomHorizontalFlip)]
+        ordered = [step for step in steps if not isinstance(step, RandomHorizontalFlip)]
         _check_order(ordered)
 
         self.filter = Filter()
-        self.size: tuple[int, int] | None = None
+        self.size: Size | None = None
         self.gain, self.bias = [1 / 255] * 3, [0.0] * 3
         for step in ordered:
+            self.size = step.size_after(self.size)
+            if isinstance(step, Resampling):
+                self.filter = step.filter
             if isinstance(step, Normalize):
                 for channel, (mean, std) in enumerate(zip(step.mean, step.std, strict=True)):
                     self.gain[channel] /= std
                     self.bias[channel] = (self.bias[channel] - mean) / std
-                continue
-            if isinstance(step, Resampling):
-                self.filter = step.filter
-            if self.size is None:
-                self.size = step.output_size
-            else:
-                self.size = step.apply(View.whole(*self.size), [0.0] * step.draws).size
-
-    def draw(self, seed: int, epoch: int, positions: range) -> list[list[float]]:
-        """The random numbers that `view` needs, for each position."""
-        stream = philox.stream(epoch, philox.Purpose.TRANSFORM)
-        count = sum(step.draws for step in self.steps)
-        draws: list[list[float]] = philox.uniforms(seed, stream, positions, count).tolist()
-        return draws
-
-    def view(self, size: Sequence[int], random: Sequence[float]) -> View:
-        view = View.whole(size[0], size[1])
-        for step in self.steps:
-            view, random = step.apply(view, random), random[step.draws :]
-        return view
 
 
-def _as_steps(transform: Step | Sequence[Step]) -> tuple[Step, ...]:
-    steps = tuple(transform) if isinstance(transform, Sequence) else (transform,)
+class Plan:
+    def __init__(self, transform: Transform) -> None:
+        self.listed, views = _as_views(transform)  # Whether a batch holds a list of views.
+        self.views = [ViewPlan(steps) for steps in views]
+        self._filters = np.array([view.filter for view in self.views])
+        program, draws = [], 0
+        for number, view in enumerate(self.views):
+            for step in view.steps:
+                if move := step.move:
+                    padding = [0] * (1 + MAX_ARGUMENTS - len(move))
+                    program.append([number, move[0], draws, *move[1:], *padding])
+                draws += step.draws
+        self._program = np.array(program, np.float64).reshape(-1, 3 + MAX_ARGUMENTS)
+        sizes = [view.size for view in self.views if view.size]
+        self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
+
+    def lay_out(self, shapes: Shapes, draw: Draw, rows: Integers, reduce: bool = False) -> Layout:
+        """With `reduce`, a region is measured at the smallest size that enlarges no view."""
+        key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
+        return Layout(*lay_out(self._program, self._filters, shapes, reduce, *key, rows))
+
+
+def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
+    """Steps that follow a Views apply to each of its views."""
+    items = _listed(transform)
+    if items and isinstance(items[0], Views):
+        return True, [view + _as_steps(items[1:]) for view in items[0].views]
+    return False, [_as_steps(items)]
+
+
+def _listed(transform: Any) -> tuple[Any, ...]:
+    return tuple(transform) if isinstance(transform, Sequence) else (transform,)
+
+
+def _as_steps(transform: Any) -> tuple[Step, ...]:
+    steps = _listed(transform)
     for step in steps:
         if isinstance(step, type) and issubclass(step, Step):
             raise SettingsError(f"transform holds the class {step.__name__}. Call it: add (...).")
+        if isinstance(step, Views):
+            raise SettingsError(
+                "Views must come first in transform, and only once. Put earlier steps in each view."
+            )
         if not isinstance(step, Step):
             kind = f"{type(step).__module__}.{type(step).__qualname__}"
             raise SettingsError(

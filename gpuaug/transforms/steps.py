@@ -1,30 +1,30 @@
 """The steps of a transform, with torchvision's names, arguments and results."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, cast
 
 from gpuaug import checks
 from gpuaug.errors import SettingsError
-from gpuaug.geometry import Box, Filter, View
+from gpuaug.geometry import Filter, Size
+from gpuaug.transforms.moves import CROP_ATTEMPTS, Move, shorter_side
 
-_CROP_ATTEMPTS = 10  # torchvision's
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 
 
 class Step:
-    """A step touches no pixel. It changes a view, given `draws` random numbers in [0, 1)."""
+    """A step touches no pixel. Its `move` changes a view, given `draws` random numbers."""
 
     draws: ClassVar[int] = 0
 
-    def apply(self, view: View, random: Sequence[float]) -> View:
-        return view
-
     @property
-    def output_size(self) -> tuple[int, int] | None:
-        """The size of the result, if it is the same for every photo."""
+    def move(self) -> tuple[float, ...] | None:
+        """A `Move` and its arguments."""
         return None
+
+    def size_after(self, size: Size | None) -> Size | None:
+        """None stands for a size that depends on the photo."""
+        return size
 
 
 class Resampling(Step):
@@ -71,17 +71,15 @@ class Resize(Resampling):
             checks.settle(self, max_size=checks.integer("max_size", self.max_size, size[0] + 1))
 
     @property
-    def output_size(self) -> tuple[int, int] | None:
-        return None if isinstance(self.size, int) else (self.size[0], self.size[1])
+    def move(self) -> tuple[float, ...]:
+        if isinstance(self.size, int):
+            return Move.RESIZE_SHORTER, self.size, self.max_size or 0
+        return Move.RESIZE, *self.size
 
-    def apply(self, view: View, random: Sequence[float]) -> View:
-        if not isinstance(self.size, int):
-            return view.resize(*self.size)
-        height, width = view.size
-        short, long = self.size, int(self.size * max(height, width) / min(height, width))
-        if self.max_size is not None and long > self.max_size:
-            short, long = max(int(self.max_size * short / long), 1), self.max_size
-        return view.resize(long, short) if width <= height else view.resize(short, long)
+    def size_after(self, size: Size | None) -> Size | None:
+        if isinstance(self.size, int):
+            return size and shorter_side(*size, self.size, self.max_size or 0)
+        return cast(Size, self.size)
 
 
 @dataclass(frozen=True)
@@ -94,15 +92,11 @@ class CenterCrop(Step):
         checks.settle(self, size=checks.size("size", self.size))
 
     @property
-    def output_size(self) -> tuple[int, int]:
-        return cast("tuple[int, int]", self.size)
+    def move(self) -> tuple[float, ...]:
+        return Move.CENTER_CROP, *self.size_after(None)
 
-    def apply(self, view: View, random: Sequence[float]) -> View:
-        top, left = (
-            round((have - want) / 2) if want <= have else -((want - have) // 2)
-            for have, want in zip(view.size, self.output_size, strict=True)
-        )
-        return view.crop(Box(top, left, *self.output_size))
+    def size_after(self, size: Size | None) -> Size:
+        return cast(Size, self.size)
 
 
 @dataclass(frozen=True)
@@ -116,7 +110,7 @@ class RandomResizedCrop(Resampling):
     _: KW_ONLY
     antialias: bool = True
 
-    draws: ClassVar[int] = 2 + 2 * _CROP_ATTEMPTS  # The corner, then area and ratio per attempt.
+    draws: ClassVar[int] = 2 + 2 * CROP_ATTEMPTS  # The corner, then area and ratio per attempt.
 
     def __post_init__(self) -> None:
         self._check_filter()
@@ -130,25 +124,11 @@ class RandomResizedCrop(Resampling):
             raise SettingsError(f"scale is a share of the area, from 0 to 1, not {self.scale}.")
 
     @property
-    def output_size(self) -> tuple[int, int]:
-        return cast("tuple[int, int]", self.size)
+    def move(self) -> tuple[float, ...]:
+        return Move.RANDOM_RESIZED_CROP, *self.size_after(None), *self.scale, *self.ratio
 
-    def apply(self, view: View, random: Sequence[float]) -> View:
-        return view.crop(self._box(*view.size, random)).resize(*self.output_size)
-
-    def _box(self, height: int, width: int, random: Sequence[float]) -> Box:
-        (least, most), (narrow, wide) = self.scale, self.ratio
-        for draw in range(2, self.draws, 2):
-            area = height * width * (least + (most - least) * random[draw])
-            ratio = narrow * (wide / narrow) ** random[draw + 1]
-            h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-            if 0 < h <= height and 0 < w <= width:
-                top, left = random[0] * (height - h + 1), random[1] * (width - w + 1)
-                return Box(int(top), int(left), h, w)
-        # No attempt fitted: take the largest central box of an allowed ratio.
-        h = max(round(width / narrow), 1) if width / height < narrow else height
-        w = max(round(height * wide), 1) if width / height > wide else width
-        return Box((height - h) // 2, (width - w) // 2, h, w)
+    def size_after(self, size: Size | None) -> Size:
+        return cast(Size, self.size)
 
 
 @dataclass(frozen=True)
@@ -165,8 +145,9 @@ class RandomHorizontalFlip(Step):
             raise SettingsError(f"p must be a probability from 0 to 1, not {self.p!r}.")
         checks.settle(self, p=found[0])
 
-    def apply(self, view: View, random: Sequence[float]) -> View:
-        return View(view.rows, view.columns, view.flipped != (random[0] < self.p))
+    @property
+    def move(self) -> tuple[float, ...]:
+        return Move.FLIP, self.p
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""The loaders that are compared. Each is an endless stream of batches that have a len()."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Generator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+import gpuaug
+from gpuaug import cuda
+from gpuaug.backends import Backend, Canvas
+from gpuaug.backends.gpu import StagedCanvas
+from gpuaug.staging import Load, Slot
+
+SIZE = 224
+MEAN, STD = gpuaug.Normalize().mean, gpuaug.Normalize().std
+
+Batches = Generator[Any, None, None]
+
+
+class HostStage(gpuaug.Dataset):
+    """All that the host does for the Triton backend. Only the upload and the kernel are left out."""
+
+    @cached_property
+    def _engine(self) -> Backend:
+        return _Staging(self._prefetch + 1, self._slot_bytes)
+
+
+class _Staging(Backend):
+    device = torch.device("cpu")
+
+    def __init__(self, slots: int, slot_bytes: int) -> None:
+        self._slots, self._slot_bytes = [Slot(self) for _ in range(slots)], slot_bytes
+
+    def upload(self, host: torch.Tensor) -> cuda.Upload:
+        return cuda.Upload(host, None)
+
+    def canvas(self, rows: int, wake: Any) -> Canvas:
+        self._slots.append(self._slots.pop(0))
+        return _Undrawn([], rows, Load(self._slots[0], self._slot_bytes, rows, 1, wake))
+
+
+class _Undrawn(StagedCanvas):
+    def _draw(self, chunk: Any) -> None:
+        self._images = [chunk.pixels]
+
+
+def ours(
+    shards: list[str],
+    batch_size: int,
+    threads: int,
+    device: torch.device,
+    host_stage: bool = False,
+    first_epoch: bool = False,
+    **settings: Any,
+) -> Batches:
+    """With `first_epoch`, every epoch starts without seek indexes and builds them."""
+    transform = [gpuaug.RandomResizedCrop(SIZE), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
+    settings |= {"transform": transform, "threads": threads, "device": device, "drop_last": True}
+    kind = HostStage if host_stage else gpuaug.Dataset
+    with tempfile.TemporaryDirectory() as cache:
+        # Links under new names, so that a shard that is named twice has two seek indexes.
+        links = [Path(cache, f"{i}.tar") for i in range(len(shards))]
+        for link, shard in zip(links, shards, strict=True):
+            shutil.copyfile(shard, link)
+        with kind(links, batch_size, cache_dir=cache, **settings) as data:
+            while True:
+                if first_epoch:
+                    shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
+                for batch in data:
+                    yield batch.labels
+
+
+def dali(
+    shards: list[str], batch_size: int, threads: int, device: torch.device, host_stage: bool = False
+) -> Batches:
+    """With a GPU, DALI decodes there ("mixed"), as its users would have it."""
+    from nvidia.dali import fn, pipeline_def, types
+
+    gpu = device.type == "cuda" and not host_stage
+
+    @pipeline_def(batch_size=batch_size, num_threads=threads, device_id=device.index, seed=0)
+    def graph() -> Any:
+        jpegs, labels = fn.readers.webdataset(
+            paths=shards, ext=["jpg;jpeg", "cls"], random_shuffle=True, initial_fill=256
+        )
+        crops = fn.decoders.image_random_crop(
+            jpegs,
+            device="mixed" if gpu else "cpu",
+            random_area=[0.08, 1.0],
+            random_aspect_ratio=[3 / 4, 4 / 3],
+            num_attempts=10,
+        )
+        if host_stage:
+            return crops, labels
+        resized = fn.resize(crops, size=[SIZE, SIZE], interp_type=types.INTERP_LINEAR)
+        images = fn.crop_mirror_normalize(
+            resized,
+            mean=[255 * value for value in MEAN],
+            std=[255 * value for value in STD],
+            mirror=fn.random.coin_flip(),
+            output_layout="CHW",
+        )
+        return images, labels
+
+    pipeline = graph()
+    pipeline.build()
+    while True:
+        # DALI's own tensors: it is not charged for a copy into torch.
+        yield pipeline.run()[0]
+
+
+def webdataset(shards: list[str], batch_size: int, threads: int, device: torch.device) -> Batches:
+    import webdataset as wds
+    from torchvision import transforms
+
+    transform = transforms.Compose(
+        [
+            lambda data: Image.open(io.BytesIO(data)).convert("RGB"),
+            transforms.RandomResizedCrop(SIZE),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+            transforms.Normalize(MEAN, STD),
+        ]
+    )
+    # Every worker cycles through all shards, so none idles when they do not divide evenly.
+    samples = wds.WebDataset(shards, shardshuffle=len(shards), workersplitter=None).repeat()
+    samples = samples.shuffle(256).to_tuple("jpg;jpeg", "cls").map_tuple(transform, int)
+    loader = torch.utils.data.DataLoader(
+        samples,
+        batch_size,
+        num_workers=threads,
+        pin_memory=device.type == "cuda",
+        multiprocessing_context="fork",
+    )
+    for images, _ in loader:
+        yield images.to(device, non_blocking=True)

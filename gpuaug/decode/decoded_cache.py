@@ -1,0 +1,75 @@
+"""Keeps whole decoded photos in memory, up to a budget.
+
+Nothing is evicted. Each epoch visits every sample once, so a newcomer is no likelier to be needed
+soon than what it would push out.
+"""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuaug.decode.photos import Packed, Photos
+from gpuaug.errors import Fault, SettingsError
+from gpuaug.native import Integers
+
+
+class DecodedCache:
+    def __init__(self, budget: int) -> None:
+        try:
+            self._pixels = np.empty(budget, np.uint8)  # The system gives pages as they are written.
+        except MemoryError:
+            raise SettingsError(
+                f"decoded_cache_size={budget:,} is more memory than this machine has."
+            ) from None
+        self._used = 0
+        self._lock = threading.Lock()
+        self._offsets: dict[int, int] = {}  # By sample number, from before the pixels are in.
+        self.images: dict[
+            int, tuple[int, int, int]
+        ] = {}  # Height, width and offset, once they are.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return DecodedCache, (len(self._pixels),)
+
+    def photos(self, which: Integers, numbers: list[int]) -> Photos:
+        images = [value for i in which.tolist() for value in self.images[numbers[i]]]
+        return Packed(which, self._pixels, np.array(images, np.int64).reshape(-1, 3))
+
+    def admit(self, photos: Photos, numbers: list[int]) -> Iterator[Photos]:
+        """The same photos, of which those that fit now come from the cache."""
+        own = [numbers[i] for i in photos.which.tolist()]
+        offsets = np.array(list(map(self._reserve, own, photos.shapes.tolist())), np.int64)
+        fits = offsets >= 0
+        if not fits.any():
+            yield photos
+            return
+        kept, offsets = photos.take(fits), offsets[fits]
+        whole = np.tile(np.array([0, 0, 0, 0, 1]), (len(offsets), 1))
+        whole[:, 2:4] = kept.shapes[:, :2]
+        try:
+            kept.fill(slice(None), whole, self._pixels, offsets)
+        except Fault:
+            # Damage below a crop is no error without the cache, and so must be none with it.
+            yield photos
+            return
+        for i, (height, width), offset in zip(
+            kept.which.tolist(), whole[:, 2:4].tolist(), offsets.tolist(), strict=True
+        ):
+            self.images[numbers[i]] = height, width, offset
+        cached = self.photos(kept.which, numbers)
+        cached.ways = kept.ways
+        yield cached
+        if not fits.all():
+            yield photos.take(~fits)
+
+    def _reserve(self, number: int, shape: list[int]) -> int:
+        """-1 if there is no room. Threads that meet the same sample write the same bytes."""
+        size = 3 * shape[0] * shape[1]
+        with self._lock:
+            if number not in self._offsets and self._used + size <= len(self._pixels):
+                self._offsets[number] = self._used
+                self._used += size
+            return self._offsets.get(number, -1)

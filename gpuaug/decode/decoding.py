@@ -1,0 +1,75 @@
+"""The decoding settings, and the sorting of fetched images into those that go the same way."""
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpuaug import checks
+from gpuaug.decode import jpeg_header
+from gpuaug.decode.decoded_cache import DecodedCache
+from gpuaug.decode.photos import Arrays, Jpegs, Photos
+from gpuaug.decode.pictures import check_size, open_picture
+from gpuaug.errors import SettingsError
+from gpuaug.fetch import Fetch
+from gpuaug.geometry import Pixels
+
+_HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they are handed on.
+
+
+class Decoding:
+    def __init__(self, exif: bool, max_pixels: int, decode: str, cache_size: Any) -> None:
+        self._exif = checks.flag("exif", exif)
+        self._max_pixels = checks.integer("max_pixels", max_pixels)
+        self.scaled = checks.choice("decode", decode, ("exact", "scaled")) == "scaled"
+        budget = checks.byte_count("decoded_cache_size", cache_size)
+        if budget and self.scaled:
+            raise SettingsError(
+                'decode="scaled" cannot go with decoded_cache_size, which keeps photos at full '
+                "size: a photo's pixels would depend on whether it is kept. Choose one."
+            )
+        self._cache = DecodedCache(budget) if budget else None
+
+    @property
+    def cached(self) -> Container[int]:
+        """The numbers of the samples whose images need not be read."""
+        return self._cache.images if self._cache else ()
+
+    def open(self, fetch: Fetch, numbers: list[int], hits: list[int]) -> Iterator[Photos]:
+        """The photos of these samples. Those at the places in `hits` were found in `cached`."""
+        if self._cache is None:
+            yield from self._sorted(fetch, set())
+            return
+        if hits:
+            yield self._cache.photos(np.array(hits), numbers)
+        if len(hits) < len(fetch.records):
+            for photos in self._sorted(fetch, set(hits)):
+                yield from self._cache.admit(photos, numbers)
+
+    def _sorted(self, fetch: Fetch, left_out: set[int]) -> Iterator[Photos]:
+        headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, self._exif)
+        jpegs, others = [], []
+        for i, (height, width, _, _) in enumerate(shapes.tolist()):
+            if height * width > self._max_pixels:
+                check_size(*headers[i].item()[:2], self._max_pixels)
+            if height:
+                jpegs.append(i)
+            elif i not in left_out:
+                others.append(i)
+        if jpegs:
+            which = np.array(jpegs)
+            if len(jpegs) < len(shapes):
+                headers, shapes = headers[which], shapes[which]
+            yield Jpegs(fetch, which, shapes, headers)
+
+        held: dict[int, Pixels] = {}
+        size = 0
+        for i in others:
+            image = fetch.image(i)
+            if isinstance(image, bytes):
+                image = open_picture(image, self._exif, self._max_pixels).pixels()
+                size += image.size
+            held[i] = image
+            if size > _HELD_BYTES or i == others[-1]:
+                yield Arrays(np.array(list(held)), list(held.values()))
+                held, size = {}, 0

@@ -1,0 +1,90 @@
+"""A few images that are decoded together: JPEGs, or pixels that are in memory already."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.decode import libjpeg, pasting
+from gpuaug.decode.jpeg import JpegPicture
+from gpuaug.decode.regions import Way, decode_all
+from gpuaug.fetch import SIZE, START, Fetch
+from gpuaug.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
+from gpuaug.native import Bytes, Integers
+
+
+class Photos(ABC):
+    reducible = False  # Whether a region may ask for a reduced size.
+
+    def __init__(self, which: Integers, shapes: Shapes, way: Way) -> None:
+        """`which` says where each stands among the records that were read together."""
+        self.which, self.shapes, self.ways = which, shapes, np.full(len(which), way.value)
+
+    @abstractmethod
+    def take(self, chosen: NDArray[np.bool_]) -> "Photos": ...
+
+    @abstractmethod
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
+        """Write a region of each photo in `part`, upright and packed, at its offset in `out`."""
+
+
+class Jpegs(Photos):
+    reducible = True
+
+    def __init__(
+        self, fetch: Fetch, which: Integers, shapes: Shapes, headers: NDArray[Any]
+    ) -> None:
+        super().__init__(which, shapes, Way.REFUSED)
+        self._fetch, self._headers, self._spans = fetch, headers, fetch.spans[which]
+
+    def take(self, chosen: NDArray[np.bool_]) -> Photos:
+        return Jpegs(self._fetch, self.which[chosen], self.shapes[chosen], self._headers[chosen])
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
+        buffer, api = self._fetch.buffer, libjpeg.functions()
+        spans, headers, ways = self._spans[part], self._headers[part], self.ways[part]
+        if api is not None:
+            ways[:] = decode_all(api, buffer, spans, headers, regions, out, offsets)
+            self._fetch.keep_scratch(self.which[part], spans)
+        for i, way in enumerate(ways.tolist()):
+            if not way:
+                data = buffer[spans[i, START] :][: spans[i, SIZE]].tobytes()
+                picture = JpegPicture(data, headers[i], int(regions[i, 4]))
+                _paste(picture.pixels(), regions[i], out, offsets[i])
+                ways[i] = Way.ORDINARY
+
+
+class Arrays(Photos):
+    def __init__(self, which: Integers, images: Sequence[Pixels]) -> None:
+        shapes = shapes_of([(image.shape[0], image.shape[1]) for image in images])
+        super().__init__(which, shapes, Way.ORDINARY)
+        self._images = images
+
+    def take(self, chosen: NDArray[np.bool_]) -> Photos:
+        return Arrays(self.which[chosen], [self._images[i] for i in np.flatnonzero(chosen)])
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
+        for image, region, offset in zip(self._images[part], regions, offsets, strict=True):
+            _paste(image, region, out, offset)
+
+
+class Packed(Photos):
+    def __init__(self, which: Integers, pixels: Bytes, images: Integers) -> None:
+        """`images` holds the height, the width and the offset of each in `pixels`."""
+        shapes = np.zeros((len(which), 4), np.int64)
+        shapes[:, :2] = images[:, :2]
+        super().__init__(which, shapes, Way.CACHED)
+        self._pixels, self._images = pixels, images
+
+    def take(self, chosen: NDArray[np.bool_]) -> Photos:
+        return Packed(self.which[chosen], self._pixels, self._images[chosen])
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
+        pasting.paste_all(self._pixels, self._images[part], regions, out, offsets)
+
+
+def _paste(image: Pixels, region: Integers, out: Bytes, offset: int) -> None:
+    pixels = cut(image, Box(*region[:4].tolist()))
+    out[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels

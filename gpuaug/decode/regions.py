@@ -1,0 +1,98 @@
+"""Decodes a region of each of several JPEGs in one native call, through the seek index if it can."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.decode import jpeg_header, libjpeg, pasting, seek
+from gpuaug.decode.jpeg_header import Header
+from gpuaug.fetch import CHANGED, READ_ONLY, SCRATCH_SIZE, SCRATCH_START, SCRATCH_STATE, SIZE, START
+from gpuaug.geometry import Box, Regions
+from gpuaug.native import Bytes, Integers, allocating, helper, native
+
+# Cutting pays when it leaves out this share of the pixels that decoding from the top would cover.
+_WORTH_CUTTING = 0.15
+
+
+class Way(IntEnum):
+    REFUSED = 0  # Left to the decoder that can say what is wrong.
+    ORDINARY = 1
+    CUT = 2
+    CACHED = 3
+
+
+@native
+def decode_all(
+    api: Integers,
+    buffer: Bytes,
+    spans: Integers,
+    headers: NDArray[Any],
+    regions: Regions,
+    out: Bytes,
+    offsets: Integers,
+) -> Integers:
+    """Write each region at its offset in `out`, and return the way that each took."""
+    ways, decoder = np.zeros(len(spans), np.int64), libjpeg.create(api)
+    for i in range(len(spans)):
+        ways[i] = _decode(decoder, buffer, spans[i], headers[i], regions[i], out, offsets[i])
+    libjpeg.destroy(decoder)
+    return ways
+
+
+@native
+def index_all(buffer: Bytes, spans: Integers, headers: NDArray[Any]) -> int:
+    """Build the indexes that are not sound. Returns how many of the JPEGs can then be cut."""
+    usable = 0
+    for i in range(len(spans)):
+        usable += len(_index(buffer, spans[i], headers[i])) > 0
+    return usable
+
+
+@allocating
+def _decode(
+    decoder: libjpeg.Decoder,
+    buffer: Bytes,
+    span: Integers,
+    header: Header,
+    region: Integers,
+    out: Bytes,
+    offset: int,
+) -> int:
+    jpeg, reduction = buffer[span[START] : span[START] + span[SIZE]], region[4]
+    height, width = -(-header.height // reduction), -(-header.width // reduction)
+    box, target = pasting.aim(region, height, width, header.orientation, out, offset)
+    # Decoding stops below the box, and so would not notice a missing end.
+    if not (box.height and jpeg_header.has_end(jpeg, header)):
+        return Way.REFUSED.value
+    if box.height * box.width < (1 - _WORTH_CUTTING) * (box.top + box.height) * width:
+        index = _index(buffer, span, header)
+        if len(index):
+            small, covered = seek.cut_out(jpeg, header, index, box, reduction)
+            size, part = (covered.height, covered.width), _within(box, covered, reduction)
+            if libjpeg.read(decoder, small, size, reduction, part, out, target):
+                return Way.CUT.value
+    if libjpeg.read(decoder, jpeg, (header.height, header.width), reduction, box, out, target):
+        return Way.ORDINARY.value
+    return Way.REFUSED.value
+
+
+@allocating
+def _index(buffer: Bytes, span: Integers, header: Header) -> Integers:
+    """A sound and usable index, or an empty one."""
+    jpeg = buffer[span[START] : span[START] + span[SIZE]]
+    size = 8 * seek.index_words(jpeg, header, span[SCRATCH_SIZE])
+    index = buffer[span[SCRATCH_START] : span[SCRATCH_START] + size].view(np.int64)
+    if size and not seek.is_sound(jpeg, index):
+        if span[SCRATCH_STATE] == READ_ONLY:  # Notes that cannot be kept cost more than they save.
+            return index[:0]
+        seek.build(jpeg, header, index)
+        span[SCRATCH_SIZE], span[SCRATCH_STATE] = size, CHANGED
+    return index if size and seek.is_usable(index) else index[:0]
+
+
+@helper
+def _within(box: Box, covered: Box, reduction: int) -> Box:
+    top, left = box.top - covered.top // reduction, box.left - covered.left // reduction
+    return Box(top, left, box.height, box.width)

@@ -1,0 +1,105 @@
+"""One batch in the making: its rows, and what becomes of those that fail."""
+
+import threading
+from functools import partial
+from queue import SimpleQueue
+
+from gpuaug.backends import Backend
+from gpuaug.errors import Error, Fault
+from gpuaug.members import NO_LABEL
+from gpuaug.rows import RowLoader, Rows, candidates
+from gpuaug.schedule import Step
+from gpuaug.transforms import Draw
+
+
+class Job:
+    """Runs of rows are loaded in any order. With `fill`, other samples stand in for bad ones."""
+
+    def __init__(
+        self,
+        step: Step,
+        numbers: list[int],
+        loader: RowLoader,
+        backend: Backend,
+        seed: int,
+        fill: bool,
+    ) -> None:
+        self.step, self._numbers, self._loader, self._fill = step, numbers, loader, fill
+        self._draw = Draw(seed, step.order.epoch, step.share.span.start)
+        self.rows = Rows(step.share.rows, len(loader.sizes))
+        self._failures: dict[int, BaseException] = {}  # By the first row of their run.
+        self._pending = step.share.rows
+        self._lock = threading.Lock()
+        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._sent = False
+        self.canvas = backend.canvas(step.share.rows, partial(self._wakeups.put, None))
+
+    def load(self, first: int, end: int) -> None:
+        """A decode thread's task."""
+        try:
+            self._load_run(first, min(end, len(self._numbers)))
+            if end > len(self._numbers):  # The last row is a filler.
+                self._stand_in(end - 1, self.step.at.position)
+        except BaseException as error:  # The consumer raises it.
+            self._failures[first] = error
+        with self._lock:
+            self._pending -= end - first
+            if not self._pending:
+                self._wakeups.put(None)
+
+    def _load_run(self, first: int, end: int) -> None:
+        """Samples go together until one fails. Halving the run then finds it."""
+        try:
+            while first < end and not self.canvas.cancelled:
+                first += self._load(first, self._numbers[first:end])
+            return
+        except Fault as fault:
+            if end - first == 1:
+                self._fail(first, fault)
+                return
+        middle = (first + end) // 2
+        self._load_run(first, middle)
+        self._load_run(middle, end)
+
+    def _load(self, first: int, numbers: list[int]) -> int:
+        return self._loader.load(self.canvas, self.rows, self._draw, first, numbers)
+
+    def _fail(self, row: int, fault: Fault) -> None:
+        if not self._fill:
+            raise self._loader.blame(fault, self._numbers[row]) from fault.__cause__
+        self.rows.errors[row] = self._loader.blame(fault, self._numbers[row])
+        self._stand_in(row, self.step.share.positions[row])
+
+    def _stand_in(self, row: int, position: int) -> None:
+        """Fill a row from the first good sample at or after `position`."""
+        order, problems = self.step.order, []
+        for number in order.samples(list(candidates(position, order.size))):
+            try:
+                self._load(row, [number])
+            except Fault as fault:
+                problems.append(self._loader.blame(fault, number).problem)
+            else:
+                self.rows.labels[row], self.rows.valid[row] = NO_LABEL, False
+                return
+        raise Error(
+            f"None of {len(problems)} samples tried can be read, so none can stand in. {problems[0]}"
+        )
+
+    def wait(self) -> None:
+        """Until all rows are in. Of several failures, the first row's is raised."""
+        while self._pending:
+            self._wakeups.get()
+            self.canvas.make_room()
+        if self._failures:
+            raise self._failures[min(self._failures)]
+        self.send_if_ready()
+
+    def discard(self) -> None:
+        """Errors' tracebacks hold this job, so keeping them would make a cycle."""
+        self._failures.clear()
+        self.rows.errors.clear()
+
+    def send_if_ready(self) -> None:
+        if not (self._sent or self._pending or self._failures):
+            self.canvas.send(self.rows.labels)
+            self._sent = True
