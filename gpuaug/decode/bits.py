@@ -2,24 +2,10 @@
 
 import numpy as np
 
+from gpuaug.decode.wide import RUN, copy_run, load, store
 from gpuaug.native import Bytes, helper, inlined
 
 WORD = 56  # The bits that one unaligned 8-byte access always covers.
-
-
-@inlined
-def load(data: Bytes, byte: int) -> int:
-    """Eight bytes, big-endian. With unsigned indices, LLVM makes one load of this."""
-    word = 0
-    for i in range(8):
-        word = word << 8 | data[np.uint64(byte) + np.uint64(i)]
-    return word
-
-
-@inlined
-def _store(data: Bytes, byte: int, word: int) -> None:
-    for i in range(8):
-        data[np.uint64(byte) + np.uint64(i)] = word >> (56 - 8 * i) & 0xFF
 
 
 @inlined
@@ -39,24 +25,20 @@ def put(out: Bytes, position: int, value: int, count: int) -> int:
     """Append 1 to WORD bits, and zero the rest of their last byte. Returns the new end."""
     byte = position >> 3
     begun = int(np.int64(out[np.uint64(byte)]))
-    _store(out, byte, begun << 56 | value << (64 - (position & 7) - count))
+    store(out, byte, begun << 56 | value << (64 - (position & 7) - count))
     return position + count
 
 
 @inlined
 def copy(data: Bytes, start: int, end: int, out: Bytes, position: int) -> int:
-    for at in range(start, end, WORD):
-        count = min(end - at, WORD)
-        position = put(out, position, top(peek(data, at), count), count)
+    while start < end:
+        # This ends on a byte, unless it is the last, so whole words can follow.
+        count = min(end - start, WORD - (position & 7))
+        position, start = put(out, position, top(peek(data, start), count), count), start + count
+        while end - start > WORD:
+            store(out, position >> 3, peek(data, start) >> 8 << 8)
+            position, start = position + WORD, start + WORD
     return position
-
-
-@inlined
-def _has_ff(word: int) -> bool:
-    """Adding 1 to a byte's low seven bits reaches its top bit only if all seven are set."""
-    # Unsigned, because LLVM may assume that a signed sum does not overflow.
-    carried = np.uint64(word & 0x7F7F7F7F7F7F7F7F) + np.uint64(0x0101010101010101)
-    return bool(np.int64(carried) & word & ~0x7F7F7F7F7F7F7F7F)
 
 
 @helper
@@ -67,32 +49,36 @@ def unstuff(data: Bytes, at: int, out: Bytes) -> tuple[int, int]:
     """
     length = restarts = 0
     while at + 1 < len(data):
-        word = load(data, at) if at + 8 <= len(data) else -1
-        if not _has_ff(word):
-            _store(out, length, word)
-            at, length = at + 8, length + 8
-            continue
-        while at + 2 < len(data) and data[at] != 0xFF:
-            out[length] = data[at]
-            at, length = at + 1, length + 1
+        if at + RUN + 2 <= len(data):
+            # One byte in 100 is 0xFF, which no branch predicts. So only a marker takes a branch.
+            plain = copy_run(data, at, out, length)
+            at, length, found = at + plain, length + plain, plain < RUN
+            if not found & (data[at + 1] != 0):
+                at, length = at + 2 * found, length + found
+                continue
+        out[length] = data[at]
         marker = data[at + 1]
-        if data[at] != 0xFF or (marker != 0 and marker & 0xF8 != 0xD0):
-            return (length if data[at] == 0xFF and marker == 0xD9 else -1), restarts
-        out[length], out[length + 1] = 0xFF, marker
-        at, length, restarts = at + 2, length + 1 + (marker != 0), restarts + (marker != 0)
+        if data[at] != 0xFF or marker == 0:
+            at, length = at + 1 + (data[at] == 0xFF), length + 1
+        elif marker & 0xF8 == 0xD0:
+            out[length + 1] = marker
+            at, length, restarts = at + 2, length + 2, restarts + 1
+        else:
+            return (length if marker == 0xD9 else -1), restarts
     return -1, restarts
 
 
 @helper
-def stuff(data: Bytes, out: Bytes, length: int) -> int:
-    """Append `data` at byte `length` with a zero after each 0xFF. Returns the new length."""
-    for at in range(0, len(data), 8):
-        word = load(data, at) if at + 8 <= len(data) else -1
-        if not _has_ff(word):
-            _store(out, length, word)
-            length += 8
-            continue
-        for i in range(at, min(at + 8, len(data))):
-            out[length], out[length + 1] = data[i], 0
-            length += 1 + (data[i] == 0xFF)
+def stuff(data: Bytes, end: int, out: Bytes, length: int) -> int:
+    """Append data[:end] at byte `length` with a zero after each 0xFF. Returns the new length.
+
+    Both arrays need RUN + 2 bytes to spare.
+    """
+    at = 0
+    while at < end:
+        plain = copy_run(data, at, out, length)
+        found = (plain < RUN) & (at + plain < end)
+        plain = min(plain, end - at)
+        out[np.uint64(length + plain + 1)] = 0
+        at, length = at + plain + found, length + plain + 2 * found
     return length

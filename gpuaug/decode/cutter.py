@@ -23,6 +23,7 @@ _MCU, _AT = 3, 4
 
 MAX_BYTES = 1 << 27  # A note has 30 bits for the position.
 _DC_BIAS = 1024
+_SPARE_BYTES = 512  # Per block of an MCU. With less left to read, libjpeg takes its slow decoder.
 
 
 class Scan(NamedTuple):
@@ -77,11 +78,13 @@ def cut(jpeg: Bytes, header: Bytes, payload: Bytes, scan: Scan, notes: Notes, bo
     at = bits.put(coded, at, 0x7F, 7)  # The last byte is padded with ones.
 
     scan_header = jpeg[scan.start - 8 - 2 * (scan.blocks - scan.luma + 1) : scan.start]
-    out = np.empty(len(header) + len(segment) + len(scan_header) + at // 4 + 16, np.uint8)
+    spare = _SPARE_BYTES * scan.blocks
+    out = np.empty(len(header) + len(segment) + len(scan_header) + at // 4 + 2 + spare, np.uint8)
     length = _append(out, _append(out, _append(out, 0, header), segment), scan_header)
-    length = bits.stuff(coded[: at >> 3], out, length)
+    length = bits.stuff(coded, at >> 3, out, length)
     out[length], out[length + 1] = 0xFF, 0xD9
-    return out[: length + 2]
+    out[length + 2 : length + 2 + spare] = 0
+    return out[: length + 2 + spare]
 
 
 @allocating

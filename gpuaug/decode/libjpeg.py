@@ -87,7 +87,8 @@ def read(
     target: Target,
 ) -> bool:
     """Decode a box of the image at 1/`reduction` size. False if libjpeg has any complaint."""
-    line = np.empty(3 * size[1] + 64, np.uint8)
+    # Into an aligned line libjpeg writes past the processor's caches, and reading it back is slow.
+    line = np.empty(3 * size[1] + 64, np.uint8)[1:]
     done = _start(decoder, jpeg, size, reduction) and _rows(decoder, box, line, out, target)
     _call(decoder, _ABORT, 0, 0)
     return done

@@ -6,9 +6,10 @@ notes, so an index that is stale, damaged or half written is simply made again.
 
 import numpy as np
 
-from gpuaug.decode import bits, cutter, jpeg_header
+from gpuaug.decode import cutter, jpeg_header
 from gpuaug.decode.jpeg_header import Header, segment_end
 from gpuaug.decode.libjpeg import CHROMA_MARGIN, with_margin
+from gpuaug.decode.wide import load
 from gpuaug.geometry import Box
 from gpuaug.native import Bytes, Integers, allocating, copy, helper, inlined
 
@@ -134,8 +135,8 @@ def _checksum(jpeg: Bytes, notes: cutter.Notes) -> int:
     a, b, c, d = VERSION, len(jpeg), len(notes), 0
     whole = len(jpeg) // 32 * 32
     for at in range(0, whole, 32):
-        a, b = _mix(a, bits.load(jpeg, at)), _mix(b, bits.load(jpeg, at + 8))
-        c, d = _mix(c, bits.load(jpeg, at + 16)), _mix(d, bits.load(jpeg, at + 24))
+        a, b = _mix(a, load(jpeg, at)), _mix(b, load(jpeg, at + 8))
+        c, d = _mix(c, load(jpeg, at + 16)), _mix(d, load(jpeg, at + 24))
     for at in range(whole, len(jpeg)):
         a = _mix(a, int(np.int64(jpeg[at])))
     for note in notes:
