@@ -24,7 +24,7 @@ Batches = Generator[Any, None, None]
 
 
 class HostStage(gpuaug.Dataset):
-    """All that the host does for the Triton backend. Only the upload and the kernel are left out."""
+    """All that the host does for the Triton backend. The upload and the kernel are left out."""
 
     @cached_property
     def _engine(self) -> Backend:

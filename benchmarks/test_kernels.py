@@ -6,6 +6,8 @@ Every resize takes the same uint8 photos, already on the device, through the sam
 to normalized float32 at 224. On the CPU each runs on one thread.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,8 @@ from torchvision.transforms.v2 import functional as vision
 
 import gpuaug
 from gpuaug import cuda, machine
-from gpuaug.transforms import Plan
+from gpuaug.geometry import Box, shapes_of
+from gpuaug.transforms import Draw, Plan
 
 DEVICE = machine.device(None)
 ROWS = 256 if DEVICE.type == "cuda" else 32
@@ -35,8 +38,9 @@ def photos():
 
 @pytest.fixture(scope="module")
 def views():
-    plan = Plan(STEPS)
-    return [plan.view((375, 500), random) for random in plan.draw(0, 0, range(ROWS))]
+    layout = Plan(STEPS).lay_out(shapes_of([(375, 500)] * ROWS), Draw(0, 0, 0), np.arange(ROWS))
+    seen = layout.boxes[:, 0].tolist()
+    return [SimpleNamespace(box=Box(*box), flipped=bool(flipped)) for *box, flipped in seen]
 
 
 def timed(benchmark, function):

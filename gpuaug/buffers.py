@@ -9,21 +9,26 @@ from gpuaug.native import Bytes
 
 
 class Buffers:
-    """Holds at most one buffer of `size` for each thread that has borrowed at the same time."""
+    """Keeps a buffer of up to `limit` bytes for each thread that has borrowed at the same time."""
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
         self._spare: deque[Bytes] = deque()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Buffers, (self.size,)
+        return Buffers, (self.limit,)
 
     def borrow(self, size: int) -> Bytes:
+        """At least `size` bytes."""
+        if size > self.limit:
+            return np.empty(size, np.uint8)
         try:
-            return self._spare.pop() if size <= self.size else np.empty(size, np.uint8)
+            if len(spare := self._spare.pop()) >= size:
+                return spare
         except IndexError:
-            return np.empty(self.size, np.uint8)
+            pass
+        return np.empty(min(2 * size, self.limit), np.uint8)
 
     def give_back(self, buffer: Bytes) -> None:
-        if len(buffer) == self.size:
+        if len(buffer) <= self.limit:
             self._spare.append(buffer)

@@ -55,7 +55,7 @@ class Layout(NamedTuple):
     sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
 
     def fitting(self, first: int, room: int) -> tuple[slice, int]:
-        """The most photos from `first` on, but at least one, that fit in `room`, and their bytes."""
+        """The photos from `first` on that fit in `room`, but at least one, and their bytes."""
         starts = self.starts.tolist()
         last = max(bisect_right(starts, starts[first] + room) - 1, first + 1)
         return slice(first, last), starts[last] - starts[first]

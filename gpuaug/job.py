@@ -81,9 +81,8 @@ class Job:
             else:
                 self.rows.labels[row], self.rows.valid[row] = NO_LABEL, False
                 return
-        raise Error(
-            f"None of {len(problems)} samples tried can be read, so none can stand in. {problems[0]}"
-        )
+        tried = f"None of {len(problems)} samples tried can be read"
+        raise Error(f"{tried}, so none can stand in. {problems[0]}")
 
     def wait(self) -> None:
         """Until all rows are in. Of several failures, the first row's is raised."""

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,13 @@ from torchvision import transforms as vision
 
 import gpuaug
 from gpuaug import philox
-from gpuaug.transforms import Plan
+from gpuaug.geometry import shapes_of
+from gpuaug.transforms import Draw, Plan
 
 
 def views(steps, size, count):
-    plan = Plan(steps)
-    return [plan.view(size, random) for random in plan.draw(0, 0, range(count))]
+    layout = Plan(steps).lay_out(shapes_of([size] * count), Draw(0, 0, 0), np.arange(count))
+    return [SimpleNamespace(box=tuple(box), flipped=flip) for *box, flip in layout.boxes[:, 0]]
 
 
 def torchvision_boxes(size, scale, ratio, count):

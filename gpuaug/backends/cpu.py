@@ -18,7 +18,7 @@ from gpuaug.geometry import Layout
 from gpuaug.native import Bytes
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
-_SCRATCH_BYTES = 4 << 20
+_SCRATCH_BYTES = 12 << 20
 
 
 class CpuBackend(Backend):
@@ -73,7 +73,7 @@ class _HostCanvas(Canvas):
         self._images, self._bits = zip(*(p.allocate(rows) for p in painters), strict=True)
 
     def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
-        part, size = layout.fitting(first, self._scratch.size - resize_cpu.OVERREAD)
+        part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
         pixels = self._scratch.borrow(size + resize_cpu.OVERREAD)
         offsets, crops = layout.moved(part, 0)
         fill(part, layout.regions[part], pixels, offsets)

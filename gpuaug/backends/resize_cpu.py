@@ -1,4 +1,4 @@
-"""The resize kernel's twin for the CPU: Pillow's two fixed-point passes, for many crops in one call.
+"""The resize kernel's twin for the CPU: Pillow's two fixed-point passes, for many crops at once.
 
 torch's uint8 resize takes the GIL back for each image, and cannot start at a fractional origin.
 """

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.decode.bits import peek, put, top
+from gpuaug.decode.bits import WORD, peek, put, top
 from gpuaug.native import Bytes, helper, inlined
 
 # int32 [TABLES, COLUMNS]. Rows 0 to 3 are the DC tables, and 4 to 7 the AC tables.
 Tables = NDArray[np.int32]
 
-MAX_BLOCK_BYTES = 256  # 64 values of at most 27 bits, and a word of look-ahead.
+MAX_BLOCK_BYTES = 256  # 64 values of at most 27 bits, and two words of look-ahead.
 MAX_DC_SEGMENT_BYTES = 4 + 4 * (17 + 32)
 
 _FAST_BITS = 11
@@ -80,9 +80,9 @@ def _fill(table: Bytes, row: NDArray[np.int32], dc: bool) -> int:
                 step = run + 1 if size or run == 15 else _END_OF_BLOCK
                 row[_ENTRIES + number] = length + size | step << 8
             if length <= _FAST_BITS:
-                free = _FAST_BITS - length
-                for first_bits in range(code << free, code + 1 << free):
-                    row[first_bits] = row[_ENTRIES + number]
+                free, entry = _FAST_BITS - length, row[_ENTRIES + number]
+                for i in range(1 << free):
+                    row[np.uint64((code << free) + i)] = entry
             code, number = code + 1, number + 1
         row[_ENDS + length] = code
     return code
@@ -90,7 +90,7 @@ def _fill(table: Bytes, row: NDArray[np.int32], dc: bool) -> int:
 
 @inlined
 def _entry(tables: Tables, row: int, word: int) -> int:
-    entry: int = tables[np.uint64(row), word >> (64 - _FAST_BITS) & (_ENDS - 1)]
+    entry: int = tables[np.uint64(row), np.uint64(word) >> np.uint64(64 - _FAST_BITS)]
     if entry:
         return entry
     for length in range(1, 17):
@@ -116,9 +116,11 @@ def read_block(data: Bytes, at: int, tables: Tables, dc: int, ac: int) -> tuple[
         difference -= (1 << size) - 1
 
     start = at = at + used
-    index = 1
+    index, word = 1, peek(data, at)
     while index < 64:
-        word = peek(data, at)
+        # Loaded now, the bits that follow are there by the time that they are wanted.
+        later = at + WORD
+        ahead = np.uint64(peek(data, later))
         for _ in range(2):  # A word holds two values for certain.
             entry = _entry(tables, ac, word)
             if not entry:
@@ -126,6 +128,7 @@ def read_block(data: Bytes, at: int, tables: Tables, dc: int, ac: int) -> tuple[
             word, at, index = word << (entry & 63), at + (entry & 63), index + (entry >> 8)
             if index >= 64:
                 break
+        word |= int(np.int64(ahead >> np.uint64(later - at & 63)))
     return difference, start, (at if index == 64 or index > _END_OF_BLOCK else -1)
 
 

@@ -1,4 +1,4 @@
-"""Decodes a region of each of several JPEGs in one native call, through the seek index if it can."""
+"""Decodes a region of each of several JPEGs in one native call, by the seek index if it can."""
 
 from enum import IntEnum
 from typing import Any
@@ -13,7 +13,7 @@ from gpuaug.geometry import Box, Regions
 from gpuaug.native import Bytes, Integers, allocating, helper, native
 
 # Cutting pays when it leaves out this share of the pixels that decoding from the top would cover.
-_WORTH_CUTTING = 0.15
+_WORTH_CUTTING = 0.1
 
 
 class Way(IntEnum):

@@ -1,4 +1,4 @@
-"""Feeds damaged JPEGs and damaged notes to the cutter. Run it with NUMBA_BOUNDSCHECK=1.
+"""Feeds damaged JPEGs and damaged notes to the native decoder. Run it with NUMBA_BOUNDSCHECK=1.
 
 python -m tests.support.fuzz ROUNDS [SEED]
 """
@@ -9,25 +9,40 @@ from collections import Counter
 import numpy as np
 import simplejpeg
 
-from gpuaug.decode import cutter, jpeg_header, seek
+from gpuaug import fetch
+from gpuaug.decode import Way, jpeg_header, libjpeg, seek
+from gpuaug.decode.regions import decode_all
 from gpuaug.geometry import Box
+from gpuaug.native import native
 from tests.support.shards import encode, picture
 
 
-class Scratch:
-    writable = True
+class Photo:
+    """One JPEG in a buffer of its own, after `room` bytes for its seek index."""
 
-    def __init__(self, size, data=b""):
-        self.size, self.data = size, data
+    def __init__(self, data, room, index=b""):
+        start = -(-room // 8) * 8
+        self.buffer = np.frombuffer(bytearray(index.ljust(start, b"\0") + data), np.uint8)
+        self.spans = np.array([[start, len(data), 0, room, fetch.WRITABLE]])
+        self.headers, shapes = jpeg_header.parse_all(self.buffer, self.spans, True)
+        self.size = shapes[0, :2].tolist()
 
-    def read(self, into):
-        into.cast("B")[: len(self.data)] = self.data
+    @property
+    def index(self):
+        return self.buffer[: self.spans[0, fetch.SCRATCH_SIZE] // 8 * 8].view(np.int64)
 
-    def write(self, data):
-        self.data = bytes(data)
+    @property
+    def rebuilt(self):
+        return self.spans[0, fetch.SCRATCH_STATE] == fetch.CHANGED
+
+    def decode(self, box, reduction=1):
+        out = np.full((box.height, box.width, 3), 99, np.uint8)
+        rest = np.array([[*box, reduction]]), out.reshape(-1), np.zeros(1, np.int64)
+        (way,) = decode_all(libjpeg.functions(), self.buffer, self.spans, self.headers, *rest)
+        return Way(way), out
 
 
-def random_jpeg(rng):
+def random_jpeg(rng, **options):
     image = picture(rng.integers(1000), *np.exp(rng.uniform(0, np.log(200), 2)).astype(int))
     if rng.random() < 0.2:  # Extreme DC values, and AC values of the largest size.
         image = image.point(lambda level: 255 * (level > 128))
@@ -37,6 +52,7 @@ def random_jpeg(rng):
         subsampling=int(rng.integers(3)),
         optimize=bool(rng.integers(2)),
         restart_marker_blocks=int(rng.choice([0, 0, 1, 3, 25])),
+        **options,
     )
 
 
@@ -45,9 +61,9 @@ def random_box(rng, height, width):
     return Box(top, left, bottom - top + 1, right - left + 1)
 
 
-def damage(rng, data, header):
+def damage(rng, data):
+    end = jpeg_header.parse(data, False)["data_at"] if rng.random() < 0.5 else len(data)
     data = bytearray(data)
-    end = header.data_at if rng.random() < 0.5 else len(data)
     for at in rng.integers(2, end, rng.integers(1, 4)):
         kind = rng.integers(4)
         byte = bytes([rng.choice([0, 0xFF, rng.integers(256)])])
@@ -55,32 +71,41 @@ def damage(rng, data, header):
     return bytes(data[: rng.integers(len(data))] if rng.random() < 0.1 else data)
 
 
+@native
+def _sign(jpeg, index):
+    index[0] = seek._checksum(jpeg, index[1:])
+
+
 def main(rounds, seed=0):
-    rng, outcomes, real_cut = np.random.default_rng(seed), Counter(), cutter.cut
-
-    def cut_with_damaged_notes(jpeg, head, payload, scan, notes, box):
-        notes = notes.copy()
-        notes[rng.integers(len(notes), size=3)] ^= np.int64(1) << rng.integers(64, size=3)
-        return real_cut(jpeg, head, payload, scan, notes, box)
-
+    rng, outcomes = np.random.default_rng(seed), Counter()
+    # An EXIF block and an XMP packet that both say "upright".
+    exif = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x01\0\0\0\0\0\0\0"
     for _ in range(rounds):
-        whole = random_jpeg(rng)
-        for attempt in range(12):
-            # The first attempts get past the checksum with damaged notes.
-            cutter.cut = cut_with_damaged_notes if attempt < 3 else real_cut
-            data = whole if attempt < 3 else damage(rng, whole, jpeg_header.parse(whole))
-            header = jpeg_header.parse(data)
-            if not (header and header.sequential):
+        whole = random_jpeg(rng, exif=exif, xmp=b'tiff:Orientation="1"')
+        photo = Photo(whole, int(rng.integers(128, 2000)))
+        photo.decode(Box(0, 0, 1, 1))
+        for _ in range(3):  # Damaged notes that get past the checksum.
+            photo.index[rng.integers(len(photo.index), size=3)] ^= 1 << rng.integers(64, size=3)
+            _sign(photo.buffer[-len(whole) :], photo.index)
+            outcomes["notes " + photo.decode(random_box(rng, *photo.size))[0].name] += 1
+
+        for _ in range(9):
+            data = damage(rng, whole)
+            photo = Photo(data, int(rng.integers(128, 2000)))
+            if not 0 < np.prod(photo.size) < 1 << 20:
                 continue
-            box = random_box(rng, header.height, header.width)
-            found = seek.cut_out(data, header, box, Scratch(int(rng.integers(128, 2000))))
-            outcomes["cut" if found else "refused"] += 1
-            if found and attempt >= 3:
+            box = random_box(rng, *photo.size)
+            way, pixels = photo.decode(box)
+            outcomes[way.name] += 1
+            if way == Way.CUT:
+                plain_way, plain = Photo(data, 0).decode(box)
+                assert plain_way == Way.ORDINARY and np.array_equal(pixels, plain)
+            if way != Way.REFUSED and photo.headers[0]["orientation"] < 2:
                 try:
-                    part, right = simplejpeg.decode_jpeg(found[0]), simplejpeg.decode_jpeg(data)
+                    right = simplejpeg.decode_jpeg(data)
                 except ValueError:
                     continue
-                assert np.array_equal(part[box.within(found[1]).slices], right[box.slices])
+                assert np.array_equal(pixels, right[box.slices])
                 outcomes["compared"] += 1
     print(dict(outcomes))
 
