@@ -16,7 +16,7 @@ from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
 from gpuaug.decode import MAX_PIXELS
 from gpuaug.errors import Error, SettingsError
 from gpuaug.loader import COUNTS, TIMES, Loader
-from gpuaug.masks import BlockSampler, MultiBlockMask
+from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
 from gpuaug.order import BUFFER, Shuffle, Shuffling
 from gpuaug.pipeline import Pipeline
@@ -42,7 +42,7 @@ class Dataset(Loader):
         batch_size: int,
         *,
         transform: Step | Sequence[Step] | None = None,
-        masks: MultiBlockMask | None = None,
+        masks: Masks | None = None,
         label: Label = "auto",
         image: str | None = None,
         fields: str | Sequence[str] = (),
@@ -73,10 +73,10 @@ class Dataset(Loader):
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
-        if not (masks is None or isinstance(masks, MultiBlockMask)):
+        if not (masks is None or isinstance(masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
         if masks and self._plan.size:
-            BlockSampler(masks, self._plan.size)
+            masks.sampler(self._plan.size)
         self._masks = masks
         self._output = check_output(output, FIELDS + (masks.fields if masks else ()))
 
@@ -154,8 +154,8 @@ class Dataset(Loader):
         return replace(self._unsized, size=size)
 
     @cached_property
-    def _mask_sampler(self) -> BlockSampler | None:
-        return BlockSampler(self._masks, self._loader.size) if self._masks else None
+    def _mask_sampler(self) -> Sampler | None:
+        return self._masks.sampler(self._loader.size) if self._masks else None
 
     @cached_property
     def _engine(self) -> Backend:
@@ -225,8 +225,8 @@ class Dataset(Loader):
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names)
         batch.update(epoch=at.epoch, step=at.step)
         if sampler := self._mask_sampler:
-            blocks = sampler.blocks(seed, order.epoch, at.position, share.span)
-            batch.update(sampler.fields(blocks, self.device, self.backend))
+            where = self.device, self.backend
+            batch.update(sampler.draw(seed, order.epoch, at.position, share.span, *where))
         result = shape_output(batch, self._output)
         self._pace.step()
         self._count(rows, waited)

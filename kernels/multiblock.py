@@ -7,36 +7,11 @@ import torch
 import triton
 import triton.language as tl
 
+from gpuaug.kernels.choice import below, layout, smallest, words
+
 # A draw's number is one of these bases plus a count. Draws for the targets start at 0.
 _CONTEXT_DRAWS = tl.constexpr(1 << 28)
 _PRIORITY_DRAWS = tl.constexpr(2 << 28)
-
-
-@triton.jit
-def _words(seed: tl.tensor, stream: tl.tensor, position: tl.tensor, draw: tl.tensor) -> tl.tuple:
-    zero = (draw * 0).to(tl.uint32)
-    low, high = position.to(tl.uint32), (position >> 32).to(tl.uint32)
-    return tl.philox(seed, draw.to(tl.uint32), zero + stream.to(tl.uint32), zero + low, zero + high)
-
-
-@triton.jit
-def _below(word: tl.tensor, bound: tl.tensor) -> tl.tensor:
-    return (word.to(tl.int64) * bound >> 32).to(tl.int32)
-
-
-@triton.jit
-def _smallest(keys: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """Which are the `count` smallest of distinct 50-bit keys. About log2(len(keys)) rounds."""
-    bound = tl.zeros((), tl.int64)
-    bit = tl.full((), 1 << 49, tl.int64)
-    found = 0
-    while (found != count) & (bit > 0):
-        below = tl.sum((keys < bound + bit).to(tl.int32))
-        bound = tl.where(below <= count, bound + bit, bound)
-        found = tl.where(below <= count, below, found)
-        bit >>= 1
-    return keys < bound
-
 
 _RUNTIME = "seed stream first batch target_h target_w context_h context_w least width"
 
@@ -82,9 +57,9 @@ def _multiblock(
         taken = patch >= PATCHES
         for target in range(TARGETS):
             draw = attempt * TARGETS + tl.where(attempt < TRIES, target, 0)
-            down, across, _, _ = _words(seed, stream, position, draw)
-            top = _below(down, ROWS - target_h + REACH)
-            left = _below(across, COLUMNS - target_w + REACH)
+            down, across, _, _ = words(seed, stream, position, draw)
+            top = below(down, ROWS - target_h + REACH)
+            left = below(across, COLUMNS - target_w + REACH)
             taken |= (y >= top) & (y < top + target_h) & (x >= left) & (x < left + target_w)
             inside = (top + patch // target_w) * COLUMNS + left + patch % target_w
             row = targets + (sample + target * batch) * area
@@ -99,9 +74,9 @@ def _multiblock(
         attempt = 0
         while (length < least) & (attempt < TRIES):
             draw = _CONTEXT_DRAWS + context * TRIES + attempt
-            down, across, _, _ = _words(seed, stream, position, draw)
-            top = _below(down, ROWS - context_h + REACH)
-            left = _below(across, COLUMNS - context_w + REACH)
+            down, across, _, _ = words(seed, stream, position, draw)
+            top = below(down, ROWS - context_h + REACH)
+            left = below(across, COLUMNS - context_w + REACH)
             seen = (y >= top) & (y < top + context_h) & (x >= left) & (x < left + context_w)
             seen &= ~taken
             length = tl.sum(seen.to(tl.int32))
@@ -113,9 +88,9 @@ def _multiblock(
         keys = tl.where(seen, 0, tl.where(taken, 2, 1)).to(tl.int64) << 48 | patch
         if not PUBLISHED:
             draws = _PRIORITY_DRAWS + context * PATCHES + patch
-            priority, _, _, _ = _words(seed, stream, position, draws)
+            priority, _, _, _ = words(seed, stream, position, draws)
             keys |= priority.to(tl.int64) << 16
-        kept = _smallest(keys, length)
+        kept = smallest(keys, length)
 
         row = contexts + (sample + context * batch) * width
         tl.store(row + tl.cumsum(kept.to(tl.int32), 0) - 1, patch, kept)
@@ -147,7 +122,6 @@ def multiblock(
     shorter is padded with its last index.
     """
     count, batch, width = contexts.shape
-    block = triton.next_power_of_2(grid[0] * grid[1])
     _multiblock[(batch,)](
         contexts,
         targets,
@@ -167,7 +141,5 @@ def multiblock(
         CONTEXTS=count,
         TRIES=tries,
         PUBLISHED=published,
-        BLOCK=block,
-        # The usual 256 patches fit one warp, whose reductions need no shared memory.
-        num_warps=min(max(block // 256, 1), 16),
+        **layout(grid[0] * grid[1]),
     )

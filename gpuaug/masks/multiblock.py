@@ -2,23 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
-import torch
-
-from gpuaug import checks, machine
-from gpuaug.batch import Batch
+from gpuaug import checks
+from gpuaug.masks.base import Masks, Shape
+from gpuaug.masks.grid import MAX_BLOCKS
 from gpuaug.masks.multiblock_sampler import BlockSampler
-
-_MAX_BLOCKS = 256
-
-# Making one may take a thousand trial draws, and `sample` is called at every step.
-_sampler = lru_cache(maxsize=16)(BlockSampler)
 
 
 @dataclass(frozen=True)
-class MultiBlockMask:
+class MultiBlockMask(Masks):
     """Target blocks to predict, and context blocks from which the targets are removed.
 
     Scales are shares of the image's patches, and the aspect is height / width. Block sizes are
@@ -27,7 +20,6 @@ class MultiBlockMask:
     its longest) or a fixed length.
     """
 
-    patch_size: int = 16
     _: KW_ONLY
     num_contexts: int = 1
     context_scale: tuple[float, float] = (0.85, 1.0)
@@ -41,11 +33,11 @@ class MultiBlockMask:
     quirks: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         checks.settle(
             self,
-            patch_size=checks.integer("patch_size", self.patch_size),
-            num_contexts=checks.integer("num_contexts", self.num_contexts, 1, _MAX_BLOCKS),
-            num_targets=checks.integer("num_targets", self.num_targets, 1, _MAX_BLOCKS),
+            num_contexts=checks.integer("num_contexts", self.num_contexts, 1, MAX_BLOCKS),
+            num_targets=checks.integer("num_targets", self.num_targets, 1, MAX_BLOCKS),
             context_scale=checks.interval("context_scale", self.context_scale, 1),
             target_scale=checks.interval("target_scale", self.target_scale, 1),
             target_aspect=checks.interval("target_aspect", self.target_aspect),
@@ -60,7 +52,6 @@ class MultiBlockMask:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """The fields that these masks add to a batch."""
         always = "context_masks", "target_masks", "target_union"
         return (*always, "context_lengths") if self.keep == "all" else always
 
@@ -73,22 +64,8 @@ class MultiBlockMask:
         """
         return PublishedMultiBlockMask(patch_size, **settings)
 
-    def sample(
-        self,
-        batch_size: int,
-        image_size: int | Sequence[int],
-        *,
-        seed: int = 0,
-        step: int = 0,
-        device: str | int | torch.device | None = None,
-        backend: str = "auto",
-    ) -> Batch:
-        """The mask fields alone, as a Dataset on one rank gives them `step` batches in."""
-        start = checks.integer("step", step, 0) * checks.integer("batch_size", batch_size)
-        sampler = _sampler(self, checks.size("image_size", image_size))
-        blocks = sampler.blocks(checks.seed(seed), 0, start, range(start, start + batch_size))
-        where = machine.device(device)
-        return Batch(sampler.fields(blocks, where, machine.backend(backend, where)))
+    def sampler(self, shape: Shape, views: int = 1) -> BlockSampler:
+        return BlockSampler(self, shape)
 
 
 class PublishedMultiBlockMask(MultiBlockMask):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.masks.choice import threshold
 from gpuaug.native import native
 from gpuaug.philox import words
 
@@ -138,25 +139,10 @@ def _select(
                     priority = words(blocks.seed, blocks.stream, blocks.first + sample, draw)[0]
                     keys[patch] |= priority << 16
             length = min(lengths[context, sample], width)
-            bound = _bound(keys, length)
+            bound = threshold(keys, length)
             row, filled = contexts[context, sample], 0
             for patch in range(patches):
                 if keys[patch] < bound:
                     row[filled] = patch
                     filled += 1
             row[length:] = row[length - 1]
-
-
-@native
-def _bound(keys: NDArray[np.int64], count: int) -> int:
-    """A number that exactly `count` of the distinct 50-bit keys lie below."""
-    bound = 0
-    for shift in range(49, -1, -1):
-        trial, below = bound + (1 << shift), 0
-        for index in range(len(keys)):
-            below += keys[index] < trial
-        if below <= count:
-            bound = trial
-        if below == count:
-            break
-    return bound

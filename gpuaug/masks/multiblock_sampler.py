@@ -9,33 +9,40 @@ import torch
 from gpuaug import checks, cuda, philox
 from gpuaug.errors import SettingsError
 from gpuaug.masks import multiblock_cpu
+from gpuaug.masks.base import Shape
+from gpuaug.masks.grid import Size, block_size, image_grid, largest_blocks, mix
 from gpuaug.masks.multiblock_cpu import Blocks, Placement
 
 if TYPE_CHECKING:
     from gpuaug.masks.multiblock import MultiBlockMask
 
-Size = tuple[int, int]
-
-_MAX_PATCHES = 128 * 128  # A program holds one sample's patches in registers.
 _PUBLISHED_MIN_CONTEXT = 11
 _TRIALS, _MIN_SUCCESS = 1000, 0.1  # See `multiblock_cpu.TRIES`.
 
 
 class BlockSampler:
-    def __init__(self, settings: "MultiBlockMask", image_size: Size) -> None:
-        (height, width), patch = image_size, settings.patch_size
-        if height % patch or width % patch:
-            raise SettingsError(f"patch_size={patch} does not divide images of {height}x{width}.")
+    def __init__(self, settings: "MultiBlockMask", shape: Shape) -> None:
         self._settings = settings
-        self._grid = height // patch, width // patch
+        self._grid = rows, columns = image_grid(settings, shape)
+        self._limit = rows - settings.quirks, columns - settings.quirks
         self._patches = math.prod(self._grid)
         self._fixed = isinstance(settings.keep, int)
         usual = min(_PUBLISHED_MIN_CONTEXT, max(self._patches // 4, 1))
         self._least = int(settings.keep) if self._fixed else settings.min_context or usual
         self._check_room()
 
+    def draw(
+        self,
+        seed: int,
+        epoch: int,
+        start: int,
+        positions: range,
+        device: torch.device,
+        backend: str,
+    ) -> dict[str, Any]:
+        return self.fields(self.blocks(seed, epoch, start, positions), device, backend)
+
     def blocks(self, seed: int, epoch: int, start: int, positions: range) -> Blocks:
-        """`start` is the global batch's first position, and `positions` are this rank's."""
         settings = self._settings
         stream = philox.stream(epoch, philox.Purpose.BLOCK_SIZES)
         scale, aspect, context = philox.uniforms(seed, stream, range(start, start + 1), 3)[0]
@@ -49,7 +56,7 @@ class BlockSampler:
             settings.num_targets,
             self._target_size(scale, scale if settings.quirks else aspect),
             settings.num_contexts,
-            self._size(_mix(settings.context_scale, context), shape),
+            self._size(mix(settings.context_scale, context), shape),
             self._least,
             settings.quirks,
         )
@@ -102,29 +109,24 @@ class BlockSampler:
         settings = self._settings
         if settings.target_size is not None:
             return checks.size("target_size", settings.target_size)
-        return self._size(_mix(settings.target_scale, scale), _mix(settings.target_aspect, aspect))
+        return self._size(mix(settings.target_scale, scale), mix(settings.target_aspect, aspect))
 
     def _size(self, scale: float, aspect: float) -> Size:
-        area = int(self._patches * scale)
-        height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        rows, columns = (side - self._settings.quirks for side in self._grid)
-        return max(min(height, rows), 1), max(min(width, columns), 1)
+        return block_size(int(self._patches * scale), aspect, self._limit)
 
     def _largest_target(self) -> Size:
         """A size whose area no drawn target exceeds."""
-        (low, wide), (tall, _) = self._target_size(1, 0), self._target_size(1, 1)
-        area = int(self._patches * self._settings.target_scale[1])
-        # Before rounding, the sides multiply to `area`, and a height h was at least h - 0.5.
-        sizes = [(h, min(wide, round(area / (h - 0.5)) or 1)) for h in range(low + 1, tall + 1)]
-        return max([(low, wide), *sizes], key=math.prod)
+        settings = self._settings
+        if settings.target_size is not None:
+            return self._target_size(1, 1)
+        area = int(self._patches * settings.target_scale[1])
+        return max(largest_blocks(area, settings.target_aspect, self._limit), key=math.prod)
 
     def _check_room(self) -> None:
         """Refuse settings under which the largest targets seldom or never leave enough context."""
         settings, (rows, columns) = self._settings, self._grid
         (height, width), where = self._largest_target(), f"{rows}x{columns} patches"
-        if self._patches > _MAX_PATCHES:
-            raise SettingsError(f"{where} are more than {_MAX_PATCHES:,}. Raise patch_size.")
-        if height > rows - settings.quirks or width > columns - settings.quirks:
+        if height > self._limit[0] or width > self._limit[1]:
             raise SettingsError(f"Targets of {height}x{width} do not fit in {where}.")
         if self._least <= self._patches - settings.num_targets * height * width:
             return
@@ -139,7 +141,3 @@ class BlockSampler:
                 f"{self._least} of {where} for the context. {lower} fewer or smaller targets or a "
                 "smaller patch_size."
             )
-
-
-def _mix(ends: tuple[float, float], share: float) -> float:
-    return ends[0] + (ends[1] - ends[0]) * float(share)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gpuaug import MultiBlockMask
-from gpuaug.masks import BlockSampler
+from gpuaug.masks.multiblock_sampler import BlockSampler
 from tests.conftest import KERNEL_DEVICE
 from tests.support.mutants import plant
 from tests.support.references import assert_same
