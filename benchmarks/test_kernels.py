@@ -137,3 +137,32 @@ class TestMasks:
             return order[:, : int(shortest)].sort().values
 
         assert len(timed(benchmark, run)) == 128
+
+
+@pytest.mark.benchmark(group=f"MAE's masks for 128 samples on {DEVICE.type}")
+class TestRandomPatches:
+    def test_gpuaug(self, benchmark):
+        masks = gpuaug.RandomPatchMask()
+        assert timed(benchmark, lambda: masks.sample(128, 224)).mask.sum() == 128 * 147
+
+    def test_torch(self, benchmark):
+        def run():
+            order = torch.rand(128, 196, device=DEVICE).argsort()
+            restore = order.argsort()
+            return order[:, :49], (restore >= 49).float(), restore
+
+        assert timed(benchmark, run)[1].sum() == 128 * 147
+
+
+@pytest.mark.benchmark(group=f"DINOv2's and V-JEPA's masks on {DEVICE.type}")
+@pytest.mark.parametrize("published", [False, True], ids=["default", "published"])
+class TestOtherMasks:
+    def test_two_views_of_128_samples(self, benchmark, published):
+        masks = gpuaug.BlockwiseMask.published() if published else gpuaug.BlockwiseMask()
+        batch = timed(benchmark, lambda: masks.sample(128, 224, views=2))
+        assert batch.collated_masks.any(1).sum() == 128
+
+    def test_24_clips(self, benchmark, published):
+        masks = gpuaug.TubeMask.published() if published else gpuaug.TubeMask()
+        batch = timed(benchmark, lambda: masks.sample(24, (16, 256, 256)))
+        assert [len(context) for context in batch.context_masks] == [24, 24]

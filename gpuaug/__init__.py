@@ -4,7 +4,7 @@ from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
-from gpuaug.masks import MultiBlockMask
+from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
 from gpuaug.sources import InMemory, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import CenterCrop, Normalize, RandomHorizontalFlip, RandomResizedCrop, Resize
@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Augment",
     "Batch",
+    "BlockwiseMask",
     "CenterCrop",
     "DataError",
     "Dataset",
@@ -23,9 +24,11 @@ __all__ = [
     "Normalize",
     "PlaceholderBatches",
     "RandomHorizontalFlip",
+    "RandomPatchMask",
     "RandomResizedCrop",
     "Resize",
     "SettingsError",
     "SyntheticBatches",
+    "TubeMask",
     "synthetic_shards",
 ]

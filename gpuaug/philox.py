@@ -23,6 +23,11 @@ class Purpose(IntEnum):
     BLOCKS = 2
     SAMPLE_ORDER = 3
     SHARD_ORDER = 4
+    RANDOM_PATCHES = 5
+    TUBE_SIZES = 6
+    TUBES = 7
+    BLOCKWISE_GOALS = 8
+    BLOCKWISE = 9
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

@@ -45,8 +45,11 @@ def thin(
     return smallest((~among).to(tl.int64) << 48 | priority.to(tl.int64) << 16 | patch, count)
 
 
-def layout(patches: int) -> dict[str, int]:
-    """The launch options of a program that holds one image's patches."""
+def layout(patches: int, per_warp: int = 256) -> dict[str, int]:
+    """The launch options of a program that holds one image's patches.
+
+    By default the usual grid fits one warp, whose reductions need no shared memory. A kernel whose
+    main work is a draw per patch can spread wider.
+    """
     block = triton.next_power_of_2(patches)
-    # The usual 256 patches fit one warp, whose reductions need no shared memory.
-    return {"BLOCK": block, "num_warps": min(max(block // 256, 1), 16)}
+    return {"BLOCK": block, "num_warps": min(max(block // per_warp, 1), 16)}

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.kernel
 TARGETS = ["sm_80", "sm_90", "sm_100", "gfx942"]
 # 128 registers let four resize programs share an SM. Masks need one warp per sample in all.
 REGISTERS = {"resize": 128, "multiblock": 168}
+REGISTERS |= {"random_patch": 64, "tube": 64, "blockwise": 96}
 
 
 def compile_kernel(kernel, *arguments):

@@ -1,4 +1,4 @@
-"""Check 1 for the mask kernel: it equals its twin on the host, which test_masks.py examines."""
+"""Check 1 for the mask kernel: it equals its twin on the host, which tests/masks examines."""
 
 import pytest
 import torch

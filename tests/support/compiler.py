@@ -91,6 +91,56 @@ def multiblock_case(side, published):
     return launch
 
 
+# Rows, seed and a size: what differs from batch to batch for a mask.
+MASK_STEPS = (1, 1, 1), (16, 2**40, 16), (127, 2**64 - 1, 7)
+
+
+def random_patch_case(module):
+    for rows, seed, size in MASK_STEPS:
+        module.random_patch(
+            torch.empty(rows, size, dtype=torch.int64),
+            torch.empty(rows, 196),
+            torch.empty(rows, 196, dtype=torch.int64),
+            seed=seed,
+            stream=seed % 2**32,
+            first=seed % 2**41,
+        )
+
+
+def tube_case(module):
+    for rows, seed, size in MASK_STEPS:
+        module.tube(
+            *(torch.empty(rows, size, dtype=torch.int64) for _ in range(2)),
+            torch.empty(rows, size * 256, dtype=torch.bool),
+            seed=seed,
+            stream=seed % 2**32,
+            first=seed % 2**41,
+            draws=size,
+            grid=(16, 16),
+            blocks=size,
+            size=(size, size),
+            tries=64,
+            published=size == 1,
+        )
+
+
+def blockwise_case(module):
+    for rows, seed, size in MASK_STEPS:
+        module.blockwise(
+            torch.empty(2 * rows, 196, dtype=torch.bool),
+            torch.empty(size - 1, dtype=torch.int64),
+            torch.empty(size - 1),
+            torch.empty(1, dtype=torch.int64),
+            torch.empty(2 * rows, 2, dtype=torch.int64),
+            seed=seed,
+            stream=seed % 2**32,
+            first=seed % 2**41,
+            batch=rows,
+            grid=(14, 14),
+            complete=size == 1,
+        )
+
+
 CASES = {
     "resize": {
         "float32-bilinear": resize_case(torch.float32, torch.contiguous_format, False, True),
@@ -103,6 +153,9 @@ CASES = {
         "16x16-published": multiblock_case(16, True),
         "37x37": multiblock_case(37, False),
     },
+    "random_patch": {"14x14": random_patch_case},
+    "tube": {"16x16": tube_case},
+    "blockwise": {"14x14": blockwise_case},
 }
 
 

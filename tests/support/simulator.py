@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gpuaug.kernels import multiblock, resize
+from gpuaug.kernels import blockwise, multiblock, random_patch, resize, tube
 
 _READS = {"item", "tolist", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -83,7 +83,9 @@ class SimulatedGpu(TorchFunctionMode):
             monkeypatch.setattr(torch.cuda, name, self._noting_thread(fake))
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: self._record(*args))
         monkeypatch.setattr(resize, "resize", self._queued(resize.resize))
-        monkeypatch.setattr(multiblock, "multiblock", self._queued(multiblock.multiblock))
+        for module in multiblock, random_patch, tube, blockwise:
+            name = module.__name__.rpartition(".")[2]
+            monkeypatch.setattr(module, name, self._queued(getattr(module, name)))
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__

@@ -1,0 +1,121 @@
+"""Sample the blockwise masks of iBOT and DINOv2, one program per view.
+
+gpuaug.masks.blockwise_cpu makes the same draws on the host, and the two must agree bit for bit.
+Sizes are in fixed point for that reason: a GPU's exponential rounds differently from the host's.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from gpuaug.kernels.choice import below, layout, thin, words
+
+# gpuaug.masks.blockwise_cpu explains these.
+_TRIES = tl.constexpr(10)
+_MIN_AREA = tl.constexpr(4)
+_SQUARINGS = tl.constexpr(12)
+_LOG_ASPECT = tl.constexpr(78_904)
+_VIEW_DRAWS = tl.constexpr(1 << 20)
+_PRIORITY_DRAWS = tl.constexpr(1 << 19)
+
+
+@triton.jit
+def _side(area: tl.tensor, log_aspect: tl.tensor) -> tl.tensor:
+    """round(sqrt(area * exp(log_aspect)))."""
+    aspect = (1 << 28) + log_aspect
+    for _ in tl.static_range(_SQUARINGS):
+        aspect = aspect * aspect >> 28
+    # The half keeps the root so far from a whole number that an approximate one floors alike.
+    twice = tl.sqrt((area * aspect >> 34).to(tl.float32) + 0.5)
+    return (twice.to(tl.int32) + 1) >> 1
+
+
+@triton.jit(do_not_specialize=["seed", "stream", "first", "batch", "complete"])
+def _blockwise(
+    masks: tl.tensor,
+    indices: tl.tensor,
+    weights: tl.tensor,
+    total: tl.tensor,
+    table: tl.tensor,
+    seed: tl.uint64,
+    stream: tl.uint32,
+    first: tl.int64,
+    batch: tl.int32,
+    complete: tl.int32,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    PATCHES: tl.constexpr = ROWS * COLUMNS
+    row = tl.program_id(0)
+    position, draws = first + row % batch, row // batch * _VIEW_DRAWS
+    goal, offset = tl.load(table + 2 * row).to(tl.int32), tl.load(table + 2 * row + 1)
+    patch = tl.arange(0, BLOCK)
+    y, x, real = patch // COLUMNS, patch % COLUMNS, patch < PATCHES
+
+    masked = patch < 0
+    count = 0
+    misses = 0
+    draw = draws
+    while (count < goal) & (misses < _TRIES):
+        limit = tl.minimum(goal - count, PATCHES // 2)
+        share, tilt, down, across = words(seed, stream, position, draw)
+        area = _MIN_AREA * 256 + (share.to(tl.int64) * (limit - _MIN_AREA) >> 24)
+        log_aspect = (tilt.to(tl.int64) * _LOG_ASPECT >> 31) - _LOG_ASPECT
+        height, width = _side(area, log_aspect), _side(area, -log_aspect)
+        top, left = below(down, ROWS - height + 1), below(across, COLUMNS - width + 1)
+        fresh = (y >= top) & (y < top + height) & (x >= left) & (x < left + width) & ~masked
+        gain = tl.sum(fresh.to(tl.int32))
+        fits = (height < ROWS) & (width < COLUMNS) & (gain > 0) & (gain <= limit)
+        masked |= fresh & fits
+        count += tl.where(fits, gain, 0)
+        misses = tl.where(fits, 0, misses + 1)
+        draw += 1
+    if (complete != 0) & (count < goal):
+        free = real & ~masked
+        masked |= thin(seed, stream, position, draws + _PRIORITY_DRAWS, free, goal - count)
+        count = goal
+
+    flat = row.to(tl.int64) * PATCHES + patch
+    slot = offset + tl.cumsum(masked.to(tl.int32), 0) - 1
+    tl.store(masks + flat, masked, real)
+    tl.store(indices + slot, flat, masked)
+    tl.store(weights + slot, tl.div_rn(1.0, tl.maximum(count, 1).to(tl.float32)), masked)
+    tl.store(total, offset + count, row == tl.num_programs(0) - 1)
+
+
+def blockwise(
+    masks: torch.Tensor,
+    indices: torch.Tensor,
+    weights: torch.Tensor,
+    total: torch.Tensor,
+    table: torch.Tensor,
+    *,
+    seed: int,
+    stream: int,
+    first: int,
+    batch: int,
+    grid: tuple[int, int],
+    complete: bool,
+) -> None:
+    """Fill the masks of all views, view-major, of `batch` samples at positions `first` onwards.
+
+    `masks` is bool [rows, patches], `indices` int64 [N], `weights` float32 [N] and `total` int64
+    [1]. `table` is int64 [rows, 2]: how many patches a row aims at, and how many the rows before
+    it have. With `complete`, single patches make up for what blocks leave short of the aim.
+    """
+    _blockwise[(len(masks),)](
+        masks,
+        indices,
+        weights,
+        total,
+        table,
+        seed,
+        stream,
+        first,
+        batch,
+        int(complete),
+        ROWS=grid[0],
+        COLUMNS=grid[1],
+        **layout(grid[0] * grid[1]),
+    )

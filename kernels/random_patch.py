@@ -1,0 +1,61 @@
+"""Sample MAE's random masks, one program per sample.
+
+gpuaug.masks.random_patch makes the same draws on the host, and the two must agree bit for bit.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from gpuaug.kernels.choice import layout, thin
+
+
+@triton.jit(do_not_specialize=["seed", "stream", "first", "width"])
+def _random_patch(
+    keep: tl.tensor,
+    mask: tl.tensor,
+    restore: tl.tensor,
+    seed: tl.uint64,
+    stream: tl.uint32,
+    first: tl.int64,
+    width: tl.int32,
+    PATCHES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample = tl.program_id(0).to(tl.int64)
+    patch = tl.arange(0, BLOCK)
+    real = patch < PATCHES
+    kept = thin(seed, stream, first + sample, 0, real, width)
+    # The kept patches and then the others, each ascending: a prefix sum gives that without a sort.
+    so_far = tl.cumsum(kept.to(tl.int32), 0)
+    slot = tl.where(kept, so_far - 1, width + patch - so_far)
+    tl.store(keep + sample * width + slot, patch, kept)
+    tl.store(mask + sample * PATCHES + patch, tl.where(kept, 0.0, 1.0), real)
+    tl.store(restore + sample * PATCHES + patch, slot, real)
+
+
+def random_patch(
+    keep: torch.Tensor,
+    mask: torch.Tensor,
+    restore: torch.Tensor,
+    *,
+    seed: int,
+    stream: int,
+    first: int,
+) -> None:
+    """Fill the masks of the samples at positions `first` onwards.
+
+    `keep` is int64 [B, K], `mask` float32 [B, patches] and `restore` int64 [B, patches].
+    """
+    batch, patches = mask.shape
+    _random_patch[(batch,)](
+        keep,
+        mask,
+        restore,
+        seed,
+        stream,
+        first,
+        keep.shape[1],
+        PATCHES=patches,
+        **layout(patches, per_warp=64),
+    )

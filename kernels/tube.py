@@ -1,0 +1,115 @@
+"""Sample one kind of V-JEPA's tube masks, with two programs per clip: context and target.
+
+A block runs through the whole clip, so a program holds one frame's patches and repeats them.
+gpuaug.masks.tube_cpu makes the same draws on the host, and the two must agree bit for bit.
+"""
+
+import torch
+import triton
+import triton.language as tl
+
+from gpuaug.kernels.choice import below, layout, thin, words
+
+_PRIORITY_DRAWS = tl.constexpr(1 << 19)  # Added to `draws`, at which the blocks' own start.
+
+_RUNTIME = "seed stream first draws depth blocks height width context_k target_k published"
+
+
+@triton.jit(do_not_specialize=_RUNTIME.split())
+def _tube(
+    contexts: tl.tensor,
+    targets: tl.tensor,
+    union: tl.tensor,
+    seed: tl.uint64,
+    stream: tl.uint32,
+    first: tl.int64,
+    draws: tl.int32,
+    depth: tl.int32,
+    blocks: tl.int32,
+    height: tl.int32,
+    width: tl.int32,
+    context_k: tl.int32,
+    target_k: tl.int32,
+    published: tl.int32,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    TRIES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    PATCHES: tl.constexpr = ROWS * COLUMNS
+    sample = tl.program_id(0).to(tl.int64)
+    position, is_target = first + sample, tl.program_id(1) == 1
+    patch = tl.arange(0, BLOCK)
+    y, x, real = patch // COLUMNS, patch % COLUMNS, patch < PATCHES
+
+    # Draw the blocks until they leave a context. The last attempt stacks them on one spot, which
+    # the caller has checked to be enough.
+    taken = real
+    attempt = 0
+    while (tl.sum(taken.to(tl.int32)) == PATCHES) & (attempt <= TRIES):
+        taken = patch < 0
+        block = 0
+        while block < tl.where(attempt < TRIES, blocks, 1):
+            down, across, _, _ = words(seed, stream, position, draws + attempt * blocks + block)
+            top, left = below(down, ROWS - height + 1), below(across, COLUMNS - width + 1)
+            taken |= (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
+            block += 1
+        attempt += 1
+
+    kept = real & (taken == is_target)
+    length = tl.where(is_target, target_k, context_k)
+    if published == 0:
+        kept = thin(seed, stream, position, draws + _PRIORITY_DRAWS, kept, length // depth)
+
+    # Frame after frame, until the row is full. That is where the published cut falls.
+    count = tl.sum(kept.to(tl.int32))
+    slot = tl.cumsum(kept.to(tl.int32), 0) - 1
+    row = tl.where(is_target, targets, contexts) + sample * length
+    frame = 0
+    while frame < depth:
+        tl.store(row + slot, frame * PATCHES + patch, kept & (slot < length))
+        tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, real & is_target)
+        slot += count
+        frame += 1
+
+
+def tube(
+    contexts: torch.Tensor,
+    targets: torch.Tensor,
+    union: torch.Tensor,
+    *,
+    seed: int,
+    stream: int,
+    first: int,
+    draws: int,
+    grid: tuple[int, int],
+    blocks: int,
+    size: tuple[int, int],
+    tries: int,
+    published: bool,
+) -> None:
+    """Fill the masks of the clips at positions `first` onwards.
+
+    `contexts` and `targets` are int64 [B, K], each as wide as its shortest row, and `union` is
+    bool [B, depth * patches].
+    """
+    patches = grid[0] * grid[1]
+    _tube[(len(union), 2)](
+        contexts,
+        targets,
+        union,
+        seed,
+        stream,
+        first,
+        draws,
+        union.shape[1] // patches,
+        blocks,
+        *size,
+        contexts.shape[1],
+        targets.shape[1],
+        int(published),
+        ROWS=grid[0],
+        COLUMNS=grid[1],
+        TRIES=tries,
+        **layout(patches, per_warp=64),
+    )

@@ -1,0 +1,100 @@
+"""Checks 1 and 3 for the random, tube and blockwise kernels.
+
+Each equals its twin on the host, which tests/masks examines, and never makes the host wait.
+"""
+
+import importlib
+
+import pytest
+import torch
+
+from gpuaug import BlockwiseMask, RandomPatchMask, TubeMask
+from gpuaug.masks import tube, tube_cpu
+from tests.conftest import GPU, KERNEL_DEVICE
+from tests.support.mutants import plant
+from tests.support.references import assert_same
+
+pytestmark = pytest.mark.kernel
+
+CPU, DEVICE = torch.device("cpu"), torch.device(KERNEL_DEVICE)
+DENSE = {"ratio": (0.9, 1), "probability": 1}
+CASES = {
+    "random": (RandomPatchMask(), (224, 224)),
+    "random, many patches": (RandomPatchMask(14, ratio=0.1), (518, 518)),
+    "random, two patches": (RandomPatchMask(ratio=0.5), (16, 32)),
+    "tube": (TubeMask(), (16, 256, 256)),
+    "tube, published": (TubeMask.published(blocks=[(3, 0.3)]), (6, 96, 176)),
+    "tube, redrawn": (TubeMask(blocks=[(2, 0.5)]), (2, 16, 32)),
+    "blockwise": (BlockwiseMask(), (224, 224)),
+    "blockwise, completed": (BlockwiseMask(**DENSE), (32, 80)),
+    "blockwise, short": (BlockwiseMask.published(**DENSE), (32, 80)),
+    "blockwise, published": (BlockwiseMask.published(14), (518, 224)),
+    "blockwise, nothing masked": (BlockwiseMask.published(probability=0.1), (224, 224)),
+}
+ONE_OF_EACH = ["random", "tube, published", "blockwise"]
+# The interpreter takes a tenth of a second for a row.
+POSITIONS = range(2**32 - 1, 2**32 + (200 if GPU else 1))
+
+
+def draw(case, device, backend):
+    """With the largest seed and epoch, and positions on both sides of 32 bits."""
+    masks, shape = CASES[case]
+    return masks.sampler(shape, 2).draw(2**64 - 1, 2**24 - 1, 5, POSITIONS, device, backend)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_kernel_equals_the_host(case):
+    assert_same(draw(case, DEVICE, "triton"), draw(case, CPU, "torch"))
+
+
+def test_tubes_that_never_leave_room_are_stacked():
+    (tubes,) = TubeMask(blocks=[(1, 0.5)]).sampler((2, 16, 32)).kinds(0, 0, 0, range(1))
+    tubes = tubes._replace(blocks=10, tries=1)
+    assert tube_cpu.place(tubes, redraw=False).all()
+    context, target, union = tube.on_device(tubes, DEVICE)
+    assert_same([context, target, union], tube.on_host(tubes, CPU))
+    assert sorted([context.item(), target.item()]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "old", "new"),
+    [
+        ("random_patch", "random", "width + patch - so_far", "patch"),
+        ("tube", "tube, published", "kept & (slot < length)", "kept"),
+        ("blockwise", "blockwise, completed", "complete != 0", "complete == 2"),
+    ],
+    ids=["restore order", "uncut", "not completed"],
+)
+def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, name, case, old, new):
+    plant(monkeypatch, tmp_path, importlib.import_module(f"gpuaug.kernels.{name}"), name, old, new)
+    with pytest.raises(Exception, match=r"values differ|out of bounds"):
+        test_the_kernel_equals_the_host(case)
+
+
+@pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("case", ONE_OF_EACH)
+def test_a_simulated_gpu_is_never_waited_for(monkeypatch, case, backend):
+    from tests.support.simulator import SimulatedGpu
+
+    expected = draw(case, CPU, "torch")
+    with SimulatedGpu(monkeypatch) as gpu:
+        fields = draw(case, torch.device("cuda", 0), backend)
+    assert not gpu.compute.done and gpu.launches == (backend == "triton")
+    with pytest.raises(AssertionError, match="values differ"):
+        assert_same(fields, expected)
+    gpu.compute.run()
+    assert_same(fields, expected)
+
+
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("case", ONE_OF_EACH)
+def test_a_real_gpu_is_never_waited_for(case, backend):
+    draw(case, DEVICE, backend)  # Compiles.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        fields = draw(case, DEVICE, backend)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_same(fields, draw(case, CPU, "torch"))
