@@ -105,18 +105,18 @@ def _on_device(draws: Draws, goals: NDArray[np.int64], device: torch.device) -> 
 
     # Where a mask may fall short, the host places the same blocks and so need not ask the GPU.
     counts = goals if draws.complete else blockwise_cpu.place(draws, goals).sum(axis=1)
-    table = np.stack([goals, counts.cumsum() - counts], axis=1)
+    table = torch.from_numpy(np.stack([goals, counts.cumsum() - counts], axis=1))
     total, (rows, columns) = int(counts.sum()), draws.grid
-    out = [
+    out = (
         torch.empty((len(goals), rows * columns), dtype=torch.bool, device=device),
         torch.empty((total,), dtype=torch.int64, device=device),
         torch.empty((total,), dtype=torch.float32, device=device),
         torch.empty((1,), dtype=torch.int64, device=device),
-    ]
+    )
     with cuda.current(device):
         blockwise.blockwise(
             *out,
-            cuda.send(torch.from_numpy(table), device),
+            cuda.send(table, device),
             seed=int(draws.seed),
             stream=draws.stream,
             first=draws.first,
@@ -124,4 +124,4 @@ def _on_device(draws: Draws, goals: NDArray[np.int64], device: torch.device) -> 
             grid=draws.grid,
             complete=draws.complete,
         )
-    return out
+    return [*out]

@@ -17,17 +17,16 @@ from tests.support.references import assert_same
 pytestmark = pytest.mark.kernel
 
 CPU, DEVICE = torch.device("cpu"), torch.device(KERNEL_DEVICE)
-DENSE = {"ratio": (0.9, 1), "probability": 1}
 CASES = {
     "random": (RandomPatchMask(), (224, 224)),
     "random, many patches": (RandomPatchMask(14, ratio=0.1), (518, 518)),
     "random, two patches": (RandomPatchMask(ratio=0.5), (16, 32)),
     "tube": (TubeMask(), (16, 256, 256)),
     "tube, published": (TubeMask.published(blocks=[(3, 0.3)]), (6, 96, 176)),
-    "tube, redrawn": (TubeMask(blocks=[(2, 0.5)]), (2, 16, 32)),
+    "tube, redrawn": (TubeMask(blocks=[(4, 0.35)] * 2), (2, 16, 48)),
     "blockwise": (BlockwiseMask(), (224, 224)),
-    "blockwise, completed": (BlockwiseMask(**DENSE), (32, 80)),
-    "blockwise, short": (BlockwiseMask.published(**DENSE), (32, 80)),
+    "blockwise, completed": (BlockwiseMask(ratio=(0.9, 1)), (32, 48)),
+    "blockwise, short": (BlockwiseMask.published(ratio=(0.9, 1)), (32, 48)),
     "blockwise, published": (BlockwiseMask.published(14), (518, 224)),
     "blockwise, nothing masked": (BlockwiseMask.published(probability=0.1), (224, 224)),
 }
@@ -61,9 +60,10 @@ def test_tubes_that_never_leave_room_are_stacked():
     [
         ("random_patch", "random", "width + patch - so_far", "patch"),
         ("tube", "tube, published", "kept & (slot < length)", "kept"),
+        ("tube", "tube, redrawn", "attempt += 1", "attempt += 2"),
         ("blockwise", "blockwise, completed", "complete != 0", "complete == 2"),
     ],
-    ids=["restore order", "uncut", "not completed"],
+    ids=["restore order", "uncut", "other redraw", "not completed"],
 )
 def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, name, case, old, new):
     plant(monkeypatch, tmp_path, importlib.import_module(f"gpuaug.kernels.{name}"), name, old, new)
