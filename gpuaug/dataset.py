@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
@@ -15,8 +16,9 @@ from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_fo
 from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
+from gpuaug.geometry import Size
 from gpuaug.loader import COUNTS, TIMES, Loader
-from gpuaug.masks import BlockSampler, MultiBlockMask
+from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
 from gpuaug.order import BUFFER, Shuffle, Shuffling
 from gpuaug.pipeline import Pipeline
@@ -43,7 +45,7 @@ class Dataset(Loader):
         batch_size: int,
         *,
         transform: Transform | None = None,
-        masks: MultiBlockMask | None = None,
+        masks: Masks | None = None,
         label: Label = "auto",
         image: str | None = None,
         fields: str | Sequence[str] = (),
@@ -76,10 +78,10 @@ class Dataset(Loader):
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
-        if not (masks is None or isinstance(masks, MultiBlockMask)):
+        if not (masks is None or isinstance(masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
         if masks and self._plan.sizes:
-            BlockSampler(masks, self._plan.sizes[0])
+            _sampler(masks, self._plan.sizes)
         self._masks = masks
         self._output = check_output(output, FIELDS + (masks.fields if masks else ()))
 
@@ -156,8 +158,8 @@ class Dataset(Loader):
         return replace(self._unsized, sizes=sizes)
 
     @cached_property
-    def _mask_sampler(self) -> BlockSampler | None:
-        return BlockSampler(self._masks, self._loader.sizes[0]) if self._masks else None
+    def _mask_sampler(self) -> Sampler | None:
+        return _sampler(self._masks, self._loader.sizes) if self._masks else None
 
     @cached_property
     def _engine(self) -> Backend:
@@ -228,8 +230,8 @@ class Dataset(Loader):
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)
         batch.update(epoch=at.epoch, step=at.step)
         if sampler := self._mask_sampler:
-            blocks = sampler.blocks(seed, order.epoch, at.position, share.span)
-            batch.update(sampler.fields(blocks, self.device, self.backend))
+            where = self.device, self.backend
+            batch.update(sampler.draw(seed, order.epoch, at.position, share.span, *where))
         result = shape_output(batch, self._output)
         self._pace.step()
         self._count(rows, len(errors), waited)
@@ -241,3 +243,8 @@ class Dataset(Loader):
         times = *map(sum, zip(*rows.seconds, strict=True)), waited
         for name, amount in zip(COUNTS + TIMES, counts + times, strict=True):
             self._stats[name] += amount
+
+
+def _sampler(masks: Masks, sizes: Sequence[Size]) -> Sampler:
+    """Masks are for the first view, and for those after it that have its size."""
+    return masks.sampler(sizes[0], len(list(takewhile(sizes[0].__eq__, sizes))))

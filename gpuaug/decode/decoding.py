@@ -51,7 +51,7 @@ class Decoding:
         jpegs, others = [], []
         for i, (height, width, _, _) in enumerate(shapes.tolist()):
             if height * width > self._max_pixels:
-                check_size(*headers[i].item()[:2], self._max_pixels)
+                check_size(headers["height"][i], headers["width"][i], self._max_pixels)
             if height:
                 jpegs.append(i)
             elif i not in left_out:

@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import PIL.Image
 from llvmlite import ir
 from numba import int64
 from numpy.typing import NDArray
+from PIL import _imaging
 
 from gpuaug.decode.pasting import Target, paste_row
 from gpuaug.geometry import Box
@@ -43,7 +43,7 @@ def functions() -> Integers | None:
     """None where Pillow's libjpeg is not libjpeg-turbo, or is linked in out of reach."""
     try:
         # A library's handle also finds the symbols of the libraries that it needs.
-        library = ctypes.CDLL(PIL.Image.core.__file__)
+        library = ctypes.CDLL(_imaging.__file__)
         found = [getattr(library, f"jpeg_{name}") for name in _FUNCTIONS.split()]
     except (OSError, AttributeError):
         return None

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Arrays(Photos):
         self._images = images
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
-        return Arrays(self.which[chosen], [self._images[i] for i in np.flatnonzero(chosen)])
+        return Arrays(self.which[chosen], list(compress(self._images, chosen)))
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         for image, region, offset in zip(self._images[part], regions, offsets, strict=True):

@@ -84,7 +84,7 @@ class _TarRecord(Record):
 
     def scratch(self, member: int) -> tuple[Extent, bool] | None:
         seeks, (_, offset, size) = self._reader.seeks, self._members[member]
-        return seeks and (seeks.part(offset, size), seeks.writable)
+        return (seeks.part(offset, size), seeks.writable) if seeks else None
 
     def lose_scratch(self) -> None:
         if self._reader.seeks:  # A full disk costs speed only.

@@ -1,10 +1,10 @@
-"""Check 1 for the mask kernel: it equals its twin on the host, which test_masks.py examines."""
+"""Check 1 for the mask kernel: it equals its twin on the host, which tests/masks examines."""
 
 import pytest
 import torch
 
 from gpuaug import MultiBlockMask
-from gpuaug.masks import BlockSampler
+from gpuaug.masks.multiblock_sampler import BlockSampler
 from tests.conftest import KERNEL_DEVICE
 from tests.support.mutants import plant
 from tests.support.references import assert_same
