@@ -1,4 +1,10 @@
-"""Crop, resize, flip, normalize and cast a ragged batch in one launch."""
+"""Crop, resize, flip, normalize and cast a ragged batch in one launch.
+
+A program makes one tile of one frame. It walks down the crop rows that the tile needs, a band at a
+time, and resizes each band across by gathering bytes and then down by a matrix product. So a crop
+row is resized across once per tile, and not once for each output row that it touches.
+`python -m benchmarks.machine_code` shows what a change here costs.
+"""
 
 from collections.abc import Sequence
 
@@ -8,43 +14,49 @@ import triton.language as tl
 
 # A crop is described by a row of float64, which holds byte offsets exactly and keeps a pixel's
 # centre accurate in an image of any size:
-#   0 index of the output image     1 byte offset of the crop     2 bytes from row to row
+#   0 index of the output frame     1 byte offset of the crop     2 bytes from row to row
 #   3 height    4 origin    5 step     down the crop
 #   6 width     7 origin    8 step     across the crop
 # Output pixel i is centred at origin + (i + 0.5) * step. A flip is a negative step.
 # A pixel centred outside the crop is black. Offsets within one crop are 32-bit, to save registers.
 FIELDS = tl.constexpr(9)
 
-# Rows by lanes per program. With 32-thread warps that is 8 values a thread: 16 bytes in float16.
-TILE = (32, 32)
-_WARPS = 4
+# Output rows and columns per program, and crop rows per band. With two 32-thread warps, a thread
+# spreads its set-up over 16 pixels, which is as many as fit in 128 registers.
+TILE = (32, 32, 16)
+_WARPS = 2
+_REGISTERS = 128
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.
-_INTERPRETED_TILE = (256, 1024)
+_INTERPRETED_TILE = (256, 1024, 512)
+# The shortest side that matrix instructions take on every target.
+_LEAST = tl.constexpr(16)
+
+# Weights across are fixed-point, with Pillow's 22 bits. Only the sum is then converted to float,
+# and not each byte: on an A100, a conversion takes as long as four multiply-adds.
+_ONE = tl.constexpr(2.0**22)
+# A distance that no tap of any crop brings back within the filter's reach.
+_BEYOND = tl.constexpr(1e10)
 
 
 @triton.jit
 def _axis(
     axis: tl.tensor, index: tl.tensor, CUBIC: tl.constexpr, ANTIALIAS: tl.constexpr
 ) -> tl.tuple:
-    """The taps of output pixels `index` along one axis."""
+    """Along one axis, output pixels `index` each take `taps` crop pixels from `first` on.
+
+    In the filter's units, tap j lies `distance + j * shrink` from the output pixel's centre.
+    """
     size = tl.load(axis).to(tl.int32)
     step = tl.load(axis + 2)
     centre = tl.load(axis + 1) + (index.to(tl.float64) + 0.5) * step
     stretch = tl.maximum(tl.abs(step), 1.0) if ANTIALIAS else tl.full((), 1.0, tl.float64)
     support = stretch * (2.0 if CUBIC else 1.0)
-    first = tl.maximum(centre - support + 0.5, 0.0).to(tl.int32)
+    first = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
     taps = tl.minimum(tl.ceil(2.0 * support).to(tl.int32), size)
-    distance = (first.to(tl.float64) + 0.5 - centre).to(tl.float32)
+    shrink = 1.0 / stretch.to(tl.float32)
+    distance = (first.to(tl.float64) + 0.5 - centre).to(tl.float32) * shrink
     inside = (centre > 0.0) & (centre < size)
-    return size, first, taps, distance, 1.0 / stretch.to(tl.float32), inside
-
-
-@triton.jit
-def _gather(source: tl.tensor, taps: tl.tensor) -> tl.tensor:
-    """Loaded flat, neighbouring threads take neighbouring lanes. Loaded as a tile, Triton 3.6
-    spreads a warp down a column, and 3.8 passes addresses through shared memory in the loop.
-    """
-    return tl.load(source + taps.reshape(taps.numel)).reshape(taps.shape).to(tl.float32)
+    return size, first, taps, tl.where(inside, distance, _BEYOND), shrink
 
 
 @triton.jit
@@ -60,17 +72,118 @@ def _weight(distance: tl.tensor, present: tl.tensor, CUBIC: tl.constexpr) -> tl.
 
 
 @triton.jit
-def _levels(total: tl.tensor, scale: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
+def _levels(
+    red: tl.tensor, green: tl.tensor, blue: tl.tensor, weights: tl.tensor, CUBIC: tl.constexpr
+) -> tl.tuple:
     """End a pass. Like Pillow, clamp the cubic's overshoot after each of the two."""
-    levels = total * scale
+    scale = 1.0 / tl.maximum(weights.to(tl.float32), 1e-6)  # Outside the crop, all sums are 0.
+    red, green, blue = red * scale, green * scale, blue * scale
     if CUBIC:
-        levels = tl.minimum(tl.maximum(levels, 0.0), 255.0)
-    return levels
+        red = tl.minimum(tl.maximum(red, 0.0), 255.0)
+        green = tl.minimum(tl.maximum(green, 0.0), 255.0)
+        blue = tl.minimum(tl.maximum(blue, 0.0), 255.0)
+    return red, green, blue
 
 
 @triton.jit
-def _reciprocal(weights: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    return tl.where(inside, 1.0 / tl.where(inside, weights, 1.0), 0.0)
+def _across(
+    source: tl.tensor, lines: tl.tensor, columns: tl.tuple, CUBIC: tl.constexpr
+) -> tl.tuple:
+    """Red, green and blue of the crop rows at byte offsets `lines`, resized across."""
+    width, left, taps, dx, shrink = columns
+    red = tl.zeros((lines.shape[0], left.shape[1]), tl.int32)
+    green, blue, weights = red, red, tl.zeros(left.shape, tl.int32)
+    j = 0
+    while j < taps:
+        # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
+        offsets = lines + 3 * tl.minimum(left + j, width - 1)
+        weight = _weight(dx + j * shrink, left + j < width, CUBIC)
+        weight = tl.floor(weight * (shrink * _ONE) + 0.5).to(tl.int32)
+        weights += weight
+        # Loaded flat, neighbouring threads take neighbouring columns. Loaded as a tile, Triton 3.6
+        # spreads a warp down a column, and 3.8 passes addresses through shared memory in the loop.
+        pixel = source + offsets.reshape(offsets.numel).to(tl.uint32)
+        red += weight * tl.load(pixel).reshape(offsets.shape).to(tl.int32)
+        green += weight * tl.load(pixel + 1).reshape(offsets.shape).to(tl.int32)
+        blue += weight * tl.load(pixel + 2).reshape(offsets.shape).to(tl.int32)
+        j += 1
+    return _levels(red, green, blue, weights, CUBIC)
+
+
+@triton.jit
+def _down(total: tl.tensor, weight: tl.tensor, band: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
+    """total + weight.T @ band, with factors in float16 and sums in float32.
+
+    Rounding the factors costs under 0.1 of a level. The cubic's negative lobes magnify it, so its
+    weights go in two parts.
+    """
+    coarse, band = weight.to(tl.float16), band.to(tl.float16)
+    total = tl.dot(coarse.T, band, total)
+    if CUBIC:
+        total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
+    return total
+
+
+@triton.jit
+def _even_and_odd(runs: tl.tensor) -> tl.tuple:
+    return runs.reshape(runs.shape[0] // 2, 2, runs.shape[1]).permute(0, 2, 1).split()
+
+
+@triton.jit
+def _append(head: tl.tensor, tail: tl.tensor) -> tl.tensor:
+    return tl.join(head, tail).permute(0, 2, 1).reshape(head.shape[0], 2 * head.shape[1])
+
+
+@triton.jit
+def _interleave(a: tl.tensor, b: tl.tensor, c: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
+    """The values a0 b0 c0 a1 b1 c1 ..., cut into runs that are dealt in turn to three tensors.
+
+    No tensor can have a side of 3, so runs double instead: (a0 b0) (c0 a1) (b1 c1), and so on.
+    """
+    if RUN == 1:
+        a, b, c = a.reshape(a.numel, 1), b.reshape(b.numel, 1), c.reshape(c.numel, 1)
+    else:
+        a, b, c = _interleave(a, b, c, RUN // 2)
+        a0, a1 = _even_and_odd(a)
+        b0, b1 = _even_and_odd(b)
+        c0, c1 = _even_and_odd(c)
+        a, b, c = _append(a0, b0), _append(c0, a1), _append(b1, c1)
+    return a, b, c
+
+
+@triton.jit
+def _store(
+    out: tl.tensor,
+    frame: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    channels: tl.tuple,
+    FRAMES: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+    PLANAR: tl.constexpr,
+) -> None:
+    ROWS: tl.constexpr = channels[0].shape[0]
+    COLUMNS: tl.constexpr = channels[0].shape[1]
+    if PLANAR:
+        row = first_row + tl.arange(0, ROWS)[:, None]
+        column = first_column + tl.arange(0, COLUMNS)[None, :]
+        plane = frame // FRAMES * (3 * FRAMES) + frame % FRAMES
+        target = out + plane.to(tl.int64) * (HEIGHT * WIDTH) + (row * WIDTH + column)
+        stored = (row < HEIGHT) & (column < WIDTH)
+        for i in tl.static_range(3):
+            tl.store(target + i * (FRAMES * HEIGHT * WIDTH), channels[i], stored)
+    else:
+        # A run fills one 32-byte sector of memory.
+        RUN: tl.constexpr = 256 // out.dtype.element_ty.primitive_bitwidth
+        runs = _interleave(channels[0], channels[1], channels[2], RUN)
+        run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
+        row = first_row + run // (COLUMNS // RUN)
+        start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
+        for i in tl.static_range(3):
+            value = start + i * RUN + tl.arange(0, RUN)[None, :]
+            target = out + frame.to(tl.int64) * (3 * HEIGHT * WIDTH) + (row * (3 * WIDTH) + value)
+            tl.store(target, runs[i], (row < HEIGHT) & (value < 3 * WIDTH))
 
 
 @triton.jit(do_not_specialize_on_alignment=["pixels", "crops"])
@@ -84,70 +197,59 @@ def _resize(
     bias0: tl.float32,
     bias1: tl.float32,
     bias2: tl.float32,
+    FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
     CUBIC: tl.constexpr,
     ANTIALIAS: tl.constexpr,
     ROWS: tl.constexpr,
-    LANES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    BAND: tl.constexpr,
 ) -> None:
-    # A lane is one stored value of an output row, so stores are contiguous in both layouts.
-    # Planar, it stands for a pixel and fills three planes. Channels-last, for one channel.
-    PER_PIXEL: tl.constexpr = 1 if PLANAR else 3
-    PITCH: tl.constexpr = WIDTH * PER_PIXEL
-    ACROSS: tl.constexpr = (PITCH + LANES - 1) // LANES
+    ACROSS: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ACROSS * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
     tile = tl.program_id(0) % TILES
-    row = tile // ACROSS * ROWS + tl.arange(0, ROWS)[:, None]
-    lane = tile % ACROSS * LANES + tl.arange(0, LANES)[None, :]
-    channel = lane % PER_PIXEL
+    first_row, first_column = tile // ACROSS * ROWS, tile % ACROSS * COLUMNS
 
     source = pixels + tl.load(crop + 1).to(tl.int64)
     stride = tl.load(crop + 2).to(tl.int32)
-    height, top, y_taps, dy, y_shrink, y_inside = _axis(crop + 3, row, CUBIC, ANTIALIAS)
-    width, left, x_taps, dx, x_shrink, x_inside = _axis(
-        crop + 6, lane // PER_PIXEL, CUBIC, ANTIALIAS
-    )
+    # Output rows lie along the last axis too, so that a thread does the float64 work of only one.
+    row = first_row + tl.arange(0, ROWS)[None, :]
+    height, top, taps, dy, shrink = _axis(crop + 3, row, CUBIC, ANTIALIAS)
+    columns = _axis(crop + 6, first_column + tl.arange(0, COLUMNS)[None, :], CUBIC, ANTIALIAS)
+    # Flipped, the tile's last row comes first in the crop.
+    one_end = _axis(crop + 3, first_row, CUBIC, ANTIALIAS)[1]
+    other_end = _axis(crop + 3, tl.minimum(first_row + ROWS, HEIGHT) - 1, CUBIC, ANTIALIAS)[1]
+    y = tl.minimum(one_end, other_end)
+    stop = tl.minimum(tl.maximum(one_end, other_end) + taps, height)
 
-    zero = tl.zeros((ROWS, LANES), tl.float32)
-    sum0, sum1, sum2 = zero, zero, zero
-    y_weights = tl.zeros((ROWS, 1), tl.float32)
-    i = 0
-    while i < y_taps:
-        # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
-        line = tl.minimum(top + i, height - 1) * stride
-        line0, line1, line2 = zero, zero, zero
-        x_weights = tl.zeros((1, LANES), tl.float32)
-        j = 0
-        while j < x_taps:
-            taps = line + (tl.minimum(left + j, width - 1) * 3 + channel)
-            x_weight = _weight((dx + j) * x_shrink, left + j < width, CUBIC)
-            x_weights += x_weight
-            line0 += x_weight * _gather(source, taps)
-            if PLANAR:
-                line1 += x_weight * _gather(source + 1, taps)
-                line2 += x_weight * _gather(source + 2, taps)
-            j += 1
-        x_scale = _reciprocal(x_weights, x_inside)
-        y_weight = _weight((dy + i) * y_shrink, top + i < height, CUBIC)
-        y_weights += y_weight
-        sum0 += y_weight * _levels(line0, x_scale, CUBIC)
-        if PLANAR:
-            sum1 += y_weight * _levels(line1, x_scale, CUBIC)
-            sum2 += y_weight * _levels(line2, x_scale, CUBIC)
-        i += 1
+    red = tl.zeros((ROWS, COLUMNS), tl.float32)
+    green, blue, weights = red, red, tl.zeros((ROWS, _LEAST), tl.float32)
+    while y < stop:
+        band = y + tl.arange(0, BAND)[:, None]
+        r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, columns, CUBIC)
+        weight = _weight(dy + (band - top) * shrink, band < stop, CUBIC)
+        red = _down(red, weight, r, CUBIC)
+        green = _down(green, weight, g, CUBIC)
+        blue = _down(blue, weight, b, CUBIC)
+        # A product with ones sums the weights as they were rounded, and needs no pass across warps.
+        weights = _down(weights, weight, tl.full((BAND, _LEAST), 1.0, tl.float32), CUBIC)
+        y += BAND
+    red, green, blue = _levels(red, green, blue, tl.max(weights, 1)[:, None], CUBIC)
 
-    y_scale = _reciprocal(y_weights, y_inside)
-    target = out + tl.load(crop).to(tl.int64) * (3 * HEIGHT * WIDTH) + (row * PITCH + lane)
-    stored = (row < HEIGHT) & (lane < PITCH)
-    gain = tl.where(channel == 0, gain0, tl.where(channel == 1, gain1, gain2))
-    bias = tl.where(channel == 0, bias0, tl.where(channel == 1, bias1, bias2))
-    tl.store(target, _levels(sum0, y_scale, CUBIC) * gain + bias, stored)
-    if PLANAR:
-        tl.store(target + HEIGHT * WIDTH, _levels(sum1, y_scale, CUBIC) * gain1 + bias1, stored)
-        tl.store(target + 2 * HEIGHT * WIDTH, _levels(sum2, y_scale, CUBIC) * gain2 + bias2, stored)
+    channels = red * gain0 + bias0, green * gain1 + bias1, blue * gain2 + bias2
+    frame = tl.load(crop).to(tl.int32)
+    _store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
+
+
+def _register_limit() -> dict[str, int]:
+    """Left alone, ptxas may take 168, and fewer programs share an SM. AMD refuses the option."""
+    if triton.knobs.runtime.interpret:
+        return {}
+    nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
+    return {"maxnreg": _REGISTERS} if nvidia else {}
 
 
 def resize(
@@ -159,33 +261,35 @@ def resize(
     bias: Sequence[float],
     cubic: bool,
     antialias: bool,
-    tile: tuple[int, int] | None = None,
+    tile: Sequence[int] | None = None,
 ) -> None:
-    """Write level * gain + bias into the images of `out` that `crops` names.
+    """Write level * gain + bias into the frames of `out` that `crops` names.
 
-    `pixels` is packed RGB as uint8, `crops` is float64 [N, FIELDS], and `out` is [B, 3, H, W],
-    contiguous or channels-last.
+    `pixels` is packed RGB as uint8, and `crops` is float64 [N, FIELDS]. `out` is [B, 3, H, W], or
+    [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last.
     """
-    height, width = out.shape[2:]
-    planar = out.is_contiguous()
-    pitch = width if planar else 3 * width
+    height, width = out.shape[-2:]
     if tile is None and triton.knobs.runtime.interpret:
-        rows, lanes = _INTERPRETED_TILE
-        tile = min(rows, triton.next_power_of_2(height)), min(lanes, triton.next_power_of_2(pitch))
-    rows, lanes = tile or TILE
-    programs = len(crops) * triton.cdiv(height, rows) * triton.cdiv(pitch, lanes)
+        needs = height, width, max(crops[:, 3].int().tolist(), default=0)
+        sides = (max(triton.next_power_of_2(need), _LEAST.value) for need in needs)
+        tile = tuple(map(min, sides, _INTERPRETED_TILE))
+    rows, columns, band = tile or TILE
+    programs = len(crops) * triton.cdiv(height, rows) * triton.cdiv(width, columns)
     _resize[(programs,)](
         pixels,
         crops,
         out,
         *gain,
         *bias,
+        FRAMES=out.shape[2] if out.ndim == 5 else 1,
         HEIGHT=height,
         WIDTH=width,
-        PLANAR=planar,
+        PLANAR=out.is_contiguous(),
         CUBIC=cubic,
         ANTIALIAS=antialias,
         ROWS=rows,
-        LANES=lanes,
+        COLUMNS=columns,
+        BAND=band,
         num_warps=_WARPS,
+        **_register_limit(),
     )

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import machine_code
 from tests.support.mutants import write_mutant
 
 pytestmark = pytest.mark.kernel
 
 TARGETS = ["sm_80", "sm_90", "sm_100", "gfx942"]
-# 128 registers let four resize programs share an SM. Masks need one warp per sample in all.
+# 128 registers let 16 warps of the resize share an SM. Masks need one warp per sample in all.
 REGISTERS = {"resize": 128, "multiblock": 168}
+INSTRUCTIONS_PER_PIXEL = 150
 
 
 def compile_kernel(kernel, *arguments):
@@ -38,6 +40,9 @@ def hold_to_budget(kernel, report):
             # AMD's 64-thread warps leave a thread 4 values, which is 64 bits in half precision.
             wide = 64 if case.startswith("gfx") and "float16" in case else 128
             assert usage["store_bits"] >= wide, f"{case} has narrow stores"
+        if case == f"sm_90 {machine_code.CASE}":
+            count = machine_code.instructions_per_pixel(usage)
+            assert count <= INSTRUCTIONS_PER_PIXEL, f"{case} takes too many instructions"
 
 
 @pytest.mark.parametrize("kernel", REGISTERS)
@@ -45,21 +50,34 @@ def test_the_kernel_fits_its_budget_on_every_target(kernel):
     report = compile_kernel(kernel)
     assert {case.split()[0] for case in report} == set(TARGETS)
     hold_to_budget(kernel, report)
+    if kernel == "resize":
+        table = machine_code.table(report)
+        assert all(f"| {target} |" in table for target in TARGETS)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ("num_warps=_WARPS", "num_warps=_WARPS, maxnreg=32", "spills"),
-        ("TILE = (32, 32)", "TILE = (128, 32)", "registers|spills"),
+        ("_REGISTERS = 128", "_REGISTERS = 64", "spills"),
+        ("_REGISTERS = 128", "_REGISTERS = 255", "too many registers"),
+        ("_WARPS = 2", "_WARPS = 4", "too many instructions"),
         ('["pixels", "crops"]', '["pixels", "crops", "out"]', "narrow stores"),
         ('["pixels", "crops"]', "[]", "recompiles"),
-        ("            j += 1\n", "            break\n", "does not compile"),
+        ("        j += 1\n", "        break\n", "does not compile"),
     ],
-    ids=["spill", "registers", "narrow", "variants", "break"],
+    ids=["spill", "registers", "instructions", "narrow", "variants", "break"],
 )
 def test_the_budget_catches_a_planted_fault(tmp_path, old, new, complaint):
     mutant = write_mutant("gpuaug.kernels.resize", old, new, tmp_path)
     only = "--targets", "sm_90", "--cases", "float32-bilinear"
     with pytest.raises(AssertionError, match=complaint):
         hold_to_budget("resize", compile_kernel("resize", "--file", mutant, *only))
+
+
+def test_instructions_count_once_for_each_trip_of_their_loops():
+    usage = {"tile": (32, 32, 16), "threads": 64, "instructions": [100, 10, 1]}
+    # A tile of 16 pixels a thread needs 41 to 44 crop rows, so 3 bands, each of 3 taps.
+    count = machine_code.instructions_per_pixel(usage | {"byte_loads": [0, 0, 24]})
+    assert count == (100 + 3 * 10 + 9 * 1) / 16
+    with pytest.raises(ValueError, match="unrolled"):
+        machine_code.instructions_per_pixel(usage | {"byte_loads": [0, 0, 48]})

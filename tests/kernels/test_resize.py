@@ -1,9 +1,12 @@
 """Check 1 for the resize kernel: its launcher against float64, on buffers that hold one crop."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
 
+from benchmarks import machine_code
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.mutants import plant
 from tests.support.references import float64
@@ -80,6 +83,65 @@ def test_the_shipped_tile_covers_an_output_that_it_does_not_divide(filter, memor
     check(noise(0, 40, 30), (33, 47), filter, tile=resize.TILE, memory_format=memory_format)
 
 
+@pytest.mark.parametrize(
+    ("filter", "height"), [(FILTERS[0], 90), (FILTERS[1], 20), (FILTERS[2], 150)]
+)
+def test_a_negative_step_down_flips_vertically(filter, height):
+    pixels, size = noise(0, height, 9), (37, 11)
+    crop = descriptor(0, 0, pixels.shape, size)
+    crop[4:6] = height, -height / size[0]
+    (image,) = launch(torch.from_numpy(pixels).flatten(), [crop], size, filter, resize.TILE)
+    assert error(image.flip(1), pixels, size, filter) <= 0.1
+
+
+@pytest.mark.parametrize("filter", FILTERS[:2])
+def test_pixels_centred_outside_the_crop_are_exactly_black(filter):
+    pixels = noise(0, 5, 6)
+    # The first and the last tile lie wholly outside.
+    crop = [0, 0, 18, 5, -40, 1, 6, -3, 1]
+    (image,) = launch(torch.from_numpy(pixels).flatten(), [crop], (70, 12), filter, resize.TILE)
+    padded = torch.from_numpy(np.pad(pixels, [(40, 25), (3, 3), (0, 0)]))
+    assert torch.equal(image.permute(1, 2, 0), padded * torch.tensor(GAIN) + torch.tensor(BIAS))
+
+
+def test_a_crop_may_lie_at_any_offset_and_stride():
+    pixels, size, offset, stride = noise(0, 20, 7), (9, 11), 5, 26
+    buffer = torch.full((offset + 19 * stride + 21,), 255, dtype=torch.uint8)
+    buffer.as_strided(pixels.shape, (stride, 3, 1), offset).copy_(torch.from_numpy(pixels))
+    crop = descriptor(0, offset, pixels.shape, size)
+    crop[2] = stride
+    assert error(launch(buffer, [crop], size)[0], pixels, size) <= 0.1
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last_3d])
+def test_a_video_batch_numbers_its_frames_clip_by_clip(memory_format):
+    frames, size = np.stack([noise(i, 7, 9) for i in range(8)]), (5, 6)
+    crops = [descriptor(i, i * frame.size, frame.shape, size) for i, frame in enumerate(frames)]
+    table = torch.tensor(crops[::-1], dtype=torch.float64, device=KERNEL_DEVICE)
+    out = torch.empty(2, 3, 4, *size, device=KERNEL_DEVICE, memory_format=memory_format)
+    pixels = torch.from_numpy(frames).flatten().to(KERNEL_DEVICE)
+    resize.resize(pixels, table, out, gain=GAIN, bias=BIAS, cubic=False, antialias=True)
+    for i, frame in enumerate(frames):
+        assert error(out[i // 4, :, i % 4].cpu(), frame, size) <= 0.1
+
+
+@pytest.mark.skipif(GPU, reason="only the interpreter's operations can be counted")
+@pytest.mark.parametrize(("crop", "size"), [((83, 48), (64, 40)), ((30, 50), (70, 20))])
+def test_the_instruction_count_assumes_the_trips_that_the_loops_take(monkeypatch, crop, size):
+    calls = Counter()
+
+    def count(name):
+        function = getattr(resize, name)
+        monkeypatch.setattr(resize, name, lambda *args: calls.update([name]) or function(*args))
+
+    for name in "_store", "_across", "_weight":
+        count(name)
+    machine_code.launcher(1, crop, size, KERNEL_DEVICE)()
+    # Weights are computed once for each band, and once for each of its taps.
+    taken = calls["_store"], calls["_across"], calls["_weight"] - calls["_across"]
+    assert taken == machine_code.trips(crop, size, resize.TILE)
+
+
 def test_one_launch_serves_a_ragged_batch_in_any_order():
     images = [noise(i, *shape) for i, shape in enumerate([(50, 9), (1, 1), (31, 77), (33, 47)])]
     offsets = np.cumsum([0, *(image.size for image in images)])
@@ -124,8 +186,9 @@ def test_an_output_row_beyond_2_gib():
     [
         ("(index.to(tl.float64) + 0.5)", "(index.to(tl.float64) + 0.49)"),
         ("(row < HEIGHT)", "(row < HEIGHT - 1)"),
+        ("other_end) + taps", "other_end) + 1"),
     ],
-    ids=["shifted by a hundredth of a pixel", "last row unwritten"],
+    ids=["shifted by a hundredth of a pixel", "last row unwritten", "last taps dropped"],
 )
 def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new):
     plant(monkeypatch, tmp_path, resize, "resize", old, new)
@@ -138,7 +201,8 @@ def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new)
     ("old", "new", "access"),
     [
         # Harmless to the result, since the tap's weight is 0.
-        ("tl.minimum(top + i, height - 1)", "tl.minimum(top + i, height)", "load"),
+        ("tl.minimum(band, stop - 1)", "tl.minimum(band, stop)", "load"),
+        ("tl.minimum(left + j, width - 1)", "tl.minimum(left + j, width)", "load"),
         ("(row < HEIGHT)", "(row <= HEIGHT)", "store"),
     ],
 )

@@ -54,13 +54,13 @@ class StandInDriver:
         return lambda *arguments: None
 
 
-def resize_case(dtype, memory_format, cubic, antialias, size=224):
+def resize_case(dtype, memory_format, cubic, antialias, shape=(224, 224)):
     def launch(module):
         # What differs from batch to batch: the number of rows, and so the table's alignment.
         for rows in (1, 2, 16, 255):
             buffer = torch.empty(1000 * rows + rows % 7, dtype=torch.uint8)
             crops = buffer[8 * rows : 80 * rows].view(torch.float64).view(-1, 9)
-            out = torch.empty(rows, 3, size, size, dtype=dtype, memory_format=memory_format)
+            out = torch.empty(rows, 3, *shape, dtype=dtype, memory_format=memory_format)
             gain = [1.0 / rows] * 3
             module.resize(
                 buffer, crops, out, gain=gain, bias=gain, cubic=cubic, antialias=antialias
@@ -94,8 +94,12 @@ def multiblock_case(side, published):
 CASES = {
     "resize": {
         "float32-bilinear": resize_case(torch.float32, torch.contiguous_format, False, True),
-        "bfloat16-bicubic": resize_case(torch.bfloat16, torch.contiguous_format, True, True),
-        "float16-last-plain": resize_case(torch.float16, torch.channels_last, False, False, 96),
+        "bfloat16-bicubic-video": resize_case(
+            torch.bfloat16, torch.contiguous_format, True, True, (3, 224, 224)
+        ),
+        "float16-last-plain-video": resize_case(
+            torch.float16, torch.channels_last_3d, False, False, (3, 96, 96)
+        ),
         "float32-last-bicubic": resize_case(torch.float32, torch.channels_last, True, True),
     },
     "multiblock": {
@@ -106,13 +110,64 @@ CASES = {
 }
 
 
+def by_loop_depth(code, branches, byte_load):
+    """Count the instructions, and the byte loads among them, in no loop, in one and in two.
+
+    `branches` holds (from, to) as indices into `code`. The inner loop is the shortest backward
+    branch around a byte load. The others must overlap as one outer loop, or there is no count.
+    """
+    loads = [i for i, instruction in enumerate(code) if re.search(byte_load, instruction)]
+    spans = [set(range(to, at + 1)) for at, to in branches if to <= at]
+    inner = min((span for span in spans if span.intersection(loads)), key=len, default=set())
+    others = [span for span in spans if span is not inner]
+    if not others or not set.intersection(*others):
+        return {"instructions": None, "byte_loads": None}
+    outer = set.union(*others)
+    depths = [(i in outer) + (i in inner) for i in range(len(code))]
+    return {
+        "instructions": [depths.count(depth) for depth in range(3)],
+        "byte_loads": [sum(depths[i] == depth for i in loads) for depth in range(3)],
+    }
+
+
+def nvidia_loops(listing):
+    addresses, code = zip(*re.findall(r"/\*([0-9a-f]{4,})\*/\s+(.*?);", listing), strict=True)
+    index = {int(address, 16): i for i, address in enumerate(addresses)}
+    jumps = (re.search(r"\bBRA\b.*0x([0-9a-f]+)", instruction) for instruction in code)
+    branches = [(i, index[int(jump[1], 16)]) for i, jump in enumerate(jumps) if jump]
+    # The code ends with a branch to itself and padding, which are never reached.
+    end = next(at for at, to in branches if at == to)
+    return by_loop_depth(code[:end], [branch for branch in branches if branch[0] < end], r"LDG.*U8")
+
+
+def amd_loops(listing):
+    code, index = [], {}
+    for label, instruction in re.findall(r"^(?:(\.LBB\w+):|\t([a-z].*))", listing, re.MULTILINE):
+        if label:
+            index[label] = len(code)
+        else:
+            code.append(instruction)
+    jumps = (re.match(r"s_c?branch\w* (\.LBB\w+)", instruction) for instruction in code)
+    branches = [(i, index[jump[1]]) for i, jump in enumerate(jumps) if jump]
+    return by_loop_depth(code, branches, r"_load_ubyte")
+
+
+def column_major(ttgir):
+    """Whether a load or a store spreads a warp down a column."""
+    layouts = re.findall(r"^(#\w+) = .*order = \[0, 1\]", ttgir, re.MULTILINE)
+    accesses = re.findall(r"(?:tt\.|buffer_)(?:load|store) .*", ttgir)
+    return any(f"{layout}>" in access for layout in layouts for access in accesses)
+
+
 def nvidia_usage(binary):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(binary)
         file.flush()
         usage, code = (
             subprocess.check_output(
-                [triton.knobs.nvidia.cuobjdump.path, flag, file.name], text=True
+                [triton.knobs.nvidia.cuobjdump.path, flag, file.name],
+                text=True,
+                stderr=subprocess.PIPE,
             )
             for flag in ("-res-usage", "-sass")
         )
@@ -121,6 +176,7 @@ def nvidia_usage(binary):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spill_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
         "store_bits": min(int(width or 32) for width in widths),
+        **nvidia_loops(code),
     }
 
 
@@ -131,6 +187,7 @@ def amd_usage(code):
         "registers": int(re.search(r"\.vgpr_count:\s+(\d+)", code)[1]),
         "spill_bytes": int(re.search(r"\.private_segment_fixed_size:\s+(\d+)", code)[1]),
         "store_bits": min(bits[store] for store in stores),
+        **amd_loops(code),
     }
 
 
@@ -156,7 +213,9 @@ def main():
             amd = "amdgcn" in compiled.asm
             usage = amd_usage(compiled.asm["amdgcn"]) if amd else nvidia_usage(driver.loaded[-1])
             usage["variants"] = len(driver.loaded)
-            usage["column_major"] = "order = [0, 1]" in compiled.asm["ttgir"]
+            usage["column_major"] = column_major(compiled.asm["ttgir"])
+            usage["threads"] = compiled.metadata.num_warps * TARGETS[driver.target].warp_size
+            usage["tile"] = getattr(module, "TILE", None)
             report[f"{driver.target} {case}"] = usage
     print(json.dumps(report))
 
