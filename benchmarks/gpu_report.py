@@ -35,7 +35,8 @@ def parts(shards: str | None) -> list[Part]:
     return [
         Part("Machine", ["-m", "gpuaug", "doctor"], 50),
         Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 190),
-        Part("Kernels", [*PYTEST, *timings], 120),
+        Part("Machine code", ["-m", "benchmarks.machine_code"], 30),
+        Part("Kernels", [*PYTEST, *timings], 95),
         Part("Loaders", ["-m", "benchmarks.loaders", *loaders], 110),
     ]
 
