@@ -88,7 +88,7 @@ def _index(buffer: Bytes, span: Integers, header: Header) -> Integers:
         if span[SCRATCH_STATE] == READ_ONLY:  # Notes that cannot be kept cost more than they save.
             return index[:0]
         seek.build(jpeg, header, index)
-        span[SCRATCH_SIZE], span[SCRATCH_STATE] = size, CHANGED
+        span[SCRATCH_STATE] = CHANGED
     return index if size and seek.is_usable(index) else index[:0]
 
 

@@ -29,7 +29,9 @@ class Photo:
 
     @property
     def index(self):
-        return self.buffer[: self.spans[0, fetch.SCRATCH_SIZE] // 8 * 8].view(np.int64)
+        start, _, _, room, _ = self.spans[0]
+        words = _words(self.buffer[start:], self.headers[0], room)
+        return self.buffer[: 8 * words].view(np.int64)
 
     @property
     def rebuilt(self):
@@ -69,6 +71,11 @@ def damage(rng, data):
         byte = bytes([rng.choice([0, 0xFF, rng.integers(256)])])
         data[at : at + (1, 1, 0, 9)[kind]] = byte
     return bytes(data[: rng.integers(len(data))] if rng.random() < 0.1 else data)
+
+
+@native
+def _words(jpeg, header, room):
+    return seek.index_words(jpeg, header, room)
 
 
 @native
