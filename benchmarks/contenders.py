@@ -63,17 +63,15 @@ def ours(
     transform = [gpuaug.RandomResizedCrop(SIZE), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
     settings |= {"transform": transform, "threads": threads, "device": device, "drop_last": True}
     kind = HostStage if host_stage else gpuaug.Dataset
-    with tempfile.TemporaryDirectory() as cache:
-        # Links under new names, so that a shard that is named twice has two seek indexes.
-        links = [Path(cache, f"{i}.tar") for i in range(len(shards))]
-        for link, shard in zip(links, shards, strict=True):
-            shutil.copyfile(shard, link)
-        with kind(links, batch_size, cache_dir=cache, **settings) as data:
-            while True:
-                if first_epoch:
-                    shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
-                for batch in data:
-                    yield batch.labels
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        kind(shards, batch_size, cache_dir=cache, **settings) as data,
+    ):
+        while True:
+            if first_epoch:
+                shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
+            for batch in data:
+                yield batch.labels
 
 
 def dali(

@@ -1,0 +1,79 @@
+"""What the loader benchmarks share: options, and timing in turns.
+
+A loader runs one epoch untimed, and is then timed as one unbroken stream, so batches that it
+fetched ahead count at both ends. The loaders take turns, and a ratio is the median over the rounds,
+which cancels a machine's drift.
+"""
+
+import argparse
+import contextlib
+import platform
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+import gpuaug
+from benchmarks.contenders import Batches
+from gpuaug import cuda, machine
+from gpuaug.sources.paths import find_shards
+
+# An epoch's start and end cost a few milliseconds, which a real dataset would not notice.
+_MIN_SAMPLES = 1000
+
+
+def parser(about: str, rounds: int) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=about.splitlines()[0])
+    made.add_argument("--shards", help="plain tars with .jpg and .cls (default: synthetic)")
+    made.add_argument("--threads", type=int, default=machine.threads())
+    made.add_argument("--batch-size", type=int, default=50)
+    made.add_argument("--batches", type=int, default=20, help="timed per loader and round")
+    made.add_argument("--rounds", type=int, default=rounds)
+    return made
+
+
+@contextlib.contextmanager
+def shards(given: str | None) -> Iterator[list[str]]:
+    """The shards, with copies of them if they are few."""
+    paths = list(map(str, find_shards([given]) if given else gpuaug.synthetic_shards()))
+    copies = -(-_MIN_SAMPLES // len(gpuaug.Dataset(paths, 1))) - 1
+    with tempfile.TemporaryDirectory() as folder:
+        more = [shutil.copyfile(path, f"{folder}/{i}.tar") for i, path in enumerate(paths * copies)]
+        yield paths + more
+
+
+def rate(batches: Batches, untimed: int, timed: int, device: torch.device) -> float:
+    with contextlib.closing(batches):
+        for _ in islice(batches, untimed):
+            pass
+        cuda.synchronize(device)
+        began = time.perf_counter()
+        images = sum(len(batch) for batch in islice(batches, timed))
+        cuda.synchronize(device)
+        return images / (time.perf_counter() - began)
+
+
+def take_turns(measures: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    results: dict[str, list[float]] = {name: [] for name in measures}
+    for _ in range(rounds):
+        for name, measure in measures.items():
+            results[name].append(measure())
+    return results
+
+
+def ratio(these: list[float], those: list[float]) -> str:
+    """Two cells of a table: the median, and the range."""
+    ratios = [a / b for a, b in zip(these, those, strict=True)]
+    return f"{statistics.median(ratios):.2f}x | {min(ratios):.2f} to {max(ratios):.2f}"
+
+
+def processor() -> str:
+    with contextlib.suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        return next(line for line in lines if line.startswith("model name")).split(": ")[1]
+    return platform.machine()
