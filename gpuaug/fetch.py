@@ -86,6 +86,8 @@ class Fetch:
 
     def keep_scratch(self, which: Integers, spans: Integers) -> bool:
         """Write back what has changed in these records' spans. False if some was lost."""
+        if CHANGED not in spans[:, SCRATCH_STATE].tolist():
+            return True
         changed, writes = [], []
         for i, (_, _, start, size, state) in zip(which.tolist(), spans.tolist(), strict=True):
             record = self.records[i]
@@ -93,7 +95,7 @@ class Fetch:
                 changed.append(record)
                 writes.append((*scratch[0][:2], size, start))
         table = np.array(writes, np.int64).reshape(-1, 4)
-        if not (writes and _transfer(table, self.buffer, True)):
+        if not _transfer(table, self.buffer, True):
             return True
         for record, left in zip(changed, table[:, 2], strict=True):
             if left:

@@ -11,10 +11,15 @@ from gpuaug import cuda
 from gpuaug.cli import options as shared
 from gpuaug.progress import progress
 
+_WAYS = "seek_decodes", "ordinary_decodes", "cache_hits"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_shards(parser)
     add_timing(parser, seconds=10)
+    add = parser.add_argument
+    add("--decode", choices=("exact", "scaled"), default="exact")
+    add("--decoded-cache-size", default=0, metavar="SIZE", help="such as 8GB (default: none)")
     shared.add_loader(parser)
     shared.add_on_error(parser)
 
@@ -27,7 +32,10 @@ def add_timing(parser: argparse.ArgumentParser, seconds: int) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    with shared.dataset(options, options.batch_size, dtype=getattr(torch, options.dtype)) as data:
+    # `demo` comes here too, without these options.
+    settings = {n: v for n, v in vars(options).items() if n in ("decode", "decoded_cache_size")}
+    dtype = getattr(torch, options.dtype)
+    with shared.dataset(options, options.batch_size, dtype=dtype, **settings) as data:
         where = cuda.describe(data.device)
         print(f"Backend     {data.backend} on {where}, {data.threads} decode threads")
         batches = _endless(data)
@@ -51,8 +59,10 @@ def run(options: argparse.Namespace) -> None:
     samples = max(spent["samples"], 1)
     read, decode, copy = (1e3 * spent[f"{s}_seconds"] / samples for s in ("read", "decode", "copy"))
     last = "stage" if data.backend == "triton" else "resize"
+    cut, ordinary, cached = (spent[way] for way in _WAYS)
     print(f"Throughput  {spent['samples'] / elapsed:,.0f} images/s over {elapsed:.1f} s")
     print(f"Per image   read {read:.2f}, decode {decode:.2f}, {last} {copy:.2f} ms of a thread")
+    print(f"Decodes     {cut:,} by seek index, {ordinary:,} ordinary, {cached:,} from the cache")
     if first_epoch:
         print("This was within the first epoch. If it built seek indexes, later ones are faster.")
 

@@ -15,6 +15,7 @@ from PIL import Image, features
 
 import gpuaug
 from gpuaug import cache, cuda, machine
+from gpuaug.decode import libjpeg
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
 # The CPU rounds to whole levels after each of its two passes, and the cubic can amplify the first.
@@ -32,7 +33,10 @@ def run(options: argparse.Namespace) -> None:
     print(f"Device      {cuda.describe(device)}, backend {machine.backend('auto', device)}")
     print(f"CPU         {machine.threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     extras = ", ".join(name for name in ("webp", "avif") if name in features.get_supported())
-    print(f"Decoder     libjpeg-turbo through simplejpeg, else Pillow (with {extras or 'no webp'})")
+    jpeg = f"Pillow's libjpeg-turbo {features.version('libjpeg_turbo')}, called directly"
+    if libjpeg.functions() is None:
+        jpeg = "simplejpeg, at half the speed: install Pillow's wheel for its libjpeg-turbo"
+    print(f"Decoder     {jpeg}. Other formats: Pillow (with {extras or 'no webp'})")
     print(f"Cache       {cache.folder()}")
 
     checks: dict[str, Callable[[], tuple[bool, str]]] = {"JPEG": _check_decoder}

@@ -1,4 +1,4 @@
-"""Write a manifest of sample counts and offsets, so that a job starts without scanning."""
+"""Write a manifest, so that a job starts without scanning, or build seek indexes ahead of it."""
 
 import argparse
 import io
@@ -9,11 +9,13 @@ import signal
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import gpuaug
 from gpuaug import cache, machine
 from gpuaug.cli import options as shared
+from gpuaug.cli import seek
 from gpuaug.errors import Fault
 from gpuaug.progress import progress
 from gpuaug.sources import manifest
@@ -32,11 +34,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help=f"a folder or a {SUFFIX} file (default: beside the shards)",
     )
-    add("--workers", type=shared.positive, help="processes (default: the usable cores)")
+    add("--workers", type=shared.positive, help="processes or threads (default: the usable cores)")
+    add("--seek", action="store_true", help="build seek indexes; a manifest only with --output")
+    add("--image", metavar="EXT", help="for --seek: the member with the image (default: found)")
+    add("--cache-dir", type=Path, help="as the Dataset's cache_dir")
     shared.add_on_error(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    folder, workers = cache.folder(options.cache_dir), options.workers or machine.threads()
+    if options.output or not options.seek:
+        _write_manifest(options, folder, workers)
+    if options.seek:
+        print(seek.build(options.shards, folder, options.image, options.on_error, workers))
+
+
+def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) -> None:
     shards = [Path(os.path.normpath(path)) for path in find_shards(options.shards)]
     output = _output(shards, options.output)
     if options.output is None or options.output.suffix != SUFFIX:
@@ -44,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     counts = []
 
     def entries(pool: ProcessPoolExecutor) -> Iterator[tuple[Entry, bytes]]:
-        scans = progress(pool.map(_scan, shards), "Indexing", "shard", len(shards))
+        scans = progress(pool.map(partial(_scan, cache_dir), shards), "Indexing", "shard", len(shards))
         for shard, (entry, stored) in zip(shards, scans, strict=True):
             if entry.fault:
                 error = Fault(*entry.fault).at(str(shard))
@@ -60,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
 
     # Forked workers need not import torch again. Ctrl-C is left to this process.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    workers = min(options.workers or machine.threads(), len(shards))
+    workers = min(workers, len(shards))
     pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -102,9 +115,9 @@ def _check_replaces_nothing(output: Path, shards: list[Path]) -> None:
         )
 
 
-def _scan(path: Path) -> tuple[Entry, bytes]:
+def _scan(cache_dir: Path, path: Path) -> tuple[Entry, bytes]:
     try:
-        found, plain = Shard(path, cache.folder()).index()
+        found, plain = Shard(path, cache_dir).index()
         spots = manifest.spots(plain, found)
     except OSError as error:
         raise gpuaug.Error(f"{path}: cannot be read ({error.strerror}).") from None

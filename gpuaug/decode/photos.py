@@ -21,7 +21,7 @@ class Photos(ABC):
 
     def __init__(self, which: Integers, shapes: Shapes, way: Way) -> None:
         """`which` says where each stands among the records that were read together."""
-        self.which, self.shapes, self.ways = which, shapes, np.full(len(which), way.value)
+        self.which, self.shapes, self.ways = which, shapes, [way.value] * len(which)
 
     @abstractmethod
     def take(self, chosen: NDArray[np.bool_]) -> "Photos": ...
@@ -45,16 +45,17 @@ class Jpegs(Photos):
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         buffer, api = self._fetch.buffer, libjpeg.functions()
-        spans, headers, ways = self._spans[part], self._headers[part], self.ways[part]
+        spans, headers = self._spans[part], self._headers[part]
+        ways = [Way.REFUSED.value] * len(spans)
         if api is not None:
-            ways[:] = decode_all(api, buffer, spans, headers, regions, out, offsets)
+            ways = decode_all(api, buffer, spans, headers, regions, out, offsets).tolist()
             self._fetch.keep_scratch(self.which[part], spans)
-        for i, way in enumerate(ways.tolist()):
+        for i, way in enumerate(ways):
             if not way:
                 data = buffer[spans[i, START] :][: spans[i, SIZE]].tobytes()
                 picture = JpegPicture(data, headers[i], int(regions[i, 4]))
                 _paste(picture.pixels(), regions[i], out, offsets[i])
-                ways[i] = Way.ORDINARY
+        self.ways[part] = [way or Way.ORDINARY.value for way in ways]
 
 
 class Arrays(Photos):

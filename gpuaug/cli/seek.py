@@ -1,0 +1,82 @@
+"""Builds the seek indexes of shards ahead of time, for `gpuaug index --seek`."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+import gpuaug
+from gpuaug.buffers import Buffers
+from gpuaug.decode import jpeg_header
+from gpuaug.decode.regions import index_all
+from gpuaug.errors import Fault
+from gpuaug.fetch import CHANGED, SCRATCH_STATE, WRITABLE, Fetch
+from gpuaug.members import Members
+from gpuaug.progress import progress
+from gpuaug.skipping import Skipper
+from gpuaug.sources import MAX_MEMBER_BYTES, Shards
+
+_RUN, _RUN_BYTES = 64, 8 << 20  # Samples that are read together.
+_QUEUED_RUNS = 1024
+
+
+def build(shards: list[str], cache: Path, image: str | None, on_error: str, threads: int) -> str:
+    """Returns a summary. Each index is kept as it is made, so a second run does what is left."""
+    source, members = Shards(shards, cache, MAX_MEMBER_BYTES, True), Members(image, None, ())
+    contents = source.scan()
+    Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
+    samples, totals = sum(contents.counts), Counter[str]()
+    work = partial(_index_run, source, members, Buffers(2 * _RUN_BYTES), cache)
+    runs = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
+    pool = ThreadPoolExecutor(threads)
+    try:
+        # `map` would queue every run of a billion samples at once.
+        parts = iter(lambda: list(islice(runs, _QUEUED_RUNS)), [])
+        results = (counts for part in parts for counts in pool.map(work, part))
+        for counts in progress(results, "Seek indexes", "run", -(-samples // _RUN)):
+            totals += counts
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return (
+        f"{totals['usable']:,} of {samples:,} samples have a seek index in {cache / 'seek'} "
+        f"({totals['new']:,} examined now). Any others are decoded the ordinary way."
+    )
+
+
+def _index_run(
+    source: Shards, members: Members, buffers: Buffers, cache: Path, numbers: range
+) -> Counter[str]:
+    counts, fetch = Counter[str](), Fetch(buffers)
+    for number in numbers:
+        record = source.read(number)
+        try:
+            image = members.image(record)
+            fetch.add(record, image)
+        except Fault:  # It has nothing to index. Training says what is wrong with it.
+            pass
+        else:
+            if (record.scratch(image) or (None, False))[1] != WRITABLE:
+                raise _not_kept(cache)
+        if fetch.size > _RUN_BYTES or number == numbers[-1]:
+            try:
+                fetch.read()
+            except Fault as fault:
+                raise fault.at(record.shard) from fault.__cause__
+            headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
+            counts["usable"] += index_all(fetch.buffer, fetch.spans, headers)
+            counts["new"] += int((fetch.spans[:, SCRATCH_STATE] == CHANGED).sum())
+            if not fetch.keep_scratch(np.arange(len(headers)), fetch.spans):
+                raise _not_kept(cache)
+            fetch.close()
+            fetch = Fetch(buffers)
+    return counts
+
+
+def _not_kept(cache: Path) -> gpuaug.Error:
+    return gpuaug.Error(
+        f"Cannot keep seek indexes in {cache}: it is read-only, or its disk is nearly full. "
+        "Make room, or pass --cache-dir."
+    )
