@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     BLOCKS = 2
     SAMPLE_ORDER = 3
     SHARD_ORDER = 4
+    COLOUR = 10
 
 
 def stream(epoch: int, purpose: Purpose) -> int:
