@@ -76,8 +76,8 @@ def _paint(
     count, _, height, width = images.shape
     area, (_, planes, frames, _) = height * width, out.shape
     margin = 0
-    for radius in radii.flat:
-        margin = max(margin, radius)
+    for slot in range(len(radii)):
+        margin = max(margin, radii[slot, 0], radii[slot, 1])
     levels, weights = np.empty(3 * area, f32), np.empty(margin + 1, f32)
     padded = np.empty(max((height + 2 * margin) * (width + 2 * margin), 3 * _BLOCK), f32)
     spare = np.empty(len(padded), f32)

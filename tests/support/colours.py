@@ -21,6 +21,7 @@ PIPELINES = {
     "brightness": [ColorJitter(brightness=0.9)],
     "contrast": [ColorJitter(contrast=0.9)],
     "saturation": [ColorJitter(saturation=1.5)],
+    "grey": [RandomGrayscale(1)],
     "hue": [ColorJitter(hue=0.5)],
     "half turns": [ColorJitter(hue=(0.5, 0.5)), ColorJitter(hue=(-0.5, -0.5))],
     "pointwise": [ColorJitter(0.4, 0, 0.4, 0.1), RandomGrayscale(0.5), RandomSolarize(0.6)],
