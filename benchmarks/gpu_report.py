@@ -29,7 +29,7 @@ class Part(NamedTuple):
 
 def parts(shards: str | None) -> list[Part]:
     data = ["--shards", str(Path(shards).absolute())] if shards else []
-    tests = ["-m", "kernel", "-n", "logical", "--ignore", "tests/kernels/test_compile.py"]
+    tests = ["-m", "kernel", "-n", "logical", "--ignore-glob", "*_compile.py"]
     timings = ["benchmarks", "--benchmark-columns=min,median", "--benchmark-max-time=0.3"]
     loaders = ["--batch-size", "250", "--batches", "20", "--rounds", "2", *data]
     return [

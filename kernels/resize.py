@@ -12,6 +12,8 @@ import torch
 import triton
 import triton.language as tl
 
+from gpuaug.kernels.colour import Epilogue, adjust, luma_sum
+
 # A crop is described by a row of float64, which holds byte offsets exactly and keeps a pixel's
 # centre accurate in an image of any size:
 #   0 index of the output frame     1 byte offset of the crop     2 bytes from row to row
@@ -26,6 +28,7 @@ FIELDS = tl.constexpr(9)
 TILE = (32, 32, 16)
 _WARPS = 2
 _REGISTERS = 128
+_AMD_REGISTER_FILE = 512  # Per lane, shared by the waves of an execution unit.
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.
 _INTERPRETED_TILE = (256, 1024, 512)
 # The shortest side that matrix instructions take on every target.
@@ -152,7 +155,7 @@ def _interleave(a: tl.tensor, b: tl.tensor, c: tl.tensor, RUN: tl.constexpr) -> 
 
 
 @triton.jit
-def _store(
+def store(
     out: tl.tensor,
     frame: tl.tensor,
     first_row: tl.tensor,
@@ -163,6 +166,7 @@ def _store(
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
 ) -> None:
+    """Cast a tile's three channels and write them into their frame of the batch."""
     ROWS: tl.constexpr = channels[0].shape[0]
     COLUMNS: tl.constexpr = channels[0].shape[1]
     if PLANAR:
@@ -186,10 +190,12 @@ def _store(
             tl.store(target, runs[i], (row < HEIGHT) & (value < 3 * WIDTH))
 
 
-@triton.jit(do_not_specialize_on_alignment=["pixels", "crops"])
+@triton.jit(do_not_specialize_on_alignment=["table", "pixels", "crops"])
 def _resize(
     pixels: tl.tensor,
     crops: tl.tensor,
+    table: tl.tensor,
+    sums: tl.tensor,
     out: tl.tensor,
     gain0: tl.float32,
     gain1: tl.float32,
@@ -203,6 +209,9 @@ def _resize(
     PLANAR: tl.constexpr,
     CUBIC: tl.constexpr,
     ANTIALIAS: tl.constexpr,
+    PARAMETERS: tl.constexpr,
+    STOP: tl.constexpr,
+    OPERATIONS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     BAND: tl.constexpr,
@@ -239,17 +248,32 @@ def _resize(
         y += BAND
     red, green, blue = _levels(red, green, blue, tl.max(weights, 1)[:, None], CUBIC)
 
+    if STOP:
+        parameters = table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS
+        red, green, blue = adjust(red, green, blue, parameters, 0.0, 0, STOP, OPERATIONS)
+    if sums is not None:
+        part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
+        tl.store(sums + tl.load(crop).to(tl.int32) * TILES + tile, part)
     channels = red * gain0 + bias0, green * gain1 + bias1, blue * gain2 + bias2
     frame = tl.load(crop).to(tl.int32)
-    _store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
+    store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
 
 
-def _register_limit() -> dict[str, int]:
-    """Left alone, ptxas may take 168, and fewer programs share an SM. AMD refuses the option."""
+def _register_limit(coloured: bool) -> dict[str, int]:
+    """Left alone, ptxas may take 168, and fewer programs share an SM. On AMD, colour takes 148."""
     if triton.knobs.runtime.interpret:
         return {}
-    nvidia = triton.runtime.driver.active.get_current_target().backend == "cuda"
-    return {"maxnreg": _REGISTERS} if nvidia else {}
+    if triton.runtime.driver.active.get_current_target().backend == "cuda":
+        return {"maxnreg": _REGISTERS}
+    return {"waves_per_eu": _AMD_REGISTER_FILE // _REGISTERS} if coloured else {}
+
+
+def fitted_tile(*needs: int) -> Sequence[int]:
+    """The default tile's sides for an output's height and width, and then a crop's height."""
+    if not triton.knobs.runtime.interpret:
+        return TILE[: len(needs)]
+    sides = (max(triton.next_power_of_2(need), _LEAST.value) for need in needs)
+    return tuple(map(min, sides, _INTERPRETED_TILE))
 
 
 def resize(
@@ -262,22 +286,25 @@ def resize(
     cubic: bool,
     antialias: bool,
     tile: Sequence[int] | None = None,
+    epilogue: Epilogue | None = None,
 ) -> None:
     """Write level * gain + bias into the frames of `out` that `crops` names.
 
     `pixels` is packed RGB as uint8, and `crops` is float64 [N, FIELDS]. `out` is [B, 3, H, W], or
     [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last.
+    `epilogue` recolours the levels first. Without one, no colour code is compiled.
     """
     height, width = out.shape[-2:]
     if tile is None and triton.knobs.runtime.interpret:
-        needs = height, width, max(crops[:, 3].int().tolist(), default=0)
-        sides = (max(triton.next_power_of_2(need), _LEAST.value) for need in needs)
-        tile = tuple(map(min, sides, _INTERPRETED_TILE))
+        tile = fitted_tile(height, width, max(crops[:, 3].int().tolist(), default=0))
     rows, columns, band = tile or TILE
+    epilogue = epilogue or Epilogue()
     programs = len(crops) * triton.cdiv(height, rows) * triton.cdiv(width, columns)
     _resize[(programs,)](
         pixels,
         crops,
+        epilogue.table,
+        epilogue.sums,
         out,
         *gain,
         *bias,
@@ -287,9 +314,12 @@ def resize(
         PLANAR=out.is_contiguous(),
         CUBIC=cubic,
         ANTIALIAS=antialias,
+        PARAMETERS=epilogue.parameters,
+        STOP=epilogue.stop,
+        OPERATIONS=epilogue.operations,
         ROWS=rows,
         COLUMNS=columns,
         BAND=band,
         num_warps=_WARPS,
-        **_register_limit(),
+        **_register_limit(epilogue.stop > 0 or epilogue.sums is not None),
     )

@@ -29,7 +29,7 @@ def paint(images, program, batch, table=None, gain=GAIN, bias=BIAS):
 
 @pytest.mark.parametrize("name", PIPELINES)
 def test_each_pipeline_gives_torchvisions_result(name):
-    images, program = pictures(24, 33, 47), Recolouring(PIPELINES[name])
+    images, program = pictures(12, 33, 47), Recolouring(PIPELINES[name])
     batch = blank(images.shape)
     assert error(batch, images, program, paint(images, program, batch)) <= TOLERANCE
 

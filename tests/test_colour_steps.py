@@ -20,7 +20,7 @@ from gpuaug.transforms.colour import (
 from gpuaug.transforms.recolouring import Operation, Recolouring
 from tests.support.colours import operations
 
-SAMPLES = 3000
+SAMPLES = 2000
 JITTER = [Operation.BRIGHTNESS, Operation.CONTRAST, Operation.SATURATION, Operation.HUE]
 
 

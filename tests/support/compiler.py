@@ -176,6 +176,7 @@ def nvidia_usage(binary):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spill_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
         "store_bits": min(int(width or 32) for width in widths),
+        "stores": sorted(int(width or 32) for width in widths),
         **nvidia_loops(code),
     }
 
@@ -187,6 +188,7 @@ def amd_usage(code):
         "registers": int(re.search(r"\.vgpr_count:\s+(\d+)", code)[1]),
         "spill_bytes": int(re.search(r"\.private_segment_fixed_size:\s+(\d+)", code)[1]),
         "store_bits": min(bits[store] for store in stores),
+        "stores": sorted(bits[store] for store in stores),
         **amd_loops(code),
     }
 
