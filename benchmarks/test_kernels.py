@@ -6,6 +6,8 @@ Every resize takes the same uint8 photos, already on the device, through the sam
 to normalized float32 at 224. On the CPU each runs on one thread.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,8 @@ from torchvision.transforms.v2 import functional as vision
 
 import gpuaug
 from gpuaug import cuda, machine
-from gpuaug.transforms import Plan
+from gpuaug.geometry import Box, shapes_of
+from gpuaug.transforms import Draw, Plan
 
 DEVICE = machine.device(None)
 ROWS = 256 if DEVICE.type == "cuda" else 32
@@ -35,8 +38,9 @@ def photos():
 
 @pytest.fixture(scope="module")
 def views():
-    plan = Plan(STEPS)
-    return [plan.view((375, 500), random) for random in plan.draw(0, 0, range(ROWS))]
+    layout = Plan(STEPS).lay_out(shapes_of([(375, 500)] * ROWS), Draw(0, 0, 0), np.arange(ROWS))
+    seen = layout.boxes[:, 0].tolist()
+    return [SimpleNamespace(box=Box(*box), flipped=bool(flipped)) for *box, flipped in seen]
 
 
 def timed(benchmark, function):
@@ -137,3 +141,32 @@ class TestMasks:
             return order[:, : int(shortest)].sort().values
 
         assert len(timed(benchmark, run)) == 128
+
+
+@pytest.mark.benchmark(group=f"MAE's masks for 128 samples on {DEVICE.type}")
+class TestRandomPatches:
+    def test_gpuaug(self, benchmark):
+        masks = gpuaug.RandomPatchMask()
+        assert timed(benchmark, lambda: masks.sample(128, 224)).mask.sum() == 128 * 147
+
+    def test_torch(self, benchmark):
+        def run():
+            order = torch.rand(128, 196, device=DEVICE).argsort()
+            restore = order.argsort()
+            return order[:, :49], (restore >= 49).float(), restore
+
+        assert timed(benchmark, run)[1].sum() == 128 * 147
+
+
+@pytest.mark.benchmark(group=f"DINOv2's and V-JEPA's masks on {DEVICE.type}")
+@pytest.mark.parametrize("published", [False, True], ids=["default", "published"])
+class TestOtherMasks:
+    def test_two_views_of_128_samples(self, benchmark, published):
+        masks = gpuaug.BlockwiseMask.published() if published else gpuaug.BlockwiseMask()
+        batch = timed(benchmark, lambda: masks.sample(128, 224, views=2))
+        assert batch.collated_masks.any(1).sum() == 128
+
+    def test_24_clips(self, benchmark, published):
+        masks = gpuaug.TubeMask.published() if published else gpuaug.TubeMask()
+        batch = timed(benchmark, lambda: masks.sample(24, (16, 256, 256)))
+        assert [len(context) for context in batch.context_masks] == [24, 24]

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.decode import bits, huffman
-from gpuaug.decode.bits import Bytes
 from gpuaug.decode.huffman import Tables
-from gpuaug.native import helper, inlined, native
+from gpuaug.geometry import Box
+from gpuaug.native import Bytes, allocating, copy, helper, inlined
 
 # A note is position << 33 | three DC predictors of 11 bits, each plus 1024.
 Notes = NDArray[np.int64]
@@ -23,6 +23,7 @@ _MCU, _AT = 3, 4
 
 MAX_BYTES = 1 << 27  # A note has 30 bits for the position.
 _DC_BIAS = 1024
+_SPARE_BYTES = 512  # Per block of an MCU. With less left to read, libjpeg takes its slow decoder.
 
 
 class Scan(NamedTuple):
@@ -35,7 +36,7 @@ class Scan(NamedTuple):
     selectors: int  # A byte per component, from the lowest: DC table << 4 | AC table.
 
 
-@native
+@allocating
 def take_notes(jpeg: Bytes, payload: Bytes, scan: Scan, notes: Notes) -> bool:
     """Fill `notes`, evenly spaced. True only if the scan is valid and ends where it should."""
     data, tables, _, length, restarts = _open(jpeg, payload, scan)
@@ -51,11 +52,9 @@ def take_notes(jpeg: Bytes, payload: Bytes, scan: Scan, notes: Notes) -> bool:
     return bool(place[_AT] + 7 >> 3 == length)
 
 
-@native
-def cut(
-    jpeg: Bytes, header: Bytes, payload: Bytes, scan: Scan, notes: Notes, box: tuple[int, ...]
-) -> Bytes:
-    """A JPEG of the MCUs in `box` (top, left, height, width), or nothing if the notes do not fit.
+@allocating
+def cut(jpeg: Bytes, header: Bytes, payload: Bytes, scan: Scan, notes: Notes, box: Box) -> Bytes:
+    """A JPEG of the MCUs in `box`, or nothing if the notes do not fit.
 
     `header` holds the segments of the new image but for the DC tables and the scan's own.
     """
@@ -79,14 +78,16 @@ def cut(
     at = bits.put(coded, at, 0x7F, 7)  # The last byte is padded with ones.
 
     scan_header = jpeg[scan.start - 8 - 2 * (scan.blocks - scan.luma + 1) : scan.start]
-    out = np.empty(len(header) + len(segment) + len(scan_header) + at // 4 + 16, np.uint8)
+    spare = _SPARE_BYTES * scan.blocks
+    out = np.empty(len(header) + len(segment) + len(scan_header) + at // 4 + 2 + spare, np.uint8)
     length = _append(out, _append(out, _append(out, 0, header), segment), scan_header)
-    length = bits.stuff(coded[: at >> 3], out, length)
+    length = bits.stuff(coded, at >> 3, out, length)
     out[length], out[length + 1] = 0xFF, 0xD9
-    return out[: length + 2]
+    out[length + 2 : length + 2 + spare] = 0
+    return out[: length + 2 + spare]
 
 
-@native
+@allocating
 def _open(jpeg: Bytes, payload: Bytes, scan: Scan) -> tuple[Bytes, Tables, Bytes, int, int]:
     tables = np.zeros((huffman.TABLES, huffman.COLUMNS), np.int32)
     segment = np.empty(huffman.MAX_DC_SEGMENT_BYTES, np.uint8)
@@ -100,9 +101,7 @@ def _open(jpeg: Bytes, payload: Bytes, scan: Scan) -> tuple[Bytes, Tables, Bytes
 
 @inlined
 def _append(out: Bytes, length: int, part: Bytes) -> int:
-    for i in range(len(part)):
-        out[length + i] = part[i]
-    return length + len(part)
+    return copy(part, 0, out, length, len(part))
 
 
 @inlined

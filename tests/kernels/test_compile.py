@@ -16,6 +16,7 @@ pytestmark = pytest.mark.kernel
 TARGETS = ["sm_80", "sm_90", "sm_100", "gfx942"]
 # 128 registers let 16 warps of the resize share an SM. Masks need one warp per sample in all.
 REGISTERS = {"resize": 128, "multiblock": 168}
+REGISTERS |= {"random_patch": 64, "tube": 64, "blockwise": 96}
 INSTRUCTIONS_PER_PIXEL = 150
 
 
