@@ -134,11 +134,11 @@ def test_the_instruction_count_assumes_the_trips_that_the_loops_take(monkeypatch
         function = getattr(resize, name)
         monkeypatch.setattr(resize, name, lambda *args: calls.update([name]) or function(*args))
 
-    for name in "_store", "_across", "_weight":
+    for name in "store", "_across", "_weight":
         count(name)
     machine_code.launcher(1, crop, size, KERNEL_DEVICE)()
     # Weights are computed once for each band, and once for each of its taps.
-    taken = calls["_store"], calls["_across"], calls["_weight"] - calls["_across"]
+    taken = calls["store"], calls["_across"], calls["_weight"] - calls["_across"]
     assert taken == machine_code.trips(crop, size, resize.TILE)
 
 
