@@ -53,6 +53,14 @@ class Layout(NamedTuple):
     crops: Crops  # [photos, views, 9], with offsets into the regions so packed.
     boxes: NDArray[np.int64]  # [photos, views, 5]: the box that is seen, and whether it is flipped.
     sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
+    frames: int = 1  # A clip has its region this many times, end to end.
+
+    def of_clips(self, frames: int) -> "Layout":
+        """The same views of each of several frames. `crops` then describes the first of them."""
+        crops = self.crops.copy()
+        crops[..., ROW] *= frames
+        crops[..., OFFSET] += (frames - 1) * self.starts[:-1, None]
+        return self._replace(starts=frames * self.starts, crops=crops, frames=frames)
 
     def fitting(self, first: int, room: int) -> tuple[slice, int]:
         """The photos from `first` on that fit in `room`, but at least one, and their bytes."""
@@ -61,9 +69,14 @@ class Layout(NamedTuple):
         return slice(first, last), starts[last] - starts[first]
 
     def moved(self, part: slice, offset: int) -> tuple[NDArray[np.int64], Crops]:
-        """The starts, and the crops as [views, photos, 9], of some photos packed from `offset`."""
+        """The starts, and the crops as [views, frames, 9], of some photos packed from `offset`."""
         shift, crops = offset - self.starts[part.start], self.crops[part].swapaxes(0, 1).copy()
         crops[..., OFFSET] += shift
+        if self.frames > 1:
+            later, sizes = np.arange(self.frames), np.diff(self.starts)[part] // self.frames
+            crops = crops.repeat(self.frames, axis=1)
+            crops[..., ROW] += np.tile(later, len(sizes))
+            crops[..., OFFSET] += np.outer(sizes, later).ravel()
         return self.starts[part] + shift, crops
 
 

@@ -16,7 +16,7 @@ class Chunk(NamedTuple):
     """A slot's contents on the device. Offsets in `crops` count from the start of `pixels`."""
 
     labels: torch.Tensor
-    crops: torch.Tensor  # [views, rows in this chunk, 9]
+    crops: torch.Tensor  # [views, frames in this chunk, 9]
     pixels: torch.Tensor
 
 
@@ -51,11 +51,17 @@ class Load:
     """
 
     def __init__(
-        self, slot: Slot, budget: int, rows: int, views: int, wake: Callable[[], None]
+        self,
+        slot: Slot,
+        budget: int,
+        rows: int,
+        views: int,
+        wake: Callable[[], None],
+        frames: int = 1,
     ) -> None:
         self._slot, self._budget, self._wake = slot, budget, wake
         self._rows, self._views = rows, views
-        self._header = 8 * rows * (1 + views * CROP_FIELDS)
+        self._header = 8 * rows * (1 + views * frames * CROP_FIELDS)
         self._changed = threading.Condition()
         self._writers = 0
         self._cancelled = False

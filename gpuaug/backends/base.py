@@ -17,9 +17,12 @@ _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 Fill = Callable[[slice, Regions, Bytes, Integers], None]
 
 
-def check_format(dtype: torch.dtype, memory_format: torch.memory_format) -> None:
+def check_format(
+    dtype: torch.dtype, memory_format: torch.memory_format, clips: bool = False
+) -> None:
     checks.choice("dtype", dtype, _DTYPES)
-    checks.choice("memory_format", memory_format, _MEMORY_FORMATS)
+    if not (clips and memory_format == torch.channels_last_3d):
+        checks.choice("memory_format", memory_format, _MEMORY_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -33,16 +36,18 @@ class Output:
     dtype: torch.dtype
     memory_format: torch.memory_format
     device: torch.device
+    frames: int | None = None  # Of a clip.
 
     @property
     def planar(self) -> bool:
         return self.memory_format == torch.contiguous_format
 
     def allocate(self, rows: int, empty: Callable[..., torch.Tensor] = torch.empty) -> torch.Tensor:
-        """[rows, 3, H, W] in the memory format."""
-        shape = (rows, 3, *self.size) if self.planar else (rows, *self.size, 3)
+        """[rows, 3, H, W] or [rows, 3, T, H, W] in the memory format."""
+        sides = (self.frames, *self.size) if self.frames else self.size
+        shape = (rows, 3, *sides) if self.planar else (rows, *sides, 3)
         images = empty(shape, dtype=self.dtype, device=self.device)
-        return images if self.planar else images.permute(0, 3, 1, 2)
+        return images if self.planar else images.movedim(-1, 1)
 
 
 class Canvas(ABC):

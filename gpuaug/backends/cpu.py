@@ -24,7 +24,7 @@ _SCRATCH_BYTES = 12 << 20
 class CpuBackend(Backend):
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._painters = [_Painter(output) for output in outputs]
-        self._scratch = Buffers(_SCRATCH_BYTES)
+        self._scratch = Buffers(_SCRATCH_BYTES * (outputs[0].frames or 1))
 
     def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
         return _HostCanvas(self._painters, self._scratch, rows)
@@ -44,8 +44,8 @@ class _Painter:
     def allocate(self, rows: int) -> tuple[torch.Tensor, NDArray[Any]]:
         """A batch, and its bits as `resize_cpu` takes them."""
         images, planar = self.output.allocate(rows, self._empty), self.output.planar
-        bits = _bits(images if planar else images.permute(0, 2, 3, 1))
-        return images, bits.reshape(rows, 3 if planar else 1, 1, -1)
+        bits = _bits(images if planar else images.movedim(1, -1))
+        return images, bits.reshape(rows, 3 if planar else 1, self.output.frames or 1, -1)
 
     def paint(self, pixels: Bytes, crops: NDArray[np.float64], out: NDArray[Any]) -> None:
         resize_cpu.resize(pixels, crops, *self.output.size, *self.output.filter, self._table, out)

@@ -27,7 +27,8 @@ class TritonBackend(Backend):
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
-        load = Load(next(self._ring), self._slot_bytes, rows, len(self._outputs), wake)
+        views, frames = len(self._outputs), self._outputs[0].frames or 1
+        load = Load(next(self._ring), self._slot_bytes, rows, views, wake, frames)
         return StagedCanvas(self._outputs, rows, load)
 
 
