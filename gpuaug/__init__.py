@@ -2,6 +2,7 @@
 
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
+from gpuaug.clip import Clip
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
@@ -23,6 +24,7 @@ __all__ = [
     "Batch",
     "BlockwiseMask",
     "CenterCrop",
+    "Clip",
     "DataError",
     "Dataset",
     "Error",

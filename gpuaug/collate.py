@@ -7,6 +7,8 @@ import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
+from gpuaug.clip import Clip
+from gpuaug.masks import Masks
 from gpuaug.rows import Rows
 
 Shape = str | Sequence[str] | Callable[[Batch], Any] | None
@@ -25,7 +27,7 @@ def collate(
     seen = rows.boxes.swapaxes(0, 1)
     boxes = [torch.from_numpy(view[:, :4].copy()) for view in seen]
     flipped = [torch.from_numpy(view[:, 4] != 0) for view in seen]
-    return Batch(
+    batch = Batch(
         images=images if listed else images[0],
         labels=labels,
         sample_keys=rows.keys,
@@ -34,6 +36,13 @@ def collate(
         valid=torch.from_numpy(rows.valid),
         fields={name: [values[i] for values in rows.fields] for i, name in enumerate(fields)},
     )
+    if rows.frame_indices.size:
+        batch.frame_indices = torch.from_numpy(rows.frame_indices)
+    return batch
+
+
+def field_names(masks: Masks | None, clip: Clip | None) -> tuple[str, ...]:
+    return FIELDS + (masks.fields if masks else ()) + (("frame_indices",) if clip else ())
 
 
 def check_output(output: Shape, names: Sequence[str]) -> Shape:

@@ -13,7 +13,8 @@ import torch
 
 from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
-from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
+from gpuaug.clip import Clip, check_clip
+from gpuaug.collate import Shape, check_output, collate, field_names, shape_output
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
@@ -46,6 +47,7 @@ class Dataset(Loader):
         *,
         transform: Transform | None = None,
         masks: Masks | None = None,
+        clip: Clip | None = None,
         label: Label = "auto",
         image: str | None = None,
         fields: str | Sequence[str] = (),
@@ -78,14 +80,16 @@ class Dataset(Loader):
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
+        clip = check_clip(clip, decode, decoded_cache_size)
+        self._frames = clip.frames if clip else None
         if not (masks is None or isinstance(masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
         if masks and self._plan.sizes:
-            _sampler(masks, self._plan.sizes)
+            _sampler(masks, self._plan.sizes, self._frames)
         self._masks = masks
-        self._output = check_output(output, FIELDS + (masks.fields if masks else ()))
+        self._output = check_output(output, field_names(masks, clip))
 
-        check_format(dtype, memory_format)
+        check_format(dtype, memory_format, clips=clip is not None)
         self._format = dtype, memory_format
         self._device = None if device is None else machine.parse_device(device)
         self._backend = checks.choice("backend", backend, machine.BACKENDS)
@@ -94,7 +98,7 @@ class Dataset(Loader):
         self._threads = None if threads is None else checks.integer("threads", threads)
         self._prefetch = checks.integer("prefetch", prefetch)
         # ImageNet's crops average 0.25 to 0.4 MB, so such a batch takes one copy.
-        usual = min(max(self.batch_size, 32), 512) * _MIB
+        usual = min(max(self.batch_size * (self._frames or 1), 32), 512) * _MIB
         self._slot_bytes = usual if slot_bytes is None else checks.integer("slot_bytes", slot_bytes)
 
         self._drop_last = checks.flag("drop_last", drop_last)
@@ -104,18 +108,18 @@ class Dataset(Loader):
         self._on_error = skipping.check(on_error)
 
         limit = checks.integer("max_member_bytes", max_member_bytes)
-        self._source = as_source(
-            source, cache.folder(cache_dir), limit, checks.flag("seek_index", seek_index)
-        )
+        seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
+        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index)
         self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle)
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
         self._unsized = RowLoader(
             self._source,
-            Members(image, label, fields),
+            Members(image, label, fields, videos=clip is not None),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
+            clip,
         )
         self._pipeline: Pipeline | None = None
         super().__init__(streams=self._steps is not None, resuming=self._offset > 0)
@@ -159,12 +163,14 @@ class Dataset(Loader):
 
     @cached_property
     def _mask_sampler(self) -> Sampler | None:
-        return _sampler(self._masks, self._loader.sizes) if self._masks else None
+        return _sampler(self._masks, self._loader.sizes, self._frames) if self._masks else None
 
     @cached_property
     def _engine(self) -> Backend:
         outputs = [
-            Output(size, view.filter, view.gain, view.bias, *self._format, self.device)
+            Output(
+                size, view.filter, view.gain, view.bias, *self._format, self.device, self._frames
+            )
             for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
         ]
         if self.backend == "torch":
@@ -245,6 +251,7 @@ class Dataset(Loader):
             self._stats[name] += amount
 
 
-def _sampler(masks: Masks, sizes: Sequence[Size]) -> Sampler:
+def _sampler(masks: Masks, sizes: Sequence[Size], frames: int | None) -> Sampler:
     """Masks are for the first view, and for those after it that have its size."""
-    return masks.sampler(sizes[0], len(list(takewhile(sizes[0].__eq__, sizes))))
+    shape = (frames, *sizes[0]) if frames else sizes[0]
+    return masks.sampler(shape, len(list(takewhile(sizes[0].__eq__, sizes))))

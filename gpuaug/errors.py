@@ -1,6 +1,7 @@
 """The errors that gpuaug raises."""
 
 _SKIP_HINT = ', or pass on_error="skip"'
+NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) does"
 
 
 class Error(Exception):

@@ -26,7 +26,7 @@ class Job:
     ) -> None:
         self.step, self._numbers, self._loader, self._fill = step, numbers, loader, fill
         self._draw = Draw(seed, step.order.epoch, step.share.span.start)
-        self.rows = Rows(step.share.rows, len(loader.sizes))
+        self.rows = Rows(step.share.rows, len(loader.sizes), loader.clip)
         self._failures: dict[int, BaseException] = {}  # By the first row of their run.
         self._pending = step.share.rows
         self._lock = threading.Lock()

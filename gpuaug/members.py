@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.errors import NEEDS_CLIP, Fault, SettingsError
+from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
 NO_LABEL = -100  # What cross_entropy ignores.
 
@@ -33,7 +33,10 @@ _BYTE_ORDER_MARKS = [
 
 
 class Members:
-    def __init__(self, image: str | None, label: Label, fields: str | Sequence[str]) -> None:
+    def __init__(
+        self, image: str | None, label: Label, fields: str | Sequence[str], videos: bool = False
+    ) -> None:
+        """With `videos`, the image is a video."""
         named = isinstance(label, str) and re.fullmatch("auto|cls|json:.+", label)
         if not (named or label is None or callable(label)):
             raise SettingsError(
@@ -45,6 +48,7 @@ class Members:
         if not (image is None or (isinstance(image, str) and image)):
             raise SettingsError(f'image must name a member, as "jpg" or "jpg;png", not {image!r}.')
         self._image, self._label, self.names = image, label, tuple(names)
+        self._videos = videos
         self._places: dict[tuple[str, ...], int] = {}
 
     def image(self, record: Record) -> int:
@@ -59,17 +63,23 @@ class Members:
     def _image_name(self, record: Record) -> str:
         if self._image is not None:
             return _require(record, self._image)
-        found = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
+        videos = [name for name in record if kind(name) in VIDEO_EXTENSIONS]
+        images = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
+        noun, found = "image", images
+        if self._videos:  # InMemory calls whatever it holds "image".
+            noun, found = "video", videos or [name for name in images if name == "image"]
         if len(found) == 1:
             return found[0]
         if found:
             raise Fault(
-                f"has several images ({_listed(found)}), since a key ends at the first dot",
+                f"has several {noun}s ({_listed(found)}), since a key ends at the first dot",
                 "Rename the files"
                 + f', choose one with image="{found[0]}"' * (len(found) <= _LISTED),
             )
+        if videos:
+            raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP)
         raise Fault(
-            f"has no image, only {_listed(record)}",
+            f"has no {noun}, only {_listed(record)}",
             "Give a sample's files one folder and stem, name its member with image=",
         )
 

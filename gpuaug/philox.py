@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     BLOCKWISE_GOALS = 8
     BLOCKWISE = 9
     COLOUR = 10
+    CLIP_START = 11
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

@@ -11,6 +11,8 @@ _IMAGE_EXTENSIONS = """
     mpo pbm pcx pgm png pnm ppm psd qoi sgi tga tif tiff webp
 """
 IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
+# Grouping does not know of these. Keys without an image are samples where they prevail.
+VIDEO_EXTENSIONS = frozenset(("m4v", "mkv", "mov", "mp4", "webm"))
 
 
 def kind(name: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuaug.backends import Canvas
 from gpuaug.buffers import Buffers
+from gpuaug.clip import Clip, start_shares
 from gpuaug.decode import Decoding, Photos
 from gpuaug.errors import DataError, Fault
 from gpuaug.fetch import Fetch
@@ -26,11 +27,12 @@ _NEAR, _FAR = 16, 48
 class Rows:
     """All of a batch but its pixels. Each thread writes rows of its own."""
 
-    def __init__(self, count: int, views: int) -> None:
+    def __init__(self, count: int, views: int, clip: Clip | None) -> None:
         self.keys = [""] * count
         self.labels = [NO_LABEL] * count
         self.fields: list[Sequence[Any]] = [()] * count
         self.boxes = np.zeros((count, views, 5), np.int64)  # As in a Layout.
+        self.frame_indices = np.zeros((count, clip.frames if clip else 0), np.int64)
         self.ways = np.zeros(count, np.int64)
         self.valid = np.ones(count, np.bool_)
         self.errors: dict[int, DataError] = {}  # Why a row's own sample is not in it.
@@ -43,6 +45,7 @@ class RowLoader:
     members: Members
     plan: Plan
     decoding: Decoding
+    clip: Clip | None = None
     sizes: Sequence[Size] = ()  # Of each view's images.
     _buffers: Buffers = field(default_factory=lambda: Buffers(_READ_BYTES))
 
@@ -58,13 +61,16 @@ class RowLoader:
             if self.members.names:
                 rows.fields[row] = self.members.fields(record)
         read, copying = perf_counter(), 0.0
-        for photos in self.decoding.open(fetch, numbers, hits):
+        for photos in self._open(fetch, numbers, hits, draw, first):
             if canvas.cancelled:
                 break
             own = photos.which + first
             reduce = photos.reducible and self.decoding.scaled
             layout = self.plan.lay_out(photos.shapes, draw, own, reduce)
             self._check_sizes(layout)
+            if photos.frame_indices is not None:
+                layout = layout.of_clips(photos.frame_indices.shape[1])
+                rows.frame_indices[own] = photos.frame_indices
             copying += _put(canvas, layout, photos)
             rows.boxes[own], rows.ways[own] = layout.boxes, photos.ways
         fetch.close()
@@ -81,7 +87,7 @@ class RowLoader:
         for number in candidates(0, samples):
             try:
                 fetch, hits = self._fetch([number])
-                (photos,) = self.decoding.open(fetch, [number], hits)
+                (photos,) = self._open(fetch, [number], hits, Draw(0, 0, 0), 0)
                 layout = self.plan.lay_out(photos.shapes, Draw(0, 0, 0), photos.which)
                 return [(height, width) for height, width in layout.sizes[0].tolist()]
             except Fault as fault:
@@ -100,6 +106,15 @@ class RowLoader:
                 break
         fetch.read()
         return fetch, hits
+
+    def _open(
+        self, fetch: Fetch, numbers: list[int], hits: list[int], draw: Draw, first: int
+    ) -> Iterator[Photos]:
+        if self.clip is None:
+            return self.decoding.open(fetch, numbers, hits)
+        positions = range(draw.first + first, draw.first + first + len(fetch.records))
+        shares = start_shares(self.clip, draw.seed, draw.epoch, positions)
+        return self.decoding.open_clips(fetch, self.clip, shares)
 
     def _check_sizes(self, layout: Layout) -> None:
         if self.plan.sizes:

@@ -1,9 +1,13 @@
 """Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
 
+import io
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -11,7 +15,8 @@ import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
-from gpuaug.collate import FIELDS, Shape, check_output, shape_output
+from gpuaug.clip import Clip, check_clip
+from gpuaug.collate import Shape, check_output, field_names, shape_output
 from gpuaug.dataset import Dataset
 from gpuaug.errors import SettingsError
 from gpuaug.loader import Loader
@@ -58,17 +63,23 @@ class _StandIn(Loader):
         # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
         rng = np.random.default_rng(self._seed)
         photos = [rng.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(8)]
-        rows = [photos[row % len(photos)] for row in range(self.batch_size)]
+        clip = check_clip(options.get("clip"), "exact", 0)
+        samples: list[Any] = [_film(photos, clip)] if clip else photos
+        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
         labels = rng.integers(classes, size=self.batch_size)
         used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
+        if clip:
+            used["clip"] = replace(clip, short="repeat")
         self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        names = (*self._specs, "epoch", "step") if self._specs else FIELDS
-        self._output = check_output(output, names + (masks.fields if masks else ()))
-        if shapes is not None and (masks or options.get("transform")):
-            raise SettingsError("shapes replaces the images, so it takes no transform or masks.")
+        names = (*self._specs, "epoch", "step") if self._specs else field_names(masks, clip)
+        self._output = check_output(output, names)
+        if shapes is not None and (masks or clip or options.get("transform")):
+            raise SettingsError(
+                "shapes replaces the images, so it takes no transform or masks, and no clip."
+            )
         super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
 
     @classmethod
@@ -166,6 +177,20 @@ class PlaceholderBatches(_StandIn):
         if not self._specs:
             batch.sample_keys = [""] * self.batch_size
         return batch
+
+
+def _film(photos: Sequence[Any], clip: Clip) -> bytes:
+    """A QuickTime file of raw frames, which is as long as the clip."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", "mov") as container:
+        stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = *photos[0].shape[:2], "rgb24"
+        for photo in islice(cycle(photos), clip.frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
+    return file.getvalue()
 
 
 def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug import checks
+from gpuaug.clip import Clip
 from gpuaug.decode import jpeg_header
 from gpuaug.decode.decoded_cache import DecodedCache
 from gpuaug.decode.photos import Arrays, Jpegs, Photos
@@ -45,6 +46,11 @@ class Decoding:
         if len(hits) < len(fetch.records):
             for photos in self._sorted(fetch, set(hits)):
                 yield from self._cache.admit(photos, numbers)
+
+    def open_clips(self, fetch: Fetch, clip: Clip, shares: list[float]) -> Iterator[Photos]:
+        from gpuaug.decode.clips import open_clips  # PyAV is optional.
+
+        return open_clips(fetch, clip, shares, self._exif, self._max_pixels)
 
     def _sorted(self, fetch: Fetch, left_out: set[int]) -> Iterator[Photos]:
         headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, self._exif)

@@ -18,6 +18,7 @@ from gpuaug.native import Bytes, Integers
 
 class Photos(ABC):
     reducible = False  # Whether a region may ask for a reduced size.
+    frame_indices: Integers | None = None  # [clips, T], if each is a clip.
 
     def __init__(self, which: Integers, shapes: Shapes, way: Way) -> None:
         """`which` says where each stands among the records that were read together."""
@@ -54,7 +55,7 @@ class Jpegs(Photos):
             if not way:
                 data = buffer[spans[i, START] :][: spans[i, SIZE]].tobytes()
                 picture = JpegPicture(data, headers[i], int(regions[i, 4]))
-                _paste(picture.pixels(), regions[i], out, offsets[i])
+                paste(picture.pixels(), regions[i], out, offsets[i])
         self.ways[part] = [way or Way.ORDINARY.value for way in ways]
 
 
@@ -69,7 +70,7 @@ class Arrays(Photos):
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         for image, region, offset in zip(self._images[part], regions, offsets, strict=True):
-            _paste(image, region, out, offset)
+            paste(image, region, out, offset)
 
 
 class Packed(Photos):
@@ -87,6 +88,6 @@ class Packed(Photos):
         pasting.paste_all(self._pixels, self._images[part], regions, out, offsets)
 
 
-def _paste(image: Pixels, region: Integers, out: Bytes, offset: int) -> None:
+def paste(image: Pixels, region: Integers, out: Bytes, offset: int) -> None:
     pixels = cut(image, Box(*region[:4].tolist()))
     out[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels

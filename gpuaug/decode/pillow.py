@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from gpuaug.decode import orientation
-from gpuaug.errors import Fault
+from gpuaug.decode import containers, orientation
+from gpuaug.errors import NEEDS_CLIP, Fault
 from gpuaug.geometry import Pixels
 
 _READ_TO_THE_END = ("JPEG2000", "PPM")  # Also when they are whole.
@@ -78,6 +78,8 @@ class PillowPicture:
         except Fault:
             raise
         except UnidentifiedImageError:
+            if containers.demuxer(self._data):
+                raise Fault("is a video, and not an image", NEEDS_CLIP) from None
             begins = f"begins with {self._data[:24]!r}" if self._data else "is empty"
             raise Fault(f"is not an image that Pillow knows: it {begins}") from None
         except Image.DecompressionBombError as error:
