@@ -1,5 +1,6 @@
 """Tar shards in, augmented batches with I-JEPA masks out."""
 
+from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.dataset import Dataset
@@ -38,5 +39,6 @@ __all__ = [
     "SyntheticBatches",
     "TubeMask",
     "Views",
+    "recipes",
     "synthetic_shards",
 ]

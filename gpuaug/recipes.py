@@ -1,0 +1,89 @@
+"""Datasets with the settings and the batch layout of published training loops.
+
+Each takes any Dataset keyword, which replaces the published value. docs/recipes.md lists those.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gpuaug
+
+__all__ = ["ijepa", "imagenet_eval", "imagenet_train", "mae"]
+
+_PAIR = "images", "labels"
+
+
+def ijepa(
+    source: Any, batch_size: int, *, size: int = 224, patch_size: int = 14, **options: Any
+) -> gpuaug.Dataset:
+    """I-JEPA's `([images, labels], masks_enc, masks_pred)`. `patch_size` must be the model's."""
+    published = {
+        "transform": [gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0)), gpuaug.Normalize()],
+        "masks": gpuaug.MultiBlockMask.published(patch_size),
+        "drop_last": True,
+        "output": _ijepa_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+# Layouts are functions of the module, and not lambdas, so that the Datasets pickle.
+def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
+    return [batch.images, batch.labels], batch.context_masks, batch.target_masks
+
+
+def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpuaug.Dataset:
+    """MAE's `(images, labels)`. The model draws the masks."""
+    crop = gpuaug.RandomResizedCrop(size, scale=(0.2, 1.0), interpolation="bicubic")
+    published = {
+        "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        "drop_last": True,
+        "output": _PAIR,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def imagenet_train(
+    source: Any, batch_size: int, *, size: int = 224, **options: Any
+) -> gpuaug.Dataset:
+    """`(images, labels)` for supervised training, as in PyTorch's ImageNet example."""
+    steps = [gpuaug.RandomResizedCrop(size), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
+    published = {"transform": steps, "label": "cls", "output": _PAIR}
+    return _dataset(source, batch_size, published, options)
+
+
+def imagenet_eval(
+    source: Any, batch_size: int, *, size: int = 224, **options: Any
+) -> gpuaug.Dataset:
+    """`(images, labels)` in order: the middle 224 of each photo at 256, or in that proportion."""
+    crop = gpuaug.CenterCrop(size)
+    if not hasattr(size, "__index__"):
+        raise gpuaug.SettingsError(f"size must be one number, not {size!r}. Or pass a transform.")
+    published = {
+        "transform": [gpuaug.Resize(size * 256 // 224), crop, gpuaug.Normalize()],
+        "label": "cls",
+        "shuffle": False,
+        "output": _PAIR,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _dataset(
+    source: Any, batch_size: int, published: dict[str, Any], options: dict[str, Any]
+) -> gpuaug.Dataset:
+    settings = published | options
+    data = gpuaug.Dataset(source, batch_size, **settings)
+    if "output" not in options and (lost := _without_place(published, settings)):
+        raise gpuaug.SettingsError(
+            f"The recipe's batch layout does not fit {lost}={settings[lost]!r}. Pass output too: "
+            "None for a Batch with every field, or a function of that."
+        )
+    return data
+
+
+def _without_place(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """A keyword whose results the published layout would drop, or could not be filled from."""
+    wanted, found = (getattr(each.get("masks"), "fields", ()) for each in (published, settings))
+    if wanted != found:
+        return "masks"
+    return "fields" if settings.get("fields") else None
