@@ -11,8 +11,10 @@ from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
     Normalize,
+    RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
     Views,
 )
@@ -31,9 +33,11 @@ __all__ = [
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",
+    "RandomCrop",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
+    "RandomVerticalFlip",
     "Resize",
     "SettingsError",
     "SyntheticBatches",

@@ -13,7 +13,7 @@ from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
 from gpuaug.geometry import OFFSET, STRIDE, Box, Layout, Size, shapes_of
 from gpuaug.native import Integers
-from gpuaug.transforms import Draw, Plan, Transform
+from gpuaug.transforms import Draw, Plan, TooSmall, Transform
 
 
 class Augment(torch.nn.Module):
@@ -60,7 +60,10 @@ class Augment(torch.nn.Module):
 
         plan, count = self._plan, len(pictures)
         shapes = shapes_of([picture.shape[:2] for picture in pictures])
-        layout = plan.lay_out(shapes, Draw(checks.seed(seed), 0, 0), np.arange(count))
+        try:
+            layout = plan.lay_out(shapes, Draw(checks.seed(seed), 0, 0), np.arange(count))
+        except TooSmall as fault:
+            raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
         outputs = [
             Output(_one_size(sizes), view.filter, view.gain, view.bias, *self._format, device)

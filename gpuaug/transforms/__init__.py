@@ -1,11 +1,13 @@
 """Transform steps, and the plan that fuses a list of them into one pass per view."""
 
-from gpuaug.transforms.plan import Draw, Plan, Transform, Views
+from gpuaug.transforms.plan import Draw, Plan, TooSmall, Transform, Views
 from gpuaug.transforms.steps import (
     CenterCrop,
     Normalize,
+    RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
     Step,
 )
@@ -15,10 +17,13 @@ __all__ = [
     "Draw",
     "Normalize",
     "Plan",
+    "RandomCrop",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
+    "RandomVerticalFlip",
     "Resize",
     "Step",
+    "TooSmall",
     "Transform",
     "Views",
 ]

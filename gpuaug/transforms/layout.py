@@ -28,21 +28,27 @@ def lay_out(
     first: int,
     rows: Integers,
 ) -> tuple[Any, ...]:
-    """A `Layout`'s fields, for the photos in these rows of a batch that starts at `first`."""
+    """A `Layout`'s fields, for the photos in these rows of a batch that starts at `first`.
+
+    Then a photo that is too small for a move, or -1, and that line of the program.
+    """
     photos, views = len(shapes), len(filters)
     regions, starts = np.zeros((photos, 5), np.int64), np.zeros(photos + 1, np.int64)
     boxes, sizes = np.zeros((photos, views, 5), np.int64), np.zeros((photos, views, 2), np.int64)
     crops, drawn = np.empty((photos, views, CROP_FIELDS)), np.zeros((views, 2, 6), np.int64)
+    misfit = -1, -1
     for i in range(photos):
         dice = moves.Dice(seed, stream, first + rows[i], 0)
-        _draw(program, shapes[i], dice, drawn, boxes[i], sizes[i])
+        line = _draw(program, shapes[i], dice, drawn, boxes[i], sizes[i])
+        if line >= 0 and misfit[0] < 0:
+            misfit = i, line
         regions[i, 4] = _reduction(drawn, shapes[i]) if reduce else 1
         _describe(drawn, filters, shapes[i], regions[i], crops[i])
         for view in range(views):
             crops[i, view, ROW] = rows[i]
             crops[i, view, OFFSET] += starts[i]
         starts[i + 1] = starts[i] + 3 * regions[i, 2] * regions[i, 3]
-    return regions, starts, crops, boxes, sizes
+    return regions, starts, crops, boxes, sizes, misfit
 
 
 @helper
@@ -53,13 +59,17 @@ def _draw(
     drawn: Integers,
     boxes: Integers,
     sizes: Integers,
-) -> None:
-    at = 0
+) -> int:
+    """Returns a line of the program that the photo is too small for, or -1."""
+    at, misfit = 0, -1
     for view in range(len(drawn)):
         both = spans.whole(shape[0]), spans.whole(shape[1])
         while at < len(program) and program[at, 0] == view:
             dice = moves.Dice(dice.seed, dice.stream, dice.position, int(program[at, 2]))
-            both = moves.apply(int(program[at, 1]), program[at][3:], dice, both[0], both[1])
+            move, arguments = int(program[at, 1]), program[at][3:]
+            if not moves.fits(move, arguments, both[0].size, both[1].size):
+                misfit = at
+            both = moves.apply(move, arguments, dice, both[0], both[1])
             at += 1
         for axis in range(2):
             span = both[axis]
@@ -68,6 +78,7 @@ def _draw(
             boxes[view, axis], sizes[view, axis] = round(spans.origin(span)), span.size
             boxes[view, 2 + axis] = max(round(span.size * spans.scale(span)), 1)
         boxes[view, 4] = both[1].flipped
+    return misfit
 
 
 @helper

@@ -12,7 +12,7 @@ from gpuaug.native import helper
 from gpuaug.transforms.spans import Span, crop, flip, resize
 
 CROP_ATTEMPTS = 10  # torchvision's
-MAX_ARGUMENTS = 6
+MAX_ARGUMENTS = 7
 
 
 class Move(IntEnum):
@@ -23,6 +23,8 @@ class Move(IntEnum):
     CENTER_CROP = 2  # height, width
     RANDOM_RESIZED_CROP = 3  # height, width, the bounds of scale and of ratio
     FLIP = 4  # p
+    VERTICAL_FLIP = 5  # p
+    RANDOM_CROP = 6  # height, width, the padding above, below, left and right, pad_if_needed
 
 
 class Dice(NamedTuple):
@@ -46,7 +48,14 @@ def apply(
 ) -> tuple[Span, Span]:
     if move == Move.FLIP:
         return rows, flip(columns) if _roll(dice, 0) < arguments[0] else columns
+    if move == Move.VERTICAL_FLIP:
+        return flip(rows) if _roll(dice, 0) < arguments[0] else rows, columns
     height, width = int(arguments[0]), int(arguments[1])
+    if move == Move.RANDOM_CROP:
+        return (
+            _anywhere(rows, height, int(arguments[2]), int(arguments[3]), _roll(dice, 0)),
+            _anywhere(columns, width, int(arguments[4]), int(arguments[5]), _roll(dice, 1)),
+        )
     if move == Move.CENTER_CROP:
         return _center(rows, height), _center(columns, width)
     if move == Move.RESIZE_SHORTER:
@@ -55,6 +64,15 @@ def apply(
         top, left, tall, wide = _random_box(rows.size, columns.size, arguments, dice)
         rows, columns = crop(rows, top, tall), crop(columns, left, wide)
     return resize(rows, height), resize(columns, width)
+
+
+@helper
+def fits(move: int, arguments: NDArray[np.float64], height: int, width: int) -> bool:
+    """Whether an image of this size is large enough for the move."""
+    if move != Move.RANDOM_CROP or arguments[6]:
+        return True
+    tall, wide = height + arguments[2] + arguments[3], width + arguments[4] + arguments[5]
+    return bool(tall >= arguments[0] and wide >= arguments[1])
 
 
 @helper
@@ -69,6 +87,13 @@ def shorter_side(height: int, width: int, size: int, max_size: int) -> tuple[int
 def _center(span: Span, size: int) -> Span:
     spare = span.size - size
     return crop(span, round(spare / 2) if spare >= 0 else -(-spare // 2), size)
+
+
+@helper
+def _anywhere(span: Span, size: int, before: int, after: int, roll: float) -> Span:
+    """What is still missing after the padding is added at both ends, as pad_if_needed does."""
+    spare = before + span.size + after - size
+    return crop(span, int(roll * (abs(spare) + 1)) - before + min(spare, 0), size)
 
 
 @helper

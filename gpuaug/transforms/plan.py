@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuaug import philox
-from gpuaug.errors import SettingsError
+from gpuaug.errors import Fault, SettingsError
 from gpuaug.geometry import Filter, Layout, Shapes, Size
 from gpuaug.native import Integers
 from gpuaug.transforms.layout import lay_out
 from gpuaug.transforms.moves import MAX_ARGUMENTS
-from gpuaug.transforms.steps import CenterCrop, Normalize, RandomHorizontalFlip, Resampling, Step
+from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resampling, Step
 
 
 @dataclass(frozen=True, init=False)
@@ -41,13 +41,25 @@ class Draw(NamedTuple):
     first: int  # The position of row 0.
 
 
+class TooSmall(Fault):
+    """One of the photos that are laid out together is smaller than a RandomCrop."""
+
+    def __init__(self, photo: int, size: Sequence[int], crop: Sequence[float]) -> None:
+        super().__init__(
+            f"is {size[0]} high and {size[1]} wide, which is too small for "
+            f"RandomCrop(({crop[0]:.0f}, {crop[1]:.0f}))",
+            "Pass pad_if_needed=True, or resize it to at least that size before the crop",
+        )
+        self.photo = photo
+
+
 class ViewPlan:
     """Output value = level * gain + bias, per channel, with levels in 0..255."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         # A flip can be moved past any other step, so it may stand anywhere.
-        ordered = [step for step in steps if not isinstance(step, RandomHorizontalFlip)]
+        ordered = [step for step in steps if not isinstance(step, Flip)]
         _check_order(ordered)
 
         self.filter = Filter()
@@ -82,7 +94,10 @@ class Plan:
     def lay_out(self, shapes: Shapes, draw: Draw, rows: Integers, reduce: bool = False) -> Layout:
         """With `reduce`, a region is measured at the smallest size that enlarges no view."""
         key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
-        return Layout(*lay_out(self._program, self._filters, shapes, reduce, *key, rows))
+        *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
+        if photo >= 0:
+            raise TooSmall(photo, shapes[photo], self._program[line, 3:])
+        return Layout(*fields)
 
 
 def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
@@ -129,3 +144,18 @@ def _check_order(steps: Sequence[Step]) -> None:
             )
         if isinstance(first, CenterCrop) and isinstance(second, CenterCrop):
             raise SettingsError("transform has two CenterCrops in a row. Keep one.")
+    _check_padding(steps)
+
+
+def _check_padding(steps: Sequence[Step]) -> None:
+    """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
+    for first, second in pairwise(step for step in steps if isinstance(step, Crop | Resampling)):
+        if isinstance(first, Crop) and isinstance(second, Crop):
+            size = first.size_after(None)
+            second.size_after(size)
+            if second.pads(size):
+                earlier, later = type(first).__name__, type(second).__name__
+                raise SettingsError(
+                    f"{later} pads what {earlier} has cut to {size}, and a fused pass would show "
+                    f"the photo there. Remove {earlier}, or keep {later} within {size}, unpadded."
+                )

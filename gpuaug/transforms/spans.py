@@ -71,9 +71,11 @@ def footprint(
     begin, step = (origin(span) + shift) / reduction, scale(span) / reduction
     support = (2.0 if cubic else 1.0) * (max(step, 1.0) if antialias else 1.0)
     margin = 0.0 if span.length == span.resized else support
-    first = max(math.floor(begin - margin), (span.start + shift) // reduction)
-    end = math.ceil(begin + span.size * step + margin)
-    end = min(end, -(-(span.start + span.length + shift) // reduction))
+    low = (span.start + shift) // reduction
+    high = -(-(span.start + span.length + shift) // reduction)
+    # An output that lies wholly in the padding still gets one pixel, which it does not show.
+    first = min(max(math.floor(begin - margin), low), high - 1)
+    end = max(min(math.ceil(begin + span.size * step + margin), high), first + 1)
     if span.flipped:
         return first, end, begin + span.size * step, -step
     return first, end, begin, step

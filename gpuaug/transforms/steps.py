@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, cast
 
+import numpy as np
+
 from gpuaug import checks
 from gpuaug.errors import SettingsError
 from gpuaug.geometry import Filter, Size
-from gpuaug.transforms.moves import CROP_ATTEMPTS, Move, shorter_side
+from gpuaug.transforms.moves import CROP_ATTEMPTS, Move, fits, shorter_side
 
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
+_PADDING_MODES = "constant", "edge", "reflect", "symmetric"
 
 
 class Step:
@@ -83,20 +86,80 @@ class Resize(Resampling):
 
 
 @dataclass(frozen=True)
-class CenterCrop(Step):
-    """Keep the middle. A smaller image is padded with black."""
+class Crop(Step):
+    """A step that cuts out `size` and does not resize."""
 
     size: int | Sequence[int]
 
     def __post_init__(self) -> None:
         checks.settle(self, size=checks.size("size", self.size))
 
+    def size_after(self, size: Size | None) -> Size:
+        return cast(Size, self.size)
+
+    def pads(self, size: Size) -> bool:
+        """Whether it may reach beyond the edges of an image of this size."""
+        height, width = self.size_after(None)
+        return height > size[0] or width > size[1]
+
+
+@dataclass(frozen=True)
+class CenterCrop(Crop):
+    """Keep the middle. A smaller image is padded with black."""
+
     @property
     def move(self) -> tuple[float, ...]:
         return Move.CENTER_CROP, *self.size_after(None)
 
+
+@dataclass(frozen=True)
+class RandomCrop(Crop):
+    """Pad with black, then keep `size` at a random place.
+
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom).
+    """
+
+    padding: int | Sequence[int] | None = None
+    _: KW_ONLY
+    pad_if_needed: bool = False
+    fill: Any = 0
+    padding_mode: str = "constant"
+
+    draws: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sides = checks.items(0 if self.padding is None else self.padding)
+        if len(sides) not in (1, 2, 4):
+            raise SettingsError(f"padding needs 1, 2 or 4 numbers, not {self.padding!r}.")
+        padding = tuple(checks.integer("padding", side, 0) for side in sides) * (4 // len(sides))
+        needed = checks.flag("pad_if_needed", self.pad_if_needed)
+        checks.settle(self, padding=padding, pad_if_needed=needed)
+        checks.choice("padding_mode", self.padding_mode, _PADDING_MODES)
+        black = self.fill is None or not any(checks.numbers("fill", self.fill))
+        if (needed or any(padding)) and not (black and self.padding_mode == "constant"):
+            name = "fill" if self.padding_mode == "constant" else "padding_mode"
+            raise SettingsError(
+                f"RandomCrop pads only with black, not with {name}={getattr(self, name)!r}. Leave "
+                f"{name} out, or store the images padded and crop them with no padding."
+            )
+
+    @property
+    def move(self) -> tuple[float, ...]:
+        left, top, right, bottom = cast(tuple[int, ...], self.padding)
+        height, width = cast(Size, self.size)
+        return Move.RANDOM_CROP, height, width, top, bottom, left, right, self.pad_if_needed
+
     def size_after(self, size: Size | None) -> Size:
+        if size and not fits(Move.RANDOM_CROP, np.array(self.move[1:]), *size):
+            raise SettingsError(
+                f"RandomCrop({self.size}) is larger than the {size} that the step before it makes. "
+                "Lower its size, or pass pad_if_needed=True."
+            )
         return cast(Size, self.size)
+
+    def pads(self, size: Size) -> bool:
+        return any(checks.items(self.padding)) or super().pads(size)
 
 
 @dataclass(frozen=True)
@@ -132,9 +195,7 @@ class RandomResizedCrop(Resampling):
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(Step):
-    """Mirror left and right with probability `p`."""
-
+class Flip(Step):
     p: float = 0.5
 
     draws: ClassVar[int] = 1
@@ -145,9 +206,23 @@ class RandomHorizontalFlip(Step):
             raise SettingsError(f"p must be a probability from 0 to 1, not {self.p!r}.")
         checks.settle(self, p=found[0])
 
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Flip):
+    """Mirror left and right with probability `p`."""
+
     @property
     def move(self) -> tuple[float, ...]:
         return Move.FLIP, self.p
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(Flip):
+    """Mirror top and bottom with probability `p`."""
+
+    @property
+    def move(self) -> tuple[float, ...]:
+        return Move.VERTICAL_FLIP, self.p
 
 
 @dataclass(frozen=True)
