@@ -28,6 +28,7 @@ class Purpose(IntEnum):
     TUBES = 7
     BLOCKWISE_GOALS = 8
     BLOCKWISE = 9
+    COLOUR = 10
 
 
 def stream(epoch: int, purpose: Purpose) -> int:
