@@ -96,7 +96,7 @@ def test_philox_gives_the_published_test_vectors():
         (lambda: Plan([gpuaug.Normalize(), gpuaug.CenterCrop(8)]), "Move it to the end"),
         (lambda: Plan([gpuaug.CenterCrop(4), gpuaug.CenterCrop(8)]), "two CenterCrops"),
         (lambda: Plan([gpuaug.Normalize]), "Call it"),
-        (lambda: Plan([vision.ToTensor()]), "ToTensor, which cannot be fused"),
+        (lambda: Plan([vision.RandAugment()]), "RandAugment, which cannot be fused"),
     ],
 )
 def test_wrong_settings_are_refused_by_name(build, complaint):

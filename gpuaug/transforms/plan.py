@@ -1,6 +1,6 @@
 """Fuses each view's steps into one crop, one resize, one flip and one affine map of the values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from gpuaug import philox
 from gpuaug.errors import Fault, SettingsError
 from gpuaug.geometry import Filter, Layout, Shapes, Size
 from gpuaug.native import Integers
+from gpuaug.transforms import from_torchvision
 from gpuaug.transforms.layout import lay_out
 from gpuaug.transforms.moves import MAX_ARGUMENTS
 from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resampling, Step
@@ -20,17 +21,18 @@ from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resamplin
 class Views:
     """Several images from each sample, from one decode. Each argument is one view's steps."""
 
-    views: tuple[tuple[Step, ...], ...]
+    views: tuple[tuple[Any, ...], ...]
 
     def __init__(self, *views: Any) -> None:
         only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
-        listed = only if any(isinstance(view, Sequence) for view in only) else views
+        listed = only if any(map(_several, only)) else views
         if not listed:
             raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
         object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
 
 
-Transform = Step | Views | Sequence[Step | Views]
+_Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
+Transform = _Item | Sequence[_Item]
 
 
 class Draw(NamedTuple):
@@ -104,29 +106,28 @@ def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
     """Steps that follow a Views apply to each of its views."""
     items = _listed(transform)
     if items and isinstance(items[0], Views):
-        return True, [view + _as_steps(items[1:]) for view in items[0].views]
-    return False, [_as_steps(items)]
+        shared = _as_steps(items[1:])
+        return True, [from_torchvision.convert(view + shared) for view in items[0].views]
+    return False, [from_torchvision.convert(_as_steps(items))]
 
 
 def _listed(transform: Any) -> tuple[Any, ...]:
-    return tuple(transform) if isinstance(transform, Sequence) else (transform,)
+    return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
 
 
-def _as_steps(transform: Any) -> tuple[Step, ...]:
+def _several(transform: Any) -> bool:
+    return isinstance(transform, Sequence) or from_torchvision.is_group(transform)
+
+
+def _as_steps(transform: Any) -> tuple[Any, ...]:
+    """torchvision's are not converted yet: what one does depends on the steps after it."""
     steps = _listed(transform)
     for step in steps:
-        if isinstance(step, type) and issubclass(step, Step):
-            raise SettingsError(f"transform holds the class {step.__name__}. Call it: add (...).")
         if isinstance(step, Views):
             raise SettingsError(
                 "Views must come first in transform, and only once. Put earlier steps in each view."
             )
-        if not isinstance(step, Step):
-            kind = f"{type(step).__module__}.{type(step).__qualname__}"
-            raise SettingsError(
-                f"transform holds a {kind}, which cannot be fused. Pass a list of gpuaug's Resize, "
-                "CenterCrop, RandomResizedCrop, RandomHorizontalFlip and Normalize."
-            )
+        from_torchvision.check(step)
     return steps
 
 
