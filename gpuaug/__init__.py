@@ -1,5 +1,6 @@
 """Tar shards in, augmented batches with I-JEPA masks out."""
 
+from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.clip import Clip
@@ -11,8 +12,10 @@ from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
     Normalize,
+    RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
     Views,
 )
@@ -32,13 +35,16 @@ __all__ = [
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",
+    "RandomCrop",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
+    "RandomVerticalFlip",
     "Resize",
     "SettingsError",
     "SyntheticBatches",
     "TubeMask",
     "Views",
+    "recipes",
     "synthetic_shards",
 ]
