@@ -9,7 +9,7 @@ from typing import Any
 
 import gpuaug
 
-__all__ = ["ijepa", "imagenet_eval", "imagenet_train", "mae"]
+__all__ = ["ijepa", "imagenet_eval", "imagenet_train", "mae", "vjepa"]
 
 _PAIR = "images", "labels"
 
@@ -30,6 +30,27 @@ def ijepa(
 # Layouts are functions of the module, and not lambdas, so that the Datasets pickle.
 def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
     return [batch.images, batch.labels], batch.context_masks, batch.target_masks
+
+
+def vjepa(
+    source: Any, batch_size: int, *, size: int = 256, patch_size: int = 16, **options: Any
+) -> gpuaug.Dataset:
+    """V-JEPA 2's `[([[clips], labels, [frame_indices]], masks_enc, masks_pred)]`."""
+    crop = gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0), ratio=(0.75, 1.35), antialias=False)
+    published = {
+        "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        "clip": gpuaug.Clip(frames=16, fps=4),
+        "masks": gpuaug.TubeMask.published(patch_size),
+        "drop_last": True,
+        "output": _vjepa_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _vjepa_batch(batch: gpuaug.Batch) -> list[tuple[Any, ...]]:
+    """The outer list has an entry for each clip length, and the inner ones for each clip."""
+    samples = [[batch.images], batch.labels, [batch.frame_indices]]
+    return [(samples, batch.context_masks, batch.target_masks)]
 
 
 def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpuaug.Dataset:

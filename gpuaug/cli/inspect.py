@@ -1,4 +1,4 @@
-"""Describe shards: samples, image sizes and formats, labels, and what the masks would cover."""
+"""Describe shards: samples, image or video sizes and formats, labels, and what masks cover."""
 
 import argparse
 import json
@@ -12,14 +12,18 @@ import numpy as np
 import gpuaug
 from gpuaug import cache
 from gpuaug.cli import options as shared
+from gpuaug.clip import require_pyav
+from gpuaug.decode import MAX_PIXELS, containers
 from gpuaug.decode.pictures import open_picture
 from gpuaug.errors import Fault
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.progress import progress
+from gpuaug.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources import MAX_MEMBER_BYTES, Shards
 
 _MASK_STEPS = 200
 _SHOWN = 5
+_OF_VIDEOS = "frames", "fps", "seconds"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     source = Shards(options.shards, cache.folder(), MAX_MEMBER_BYTES, seek_index=False)
-    members, masks = Members(options.image, shared.label(options), ()), _masks(options)
+    members = [
+        Members(options.image, shared.label(options), (), videos) for videos in (False, True)
+    ]
+    masks = _masks(options)
     counts, _, faults = source.scan()
     total = sum(counts)
     if not total:
@@ -51,38 +58,58 @@ def run(options: argparse.Namespace) -> None:
         "masks": masks,
         "problems": [fault.problem for fault in faults],
     }
+    if "frames" in report:
+        report["masks"] = None  # They are for images.
     print(json.dumps(report, indent=2) if options.json else _text(report))
     if faults:
         raise gpuaug.Error(f"Problems found: {len(faults):,}. The first: {faults[0].problem}")
 
 
 def _examine(
-    source: Shards, members: Members, numbers: Sequence[int], faults: list[gpuaug.DataError]
+    source: Shards, members: list[Members], numbers: Sequence[int], faults: list[gpuaug.DataError]
 ) -> dict[str, Any]:
     seen: dict[str, list[Any]] = defaultdict(list)
     for number in progress(numbers, "Decoding", "sample"):
         record = source.read(number)
         seen["members"] += record
+        chooser = members[any(kind(name) in VIDEO_EXTENSIONS for name in record)]
         try:
-            data = record.read(members.image(record))
-            picture = open_picture(data)
-            picture.pixels()
-            label = members.label(record)
+            data = record.read(chooser.image(record))
+            facts = _video(data) if containers.demuxer(data) else _image(data)
+            facts |= {"bytes": len(data), "labels": chooser.label(record)}
         except Fault as fault:
             faults.append(fault.at(record.shard, record.key))
             continue
-        names = "formats", "height", "width", "bytes", "labels"
-        for name, value in zip(
-            names, (picture.format, *picture.size, len(data), label), strict=True
-        ):
+        for name, value in facts.items():
             seen[name].append(value)
     labels = Counter(sorted(seen["labels"]))
     return {
         **{name: dict(Counter(seen[name]).most_common()) for name in ("members", "formats")},
         **{name: _spread(seen[name]) for name in ("width", "height", "bytes")},
+        **{name: _spread(seen[name]) for name in _OF_VIDEOS if seen[name]},
         "unlabelled": labels.pop(NO_LABEL, 0),
         "labels": dict(labels),
     }
+
+
+def _image(data: bytes) -> dict[str, Any]:
+    picture = open_picture(data)
+    height, width, _ = picture.pixels().shape
+    return {"formats": picture.format, "height": height, "width": width}
+
+
+def _video(data: bytes) -> dict[str, Any]:
+    """Decodes the first frame and the last."""
+    require_pyav()
+    from gpuaug.decode.clips import Frames
+    from gpuaug.decode.video import open_video
+
+    with open_video(data, MAX_PIXELS) as video:
+        count, span = len(video.times), float(video.times[-1])
+        height, width = Frames(0, video, np.array([0, count - 1]), exif=True).size
+    fps = (count - 1) / span if span else 0.0
+    timing = {"frames": count, "fps": round(fps, 2), "seconds": round(fps and count / fps, 2)}
+    return {"formats": video.codec, "height": height, "width": width, **timing}
 
 
 def _masks(options: argparse.Namespace) -> dict[str, Any]:
@@ -102,7 +129,7 @@ def _masks(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _spread(values: Sequence[int]) -> dict[str, int] | None:
+def _spread(values: Sequence[float]) -> dict[str, float] | None:
     return (
         {"min": min(values), "median": median_low(values), "max": max(values)} if values else None
     )
@@ -126,12 +153,19 @@ def _text(report: dict[str, Any]) -> str:
         ("  Members", tally("members")),
         ("  Formats", tally("formats")),
         *((f"  {name.title()}", spread(name)) for name in ("width", "height", "bytes")),
+        *((f"  {name.title()}", spread(name)) for name in _OF_VIDEOS if name in report),
         ("  Labels", classes + missing),
-        ("Masks", f"{masks['patches']} patches, in batches of {masks['batch_size']}"),
-        ("  Context", f"{masks['mean_context_patches']} patches on average"),
-        ("  Targets", f"{masks['targets']} of {masks['mean_target_patches']} patches on average"),
-        ("  Share", f"{masks['target_share']:.1%} of the patches are in a target"),
+        *(_mask_lines(masks) if masks else ()),
         *(("Problem", problem) for problem in report["problems"][:_SHOWN]),
     ]
     text = "\n".join(f"{name:<12}{value}" for name, value in lines)
     return text.encode(errors="backslashreplace").decode()
+
+
+def _mask_lines(masks: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        ("Masks", f"{masks['patches']} patches, in batches of {masks['batch_size']}"),
+        ("  Context", f"{masks['mean_context_patches']} patches on average"),
+        ("  Targets", f"{masks['targets']} of {masks['mean_target_patches']} patches on average"),
+        ("  Share", f"{masks['target_share']:.1%} of the patches are in a target"),
+    ]

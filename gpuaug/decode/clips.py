@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from av import VideoFrame
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
@@ -18,7 +17,9 @@ from gpuaug.native import Bytes, Integers
 
 
 class Frames(Photos):
-    def __init__(self, place: int, numbers: Integers, frames: list[VideoFrame], exif: bool) -> None:
+    def __init__(self, place: int, opened: video.Video, numbers: Integers, exif: bool) -> None:
+        found = opened.frames(numbers.tolist())
+        frames = [found[number] for number in numbers.tolist()]
         self._frames, self._size = frames, (frames[0].height, frames[0].width)
         self._turn = video.turn(frames[0]) if exif else orientation.UNKNOWN
         height, width = self._size
@@ -54,6 +55,5 @@ def open_clips(
         if not isinstance(data, bytes):
             raise Fault("is an image, and clip= needs a video", "Give an MP4 or WebM file's bytes")
         with video.open_video(data, max_pixels) as opened:
-            numbers = choose_frames(clip, opened.times, share)
-            found = opened.frames(numbers.tolist())
-        yield Frames(place, numbers, [found[number] for number in numbers.tolist()], exif)
+            frames = Frames(place, opened, choose_frames(clip, opened.times, share), exif)
+        yield frames

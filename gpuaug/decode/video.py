@@ -9,6 +9,7 @@ import av
 import numpy as np
 from av.sidedata.sidedata import SideDataContainer
 from av.stream import Discard, Disposition
+from av.video.frame import PictureType
 
 from gpuaug.decode import containers, orientation
 from gpuaug.decode.pictures import check_size
@@ -81,7 +82,8 @@ class Video:
         keys = [i for i, packet in enumerate(packets) if packet.is_keyframe]
         self._packets = packets = packets[keys[0] :] if keys else []
         self._ticks = ticks = np.array([packet.pts for packet in packets], np.int64)
-        shown = np.flatnonzero([self._shown(packet) for packet in packets] & (ticks >= ticks[:1]))
+        visible = np.array([self._shown(packet) for packet in packets], np.bool_)
+        shown = np.flatnonzero(visible & (ticks >= ticks[:1]))
         if not len(shown):
             raise Fault("is a video without a frame that can be shown")
         self._keys = np.array(keys) - keys[0]
@@ -93,7 +95,11 @@ class Video:
         numbers[self._places] = np.arange(len(shown))
         for packet, number in zip(packets, numbers.tolist(), strict=True):
             packet.pts, packet.dts = number, None
-        self._reorder(int((np.arange(len(shown)) - numbers[shown]).max()))
+        depth = int((np.arange(len(shown)) - numbers[shown]).max())
+        self._reorder(depth)
+        # Only H.264's mark is certain: HEVC's covers frames that a higher layer still refers to.
+        # Times that show no reordering may be wrong, which only the B-frames would reveal.
+        self._skips = self.codec == "h264" and depth > 0
 
     def frames(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
         """The frames with these ascending numbers."""
@@ -120,12 +126,17 @@ class Video:
         """None if the decoder does not give what the packets promise."""
         wanted, found, latest = set(numbers), {}, -1
         for run in self._runs(numbers):
-            for frame in self._decode(run, wanted):
+            # A keyframe may be no more than the start of a gradual refresh.
+            key, entered = self._packets[run.start].pts, run.start == 0
+            for frame in self._decode(run, wanted if self._skips else None):
                 if frame.pts is None or frame.is_corrupt or 0 <= frame.pts <= latest:
                     return None
                 latest = max(latest, frame.pts)
+                entered = entered or (frame.pts == key and frame.pict_type == PictureType.I)
                 if frame.pts in wanted:
                     found[frame.pts] = frame
+            if not entered:
+                return None
         return found if len(found) == len(wanted) else None
 
     def _runs(self, numbers: list[int]) -> list[slice]:
@@ -157,12 +168,11 @@ class Video:
         return found
 
     def _decode(self, run: slice, wanted: set[int] | None) -> Iterator[av.VideoFrame]:
+        """With `wanted`, other frames are skipped if nothing refers to them."""
         decoder = self._decoder
         decoder.flush_buffers()
-        # Only H.264's mark is certain. HEVC's covers frames that a higher layer still refers to.
-        needed = wanted if self.codec == "h264" else None
         for packet in self._packets[run]:
-            decoder.skip_frame = "NONREF" if needed and packet.pts not in needed else "DEFAULT"
+            decoder.skip_frame = "NONREF" if wanted and packet.pts not in wanted else "DEFAULT"
             yield from decoder.decode(packet)
         yield from decoder.decode(None)
 
