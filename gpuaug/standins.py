@@ -187,7 +187,8 @@ def _film(photos: Sequence[Any], clip: Clip) -> bytes:
     with av.open(file, "w", "mov") as container:
         stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = *photos[0].shape[:2], "rgb24"
+        stream.height, stream.width, _ = photos[0].shape
+        stream.pix_fmt = "rgb24"
         for photo in islice(cycle(photos), clip.frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
     return file.getvalue()

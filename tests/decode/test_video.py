@@ -121,6 +121,14 @@ def test_sound_fragments_and_live_recordings_change_no_frame(only_seeking, optio
     assert np.array_equal(shown, numbers)
 
 
+def test_a_vp8_reference_that_is_never_shown_is_no_frame(only_seeking):
+    data = bytearray(video("vp8", "webm"))
+    with av.open(io.BytesIO(data)) as container:
+        data[data.index(bytes([*container.demux()][20]))] ^= 0x10
+    shown, numbers = assert_as_played(bytes(data), Clip(2, 1))
+    assert np.array_equal(shown, numbers + (numbers >= 20))
+
+
 def test_starts_are_uniform_over_all_that_fit_or_centred():
     data = video(count=13)
     starts = clips(data, Clip(3, 10), 280)[1][:, 0]
