@@ -3,6 +3,7 @@
 Only the consumer's thread comes here: a CUDA call from another could break a graph capture.
 """
 
+import threading
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
@@ -10,6 +11,9 @@ from typing import Any, NamedTuple
 import torch
 
 MAX_LEAD = 8
+
+_held: list[tuple[Any, Any]] = []
+_holding = threading.Lock()
 
 
 def gpu_count() -> int:
@@ -97,6 +101,19 @@ class Pace:
             self._events[-1].record(torch.cuda.current_stream(self._device))
             if len(self._events) > MAX_LEAD:
                 wait(self._events.popleft())
+
+
+def hold(borrowed: Any, device: torch.device) -> None:
+    """Keep another library's memory alive until the work queued so far on `device` is done.
+
+    Its allocator knows nothing of torch's streams, and would reuse it at once. What earlier calls
+    hold is let go here too, without waiting.
+    """
+    if _is_gpu(device):
+        event = _new(torch.cuda.Event, blocking=True)
+        event.record(torch.cuda.current_stream(device))
+        with _holding:
+            _held[:] = [*(entry for entry in _held if not entry[0].query()), (event, borrowed)]
 
 
 def wait(event: Any) -> None:

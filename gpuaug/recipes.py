@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 import gpuaug
 
-__all__ = ["ijepa", "imagenet_eval", "imagenet_train", "mae"]
+__all__ = ["dinov2", "ijepa", "imagenet_eval", "imagenet_train", "mae"]
 
 _PAIR = "images", "labels"
 
@@ -41,6 +43,60 @@ def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpu
         "output": _PAIR,
     }
     return _dataset(source, batch_size, published, options)
+
+
+def dinov2(
+    source: Any,
+    batch_size: int,
+    *,
+    size: int = 224,
+    local_size: int = 96,
+    patch_size: int = 16,
+    **options: Any,
+) -> gpuaug.Dataset:
+    """DINOv2's dict of two global and eight local views, view-major and in float16, with masks."""
+
+    def view(side: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> list[Any]:
+        return [
+            gpuaug.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
+            gpuaug.RandomHorizontalFlip(),
+            gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8),
+            gpuaug.RandomGrayscale(p=0.2),
+            gpuaug.RandomApply([gpuaug.GaussianBlur(9, sigma=(0.1, 2.0))], p=blur),
+            gpuaug.RandomSolarize(128, p=solarize),
+            gpuaug.Normalize(),
+        ]
+
+    if local_size == size:
+        raise gpuaug.SettingsError(f"local_size must differ from size, which is {size} too.")
+    # The published code names blurs of 1, 0.1 and 0.5, and applies them at one minus that.
+    views = gpuaug.Views(
+        view(size, (0.32, 1.0), blur=0.0),
+        view(size, (0.32, 1.0), blur=0.9, solarize=0.2),
+        *[view(local_size, (0.05, 0.32), blur=0.5)] * 8,
+    )
+    published = {
+        "transform": views,
+        "masks": gpuaug.BlockwiseMask.published(patch_size),
+        "label": None,
+        "dtype": torch.float16,
+        "drop_last": True,
+        "output": _dinov2_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
+    views, masked = batch.images, len(batch.collated_masks) // len(batch.labels)
+    if not isinstance(views, list) or len({view.shape for view in views[masked:]}) != 1:
+        raise gpuaug.SettingsError(
+            "dinov2's transform must be Views: global ones of one size, then local ones of another."
+        )
+    return {
+        "collated_global_crops": torch.cat(views[:masked]),
+        "collated_local_crops": torch.cat(views[masked:]),
+        **{name: batch[name] for name in gpuaug.BlockwiseMask().fields},
+    }
 
 
 def imagenet_train(

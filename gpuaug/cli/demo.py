@@ -12,7 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", type=shared.positive, default=256, help="(default: 256)")
     bench.add_timing(parser, seconds=3)
     shared.add_loader(parser)
-    parser.set_defaults(image=None, label="cls", on_error="raise", count=8)
+    parser.set_defaults(image=None, label="cls", on_error="raise", count=8, recipe=None)
 
 
 def run(options: argparse.Namespace) -> None:

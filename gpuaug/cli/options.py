@@ -5,6 +5,8 @@ from typing import Any
 
 import gpuaug
 
+SIZE, PATCH_SIZE = 224, 16
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
@@ -26,8 +28,9 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
 
 def add_masks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--size", type=positive, default=224, help="side of the output images (default: 224)")
-    add("--patch-size", type=positive, default=16, help="side of a mask's patches (default: 16)")
+    add("--size", type=positive, default=SIZE, help=f"side of the images (default: {SIZE})")
+    about = f"side of a mask's patches (default: {PATCH_SIZE})"
+    add("--patch-size", type=positive, default=PATCH_SIZE, help=about)
 
 
 def add_loader(parser: argparse.ArgumentParser) -> None:
@@ -57,14 +60,13 @@ def dataset(options: argparse.Namespace, batch_size: int, **settings: Any) -> gp
         batch_size,
         transform=[crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
         masks=gpuaug.MultiBlockMask(options.patch_size),
-        image=options.image,
-        label=label(options),
-        on_error=options.on_error,
-        device=options.device,
-        backend=options.backend,
-        threads=options.threads,
-        seed=options.seed,
-        rank=0,
-        world_size=1,
+        **loading(options),
         **settings,
     )
+
+
+def loading(options: argparse.Namespace) -> dict[str, Any]:
+    """The Dataset's keywords that say what to read, and where to put it."""
+    names = "image", "on_error", "device", "backend", "threads", "seed"
+    given = {name: getattr(options, name) for name in names}
+    return given | {"label": label(options), "rank": 0, "world_size": 1}

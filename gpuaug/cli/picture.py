@@ -1,54 +1,98 @@
-"""Draws a batch: each image, what the encoder sees of it, and the blocks to be predicted."""
+"""Draws a batch: a column for each sample, with its views or frames and what its masks show."""
 
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import gpuaug
 
 _COLUMNS, _SIDE, _GAP, _MARGIN, _CAPTION = 8, 168, 6, 70, 22
-_ROWS = ("image", "context", "targets")
 _TARGET_COLOURS = ("#ff3b30", "#00c7ff", "#ffd60a", "#e14bff")
 _DIMMED = 0.15
 
+Panels = Iterator[tuple[str, Image.Image]]  # Each with the name of its row.
+
 
 def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
-    """`batch` is normalized with ImageNet's mean and std."""
-    usual = gpuaug.Normalize()
-    images = batch.images.float().cpu().permute(0, 2, 3, 1).numpy() * usual.std + usual.mean
-    rows = [row for row, valid in enumerate(batch.valid) if valid] or range(len(images))
-    cell, band = _SIDE + _GAP, _CAPTION + len(_ROWS) * (_SIDE + _GAP)
+    """`batch` has square images or clips, normalized with ImageNet's mean and std."""
+    rows = [row for row, valid in enumerate(batch.valid) if valid] or range(len(batch.valid))
+    columns = [list(_panels(batch, row, patch_size)) for row in rows]
+    cell = _SIDE + _GAP
+    band = _CAPTION + len(columns[0]) * cell
     size = _MARGIN + min(len(rows), _COLUMNS) * cell, -(-len(rows) // _COLUMNS) * band
     sheet = Image.new("RGB", size, "white")
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
 
-    for place, row in enumerate(rows):
+    for place, (row, panels) in enumerate(zip(rows, columns, strict=True)):
         x, y = _MARGIN + place % _COLUMNS * cell, place // _COLUMNS * band + _CAPTION
         label = int(batch.labels[row])
         key = ascii(batch.sample_keys[row])[1:-1][-14:]
         pen.text((x, y - 4), key if label == -100 else f"{key}: {label}", "black", font, "ld")
-        context = batch.context_masks[0][row].tolist()
-        targets = [mask[row].tolist() for mask in batch.target_masks]
-        panels = (
-            _panel(images[row], None, patch_size),
-            _panel(images[row], context, patch_size),
-            _outlined(images[row], targets, patch_size),
-        )
-        for i, (name, panel) in enumerate(zip(_ROWS, panels, strict=True)):
+        for i, (name, panel) in enumerate(panels):
             sheet.paste(panel, (x, y + i * cell))
             if x == _MARGIN:
                 pen.text((x - 8, y + i * cell + _SIDE // 2), name, "black", font, "rm")
     return sheet
 
 
-def _panel(image: np.ndarray, patches: list[int] | None, patch_size: int) -> Image.Image:
+def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:
+    listed = batch.images if isinstance(batch.images, list) else [batch.images]
+    views = [_pixels(view[row]) for view in listed]
+    if views[0].ndim == 4:
+        yield from _clip(batch, row, views[0], patch_size)
+        return
+    large = [view for view in views if view.shape == views[0].shape]
+    for number, view in enumerate(large, 1):
+        yield f"view {number}" if len(views) > 1 else "image", _panel(view)
+        if "collated_masks" in batch:
+            hidden = batch.collated_masks[(number - 1) * len(batch.valid) + row]
+            yield "masked", _panel(view, (~hidden).nonzero().flatten().tolist(), patch_size)
+    for first in range(len(large), len(views), 4):
+        four = views[first : first + 4]
+        yield f"{first + 1} to {first + len(four)}", _quartered(four)
+    if "ids_keep" in batch:
+        yield "visible", _panel(views[0], batch.ids_keep[row].tolist(), patch_size)
+    if "target_union" in batch:
+        yield "context", _panel(views[0], batch.context_masks[0][row].tolist(), patch_size)
+        targets = [mask[row].tolist() for mask in batch.target_masks]
+        yield "targets", _outlined(views[0], targets, patch_size)
+
+
+def _clip(batch: gpuaug.Batch, row: int, frames: np.ndarray, patch_size: int) -> Panels:
+    """Three frames, then each kind of mask on the first. Its tokens have the lowest numbers."""
+    for frame in sorted({0, len(frames) // 2, len(frames) - 1}):
+        yield f"frame {frame}", _panel(frames[frame])
+    for kind, masks in enumerate(zip(batch.context_masks, batch.target_masks, strict=True), 1):
+        for name, mask in zip(("context", "target"), masks, strict=True):
+            yield f"{name} {kind}", _panel(frames[0], mask[row].tolist(), patch_size)
+
+
+def _pixels(image: torch.Tensor) -> np.ndarray:
+    """Channels last, from 0 to 255."""
+    usual = gpuaug.Normalize()
+    values: np.ndarray = image.float().cpu().movedim(0, -1).numpy() * usual.std + usual.mean
+    return 255 * values.clip(0, 1)
+
+
+def _panel(
+    image: np.ndarray, patches: list[int] | None = None, patch_size: int = 1, side: int = _SIDE
+) -> Image.Image:
     """The image, dimmed outside `patches`."""
-    side = len(image) // patch_size
-    lit = np.isin(np.arange(side * side), patches) if patches else np.ones(side * side)
-    light = np.where(lit, 1, _DIMMED).reshape(side, side, 1)
-    pixels = 255 * image.clip(0, 1) * light.repeat(patch_size, 0).repeat(patch_size, 1)
-    return Image.fromarray(pixels.round().astype(np.uint8)).resize((_SIDE, _SIDE))
+    if patches is not None:
+        across = len(image) // patch_size
+        light = np.where(np.isin(np.arange(across * across), patches), 1, _DIMMED)
+        image = image * light.reshape(across, across, 1).repeat(patch_size, 0).repeat(patch_size, 1)
+    return Image.fromarray(image.round().astype(np.uint8)).resize((side, side))
+
+
+def _quartered(images: list[np.ndarray]) -> Image.Image:
+    panel, step = Image.new("RGB", (_SIDE, _SIDE), "white"), _SIDE // 2 + 1
+    for i, image in enumerate(images):
+        panel.paste(_panel(image, side=step - 2), (i % 2 * step, i // 2 * step))
+    return panel
 
 
 def _outlined(image: np.ndarray, blocks: list[list[int]], patch_size: int) -> Image.Image:

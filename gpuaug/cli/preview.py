@@ -1,7 +1,9 @@
 """Write a picture of a batch with its masks."""
 
 import argparse
+import inspect
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
@@ -16,6 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", type=shared.positive, default=8, help="images (default: 8)")
     shared.add_loader(parser)
     shared.add_on_error(parser)
+    about = "draw a recipe's batch, with its own size and patch size unless they are given"
+    parser.add_argument("--recipe", choices=gpuaug.recipes.__all__, help=about)
+    parser.set_defaults(size=None, patch_size=None)
 
 
 def add_output(parser: argparse.ArgumentParser, default: str) -> None:
@@ -31,7 +36,8 @@ def _picture_path(text: str) -> Path:
 
 
 def run(options: argparse.Namespace) -> None:
-    with shared.dataset(options, options.count, prefetch=1, shuffle="global") as data:
+    settings = {"prefetch": 1, "shuffle": "global"}
+    with (_recipe if options.recipe else _usual)(options, settings) as data:
         sheet = picture.draw(next(iter(data)), options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -39,3 +45,25 @@ def run(options: argparse.Namespace) -> None:
     except OSError as error:
         raise gpuaug.Error(f"Cannot write {options.output}: {error.strerror or error}.") from error
     print(f"Wrote {options.output}")
+
+
+def _usual(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dataset:
+    options.size = options.size or shared.SIZE
+    options.patch_size = options.patch_size or shared.PATCH_SIZE
+    return shared.dataset(options, options.count, **settings)
+
+
+def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dataset:
+    recipe = getattr(gpuaug.recipes, options.recipe)
+    settings = settings | shared.loading(options) | {"drop_last": False, "output": None}
+    if options.size:
+        settings["size"] = options.size
+    if own := inspect.signature(recipe).parameters.get("patch_size"):
+        settings["patch_size"] = options.patch_size = options.patch_size or own.default
+    elif recipe is gpuaug.recipes.mae:  # Its model draws masks like these.
+        options.patch_size = options.patch_size or shared.PATCH_SIZE
+        settings["masks"] = gpuaug.RandomPatchMask(options.patch_size)
+    elif options.patch_size:
+        raise gpuaug.SettingsError(f"{options.recipe} has no masks. Leave --patch-size out.")
+    data: gpuaug.Dataset = recipe(options.shards, options.count, **settings)
+    return data

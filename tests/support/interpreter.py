@@ -7,15 +7,31 @@ import numpy as np
 import torch
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 
+from gpuaug.backends import in_place
+
+
+def _extent(tensor):
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + last + 1
+
 
 def guard(monkeypatch):
     """Fail a launch that reaches outside the tensors that it was given."""
-    extents = []
+    extents, in_place_images = [], []
+    locate = in_place.locate
+
+    def noting_locate(pictures, layout):
+        """Images that are read in place are given to the kernel by address."""
+        in_place_images[:] = [_extent(picture) for picture in pictures]
+        return locate(pictures, layout)
+
     launch = GridExecutor.__call__
 
     def guarded_launch(self, *args, **kwargs):
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        if extents[0][0] == min(in_place_images, default=[None])[0]:
+            extents[:1] = in_place_images
         return launch(self, *args, **kwargs)
 
     def check(kind, pointers, mask):
@@ -36,6 +52,7 @@ def guard(monkeypatch):
         check("store", pointers, mask)
         return store(self, pointers, value, mask, *rest)
 
+    monkeypatch.setattr(in_place, "locate", noting_locate)
     monkeypatch.setattr(GridExecutor, "__call__", guarded_launch)
     monkeypatch.setattr(InterpreterBuilder, "create_masked_load", guarded_load)
     monkeypatch.setattr(InterpreterBuilder, "create_masked_store", guarded_store)
