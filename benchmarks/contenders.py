@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -40,14 +41,14 @@ class _Staging(Backend):
     def upload(self, host: torch.Tensor) -> cuda.Upload:
         return cuda.Upload(host, None)
 
-    def canvas(self, rows: int, wake: Any) -> Canvas:
+    def canvas(self, rows: int, colours: Any, wake: Any) -> Canvas:
         self._slots.append(self._slots.pop(0))
-        return _Undrawn([], rows, Load(self._slots[0], self._slot_bytes, rows, 1, wake))
+        return _Undrawn([], rows, Load(self._slots[0], self._slot_bytes, rows, colours, wake))
 
 
 class _Undrawn(StagedCanvas):
-    def _draw(self, chunk: Any) -> None:
-        self._images = [chunk.pixels]
+    def _draw(self, chunk: Any) -> Any:
+        return SimpleNamespace(finish=lambda: [chunk.pixels])
 
 
 def ours(

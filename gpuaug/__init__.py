@@ -15,6 +15,13 @@ from gpuaug.transforms import (
     Resize,
     Views,
 )
+from gpuaug.transforms.colour import (
+    ColorJitter,
+    GaussianBlur,
+    RandomApply,
+    RandomGrayscale,
+    RandomSolarize,
+)
 
 __version__ = "0.1.0"
 
@@ -23,16 +30,21 @@ __all__ = [
     "Batch",
     "BlockwiseMask",
     "CenterCrop",
+    "ColorJitter",
     "DataError",
     "Dataset",
     "Error",
+    "GaussianBlur",
     "InMemory",
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",
+    "RandomApply",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
+    "RandomSolarize",
     "Resize",
     "SettingsError",
     "SyntheticBatches",

@@ -8,7 +8,8 @@ import torch
 from gpuaug import checks, cuda, machine
 from gpuaug.arrays import channels_last
 from gpuaug.backends import CpuBackend, Output, check_format
-from gpuaug.backends.gpu import MAX_REGION_BYTES, check_reach, launch
+from gpuaug.backends.base import Colours
+from gpuaug.backends.gpu import MAX_REGION_BYTES, Drawing, check_reach
 from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
 from gpuaug.geometry import OFFSET, STRIDE, Box, Layout, Size, shapes_of
@@ -60,16 +61,19 @@ class Augment(torch.nn.Module):
 
         plan, count = self._plan, len(pictures)
         shapes = shapes_of([picture.shape[:2] for picture in pictures])
-        layout = plan.lay_out(shapes, Draw(checks.seed(seed), 0, 0), np.arange(count))
+        draw = Draw(checks.seed(seed), 0, 0)
+        layout, colours = plan.lay_out(shapes, draw, np.arange(count)), plan.colours(draw, count)
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
         outputs = [
-            Output(_one_size(sizes), view.filter, view.gain, view.bias, *self._format, device)
-            for sizes, view in zip(layout.sizes.swapaxes(0, 1), plan.views, strict=True)
+            Output(size, view.filter, view.gain, view.bias, *self._format, device, view.slots(size))
+            for size, view in zip(
+                map(_one_size, layout.sizes.swapaxes(0, 1)), plan.views, strict=True
+            )
         ]
         if machine.backend(self._backend, device) == "torch":
-            views = _on_host(pictures, layout, outputs)
+            views = _on_host(pictures, layout, colours, outputs)
         else:
-            views = _on_device(None if listed else images, pictures, layout, outputs)
+            views = _on_device(None if listed else images, pictures, layout, colours, outputs)
         return views if plan.listed else views[0]
 
 
@@ -83,16 +87,18 @@ def _one_size(sizes: Integers) -> Size:
     return found.pop()
 
 
-def _on_host(pictures: list[Any], layout: Layout, outputs: list[Output]) -> list[torch.Tensor]:
+def _on_host(
+    pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
+) -> list[torch.Tensor]:
     arrays = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
-    canvas = CpuBackend(outputs).canvas(len(arrays), lambda: None)
+    canvas = CpuBackend(outputs).canvas(len(arrays), colours, lambda: None)
     canvas.put(layout, Arrays(np.arange(len(arrays)), arrays).fill)
     canvas.send([])
     return canvas.finish()[0]
 
 
 def _on_device(
-    batch: Any, pictures: list[Any], layout: Layout, outputs: list[Output]
+    batch: Any, pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
     check_reach(layout)
     device, (height, width, _) = outputs[0].device, pictures[0].shape
@@ -109,11 +115,10 @@ def _on_device(
         crops[..., STRIDE] = 3 * width
     else:
         pixels = _pack(pictures, regions, layout.starts.tolist(), device)
-    views = [output.allocate(len(regions)) for output in outputs]
-    tables = cuda.send(torch.from_numpy(crops), device)
-    for output, table, images in zip(outputs, tables, views, strict=True):
-        launch(output, pixels, table, images)
-    return views
+    drawn = torch.from_numpy(np.concatenate(colours, axis=None))
+    drawing = Drawing(outputs, len(regions), cuda.send(drawn, device) if len(drawn) else drawn)
+    drawing.resize(pixels, cuda.send(torch.from_numpy(crops), device))
+    return drawing.finish()
 
 
 def _pack(

@@ -164,7 +164,15 @@ class Dataset(Loader):
     @cached_property
     def _engine(self) -> Backend:
         outputs = [
-            Output(size, view.filter, view.gain, view.bias, *self._format, self.device)
+            Output(
+                size,
+                view.filter,
+                view.gain,
+                view.bias,
+                *self._format,
+                self.device,
+                view.slots(size),
+            )
             for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
         ]
         if self.backend == "torch":

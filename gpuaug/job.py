@@ -32,7 +32,8 @@ class Job:
         self._lock = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._sent = False
-        self.canvas = backend.canvas(step.share.rows, partial(self._wakeups.put, None))
+        colours = loader.plan.colours(self._draw, step.share.rows)
+        self.canvas = backend.canvas(step.share.rows, colours, partial(self._wakeups.put, None))
 
     def load(self, first: int, end: int) -> None:
         """A decode thread's task."""

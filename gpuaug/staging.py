@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gpuaug import cuda
 from gpuaug.geometry import CROP_FIELDS, ROW, Crops, Layout
@@ -17,6 +18,7 @@ class Chunk(NamedTuple):
 
     labels: torch.Tensor
     crops: torch.Tensor  # [views, rows in this chunk, 9]
+    colours: torch.Tensor
     pixels: torch.Tensor
 
 
@@ -44,18 +46,25 @@ class Slot:
 
 
 class Load:
-    """One batch's use of a slot: int64 labels, then float64 descriptors, then packed regions.
+    """One batch's use of a slot: int64 labels, float32 colours, float64 descriptors, regions.
 
     Regions lie in order of arrival. A thread whose next one does not fit wakes the consumer and
     waits until that has sent the slot's contents as a chunk.
     """
 
     def __init__(
-        self, slot: Slot, budget: int, rows: int, views: int, wake: Callable[[], None]
+        self,
+        slot: Slot,
+        budget: int,
+        rows: int,
+        colours: Sequence[NDArray[np.float32]],
+        wake: Callable[[], None],
     ) -> None:
         self._slot, self._budget, self._wake = slot, budget, wake
-        self._rows, self._views = rows, views
-        self._header = 8 * rows * (1 + views * CROP_FIELDS)
+        self._rows, self._views = rows, len(colours)
+        self._colours = np.concatenate(colours, axis=None)
+        self._crops_at = 8 * rows + self._colours.nbytes  # Colours come in pairs.
+        self._header = self._crops_at + 8 * rows * self._views * CROP_FIELDS
         self._changed = threading.Condition()
         self._writers = 0
         self._cancelled = False
@@ -115,14 +124,16 @@ class Load:
         latest = {row: i for i, row in enumerate(crops[0, :, ROW].tolist())}
         if len(latest) < crops.shape[1]:  # Of a row that was put twice, the later one counts.
             crops = crops[:, list(latest.values())]
-        self._table = slice(8 * self._rows, 8 * self._rows + crops.nbytes)
+        self._table = slice(self._crops_at, self._crops_at + crops.nbytes)
         self._bytes[self._table].view(np.float64)[:] = crops.ravel()
+        self._bytes[8 * self._rows : self._crops_at].view(np.float32)[:] = self._colours
         return self._slot.upload(self._used)
 
     def claim(self, upload: cuda.Upload) -> Chunk:
         buffer = upload.claim()
         crops = buffer[self._table].view(torch.float64).view(self._views, -1, CROP_FIELDS)
-        return Chunk(buffer[: 8 * self._rows].view(torch.int64), crops, buffer)
+        colours = buffer[8 * self._rows : self._crops_at].view(torch.float32)
+        return Chunk(buffer[: 8 * self._rows].view(torch.int64), crops, colours, buffer)
 
     def cancel(self) -> None:
         with self._changed:

@@ -5,25 +5,25 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug.backends import colour_cpu
+from gpuaug.backends import resize_cpu
+from gpuaug.backends.store_cpu import ENCODINGS, halves
 from gpuaug.transforms.colour import GaussianBlur, RandomSolarize
 from gpuaug.transforms.recolouring import Operation, Recolouring
 from tests.support.colours import BIAS, GAIN, PIPELINES, TOLERANCE, blank, error, pictures
 
 
-def bits(batch):
-    planar, frames = batch.is_contiguous(), batch.shape[2] if batch.ndim == 5 else 1
-    ordered = batch if planar else batch.movedim(1, -1)
-    integers = ordered.view(torch.int32 if batch.element_size() == 4 else torch.int16)
-    return integers.view(len(batch), 3 if planar else 1, frames, -1).numpy()
-
-
-def paint(images, program, batch, table=None, gain=GAIN, bias=BIAS):
-    """In two calls, with the images shuffled."""
+def paint(images, program, batch, table=None, gain=GAIN, bias=BIAS, numbers=None):
+    """Through a resize that changes nothing, in two calls, with the images shuffled."""
     table = program.draw(0, 0, range(len(batch)), 0) if table is None else table
-    painter = colour_cpu.Painter(program, gain, bias, batch.dtype)
-    for numbers in np.array_split(np.random.default_rng(0).permutation(len(images)), 2):
-        painter.paint(images[numbers], numbers, table, bits(batch))
+    count, _, height, width = images.shape
+    pixels = np.pad(images.transpose(0, 2, 3, 1).ravel(), (0, resize_cpu.OVERREAD))
+    rest = 3 * width, height, 0, 1, width, 0, 1
+    numbered = enumerate(numbers or range(count))
+    crops = np.array([(number, 3 * i * height * width, *rest) for i, number in numbered], float)
+    radii = np.array([slot[1:] for slot in program.slots])
+    storing = np.array([gain, bias], float), ENCODINGS[batch.dtype], halves(batch)
+    for part in np.array_split(np.random.default_rng(0).permutation(crops), 2):
+        resize_cpu.resize(pixels, part, (height, width), (False, True), radii, table, *storing)
     return table
 
 
@@ -47,7 +47,7 @@ def test_the_smallest_image_that_a_blur_can_reflect(size, kernel_size):
     batch = blank(images.shape)
     assert error(batch, images, program, paint(images, program, batch)) <= TOLERANCE
     with pytest.raises(gpuaug.SettingsError, match="kernel_size"):
-        paint(pictures(2, size[0], size[1] - 1), program, batch)
+        gpuaug.Augment(program.steps)(torch.from_numpy(pictures(2, size[0], size[1] - 1)))
 
 
 @pytest.mark.parametrize("threshold", [192, 192 / 255])
@@ -76,21 +76,16 @@ def test_half_precision_has_the_bits_of_torchs_cast(gain, bias, dtype, planar):
     for batch in half, full:
         paint(images, program, batch, gain=gain, bias=bias)
     assert torch.equal(half.view(torch.int16), full.to(dtype).view(torch.int16))
-    assert len(colour_cpu._paint.signatures) == 1
 
 
 def test_nothing_is_written_outside_the_batch_or_to_other_rows():
     images, program = pictures(1, 8, 8), Recolouring(PIPELINES["dino"])
-    painter = colour_cpu.Painter(program, GAIN, BIAS, torch.float32)
-    batch, table = blank((3, 3, 8, 8)), program.draw(0, 0, range(3), 0)
-    painter.paint(images, np.array([1]), table, bits(batch))
+    batch = blank((3, 3, 8, 8))
+    paint(images, program, batch, numbers=[1])
     assert batch.isnan().flatten(1).float().mean(1).tolist() == [1, 0, 1]
     for number in -1, 3:
         with pytest.raises(IndexError, match="outside the batch"):
-            painter.paint(images, np.array([number]), table, bits(batch))
-    for wrong in (table[:2], batch), (table, blank((3, 3, 8, 7))), (table, batch.half()):
-        with pytest.raises(ValueError, match="do not fit"):
-            painter.paint(images, np.array([1]), wrong[0], bits(wrong[1]))
+            paint(images, program, batch, numbers=[number])
 
 
 @pytest.mark.parametrize("operation", list(Operation)[1:])

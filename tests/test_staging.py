@@ -59,6 +59,18 @@ def test_the_host_runs_a_bounded_way_ahead_of_a_slow_gpu(monkeypatch, small, bac
 
 
 @simulated
+@pytest.mark.parametrize("budget", [None, 9000])
+def test_views_and_their_colours_share_the_upload(monkeypatch, small, budget):
+    colours = [gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1), gpuaug.GaussianBlur(3)]
+    views = gpuaug.Views(CROP + colours, [gpuaug.RandomResizedCrop(8), gpuaug.RandomGrayscale(0.5)])
+    gpu = simulate(monkeypatch, small / "small-0.tar", transform=views, slot_bytes=budget)
+    if budget is None:
+        assert (len(gpu.uploads), gpu.launches) == (4, 4 * (3 + 1))
+    else:
+        assert len(gpu.uploads) > 4
+
+
+@simulated
 def test_only_the_crop_is_uploaded(monkeypatch, small):
     gpu = simulate(monkeypatch, small)
     crops = [int(3 * batch.boxes[:, 2:].prod(1).sum()) for batch in epoch(small)]

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gpuaug import checks
 from gpuaug.geometry import Filter, Layout, Regions, Size
@@ -15,6 +17,8 @@ _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 # Writes these regions of a slice of the photos into a buffer, at these offsets.
 Fill = Callable[[slice, Regions, Bytes, Integers], None]
+# For each view, what `Recolouring.draw` gave for the batch.
+Colours = Sequence[NDArray[np.float32]]
 
 
 def check_format(dtype: torch.dtype, memory_format: torch.memory_format) -> None:
@@ -33,6 +37,7 @@ class Output:
     dtype: torch.dtype
     memory_format: torch.memory_format
     device: torch.device
+    slots: tuple[tuple[int, int, int], ...] = ()  # Of its `Recolouring`.
 
     @property
     def planar(self) -> bool:
@@ -78,5 +83,5 @@ class Canvas(ABC):
 
 class Backend(ABC):
     @abstractmethod
-    def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
+    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
         """`wake` asks the consumer to call `make_room`."""

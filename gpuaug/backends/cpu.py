@@ -4,17 +4,16 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gpuaug import cuda
 from gpuaug.backends import resize_cpu
-from gpuaug.backends.base import Backend, Canvas, Fill, Output
+from gpuaug.backends.base import Backend, Canvas, Colours, Fill, Output
+from gpuaug.backends.store_cpu import ENCODINGS, Floats, Halves, halves
 from gpuaug.buffers import Buffers
-from gpuaug.geometry import Layout
+from gpuaug.geometry import Crops, Layout
 from gpuaug.native import Bytes
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
@@ -26,8 +25,8 @@ class CpuBackend(Backend):
         self._painters = [_Painter(output) for output in outputs]
         self._scratch = Buffers(_SCRATCH_BYTES)
 
-    def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
-        return _HostCanvas(self._painters, self._scratch, rows)
+    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+        return _HostCanvas(self._painters, self._scratch, rows, colours)
 
 
 class _Painter:
@@ -36,19 +35,16 @@ class _Painter:
     def __init__(self, output: Output) -> None:
         self.output = output
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
-        # A channel has 256 possible values, so normalizing and casting are one look-up. The table
-        # holds their bits, because numba has no 16-bit floats.
-        values = np.arange(256) * np.array(output.gain)[:, None] + np.array(output.bias)[:, None]
-        self._table = _bits(torch.from_numpy(values).to(output.dtype))
+        radii = np.array([slot[1:] for slot in output.slots], np.int64).reshape(-1, 2)
+        self._shaping = output.size, (output.filter.cubic, output.filter.antialias), radii
+        self._storing = np.array([output.gain, output.bias], float), ENCODINGS[output.dtype]
 
-    def allocate(self, rows: int) -> tuple[torch.Tensor, NDArray[Any]]:
-        """A batch, and its bits as `resize_cpu` takes them."""
-        images, planar = self.output.allocate(rows, self._empty), self.output.planar
-        bits = _bits(images if planar else images.permute(0, 2, 3, 1))
-        return images, bits.reshape(rows, 3 if planar else 1, 1, -1)
+    def allocate(self, rows: int) -> torch.Tensor:
+        return self.output.allocate(rows, self._empty)
 
-    def paint(self, pixels: Bytes, crops: NDArray[np.float64], out: NDArray[Any]) -> None:
-        resize_cpu.resize(pixels, crops, *self.output.size, *self.output.filter, self._table, out)
+    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Halves) -> None:
+        drawn = colours if self.output.slots else None
+        resize_cpu.resize(pixels, crops, *self._shaping, drawn, *self._storing, out)
 
     def _empty(
         self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
@@ -68,17 +64,20 @@ class _Painter:
 
 
 class _HostCanvas(Canvas):
-    def __init__(self, painters: list[_Painter], scratch: Buffers, rows: int) -> None:
-        self._painters, self._scratch = painters, scratch
-        self._images, self._bits = zip(*(p.allocate(rows) for p in painters), strict=True)
+    def __init__(
+        self, painters: list[_Painter], scratch: Buffers, rows: int, colours: Colours
+    ) -> None:
+        self._painters, self._scratch, self._colours = painters, scratch, colours
+        self._images = [painter.allocate(rows) for painter in painters]
+        self._halves = list(map(halves, self._images))
 
     def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
         part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
         pixels = self._scratch.borrow(size + resize_cpu.OVERREAD)
         offsets, crops = layout.moved(part, 0)
         fill(part, layout.regions[part], pixels, offsets)
-        for painter, view, bits in zip(self._painters, crops, self._bits, strict=True):
-            painter.paint(pixels, view, bits)
+        for view, painter in enumerate(self._painters):
+            painter.paint(pixels, crops[view], self._colours[view], self._halves[view])
         self._scratch.give_back(pixels)
         return int(part.stop)
 
@@ -88,7 +87,3 @@ class _HostCanvas(Canvas):
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         device = self._painters[0].output.device
         return [cuda.send(view, device) for view in self._images], cuda.send(self._labels, device)
-
-
-def _bits(tensor: torch.Tensor) -> NDArray[Any]:
-    return tensor.view(torch.int32 if tensor.element_size() == 4 else torch.int16).numpy()

@@ -8,7 +8,7 @@ from itertools import cycle
 import torch
 
 from gpuaug import cuda
-from gpuaug.backends.base import Backend, Canvas, Fill, Output
+from gpuaug.backends.base import Backend, Canvas, Colours, Fill, Output
 from gpuaug.errors import Error
 from gpuaug.geometry import Layout
 from gpuaug.staging import Chunk, Load, Slot
@@ -26,15 +26,15 @@ class TritonBackend(Backend):
         self._outputs, self._slot_bytes = outputs, slot_bytes
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
-    def canvas(self, rows: int, wake: Callable[[], None]) -> Canvas:
-        load = Load(next(self._ring), self._slot_bytes, rows, len(self._outputs), wake)
+    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+        load = Load(next(self._ring), self._slot_bytes, rows, colours, wake)
         return StagedCanvas(self._outputs, rows, load)
 
 
 class StagedCanvas(Canvas):
     def __init__(self, outputs: Sequence[Output], rows: int, load: Load) -> None:
         self._outputs, self._rows, self._load = outputs, rows, load
-        self._images: list[torch.Tensor] = []
+        self._drawing: Drawing | None = None
 
     def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
         check_reach(layout)
@@ -54,14 +54,39 @@ class StagedCanvas(Canvas):
 
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         chunk = self._load.claim(self._upload)
-        self._draw(chunk)
         # As a view, the labels would keep the whole upload alive.
-        return self._images, chunk.labels.clone()
+        return self._draw(chunk).finish(), chunk.labels.clone()
 
-    def _draw(self, chunk: Chunk) -> None:
-        self._images = self._images or [output.allocate(self._rows) for output in self._outputs]
-        for output, crops, images in zip(self._outputs, chunk.crops, self._images, strict=True):
-            launch(output, chunk.pixels, crops, images)
+    def _draw(self, chunk: Chunk) -> "Drawing":
+        self._drawing = self._drawing or Drawing(self._outputs, self._rows, chunk.colours)
+        self._drawing.resize(chunk.pixels, chunk.crops)
+        return self._drawing
+
+
+class Drawing:
+    """The launches that make one batch: `resize` for each chunk of its crops, then `finish`."""
+
+    def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:
+        """`colours` holds the views' tables end to end."""
+        from gpuaug.kernels import recolour
+
+        self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
+        tables = torch.split(colours, [2 * rows * len(output.slots) for output in outputs])
+        self._jobs = [
+            recolour.Job(out, o.slots, table.view(rows, 2 * len(o.slots)), gain=o.gain, bias=o.bias)
+            for o, out, table in zip(outputs, self._images, tables, strict=True)
+        ]
+
+    def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
+        with cuda.current(pixels.device):
+            for output, job, view in zip(self._outputs, self._jobs, crops, strict=True):
+                job.resize(pixels, view, **output.filter._asdict())
+
+    def finish(self) -> list[torch.Tensor]:
+        with cuda.current(self._outputs[0].device):
+            for job in self._jobs:
+                job.finish()
+        return self._images
 
 
 @cache
@@ -79,13 +104,3 @@ def check_reach(layout: Layout) -> None:
                 raise Error(
                     f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="torch".'
                 )
-
-
-def launch(output: Output, pixels: torch.Tensor, crops: torch.Tensor, out: torch.Tensor) -> None:
-    from gpuaug.kernels import resize
-
-    cubic, antialias = output.filter
-    with cuda.current(output.device):
-        resize.resize(
-            pixels, crops, out, gain=output.gain, bias=output.bias, cubic=cubic, antialias=antialias
-        )

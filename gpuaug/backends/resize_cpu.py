@@ -12,36 +12,56 @@ from numba import void
 from numba.core.cgutils import alloca_once_value, for_range
 from numpy.typing import NDArray
 
+from gpuaug.backends import store_cpu
+from gpuaug.backends.colour_cpu import recolour
+from gpuaug.backends.store_cpu import Floats, f32
 from gpuaug.geometry import COLUMNS, OFFSET, ROW, ROWS, STRIDE, Crops
 from gpuaug.native import Bytes, Integers, address, allocating, helper, inlined, intrinsic, native
 
 _GROUP = 4  # Taps are taken four at a time, and those that are not needed have weight 0.
 OVERREAD = 16  # So a buffer must go on for this many bytes after its last crop.
 _MAX_PRECISION = 22  # 255 times a bicubic's weights then fits 32 bits.
+_BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
+# Neighbouring lanes get one channel of two taps, which one instruction multiplies and adds. Lane 16
+# is a zero.
+_PAIRS = [0, 3, 1, 4, 2, 5, 16, 16, 6, 9, 7, 10, 8, 11, 16, 16]
 
 Weights = NDArray[np.int16]
+Words = NDArray[np.int32]  # Between the passes, a pixel is one word with red in its lowest byte.
 
 
 @native
 def resize(
     pixels: Bytes,
     crops: Crops,
-    height: int,
-    width: int,
-    cubic: bool,
-    antialias: bool,
-    table: NDArray[Any],
-    out: NDArray[Any],
+    size: tuple[int, int],
+    filter: tuple[bool, bool],
+    radii: Integers,
+    colours: Floats | None,
+    affine: store_cpu.Affine,
+    encoding: int,
+    out: store_cpu.Halves,
 ) -> None:
-    """Write table[channel, level] into `out`: [B, 3, T, H * W], or [B, 1, T, H * W * 3]."""
-    line = np.empty(3 * width, np.uint8)
-    for crop in crops:
+    """Resize, recolour by the rows of `colours`, and store. With None, no colour is compiled."""
+    (height, width), (cubic, antialias) = size, filter
+    band = _BAND if colours is None else height
+    levels, spare = np.empty(3 * band * width, f32), np.empty(store_cpu.SPARE, f32)
+    sums = np.empty((3, width), np.int32)
+    for i in range(len(crops)):
+        crop = crops[i]
+        row, frame = int(crop[ROW]) // out.shape[2], int(crop[ROW]) % out.shape[2]
+        if not 0 <= row < len(out):
+            raise IndexError("A crop's row is outside the batch.")
         middle = _across(pixels, crop, width, cubic, antialias)
         firsts, weights, precision = _weights(crop[ROWS:], height, cubic, antialias)
-        sums, (batch, frame) = np.empty(3 * width, np.int32), divmod(int(crop[ROW]), out.shape[2])
-        for y in range(height):
-            _down(middle, firsts[y], weights[y], precision, sums, line)
-            _paint(line, table, out[batch], frame, y)
+        for top in range(0, height, band):
+            planes = levels[: 3 * min(band, height - top) * width]
+            for y in range(top, min(top + band, height)):
+                _down(middle, firsts[y], weights[y], precision, sums)
+                _round(sums, precision, planes, (y - top) * width)
+            if colours is not None:
+                recolour(planes, height, width, radii, colours[row])
+            store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
 
 
 @allocating
@@ -88,8 +108,8 @@ def _filter(x: float, cubic: bool) -> float:
 
 
 @allocating
-def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool) -> Bytes:
-    """The first pass: [crop's rows, 3 * width + 1]. The last byte takes what `_dot` spills."""
+def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool) -> Words:
+    """The first pass."""
     start, stride, rows = int(crop[OFFSET]), int(crop[STRIDE]), int(crop[ROWS])
     if start < 0 or start + (rows - 1) * stride + 3 * crop[COLUMNS] + OVERREAD > len(pixels):
         raise IndexError("A crop reaches out of its buffer.")
@@ -100,93 +120,93 @@ def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool
         for group in range(groups):
             for lane in range(16):
                 spread[x, group, lane] = weights[x, _GROUP * group + lane // 8 * 2 + lane % 2]
-    middle = np.empty((rows, 3 * width + 1), np.uint8)
-    for y in range(rows):
-        _row(address(pixels) + start + y * stride, firsts, spread, precision, middle[y])
-    return middle
+    middle = np.empty((rows + 1, width), np.int32)
+    for y in range(0, rows, 2):
+        upper, below = address(pixels) + start + y * stride, stride if y + 1 < rows else 0
+        _two_rows(upper, below, firsts, spread, precision, middle[y])
+    return middle[:rows]
 
 
 @helper
-def _row(source: int, firsts: Integers, spread: Weights, precision: int, out: Bytes) -> None:
-    groups, weights, target = spread.shape[1], address(spread), address(out)
+def _two_rows(
+    upper: int, below: int, firsts: Integers, spread: Weights, precision: int, out: Words
+) -> None:
+    groups, weights, target, pitch = spread.shape[1], address(spread), address(out), 4 * len(out)
     if groups == 1:  # Up to twofold shrinking, which is the usual case, has no inner loop.
         for x in range(len(firsts)):
-            _dot(source + 3 * firsts[x], weights + 32 * x, 1, precision, target + 3 * x)
+            source = upper + 3 * firsts[x]
+            _dot(source, below, weights + 32 * x, 1, precision, target + 4 * x, pitch)
         return
     for x in range(len(firsts)):
-        _dot(source + 3 * firsts[x], weights + 32 * groups * x, groups, precision, target + 3 * x)
+        source = upper + 3 * firsts[x]
+        _dot(source, below, weights + 32 * groups * x, groups, precision, target + 4 * x, pitch)
 
 
 @intrinsic
-def _dot(_: Any, source: Any, weights: Any, groups: Any, precision: Any, target: Any) -> Any:
-    """Store one RGB pixel and a spare byte. In portable vectors, which numba has no words for."""
+def _dot(
+    _: Any, source: Any, below: Any, weights: Any, groups: Any, shift: Any, target: Any, pitch: Any
+) -> Any:
+    """Store a pixel and the one under it. In portable vectors, which numba has no words for."""
 
     def write(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-        source, weights, groups, precision, target = arguments
+        source, below, weights, groups, shift, target, pitch = arguments
         i8, i16, i32, i64, vector = (*map(ir.IntType, (8, 16, 32, 64)), ir.VectorType)
+        eight, sixteen = vector(i32, 8), vector(i32, 16)
 
         def load(start: Any, index: Any, step: int, kind: Any) -> Any:
             at = code.add(start, code.mul(index, i64(step)))
             return code.load(code.inttoptr(at, kind.as_pointer()), align=1)
 
-        def pick(values: Any, lanes: Any) -> Any:
-            return code.shuffle_vector(values, values.type(None), vector(i32, len(lanes))(lanes))
+        def pick(lanes: list[int], values: Any, more: Any = None) -> Any:
+            more = values.type(None) if more is None else more
+            return code.shuffle_vector(values, more, vector(i32, len(lanes))(lanes))
 
-        total = alloca_once_value(code, vector(i32, 8)(None))
+        totals = [alloca_once_value(code, eight(None)) for _ in range(2)]
         with for_range(code, groups) as loop:
-            # Neighbouring lanes hold one channel of two taps, which one instruction multiplies
-            # and adds. Lane 16 is a zero.
-            pairs = [0, 3, 1, 4, 2, 5, 16, 16, 6, 9, 7, 10, 8, 11, 16, 16]
-            levels = pick(load(source, loop.index, 3 * _GROUP, vector(i8, 16)), pairs)
-            factors = code.sext(load(weights, loop.index, 32, vector(i16, 16)), vector(i32, 16))
-            products = code.mul(code.zext(levels, vector(i32, 16)), factors)
-            sums = code.add(*(pick(products, [*range(odd, 16, 2)]) for odd in (0, 1)))
-            code.store(code.add(code.load(total), sums), total)
-        four = vector(i32, 4)
-        value = code.add(*(pick(code.load(total), [*range(at, at + 4)]) for at in (0, 4)))
-        shift = pick(code.insert_element(four(None), code.trunc(precision, i32), i32(0)), [0] * 4)
-        half = code.lshr(code.shl(four(1), shift), four(1))
+            factors = code.sext(load(weights, loop.index, 32, vector(i16, 16)), sixteen)
+            for total, line in zip(totals, (source, code.add(source, below)), strict=True):
+                levels = pick(_PAIRS, load(line, loop.index, 3 * _GROUP, vector(i8, 16)))
+                products = code.mul(code.zext(levels, sixteen), factors)
+                sums = code.add(*(pick([*range(odd, 16, 2)], products) for odd in (0, 1)))
+                code.store(code.add(code.load(total), sums), total)
+        both = [code.load(total) for total in totals]
+        value = code.add(
+            *(pick([at + n for n in (0, 1, 2, 3, 8, 9, 10, 11)], *both) for at in (0, 4))
+        )
+        shift = pick([0] * 8, code.insert_element(eight(None), code.trunc(shift, i32), i32(0)))
+        half = code.lshr(code.shl(eight(1), shift), eight(1))
         value = code.ashr(code.add(value, half), shift)
         for test, limit in ("<", 0), (">", 255):
-            value = code.select(code.icmp_signed(test, value, four(limit)), four(limit), value)
-        packed = code.trunc(value, vector(i8, 4))
-        code.store(packed, code.inttoptr(target, packed.type.as_pointer()), align=1)
+            value = code.select(code.icmp_signed(test, value, eight(limit)), eight(limit), value)
+        words = code.bitcast(code.trunc(value, vector(i8, 8)), vector(i32, 2))
+        for i, at in enumerate((target, code.add(target, pitch))):
+            code.store(code.extract_element(words, i32(i)), code.inttoptr(at, i32.as_pointer()))
 
-    return void(*[source] * 5), write
-
-
-@helper
-def _down(
-    middle: Bytes,
-    first: int,
-    weights: Weights,
-    precision: int,
-    sums: NDArray[np.int32],
-    line: Bytes,
-) -> None:
-    """The second pass for one row. The casts keep numba from widening to 64 bits."""
-    i32, last, shift = np.int32, len(middle) - 1, precision & 31
-    for i in range(len(sums)):
-        sums[i] = 1 << shift >> 1
-    for tap in range(0, len(weights), _GROUP):
-        a, b = middle[min(first + tap, last)], middle[min(first + tap + 1, last)]
-        c, d = middle[min(first + tap + 2, last)], middle[min(first + tap + 3, last)]
-        p, q, r, s = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
-        for i in range(len(sums)):
-            sums[i] += i32(a[i]) * p + i32(b[i]) * q + i32(c[i]) * r + i32(d[i]) * s
-    for i in range(len(sums)):
-        line[i] = min(max(i32(sums[i] >> shift), i32(0)), i32(255))
+    return void(*[source] * 7), write
 
 
 @helper
-def _paint(line: Bytes, table: NDArray[Any], out: NDArray[Any], frame: int, y: int) -> None:
-    width, red, green, blue = len(line) // 3, table[0], table[1], table[2]
-    if len(out) == 1:
-        row = out[0, frame][3 * width * y :]
-        for x in range(width):
-            row[3 * x], row[3 * x + 1] = red[line[3 * x]], green[line[3 * x + 1]]
-            row[3 * x + 2] = blue[line[3 * x + 2]]
-        return
-    r, g, b = out[0, frame][width * y :], out[1, frame][width * y :], out[2, frame][width * y :]
-    for x in range(width):
-        r[x], g[x], b[x] = red[line[3 * x]], green[line[3 * x + 1]], blue[line[3 * x + 2]]
+def _down(middle: Words, first: int, weights: Weights, precision: int, sums: Words) -> None:
+    """The second pass for one row."""
+    red, green, blue, last = sums[0], sums[1], sums[2], len(middle) - 1
+    for x in range(len(red)):
+        red[x] = green[x] = blue[x] = 1 << precision >> 1
+    for tap in range(0, len(weights), 2):
+        p, q = weights[tap], weights[tap + 1]
+        if p or q:
+            a, b = middle[min(first + tap, last)], middle[min(first + tap + 1, last)]
+            for x in range(len(red)):
+                one, other = a[x], b[x]
+                red[x] += (one & 255) * p + (other & 255) * q
+                green[x] += (one >> 8 & 255) * p + (other >> 8 & 255) * q
+                blue[x] += (one >> 16 & 255) * p + (other >> 16 & 255) * q
+
+
+@helper
+def _round(sums: Words, precision: int, planes: Floats, at: int) -> None:
+    for channel in range(3):
+        source, target = sums[channel], planes[channel * (len(planes) // 3) + at :]
+        for x in range(len(source)):
+            # The casts keep numba from widening to 64 bits.
+            level = np.int32(np.uint32(max(source[x], np.int32(0))) >> np.uint32(precision & 31))
+            target[x] = min(level, np.int32(255))

@@ -57,7 +57,9 @@ def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) 
     counts = []
 
     def entries(pool: ProcessPoolExecutor) -> Iterator[tuple[Entry, bytes]]:
-        scans = progress(pool.map(partial(_scan, cache_dir), shards), "Indexing", "shard", len(shards))
+        scans = progress(
+            pool.map(partial(_scan, cache_dir), shards), "Indexing", "shard", len(shards)
+        )
         for shard, (entry, stored) in zip(shards, scans, strict=True):
             if entry.fault:
                 error = Fault(*entry.fault).at(str(shard))

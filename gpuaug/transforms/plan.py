@@ -1,4 +1,4 @@
-"""Fuses each view's steps into one crop, one resize, one flip and one affine map of the values."""
+"""Fuses each view's steps into one crop, resize and flip, then its colour, then one affine map."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,16 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug import philox
 from gpuaug.errors import SettingsError
 from gpuaug.geometry import Filter, Layout, Shapes, Size
 from gpuaug.native import Integers
+from gpuaug.transforms.colour import ColourStep
 from gpuaug.transforms.layout import lay_out
 from gpuaug.transforms.moves import MAX_ARGUMENTS
+from gpuaug.transforms.recolouring import Recolouring, Slot
 from gpuaug.transforms.steps import CenterCrop, Normalize, RandomHorizontalFlip, Resampling, Step
 
 
@@ -50,6 +53,7 @@ class ViewPlan:
         ordered = [step for step in steps if not isinstance(step, RandomHorizontalFlip)]
         _check_order(ordered)
 
+        self.colour = Recolouring([step for step in steps if isinstance(step, ColourStep)])
         self.filter = Filter()
         self.size: Size | None = None
         self.gain, self.bias = [1 / 255] * 3, [0.0] * 3
@@ -61,6 +65,13 @@ class ViewPlan:
                 for channel, (mean, std) in enumerate(zip(step.mean, step.std, strict=True)):
                     self.gain[channel] /= std
                     self.bias[channel] = (self.bias[channel] - mean) / std
+        if self.size:
+            self.colour.check_size(*self.size)
+
+    def slots(self, size: Size) -> tuple[Slot, ...]:
+        """The colour slots, for images of this size."""
+        self.colour.check_size(*size)
+        return self.colour.slots
 
 
 class Plan:
@@ -78,6 +89,14 @@ class Plan:
         self._program = np.array(program, np.float64).reshape(-1, 3 + MAX_ARGUMENTS)
         sizes = [view.size for view in self.views if view.size]
         self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
+
+    def colours(self, draw: Draw, rows: int) -> list[NDArray[np.float32]]:
+        """Each view's colour parameters for a whole batch."""
+        positions, none = range(draw.first, draw.first + rows), np.empty((rows, 0), np.float32)
+        return [
+            view.colour.draw(draw.seed, draw.epoch, positions, number) if view.colour else none
+            for number, view in enumerate(self.views)
+        ]
 
     def lay_out(self, shapes: Shapes, draw: Draw, rows: Integers, reduce: bool = False) -> Layout:
         """With `reduce`, a region is measured at the smallest size that enlarges no view."""
@@ -126,6 +145,12 @@ def _check_order(steps: Sequence[Step]) -> None:
         if isinstance(first, Normalize) and not isinstance(second, Normalize):
             raise SettingsError(
                 f"transform has Normalize before {type(second).__name__}. Move it to the end."
+            )
+        if isinstance(first, ColourStep) and not isinstance(second, ColourStep | Normalize):
+            earlier, later = type(first).__name__, type(second).__name__
+            raise SettingsError(
+                f"transform has {earlier} before {later}, and a fused pass changes colours after "
+                f"it crops and resizes, which can give other pixels. Move {earlier} after {later}."
             )
         if isinstance(first, CenterCrop) and isinstance(second, CenterCrop):
             raise SettingsError("transform has two CenterCrops in a row. Keep one.")

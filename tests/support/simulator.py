@@ -10,12 +10,13 @@ import weakref
 from collections import deque
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gpuaug.kernels import blockwise, multiblock, random_patch, resize, tube
+from gpuaug.kernels import blockwise, multiblock, random_patch, recolour, resize, tube
 
 _READS = {"item", "tolist", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -59,6 +60,14 @@ def _address(tensor):
     return tensor.untyped_storage().data_ptr()
 
 
+class _Grids:
+    def __init__(self, kernel, wrap):
+        self._kernel, self._wrap = kernel, wrap
+
+    def __getitem__(self, grid):
+        return self._wrap(self._kernel[grid])
+
+
 class SimulatedGpu(TorchFunctionMode):
     def __init__(self, monkeypatch):
         super().__init__()
@@ -83,6 +92,12 @@ class SimulatedGpu(TorchFunctionMode):
             monkeypatch.setattr(torch.cuda, name, self._noting_thread(fake))
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: self._record(*args))
         monkeypatch.setattr(resize, "resize", self._queued(resize.resize))
+        monkeypatch.setattr(recolour, "_recolour", _Grids(recolour._recolour, self._queued))
+        # Its intermediate images go where `out` is, which only this object knows to be the GPU.
+        beside_out = SimpleNamespace(
+            float32=torch.float32, empty=lambda shape, dtype, device: self._allocate(shape, dtype)
+        )
+        monkeypatch.setattr(recolour, "torch", beside_out)
         for module in multiblock, random_patch, tube, blockwise:
             name = module.__name__.rpartition(".")[2]
             monkeypatch.setattr(module, name, self._queued(getattr(module, name)))
@@ -134,10 +149,11 @@ class SimulatedGpu(TorchFunctionMode):
         return target
 
     def _queued(self, launcher):
-        def launch(*tensors, **settings):
+        def launch(*arguments, **settings):
+            tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
             assert self.current is self.compute
             assert all(_address(tensor) in self._on_device for tensor in tensors)
-            aliases = [_alias(tensor) for tensor in tensors]
+            aliases = [_alias(v) if isinstance(v, torch.Tensor) else v for v in arguments]
             self.launches += 1
             self.compute.queue.append(lambda: launcher(*aliases, **settings))
 
