@@ -18,6 +18,13 @@ from gpuaug.transforms import (
     Resize,
     Views,
 )
+from gpuaug.transforms.colour import (
+    ColorJitter,
+    GaussianBlur,
+    RandomApply,
+    RandomGrayscale,
+    RandomSolarize,
+)
 
 __version__ = "0.1.0"
 
@@ -26,17 +33,22 @@ __all__ = [
     "Batch",
     "BlockwiseMask",
     "CenterCrop",
+    "ColorJitter",
     "DataError",
     "Dataset",
     "Error",
+    "GaussianBlur",
     "InMemory",
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",
+    "RandomApply",
     "RandomCrop",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "SettingsError",

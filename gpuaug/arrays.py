@@ -15,7 +15,7 @@ _CHANNELS = (1, 3, 4)
 
 def images_of(batch: Any) -> list[Any]:
     """`channels_last` of each image in a 4-D batch, a list, or a list's like: DALI's TensorList."""
-    if is_borrowed(batch):
+    if _is_borrowed(batch):
         tensor = _borrow(batch, "The batch")
         planar = _stated_order(batch)
     else:
@@ -31,7 +31,14 @@ def images_of(batch: Any) -> list[Any]:
     return [channels_last(tensor[i], f"images[{i}]", planar) for i in range(len(tensor))]
 
 
-def is_borrowed(image: Any) -> bool:
+def any_borrowed(batch: Any) -> bool:
+    """Whether what `images_of` took may hold memory of another library."""
+    if isinstance(batch, list | tuple):
+        return any(map(_is_borrowed, batch))
+    return not isinstance(batch, np.ndarray | torch.Tensor)
+
+
+def _is_borrowed(image: Any) -> bool:
     """Whether it is another library's array, which is read by DLPack."""
     return hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray | torch.Tensor)
 
@@ -44,7 +51,7 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
     """
     if isinstance(image, Image.Image):
         image = to_rgb(image)
-    elif is_borrowed(image):
+    elif _is_borrowed(image):
         image, planar = _borrow(image, name), _stated_order(image)
     if not isinstance(image, np.ndarray | torch.Tensor):
         raise SettingsError(f"{name} must be a tensor, array or Pillow image, not {type(image)}.")

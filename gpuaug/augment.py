@@ -6,19 +6,20 @@ import numpy as np
 import torch
 
 from gpuaug import checks, cuda, machine
-from gpuaug.arrays import channels_last
-from gpuaug.backends import CpuBackend, Output, check_format
-from gpuaug.backends.gpu import MAX_REGION_BYTES, check_reach, launch
+from gpuaug.arrays import any_borrowed, images_of
+from gpuaug.backends import CpuBackend, Output, check_format, in_place
+from gpuaug.backends.base import Colours
+from gpuaug.backends.gpu import Drawing, check_reach
 from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
-from gpuaug.geometry import OFFSET, STRIDE, Box, Layout, Size, shapes_of
+from gpuaug.geometry import Box, Layout, Size, shapes_of
 from gpuaug.native import Integers
 from gpuaug.transforms import Draw, Plan, TooSmall, Transform
 
 
 class Augment(torch.nn.Module):
     """Takes a uint8 batch or a list of images of any sizes, and returns [B, 3, H, W],
-    or for `Views` a list of those.
+    or for `Views` a list of those. Another library's images are read by DLPack.
 
     The result is on `device`, or else where the first image is.
     """
@@ -50,29 +51,31 @@ class Augment(torch.nn.Module):
         return run(images, seed)
 
     def _run(self, images: Any, seed: int | None) -> Any:
-        listed = isinstance(images, list | tuple)
-        if not (listed or getattr(images, "ndim", 0) == 4) or not len(images):
-            found = list(images.shape) if hasattr(images, "shape") else f"{images!r:.40}"
-            raise SettingsError(f"Augment takes [B, 3, H, W] or a list of images, not {found}.")
-        pictures = [channels_last(image, f"images[{i}]") for i, image in enumerate(images)]
+        pictures = images_of(images)
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
         plan, count = self._plan, len(pictures)
         shapes = shapes_of([picture.shape[:2] for picture in pictures])
+        draw = Draw(checks.seed(seed), 0, 0)
         try:
-            layout = plan.lay_out(shapes, Draw(checks.seed(seed), 0, 0), np.arange(count))
+            layout = plan.lay_out(shapes, draw, np.arange(count))
         except TooSmall as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
+        colours = plan.colours(draw, count)
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
         outputs = [
-            Output(_one_size(sizes), view.filter, view.gain, view.bias, *self._format, device)
-            for sizes, view in zip(layout.sizes.swapaxes(0, 1), plan.views, strict=True)
+            Output(size, view.filter, view.gain, view.bias, *self._format, device, view.slots(size))
+            for size, view in zip(
+                map(_one_size, layout.sizes.swapaxes(0, 1)), plan.views, strict=True
+            )
         ]
         if machine.backend(self._backend, device) == "torch":
-            views = _on_host(pictures, layout, outputs)
+            views = _on_host(pictures, layout, colours, outputs)
         else:
-            views = _on_device(None if listed else images, pictures, layout, outputs)
+            views = _on_device(images, pictures, layout, colours, outputs)
+            if any_borrowed(images):
+                cuda.hold((images, pictures), device)
         return views if plan.listed else views[0]
 
 
@@ -86,43 +89,38 @@ def _one_size(sizes: Integers) -> Size:
     return found.pop()
 
 
-def _on_host(pictures: list[Any], layout: Layout, outputs: list[Output]) -> list[torch.Tensor]:
+def _on_host(
+    pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
+) -> list[torch.Tensor]:
     arrays = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
-    canvas = CpuBackend(outputs).canvas(len(arrays), lambda: None)
+    canvas = CpuBackend(outputs).canvas(len(arrays), colours, lambda: None)
     canvas.put(layout, Arrays(np.arange(len(arrays)), arrays).fill)
     canvas.send([])
     return canvas.finish()[0]
 
 
 def _on_device(
-    batch: Any, pictures: list[Any], layout: Layout, outputs: list[Output]
+    batch: Any, pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
     check_reach(layout)
-    device, (height, width, _) = outputs[0].device, pictures[0].shape
-    regions = [Box(*region) for region in layout.regions[:, :4].tolist()]
-    starts, crops = layout.moved(slice(0, len(regions)), 0)
-    whole = isinstance(batch, torch.Tensor) and batch.shape[1:] == (3, height, width)
-    near = whole and batch.device == device and 3 * height * width <= MAX_REGION_BYTES
-    if near and all(region.clip(height, width) == region for region in regions):
-        # The kernel reads the crops where they lie. A channels-last batch is not even copied.
-        pixels = batch.permute(0, 2, 3, 1).contiguous()
-        down, across = np.divmod(crops[..., OFFSET] - starts, crops[..., STRIDE])
-        top = np.arange(len(regions)) * height + layout.regions[:, 0] + down
-        crops[..., OFFSET] = 3 * (top * width + layout.regions[:, 1]) + across
-        crops[..., STRIDE] = 3 * width
+    device, count = outputs[0].device, len(pictures)
+    planar = isinstance(batch, torch.Tensor) and batch.shape[1:] == (3, *pictures[0].shape[:2])
+    if planar and batch.device == device:  # One copy for all, and none if it is channels-last.
+        pictures = list(batch.permute(0, 2, 3, 1).contiguous())
+    if in_place.readable(pictures, layout, device):
+        pixels, crops = in_place.locate(pictures, layout)
     else:
-        pixels = _pack(pictures, regions, layout.starts.tolist(), device)
-    views = [output.allocate(len(regions)) for output in outputs]
-    tables = cuda.send(torch.from_numpy(crops), device)
-    for output, table, images in zip(outputs, tables, views, strict=True):
-        launch(output, pixels, table, images)
-    return views
+        pixels, crops = _pack(pictures, layout, device), layout.moved(slice(0, count), 0)[1]
+    drawn = torch.from_numpy(np.concatenate(colours, axis=None))
+    drawing = Drawing(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
+    drawing.resize(pixels, cuda.send(torch.from_numpy(crops), device))
+    return drawing.finish()
 
 
-def _pack(
-    pictures: list[Any], regions: list[Box], offsets: list[int], device: torch.device
-) -> torch.Tensor:
+def _pack(pictures: list[Any], layout: Layout, device: torch.device) -> torch.Tensor:
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
+    regions = [Box(*region) for region in layout.regions[:, :4].tolist()]
+    offsets = layout.starts.tolist()
     shape = (offsets[-1],)
     on_host = all(str(picture.device) == "cpu" for picture in pictures)
     packed = (cuda.host_empty if on_host else torch.empty)(shape, dtype=torch.uint8, device=device)
