@@ -19,6 +19,13 @@ from gpuaug.transforms import (
     Resize,
     Views,
 )
+from gpuaug.transforms.colour import (
+    ColorJitter,
+    GaussianBlur,
+    RandomApply,
+    RandomGrayscale,
+    RandomSolarize,
+)
 
 __version__ = "0.1.0"
 
@@ -28,17 +35,22 @@ __all__ = [
     "BlockwiseMask",
     "CenterCrop",
     "Clip",
+    "ColorJitter",
     "DataError",
     "Dataset",
     "Error",
+    "GaussianBlur",
     "InMemory",
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",
+    "RandomApply",
     "RandomCrop",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "SettingsError",

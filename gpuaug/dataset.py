@@ -169,7 +169,14 @@ class Dataset(Loader):
     def _engine(self) -> Backend:
         outputs = [
             Output(
-                size, view.filter, view.gain, view.bias, *self._format, self.device, self._frames
+                size,
+                view.filter,
+                view.gain,
+                view.bias,
+                *self._format,
+                self.device,
+                view.slots(size),
+                self._frames,
             )
             for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
         ]

@@ -75,6 +75,15 @@ def test_one_frame_keeps_its_axis_and_padding_is_black(place):
     assert torch.equal((255 * batch.images.cpu()).round(), padded[None, :, None].float())
 
 
+def test_colour_steps_are_drawn_once_for_a_clip(shard, place):
+    plain, changed = (
+        next(iter(load(shard, 6, clip=Clip(2, 10), transform=STEPS + more, **place))).images
+        for more in ([], [gpuaug.RandomSolarize(0)])
+    )
+    kept, inverted = ((changed - it).abs().flatten(1).amax(1) < 0.004 for it in (plain, 1 - plain))
+    assert (kept ^ inverted).all() and kept.any() and inverted.any()
+
+
 def test_a_clip_depends_on_seed_epoch_and_position_alone(shard):
     def make(batch_size=4, **options):
         output = "frame_indices", "images"
