@@ -28,7 +28,7 @@ class Frames(Photos):
         self.frame_indices = numbers[None]
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
-        return self
+        return self  # There is one clip to choose.
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         (region,), (offset,) = regions, offsets.tolist()
