@@ -1,9 +1,15 @@
 """The decorators for loops that are compiled to machine code, and what numba lacks for them."""
 
+import re
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numba.core.event
 import numba.extending
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +18,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
+
+# Files with native code, and with the types and constants that it uses.
+_COMPILED_FROM = re.compile(
+    rb"\n(@(native|brief|allocating|helper|inlined)|class (Box|Operation))\b"
+)
 
 
 def native(function: F) -> F:
@@ -26,10 +37,36 @@ def brief(function: F) -> F:
 
 def _compiled(function: F, nogil: bool) -> F:
     options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    # numba names its cache after the function, and notices edits to the function's own file only.
+    function.__qualname__ += f"_{_sources_digest():08x}"
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the package nor the home folder is writable.
         return cast(F, numba.njit(**options)(function))
+
+
+@cache
+def _sources_digest() -> int:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+    return zlib.crc32(b"".join(filter(_COMPILED_FROM.search, sources)))
+
+
+class _Notice(numba.core.event.Listener):  # type: ignore[misc]
+    """Explains the first use's long wait, on a terminal."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        ours = str(event.data["dispatcher"].py_func.__module__).startswith("gpuaug.")
+        if ours and not self.said and sys.stderr and sys.stderr.isatty():
+            self.said = True
+            print("gpuaug: compiling for first use, which takes up to a minute.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+numba.core.event.register("numba:compile", _Notice())
 
 
 def allocating(function: F) -> F:
