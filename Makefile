@@ -28,6 +28,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.loaders $(ARGS)
+	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
