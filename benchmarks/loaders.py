@@ -64,7 +64,7 @@ def main() -> None:
             batches = loader(shards, options.batch_size, options.threads, on)
             timed = options.batches * (10 if name == _CACHED else 1)
             # A photo that was not worth cutting in one epoch gets its index in a later one.
-            return timing.rate(batches, epoch * (2 if name == "gpuaug" else 1), timed, on)
+            return timing.rate(batches, epoch * (2 if "gpuaug" in name else 1), timed, on)
 
         for title, loaders in tables(options.all).items():
             on = torch.device("cpu") if title == "Host stage" else device

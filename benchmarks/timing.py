@@ -1,6 +1,6 @@
 """What the loader benchmarks share: options, and timing in turns.
 
-A loader runs one epoch untimed, and is then timed as one unbroken stream, so batches that it
+A loader runs an epoch or two untimed, and is then timed as one unbroken stream, so batches that it
 fetched ahead count at both ends. The loaders take turns, and a ratio is the median over the rounds,
 which cancels a machine's drift.
 """

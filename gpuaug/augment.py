@@ -14,7 +14,7 @@ from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
 from gpuaug.geometry import Box, Layout, Size, shapes_of
 from gpuaug.native import Integers
-from gpuaug.transforms import Draw, Plan, TooSmall, Transform
+from gpuaug.transforms import Draw, Misfit, Plan, Transform
 
 
 class Augment(torch.nn.Module):
@@ -60,7 +60,7 @@ class Augment(torch.nn.Module):
         draw = Draw(checks.seed(seed), 0, 0)
         try:
             layout = plan.lay_out(shapes, draw, np.arange(count))
-        except TooSmall as fault:
+        except Misfit as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         colours = plan.colours(draw, count)
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuaug.buffers import Buffers
+from gpuaug.errors import Fault
 from gpuaug.native import Bytes, Integers, address, c_function, native
 from gpuaug.record import Record
 
@@ -24,6 +25,7 @@ class Fetch:
 
     def __init__(self, buffers: Buffers) -> None:
         self.records: list[Record] = []
+        self.faults: dict[int, Fault] = {}  # What any stage finds wrong, by the record's place.
         self.size = 0  # Every part begins on a multiple of 8.
         self._buffers = buffers
         self._images: list[int] = []
@@ -43,16 +45,16 @@ class Fetch:
             elif isinstance(data := record.read(image), bytes):
                 size = len(data)
                 self._held.append((start, data))
-        at = scratch_start = start + size + 7 & -8
+        at = scratch_start = start + (size + 7) // 8 * 8
         if size and (scratch := record.scratch(image)):
             reads += *scratch[0], at
-            scratch_size, state = scratch[0][2], scratch[1]
-            at += scratch_size + 7 & -8
+            scratch_size, state = scratch[0][2], WRITABLE if scratch[1] else READ_ONLY
+            at += (scratch_size + 7) // 8 * 8
         for member, extent in enumerate(extents[:_MAX_MEMBERS]):
             if member != image and extent and extent[2] <= _SMALL_BYTES:
                 self._small.append((record, member, at, at + extent[2]))
                 reads += *extent, at
-                at += extent[2] + 7 & -8
+                at += (extent[2] + 7) // 8 * 8
         self._spans += start, size, scratch_start, scratch_size, state
         self.records.append(record)
         self._images.append(image)
@@ -71,8 +73,10 @@ class Fetch:
                 record.held[member] = memory[start:end].tobytes()
         for i in range(len(self.records) if short else 0):
             if self.spans[i, SIZE] and (start := int(self.spans[i, START])) in short:
-                # The record's own reading says what is wrong.
-                self._held.append((start, self.records[i].read(self._images[i])))
+                try:  # The record's own reading says what is wrong.
+                    self._held.append((start, self.records[i].read(self._images[i])))
+                except Fault as fault:
+                    self.faults[i] = fault
         for start, data in self._held:
             memory[start : start + len(data)] = data
 

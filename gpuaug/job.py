@@ -49,20 +49,16 @@ class Job:
                 self._wakeups.put(None)
 
     def _load_run(self, first: int, end: int) -> None:
-        """Samples go together until one fails. Halving the run then finds it."""
-        try:
-            while first < end and not self.canvas.cancelled:
-                first += self._load(first, self._numbers[first:end])
-            return
-        except Fault as fault:
-            if end - first == 1:
-                self._fail(first, fault)
-                return
-        middle = (first + end) // 2
-        self._load_run(first, middle)
-        self._load_run(middle, end)
+        while first < end and not self.canvas.cancelled:
+            count, faults = self._load(first, self._numbers[first:end])
+            try:
+                for place in sorted(faults):
+                    self._fail(first + place, faults[place])
+            finally:
+                faults.clear()  # Their tracebacks hold this dict.
+            first += count
 
-    def _load(self, first: int, numbers: list[int]) -> int:
+    def _load(self, first: int, numbers: list[int]) -> tuple[int, dict[int, Fault]]:
         return self._loader.load(self.canvas, self.rows, self._draw, first, numbers)
 
     def _fail(self, row: int, fault: Fault) -> None:
@@ -75,13 +71,11 @@ class Job:
         """Fill a row from the first good sample at or after `position`."""
         order, problems = self.step.order, []
         for number in order.samples(list(candidates(position, order.size))):
-            try:
-                self._load(row, [number])
-            except Fault as fault:
-                problems.append(self._loader.blame(fault, number).problem)
-            else:
+            _, faults = self._load(row, [number])
+            if not faults:
                 self.rows.labels[row], self.rows.valid[row] = NO_LABEL, False
                 return
+            problems.append(self._loader.blame(faults.pop(0), number).problem)
         tried = f"None of {len(problems)} samples tried can be read"
         raise Error(f"{tried}, so none can stand in. {problems[0]}")
 

@@ -14,7 +14,7 @@ from gpuaug.schedule import Step
 from gpuaug.workers import Workers
 
 # A task costs the same Python whatever its rows, and a long one leaves other threads idle.
-_MAX_TASK_ROWS = 32
+_MIN_TASK_ROWS, _MAX_TASK_ROWS = 16, 32
 _LOOK_AHEAD = 4096  # Positions. The shuffle takes little longer for these than for one batch.
 
 
@@ -36,9 +36,7 @@ class Pipeline:
     ) -> None:
         self._steps, self._loader, self._backend = _numbered(steps), loader, backend
         self._seed, self._fill, self._prefetch = seed, fill, prefetch
-        self._tasks = -(
-            -2 * threads // prefetch
-        )  # Per batch, so that twice the threads are queued.
+        self._threads = threads
         self._jobs: deque[Job] = deque()
         self._workers = Workers(threads)
         _LIVE.add(self)
@@ -73,9 +71,15 @@ class Pipeline:
             job = Job(step, numbers, self._loader, self._backend, self._seed, self._fill)
             self._jobs.append(job)
             rows = step.share.rows
-            tasks = min(max(self._tasks, -(-rows // _MAX_TASK_ROWS)), rows)
+            tasks = _tasks(rows, self._threads, self._prefetch)
             for i in range(tasks):
                 self._workers.submit(partial(job.load, rows * i // tasks, rows * (i + 1) // tasks))
+
+
+def _tasks(rows: int, threads: int, prefetch: int) -> int:
+    """Per batch. In flight are twice as many as threads, or if those were short, just more."""
+    least, plenty = threads // prefetch + 1, -(-2 * threads // prefetch)
+    return min(max(least, min(plenty, rows // _MIN_TASK_ROWS), -(-rows // _MAX_TASK_ROWS)), rows)
 
 
 def _numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:

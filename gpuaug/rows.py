@@ -13,10 +13,10 @@ from gpuaug.clip import Clip, start_shares
 from gpuaug.decode import Decoding, Photos
 from gpuaug.errors import DataError, Fault
 from gpuaug.fetch import Fetch
-from gpuaug.geometry import Layout, Size
+from gpuaug.geometry import Size
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.sources import Source
-from gpuaug.transforms import Draw, Plan
+from gpuaug.transforms import Draw, Misfit, Plan
 
 _READ_BYTES = 8 << 20  # Samples are read together until they have half of this.
 
@@ -49,33 +49,72 @@ class RowLoader:
     sizes: Sequence[Size] = ()  # Of each view's images.
     _buffers: Buffers = field(default_factory=lambda: Buffers(_READ_BYTES))
 
-    def load(self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]) -> int:
+    def load(
+        self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]
+    ) -> tuple[int, dict[int, Fault]]:
         """Fill rows from `first` on, with as many of these samples as are read together.
 
-        Returns how many that is. Raises a Fault, which does not say of which sample.
+        Returns how many that is, and the faults of those that are bad, by their place in `numbers`.
         """
         began = perf_counter()
-        fetch, hits = self._fetch(numbers)
-        for row, record in enumerate(fetch.records, first):
-            rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
-            if self.members.names:
-                rows.fields[row] = self.members.fields(record)
+        try:
+            fetch, hits = self._fetch(numbers)
+        except Fault as fault:
+            return 1, {0: fault}
+        for i, record in enumerate(fetch.records):
+            try:
+                rows.keys[first + i], rows.labels[first + i] = (
+                    record.key,
+                    self.members.label(record),
+                )
+                if self.members.names:
+                    rows.fields[first + i] = self.members.fields(record)
+            except Fault as fault:
+                fetch.faults.setdefault(i, fault)
         read, copying = perf_counter(), 0.0
         for photos in self._open(fetch, numbers, hits, draw, first):
             if canvas.cancelled:
                 break
-            own = photos.which + first
-            reduce = photos.reducible and self.decoding.scaled
-            layout = self.plan.lay_out(photos.shapes, draw, own, reduce)
-            self._check_sizes(layout)
-            if photos.frame_indices is not None:
-                layout = layout.of_clips(photos.frame_indices.shape[1])
-                rows.frame_indices[own] = photos.frame_indices
-            copying += _put(canvas, layout, photos)
-            rows.boxes[own], rows.ways[own] = layout.boxes, photos.ways
+            copying += self._draw(canvas, rows, draw, first, photos, fetch.faults)
         fetch.close()
         rows.seconds.append((read - began, perf_counter() - read - copying, copying))
-        return len(fetch.records)
+        return len(fetch.records), fetch.faults
+
+    def _draw(
+        self,
+        canvas: Canvas,
+        rows: Rows,
+        draw: Draw,
+        first: int,
+        photos: Photos,
+        faults: dict[int, Fault],
+    ) -> float:
+        """Returns the seconds that the backend took beside the decoding."""
+        own, reduce = photos.which + first, photos.reducible and self.decoding.scaled
+        try:
+            layout = self.plan.lay_out(photos.shapes, draw, own, reduce, self.sizes)
+        except Misfit as fault:
+            faults.setdefault(int(photos.which[fault.photo]), fault)
+            others = np.arange(len(own)) != fault.photo
+            if not others.any():
+                return 0.0
+            return self._draw(canvas, rows, draw, first, photos.take(others), faults)
+        if photos.frame_indices is not None:
+            layout = layout.of_clips(photos.frame_indices.shape[1])
+            rows.frame_indices[own] = photos.frame_indices
+        began, decoding = perf_counter(), []
+
+        def fill(*arguments: Any) -> None:
+            start = perf_counter()
+            photos.fill(*arguments)
+            decoding.append(perf_counter() - start)
+
+        try:
+            canvas.put(layout, fill)
+        except Fault as fault:  # Several photos note their own. A clip comes alone.
+            faults[photos.which.item()] = fault
+        rows.boxes[own], rows.ways[own] = layout.boxes, photos.ways
+        return perf_counter() - began - sum(decoding)
 
     def blame(self, fault: Fault, number: int) -> DataError:
         record = self.source.read(number)
@@ -87,21 +126,31 @@ class RowLoader:
         for number in candidates(0, samples):
             try:
                 fetch, hits = self._fetch([number])
-                (photos,) = self._open(fetch, [number], hits, Draw(0, 0, 0), 0)
-                layout = self.plan.lay_out(photos.shapes, Draw(0, 0, 0), photos.which)
-                return [(height, width) for height, width in layout.sizes[0].tolist()]
+                for photos in self._open(fetch, [number], hits, Draw(0, 0, 0), 0):
+                    layout = self.plan.lay_out(photos.shapes, Draw(0, 0, 0), photos.which)
+                    return [(height, width) for height, width in layout.sizes[0].tolist()]
+                raise fetch.faults.pop(0)
             except Fault as fault:
                 errors.append(self.blame(fault, number))
         raise errors[0]
 
     def _fetch(self, numbers: list[int]) -> tuple[Fetch, list[int]]:
-        """The records, and the places of those whose pixels are cached."""
+        """The records, and the places of those whose pixels are cached.
+
+        Raises the first sample's fault. A later one's ends the run before it.
+        """
         fetch, hits, cached = Fetch(self._buffers), [], self.decoding.cached
         for i, number in enumerate(numbers):
-            record = self.source.read(number)
-            if hit := number in cached:
+            hit = number in cached
+            try:
+                record = self.source.read(number)
+                fetch.add(record, self.members.image(record), not hit)
+            except Fault:
+                if not i:
+                    raise
+                break
+            if hit:
                 hits.append(i)
-            fetch.add(record, self.members.image(record), not hit)
             if 2 * fetch.size > _READ_BYTES or self.source.crowded:
                 break
         fetch.read()
@@ -115,31 +164,6 @@ class RowLoader:
         positions = range(draw.first + first, draw.first + first + len(fetch.records))
         shares = start_shares(self.clip, draw.seed, draw.epoch, positions)
         return self.decoding.open_clips(fetch, self.clip, shares)
-
-    def _check_sizes(self, layout: Layout) -> None:
-        if self.plan.sizes:
-            return
-        for sizes in layout.sizes.tolist():
-            for size, wanted in zip(map(tuple, sizes), self.sizes, strict=True):
-                if size != wanted:
-                    raise Fault(
-                        f"comes out as {size}, and the first sample as {wanted}",
-                        "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does",
-                    )
-
-
-def _put(canvas: Canvas, layout: Layout, photos: Photos) -> float:
-    """Returns the seconds that the backend took beside the decoding."""
-    began = perf_counter()
-
-    def fill(*arguments: Any) -> None:
-        nonlocal began
-        began -= perf_counter()
-        photos.fill(*arguments)
-        began += perf_counter()
-
-    canvas.put(layout, fill)
-    return perf_counter() - began
 
 
 def candidates(first: int, size: int) -> Iterator[int]:

@@ -19,7 +19,7 @@ from gpuaug.geometry import COLUMNS, OFFSET, ROW, ROWS, STRIDE, Crops
 from gpuaug.native import Bytes, Integers, address, allocating, helper, inlined, intrinsic, native
 
 _GROUP = 4  # Taps are taken four at a time, and those that are not needed have weight 0.
-OVERREAD = 16  # So a buffer must go on for this many bytes after its last crop.
+OVERREAD = 16  # So a buffer must go on this far after a crop that is narrower than its taps.
 _MAX_PRECISION = 22  # 255 times a bicubic's weights then fits 32 bits.
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
 # Neighbouring lanes get one channel of two taps, which one instruction multiplies and adds. Lane 16
@@ -77,7 +77,7 @@ def _weights(
     for i in range(count):
         centre = origin + (i + 0.5) * step
         if 0 < centre < size:
-            first, total = min(max(int(centre - support + 0.5), 0), size - 1), 0.0
+            first, total = max(min(int(centre - support + 0.5), size - taps), 0), 0.0
             for tap in range(min(taps, size - first)):
                 exact[i, tap] = _filter(abs(first + tap + 0.5 - centre) / stretch, cubic)
                 total += exact[i, tap]
@@ -111,9 +111,11 @@ def _filter(x: float, cubic: bool) -> float:
 def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool) -> Words:
     """The first pass."""
     start, stride, rows = int(crop[OFFSET]), int(crop[STRIDE]), int(crop[ROWS])
-    if start < 0 or start + (rows - 1) * stride + 3 * crop[COLUMNS] + OVERREAD > len(pixels):
-        raise IndexError("A crop reaches out of its buffer.")
     firsts, weights, precision = _weights(crop[COLUMNS:], width, cubic, antialias)
+    for first in firsts:  # numba's bounds checks do not see `_dot`, whose last load has 4 to spare.
+        end = start + (rows - 1) * stride + 3 * (first + weights.shape[1]) + 4
+        if start < 0 or end > len(pixels):
+            raise IndexError("A crop reaches out of its buffer.")
     groups = weights.shape[1] // _GROUP
     spread = np.empty((width, groups, 16), np.int16)
     for x in range(width):

@@ -13,7 +13,7 @@ from gpuaug.buffers import Buffers
 from gpuaug.decode import jpeg_header
 from gpuaug.decode.regions import index_all
 from gpuaug.errors import Fault
-from gpuaug.fetch import CHANGED, SCRATCH_STATE, WRITABLE, Fetch
+from gpuaug.fetch import CHANGED, SCRATCH_STATE, Fetch
 from gpuaug.members import Members
 from gpuaug.progress import progress
 from gpuaug.skipping import Skipper
@@ -40,6 +40,12 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
             totals += counts
     finally:
         pool.shutdown(cancel_futures=True)
+    if samples and totals["imageless"] == samples:
+        record = source.read(0)
+        try:
+            record.read(members.image(record))
+        except Fault as fault:
+            raise gpuaug.Error(f"No sample can be indexed: the first {fault.problem}.") from None
     return (
         f"{totals['usable']:,} of {samples:,} samples have a seek index in {cache / 'seek'} "
         f"({totals['new']:,} examined now). Any others are decoded the ordinary way."
@@ -55,24 +61,28 @@ def _index_run(
         try:
             image = members.image(record)
             fetch.add(record, image)
-        except Fault:  # It has nothing to index. Training says what is wrong with it.
-            pass
+        except Fault:  # It has nothing to index.
+            counts["imageless"] += 1
         else:
-            if (record.scratch(image) or (None, False))[1] != WRITABLE:
+            scratch = record.scratch(image)
+            if not (scratch and scratch[1]):
                 raise _not_kept(cache)
-        if fetch.size > _RUN_BYTES or number == numbers[-1]:
-            try:
-                fetch.read()
-            except Fault as fault:
-                raise fault.at(record.shard) from fault.__cause__
-            headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
-            counts["usable"] += index_all(fetch.buffer, fetch.spans, headers)
-            counts["new"] += int((fetch.spans[:, SCRATCH_STATE] == CHANGED).sum())
-            if not fetch.keep_scratch(np.arange(len(headers)), fetch.spans):
-                raise _not_kept(cache)
-            fetch.close()
+        if fetch.size > _RUN_BYTES or source.crowded or number == numbers[-1]:
+            counts += _index(fetch, cache)
             fetch = Fetch(buffers)
     return counts
+
+
+def _index(fetch: Fetch, cache: Path) -> Counter[str]:
+    fetch.read()
+    for place, fault in fetch.faults.items():
+        raise fault.at(fetch.records[place].shard, fetch.records[place].key)
+    headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
+    usable = index_all(fetch.buffer, fetch.spans, headers)
+    if not fetch.keep_scratch(np.arange(len(headers)), fetch.spans):
+        raise _not_kept(cache)
+    fetch.close()
+    return Counter(usable=usable, new=int((fetch.spans[:, SCRATCH_STATE] == CHANGED).sum()))
 
 
 def _not_kept(cache: Path) -> gpuaug.Error:

@@ -51,9 +51,16 @@ def open_clips(
 ) -> Iterator[Frames]:
     """One clip of each record. `shares` says where in their videos they start."""
     for place, share in enumerate(shares):
-        data = fetch.image(place)
-        if not isinstance(data, bytes):
-            raise Fault("is an image, and clip= needs a video", "Give an MP4 or WebM file's bytes")
-        with video.open_video(data, max_pixels) as opened:
-            frames = Frames(place, opened, choose_frames(clip, opened.times, share), exif)
-        yield frames
+        if place in fetch.faults:
+            continue
+        try:
+            data = fetch.image(place)
+            if not isinstance(data, bytes):
+                advice = "Give an MP4 or WebM file's bytes"
+                raise Fault("is an image, and clip= needs a video", advice)
+            with video.open_video(data, max_pixels) as opened:
+                frames = Frames(place, opened, choose_frames(clip, opened.times, share), exif)
+        except Fault as fault:
+            fetch.faults[place] = fault
+        else:
+            yield frames

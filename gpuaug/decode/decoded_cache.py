@@ -5,13 +5,13 @@ soon than what it would push out.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 
 from gpuaug.decode.photos import Packed, Photos
-from gpuaug.errors import Fault, SettingsError
+from gpuaug.errors import SettingsError
 from gpuaug.native import Integers
 
 
@@ -26,9 +26,8 @@ class DecodedCache:
         self._used = 0
         self._lock = threading.Lock()
         self._offsets: dict[int, int] = {}  # By sample number, from before the pixels are in.
-        self.images: dict[
-            int, tuple[int, int, int]
-        ] = {}  # Height, width and offset, once they are.
+        # Height, width and offset, once they are.
+        self.images: dict[int, tuple[int, int, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
@@ -38,32 +37,32 @@ class DecodedCache:
         images = [value for i in which.tolist() for value in self.images[numbers[i]]]
         return Packed(which, self._pixels, np.array(images, np.int64).reshape(-1, 3))
 
-    def admit(self, photos: Photos, numbers: list[int]) -> Iterator[Photos]:
-        """The same photos, of which those that fit now come from the cache."""
+    def admit(self, photos: Photos, numbers: list[int], bad: Container[int]) -> Iterator[Photos]:
+        """The same photos, of which those that fit now come from the cache.
+
+        Decoding adds the places of those that fail to `bad`, and they are left out.
+        """
         own = [numbers[i] for i in photos.which.tolist()]
         offsets = np.array(list(map(self._reserve, own, photos.shapes.tolist())), np.int64)
         fits = offsets >= 0
-        if not fits.any():
-            yield photos
-            return
-        kept, offsets = photos.take(fits), offsets[fits]
-        whole = np.tile(np.array([0, 0, 0, 0, 1]), (len(offsets), 1))
-        whole[:, 2:4] = kept.shapes[:, :2]
-        try:
-            kept.fill(slice(None), whole, self._pixels, offsets)
-        except Fault:
-            # Damage below a crop is no error without the cache, and so must be none with it.
-            yield photos
-            return
-        for i, (height, width), offset in zip(
-            kept.which.tolist(), whole[:, 2:4].tolist(), offsets.tolist(), strict=True
-        ):
-            self.images[numbers[i]] = height, width, offset
-        cached = self.photos(kept.which, numbers)
-        cached.ways = kept.ways
-        yield cached
+        if fits.any():
+            yield from self._keep(photos.take(fits), offsets[fits], numbers, bad)
         if not fits.all():
             yield photos.take(~fits)
+
+    def _keep(
+        self, photos: Photos, offsets: Integers, numbers: list[int], bad: Container[int]
+    ) -> Iterator[Photos]:
+        sizes = photos.shapes[:, :2].tolist()
+        whole = np.array([(0, 0, *size, 1) for size in sizes])
+        photos.fill(slice(None), whole, self._pixels, offsets)
+        good = [i for i, place in enumerate(photos.which.tolist()) if place not in bad]
+        for i in good:
+            self.images[numbers[photos.which[i]]] = sizes[i][0], sizes[i][1], int(offsets[i])
+        if good:
+            cached = self.photos(photos.which[good], numbers)
+            cached.ways = [photos.ways[i] for i in good]
+            yield cached
 
     def _reserve(self, number: int, shape: list[int]) -> int:
         """-1 if there is no room. Threads that meet the same sample write the same bytes."""

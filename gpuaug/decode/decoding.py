@@ -10,8 +10,8 @@ from gpuaug.clip import Clip
 from gpuaug.decode import jpeg_header
 from gpuaug.decode.decoded_cache import DecodedCache
 from gpuaug.decode.photos import Arrays, Jpegs, Photos
-from gpuaug.decode.pictures import check_size, open_picture
-from gpuaug.errors import SettingsError
+from gpuaug.decode.pictures import open_picture, too_large
+from gpuaug.errors import Fault, SettingsError
 from gpuaug.fetch import Fetch
 from gpuaug.geometry import Pixels
 
@@ -37,7 +37,10 @@ class Decoding:
         return self._cache.images if self._cache else ()
 
     def open(self, fetch: Fetch, numbers: list[int], hits: list[int]) -> Iterator[Photos]:
-        """The photos of these samples. Those at the places in `hits` were found in `cached`."""
+        """The photos of these samples. Those at the places in `hits` were found in `cached`.
+
+        What cannot be decoded is noted in `fetch.faults`, now or when it is to be filled in.
+        """
         if self._cache is None:
             yield from self._sorted(fetch, set())
             return
@@ -45,23 +48,25 @@ class Decoding:
             yield self._cache.photos(np.array(hits), numbers)
         if len(hits) < len(fetch.records):
             for photos in self._sorted(fetch, set(hits)):
-                yield from self._cache.admit(photos, numbers)
+                yield from self._cache.admit(photos, numbers, fetch.faults)
 
     def open_clips(self, fetch: Fetch, clip: Clip, shares: list[float]) -> Iterator[Photos]:
         from gpuaug.decode.clips import open_clips  # PyAV is optional.
 
         return open_clips(fetch, clip, shares, self._exif, self._max_pixels)
 
-    def _sorted(self, fetch: Fetch, left_out: set[int]) -> Iterator[Photos]:
+    def _sorted(self, fetch: Fetch, hits: set[int]) -> Iterator[Photos]:
         headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, self._exif)
-        jpegs, others = [], []
+        jpegs: list[int] = []
+        others: list[int] = []
         for i, (height, width, _, _) in enumerate(shapes.tolist()):
+            if i in hits or i in fetch.faults:
+                continue
             if height * width > self._max_pixels:
-                check_size(headers["height"][i], headers["width"][i], self._max_pixels)
-            if height:
-                jpegs.append(i)
-            elif i not in left_out:
-                others.append(i)
+                stored = headers["height"][i], headers["width"][i]
+                fetch.faults[i] = too_large(*stored, self._max_pixels)
+            else:
+                (jpegs if height else others).append(i)
         if jpegs:
             which = np.array(jpegs)
             if len(jpegs) < len(shapes):
@@ -71,11 +76,14 @@ class Decoding:
         held: dict[int, Pixels] = {}
         size = 0
         for i in others:
-            image = fetch.image(i)
-            if isinstance(image, bytes):
-                image = open_picture(image, self._exif, self._max_pixels).pixels()
-                size += image.size
-            held[i] = image
-            if size > _HELD_BYTES or i == others[-1]:
+            try:
+                image = fetch.image(i)
+                if isinstance(image, bytes):
+                    image = open_picture(image, self._exif, self._max_pixels).pixels()
+                    size += image.size
+                held[i] = image
+            except Fault as fault:
+                fetch.faults[i] = fault
+            if held and (size > _HELD_BYTES or i == others[-1]):
                 yield Arrays(np.array(list(held)), list(held.values()))
                 held, size = {}, 0

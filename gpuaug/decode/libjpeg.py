@@ -6,7 +6,7 @@ are those of libjpeg's public structs on 64-bit machines, which are the same in 
 
 import ctypes
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -23,9 +23,9 @@ MIN_WIDTH = 8  # libjpeg upsamples narrower images by another method.
 
 _FUNCTIONS = """
     std_error CreateDecompress mem_src read_header start_decompress
-    crop_scanline skip_scanlines read_scanlines abort_decompress destroy_decompress
+    crop_scanline skip_scanlines read_scanlines destroy_decompress
 """
-_STD_ERROR, _CREATE, _SOURCE, _HEADER, _START, _CROP, _SKIP, _READ, _ABORT, _DESTROY = range(10)
+_STD_ERROR, _CREATE, _SOURCE, _HEADER, _START, _CROP, _SKIP, _READ, _DESTROY = range(9)
 
 # A decoder is one block of memory. These are bytes from its start, where the functions' addresses
 # lie: a jmp_buf, a jpeg_decompress_struct, a jpeg_error_mgr, and arguments passed by pointer.
@@ -52,8 +52,8 @@ def functions() -> Integers | None:
 
 
 @allocating
-def create(api: Integers) -> Decoder:
-    """A decoder that stops at the first warning. It must be given to `destroy`."""
+def _create(api: Integers) -> Decoder:
+    """A decoder that stops at the first warning. It must be destroyed."""
     decoder = np.zeros(_BYTES // 4, np.int32)
     words, start = decoder.view(np.int64), address(decoder)
     for i in range(len(api)):
@@ -71,48 +71,46 @@ def create(api: Integers) -> Decoder:
     return decoder
 
 
-@helper
-def destroy(decoder: Decoder) -> None:
-    _call(decoder, _DESTROY, 0, 0)
+class Request(NamedTuple):
+    height: int  # As the header has them.
+    width: int
+    reduction: int
+    box: Box  # Measured on the image at 1/`reduction` size.
+    all_columns: bool  # Progressive JPEGs need them: missing detail is filled in from neighbours.
 
 
 @allocating
-def read(
-    decoder: Decoder,
-    jpeg: Bytes,
-    size: tuple[int, int],
-    reduction: int,
-    box: Box,
-    out: Bytes,
-    target: Target,
-) -> bool:
-    """Decode a box of the image at 1/`reduction` size. False if libjpeg has any complaint."""
+def read(api: Integers, jpeg: Bytes, request: Request, out: Bytes, target: Target) -> bool:
+    """Decode a box. False if libjpeg has any complaint, down to the image's last row."""
+    # A new decoder, since a used one would lend its tables to a JPEG that has none.
+    decoder = _create(api)
     # Into an aligned line libjpeg writes past the processor's caches, and reading it back is slow.
-    line = np.empty(3 * size[1] + 64, np.uint8)[1:]
-    done = _start(decoder, jpeg, size, reduction) and _rows(decoder, box, line, out, target)
-    _call(decoder, _ABORT, 0, 0)
+    line = np.empty(3 * request.width + 64, np.uint8)[1:]
+    done = _start(decoder, jpeg, request) and _rows(decoder, request, line, out, target)
+    _call(decoder, _DESTROY, 0, 0)
     return done
 
 
 @helper
-def _start(decoder: Decoder, jpeg: Bytes, size: tuple[int, int], reduction: int) -> bool:
+def _start(decoder: Decoder, jpeg: Bytes, request: Request) -> bool:
     if _call(decoder, _SOURCE, address(jpeg), len(jpeg)) == _FAILED:
         return False
     if _call(decoder, _HEADER, 1, 0) != 1:
         return False
-    if decoder[_HEIGHT // 4] != size[0] or decoder[_WIDTH // 4] != size[1]:
+    if decoder[_HEIGHT // 4] != request.height or decoder[_WIDTH // 4] != request.width:
         return False
     decoder[_COLOURS // 4] = _RGB
-    decoder[_NUMERATOR // 4], decoder[_DENOMINATOR // 4] = 1, reduction
+    decoder[_NUMERATOR // 4], decoder[_DENOMINATOR // 4] = 1, request.reduction
     return bool(_call(decoder, _START, 0, 0) != _FAILED and decoder[_OUT_CHANNELS // 4] == 3)
 
 
 @helper
-def _rows(decoder: Decoder, box: Box, line: Bytes, out: Bytes, target: Target) -> bool:
+def _rows(decoder: Decoder, request: Request, line: Bytes, out: Bytes, target: Target) -> bool:
     height, width = int(decoder[_OUT_HEIGHT // 4]), int(decoder[_OUT_WIDTH // 4])
+    box, margin = request.box, width if request.all_columns else CHROMA_MARGIN
     if box.top + box.height > height or box.left + box.width > width or 3 * width > len(line):
         return False
-    first, end = with_margin(box.left, box.width, CHROMA_MARGIN, width)
+    first, end = with_margin(box.left, box.width, margin, width)
     at, arguments = _ARGUMENTS // 4, address(decoder) + _ARGUMENTS
     decoder[at], decoder[at + 1] = first, end - first
     # This moves the first column left, to the start of its MCU.
@@ -125,7 +123,12 @@ def _rows(decoder: Decoder, box: Box, line: Bytes, out: Bytes, target: Target) -
         if _call(decoder, _READ, arguments + 8, 1) != 1:
             return False
         paste_row(line, 3 * (box.left - decoder[at]), box.width, out, target, row)
-    return True
+    # A hole in the data shifts all that follows it, and shows only when the data runs out.
+    between = height - 1 - box.top - box.height
+    if between < 0:
+        return True
+    skipped = _call(decoder, _SKIP, between, 0)
+    return skipped == between and _call(decoder, _READ, arguments + 8, 1) == 1
 
 
 @helper

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpuaug.decode import libjpeg, pasting
 from gpuaug.decode.jpeg import JpegPicture
 from gpuaug.decode.regions import Way, decode_all
+from gpuaug.errors import Fault
 from gpuaug.fetch import SIZE, START, Fetch
 from gpuaug.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
 from gpuaug.native import Bytes, Integers
@@ -55,7 +56,10 @@ class Jpegs(Photos):
             if not way:
                 data = buffer[spans[i, START] :][: spans[i, SIZE]].tobytes()
                 picture = JpegPicture(data, headers[i], int(regions[i, 4]))
-                paste(picture.pixels(), regions[i], out, offsets[i])
+                try:
+                    paste(picture.pixels(), regions[i], out, offsets[i])
+                except Fault as fault:  # The row is drawn from whatever is there, and replaced.
+                    self._fetch.faults[int(self.which[part][i])] = fault
         self.ways[part] = [way or Way.ORDINARY.value for way in ways]
 
 

@@ -32,6 +32,9 @@ def open_picture(data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS) -
 
 def check_size(height: int, width: int, max_pixels: int) -> None:
     if height * width > max_pixels:
-        raise Fault(
-            f"is {width:,}x{height:,} pixels, over the limit of {max_pixels:,}", "Raise max_pixels"
-        )
+        raise too_large(height, width, max_pixels)
+
+
+def too_large(height: int, width: int, max_pixels: int) -> Fault:
+    problem = f"is {width:,}x{height:,} pixels, over the limit of {max_pixels:,}"
+    return Fault(problem, "Raise max_pixels")

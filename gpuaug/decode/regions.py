@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from gpuaug.decode import jpeg_header, libjpeg, pasting, seek
 from gpuaug.decode.jpeg_header import Header
+from gpuaug.decode.libjpeg import Request
 from gpuaug.fetch import CHANGED, READ_ONLY, SCRATCH_SIZE, SCRATCH_START, SCRATCH_STATE, SIZE, START
 from gpuaug.geometry import Box, Regions
 from gpuaug.native import Bytes, Integers, allocating, helper, native
 
-# Cutting pays when it leaves out this share of the pixels that decoding from the top would cover.
+# Cutting pays when it leaves out this share of the image.
 _WORTH_CUTTING = 0.1
 
 
@@ -34,10 +35,9 @@ def decode_all(
     offsets: Integers,
 ) -> Integers:
     """Write each region at its offset in `out`, and return the way that each took."""
-    ways, decoder = np.zeros(len(spans), np.int64), libjpeg.create(api)
+    ways = np.zeros(len(spans), np.int64)
     for i in range(len(spans)):
-        ways[i] = _decode(decoder, buffer, spans[i], headers[i], regions[i], out, offsets[i])
-    libjpeg.destroy(decoder)
+        ways[i] = _decode(api, buffer, spans[i], headers[i], regions[i], out, offsets[i])
     return ways
 
 
@@ -52,7 +52,7 @@ def index_all(buffer: Bytes, spans: Integers, headers: NDArray[Any]) -> int:
 
 @allocating
 def _decode(
-    decoder: libjpeg.Decoder,
+    api: Integers,
     buffer: Bytes,
     span: Integers,
     header: Header,
@@ -63,17 +63,18 @@ def _decode(
     jpeg, reduction = buffer[span[START] : span[START] + span[SIZE]], region[4]
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     box, target = pasting.aim(region, height, width, header.orientation, out, offset)
-    # Decoding stops below the box, and so would not notice a missing end.
     if not (box.height and jpeg_header.has_end(jpeg, header)):
         return Way.REFUSED.value
-    if box.height * box.width < (1 - _WORTH_CUTTING) * (box.top + box.height) * width:
+    if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
         index = _index(buffer, span, header)
         if len(index):
             small, covered = seek.cut_out(jpeg, header, index, box, reduction)
-            size, part = (covered.height, covered.width), _within(box, covered, reduction)
-            if libjpeg.read(decoder, small, size, reduction, part, out, target):
+            part = _within(box, covered, reduction)
+            request = Request(covered.height, covered.width, reduction, part, False)
+            if libjpeg.read(api, small, request, out, target):
                 return Way.CUT.value
-    if libjpeg.read(decoder, jpeg, (header.height, header.width), reduction, box, out, target):
+    request = Request(header.height, header.width, reduction, box, not header.sequential)
+    if libjpeg.read(api, jpeg, request, out, target):
         return Way.ORDINARY.value
     return Way.REFUSED.value
 

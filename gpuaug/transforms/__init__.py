@@ -1,6 +1,6 @@
 """Transform steps, and the plan that fuses a list of them into one pass per view."""
 
-from gpuaug.transforms.plan import Draw, Plan, TooSmall, Transform, Views
+from gpuaug.transforms.plan import Draw, Misfit, Plan, Transform, Views
 from gpuaug.transforms.steps import (
     CenterCrop,
     Normalize,
@@ -15,6 +15,7 @@ from gpuaug.transforms.steps import (
 __all__ = [
     "CenterCrop",
     "Draw",
+    "Misfit",
     "Normalize",
     "Plan",
     "RandomCrop",
@@ -23,7 +24,6 @@ __all__ = [
     "RandomVerticalFlip",
     "Resize",
     "Step",
-    "TooSmall",
     "Transform",
     "Views",
 ]

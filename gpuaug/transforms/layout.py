@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.geometry import COLUMNS, CROP_FIELDS, OFFSET, ROW, ROWS, STRIDE, Crops, Shapes
-from gpuaug.native import Integers, brief, helper
+from gpuaug.native import Integers, allocating, brief, helper
 from gpuaug.transforms import moves, spans
 from gpuaug.transforms.spans import Span
 
@@ -100,11 +100,12 @@ def _reduction(drawn: Integers, shape: Integers) -> int:
     return reduction
 
 
-@helper
+@allocating
 def _describe(
     drawn: Integers, filters: NDArray[np.bool_], shape: Integers, region: Integers, crops: Crops
 ) -> None:
     """Fill in the region, and the descriptors with offsets from its first byte."""
+    corners = np.zeros((len(drawn), 2), np.int64)
     for axis in range(2):
         # A reduced photo is rounded up to whole pixels at the end at which it is stored last.
         shift = -shape[axis] % region[4] if shape[2 + axis] else 0
@@ -113,9 +114,9 @@ def _describe(
             span, cubic, antialias = _span(drawn[view, axis]), filters[view, 0], filters[view, 1]
             first, end, origin, step = spans.footprint(span, cubic, antialias, region[4], shift)
             crops[view, at], crops[view, at + 1] = end - first, origin - first
-            crops[view, at + 2], drawn[view, axis, 0] = step, first
+            crops[view, at + 2], corners[view, axis] = step, first
             low, high = min(low, first), max(high, end)
         region[axis], region[2 + axis] = low, high - low
     for view in range(len(drawn)):
-        down, across = drawn[view, 0, 0] - region[0], drawn[view, 1, 0] - region[1]
+        down, across = corners[view, 0] - region[0], corners[view, 1] - region[1]
         crops[view, OFFSET], crops[view, STRIDE] = 3 * (down * region[3] + across), 3 * region[3]

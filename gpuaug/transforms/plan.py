@@ -46,15 +46,11 @@ class Draw(NamedTuple):
     first: int  # The position of row 0.
 
 
-class TooSmall(Fault):
-    """One of the photos that are laid out together is smaller than a RandomCrop."""
+class Misfit(Fault):
+    """One of the photos that are laid out together does not suit the transform."""
 
-    def __init__(self, photo: int, size: Sequence[int], crop: Sequence[float]) -> None:
-        super().__init__(
-            f"is {size[0]} high and {size[1]} wide, which is too small for "
-            f"RandomCrop(({crop[0]:.0f}, {crop[1]:.0f}))",
-            "Pass pad_if_needed=True, or resize it to at least that size before the crop",
-        )
+    def __init__(self, photo: int, problem: str, advice: str) -> None:
+        super().__init__(problem, advice)
         self.photo = photo
 
 
@@ -112,13 +108,43 @@ class Plan:
             for number, view in enumerate(self.views)
         ]
 
-    def lay_out(self, shapes: Shapes, draw: Draw, rows: Integers, reduce: bool = False) -> Layout:
-        """With `reduce`, a region is measured at the smallest size that enlarges no view."""
+    def lay_out(
+        self,
+        shapes: Shapes,
+        draw: Draw,
+        rows: Integers,
+        reduce: bool = False,
+        sizes: Sequence[Size] = (),
+    ) -> Layout:
+        """With `reduce`, a region is measured at the smallest size that enlarges no view.
+
+        `sizes` are those that the views must come out in, if that depends on the photo.
+        """
         key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
         *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
         if photo >= 0:
-            raise TooSmall(photo, shapes[photo], self._program[line, 3:])
-        return Layout(*fields)
+            (height, width), crop = shapes[photo, :2], self._program[line, 3:]
+            raise Misfit(
+                photo,
+                f"is {height} high and {width} wide, which is too small for "
+                f"RandomCrop(({crop[0]:.0f}, {crop[1]:.0f}))",
+                "Pass pad_if_needed=True, or resize it to at least that size before the crop",
+            )
+        layout = Layout(*fields)
+        if sizes and not self.sizes:
+            _check_sizes(layout, sizes)
+        return layout
+
+
+def _check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
+    for photo, found in enumerate(layout.sizes.tolist()):
+        for size, wanted in zip(map(tuple, found), sizes, strict=True):
+            if size != wanted:
+                raise Misfit(
+                    photo,
+                    f"comes out as {size}, and the first sample as {wanted}",
+                    "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does",
+                )
 
 
 def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:

@@ -53,7 +53,7 @@ def test_bad_samples_are_reported_in_every_epoch(tmp_path):
     settings = {"transform": gpuaug.CenterCrop(30), "on_error": "skip"}
     data = load(paths, decoded_cache_size=1e6, **settings)
     assert_same(epochs(data), epochs(load(paths, **settings)))
-    assert data.stats()["skipped"] == 3 * 2
+    assert data.stats()["skipped"] == 3 * 3
 
 
 def test_a_copy_starts_empty(small):
