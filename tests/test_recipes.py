@@ -121,13 +121,23 @@ def test_imagenet_eval_gives_every_photo_in_order_as_torchvision_does(synthetic)
     assert (images - right).abs().max() <= 1.5 / 255 / 0.224
 
 
-def test_a_pretrained_model_sees_the_same_classes_as_through_torchvision(real):
+@pytest.fixture
+def one_thread():
+    """Beside other tests, torch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_a_pretrained_model_sees_the_same_classes_as_through_torchvision(real, one_thread):
     timm = pytest.importorskip("timm")
     model, shards = (
         timm.create_model("resnet18.a1_in1k", pretrained=True).eval(),
         find_shards([real]),
     )
     photos, same, correct = iter(jpegs(shards).values()), [], []
+    model.to(memory_format=torch.channels_last)
     with torch.inference_mode():
         for images, labels in recipes.imagenet_eval(shards, 10, device="cpu"):
             theirs = torch.stack([EVALUATION(rgb(data)) for data in islice(photos, len(images))])

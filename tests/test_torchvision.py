@@ -17,7 +17,7 @@ from gpuaug.transforms import Plan
 from tests.support.references import assert_same
 from tests.support.shards import load, picture
 
-pytestmark = pytest.mark.filterwarnings("ignore:Anti-alias", "ignore:The transform `ToTensor")
+pytestmark = pytest.mark.filterwarnings("ignore:Anti-alias")
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.25, 0.3, 0.5)
 LEVEL = 1 / 255
@@ -91,7 +91,7 @@ PIPELINES = {
         1 / 50,
     ),
     "v1 padding": (v1.Compose([v1.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
-    "v2 padding": (v2.Compose([v2.RandomCrop((54, 68), (1, 2, 3, 4)), v2.ToTensor()]), LEVEL),
+    "v2 padding": (v2.Compose([v2.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
     "a model's own": (
         models.ResNet18_Weights.DEFAULT.transforms(crop_size=16, resize_size=20),
         LEVEL / 0.224,
@@ -110,7 +110,7 @@ def test_timms_evaluation_pipeline_gives_its_values():
     data = pytest.importorskip("timm.data")
     pipeline, image = data.create_transform(32, interpolation="bicubic"), picture(0, 60, 90)
     assert (gpuaug.Augment(pipeline)([image])[0] - pipeline(image)).abs().max() <= 2 * LEVEL / 0.224
-    with pytest.raises(gpuaug.SettingsError, match="AndInterpolation.* Use RandomResizedCrop"):
+    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* Use RandomResizedCrop"):
         gpuaug.Augment(data.create_transform(32, is_training=True))
 
 
@@ -169,7 +169,7 @@ def test_views_take_pipelines_and_share_the_steps_after_them():
     [
         ([v1.Lambda(abs)], "Lambda, which cannot be fused. Images are RGB already"),
         ([lambda image: image], "function, which cannot be fused"),
-        ([v2.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* to the batch"),
+        ([v1.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* to the batch"),
         ([v1.Pad(4), v1.RandomCrop(32)], "Pad, which .* Give the padding to RandomCrop"),
         ([v1.RandomChoice([v1.Resize(8)])], "RandomChoice, which cannot be fused"),
         ([nn.Sequential(nn.ReLU())], "ReLU, which cannot be fused"),
