@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch.utils.dlpack import from_dlpack
 
 from gpuaug.decode.pillow import to_rgb
 from gpuaug.errors import SettingsError
@@ -74,7 +75,7 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
 def _borrow(array: Any, name: str) -> torch.Tensor:
     """torch tells the producer its current stream, and the producer makes that wait."""
     try:
-        return torch.from_dlpack(array)
+        return from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise SettingsError(f"{name} cannot be read by DLPack: {error}") from error
 

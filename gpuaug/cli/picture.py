@@ -73,8 +73,8 @@ def _clip(batch: gpuaug.Batch, row: int, frames: np.ndarray, patch_size: int) ->
 def _pixels(image: torch.Tensor) -> np.ndarray:
     """Channels last, from 0 to 255."""
     usual = gpuaug.Normalize()
-    values: np.ndarray = image.float().cpu().movedim(0, -1).numpy() * usual.std + usual.mean
-    return 255 * values.clip(0, 1)
+    values = image.float().cpu().movedim(0, -1).numpy() * usual.std + usual.mean
+    return np.asarray(255 * values.clip(0, 1))
 
 
 def _panel(

@@ -117,7 +117,7 @@ class Plan:
         key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
         *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
         if photo >= 0:
-            raise TooSmall(photo, shapes[photo], self._program[line, 3:])
+            raise TooSmall(photo, shapes[photo], self._program[line, 3:].tolist())
         return Layout(*fields)
 
 
