@@ -30,6 +30,13 @@ class Halving(v1.Resize):
         super().__init__(side // 2)
 
 
+class Padded(v2.RandomCrop):
+    """Only sets arguments."""
+
+    def __init__(self):
+        super().__init__((54, 68), (1, 2, 3, 4))
+
+
 class Stretching(v1.Resize):
     def forward(self, image):
         return super().forward(image) * 2
@@ -91,7 +98,7 @@ PIPELINES = {
         1 / 50,
     ),
     "v1 padding": (v1.Compose([v1.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
-    "v2 padding": (v2.Compose([v2.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
+    "v2 padding": (v2.Compose([Padded(), v1.ToTensor()]), LEVEL),
     "a model's own": (
         models.ResNet18_Weights.DEFAULT.transforms(crop_size=16, resize_size=20),
         LEVEL / 0.224,

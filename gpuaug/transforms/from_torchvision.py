@@ -113,9 +113,9 @@ def _name(item: Any) -> str:
         name
         for members in (*own, vars(item))
         for name, member in members.items()
-        if name not in _HARMLESS
-        and (callable(member) or isinstance(member, staticmethod | classmethod))
-        and callable(getattr(base, name, None))
+        if name not in _HARMLESS and callable(inherited := getattr(base, name, None))
+        # v2 copies get_params into every subclass.
+        if getattr(member, "__func__", member) is not inherited
     ]
     if getattr(item, "_forward_hooks", None) or getattr(item, "_forward_pre_hooks", None):
         changed.append("its result, with a hook")
