@@ -3,6 +3,7 @@
 from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
+from gpuaug.clip import Clip
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
@@ -33,6 +34,7 @@ __all__ = [
     "Batch",
     "BlockwiseMask",
     "CenterCrop",
+    "Clip",
     "ColorJitter",
     "DataError",
     "Dataset",

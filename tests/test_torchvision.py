@@ -136,7 +136,7 @@ def training(t):
 
 @pytest.mark.parametrize("t", [v1, v2])
 def test_random_steps_keep_every_argument(t):
-    theirs = t.Compose([*training(t), t.ToTensor(), t.Normalize(MEAN, STD)])
+    theirs = t.Compose([*training(t), v1.ToTensor(), t.Normalize(MEAN, STD)])
     assert list(Plan(theirs).views[0].steps) == [*training(gpuaug), gpuaug.Normalize(MEAN, STD)]
 
 

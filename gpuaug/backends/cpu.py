@@ -23,7 +23,7 @@ _SCRATCH_BYTES = 12 << 20
 class CpuBackend(Backend):
     def __init__(self, outputs: Sequence[Output]) -> None:
         self._painters = [_Painter(output) for output in outputs]
-        self._scratch = Buffers(_SCRATCH_BYTES)
+        self._scratch = Buffers(_SCRATCH_BYTES * (outputs[0].frames or 1))
 
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
         return _HostCanvas(self._painters, self._scratch, rows, colours)
