@@ -17,7 +17,7 @@ from gpuaug.cli import main, picture
 from gpuaug.sources.paths import find_shards
 from tests.masks.test_multiblock import largest_z, summarize
 from tests.support.references import assert_same
-from tests.support.shards import jpegs, rgb
+from tests.support.shards import jpegs, rgb, tar, write
 
 NAMES = "ijepa", "mae", "dinov2", "imagenet_train", "imagenet_eval"
 BICUBIC = vision.InterpolationMode.BICUBIC
@@ -121,13 +121,23 @@ def test_imagenet_eval_gives_every_photo_in_order_as_torchvision_does(synthetic)
     assert (images - right).abs().max() <= 1.5 / 255 / 0.224
 
 
-def test_a_pretrained_model_sees_the_same_classes_as_through_torchvision(real):
+@pytest.fixture
+def one_thread():
+    """Beside other tests, torch's threads mostly wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_a_pretrained_model_sees_the_same_classes_as_through_torchvision(real, one_thread):
     timm = pytest.importorskip("timm")
     model, shards = (
         timm.create_model("resnet18.a1_in1k", pretrained=True).eval(),
         find_shards([real]),
     )
     photos, same, correct = iter(jpegs(shards).values()), [], []
+    model.to(memory_format=torch.channels_last)
     with torch.inference_mode():
         for images, labels in recipes.imagenet_eval(shards, 10, device="cpu"):
             theirs = torch.stack([EVALUATION(rgb(data)) for data in islice(photos, len(images))])
@@ -179,7 +189,7 @@ def test_what_a_recipe_cannot_deliver_is_refused(name, settings, complaint):
         first(getattr(recipes, name)(unlabelled, 1, **settings))
 
 
-@pytest.mark.parametrize(("name", "rows"), zip(NAMES, (3, 2, 6, 1, 1), strict=True))
+@pytest.mark.parametrize(("name", "rows"), [*zip(NAMES, (3, 2, 6, 1, 1), strict=True)])
 def test_preview_draws_a_recipe(small, tmp_path, name, rows):
     output = tmp_path / "batch.png"
     assert main(["preview", str(small), "--recipe", name, "--count", "2", "-o", str(output)]) == 0
@@ -204,3 +214,17 @@ def test_the_picture_dims_exactly_what_is_hidden():
     assert torch.equal(~torch.stack(found), batch.collated_masks.cpu())
     batch = first(gpuaug.Dataset(white, 2, transform=views[1], masks=gpuaug.RandomPatchMask()))
     assert torch.equal(lit(batch, 1, 1), batch.mask[1].cpu() == 0)
+
+
+def test_preview_draws_frames_and_each_kind_of_tube_mask(tmp_path):
+    pytest.importorskip("av")
+    from tests.support.videos import video
+
+    shard = write(tmp_path / "clips.tar", tar([(f"{i}.mp4", video(count=120)) for i in range(2)]))
+    assert main(["preview", str(shard), "--recipe", "vjepa", "-o", str(tmp_path / "a.png")]) == 0
+    sheet = np.asarray(Image.open(tmp_path / "a.png"))
+    panels = [sheet[22 + 174 * row :][:168, 70:238].astype(int) for row in range(7)]
+    assert sheet.shape[:2] == (22 + 7 * 174, 70 + 2 * 174)
+    assert np.abs(panels[0] - panels[2]).mean() > 5
+    for context, target in panels[3:5], panels[5:7]:  # One lights what the other dims to 0.15.
+        assert np.abs(context + target - 1.15 * panels[0]).mean() < 1
