@@ -27,7 +27,7 @@ def test_batches_are_the_same_and_the_budget_decides_what_is_kept(small, budget)
     assert stats["cache_hits"] + stats["ordinary_decodes"] + stats["seek_decodes"] == 3 * 23
 
 
-def test_later_epochs_decode_nothing_in_any_format(tmp_path, monkeypatch, place):
+def test_later_epochs_decode_nothing_in_any_format(tmp_path, monkeypatch):
     exif = Image.Exif()
     exif[0x0112] = 6
     kinds = [{"exif": exif}, {"progressive": True}, {"format": "PNG"}, {"format": "WEBP"}]
@@ -35,8 +35,8 @@ def test_later_epochs_decode_nothing_in_any_format(tmp_path, monkeypatch, place)
     files.append(encode(picture(9).convert("CMYK")))
     path = write(tmp_path / "a.tar", tar([(f"{i}.jpg", file) for i, file in enumerate(files)]))
     settings = {"transform": [gpuaug.CenterCrop(56), gpuaug.RandomResizedCrop(16, (0.8, 1))]}
-    expected = epochs(load(path, **settings, **place), 2)
-    data = load(path, decoded_cache_size="1 MB", **settings, **place)
+    expected = epochs(load(path, **settings), 2)
+    data = load(path, decoded_cache_size="1 MB", **settings)
     first = list(data)
     monkeypatch.delattr(photos, "decode_all")
     monkeypatch.delattr(pillow, "to_rgb")

@@ -33,12 +33,19 @@ def both(source, transform, **settings):
 
 
 @pytest.mark.parametrize("side", [40, 80, 160])
-def test_the_same_box_is_shown_at_every_reduction_and_orientation(turned, place, side):
+def test_the_same_box_is_shown_at_every_reduction_and_orientation(turned, side):
     steps = [gpuaug.Resize(side), gpuaug.CenterCrop(side - 9), gpuaug.RandomHorizontalFlip()]
-    exact, scaled = both(turned, steps, **place)
+    exact, scaled = both(turned, steps)
     errors = 255 * (exact.images - scaled.images).abs().mean((1, 2, 3))
     assert errors.min() > 0 and errors.max() < 1  # A shift of one pixel costs 2.
     assert_same(exact.boxes, scaled.boxes)
+
+
+@pytest.mark.kernel
+def test_the_kernel_takes_reduced_crops(turned, on_kernel):
+    settings = {"transform": gpuaug.RandomResizedCrop(32), "decode": "scaled"}
+    (kernel,), (host,) = load(turned, 8, **settings, **on_kernel), load(turned, 8, **settings)
+    assert 255 * (kernel.images.cpu() - host.images).abs().max() <= 1.5
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,11 @@
 This uses Triton's private interfaces.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, interpreter_builder
 
 from gpuaug.backends import in_place
 
@@ -52,6 +54,10 @@ def guard(monkeypatch):
         check("store", pointers, mask)
         return store(self, pointers, value, mask, *rest)
 
+    # Outside debug mode the interpreter works out every overflow check, and then drops its result.
+    options = replace(interpreter_builder.options, sanitize_overflow=False)
+    assert not options.debug
+    monkeypatch.setattr(interpreter_builder, "options", options)
     monkeypatch.setattr(in_place, "locate", noting_locate)
     monkeypatch.setattr(GridExecutor, "__call__", guarded_launch)
     monkeypatch.setattr(InterpreterBuilder, "create_masked_load", guarded_load)
