@@ -59,7 +59,7 @@ def size(name: str, value: Any) -> tuple[int, int]:
 
 
 def numbers(name: str, value: Any) -> tuple[float, ...]:
-    found = items(value)
+    found = [_plain(item) for item in items(value)]
     if not all(isinstance(item, Real) and math.isfinite(item) for item in found):
         raise SettingsError(f"{name} must hold finite numbers, not {value!r}.")
     return tuple(map(float, found))
@@ -75,8 +75,12 @@ def interval(name: str, value: Any, high: float = math.inf) -> tuple[float, floa
 
 def items(value: Any) -> list[Any]:
     """The items of a sequence, array or tensor. Anything else is one item."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    value = _plain(value)
     return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def settle(settings: object, **values: Any) -> None:

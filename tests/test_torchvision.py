@@ -97,6 +97,10 @@ PIPELINES = {
         ),
         1 / 50,
     ),
+    "statistics in tensors": (
+        v2.Compose([v1.ToTensor(), v2.Normalize(torch.tensor(MEAN), torch.tensor(STD))]),
+        4 * LEVEL,
+    ),
     "v1 padding": (v1.Compose([v1.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
     "v2 padding": (v2.Compose([Padded(), v1.ToTensor()]), LEVEL),
     "a model's own": (
