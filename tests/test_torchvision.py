@@ -121,8 +121,20 @@ def test_timms_evaluation_pipeline_gives_its_values():
     data = pytest.importorskip("timm.data")
     pipeline, image = data.create_transform(32, interpolation="bicubic"), picture(0, 60, 90)
     assert (gpuaug.Augment(pipeline)([image])[0] - pipeline(image)).abs().max() <= 2 * LEVEL / 0.224
-    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* Use RandomResizedCrop"):
-        gpuaug.Augment(data.create_transform(32, is_training=True))
+
+
+def test_timms_training_pipeline_keeps_every_argument():
+    data = pytest.importorskip("timm.data")
+    settings = {"is_training": True, "scale": (0.2, 0.9), "ratio": (0.5, 1.5), "vflip": 0.1}
+    (view,) = Plan(data.create_transform(32, interpolation="bicubic", **settings)).views
+    assert list(view.steps[:-1]) == [
+        gpuaug.RandomResizedCrop(32, (0.2, 0.9), (0.5, 1.5), "bicubic"),
+        gpuaug.RandomHorizontalFlip(),
+        gpuaug.RandomVerticalFlip(0.1),
+        gpuaug.ColorJitter(0.4, 0.4, 0.4),
+    ]
+    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* draws a filter"):
+        gpuaug.Augment(data.create_transform(32, interpolation="random", **settings))
 
 
 def training(t):

@@ -49,7 +49,8 @@ _TAKES = {
 }
 _IDLE = "RGB", "ToPureTensor", "Identity"
 _GROUPS = "Compose", "Sequential"
-_KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, "Grayscale", "RandomApply"}
+_TIMM_CROP = "RandomResizedCropAndInterpolation"
+_KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, _TIMM_CROP, "Grayscale", "RandomApply"}
 
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data.transforms"
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
@@ -61,7 +62,6 @@ _ADVICE = {
     "Pad": "Give the padding to RandomCrop, or use a CenterCrop that is larger than the image",
     "FiveCrop": "Make several crops of an image with gpuaug.Views",
     "TenCrop": "Make several crops of an image with gpuaug.Views",
-    "RandomResizedCropAndInterpolation": "Use RandomResizedCrop, with one interpolation",
     "list": "For several views, wrap the lists in gpuaug.Views. Otherwise join them into one",
 }
 
@@ -171,10 +171,15 @@ class _Reader:
             if item.num_output_channels != 3:
                 raise SettingsError("a batch has three channels. Pass num_output_channels=3.")
             return [colour.RandomGrayscale(1.0)]
+        if name == _TIMM_CROP:
+            if isinstance(item.interpolation, Sequence):
+                raise SettingsError('it draws a filter. Pass interpolation="bicubic".')
+            self._smooth(item.interpolation, antialias=True)
+            return [steps.RandomResizedCrop(item.size, item.scale, item.ratio, item.interpolation)]
         if name == "ImageClassification":
             if self.held is _Held.LEVELS:
                 raise SettingsError(f"it would get {self.held.value}. Remove the ToDtype.")
-            smooth = self._smooth(item)
+            smooth = self._smooth(item.interpolation, item.antialias)
             resize = steps.Resize(item.resize_size, item.interpolation, antialias=smooth)
             return [resize, steps.CenterCrop(item.crop_size), steps.Normalize(item.mean, item.std)]
         if name not in _IDLE:
@@ -184,7 +189,7 @@ class _Reader:
     def _twin(self, kind: Any, item: Any) -> Any:
         settings = {field.name: getattr(item, field.name) for field in fields(kind)}
         if "antialias" in settings:
-            settings["antialias"] = self._smooth(item)
+            settings["antialias"] = self._smooth(item.interpolation, item.antialias)
         if kind is steps.RandomCrop:
             settings["fill"] = _for_images(item.fill)
             if item.padding and any(".v2." in base.__module__ for base in type(item).__mro__):
@@ -204,20 +209,20 @@ class _Reader:
             )
         return kind(**settings)
 
-    def _smooth(self, item: Any) -> bool:
+    def _smooth(self, interpolation: Any, antialias: bool | None) -> bool:
         """Whether a resize is antialiased. Pillow's always is, whatever it was asked."""
-        bicubic = steps.Resize(1, item.interpolation).filter.cubic
+        bicubic = steps.Resize(1, interpolation).filter.cubic
         if bicubic and self.held in (_Held.LEVELS, _Held.FLOATS):
             raise SettingsError(
                 f"on {self.held.value}, bicubic overshoots black and white, and a fused pass "
                 "clamps. Resize first, and then convert with ToTensor or ToDtype."
             )
-        if not item.antialias and self.held is _Held.UNKNOWN:
+        if not antialias and self.held is _Held.UNKNOWN:
             raise SettingsError(
-                f"antialias={item.antialias} holds for tensors and not for Pillow images, and "
+                f"antialias={antialias} holds for tensors and not for Pillow images, and "
                 "nothing says which it gets. Pass antialias=True, or put ToImage before it."
             )
-        return bool(item.antialias) or self.held is _Held.PILLOW
+        return bool(antialias) or self.held is _Held.PILLOW
 
     def _threshold(self, threshold: float) -> float:
         """gpuaug's reads a number below 1 as a share of white, and one above 1 as a level."""
