@@ -53,6 +53,11 @@ def hooked(step):
     return step
 
 
+def own(name):
+    """A step that a project wrote for itself."""
+    return type(name, (), {"__call__": lambda self, image: image})()
+
+
 def evaluation(t, **settings):
     return [t.Resize(20, **settings), t.CenterCrop(16)]
 
@@ -191,8 +196,11 @@ def test_views_take_pipelines_and_share_the_steps_after_them():
     ("steps", "complaint"),
     [
         ([v1.Lambda(abs)], "Lambda, which cannot be fused. Images are RGB already"),
-        ([lambda image: image], "function, which cannot be fused"),
-        ([v1.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* to the batch"),
+        ([lambda image: image], "<lambda>, a function, which cannot be fused"),
+        ([v1.RandomApply([own("GaussianBlur")])], "Use gpuaug.GaussianBlur"),
+        ([own("Solarization")], "Use gpuaug.RandomSolarize"),
+        ([own("TwoCropsTransform")], "use gpuaug.Views"),
+        ([v1.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* each of the batch"),
         ([v1.Pad(4), v1.RandomCrop(32)], "Pad, which .* Give the padding to RandomCrop"),
         ([v1.RandomChoice([v1.Resize(8)])], "RandomChoice, which cannot be fused"),
         ([nn.Sequential(nn.ReLU())], "ReLU, which cannot be fused"),

@@ -1,8 +1,10 @@
 """Reads torchvision's transforms, v1 or v2, as gpuaug's steps. It never imports torchvision."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -55,7 +57,8 @@ _KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, _TIMM_CROP, "Grayscale", "RandomAp
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data.transforms"
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
-_ON_THE_BATCH = "Take it out, and apply it to the batch's images in the training loop"
+# Given a whole batch, one of torchvision's random steps draws once for all of its images.
+_ON_THE_BATCH = "Take it out, and apply it to each of the batch's images in the training loop"
 _ADVICE = {
     "Lambda": f"Images are RGB already, if that is what it does. {_ON_THE_BATCH}",
     "function": f"Images are decoded and RGB already, if that is what it does. {_ON_THE_BATCH}",
@@ -63,6 +66,12 @@ _ADVICE = {
     "FiveCrop": "Make several crops of an image with gpuaug.Views",
     "TenCrop": "Make several crops of an image with gpuaug.Views",
     "list": "For several views, wrap the lists in gpuaug.Views. Otherwise join them into one",
+}
+# MoCo, SimCLR, BYOL and DINO bring classes of their own, which only their names give away.
+_LOOKALIKES = {
+    "blur": "Use gpuaug.GaussianBlur, in a RandomApply if it has a probability",
+    "solariz": "Use gpuaug.RandomSolarize",
+    "crops|multicrop|view|pair|dino|simclr": "If it makes several images, use gpuaug.Views",
 }
 
 
@@ -84,10 +93,12 @@ def check(item: Any) -> None:
         raise SettingsError(f"transform holds the class {item.__name__}. Call it: add (...).")
     if not (isinstance(item, Step) or _name(item) in _KNOWN):
         kind = type(item)
-        raise SettingsError(
-            f"transform holds a {kind.__module__}.{kind.__qualname__}, which cannot be fused. "
-            f"{_ADVICE.get(kind.__name__, _ON_THE_BATCH)}."
-        )
+        what = f"a {kind.__module__}.{kind.__qualname__}"
+        if isinstance(item, FunctionType):
+            what = f"{item.__name__}, a function"
+        alike = (tip for word, tip in _LOOKALIKES.items() if re.search(word, kind.__name__, re.I))
+        advice = _ADVICE.get(kind.__name__) or next(alike, _ON_THE_BATCH)
+        raise SettingsError(f"transform holds {what}, which cannot be fused. {advice}.")
 
 
 def convert(items: Sequence[Any]) -> tuple[Step, ...]:
