@@ -192,6 +192,11 @@ def test_views_take_pipelines_and_share_the_steps_after_them():
     assert_same(list(pickle.loads(copy)), list(ours))
 
 
+def test_a_list_that_may_be_one_view_or_two_is_refused():
+    with pytest.raises(gpuaug.SettingsError, match="one view or several"):
+        gpuaug.Views([v1.Compose(evaluation(v1)), gpuaug.Normalize()])
+
+
 @pytest.mark.parametrize(
     ("steps", "complaint"),
     [

@@ -28,7 +28,13 @@ class Views:
 
     def __init__(self, *views: Any) -> None:
         only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
-        listed = only if any(map(_several, only)) else views
+        nested = {_several(item) for item in only}
+        if len(nested) > 1:
+            raise SettingsError(
+                "Views got one list that mixes steps with groups of steps, which may be one view "
+                "or several. Give each view as an argument: Views(first, second)."
+            )
+        listed = only if True in nested else views
         if not listed:
             raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
         object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
