@@ -22,6 +22,7 @@ from gpuaug.errors import SettingsError
 from gpuaug.loader import Loader
 from gpuaug.schedule import Cursor, check_steps, length
 from gpuaug.sources import InMemory
+from gpuaug.transforms import Plan, RandomCrop, Transform
 
 S = TypeVar("S", bound="_StandIn")
 Spec = tuple[tuple[int, ...], torch.dtype]
@@ -62,7 +63,8 @@ class _StandIn(Loader):
 
         # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
         rng = np.random.default_rng(self._seed)
-        photos = [rng.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(8)]
+        side = _photo_side(options.get("transform"))
+        photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
         clip = check_clip(options.get("clip"), "exact", 0)
         samples: list[Any] = [_film(photos, clip)] if clip else photos
         rows = [samples[row % len(samples)] for row in range(self.batch_size)]
@@ -177,6 +179,13 @@ class PlaceholderBatches(_StandIn):
         if not self._specs:
             batch.sample_keys = [""] * self.batch_size
         return batch
+
+
+def _photo_side(transform: Transform | None) -> int:
+    """224, unless a RandomCrop needs more."""
+    steps = [step for view in Plan(transform or []).views for step in view.steps]
+    crops = [step.size_after(None) for step in steps if isinstance(step, RandomCrop)]
+    return max([224, *map(max, crops)])
 
 
 def _film(photos: Sequence[Any], clip: Clip) -> bytes:

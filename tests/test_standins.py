@@ -102,3 +102,8 @@ def test_a_placeholder_rank_loads_the_loading_ranks_checkpoint(small):
 def test_wrong_settings_are_refused(settings, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         SyntheticBatches(**{"batch_size": 2} | settings)
+
+
+def test_the_made_up_photos_are_large_enough_for_a_random_crop():
+    data = gpuaug.SyntheticBatches(batch_size=1, transform=gpuaug.RandomCrop((8, 256)))
+    assert next(iter(data)).images.shape == (1, 3, 8, 256)
