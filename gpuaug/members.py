@@ -78,10 +78,10 @@ class Members:
             )
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP)
-        raise Fault(
-            f"has no {noun}, only {_listed(record)}",
-            "Give a sample's files one folder and stem, name its member with image=",
-        )
+        advice = "Give a sample's files one folder and stem, name its member with image="
+        if self._videos:
+            advice = f"Convert any other kind of video to MP4 or WebM. {advice}"
+        raise Fault(f"has no {noun}, only {_listed(record)}", advice)
 
     def label(self, record: Record) -> int:
         if self._label is None:

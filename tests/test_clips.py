@@ -121,7 +121,7 @@ def test_a_skipped_video_leaves_the_other_rows_alone(shard, tmp_path, place):
 def test_the_video_is_found_beside_a_thumbnail_and_is_missed_by_name(tmp_path, small):
     path = write(tmp_path / "a.tar", tar([("a.jpg", b"not read"), ("a.MP4", video())]))
     assert next(iter(load(path, clip=CLIP))).images.shape == (1, 3, 4, 16, 16)
-    with pytest.raises(gpuaug.DataError, match=r"has no video, only \.cls, \.jpg"):
+    with pytest.raises(gpuaug.DataError, match=r"has no video, only \.cls, \.jpg.* to MP4"):
         next(iter(load(small, clip=CLIP)))
 
 
