@@ -228,3 +228,22 @@ def test_preview_draws_frames_and_each_kind_of_tube_mask(tmp_path):
     assert np.abs(panels[0] - panels[2]).mean() > 5
     for context, target in panels[3:5], panels[5:7]:  # One lights what the other dims to 0.15.
         assert np.abs(context + target - 1.15 * panels[0]).mean() < 1
+
+
+def test_a_script_that_counts_its_own_epochs_repeats_no_batch_and_resumes():
+    """As V-JEPA 2's, which takes `ipe` batches an epoch and calls set_epoch when they run out."""
+    source, ipe = gpuaug.InMemory([np.zeros((64, 64, 3), np.uint8)] * 4), 3
+
+    def boxes(start):
+        data = recipes.mae(source, 2, size=8, steps_per_epoch=ipe, output="boxes", device="cpu")
+        data.sampler.set_epoch(start)
+        batches = iter(data)
+        for step in range(start * ipe, 3 * ipe):
+            if (batch := next(batches, None)) is None:
+                data.sampler.set_epoch(step // ipe)
+                batch = next(batches := iter(data))
+            yield str(batch)
+
+    whole = list(boxes(0))
+    assert len(set(whole)) == 3 * ipe
+    assert list(boxes(1)) == whole[ipe:]
