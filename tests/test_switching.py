@@ -21,7 +21,7 @@ def test_every_loader_on_the_page_gives_normalized_images(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     for number in range(64):
         Path(f"train/{number % 2}").mkdir(parents=True, exist_ok=True)
-        picture(number).save(f"train/{number % 2}/{number}.jpg")
+        picture(number).save(f"train/{number % 2}/{number}.JPEG")
     names, loaders = {}, 0
     for snippet in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
         if "nvidia.dali" in snippet:
