@@ -1,8 +1,10 @@
 """Reads torchvision's transforms, v1 or v2, as gpuaug's steps. It never imports torchvision."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from enum import Enum
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -49,20 +51,27 @@ _TAKES = {
 }
 _IDLE = "RGB", "ToPureTensor", "Identity"
 _GROUPS = "Compose", "Sequential"
-_KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, "Grayscale", "RandomApply"}
+_TIMM_CROP = "RandomResizedCropAndInterpolation"
+_KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, _TIMM_CROP, "Grayscale", "RandomApply"}
 
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data.transforms"
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
-_ON_THE_BATCH = "Take it out, and apply it to the batch's images in the training loop"
+# Given a whole batch, one of torchvision's random steps draws once for all of its images.
+_ON_THE_BATCH = "Take it out, and apply it to each of the batch's images in the training loop"
 _ADVICE = {
     "Lambda": f"Images are RGB already, if that is what it does. {_ON_THE_BATCH}",
     "function": f"Images are decoded and RGB already, if that is what it does. {_ON_THE_BATCH}",
     "Pad": "Give the padding to RandomCrop, or use a CenterCrop that is larger than the image",
     "FiveCrop": "Make several crops of an image with gpuaug.Views",
     "TenCrop": "Make several crops of an image with gpuaug.Views",
-    "RandomResizedCropAndInterpolation": "Use RandomResizedCrop, with one interpolation",
     "list": "For several views, wrap the lists in gpuaug.Views. Otherwise join them into one",
+}
+# MoCo, SimCLR, BYOL and DINO bring classes of their own, which only their names give away.
+_LOOKALIKES = {
+    "blur": "Use gpuaug.GaussianBlur, in a RandomApply if it has a probability",
+    "solariz": "Use gpuaug.RandomSolarize",
+    "crops|multicrop|view|pair|dino|simclr": "If it makes several images, use gpuaug.Views",
 }
 
 
@@ -84,10 +93,12 @@ def check(item: Any) -> None:
         raise SettingsError(f"transform holds the class {item.__name__}. Call it: add (...).")
     if not (isinstance(item, Step) or _name(item) in _KNOWN):
         kind = type(item)
-        raise SettingsError(
-            f"transform holds a {kind.__module__}.{kind.__qualname__}, which cannot be fused. "
-            f"{_ADVICE.get(kind.__name__, _ON_THE_BATCH)}."
-        )
+        what = f"a {kind.__module__}.{kind.__qualname__}"
+        if isinstance(item, FunctionType):
+            what = f"{item.__name__}, a function"
+        alike = (tip for word, tip in _LOOKALIKES.items() if re.search(word, kind.__name__, re.I))
+        advice = _ADVICE.get(kind.__name__) or next(alike, _ON_THE_BATCH)
+        raise SettingsError(f"transform holds {what}, which cannot be fused. {advice}.")
 
 
 def convert(items: Sequence[Any]) -> tuple[Step, ...]:
@@ -171,10 +182,15 @@ class _Reader:
             if item.num_output_channels != 3:
                 raise SettingsError("a batch has three channels. Pass num_output_channels=3.")
             return [colour.RandomGrayscale(1.0)]
+        if name == _TIMM_CROP:
+            if isinstance(item.interpolation, Sequence):
+                raise SettingsError('it draws a filter. Pass interpolation="bicubic".')
+            self._smooth(item.interpolation, antialias=True)
+            return [steps.RandomResizedCrop(item.size, item.scale, item.ratio, item.interpolation)]
         if name == "ImageClassification":
             if self.held is _Held.LEVELS:
                 raise SettingsError(f"it would get {self.held.value}. Remove the ToDtype.")
-            smooth = self._smooth(item)
+            smooth = self._smooth(item.interpolation, item.antialias)
             resize = steps.Resize(item.resize_size, item.interpolation, antialias=smooth)
             return [resize, steps.CenterCrop(item.crop_size), steps.Normalize(item.mean, item.std)]
         if name not in _IDLE:
@@ -184,7 +200,7 @@ class _Reader:
     def _twin(self, kind: Any, item: Any) -> Any:
         settings = {field.name: getattr(item, field.name) for field in fields(kind)}
         if "antialias" in settings:
-            settings["antialias"] = self._smooth(item)
+            settings["antialias"] = self._smooth(item.interpolation, item.antialias)
         if kind is steps.RandomCrop:
             settings["fill"] = _for_images(item.fill)
             if item.padding and any(".v2." in base.__module__ for base in type(item).__mro__):
@@ -204,20 +220,20 @@ class _Reader:
             )
         return kind(**settings)
 
-    def _smooth(self, item: Any) -> bool:
+    def _smooth(self, interpolation: Any, antialias: bool | None) -> bool:
         """Whether a resize is antialiased. Pillow's always is, whatever it was asked."""
-        bicubic = steps.Resize(1, item.interpolation).filter.cubic
+        bicubic = steps.Resize(1, interpolation).filter.cubic
         if bicubic and self.held in (_Held.LEVELS, _Held.FLOATS):
             raise SettingsError(
                 f"on {self.held.value}, bicubic overshoots black and white, and a fused pass "
                 "clamps. Resize first, and then convert with ToTensor or ToDtype."
             )
-        if not item.antialias and self.held is _Held.UNKNOWN:
+        if not antialias and self.held is _Held.UNKNOWN:
             raise SettingsError(
-                f"antialias={item.antialias} holds for tensors and not for Pillow images, and "
+                f"antialias={antialias} holds for tensors and not for Pillow images, and "
                 "nothing says which it gets. Pass antialias=True, or put ToImage before it."
             )
-        return bool(item.antialias) or self.held is _Held.PILLOW
+        return bool(antialias) or self.held is _Held.PILLOW
 
     def _threshold(self, threshold: float) -> float:
         """gpuaug's reads a number below 1 as a share of white, and one above 1 as a level."""
