@@ -1,6 +1,7 @@
 """The loaders that are compared. Each is an endless stream of batches that have a len()."""
 
 import io
+import math
 import shutil
 import tempfile
 from collections.abc import Generator
@@ -63,6 +64,8 @@ def ours(
     """With `first_epoch`, every epoch starts without seek indexes and builds them."""
     transform = [gpuaug.RandomResizedCrop(SIZE), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
     settings |= {"transform": transform, "threads": threads, "device": device, "drop_last": True}
+    if not first_epoch:  # One unbroken stream, as the peers are.
+        settings["steps_per_epoch"] = math.inf
     kind = HostStage if host_stage else gpuaug.Dataset
     with (
         tempfile.TemporaryDirectory() as cache,

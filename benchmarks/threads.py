@@ -44,6 +44,7 @@ def python_time(batches: Batches, count: int) -> float:
             patches.enter_context(mock.patch.object(module, name, wrapped))
         began = time.process_time()
         samples = sum(map(len, islice(batches, count)))
+        time.sleep(0.3)  # The threads were at rest at the start too, so no call is cut in half.
         return 1e6 * (time.process_time() - began - sum(native)) / samples
 
 
@@ -60,9 +61,9 @@ def gil_takes(batches: Batches, count: int) -> float:
 
     deadline = time.perf_counter() + 1
     noise, _ = gaps(lambda: time.perf_counter() < deadline)
-    with _draining(batches, count) as (consumer, samples):
-        found, seconds = gaps(consumer.is_alive)
-    return (found - noise * seconds) / sum(samples)
+    with _under_way(batches), _draining(batches, count) as (consumer, samples):
+        found, elapsed = gaps(consumer.is_alive)
+    return (found - noise * elapsed) / sum(samples)
 
 
 @contextlib.contextmanager
@@ -93,12 +94,27 @@ def beside_a_loop(batches: Batches, count: int) -> tuple[float, float]:
     """The shares of their own speeds that the loader and the loop keep when both run."""
     deadline = time.perf_counter() + 1
     loop_alone = small_calls(lambda: time.perf_counter() < deadline)
-    began = time.perf_counter()
-    list(islice(batches, count))
-    alone, began = time.perf_counter() - began, time.perf_counter()
-    with _draining(batches, count) as (consumer, _):
-        loop = small_calls(consumer.is_alive)
-    return alone / (time.perf_counter() - began), loop / loop_alone
+    alone = seconds(batches, count)
+    with _under_way(batches):
+        began = time.perf_counter()
+        with _draining(batches, count) as (consumer, _):
+            loop = small_calls(consumer.is_alive)
+        return alone / (time.perf_counter() - began), loop / loop_alone
+
+
+def seconds(batches: Batches, count: int) -> float:
+    with _under_way(batches):
+        began = time.perf_counter()
+        list(islice(batches, count))
+        return time.perf_counter() - began
+
+
+@contextlib.contextmanager
+def _under_way(batches: Batches) -> Iterator[None]:
+    """First takes what was fetched ahead, and afterwards lets the threads come to rest."""
+    list(islice(batches, 4))
+    yield
+    time.sleep(0.3)
 
 
 def main() -> None:
@@ -109,7 +125,6 @@ def main() -> None:
     print(f"{timing.processor()}, batches of {options.batch_size}\n")
     print("| Measure | Whole pipeline | Host stage |\n|---|---|---|")
     with timing.shards(options.shards) as shards:
-        # Whole epochs, at whose ends nothing has been fetched ahead.
         epoch = len(gpuaug.Dataset(shards, options.batch_size, drop_last=True))
         load = partial(ours, shards, options.batch_size, device=CPU)
         columns = [
@@ -121,17 +136,12 @@ def main() -> None:
 
 
 def measure(load: Callable[..., Batches], threads: int, epoch: int, rounds: int) -> dict[str, str]:
-    def seconds(batches: Batches) -> float:
-        began = time.perf_counter()
-        list(islice(batches, epoch))
-        return time.perf_counter() - began
-
     with contextlib.closing(load(1)) as one, contextlib.closing(load(threads)) as many:
         for batches in one, many, one, many:
-            seconds(batches)
+            seconds(batches, epoch)
         results = [
             (
-                seconds(one) / seconds(many),
+                seconds(one, epoch) / seconds(many, epoch),
                 python_time(many, epoch),
                 gil_takes(one, epoch),
                 *beside_a_loop(one, epoch),

@@ -23,7 +23,7 @@ from benchmarks.contenders import Batches
 from gpuaug import cuda, machine
 from gpuaug.sources.paths import find_shards
 
-# An epoch's start and end cost a few milliseconds, which a real dataset would not notice.
+# So many that neither they nor their decoded pixels fit in a processor's cache.
 _MIN_SAMPLES = 1000
 
 
