@@ -28,10 +28,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 bench: $(VENV)/.dali
-	$(BIN)/python -m benchmarks.loaders $(ARGS)
+	$(BIN)/python -m benchmarks.loaders --all $(ARGS)
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
 	$(BIN)/python -m benchmarks.video
-	$(BIN)/python -m benchmarks.threads
+	$(BIN)/python -m benchmarks.threads $(ARGS)
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median

@@ -44,7 +44,7 @@ def python_time(batches: Batches, count: int) -> float:
             patches.enter_context(mock.patch.object(module, name, wrapped))
         began = time.process_time()
         samples = sum(map(len, islice(batches, count)))
-        time.sleep(0.3)  # The threads were at rest at the start too, so no call is cut in half.
+        _settle()  # The threads were at rest at the start too, so no call is cut in half.
         return 1e6 * (time.process_time() - began - sum(native)) / samples
 
 
@@ -114,37 +114,48 @@ def _under_way(batches: Batches) -> Iterator[None]:
     """First takes what was fetched ahead, and afterwards lets the threads come to rest."""
     list(islice(batches, 4))
     yield
-    time.sleep(0.3)
+    _settle()
+
+
+def _settle() -> None:
+    """Wait until the threads have made all that they fetch ahead."""
+    while True:
+        began = time.process_time()
+        time.sleep(0.1)
+        if time.process_time() - began < 0.005:
+            return
 
 
 def main() -> None:
-    options = timing.parser(__doc__, rounds=9).parse_args()
+    parser = timing.parser(__doc__, rounds=7)
+    parser.set_defaults(batch_size=256, batches=6)
+    options = parser.parse_args()
     torch.set_num_threads(1)
     deadline = time.perf_counter() + 3
     small_calls(lambda: time.perf_counter() < deadline)  # The optimizer's first step imports much.
     print(f"{timing.processor()}, batches of {options.batch_size}\n")
     print("| Measure | Whole pipeline | Host stage |\n|---|---|---|")
     with timing.shards(options.shards) as shards:
-        epoch = len(gpuaug.Dataset(shards, options.batch_size, drop_last=True))
+        count = max(len(gpuaug.Dataset(shards, options.batch_size)), options.batches)
         load = partial(ours, shards, options.batch_size, device=CPU)
         columns = [
-            measure(partial(load, host_stage=host), options.threads, epoch, options.rounds)
+            measure(partial(load, host_stage=host), options.threads, count, options.rounds)
             for host in (False, True)
         ]
     for name in columns[0]:
         print(f"| {name} | {columns[0][name]} | {columns[1][name]} |")
 
 
-def measure(load: Callable[..., Batches], threads: int, epoch: int, rounds: int) -> dict[str, str]:
+def measure(load: Callable[..., Batches], threads: int, count: int, rounds: int) -> dict[str, str]:
     with contextlib.closing(load(1)) as one, contextlib.closing(load(threads)) as many:
         for batches in one, many, one, many:
-            seconds(batches, epoch)
+            seconds(batches, count)
         results = [
             (
-                seconds(one, epoch) / seconds(many, epoch),
-                python_time(many, epoch),
-                gil_takes(one, epoch),
-                *beside_a_loop(one, epoch),
+                seconds(one, count) / seconds(many, count),
+                python_time(many, count),
+                gil_takes(one, count),
+                *beside_a_loop(one, count),
             )
             for _ in range(rounds)
         ]

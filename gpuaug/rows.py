@@ -18,7 +18,7 @@ from gpuaug.members import NO_LABEL, Members
 from gpuaug.sources import Source
 from gpuaug.transforms import Draw, Misfit, Plan
 
-_READ_BYTES = 8 << 20  # Samples are read together until they have half of this.
+_READ_BYTES = 32 << 20  # Samples are read together until they have half of this.
 
 # A stand-in is sought among the next positions, which are cheap to read, then all over the epoch.
 _NEAR, _FAR = 16, 48

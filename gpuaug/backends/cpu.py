@@ -17,7 +17,7 @@ from gpuaug.geometry import Crops, Layout
 from gpuaug.native import Bytes
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
-_SCRATCH_BYTES = 12 << 20
+_SCRATCH_BYTES = 48 << 20
 
 
 class CpuBackend(Backend):
