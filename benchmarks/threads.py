@@ -90,29 +90,36 @@ def small_calls(going: Callable[[], bool]) -> float:
     return steps / (time.perf_counter() - began)
 
 
-def beside_a_loop(batches: Batches, count: int) -> tuple[float, float]:
-    """The shares of their own speeds that the loader and the loop keep when both run."""
-    deadline = time.perf_counter() + 1
-    loop_alone = small_calls(lambda: time.perf_counter() < deadline)
-    alone = seconds(batches, count)
+def loop_alone(duration: float) -> float:
+    deadline = time.perf_counter() + duration
+    return small_calls(lambda: time.perf_counter() < deadline)
+
+
+def beside_a_loop(batches: Batches, count: int, alone: float) -> tuple[float, float, float]:
+    """The shares of their own speeds that the loader and the loop keep when both run, and the
+    share of that time in which the loop is running. The loader takes `alone` seconds by itself.
+    """
+    before = loop_alone(0.5)
     with _under_way(batches):
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.thread_time()
         with _draining(batches, count) as (consumer, _):
             loop = small_calls(consumer.is_alive)
-        return alone / (time.perf_counter() - began), loop / loop_alone
+        elapsed, used = time.perf_counter() - began, time.thread_time() - used
+    return alone / elapsed, 2 * loop / (before + loop_alone(0.5)), used / elapsed
 
 
-def seconds(batches: Batches, count: int) -> float:
+def seconds(batches: Batches, count: int) -> tuple[float, float]:
+    """By the clock, and of all cores together."""
     with _under_way(batches):
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.process_time()
         list(islice(batches, count))
-        return time.perf_counter() - began
+        return time.perf_counter() - began, time.process_time() - used
 
 
 @contextlib.contextmanager
 def _under_way(batches: Batches) -> Iterator[None]:
     """First takes what was fetched ahead, and afterwards lets the threads come to rest."""
-    list(islice(batches, 4))
+    list(islice(batches, 3))
     yield
     _settle()
 
@@ -127,12 +134,11 @@ def _settle() -> None:
 
 
 def main() -> None:
-    parser = timing.parser(__doc__, rounds=7)
-    parser.set_defaults(batch_size=256, batches=6)
+    parser = timing.parser(__doc__, rounds=11)
+    parser.set_defaults(batch_size=256, batches=4)
     options = parser.parse_args()
     torch.set_num_threads(1)
-    deadline = time.perf_counter() + 3
-    small_calls(lambda: time.perf_counter() < deadline)  # The optimizer's first step imports much.
+    loop_alone(3)  # The optimizer's first step imports much.
     print(f"{timing.processor()}, batches of {options.batch_size}\n")
     print("| Measure | Whole pipeline | Host stage |\n|---|---|---|")
     with timing.shards(options.shards) as shards:
@@ -150,21 +156,20 @@ def measure(load: Callable[..., Batches], threads: int, count: int, rounds: int)
     with contextlib.closing(load(1)) as one, contextlib.closing(load(threads)) as many:
         for batches in one, many, one, many:
             seconds(batches, count)
-        results = [
-            (
-                seconds(one, count) / seconds(many, count),
-                python_time(many, count),
-                gil_takes(one, count),
-                *beside_a_loop(one, count),
-            )
-            for _ in range(rounds)
-        ]
+        results = []
+        for _ in range(rounds):
+            (together, used), (alone, _) = seconds(many, count), seconds(one, count)
+            beside = beside_a_loop(one, count, alone)
+            gil = python_time(many, count), gil_takes(one, count)
+            results.append((alone / together, used / together, *gil, *beside))
     rows = {
         f"{threads} threads against one": "{:.2f}x",
+        "Cores that they keep busy": "{:.2f}",
         "GIL held per sample, at most": "{:.0f} µs",
         "GIL taken per sample": "{:.2f} times",
         "Speed that one decode thread keeps beside the loop": "{:.0%}",
         "Speed that the loop keeps": "{:.0%}",
+        "Time in which the loop is running": "{:.0%}",
     }
     medians = map(statistics.median, zip(*results, strict=True))
     return {
