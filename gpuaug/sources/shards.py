@@ -23,11 +23,16 @@ MAX_MEMBER_BYTES = 256 << 20
 
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
+_MAX_LINGERING = 16  # Shards that were closed, but that records in the threads' runs keep open.
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
-_OPEN: "weakref.WeakSet[Reader]" = weakref.WeakSet()  # In this process.
-
 log = logging.getLogger("gpuaug")
+
+
+class _Alive(weakref.WeakSet[Reader]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return _Alive, ()
 
 
 class Shards(Source):
@@ -40,7 +45,7 @@ class Shards(Source):
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._digests: list[str] = []
-        self._readers = Lru[Reader](_MAX_OPEN)
+        self._readers, self._alive = Lru[Reader](_MAX_OPEN), _Alive()
         self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
 
     def __str__(self) -> str:
@@ -53,7 +58,7 @@ class Shards(Source):
 
     @property
     def crowded(self) -> bool:
-        return len(_OPEN) > 2 * _MAX_OPEN
+        return len(self._alive) > _MAX_OPEN + _MAX_LINGERING
 
     def scan(self) -> Contents:
         scanned = self._scan_unlisted()
@@ -125,7 +130,7 @@ class Shards(Source):
             )
         self._indexes.put(number, (shard, index), index.nbytes)
         self._readers.put(number, reader, 1)
-        _OPEN.add(reader)
+        self._alive.add(reader)
         return reader
 
 
