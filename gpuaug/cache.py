@@ -1,13 +1,18 @@
-"""The folder for what can be made again: indexes, decompressed shards and demo data."""
+"""The folder for what can be made again: indexes, copies of shards and demo data."""
 
+import logging
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
 from gpuaug.errors import SettingsError
+
+log = logging.getLogger("gpuaug")
 
 
 def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
@@ -17,6 +22,23 @@ def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     # Unlike Path.expanduser, this does not raise for a user without a home.
     return Path(os.path.expanduser(chosen or f"{base}/gpuaug")).absolute()  # noqa: PTH111
+
+
+def writable(cache_dir: Path, part: str) -> Path:
+    """The cache if this folder in it can be written, and else a temporary one."""
+    try:
+        (cache_dir / part).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_dir / part).close()
+    except OSError as error:
+        cache_dir = Path(_temporary(cache_dir, error.strerror).name)
+        (cache_dir / part).mkdir(parents=True, exist_ok=True)
+    return cache_dir
+
+
+@cache
+def _temporary(wanted: Path, reason: str) -> tempfile.TemporaryDirectory[str]:
+    log.warning("Cannot write to %s (%s), so every run scans the shards anew.", wanted, reason)
+    return tempfile.TemporaryDirectory(prefix="gpuaug-")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -27,7 +27,8 @@ from gpuaug.ranks import Ranks
 from gpuaug.rows import RowLoader, Rows
 from gpuaug.schedule import Cursor, Schedule, check_steps
 from gpuaug.skipping import Skipper
-from gpuaug.sources import MAX_MEMBER_BYTES, Contents, as_source
+from gpuaug.sources import MAX_MEMBER_BYTES, Contents, Storage, as_source
+from gpuaug.sources.remote.network import RETRIES, TIMEOUT, Network
 from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
 _MIB = 1 << 20
@@ -77,6 +78,12 @@ class Dataset(Loader):
         decode: str = "exact",
         decoded_cache_size: int | str = 0,
         cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        filesystem: Any = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
@@ -109,7 +116,8 @@ class Dataset(Loader):
 
         limit = checks.integer("max_member_bytes", max_member_bytes)
         seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
-        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index)
+        storage = Storage(root, cache_size, Network(storage_options, filesystem, timeout, retries))
+        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index, storage)
         self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle)
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
@@ -140,6 +148,9 @@ class Dataset(Loader):
     def __len__(self) -> int:
         """Batches per epoch, which is the same on every rank."""
         return len(self._schedule())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state.align(state_dict, self._identity, self._source.recognises))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
@@ -233,6 +244,7 @@ class Dataset(Loader):
                 fill=self._on_error != "raise",
                 threads=self.threads,
                 prefetch=self._prefetch,
+                window=self._shuffling.buffer // self._ranks.resolve()[1],
             )
             self._pipeline.start()
         job = self._pipeline.take()

@@ -33,8 +33,10 @@ class Pipeline:
         fill: bool,
         threads: int,
         prefetch: int,
+        window: int,
     ) -> None:
         self._steps, self._loader, self._backend = _numbered(steps), loader, backend
+        self._window = max(window, _LOOK_AHEAD)
         self._seed, self._fill, self._prefetch = seed, fill, prefetch
         self._tasks = -(
             -2 * threads // prefetch
@@ -44,6 +46,7 @@ class Pipeline:
         _LIVE.add(self)
 
     def start(self) -> None:
+        self._steps = self._loader.source.follow(self._steps, self._window)
         self._workers.start()
         self._refill()
 
@@ -61,7 +64,7 @@ class Pipeline:
         self._workers.stop()
         for job in list(self._jobs):
             job.canvas.cancel()
-        if not self._workers.join():
+        if not (self._loader.source.interrupt() and self._workers.join()):
             return False
         while self._jobs:
             self._jobs.pop().discard()

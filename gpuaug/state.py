@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuaug import checks, philox
@@ -36,6 +36,15 @@ def identity(
 
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
     return {"version": VERSION, **cursor._asdict(), **identity}
+
+
+def align(state: Any, identity: Mapping[str, Any], recognises: Callable[[str], bool]) -> Any:
+    """Give a state the digest in `identity`, if its own is another name for the same data."""
+    if not isinstance(state, Mapping) or state.get("samples") != identity["samples"]:
+        return state
+    digest, own = state.get("digest"), identity["digest"]
+    same = isinstance(digest, str) and digest != own and recognises(digest)
+    return {**state, "digest": own} if same else state
 
 
 def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:

@@ -31,9 +31,13 @@ class Workers:
         self._stopped = True
         self._tasks.put(None)
 
+    @property
+    def here(self) -> bool:
+        return threading.current_thread() in self._threads
+
     def join(self) -> bool:
         """False on one of these threads, where the garbage collector may run with any lock held."""
-        if threading.current_thread() in self._threads:
+        if self.here:
             return False
         for thread in self._threads:
             if thread.is_alive():

@@ -1,10 +1,8 @@
 """Write a manifest, so that a job starts without scanning, or build seek indexes ahead of it."""
 
 import argparse
-import io
 import multiprocessing
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,13 +12,13 @@ from pathlib import Path
 
 import gpuaug
 from gpuaug import cache, machine
+from gpuaug.cli import index_remote, seek
 from gpuaug.cli import options as shared
-from gpuaug.cli import seek
-from gpuaug.errors import Fault
 from gpuaug.progress import progress
-from gpuaug.sources import manifest
+from gpuaug.sources import Storage, manifest
 from gpuaug.sources.manifest import SUFFIX, Entry
-from gpuaug.sources.paths import find_shards
+from gpuaug.sources.paths import locate
+from gpuaug.sources.remote import urls
 from gpuaug.sources.shard import Shard
 from gpuaug.sources.shards import warn_of_ignored
 
@@ -28,12 +26,8 @@ from gpuaug.sources.shards import warn_of_ignored
 def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_paths(parser)
     add = parser.add_argument
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        help=f"a folder or a {SUFFIX} file (default: beside the shards)",
-    )
+    about = f"a folder or a {SUFFIX} file, local or remote (default: beside the shards)"
+    add("-o", "--output", help=about)
     add("--workers", type=shared.positive, help="processes or threads (default: the usable cores)")
     add("--seek", action="store_true", help="build seek indexes; a manifest only with --output")
     add("--image", metavar="EXT", help="for --seek: the member with the image (default: found)")
@@ -50,9 +44,17 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) -> None:
-    shards = [Path(os.path.normpath(path)) for path in find_shards(options.shards)]
-    output = _output(shards, options.output)
-    if options.output is None or options.output.suffix != SUFFIX:
+    storage = Storage()
+    names = locate(options.shards, storage)
+    if any(urls.split(name)[1].endswith(SUFFIX) for name in names):
+        raise gpuaug.SettingsError(f"Name the shards to index, and not a {SUFFIX} file.")
+    chosen = str(options.output or "")
+    if urls.scheme(chosen) or any(map(urls.is_remote, names)):
+        index_remote.write(names, chosen, cache_dir, storage.network, options.on_error)
+        return
+    shards = [Path(os.path.normpath(name)) for name in names]
+    output = _output(shards, Path(chosen) if chosen else None)
+    if not chosen.endswith(SUFFIX):
         _check_replaces_nothing(output, shards)
     counts = []
 
@@ -61,11 +63,7 @@ def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) 
             pool.map(partial(_scan, cache_dir), shards), "Indexing", "shard", len(shards)
         )
         for shard, (entry, stored) in zip(shards, scans, strict=True):
-            if entry.fault:
-                error = Fault(*entry.fault).at(str(shard))
-                if options.on_error == "raise":
-                    raise error
-                print(f"Damaged: {error.problem}", file=sys.stderr)
+            shared.judge_damage(entry.fault, str(shard), options.on_error)
             counts.append(entry.samples)
             below = shard.is_relative_to(output.parent)
             yield (
@@ -91,17 +89,13 @@ def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) 
 
 
 def _output(shards: list[Path], chosen: Path | None) -> Path:
-    """Named after the shards, so that train and val in one folder each get their own."""
-    if any(shard.suffix == SUFFIX for shard in shards):
-        raise gpuaug.SettingsError(f"Name the shards to index, and not a {SUFFIX} file.")
     if chosen and chosen.suffix == SUFFIX:
         return Path(os.path.normpath(chosen.absolute()))
     if chosen and chosen.suffix and not chosen.is_dir():
         raise gpuaug.SettingsError(f"--output must be a folder or end in {SUFFIX}, not {chosen}.")
     folder = chosen or os.path.commonpath([shard.parent for shard in shards])
-    prefix = os.path.commonprefix([shard.name.partition(".")[0] for shard in shards])  # noqa: RUF071
-    name = re.sub(r"[-_ ]*\d*$", "", prefix) or "shards"
-    return Path(os.path.normpath(Path(folder, name + SUFFIX).absolute()))
+    name = manifest.usual_name(shard.name for shard in shards)
+    return Path(os.path.normpath(Path(folder, name).absolute()))
 
 
 def _check_replaces_nothing(output: Path, shards: list[Path]) -> None:
@@ -120,11 +114,9 @@ def _check_replaces_nothing(output: Path, shards: list[Path]) -> None:
 def _scan(cache_dir: Path, path: Path) -> tuple[Entry, bytes]:
     try:
         found, plain = Shard(path, cache_dir).index()
-        spots = manifest.spots(plain, found)
+        with plain.open("rb") as file:
+            described = manifest.describe(file, found)
     except OSError as error:
         raise gpuaug.Error(f"{path}: cannot be read ({error.strerror}).") from None
     warn_of_ignored({str(path): found.summary})
-    summary, stored = found.summary, io.BytesIO()
-    found.save(stored)
-    entry = Entry("", summary.stamp[0], summary.count, summary.digest, spots, summary.fault, 0)
-    return entry, stored.getvalue()
+    return described

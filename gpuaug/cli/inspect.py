@@ -3,7 +3,8 @@
 import argparse
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from statistics import mean, median_low
 from typing import Any
 
@@ -42,19 +43,23 @@ def run(options: argparse.Namespace) -> None:
         Members(options.image, shared.label(options), (), videos) for videos in (False, True)
     ]
     masks = _masks(options)
-    counts, _, faults = source.scan()
+    counts, _, faults = source.scan(exact=True)
     total = sum(counts)
     if not total:
         raise gpuaug.Error(faults[0].problem if faults else f"{source}: there are no samples.")
     examined = total if options.all else min(options.samples, total)
     numbers = np.sort(np.random.default_rng(0).choice(total, examined, replace=False))
     shards = zip(source.paths, counts, strict=True)
+    with closing(source):
+        ahead = source.follow(((number, [number]) for number in numbers.tolist()), examined)
+        shown = progress((number for number, _ in ahead), "Decoding", "sample", examined)
+        found = _examine(source, members, shown, faults)
     report = {
         "shards": [{"path": path, "samples": count} for path, count in shards],
         "samples": total,
         "samples_per_shard": _spread(counts),
         "examined": examined,
-        **_examine(source, members, numbers.tolist(), faults),
+        **found,
         "masks": masks,
         "problems": [fault.problem for fault in faults],
     }
@@ -66,10 +71,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _examine(
-    source: Shards, members: list[Members], numbers: Sequence[int], faults: list[gpuaug.DataError]
+    source: Shards, members: list[Members], numbers: Iterable[int], faults: list[gpuaug.DataError]
 ) -> dict[str, Any]:
     seen: dict[str, list[Any]] = defaultdict(list)
-    for number in progress(numbers, "Decoding", "sample"):
+    for number in numbers:
         record = source.read(number)
         seen["members"] += record
         chooser = members[any(kind(name) in VIDEO_EXTENSIONS for name in record)]

@@ -1,9 +1,11 @@
 """Options that several subcommands share, and the Dataset that they describe."""
 
 import argparse
+import sys
 from typing import Any
 
 import gpuaug
+from gpuaug.errors import Fault
 
 SIZE, PATCH_SIZE = 224, 16
 
@@ -15,7 +17,7 @@ def positive(text: str) -> int:
 
 
 def add_paths(parser: argparse.ArgumentParser) -> None:
-    about = "paths, brace patterns, globs or folders"
+    about = "paths, URLs, brace patterns, globs or folders"
     parser.add_argument("shards", nargs="+", metavar="SHARDS", help=about)
 
 
@@ -46,6 +48,14 @@ def add_on_error(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--on-error", choices=("raise", "skip"), default="raise", help="what a bad sample does"
     )
+
+
+def judge_damage(fault: list[str] | None, shard: str, on_error: str) -> None:
+    if fault:
+        error = Fault(*fault).at(shard)
+        if on_error == "raise":
+            raise error
+        print(f"Damaged: {error.problem}", file=sys.stderr)
 
 
 def label(options: argparse.Namespace) -> str | None:

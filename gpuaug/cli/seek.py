@@ -20,7 +20,7 @@ from gpuaug.skipping import Skipper
 from gpuaug.sources import MAX_MEMBER_BYTES, Shards
 
 _RUN, _RUN_BYTES = 64, 8 << 20  # Samples that are read together.
-_QUEUED_RUNS = 1024
+_QUEUED_RUNS = 128
 
 
 def build(shards: list[str], cache: Path, image: str | None, on_error: str, threads: int) -> str:
@@ -30,7 +30,9 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
     Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
     samples, totals = sum(contents.counts), Counter[str]()
     work = partial(_index_run, source, members, Buffers(2 * _RUN_BYTES), cache)
-    runs = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
+    ranges = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
+    ahead = ((run, list(run)) for run in ranges)
+    runs = (run for run, _ in source.follow(ahead, _RUN * _QUEUED_RUNS))
     pool = ThreadPoolExecutor(threads)
     try:
         # `map` would queue every run of a billion samples at once.
@@ -39,9 +41,11 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
         for counts in progress(results, "Seek indexes", "run", -(-samples // _RUN)):
             totals += counts
     finally:
+        source.interrupt()
         pool.shutdown(cancel_futures=True)
+        source.close()
     return (
-        f"{totals['usable']:,} of {samples:,} samples have a seek index in {cache / 'seek'} "
+        f"{totals['usable']:,} of {samples:,} samples have a seek index in {cache} "
         f"({totals['new']:,} examined now). Any others are decoded the ordinary way."
     )
 

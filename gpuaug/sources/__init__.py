@@ -8,6 +8,7 @@ from typing import Any
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
+from gpuaug.sources.storage import Storage
 from gpuaug.sources.synthetic import synthetic_shards
 
 __all__ = [
@@ -16,15 +17,19 @@ __all__ = [
     "InMemory",
     "Shards",
     "Source",
+    "Storage",
     "as_source",
     "synthetic_shards",
 ]
 
 
-def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
+def as_source(
+    given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
+) -> Source:
     if isinstance(given, Source):
         return given
     if isinstance(given, Set):  # Its order differs from rank to rank.
         given = sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
-    return Shards([given] if single else list(given), cache_dir, max_member_bytes, seek_index)
+    names = [given] if single else list(given)
+    return Shards(names, cache_dir, max_member_bytes, seek_index, storage)

@@ -1,10 +1,13 @@
 """What the rest of gpuaug asks of a source."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 from gpuaug.errors import DataError
 from gpuaug.record import Record
+
+T = TypeVar("T")
 
 
 class Contents(NamedTuple):
@@ -28,6 +31,23 @@ class Source(ABC):
     @abstractmethod
     def read(self, number: int) -> Record:
         """Called from many threads. Faults are raised when a member is read."""
+
+    def follow(
+        self, batches: Iterator[tuple[T, list[int]]], window: int
+    ) -> Iterator[tuple[T, list[int]]]:
+        """Pass on batches with their samples' numbers, and so learn what will be read.
+
+        Neighbouring samples are due within `window` samples of each other, if they are due at all.
+        """
+        return batches
+
+    def interrupt(self) -> bool:
+        """Make every `read` that waits raise, until `close`. False on a thread of the source's."""
+        return True
+
+    def recognises(self, digest: str) -> bool:
+        """Whether a digest other than that of `scan` is of the same data."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Let go of open files. A later `read` opens them again."""

@@ -5,10 +5,11 @@ a stream with, and bz2's stops without a word at bytes that it does not know.
 """
 
 import importlib
+import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from gpuaug.errors import Fault
 
@@ -21,6 +22,14 @@ _DECODERS: dict[bytes, Callable[[], Any]] = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda: _module(_ZSTD).ZstdDecompressor(),
 }
 _CHUNK = 1 << 20
+# A shard may unpack to the larger of these: so many bytes, and so many times its own size.
+_ANY_SHARD_BYTES, _MAX_RATIO = 1 << 30, 200
+
+
+class Sink(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+    def tell(self) -> int: ...
+    def truncate(self, size: int, /) -> object: ...
 
 
 def detect(head: bytes) -> Callable[[], Any] | None:
@@ -39,9 +48,9 @@ def head(file: BinaryIO) -> bytes:
     return data
 
 
-def decompress(file: BinaryIO, out: BinaryIO) -> Fault | None:
+def decompress(file: BinaryIO, out: Sink) -> Fault | None:
     """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
-    data = b""
+    data, limit = b"", max(_ANY_SHARD_BYTES, _MAX_RATIO * os.fstat(file.fileno()).st_size)
     while True:
         data = data.lstrip(b"\0")
         if len(data) < _CHUNK // 2 and (more := file.read(_CHUNK)):
@@ -51,7 +60,7 @@ def decompress(file: BinaryIO, out: BinaryIO) -> Fault | None:
         elif make := detect(data):
             start = out.tell()
             try:
-                data = _stream(make(), data, file, out)
+                data = _stream(make(), data, file, out, limit)
             except Fault as fault:
                 if fault.__cause__:  # A checksum comes last, and does not say where the damage is.
                     out.truncate(start)
@@ -60,13 +69,16 @@ def decompress(file: BinaryIO, out: BinaryIO) -> Fault | None:
             return Fault(f"has {data[:16]!r} after its compressed data", "Check the file")
 
 
-def _stream(decoder: Any, data: bytes, file: BinaryIO, out: BinaryIO) -> bytes:
+def _stream(decoder: Any, data: bytes, file: BinaryIO, out: Sink, limit: int) -> bytes:
     """Unpack one stream in bounded pieces. Returns what was read beyond its end."""
     while True:
         try:
             chunk = decoder.decompress(data, _CHUNK)
         except Exception as error:  # Each module has its own kinds.
             raise Fault(f"cannot be decompressed ({error})", "Download it again") from error
+        if out.tell() + len(chunk) > limit:
+            out.truncate(0)
+            raise Fault(f"unpacks to more than the limit of {limit:,} bytes", "Unpack it yourself")
         out.write(chunk)
         if decoder.eof:
             return bytes(decoder.unused_data)

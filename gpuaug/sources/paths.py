@@ -1,4 +1,4 @@
-"""Finds the shards that a path, brace pattern, glob or folder names."""
+"""Finds the shards that a path, URL, brace pattern, glob or folder names."""
 
 import glob
 import logging
@@ -7,43 +7,116 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from gpuaug.errors import SettingsError
 from gpuaug.record import IMAGE_EXTENSIONS, kind
 from gpuaug.sources import compression
+from gpuaug.sources.manifest import SUFFIX
+from gpuaug.sources.remote import urls
+from gpuaug.sources.remote.driver import Refused
+from gpuaug.sources.remote.network import Network
+from gpuaug.sources.storage import Storage
 
 _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 _LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
-_URL = re.compile(r"(pipe:|[a-z][a-z0-9+]+://)", re.IGNORECASE)
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
+_PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
+_GLOB = re.compile(r"[*?[]")
 
 log = logging.getLogger("gpuaug")
 
 
 def find_shards(names: Sequence[Any]) -> list[Path]:
+    """For those who can use local files only."""
+    found = locate(names, Storage())
+    if remote := next(filter(urls.is_remote, found), None):
+        raise SettingsError(f"{urls.shown(remote)}: only local shards can be used here.")
+    return list(map(Path, found))
+
+
+def locate(names: Sequence[Any], storage: Storage) -> list[str]:
+    """Absolute paths, URLs and streams. All names are checked before any URL is listed."""
     if not names:
         raise SettingsError("The list of shards is empty.")
-    return [path.absolute() for name in names for path in _expand(name)]
+    found: list[str] = []
+    for name in (part for given in names for part in _expand(given, storage)):
+        if isinstance(name, str):
+            storage.network.check_scheme(name)
+            found.append(name)
+        else:
+            found += (str(path.absolute()) for path in name)
+    if found.count(urls.STDIN) > 1:
+        raise SettingsError("Standard input is named twice, and can be read only once.")
+    return [url for name in found for url in _list(name, storage.network)]
 
 
-def _expand(given: Any) -> list[Path]:
+def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
+    """A remote name stays as it is, and a local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         raise SettingsError(
             f"A shard is named by a path, not by {'nothing' if given == '' else type(given)}. "
             "For images in memory, pass gpuaug.InMemory(images)."
         )
-    name = os.path.expanduser(os.fspath(given))  # noqa: PTH111
-    if url := _URL.match(name):
-        raise SettingsError(f"Only local shards can be read, not {url[0]} ones.")
-    if os.path.exists(name) or not re.search(r"\{|::", name):  # noqa: PTH110
-        return _match(name)
+    name = os.fspath(given)
+    if not isinstance(given, str) and urls.is_stream(name):  # Only text is ever run.
+        name = f"./{name}"
+    parts = [_resolve(name, storage)]
+    if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
+        from webdataset.shardlists import expand_urls
 
-    from webdataset.shardlists import expand_urls
+        try:
+            parts = [_resolve(part, storage) for part in expand_urls(name)]
+        except (ValueError, AssertionError) as error:
+            problem = "unbalanced braces" if isinstance(error, ValueError) else error
+            shown = urls.shown(name)
+            raise SettingsError(f"{shown}: the pattern cannot be expanded ({problem}).") from None
+    return [part if urls.is_stream(part) or urls.scheme(part) else _match(part) for part in parts]
 
+
+def _resolve(name: str, storage: Storage) -> str:
+    if urls.is_stream(name):
+        return name
+    name = _unwrap(name)
+    root = _unwrap(os.fspath(storage.root or ""))
+    if root and not (urls.scheme(name) or name.startswith("/")):
+        name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
+    filesystem = storage.network.filesystem
+    if filesystem is not None and not urls.scheme(name):
+        return str(filesystem.unstrip_protocol(name))
+    return name
+
+
+def _unwrap(name: str) -> str:
+    """A file: URL as a path."""
+    if not (url := _FILE_URL.match(name)):
+        return os.path.expanduser(name)  # noqa: PTH111
+    path = name[url.end() :]
+    return path if os.path.exists(path) else unquote(path)  # noqa: PTH110
+
+
+def _list(name: str, network: Network) -> list[str]:
+    """The objects that a remote glob or folder stands for, which are known by their names."""
+    if not urls.is_remote(name) or urls.is_stream(name):
+        return [name]
+    folder, base, _ = urls.split(name)
+    pattern = "*" in folder + base if urls.is_http(name) else _GLOB.search(name)
+    named = _SHARD_NAME.search(base) or base.endswith(SUFFIX) or (base and urls.is_http(name))
+    if named and not pattern:
+        return [name]
     try:
-        parts = expand_urls(name)
-    except (ValueError, AssertionError) as error:
-        raise SettingsError(f"{name}: the pattern cannot be expanded ({error}).") from None
-    return [path for part in parts for path in _match(part)]
+        found = network.glob(name if pattern else f"{name.rstrip('/')}/*")
+    except Refused as error:
+        if pattern or not base:
+            raise SettingsError(str(error)) from None
+        found = []
+    found = sorted((url for url in found if not urls.split(url)[1].startswith(".")), key=_natural)
+    if shards := [url for url in found if _SHARD_NAME.search(url)] or (found if pattern else []):
+        return shards
+    if pattern or found or not base:
+        problem = "no file matches this pattern" if pattern else "this folder holds no tar shards"
+        raise SettingsError(f"{urls.shown(name)}: {problem}.")
+    return [name]
 
 
 def _match(name: str) -> list[Path]:
@@ -55,7 +128,7 @@ def _match(name: str) -> list[Path]:
             return [path]
         if path.exists():
             raise SettingsError(f"{name}: not a regular file. Save the stream to a file first.")
-        if not re.search(r"[*?[]", name):
+        if not _GLOB.search(name):
             raise SettingsError(f"{name}: no such file or folder.")
         matches = _sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
         # "train-*" also matches the checksums and statistics that lie beside shards.
@@ -93,10 +166,10 @@ def _is_shard(path: Path) -> bool:
 
 
 def _sorted(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=_natural)
+
+
+def _natural(path: Path | str) -> tuple[list[Any], Path | str]:
     """With numbers in order, as a brace pattern gives them: 2 before 10."""
-
-    def natural(path: Path) -> tuple[list[Any], Path]:
-        parts = re.split(r"(\d+)", str(path))
-        return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
-
-    return sorted(paths, key=natural)
+    parts = re.split(r"(\d+)", str(path))
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuaug.errors import Error, Fault
@@ -39,22 +40,8 @@ class Reader:
 
     def read(self, member: list[int]) -> bytes:
         extension, offset, size = member
-        name = self._index.extensions[extension]
-        if offset == NOWHERE:
-            raise Fault(f"has a link to outside the shard as its .{name}", "Pack with tar -h")
-        if size > self._limit:
-            problem = f"has a .{name} of {size:,} bytes, over the limit of {self._limit:,}"
-            raise Fault(problem, "Raise max_member_bytes")
-        runs = self._index.sparse.get(str(offset))
-        if runs is None:
-            return self._read(offset, size)
-        data = bytearray(size)
-        for start, length in runs:
-            if min(start, length) < 0 or start + length > size:
-                raise Fault(f"has a sparse .{name} with a damaged map")
-            data[start : start + length] = self._read(offset, length)
-            offset += length
-        return bytes(data)
+        name, runs = self._index.extensions[extension], self._index.sparse.get(str(offset))
+        return read_member(name, offset, size, runs, self._limit, self._read)
 
     def _read(self, offset: int, size: int) -> bytes:
         data = b""
@@ -89,6 +76,31 @@ class _TarRecord(Record):
     def lose_scratch(self) -> None:
         if self._reader.seeks:  # A full disk costs speed only.
             self._reader.seeks.writable = False
+
+
+def read_member(
+    name: str,
+    offset: int,
+    size: int,
+    runs: list[tuple[int, int]] | None,
+    limit: int,
+    read: Callable[[int, int], bytes],
+) -> bytes:
+    """`runs` are a sparse member's, and `read` takes an offset and a size."""
+    if offset == NOWHERE:
+        raise Fault(f"has a link to outside the shard as its .{name}", "Pack with tar -h")
+    if size > limit:
+        problem = f"has a .{name} of {size:,} bytes, over the limit of {limit:,}"
+        raise Fault(problem, "Raise max_member_bytes")
+    if runs is None:
+        return read(offset, size)
+    data = bytearray(size)
+    for start, length in runs:
+        if min(start, length) < 0 or start + length > size:
+            raise Fault(f"has a sparse .{name} with a damaged map")
+        data[start : start + length] = read(offset, length)
+        offset += length
+    return bytes(data)
 
 
 def changed(shard: str) -> Error:

@@ -17,13 +17,17 @@ _SHRINK = 24  # 4.2% of the shard's size, which is a note for every 5 MCUs of an
 _RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
 
 
+def size(shard_bytes: int) -> int:
+    return shard_bytes // _SHRINK
+
+
 class SeekFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, create: bool = True) -> None:
         """Raises OSError if the file can be neither made nor read."""
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             disk = shutil.disk_usage(path.parent)
-            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT * create, 0o666)
             self.writable = disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
         except OSError:
             self.descriptor, self.writable = os.open(path, os.O_RDONLY), False

@@ -3,19 +3,20 @@
 import hashlib
 import logging
 import os
-import tempfile
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.cache import writing
+from gpuaug.cache import writable, writing
 from gpuaug.errors import Error, Fault
-from gpuaug.sources import compression, index, tar
+from gpuaug.sources import compression, index, sidecars, tar
 from gpuaug.sources.grouping import group
 from gpuaug.sources.index import Index
 from gpuaug.sources.locks import turn
+from gpuaug.sources.sidecars import Count, Members
+from gpuaug.sources.tar import Listing
 
 _PATIENCE_SECONDS = 120  # With another process's scan. After that, this one scans too.
 
@@ -42,9 +43,30 @@ class Shard:
         with self._turn(0) as mine:
             return (self._fresh() or self._scan())[0] if mine else None
 
+    def count(self) -> Count | None:
+        """What a file beside the shard gives as its number of samples."""
+        found = sidecars.find(self.path.name, self._beside)
+        if not isinstance(found, Count):
+            return None
+        with self.path.open("rb") as file:
+            size = None if compression.detect(file.read(16)) else self.path.stat().st_size
+            return found if sidecars.believable(found, size, partial(_bytes, file)) else None
+
     def adopt(self, found: Index) -> Index:
         """Stamp an index from a manifest as being of the file as it is now."""
         return replace(found, summary=replace(found.summary, stamp=self._stamp()))
+
+    def _beside(self, name: str) -> bytes | None:
+        try:
+            return self.path.with_name(name).read_bytes()
+        except OSError:
+            return None
+
+    def _listed(self, file: BinaryIO, size: int) -> Listing | None:
+        found = sidecars.find(self.path.name, self._beside)
+        if not isinstance(found, Members):
+            return None
+        return sidecars.listing(found, size, partial(_bytes, file))
 
     def _stamp(self) -> list[int]:
         status = self.path.stat()
@@ -60,11 +82,7 @@ class Shard:
         return (found, self._spool) if whole else None
 
     def _turn(self, patience: float) -> AbstractContextManager[bool]:
-        try:
-            self._index_path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._index_path.parent).close()
-        except OSError as error:
-            self._cache_dir = Path(_temporary_cache(self._cache_dir, error.strerror).name)
+        self._cache_dir = writable(self._cache_dir, "indexes")
         return turn(self._index_path.with_suffix(".lock"), patience)
 
     @property
@@ -80,7 +98,8 @@ class Shard:
         with self.path.open("rb") as file:
             packed = compression.detect(file.read(16)) is not None
             plain, fault = (self._spool, self._unpack(file)) if packed else (self.path, None)
-        listing = tar.list_tar(plain)
+            listed = None if packed else self._listed(file, stamp[0])
+        listing = listed or tar.list_tar(plain)
         unpacked = plain.stat().st_size if packed else None
         fault = listing.fault if listing.cut else fault or listing.fault
         built = Index.build(*group(listing), fault, stamp, unpacked)
@@ -103,7 +122,5 @@ class Shard:
             ) from error
 
 
-@cache
-def _temporary_cache(wanted: Path, reason: str) -> tempfile.TemporaryDirectory[str]:
-    log.warning("Cannot write to %s (%s), so every run scans the shards anew.", wanted, reason)
-    return tempfile.TemporaryDirectory(prefix="gpuaug-")
+def _bytes(file: BinaryIO, start: int, end: int) -> bytes:
+    return os.pread(file.fileno(), end - start, start)

@@ -1,23 +1,32 @@
-"""WebDataset shards on a local disk as a source."""
+"""WebDataset shards as a source, wherever they are stored."""
 
 import hashlib
 import logging
+import threading
 import weakref
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from gpuaug.errors import Error, Fault
+from gpuaug.errors import DataError, Error, Fault
 from gpuaug.progress import progress
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.catalog import Catalog
+from gpuaug.sources.claim import Claim
 from gpuaug.sources.index import Index, Summary
 from gpuaug.sources.lru import Lru
-from gpuaug.sources.reader import Reader, changed
+from gpuaug.sources.reader import Reader
+from gpuaug.sources.remote import urls
+from gpuaug.sources.remote.shards import RemoteShards
+from gpuaug.sources.remote.store import Store
 from gpuaug.sources.shard import Shard
+from gpuaug.sources.sidecars import Count
+from gpuaug.sources.storage import Storage
+
+T = TypeVar("T")
 
 MAX_MEMBER_BYTES = 256 << 20
 
@@ -25,6 +34,9 @@ MAX_MEMBER_BYTES = 256 << 20
 _MAX_OPEN = 128
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
+_COUNTED = "counts-"  # Begins a digest of the counts alone.
+
+_LOOKING = threading.Lock()  # For manifests beside remote shards.
 _OPEN: "weakref.WeakSet[Reader]" = weakref.WeakSet()  # In this process.
 
 log = logging.getLogger("gpuaug")
@@ -34,52 +46,153 @@ class Shards(Source):
     sharded = True
 
     def __init__(
-        self, names: Sequence[Any], cache_dir: Path, max_member_bytes: int, seek_index: bool
+        self,
+        names: Sequence[Any],
+        cache_dir: Path,
+        max_member_bytes: int,
+        seek_index: bool,
+        storage: Storage | None = None,
     ) -> None:
-        self._listed, self._cache_dir = Catalog(names), cache_dir
+        storage = storage or Storage()
+        self._listed, self._cache_dir = Catalog(names, storage), cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
-        self._digests: list[str] = []
+        self._claims: dict[int, Claim] = {}  # Of the shards that no manifest speaks for.
         self._readers = Lru[Reader](_MAX_OPEN)
         self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
+        self.paths = self._listed.paths  # As they may be shown.
+        self._remote: RemoteShards | None = None
+        self._network, self._looked_beside = storage.network, False
+        if count := sum(map(urls.is_remote, self.paths)):
+            store, settings = Store(cache_dir, storage.size), (max_member_bytes, seek_index)
+            self._remote = RemoteShards(storage.network, store, count, *settings)
+            self.paths = [urls.shown(p) if urls.is_remote(p) else p for p in self.paths]
 
     def __str__(self) -> str:
         others = len(self.paths) - 1
         return f"{self.paths[0]} and {others:,} more" if others else self.paths[0]
 
     @property
-    def paths(self) -> list[str]:
-        return self._listed.paths
-
-    @property
     def crowded(self) -> bool:
         return len(_OPEN) > 2 * _MAX_OPEN
 
-    def scan(self) -> Contents:
-        scanned = self._scan_unlisted()
-        warn_of_ignored({self.paths[number]: found for number, found in scanned.items()})
-        counts, self._digests, faults = [], [], []
-        for number, manifest in enumerate(self._listed.manifests):
-            if manifest is None:
-                found = scanned[number]
-                count, digest, fault = found.count, found.digest, found.fault
-            else:
-                count, digest, fault = manifest.summary(self._listed.numbers[number])
+    def scan(self, exact: bool = False) -> Contents:
+        """Unless `exact`, a count that lies beside a shard is taken on trust for now."""
+        found = self._scan_unlisted(counts=not exact)
+        warn_of_ignored({self.paths[n]: s for n, (s, _) in found.items() if isinstance(s, Summary)})
+        counts, digests, faults = [], [], []
+        for shard in range(len(self.paths)):
+            count, digest, fault = self._accept(shard, found.get(shard))
             counts.append(count)
-            self._digests.append(digest)
+            digests.append(digest)
             if fault:
-                faults.append(Fault(*fault).at(self.paths[number]))
+                faults.append(Fault(*fault).at(self.paths[shard]))
         self._firsts = [0, *accumulate(counts)]
-        digest = hashlib.sha256(" ".join(self._digests).encode()).hexdigest()[:16]
-        return Contents(counts, digest, faults)
+        return Contents(counts, self._counted() if None in digests else _digest(digests), faults)
 
-    def _scan_unlisted(self) -> dict[int, Summary]:
+    def recognises(self, digest: str) -> bool:
+        """A state may be from a run that knew only the counts, or that knew more than this one."""
+        if digest.startswith(_COUNTED):
+            return digest == self._counted()
+        if all(claim.digest for claim in self._claims.values()):
+            return False
+        log.warning("The state has a digest of the shards' contents, so %s are scanned.", self)
+        scanned = self._scan_unlisted(counts=False).items()
+        known = {n: found.digest for n, (found, _) in scanned if isinstance(found, Summary)}
+        shards = range(len(self.paths))
+        return digest == _digest(known.get(n) or self._claim(n).digest for n in shards)
+
+    def survey(self, shard: int) -> tuple[int, DataError | None]:
+        """In place of `scan`: one shard's count, and its damage if it has any."""
+        self._look_beside()
+        path, manifest, _ = self._listed[shard]
+        found: tuple[Summary | Count, int] | None = None
+        if manifest is None and self._remote and urls.is_remote(path):
+            found = self._remote.survey(path, counts=True)
+        elif manifest is None:
+            try:
+                found = self._shard(shard).count() or self._shard(shard).index()[0].summary, 0
+            except OSError as error:
+                raise self._unreadable(shard, error) from error
+        if found and isinstance(found[0], Summary):
+            warn_of_ignored({self.paths[shard]: found[0]})
+        count, _, fault = self._accept(shard, found)
+        return count, Fault(*fault).at(self.paths[shard]) if fault else None
+
+    def read(self, number: int) -> Record:
+        shard = bisect_right(self._firsts, number) - 1
+        if self._remote:
+            return self.read_in(shard, number - self._firsts[shard], number)
+        reader = self._readers.get(shard) or self._open(shard)
+        return reader.record(number - self._firsts[shard])
+
+    def read_in(self, shard: int, within: int, number: int) -> Record:
+        """A sample of a shard that was surveyed. `number` is what `follow` knows it by."""
+        if self._remote and urls.is_remote(self._listed.paths[shard]):
+            self._remote.wait(number)
+            return self._remote.record(self._remote.shard(shard, self._describe), within)
+        return (self._readers.get(shard) or self._open(shard)).record(within)
+
+    def follow(
+        self,
+        batches: Iterator[tuple[T, list[int]]],
+        window: int,
+        places: Callable[[range], Iterable[tuple[int, range]]] | None = None,
+    ) -> Iterator[tuple[T, list[int]]]:
+        """`places` gives the shards that a run of numbers lies in, and the samples of each."""
+        if not (remote := self._remote):
+            return batches
+
+        def fetch(numbers: range) -> None:
+            for shard, within in (places or self._places)(numbers):
+                if urls.is_remote(self._listed.paths[shard]):
+                    remote.fetch(remote.shard(shard, self._describe), within)
+
+        return remote.follow(batches, fetch, window if places else min(window, self._firsts[-1]))
+
+    def interrupt(self) -> bool:
+        return not self._remote or self._remote.interrupt()
+
+    def close(self) -> None:
+        self._readers.clear()
+        if self._remote:
+            self._remote.close()
+
+    def _places(self, numbers: range) -> Iterator[tuple[int, range]]:
+        at = numbers.start
+        while at < numbers.stop:
+            shard = bisect_right(self._firsts, at) - 1
+            first, end = self._firsts[shard], min(self._firsts[shard + 1], numbers.stop)
+            yield shard, range(at - first, end - first)
+            at = end
+
+    def _look_beside(self) -> None:
+        if self._remote and not self._looked_beside:
+            with _LOOKING, self._network.held():
+                if not self._looked_beside:
+                    self._listed.look_beside_remote(self._network)
+                    self._looked_beside = True
+
+    def _scan_unlisted(self, counts: bool) -> dict[int, tuple[Summary | Count, int]]:
+        """What is found of each shard that has no manifest, and its size if it is remote."""
+        self._look_beside()
+        paths = self._listed.paths
+        unlisted = [n for n, manifest in enumerate(self._listed.manifests) if manifest is None]
+        local = self._scan_local([n for n in unlisted if not urls.is_remote(paths[n])], counts)
+        found = {shard: (summary, 0) for shard, summary in local.items()}
+        if self._remote and (rest := [shard for shard in unlisted if shard not in found]):
+            surveys = self._remote.survey_all([paths[shard] for shard in rest], counts)
+            found.update(zip(rest, surveys, strict=True))
+        return found
+
+    def _scan_local(self, numbers: list[int], counts: bool) -> dict[int, Summary | Count]:
         """Pass over the shards that other ranks are scanning, and come back for their results."""
-        numbers = [number for number, found in enumerate(self._listed.manifests) if found is None]
-        summaries = {}
+        summaries: dict[int, Summary | Count] = {}
         try:
             for number in progress(numbers, "Indexing", "shard"):
-                if found := self._shard(number).try_index():
+                if counts and (count := self._shard(number).count()):
+                    summaries[number] = count._replace(offsets=None)
+                elif found := self._shard(number).try_index():
                     summaries[number] = found.summary
             for number in numbers:
                 if number not in summaries:
@@ -88,13 +201,36 @@ class Shards(Source):
             raise self._unreadable(number, error) from error
         return summaries
 
-    def read(self, number: int) -> Record:
-        shard = bisect_right(self._firsts, number) - 1
-        reader = self._readers.get(shard) or self._open(shard)
-        return reader.record(number - self._firsts[shard])
+    def _accept(
+        self, shard: int, found: tuple[Summary | Count, int] | None
+    ) -> tuple[int, str | None, list[str] | None]:
+        """Note what was found of a shard. Returns its count, digest and fault."""
+        said: tuple[int, str | None, list[str] | None]
+        if found is None:
+            manifest, entry = self._listed.manifests[shard], self._listed.numbers[shard]
+            assert manifest
+            said, size = manifest.summary(entry), manifest.column("size")[entry]
+        elif isinstance(about := found[0], Count):
+            said, size = (about.samples, None, None), found[1]
+            self._claims[shard] = Claim(about.samples, None, about.file)
+        else:
+            said, size = (about.count, about.digest, about.fault), found[1]
+            self._claims[shard] = Claim(about.count, about.digest)
+        if self._remote and urls.is_remote(self._listed.paths[shard]):
+            self._remote.note(said[0], size)
+        return said
 
-    def close(self) -> None:
-        self._readers.clear()
+    def _claim(self, shard: int) -> Claim:
+        _, manifest, entry = self._listed[shard]
+        if manifest is None:
+            return self._claims[shard]
+        return Claim(*manifest.summary(entry)[:2], manifest=manifest, number=entry)
+
+    def _describe(self, shard: int) -> tuple[str, Claim]:
+        return self._listed.paths[shard], self._claim(shard)
+
+    def _counted(self) -> str:
+        return _COUNTED + _digest(self._firsts)
 
     def _unreadable(self, number: int, error: OSError) -> Error:
         """Never skipped: it may be so on this rank alone, which the others would then wait for."""
@@ -117,16 +253,15 @@ class Shards(Source):
             reader = Reader(path, plain, index, self._max_member_bytes, seeks)
         except OSError as error:
             raise self._unreadable(number, error) from error
-        if index.summary.digest != self._digests[number]:
-            if manifest is None:
-                raise changed(path)
-            raise Error(
-                f"{path}: the shard is not as {manifest.path} says. Run gpuaug index again."
-            )
+        self._claim(number).check(path, index.summary)
         self._indexes.put(number, (shard, index), index.nbytes)
         self._readers.put(number, reader, 1)
         _OPEN.add(reader)
         return reader
+
+
+def _digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:16]
 
 
 def warn_of_ignored(summaries: dict[str, Summary]) -> None:

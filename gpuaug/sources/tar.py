@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 from gpuaug.errors import Fault
 
 NOWHERE = -1  # The offset of a link whose target is not in the archive.
+BLOCK = tarfile.BLOCKSIZE
 
-_BLOCK = tarfile.BLOCKSIZE
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
+_SHORT_NAME = 96  # It fits a header, with a ./ before it.
 # tar pads an archive to whole records. More zeros than that are an unfinished download's.
 _USUAL_PADDING, _MAX_RECORD_BYTES = 128 << 10, 16 << 20
 # A size and a checksum in octal, the type of a regular file, and no prefix to the name.
@@ -54,6 +55,25 @@ class _HeaderReader(io.BufferedReader):
 def list_tar(path: Path) -> Listing:
     with _HeaderReader(io.FileIO(path)) as file:
         return _Scan(file).run()
+
+
+def list_bytes(data: bytes) -> Listing:
+    with _HeaderReader(io.BytesIO(data)) as file:
+        return _Scan(file).run()
+
+
+def announces(header: bytes, name: str, size: int) -> bool:
+    """Whether this can be the header of such a file. Long and foreign names are kept elsewhere."""
+    if len(header) != BLOCK or header[124:136].strip(b"\0 ").lstrip(b"0") != _octal(size):
+        return False
+    if len(name) > _SHORT_NAME or not name.isascii():
+        return True
+    base = header[:100].partition(b"\0")[0].rpartition(b"/")[2]
+    return base.lower() == name.rpartition("/")[2].lower().encode()
+
+
+def _octal(number: int) -> bytes:
+    return b"%o" % number if number else b""
 
 
 class _Scan:
@@ -93,7 +113,7 @@ class _Scan:
     def _plain(self, archive: Any) -> tarfile.TarInfo | None:
         """Do as `archive.next()` for the header of an ordinary file, in a fifth of the time."""
         self._file.seek(min(archive.offset, self._size))
-        block = self._file.read(_BLOCK)
+        block = self._file.read(BLOCK)
         match = _PLAIN_HEADER.fullmatch(block)
         # Adler-32 begins as 1 plus the sum of the bytes. The checksum counts itself as 8 spaces.
         if not match or int(match[2], 8) != (zlib.adler32(block) & 0xFFFF) + 255 - sum(
@@ -102,12 +122,12 @@ class _Scan:
             self._file.seek(-len(block), io.SEEK_CUR)
             return None
         info = tarfile.TarInfo(block[:100].partition(b"\0")[0].decode(errors="surrogateescape"))
-        info.size, info.offset_data = int(match[1], 8), archive.offset + _BLOCK
-        archive.offset = info.offset_data + -(-info.size // _BLOCK) * _BLOCK
+        info.size, info.offset_data = int(match[1], 8), archive.offset + BLOCK
+        archive.offset = info.offset_data + -(-info.size // BLOCK) * BLOCK
         return info
 
     def _add(self, info: tarfile.TarInfo, archive: int, end: int) -> None:
-        name = _normal(info.name)
+        name = normal(info.name)
         entry = Entry(name, info.offset_data, info.size, archive, info.sparse)  # type: ignore[arg-type]
         if end > self._size and info.isreg():
             have = self._size - info.offset_data
@@ -115,7 +135,7 @@ class _Scan:
                 self._cut = name
                 problem = f"is cut short: {name!r} ends after {have:,} of {info.size:,} bytes"
                 raise Fault(problem, "Download it again")
-        if info.islnk() and (target := self._by_name.get(_normal(info.linkname))):
+        if info.islnk() and (target := self._by_name.get(normal(info.linkname))):
             entry = target._replace(name=name, archive=archive)
             if target.name in self._links:
                 self._links[name] = self._links[target.name]
@@ -131,14 +151,14 @@ class _Scan:
     def _end(self, at: int) -> int:
         """Check for the end marker at `at`, and skip the zeros that follow it."""
         self._file.seek(min(at, self._size))
-        block = self._file.read(_BLOCK)
-        if block != bytes(_BLOCK):
+        block = self._file.read(BLOCK)
+        if block != bytes(BLOCK):
             raise self._no_end(at, block)
         self._file.seek(at)
-        while chunk := self._file.read(2048 * _BLOCK):
+        while chunk := self._file.read(2048 * BLOCK):
             if rest := len(chunk.lstrip(b"\0")):
-                return (self._file.tell() - rest) // _BLOCK * _BLOCK
-        zeros = self._size - at - 2 * _BLOCK
+                return (self._file.tell() - rest) // BLOCK * BLOCK
+        zeros = self._size - at - 2 * BLOCK
         record = 1 << max(zeros, 1).bit_length()
         if zeros > _USUAL_PADDING and (self._size % record or record > _MAX_RECORD_BYTES):
             raise Fault(f"is cut short: its last {zeros:,} bytes are zeros", "Download it again")
@@ -150,7 +170,7 @@ class _Scan:
         if at == 0 and block[257:262] != b"ustar":
             return Fault(f"is not a tar archive: it begins with {block[:24]!r}", "Check the file")
         # A long name or a pax header takes further blocks, and the cut may be in those.
-        if len(block) < _BLOCK or (block[156] in b"xgLK" and self._size - at < 4 * _BLOCK):
+        if len(block) < BLOCK or (block[156] in b"xgLK" and self._size - at < 4 * BLOCK):
             problem = f"is cut short: it ends after {self._size:,} bytes without tar's end marker"
             return Fault(problem, "Download it again")
         return Fault(f"is damaged: there is no valid tar header at byte {at:,}", "Fetch it again")
@@ -164,5 +184,5 @@ class _Scan:
         return target._replace(name=entry.name, archive=entry.archive) if target != entry else entry
 
 
-def _normal(name: str) -> str:
+def normal(name: str) -> str:
     return posixpath.normpath(name).lstrip("/")

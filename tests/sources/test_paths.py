@@ -72,7 +72,7 @@ def test_a_wrong_path_fails_in_the_constructor(folder, name, complaint):
         ("", "nothing"),
         (None, "NoneType"),
         ([b"x"], "InMemory"),
-        ("pipe:true", "local"),
+        ("nothing://a.tar", "not a known kind of URL"),
     ],
 )
 def test_what_is_no_path_is_refused(source, complaint):

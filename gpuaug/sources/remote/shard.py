@@ -1,0 +1,137 @@
+"""Finds the samples in a remote shard, by whatever says where they lie, and checks them."""
+
+import threading
+from collections.abc import Callable
+
+from gpuaug.record import Record
+from gpuaug.sources import sidecars, tar
+from gpuaug.sources.claim import Claim
+from gpuaug.sources.grouping import group
+from gpuaug.sources.index import Index
+from gpuaug.sources.remote import urls
+from gpuaug.sources.remote.copy import Copy
+from gpuaug.sources.remote.network import Network
+from gpuaug.sources.remote.pieces import Span
+from gpuaug.sources.remote.record import Layout, RemoteRecord
+from gpuaug.sources.seek_file import SeekFile
+from gpuaug.sources.sidecars import Count, Members
+from gpuaug.sources.tar import BLOCK, NOWHERE
+
+_LISTED = "listed.index"  # Made from DALI's, and not by a scan.
+
+
+def survey(copy: Copy, network: Network, counts: bool, wait: bool) -> Index | Count:
+    """For a shard with no manifest. With `counts`, a mere count will do."""
+    sidecar = _sidecar(copy, network)
+    if isinstance(sidecar, Count) and counts and _believable(copy, sidecar):
+        return sidecar
+    return copy.scanned() or _listed(copy, sidecar) or copy.scan(wait)
+
+
+def _sidecar(copy: Copy, network: Network) -> Count | Members | None:
+    url = copy.found.url
+    if urls.is_stream(url):
+        return None
+    return sidecars.find(
+        urls.split(url)[1], lambda name: network.read_if_there(urls.beside(url, name))
+    )
+
+
+def _believable(copy: Copy, count: Count) -> bool:
+    return sidecars.believable(count, copy.found.size if copy.seekable else None, copy.read)
+
+
+def _listed(copy: Copy, sidecar: Count | Members | None) -> Index | None:
+    if not (isinstance(sidecar, Members) and copy.seekable):
+        return None
+    if found := copy.recall(_LISTED):
+        return found
+    # Two spots do here, since each sample's headers are compared when it is read.
+    size = copy.found.size or 0
+    if not (listing := sidecars.listing(sidecar, size, copy.read, spots=1)):
+        return None
+    found = Index.build(*group(listing), None, [size, 0, 0], None)
+    copy.keep(_LISTED, found)
+    return found
+
+
+class RemoteShard:
+    """What a manifest or a sidecar says is believed until a tar header disagrees with it.
+
+    Then the shard is scanned, and the result must bear the claim out.
+    """
+
+    def __init__(self, open_copy: Callable[[], Copy], network: Network, claim: Claim, limit: int):
+        self._open_copy, self._network = open_copy, network
+        self._claim, self._limit = claim, limit
+        self._lock = threading.Lock()
+        self._map: tuple[Index | Count, bool] | None = None  # And whether a scan made it.
+        self.copy: Copy
+
+    def fetch(self, numbers: range) -> None:
+        found, _ = self._map or self._open()
+        self.copy.fetch([span for number in numbers for span in self._spans(found, number)])
+
+    def record(self, number: int, seeks: Callable[[Copy], SeekFile | None]) -> Record:
+        found, scanned = self._map or self._open()
+        layout: Layout | None
+        if isinstance(found, Index):
+            layout = Layout(*found.sample(number), found.sparse)
+            parts = [(span[0], self.copy.read(*span)) for span in layout.spans(self._limit)]
+        else:
+            parts = [(span[0], self.copy.read(*span)) for span in self._spans(found, number)]
+            layout = _parse(*parts[0]) if parts else None
+        if layout:
+            record = RemoteRecord(self.copy.name, layout, parts, self._limit, seeks(self.copy))
+            if scanned or record.matches_headers():
+                return record
+        with self._lock:
+            self._map = self._scan()
+        return self.record(number, seeks)
+
+    def _spans(self, found: Index | Count, number: int) -> list[Span]:
+        if isinstance(found, Index):
+            return Layout(*found.sample(number), found.sparse).spans(self._limit)
+        assert found.offsets is not None
+        start, end = found.offsets[number : number + 2].tolist()
+        return [(start, end)] if end - start <= self._limit else []
+
+    def _open(self) -> tuple[Index | Count, bool]:
+        with self._lock:
+            if not self._map:
+                self.copy = self._open_copy()
+                said = self._said() if self.copy.seekable and not self.copy.scanned() else None
+                self._map = (said, False) if said else self._scan()
+            return self._map
+
+    def _said(self) -> Index | Count | None:
+        claim, copy = self._claim, self.copy
+        found: Index | None
+        if claim.manifest:
+            same = claim.manifest[claim.number].size == copy.found.size
+            found = claim.manifest.stored(claim.number) if same else None
+        elif not (found := copy.recall(_LISTED)):
+            sidecar = _sidecar(copy, self._network)
+            if isinstance(sidecar, Count):
+                usable = sidecar.offsets is not None and sidecar.samples == claim.samples
+                return sidecar if usable and _believable(copy, sidecar) else None
+            found = _listed(copy, sidecar)
+        return found if found and found.summary.digest == claim.digest else None
+
+    def _scan(self) -> tuple[Index, bool]:
+        found = self.copy.scan()
+        self._claim.check(self.copy.name, found.summary)
+        return found, True
+
+
+def _parse(start: int, data: bytes) -> Layout | None:
+    """The one sample that these bytes should hold."""
+    listing = tar.list_bytes(data + bytes(2 * BLOCK))
+    samples, _ = group(listing)
+    if listing.fault or len(samples) != 1:
+        return None
+    ((key, members),) = samples
+    if any(entry.offset == NOWHERE or entry.sparse is not None for _, entry in members):
+        return None
+    rows = [[0, start + entry.offset, entry.size] for _, entry in members]
+    return Layout(key, tuple(name for name, _ in members), rows, {})

@@ -1,0 +1,66 @@
+"""Names of remote shards: which they are, their neighbours, and how to show them safely."""
+
+import re
+from urllib.parse import quote, unquote
+
+STDIN, PIPE = "-", "pipe:"
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
+_USER = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^?\s]*\?)(?:[^\s'\"]|'(?=\w))+")
+_PLACE = re.compile(r"[a-z][a-z0-9+.-]+://[^\s'\"]+|(?<![^\s'\"])[\w./-]+\.t(?:ar|gz)[\w.]*")
+
+
+def scheme(name: str) -> str | None:
+    match = _SCHEME.match(name)
+    return match[1].lower() if match else None
+
+
+def is_stream(name: str) -> bool:
+    return name == STDIN or name.startswith(PIPE)
+
+
+def is_remote(name: str) -> bool:
+    """Of a name that has been resolved, which makes a local path absolute."""
+    return name[0] != "/"
+
+
+def is_http(name: str) -> bool:
+    return scheme(name) in ("http", "https")
+
+
+def split(url: str) -> tuple[str, str, str]:
+    """The folder with its slash, the file's name, and the query with its question mark."""
+    path, mark, query = url.partition("?") if is_http(url) else (url, "", "")
+    folder, slash, name = path.rpartition("/")
+    return folder + slash, unquote(name) if is_http(url) else name, mark + query
+
+
+def beside(url: str, name: str) -> str:
+    """The query goes along, since it may be a token for the whole folder."""
+    folder, _, query = split(url)
+    return folder + (quote(name) if is_http(url) else name) + query
+
+
+def within(folder: str, name: str) -> str:
+    """`name` is a part of a URL, and so is not quoted."""
+    path, mark, query = folder.partition("?") if is_http(folder) else (folder, "", "")
+    return f"{path.removesuffix('/')}/{name.removeprefix('./')}{mark}{query}"
+
+
+def hide(text: str) -> str:
+    """Take the users, passwords and queries out of all URLs in a text."""
+    return _QUERY.sub(r"\1***", _USER.sub("***@", text))
+
+
+def shown(name: str) -> str:
+    """Any word of a command may be a secret, so only the program and the shard are kept."""
+    if name == STDIN:
+        return "standard input"
+    if not name.startswith(PIPE):
+        if "@" not in name and "?" not in name:
+            return name
+        return hide(name.replace(" ", "%20"))
+    program, _, rest = name.removeprefix(PIPE).strip().partition(" ")
+    places = _PLACE.findall(rest)
+    return hide(" ".join([PIPE + ("" if "=" in program else program), "...", *places]))
