@@ -122,33 +122,41 @@ class Shards(Source):
     def read(self, number: int) -> Record:
         shard = bisect_right(self._firsts, number) - 1
         if self._remote:
-            return self.read_in(shard, number - self._firsts[shard], number)
+            self._remote.wait(number)
+            return self.read_in(shard, number - self._firsts[shard])
         reader = self._readers.get(shard) or self._open(shard)
         return reader.record(number - self._firsts[shard])
 
-    def read_in(self, shard: int, within: int, number: int) -> Record:
-        """A sample of a shard that was surveyed. `number` is what `follow` knows it by."""
+    def read_in(self, shard: int, within: int) -> Record:
+        """A sample of a shard that was surveyed."""
         if self._remote and urls.is_remote(self._listed.paths[shard]):
-            self._remote.wait(number)
             return self._remote.record(self._remote.shard(shard, self._describe), within)
         return (self._readers.get(shard) or self._open(shard)).record(within)
 
     def follow(
+        self, batches: Iterator[tuple[T, list[int]]], window: int
+    ) -> Iterator[tuple[T, list[int]]]:
+        return self.follow_as(batches, min(window, self._firsts[-1]), self._fetch, self._shard_of)
+
+    def follow_as(
         self,
         batches: Iterator[tuple[T, list[int]]],
         window: int,
-        places: Callable[[range], Iterable[tuple[int, range]]] | None = None,
+        fetch: Callable[[range], None],
+        shard_of: Callable[[int], range],
     ) -> Iterator[tuple[T, list[int]]]:
-        """`places` gives the shards that a run of numbers lies in, and the samples of each."""
-        if not (remote := self._remote):
-            return batches
+        """For any numbering. `shard_of` gives the numbers that share a shard with a number."""
+        return self._remote.follow(batches, fetch, shard_of, window) if self._remote else batches
 
-        def fetch(numbers: range) -> None:
-            for shard, within in (places or self._places)(numbers):
-                if urls.is_remote(self._listed.paths[shard]):
-                    remote.fetch(remote.shard(shard, self._describe), within)
+    def fetch_in(self, shard: int, within: range) -> None:
+        """Have the cache hold these samples of a shard that was surveyed, if it is remote."""
+        if self._remote and urls.is_remote(self._listed.paths[shard]):
+            self._remote.fetch(self._remote.shard(shard, self._describe), within)
 
-        return remote.follow(batches, fetch, window if places else min(window, self._firsts[-1]))
+    def wait(self, number: int) -> None:
+        """Until a sample that is being fetched ahead is in."""
+        if self._remote:
+            self._remote.wait(number)
 
     def interrupt(self) -> bool:
         return not self._remote or self._remote.interrupt()
@@ -158,13 +166,14 @@ class Shards(Source):
         if self._remote:
             self._remote.close()
 
-    def _places(self, numbers: range) -> Iterator[tuple[int, range]]:
-        at = numbers.start
-        while at < numbers.stop:
-            shard = bisect_right(self._firsts, at) - 1
-            first, end = self._firsts[shard], min(self._firsts[shard + 1], numbers.stop)
-            yield shard, range(at - first, end - first)
-            at = end
+    def _shard_of(self, number: int) -> range:
+        end = bisect_right(self._firsts, number)
+        return range(self._firsts[end - 1], self._firsts[end])
+
+    def _fetch(self, numbers: range) -> None:
+        shard = bisect_right(self._firsts, numbers.start) - 1
+        first = self._firsts[shard]
+        self.fetch_in(shard, range(numbers.start - first, numbers.stop - first))
 
     def _look_beside(self) -> None:
         if self._remote and not self._looked_beside:

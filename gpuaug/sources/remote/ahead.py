@@ -25,9 +25,16 @@ class _Run:
 
 
 class Ahead:
-    def __init__(self, fetch: Callable[[range], None], horizon: int, longest: int) -> None:
+    def __init__(
+        self,
+        fetch: Callable[[range], None],
+        shard_of: Callable[[int], range],
+        horizon: int,
+        longest: int,
+    ) -> None:
         """`horizon` is how many samples are known ahead, and `longest` how many a run may have."""
-        self._fetch, self._horizon, self._longest = fetch, horizon, longest
+        self._fetch, self._shard_of = fetch, shard_of
+        self._horizon, self._longest = horizon, longest
         self._coming: set[int] = set()  # Known, and in no run yet.
         self._runs: dict[int, _Run] = {}  # By sample, until they are fetched.
         self.workers = Workers(THREADS)
@@ -60,10 +67,11 @@ class Ahead:
 
     def _ask(self, number: int) -> None:
         # Runs keep to a grid, so that none leaves a scrap beside it.
-        first, end, cell = number, number + 1, number - number % self._longest
+        first, end, shard = number, number + 1, self._shard_of(number)
+        cell = number - (number - shard.start) % self._longest
         while first > cell and first - 1 in self._coming:
             first -= 1
-        while end < cell + self._longest and end in self._coming:
+        while end < min(cell + self._longest, shard.stop) and end in self._coming:
             end += 1
         run = _Run(range(first, end))
         self._coming.difference_update(run.numbers)

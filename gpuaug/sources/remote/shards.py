@@ -157,13 +157,15 @@ class RemoteShards:
         self,
         batches: Iterator[tuple[T, list[int]]],
         fetch: Callable[[range], None],
+        shard_of: Callable[[int], range],
         window: int,
     ) -> Iterator[tuple[T, list[int]]]:
         self.close()
         each = max(self._known[2] // max(self._known[1], 1), 1)
         room = self._store.size * _AHEAD_SHARE / max(machine.variable("LOCAL_WORLD_SIZE", 1), 1)
         horizon = max(min(2 * window, int(room / each), _MAX_HORIZON), 1)
-        ahead, stack = Ahead(fetch, horizon, max(_REQUEST_BYTES // each, 1)), ExitStack()
+        ahead = Ahead(fetch, shard_of, horizon, max(_REQUEST_BYTES // each, 1))
+        stack = ExitStack()
         self._pass = ahead, stack.enter_context(self._network.held()), stack
         ahead.workers.start()
         return ahead.follow(batches)
