@@ -53,6 +53,11 @@ def hooked(step):
     return step
 
 
+def own(name):
+    """A step that a project wrote for itself."""
+    return type(name, (), {"__call__": lambda self, image: image})()
+
+
 def evaluation(t, **settings):
     return [t.Resize(20, **settings), t.CenterCrop(16)]
 
@@ -97,6 +102,10 @@ PIPELINES = {
         ),
         1 / 50,
     ),
+    "statistics in tensors": (
+        v2.Compose([v1.ToTensor(), v2.Normalize(torch.tensor(MEAN), torch.tensor(STD))]),
+        4 * LEVEL,
+    ),
     "v1 padding": (v1.Compose([v1.RandomCrop((54, 68), (1, 2, 3, 4)), v1.ToTensor()]), LEVEL),
     "v2 padding": (v2.Compose([Padded(), v1.ToTensor()]), LEVEL),
     "a model's own": (
@@ -117,8 +126,20 @@ def test_timms_evaluation_pipeline_gives_its_values():
     data = pytest.importorskip("timm.data")
     pipeline, image = data.create_transform(32, interpolation="bicubic"), picture(0, 60, 90)
     assert (gpuaug.Augment(pipeline)([image])[0] - pipeline(image)).abs().max() <= 2 * LEVEL / 0.224
-    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* Use RandomResizedCrop"):
-        gpuaug.Augment(data.create_transform(32, is_training=True))
+
+
+def test_timms_training_pipeline_keeps_every_argument():
+    data = pytest.importorskip("timm.data")
+    settings = {"is_training": True, "scale": (0.2, 0.9), "ratio": (0.5, 1.5), "vflip": 0.1}
+    (view,) = Plan(data.create_transform(32, interpolation="bicubic", **settings)).views
+    assert list(view.steps[:-1]) == [
+        gpuaug.RandomResizedCrop(32, (0.2, 0.9), (0.5, 1.5), "bicubic"),
+        gpuaug.RandomHorizontalFlip(),
+        gpuaug.RandomVerticalFlip(0.1),
+        gpuaug.ColorJitter(0.4, 0.4, 0.4),
+    ]
+    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* draws a filter"):
+        gpuaug.Augment(data.create_transform(32, interpolation="random", **settings))
 
 
 def training(t):
@@ -171,12 +192,20 @@ def test_views_take_pipelines_and_share_the_steps_after_them():
     assert_same(list(pickle.loads(copy)), list(ours))
 
 
+def test_a_list_that_may_be_one_view_or_two_is_refused():
+    with pytest.raises(gpuaug.SettingsError, match="one view or several"):
+        gpuaug.Views([v1.Compose(evaluation(v1)), gpuaug.Normalize()])
+
+
 @pytest.mark.parametrize(
     ("steps", "complaint"),
     [
         ([v1.Lambda(abs)], "Lambda, which cannot be fused. Images are RGB already"),
-        ([lambda image: image], "function, which cannot be fused"),
-        ([v1.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* to the batch"),
+        ([lambda image: image], "<lambda>, a function, which cannot be fused"),
+        ([v1.RandomApply([own("GaussianBlur")])], "Use gpuaug.GaussianBlur"),
+        ([own("Solarization")], "Use gpuaug.RandomSolarize"),
+        ([own("TwoCropsTransform")], "use gpuaug.Views"),
+        ([v1.ToTensor(), v2.RandomErasing()], "RandomErasing, which cannot .* each of the batch"),
         ([v1.Pad(4), v1.RandomCrop(32)], "Pad, which .* Give the padding to RandomCrop"),
         ([v1.RandomChoice([v1.Resize(8)])], "RandomChoice, which cannot be fused"),
         ([nn.Sequential(nn.ReLU())], "ReLU, which cannot be fused"),
