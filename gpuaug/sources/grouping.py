@@ -30,7 +30,7 @@ def group(listing: Listing) -> tuple[list[Sample], list[str]]:
     ignored, scattered = [], False
     sample: Sample | None = None
     for entry in listing.entries:
-        if _is_litter(entry.name):
+        if is_litter(entry.name):
             continue
         key, extension = _split(entry.name)
         if key and extension:
@@ -55,7 +55,7 @@ def _split(name: str) -> tuple[str, str]:
     return stem and folder + slash + stem, extension.lower()
 
 
-def _is_litter(name: str) -> bool:
+def is_litter(name: str) -> bool:
     """What operating systems and tools leave in folders. It is skipped without a word."""
     *folders, base = name.split("/")
     if base.startswith("._") or base.lower() in _SYSTEM_FILES:

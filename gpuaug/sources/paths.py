@@ -27,8 +27,9 @@ def find_shards(names: Sequence[Any]) -> list[Path]:
 
 def _expand(given: Any) -> list[Path]:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
-            f"A shard is named by a path, not by {'nothing' if given == '' else type(given)}. "
+            f"A shard is named by a path, not by {found}. "
             "For images in memory, pass gpuaug.InMemory(images)."
         )
     name = os.path.expanduser(os.fspath(given))  # noqa: PTH111
@@ -72,7 +73,8 @@ def _in_folder(folder: Path) -> list[Path]:
     if not shards:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "
-            f"pass '{folder}/**/*.tar'."
+            f"pass '{folder}/**/*.tar'. For image files, pass gpuaug.ImageFolder(folder) or run "
+            "gpuaug pack."
         )
     return shards
 
