@@ -12,6 +12,7 @@ from gpuaug.rows import Rows
 Shape = str | Sequence[str] | Callable[[Batch], Any] | None
 
 FIELDS = ("images", "labels", "sample_keys", "boxes", "flipped", "valid", "fields", "epoch", "step")
+IMAGELESS_FIELDS = tuple(name for name in FIELDS if name not in ("images", "boxes", "flipped"))
 
 
 def collate(
@@ -22,17 +23,22 @@ def collate(
     listed: bool,
 ) -> Batch:
     """Unless `listed`, there is one view, and it stands alone."""
+    batch = Batch(
+        labels=labels,
+        sample_keys=rows.keys,
+        valid=torch.from_numpy(rows.valid),
+        fields={name: [values[i] for values in rows.fields] for i, name in enumerate(fields)},
+    )
+    if not images:
+        return batch
     seen = rows.boxes.swapaxes(0, 1)
     boxes = [torch.from_numpy(view[:, :4].copy()) for view in seen]
     flipped = [torch.from_numpy(view[:, 4] != 0) for view in seen]
     return Batch(
         images=images if listed else images[0],
-        labels=labels,
-        sample_keys=rows.keys,
         boxes=boxes if listed else boxes[0],
         flipped=flipped if listed else flipped[0],
-        valid=torch.from_numpy(rows.valid),
-        fields={name: [values[i] for values in rows.fields] for i, name in enumerate(fields)},
+        **batch,
     )
 
 

@@ -7,16 +7,17 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
-from gpuaug.collate import FIELDS, Shape, check_output, collate, shape_output
+from gpuaug.collate import FIELDS, IMAGELESS_FIELDS, Shape, check_output, collate, shape_output
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
+from gpuaug.imageless import FieldLoader, LabelBackend
 from gpuaug.loader import COUNTS, TIMES, Loader
 from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
@@ -47,7 +48,7 @@ class Dataset(Loader):
         transform: Transform | None = None,
         masks: Masks | None = None,
         label: Label = "auto",
-        image: str | None = None,
+        image: str | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
         shuffle: Shuffle = True,
         shuffle_buffer: int = BUFFER,
@@ -83,7 +84,11 @@ class Dataset(Loader):
         if masks and self._plan.sizes:
             _sampler(masks, self._plan.sizes)
         self._masks = masks
-        self._output = check_output(output, FIELDS + (masks.fields if masks else ()))
+        self._imageless = image is False
+        if self._imageless and (transform or masks):
+            raise SettingsError("image=False gives no images, so it takes no transform or masks.")
+        names = IMAGELESS_FIELDS if self._imageless else FIELDS
+        self._output = check_output(output, names + (masks.fields if masks else ()))
 
         check_format(dtype, memory_format)
         self._format = dtype, memory_format
@@ -111,9 +116,9 @@ class Dataset(Loader):
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        self._unsized = RowLoader(
+        self._unsized = (FieldLoader if self._imageless else RowLoader)(
             self._source,
-            Members(image, label, fields),
+            Members(None if image is False else image, label, fields),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
         )
@@ -154,6 +159,8 @@ class Dataset(Loader):
 
     @cached_property
     def _loader(self) -> RowLoader:
+        if self._imageless:
+            return self._unsized
         sizes = self._plan.sizes or self._unsized.first_sizes(sum(self._contents.counts))
         return replace(self._unsized, sizes=sizes)
 
@@ -163,6 +170,8 @@ class Dataset(Loader):
 
     @cached_property
     def _engine(self) -> Backend:
+        if self._imageless:
+            return LabelBackend(self.device)
         outputs = [
             Output(
                 size,

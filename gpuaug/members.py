@@ -70,7 +70,8 @@ class Members:
             )
         raise Fault(
             f"has no image, only {_listed(record)}",
-            "Give a sample's files one folder and stem, name its member with image=",
+            "Give a sample's files one folder and stem, name its member with image= (False "
+            "for none)",
         )
 
     def label(self, record: Record) -> int:
@@ -121,6 +122,8 @@ def _listed(names: Record | list[str]) -> str:
 
 def _decode(record: Record, name: str) -> Any:
     data = record[name]
+    if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
+        return data
     try:
         match kind(name):
             case "txt" | "text" | "caption":

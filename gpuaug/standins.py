@@ -11,7 +11,7 @@ import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
-from gpuaug.collate import FIELDS, Shape, check_output, shape_output
+from gpuaug.collate import FIELDS, IMAGELESS_FIELDS, Shape, check_output, shape_output
 from gpuaug.dataset import Dataset
 from gpuaug.errors import SettingsError
 from gpuaug.loader import Loader
@@ -61,11 +61,14 @@ class _StandIn(Loader):
         rows = [photos[row % len(photos)] for row in range(self.batch_size)]
         labels = rng.integers(classes, size=self.batch_size)
         used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
+        if options.get("image") is False:
+            used["image"] = False
         self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        names = (*self._specs, "epoch", "step") if self._specs else FIELDS
+        usual = IMAGELESS_FIELDS if "image" in used else FIELDS
+        names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names + (masks.fields if masks else ()))
         if shapes is not None and (masks or options.get("transform")):
             raise SettingsError("shapes replaces the images, so it takes no transform or masks.")

@@ -1,0 +1,47 @@
+"""What takes the place of decoding and of the backend for batches of only labels and fields."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+import torch
+
+from gpuaug import cuda
+from gpuaug.backends import Backend, Canvas
+from gpuaug.backends.base import Colours, Fill
+from gpuaug.geometry import Layout
+from gpuaug.rows import RowLoader, Rows
+from gpuaug.transforms import Draw
+
+
+class FieldLoader(RowLoader):
+    def load(self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]) -> int:
+        began = perf_counter()
+        for row, number in enumerate(numbers, first):
+            record = self.source.read(number)
+            rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
+            rows.fields[row] = self.members.fields(record)
+        rows.seconds.append((perf_counter() - began, 0.0, 0.0))
+        return len(numbers)
+
+
+@dataclass(frozen=True)
+class LabelBackend(Backend):
+    device: torch.device
+
+    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+        return _LabelCanvas(self.device)
+
+
+class _LabelCanvas(Canvas):
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+        raise TypeError("A batch without images takes no pixels.")
+
+    def send(self, labels: Sequence[int]) -> None:
+        self._labels = torch.tensor(labels, dtype=torch.int64, device="cpu")
+
+    def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
+        return [], cuda.send(self._labels, self._device)
