@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import bench, demo, doctor, index, inspect, preview
+from gpuaug.cli import bench, demo, doctor, index, inspect, pack, preview
 
 _COMMANDS = {
     "demo": demo,
     "preview": preview,
     "inspect": inspect,
     "index": index,
+    "pack": pack,
     "bench": bench,
     "doctor": doctor,
 }
