@@ -5,7 +5,7 @@ from gpuaug.batch import Batch
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
-from gpuaug.sources import InMemory, synthetic_shards
+from gpuaug.sources import ImageFolder, InMemory, Lmdb, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
@@ -35,7 +35,9 @@ __all__ = [
     "Dataset",
     "Error",
     "GaussianBlur",
+    "ImageFolder",
     "InMemory",
+    "Lmdb",
     "MultiBlockMask",
     "Normalize",
     "PlaceholderBatches",

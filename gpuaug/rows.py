@@ -72,8 +72,7 @@ class RowLoader:
         return len(fetch.records)
 
     def blame(self, fault: Fault, number: int) -> DataError:
-        record = self.source.read(number)
-        return fault.at(record.shard, record.key)
+        return fault.at(*self.source.locate(number))
 
     def first_sizes(self, samples: int) -> list[Size]:
         """For a transform with no size of its own: what it makes of the first readable sample."""

@@ -6,6 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.folder import ImageFolder
+from gpuaug.sources.lmdb import Lmdb
+from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
 from gpuaug.sources.synthetic import synthetic_shards
@@ -13,7 +16,9 @@ from gpuaug.sources.synthetic import synthetic_shards
 __all__ = [
     "MAX_MEMBER_BYTES",
     "Contents",
+    "ImageFolder",
     "InMemory",
+    "Lmdb",
     "Shards",
     "Source",
     "as_source",
@@ -24,6 +29,8 @@ __all__ = [
 def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
     if isinstance(given, Source):
         return given
+    if is_map_style(given):
+        return MapStyle(given)
     if isinstance(given, Set):  # Its order differs from rank to rank.
         given = sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)

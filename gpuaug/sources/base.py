@@ -27,7 +27,12 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, number: int) -> Record:
-        """Called from many threads. Faults are raised when a member is read."""
+        """Called from many threads. It may raise a Fault only if `locate` is overridden."""
+
+    def locate(self, number: int) -> tuple[str, str]:
+        """The shard and the key that name a sample in an error."""
+        record = self.read(number)
+        return record.shard, record.key
 
     def close(self) -> None:  # noqa: B027
         """Let go of open files. A later `read` opens them again."""

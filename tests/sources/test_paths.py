@@ -1,6 +1,7 @@
 import gzip
 import os
 
+import numpy as np
 import pytest
 
 import gpuaug
@@ -71,7 +72,7 @@ def test_a_wrong_path_fails_in_the_constructor(folder, name, complaint):
         ([], "empty"),
         ("", "nothing"),
         (None, "NoneType"),
-        ([b"x"], "InMemory"),
+        (np.zeros((2, 8, 8, 3), np.uint8), "InMemory"),
         ("pipe:true", "local"),
     ],
 )
