@@ -28,6 +28,8 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.loaders $(ARGS)
+	$(BIN)/python -m benchmarks.recipes $(ARGS)
+	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code

@@ -1,7 +1,9 @@
 """Tar shards in, augmented batches with I-JEPA masks out."""
 
+from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
+from gpuaug.clip import Clip
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
@@ -10,8 +12,10 @@ from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
     Normalize,
+    RandomCrop,
     RandomHorizontalFlip,
     RandomResizedCrop,
+    RandomVerticalFlip,
     Resize,
     Views,
 )
@@ -30,6 +34,7 @@ __all__ = [
     "Batch",
     "BlockwiseMask",
     "CenterCrop",
+    "Clip",
     "ColorJitter",
     "DataError",
     "Dataset",
@@ -42,15 +47,18 @@ __all__ = [
     "Normalize",
     "PlaceholderBatches",
     "RandomApply",
+    "RandomCrop",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomPatchMask",
     "RandomResizedCrop",
     "RandomSolarize",
+    "RandomVerticalFlip",
     "Resize",
     "SettingsError",
     "SyntheticBatches",
     "TubeMask",
     "Views",
+    "recipes",
     "synthetic_shards",
 ]

@@ -7,12 +7,13 @@ import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
+from gpuaug.clip import Clip
+from gpuaug.masks import Masks
 from gpuaug.rows import Rows
 
 Shape = str | Sequence[str] | Callable[[Batch], Any] | None
 
 FIELDS = ("images", "labels", "sample_keys", "boxes", "flipped", "valid", "fields", "epoch", "step")
-IMAGELESS_FIELDS = tuple(name for name in FIELDS if name not in ("images", "boxes", "flipped"))
 
 
 def collate(
@@ -34,12 +35,21 @@ def collate(
     seen = rows.boxes.swapaxes(0, 1)
     boxes = [torch.from_numpy(view[:, :4].copy()) for view in seen]
     flipped = [torch.from_numpy(view[:, 4] != 0) for view in seen]
-    return Batch(
+    batch = Batch(
         images=images if listed else images[0],
         boxes=boxes if listed else boxes[0],
         flipped=flipped if listed else flipped[0],
         **batch,
     )
+    if rows.frame_indices.size:
+        batch.frame_indices = torch.from_numpy(rows.frame_indices)
+    return batch
+
+
+def field_names(masks: Masks | None, clip: Clip | None, imageless: bool) -> tuple[str, ...]:
+    if imageless:
+        return tuple(name for name in FIELDS if name not in ("images", "boxes", "flipped"))
+    return FIELDS + (masks.fields if masks else ()) + (("frame_indices",) if clip else ())
 
 
 def check_output(output: Shape, names: Sequence[str]) -> Shape:

@@ -17,7 +17,7 @@ class Chunk(NamedTuple):
     """A slot's contents on the device. Offsets in `crops` count from the start of `pixels`."""
 
     labels: torch.Tensor
-    crops: torch.Tensor  # [views, rows in this chunk, 9]
+    crops: torch.Tensor  # [views, frames in this chunk, 9]
     colours: torch.Tensor
     pixels: torch.Tensor
 
@@ -59,12 +59,13 @@ class Load:
         rows: int,
         colours: Sequence[NDArray[np.float32]],
         wake: Callable[[], None],
+        frames: int = 1,
     ) -> None:
         self._slot, self._budget, self._wake = slot, budget, wake
         self._rows, self._views = rows, len(colours)
         self._colours = np.concatenate(colours, axis=None)
         self._crops_at = 8 * rows + self._colours.nbytes  # Colours come in pairs.
-        self._header = self._crops_at + 8 * rows * self._views * CROP_FIELDS
+        self._header = self._crops_at + 8 * rows * frames * self._views * CROP_FIELDS
         self._changed = threading.Condition()
         self._writers = 0
         self._cancelled = False

@@ -1,9 +1,13 @@
 """Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
 
+import io
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -11,7 +15,8 @@ import torch
 
 from gpuaug import checks
 from gpuaug.batch import Batch
-from gpuaug.collate import FIELDS, IMAGELESS_FIELDS, Shape, check_output, shape_output
+from gpuaug.clip import Clip, check_clip
+from gpuaug.collate import Shape, check_output, field_names, shape_output
 from gpuaug.dataset import Dataset
 from gpuaug.errors import SettingsError
 from gpuaug.loader import Loader
@@ -58,20 +63,26 @@ class _StandIn(Loader):
         # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
         rng = np.random.default_rng(self._seed)
         photos = [rng.integers(0, 256, (224, 224, 3), np.uint8) for _ in range(8)]
-        rows = [photos[row % len(photos)] for row in range(self.batch_size)]
+        clip = check_clip(options.get("clip"), "exact", 0)
+        samples: list[Any] = [_film(photos, clip)] if clip else photos
+        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
         labels = rng.integers(classes, size=self.batch_size)
         used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
-        if options.get("image") is False:
+        if clip:
+            used["clip"] = replace(clip, short="repeat")
+        if imageless := options.get("image") is False:
             used["image"] = False
         self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        usual = IMAGELESS_FIELDS if "image" in used else FIELDS
+        usual = field_names(masks, clip, imageless)
         names = (*self._specs, "epoch", "step") if self._specs else usual
-        self._output = check_output(output, names + (masks.fields if masks else ()))
-        if shapes is not None and (masks or options.get("transform")):
-            raise SettingsError("shapes replaces the images, so it takes no transform or masks.")
+        self._output = check_output(output, names)
+        if shapes is not None and (masks or clip or options.get("transform")):
+            raise SettingsError(
+                "shapes replaces the images, so it takes no transform or masks, and no clip."
+            )
         super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
 
     @classmethod
@@ -169,6 +180,21 @@ class PlaceholderBatches(_StandIn):
         if not self._specs:
             batch.sample_keys = [""] * self.batch_size
         return batch
+
+
+def _film(photos: Sequence[Any], clip: Clip) -> bytes:
+    """A QuickTime file of raw frames, which is as long as the clip."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", "mov") as container:
+        stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, _ = photos[0].shape
+        stream.pix_fmt = "rgb24"
+        for photo in islice(cycle(photos), clip.frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
+    return file.getvalue()
 
 
 def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:

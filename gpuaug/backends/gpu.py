@@ -27,7 +27,8 @@ class TritonBackend(Backend):
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
-        load = Load(next(self._ring), self._slot_bytes, rows, colours, wake)
+        frames = self._outputs[0].frames or 1
+        load = Load(next(self._ring), self._slot_bytes, rows, colours, wake, frames)
         return StagedCanvas(self._outputs, rows, load)
 
 

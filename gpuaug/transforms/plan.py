@@ -1,6 +1,6 @@
 """Fuses each view's steps into one crop, resize and flip, then its colour, then one affine map."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,31 +9,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug import philox
-from gpuaug.errors import SettingsError
+from gpuaug.errors import Fault, SettingsError
 from gpuaug.geometry import Filter, Layout, Shapes, Size
 from gpuaug.native import Integers
+from gpuaug.transforms import from_torchvision
 from gpuaug.transforms.colour import ColourStep
 from gpuaug.transforms.layout import lay_out
 from gpuaug.transforms.moves import MAX_ARGUMENTS
 from gpuaug.transforms.recolouring import Recolouring, Slot
-from gpuaug.transforms.steps import CenterCrop, Normalize, RandomHorizontalFlip, Resampling, Step
+from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resampling, Step
 
 
 @dataclass(frozen=True, init=False)
 class Views:
     """Several images from each sample, from one decode. Each argument is one view's steps."""
 
-    views: tuple[tuple[Step, ...], ...]
+    views: tuple[tuple[Any, ...], ...]
 
     def __init__(self, *views: Any) -> None:
         only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
-        listed = only if any(isinstance(view, Sequence) for view in only) else views
+        listed = only if any(map(_several, only)) else views
         if not listed:
             raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
         object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
 
 
-Transform = Step | Views | Sequence[Step | Views]
+_Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
+Transform = _Item | Sequence[_Item]
 
 
 class Draw(NamedTuple):
@@ -44,13 +46,25 @@ class Draw(NamedTuple):
     first: int  # The position of row 0.
 
 
+class TooSmall(Fault):
+    """One of the photos that are laid out together is smaller than a RandomCrop."""
+
+    def __init__(self, photo: int, size: Sequence[int], crop: Sequence[float]) -> None:
+        super().__init__(
+            f"is {size[0]} high and {size[1]} wide, which is too small for "
+            f"RandomCrop(({crop[0]:.0f}, {crop[1]:.0f}))",
+            "Pass pad_if_needed=True, or resize it to at least that size before the crop",
+        )
+        self.photo = photo
+
+
 class ViewPlan:
     """Output value = level * gain + bias, per channel, with levels in 0..255."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         # A flip can be moved past any other step, so it may stand anywhere.
-        ordered = [step for step in steps if not isinstance(step, RandomHorizontalFlip)]
+        ordered = [step for step in steps if not isinstance(step, Flip)]
         _check_order(ordered)
 
         self.colour = Recolouring([step for step in steps if isinstance(step, ColourStep)])
@@ -101,36 +115,38 @@ class Plan:
     def lay_out(self, shapes: Shapes, draw: Draw, rows: Integers, reduce: bool = False) -> Layout:
         """With `reduce`, a region is measured at the smallest size that enlarges no view."""
         key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
-        return Layout(*lay_out(self._program, self._filters, shapes, reduce, *key, rows))
+        *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
+        if photo >= 0:
+            raise TooSmall(photo, shapes[photo], self._program[line, 3:])
+        return Layout(*fields)
 
 
 def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
     """Steps that follow a Views apply to each of its views."""
     items = _listed(transform)
     if items and isinstance(items[0], Views):
-        return True, [view + _as_steps(items[1:]) for view in items[0].views]
-    return False, [_as_steps(items)]
+        shared = _as_steps(items[1:])
+        return True, [from_torchvision.convert(view + shared) for view in items[0].views]
+    return False, [from_torchvision.convert(_as_steps(items))]
 
 
 def _listed(transform: Any) -> tuple[Any, ...]:
-    return tuple(transform) if isinstance(transform, Sequence) else (transform,)
+    return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
 
 
-def _as_steps(transform: Any) -> tuple[Step, ...]:
+def _several(transform: Any) -> bool:
+    return isinstance(transform, Sequence) or from_torchvision.is_group(transform)
+
+
+def _as_steps(transform: Any) -> tuple[Any, ...]:
+    """torchvision's are not converted yet: what one does depends on the steps after it."""
     steps = _listed(transform)
     for step in steps:
-        if isinstance(step, type) and issubclass(step, Step):
-            raise SettingsError(f"transform holds the class {step.__name__}. Call it: add (...).")
         if isinstance(step, Views):
             raise SettingsError(
                 "Views must come first in transform, and only once. Put earlier steps in each view."
             )
-        if not isinstance(step, Step):
-            kind = f"{type(step).__module__}.{type(step).__qualname__}"
-            raise SettingsError(
-                f"transform holds a {kind}, which cannot be fused. Pass a list of gpuaug's Resize, "
-                "CenterCrop, RandomResizedCrop, RandomHorizontalFlip and Normalize."
-            )
+        from_torchvision.check(step)
     return steps
 
 
@@ -154,3 +170,18 @@ def _check_order(steps: Sequence[Step]) -> None:
             )
         if isinstance(first, CenterCrop) and isinstance(second, CenterCrop):
             raise SettingsError("transform has two CenterCrops in a row. Keep one.")
+    _check_padding(steps)
+
+
+def _check_padding(steps: Sequence[Step]) -> None:
+    """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
+    for first, second in pairwise(step for step in steps if isinstance(step, Crop | Resampling)):
+        if isinstance(first, Crop) and isinstance(second, Crop):
+            size = first.size_after(None)
+            second.size_after(size)
+            if second.pads(size):
+                earlier, later = type(first).__name__, type(second).__name__
+                raise SettingsError(
+                    f"{later} pads what {earlier} has cut to {size}, and a fused pass would show "
+                    f"the photo there. Remove {earlier}, or keep {later} within {size}, unpadded."
+                )

@@ -70,11 +70,15 @@ def test_any_settings_are_refused_or_obey_the_laws(seed):
 
 
 def statistics(masks, steps, patches):
+    batches = (sample(masks, step=step) for step in range(steps))
+    return summarize(((batch.context_masks, batch.target_masks) for batch in batches), patches)
+
+
+def summarize(steps, patches):
     """Per step: the context's and the targets' length, and how often each patch is in them."""
     rows = []
-    for step in range(steps):
-        batch = sample(masks, step=step)
-        parts = batch.context_masks[0].numpy(), np.concatenate(batch.target_masks)
+    for contexts, targets in steps:
+        parts = contexts[0].numpy(), np.concatenate(targets)
         rows.append(
             [(p.shape[1], np.bincount(p.ravel(), minlength=patches) / len(p)) for p in parts]
         )

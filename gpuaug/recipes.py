@@ -1,0 +1,166 @@
+"""Datasets with the settings and the batch layout of published training loops.
+
+Each takes any Dataset keyword, which replaces the published value. docs/recipes.md lists those.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+import gpuaug
+
+__all__ = ["dinov2", "ijepa", "imagenet_eval", "imagenet_train", "mae", "vjepa"]
+
+_PAIR = "images", "labels"
+
+
+def ijepa(
+    source: Any, batch_size: int, *, size: int = 224, patch_size: int = 14, **options: Any
+) -> gpuaug.Dataset:
+    """I-JEPA's `([images, labels], masks_enc, masks_pred)`. `patch_size` must be the model's."""
+    published = {
+        "transform": [gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0)), gpuaug.Normalize()],
+        "masks": gpuaug.MultiBlockMask.published(patch_size),
+        "drop_last": True,
+        "output": _ijepa_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+# Layouts are functions of the module, and not lambdas, so that the Datasets pickle.
+def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
+    return [batch.images, batch.labels], batch.context_masks, batch.target_masks
+
+
+def vjepa(
+    source: Any, batch_size: int, *, size: int = 256, patch_size: int = 16, **options: Any
+) -> gpuaug.Dataset:
+    """V-JEPA 2's `[([[clips], labels, [frame_indices]], masks_enc, masks_pred)]`."""
+    crop = gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0), ratio=(0.75, 1.35), antialias=False)
+    published = {
+        "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        "clip": gpuaug.Clip(frames=16, fps=4),
+        "masks": gpuaug.TubeMask.published(patch_size),
+        "drop_last": True,
+        "output": _vjepa_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _vjepa_batch(batch: gpuaug.Batch) -> list[tuple[Any, ...]]:
+    """The outer list has an entry for each clip length, and the inner ones for each clip."""
+    samples = [[batch.images], batch.labels, [batch.frame_indices]]
+    return [(samples, batch.context_masks, batch.target_masks)]
+
+
+def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpuaug.Dataset:
+    """MAE's `(images, labels)`. The model draws the masks."""
+    crop = gpuaug.RandomResizedCrop(size, scale=(0.2, 1.0), interpolation="bicubic")
+    published = {
+        "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        "drop_last": True,
+        "output": _PAIR,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def dinov2(
+    source: Any,
+    batch_size: int,
+    *,
+    size: int = 224,
+    local_size: int = 96,
+    patch_size: int = 16,
+    **options: Any,
+) -> gpuaug.Dataset:
+    """DINOv2's dict of two global and eight local views, view-major and in float16, with masks."""
+
+    def view(side: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> list[Any]:
+        return [
+            gpuaug.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
+            gpuaug.RandomHorizontalFlip(),
+            gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8),
+            gpuaug.RandomGrayscale(p=0.2),
+            gpuaug.RandomApply([gpuaug.GaussianBlur(9, sigma=(0.1, 2.0))], p=blur),
+            gpuaug.RandomSolarize(128, p=solarize),
+            gpuaug.Normalize(),
+        ]
+
+    if local_size == size:
+        raise gpuaug.SettingsError(f"local_size must differ from size, which is {size} too.")
+    # The published code names blurs of 1, 0.1 and 0.5, and applies them at one minus that.
+    views = gpuaug.Views(
+        view(size, (0.32, 1.0), blur=0.0),
+        view(size, (0.32, 1.0), blur=0.9, solarize=0.2),
+        *[view(local_size, (0.05, 0.32), blur=0.5)] * 8,
+    )
+    published = {
+        "transform": views,
+        "masks": gpuaug.BlockwiseMask.published(patch_size),
+        "label": None,
+        "dtype": torch.float16,
+        "drop_last": True,
+        "output": _dinov2_batch,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
+    views, masked = batch.images, len(batch.collated_masks) // len(batch.labels)
+    if not isinstance(views, list) or len({view.shape for view in views[masked:]}) != 1:
+        raise gpuaug.SettingsError(
+            "dinov2's transform must be Views: global ones of one size, then local ones of another."
+        )
+    return {
+        "collated_global_crops": torch.cat(views[:masked]),
+        "collated_local_crops": torch.cat(views[masked:]),
+        **{name: batch[name] for name in gpuaug.BlockwiseMask().fields},
+    }
+
+
+def imagenet_train(
+    source: Any, batch_size: int, *, size: int = 224, **options: Any
+) -> gpuaug.Dataset:
+    """`(images, labels)` for supervised training, as in PyTorch's ImageNet example."""
+    steps = [gpuaug.RandomResizedCrop(size), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
+    published = {"transform": steps, "label": "cls", "output": _PAIR}
+    return _dataset(source, batch_size, published, options)
+
+
+def imagenet_eval(
+    source: Any, batch_size: int, *, size: int = 224, **options: Any
+) -> gpuaug.Dataset:
+    """`(images, labels)` in order: the middle 224 of each photo at 256, or in that proportion."""
+    crop = gpuaug.CenterCrop(size)
+    if not hasattr(size, "__index__"):
+        raise gpuaug.SettingsError(f"size must be one number, not {size!r}. Or pass a transform.")
+    published = {
+        "transform": [gpuaug.Resize(size * 256 // 224), crop, gpuaug.Normalize()],
+        "label": "cls",
+        "shuffle": False,
+        "output": _PAIR,
+    }
+    return _dataset(source, batch_size, published, options)
+
+
+def _dataset(
+    source: Any, batch_size: int, published: dict[str, Any], options: dict[str, Any]
+) -> gpuaug.Dataset:
+    settings = published | options
+    data = gpuaug.Dataset(source, batch_size, **settings)
+    if "output" not in options and (lost := _without_place(published, settings)):
+        raise gpuaug.SettingsError(
+            f"The recipe's batch layout does not fit {lost}={settings[lost]!r}. Pass output too: "
+            "None for a Batch with every field, or a function of that."
+        )
+    return data
+
+
+def _without_place(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
+    """A keyword whose results the published layout would drop, or could not be filled from."""
+    wanted, found = (getattr(each.get("masks"), "fields", ()) for each in (published, settings))
+    if wanted != found:
+        return "masks"
+    return "fields" if settings.get("fields") else None
