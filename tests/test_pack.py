@@ -87,8 +87,8 @@ def test_a_bad_file_stops_it_and_leaves_nothing_unless_it_is_skipped(tmp_path, c
     assert run(root, out, "--samples-per-shard", 1) == 1
     assert "'ant/empty.jpg' is an empty file" in capsys.readouterr().err
     assert not contents(out)
-    assert run(root, out, "--on-error", "skip") == 0
-    assert "1 skipped" in capsys.readouterr().out
+    assert run(root, out, "--on-error", "skip", "--samples-per-shard", 1) == 0
+    assert "in 10 shards, 1 skipped" in capsys.readouterr().out
     assert "ant/empty.jpg" in caplog.text
     assert len(gpuaug.Dataset(out, 1)) == len(AWKWARD)
 

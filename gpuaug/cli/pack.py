@@ -10,6 +10,7 @@ import signal
 import tarfile
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -44,17 +45,23 @@ def run(options: argparse.Namespace) -> None:
         raise gpuaug.Error(f"{source}: there are no images to pack.")
     numbers = np.random.default_rng(checks.seed(options.seed)).permutation(len(source))
     parts = np.array_split(numbers, -(-len(source) // options.samples_per_shard))
-    skipper, packed = Skipper(options.on_error, "samples"), 0
+    skipper = Skipper(options.on_error, "samples")
+    counts: list[int] = []
     with _filling(out) as folder:
-        for i, part in enumerate(progress(parts, "Packing", "shard")):
+        for part in progress(parts, "Packing", "shard"):
             samples = _samples(source, part.tolist(), skipper)
-            packed += _write_shard(folder / f"shard-{i:06d}.tar", samples)
+            if first := next(samples, None):  # DALI refuses an empty shard.
+                path = folder / f"shard-{len(counts):06d}.tar"
+                counts.append(_write_shard(path, chain([first], samples)))
+        if not counts:
+            raise gpuaug.Error(f"{source}: none of the images can be read.")
         (folder / "classes.json").write_text(json.dumps(source.classes, indent=0) + "\n")
         _write_manifest(folder)
+    packed = sum(counts)
     skipped = f", {len(source) - packed:,} skipped" * (packed < len(source))
     print(
         f"Wrote {out}: {packed:,} samples of {len(source.classes):,} classes in "
-        f"{len(parts):,} shards{skipped}"
+        f"{len(counts):,} shards{skipped}"
     )
 
 
