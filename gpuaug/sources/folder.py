@@ -92,7 +92,8 @@ class ImageFolder(Source):
 
     def _list(self, prefix: str, ignored: list[str]) -> tuple[list[str], list[str]]:
         """One folder's folders and images. A broken link to an image stays, to be reported."""
-        folders, images = [], []
+        folders: list[str] = []
+        images: list[str] = []
         with os.scandir(self._root / prefix) as entries:
             for entry in entries:
                 key = prefix + entry.name

@@ -60,7 +60,7 @@ def _image(value: Any) -> Any:
             f"has a {type(value).__name__} where an image should be",
             "Give a file's bytes, a Pillow image or an array, choose with image= (False for none)",
         )
-    if str(getattr(value, "dtype", "")).endswith("uint8") and len(np.shape(value)) == 1:
+    if not isinstance(value, Image.Image) and value.ndim == 1 and "uint8" in str(value.dtype):
         return _on_host(value).tobytes()  # A file's bytes, as torchvision.io.read_file gives them.
     try:
         return _on_host(channels_last(value, "it"))

@@ -65,7 +65,10 @@ def write_file(path: Path, pairs: Iterable[tuple[bytes, bytes]]) -> None:
     """Others see the file whole or not at all."""
     lmdb = _library()
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"Cannot make the folder {path.parent} ({error.strerror}).") from error
     options = {"subdir": False, "lock": False, "sync": False, "mode": 0o666}
     try:
         with lmdb.open(os.fspath(partial), map_size=_FIRST_MAP_BYTES, **options) as env:

@@ -67,6 +67,7 @@ def is_map_style(given: Any) -> bool:
     if not isinstance(given, Iterable):
         return True
     try:
-        return isinstance(next(iter(given), None), _ITEMS)
+        first = next(iter(given), None)
     except Exception:  # A bad sample, which is reported when it is due.
         return True
+    return isinstance(first[0] if isinstance(first, list) and first else first, _ITEMS)

@@ -47,7 +47,8 @@ class _Unpickler(pickle.Unpickler):
 
 class _Dtype:
     def __init__(self, code: str, *_: Any) -> None:
-        self._code, self._state = code, (3, "|", None, None, None)
+        self._code = code
+        self._state: Any = None
 
     def __setstate__(self, state: Any) -> None:
         self._state = state

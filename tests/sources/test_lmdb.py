@@ -172,6 +172,8 @@ def test_writing_overwrites_nothing_and_leaves_nothing_half_done(tmp_path):
     gpuaug.Lmdb.write(path, [Fraction(1, 3)], allow_pickle=True)
     with pytest.raises(gpuaug.SettingsError, match="exists"):
         gpuaug.Lmdb.write(path, [1])
+    with pytest.raises(gpuaug.Error, match="Cannot make the folder"):
+        gpuaug.Lmdb.write(path / "below", [1])
     assert gpuaug.Lmdb(path, allow_pickle=True)["00000000"] == Fraction(1, 3)
 
 

@@ -59,7 +59,8 @@ def test_every_form_of_image_gives_its_pixels(form):
     ],
 )
 def test_every_form_of_item_gives_its_label(make, labels):
-    assert [label for _, label in samples(Made(make, 2))] == labels
+    for dataset in Made(make, 2), [make(0), make(1)]:
+        assert [label for _, label in samples(dataset)] == labels
 
 
 def test_a_mapping_can_be_chosen_from():
