@@ -28,7 +28,7 @@ from gpuaug.ranks import Ranks
 from gpuaug.rows import RowLoader, Rows
 from gpuaug.schedule import Cursor, Schedule, check_steps
 from gpuaug.skipping import Skipper
-from gpuaug.sources import MAX_MEMBER_BYTES, Contents, as_source
+from gpuaug.sources import MAX_MEMBER_BYTES, Contents, Resampled, as_source
 from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
 _MIB = 1 << 20
@@ -55,6 +55,8 @@ class Dataset(Loader):
         shuffle: Shuffle = True,
         shuffle_buffer: int = BUFFER,
         reshuffle: bool = True,
+        resample: bool = False,
+        samples_per_shard: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
         steps_per_epoch: float | None = None,
@@ -114,7 +116,16 @@ class Dataset(Loader):
         limit = checks.integer("max_member_bytes", max_member_bytes)
         seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
         self._source = as_source(source, cache.folder(cache_dir), limit, seek_index)
-        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle)
+        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle, resample)
+        if resample:
+            if checks.byte_count("decoded_cache_size", decoded_cache_size):
+                raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
+            self._source = Resampled(
+                self._source, self._shuffling.seed, samples_per_shard, on_error
+            )
+            self._steps = self._steps or math.inf
+        elif samples_per_shard is not None:
+            raise SettingsError("samples_per_shard is for resample=True.")
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
@@ -246,6 +257,8 @@ class Dataset(Loader):
         job = self._pipeline.take()
         (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
         errors = [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
+        if isinstance(self._source, Resampled):
+            self._stats["damaged_shards"] = self._source.judge(job.numbers)
         self._skipper.judge(errors, len(share.positions))
 
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)

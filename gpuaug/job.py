@@ -24,7 +24,7 @@ class Job:
         seed: int,
         fill: bool,
     ) -> None:
-        self.step, self._numbers, self._loader, self._fill = step, numbers, loader, fill
+        self.step, self.numbers, self._loader, self._fill = step, numbers, loader, fill
         self._draw = Draw(seed, step.order.epoch, step.share.span.start)
         self.rows = Rows(step.share.rows, len(loader.sizes), loader.clip)
         self._failures: dict[int, BaseException] = {}  # By the first row of their run.
@@ -38,8 +38,8 @@ class Job:
     def load(self, first: int, end: int) -> None:
         """A decode thread's task."""
         try:
-            self._load_run(first, min(end, len(self._numbers)))
-            if end > len(self._numbers):  # The last row is a filler.
+            self._load_run(first, min(end, len(self.numbers)))
+            if end > len(self.numbers):  # The last row is a filler.
                 self._stand_in(end - 1, self.step.at.position)
         except BaseException as error:  # The consumer raises it.
             self._failures[first] = error
@@ -52,7 +52,7 @@ class Job:
         """Samples go together until one fails. Halving the run then finds it."""
         try:
             while first < end and not self.canvas.cancelled:
-                first += self._load(first, self._numbers[first:end])
+                first += self._load(first, self.numbers[first:end])
             return
         except Fault as fault:
             if end - first == 1:
@@ -67,8 +67,8 @@ class Job:
 
     def _fail(self, row: int, fault: Fault) -> None:
         if not self._fill:
-            raise self._loader.blame(fault, self._numbers[row]) from fault.__cause__
-        self.rows.errors[row] = self._loader.blame(fault, self._numbers[row])
+            raise self._loader.blame(fault, self.numbers[row]) from fault.__cause__
+        self.rows.errors[row] = self._loader.blame(fault, self.numbers[row])
         self._stand_in(row, self.step.share.positions[row])
 
     def _stand_in(self, row: int, position: int) -> None:

@@ -20,6 +20,7 @@ LANES = 96
 BUFFER = 256 * LANES
 
 _ROUNDS = 8
+_SPAN = 64  # Draws of each lane.
 _MIN_SIDE = 4  # A smaller network favours some permutations.
 
 
@@ -29,6 +30,7 @@ class Shuffling:
     seed: int = 0
     buffer: int = BUFFER
     reshuffle: bool = True
+    resample: bool = False
 
     def __post_init__(self) -> None:
         if not callable(self.kind):
@@ -40,7 +42,12 @@ class Shuffling:
             seed=checks.seed(self.seed),
             buffer=checks.integer("shuffle_buffer", self.buffer, 1, 2**62),
             reshuffle=checks.flag("reshuffle", self.reshuffle),
+            resample=checks.flag("resample", self.resample),
         )
+        if self.resample and (callable(self.kind) or not self.reshuffle):
+            raise SettingsError(
+                "resample=True has no laps, so it takes no shuffle function or reshuffle=False."
+            )
 
     def permutation(self, lap: int, size: int) -> Numbers:
         """What the user's function gives, checked."""
@@ -76,6 +83,36 @@ class Order:
         laps, numbers = np.divmod(np.asarray(positions, np.int64), self.size)
         for lap in dict.fromkeys(laps.tolist()):
             numbers[laps == lap] = self._lap(self.epoch + lap)(numbers[laps == lap])
+        return cast("list[int]", numbers.tolist())
+
+
+class Draws(Order):
+    """The order of `resample=True`. Its samples are numbered as `Resampled` reads them.
+
+    Each lane owns slots full[l]:full[l + 1] of every global batch, and fills them from one drawn
+    shard after another. `size` is no lap here, but how far afield a stand-in is sought.
+    """
+
+    def __init__(
+        self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int
+    ) -> None:
+        self._each, self._layout, self._seed = counts[0], layout, shuffling.seed
+        self.epoch, self.size = epoch, _SPAN * layout * self._each
+        lanes = min(LANES, layout)
+        self._full = np.arange(lanes + 1) * layout // lanes
+        windows: dict[Shuffle, int] = {"window": -(-shuffling.buffer // lanes), False: 1}
+        self._window = windows.get(shuffling.kind, self._each)
+
+    def samples(self, positions: Sequence[int]) -> list[int]:
+        full, each = self._full, self._each
+        step, slot = np.divmod(np.asarray(positions, np.int64), self._layout)
+        lane = full.searchsorted(slot, "right") - 1
+        turn, place = np.divmod(step * np.diff(full)[lane] + slot - full[lane], each)
+        within = place % self._window
+        window = (turn * LANES + lane) * each + place - within
+        length = np.minimum(each - place + within, self._window)
+        stream = philox.stream(0, Purpose.SAMPLE_ORDER)
+        numbers = window + _permute(self._seed, stream, within, length, window)
         return cast("list[int]", numbers.tolist())
 
 

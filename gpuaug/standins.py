@@ -30,6 +30,7 @@ Spec = tuple[tuple[int, ...], torch.dtype]
 _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
+    resample samples_per_shard
 """
 _SIDES = ("inputs", "targets")
 
@@ -52,6 +53,8 @@ class _StandIn(Loader):
         self.batch_size = checks.integer("batch_size=", batch_size)
         self._classes = checks.integer("classes", classes)
         self._seed = checks.seed(options.get("seed", 0))
+        if steps_per_epoch is None and options.get("resample"):
+            steps_per_epoch = math.inf
         self._steps = check_steps(
             self._default_steps if steps_per_epoch is None else steps_per_epoch
         )

@@ -26,7 +26,7 @@ def identity(
         "samples": samples,
         "digest": digest,
         "seed": shuffling.seed,
-        "shuffle": shuffle,
+        "shuffle": f"{shuffle}, resampled" if shuffling.resample else shuffle,
         "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
         "reshuffle": shuffling.reshuffle,
         "drop_last": drop_last,

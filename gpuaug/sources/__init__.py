@@ -10,6 +10,7 @@ from gpuaug.sources.folder import ImageFolder
 from gpuaug.sources.lmdb import Lmdb
 from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
+from gpuaug.sources.resampled import Resampled
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
 from gpuaug.sources.synthetic import synthetic_shards
 
@@ -19,6 +20,7 @@ __all__ = [
     "ImageFolder",
     "InMemory",
     "Lmdb",
+    "Resampled",
     "Shards",
     "Source",
     "as_source",

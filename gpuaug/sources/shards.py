@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from gpuaug.errors import Error, Fault
+from gpuaug.errors import DataError, Error, Fault
 from gpuaug.progress import progress
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
@@ -39,7 +39,7 @@ class Shards(Source):
         self._listed, self._cache_dir = Catalog(names), cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
-        self._digests: list[str] = []
+        self._digests = [""] * len(self.paths)
         self._readers = Lru[Reader](_MAX_OPEN)
         self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
 
@@ -92,6 +92,24 @@ class Shards(Source):
         shard = bisect_right(self._firsts, number) - 1
         reader = self._readers.get(shard) or self._open(shard)
         return reader.record(number - self._firsts[shard])
+
+    def survey(self, shard: int) -> tuple[int, DataError | None]:
+        """In place of `scan`: one shard's count, and its damage if it has any."""
+        path, manifest, entry = self._listed[shard]
+        if manifest is None:
+            try:
+                found = self._shard(shard).index()[0].summary
+            except OSError as error:
+                raise self._unreadable(shard, error) from error
+            warn_of_ignored({path: found})
+            count, self._digests[shard], fault = found.count, found.digest, found.fault
+        else:
+            count, self._digests[shard], fault = manifest.summary(entry)
+        return count, Fault(*fault).at(path) if fault else None
+
+    def read_in(self, shard: int, number: int) -> Record:
+        """A sample of a shard that was surveyed."""
+        return (self._readers.get(shard) or self._open(shard)).record(number)
 
     def close(self) -> None:
         self._readers.clear()
