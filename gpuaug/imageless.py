@@ -9,20 +9,27 @@ import torch
 from gpuaug import cuda
 from gpuaug.backends import Backend, Canvas
 from gpuaug.backends.base import Colours, Fill
+from gpuaug.errors import Fault
 from gpuaug.geometry import Layout
 from gpuaug.rows import RowLoader, Rows
 from gpuaug.transforms import Draw
 
 
 class FieldLoader(RowLoader):
-    def load(self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]) -> int:
+    def load(
+        self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]
+    ) -> tuple[int, dict[int, Fault]]:
         began = perf_counter()
-        for row, number in enumerate(numbers, first):
-            record = self.source.read(number)
-            rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
-            rows.fields[row] = self.members.fields(record)
-        rows.seconds.append((perf_counter() - began, 0.0, 0.0))
-        return len(numbers)
+        try:
+            for i, number in enumerate(numbers):
+                record, row = self.source.read(number), first + i
+                rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
+                rows.fields[row] = self.members.fields(record)
+        except Fault as fault:
+            return i + 1, {i: fault}
+        finally:
+            rows.seconds.append((perf_counter() - began, 0.0, 0.0))
+        return len(numbers), {}
 
 
 @dataclass(frozen=True)
