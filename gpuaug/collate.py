@@ -24,22 +24,21 @@ def collate(
     listed: bool,
 ) -> Batch:
     """Unless `listed`, there is one view, and it stands alone."""
-    batch = Batch(
-        labels=labels,
-        sample_keys=rows.keys,
-        valid=torch.from_numpy(rows.valid),
-        fields={name: [values[i] for values in rows.fields] for i, name in enumerate(fields)},
-    )
+    keys, valid = rows.keys, torch.from_numpy(rows.valid)
+    values = {name: [row[i] for row in rows.fields] for i, name in enumerate(fields)}
     if not images:
-        return batch
+        return Batch(labels=labels, sample_keys=keys, valid=valid, fields=values)
     seen = rows.boxes.swapaxes(0, 1)
     boxes = [torch.from_numpy(view[:, :4].copy()) for view in seen]
     flipped = [torch.from_numpy(view[:, 4] != 0) for view in seen]
     batch = Batch(
         images=images if listed else images[0],
+        labels=labels,
+        sample_keys=keys,
         boxes=boxes if listed else boxes[0],
         flipped=flipped if listed else flipped[0],
-        **batch,
+        valid=valid,
+        fields=values,
     )
     if rows.frame_indices.size:
         batch.frame_indices = torch.from_numpy(rows.frame_indices)
