@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -18,6 +18,7 @@ from gpuaug.collate import Shape, check_output, collate, field_names, shape_outp
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
+from gpuaug.imageless import FieldLoader, LabelBackend
 from gpuaug.loader import COUNTS, TIMES, Loader
 from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
@@ -27,7 +28,7 @@ from gpuaug.ranks import Ranks
 from gpuaug.rows import RowLoader, Rows
 from gpuaug.schedule import Cursor, Schedule, check_steps
 from gpuaug.skipping import Skipper
-from gpuaug.sources import MAX_MEMBER_BYTES, Contents, Storage, as_source
+from gpuaug.sources import MAX_MEMBER_BYTES, Contents, Resampled, Storage, as_source
 from gpuaug.sources.remote.network import RETRIES, TIMEOUT, Network
 from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
@@ -50,11 +51,13 @@ class Dataset(Loader):
         masks: Masks | None = None,
         clip: Clip | None = None,
         label: Label = "auto",
-        image: str | None = None,
+        image: str | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
         shuffle: Shuffle = True,
         shuffle_buffer: int = BUFFER,
         reshuffle: bool = True,
+        resample: bool = False,
+        samples_per_shard: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
         steps_per_epoch: float | None = None,
@@ -94,7 +97,10 @@ class Dataset(Loader):
         if masks and self._plan.sizes:
             _sampler(masks, self._plan.sizes, self._frames)
         self._masks = masks
-        self._output = check_output(output, field_names(masks, clip))
+        self._imageless = image is False
+        if self._imageless and (transform or masks or clip):
+            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
+        self._output = check_output(output, field_names(masks, clip, self._imageless))
 
         check_format(dtype, memory_format, clips=clip is not None)
         self._format = dtype, memory_format
@@ -118,13 +124,22 @@ class Dataset(Loader):
         seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
         storage = Storage(root, cache_size, Network(storage_options, filesystem, timeout, retries))
         self._source = as_source(source, cache.folder(cache_dir), limit, seek_index, storage)
-        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle)
+        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle, resample)
+        if resample:
+            if checks.byte_count("decoded_cache_size", decoded_cache_size):
+                raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
+            self._source = Resampled(
+                self._source, self._shuffling.seed, samples_per_shard, on_error
+            )
+            self._steps = self._steps or math.inf
+        elif samples_per_shard is not None:
+            raise SettingsError("samples_per_shard is for resample=True.")
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        self._unsized = RowLoader(
+        self._unsized = (FieldLoader if self._imageless else RowLoader)(
             self._source,
-            Members(image, label, fields, videos=clip is not None),
+            Members(None if image is False else image, label, fields, videos=clip is not None),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
             clip,
@@ -169,6 +184,8 @@ class Dataset(Loader):
 
     @cached_property
     def _loader(self) -> RowLoader:
+        if self._imageless:
+            return self._unsized
         sizes = self._plan.sizes or self._unsized.first_sizes(sum(self._contents.counts))
         return replace(self._unsized, sizes=sizes)
 
@@ -178,6 +195,8 @@ class Dataset(Loader):
 
     @cached_property
     def _engine(self) -> Backend:
+        if self._imageless:
+            return LabelBackend(self.device)
         outputs = [
             Output(
                 size,
@@ -250,6 +269,8 @@ class Dataset(Loader):
         job = self._pipeline.take()
         (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
         errors = [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
+        if isinstance(self._source, Resampled):
+            self._stats["damaged_shards"] = self._source.judge(job.numbers)
         self._skipper.judge(errors, len(share.positions))
 
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)

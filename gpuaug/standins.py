@@ -31,6 +31,7 @@ Spec = tuple[tuple[int, ...], torch.dtype]
 _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
+    resample samples_per_shard
     cache_size root storage_options filesystem timeout retries
 """
 _SIDES = ("inputs", "targets")
@@ -54,6 +55,8 @@ class _StandIn(Loader):
         self.batch_size = checks.integer("batch_size=", batch_size)
         self._classes = checks.integer("classes", classes)
         self._seed = checks.seed(options.get("seed", 0))
+        if steps_per_epoch is None and options.get("resample"):
+            steps_per_epoch = math.inf
         self._steps = check_steps(
             self._default_steps if steps_per_epoch is None else steps_per_epoch
         )
@@ -73,11 +76,14 @@ class _StandIn(Loader):
         used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
         if clip:
             used["clip"] = replace(clip, short="repeat")
+        if imageless := options.get("image") is False:
+            used["image"] = False
         self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        names = (*self._specs, "epoch", "step") if self._specs else field_names(masks, clip)
+        usual = field_names(masks, clip, imageless)
+        names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
         if shapes is not None and (masks or clip or options.get("transform")):
             raise SettingsError(

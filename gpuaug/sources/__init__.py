@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.folder import ImageFolder
+from gpuaug.sources.lmdb import Lmdb
+from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
+from gpuaug.sources.resampled import Resampled
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
 from gpuaug.sources.storage import Storage
 from gpuaug.sources.synthetic import synthetic_shards
@@ -14,7 +18,10 @@ from gpuaug.sources.synthetic import synthetic_shards
 __all__ = [
     "MAX_MEMBER_BYTES",
     "Contents",
+    "ImageFolder",
     "InMemory",
+    "Lmdb",
+    "Resampled",
     "Shards",
     "Source",
     "Storage",
@@ -28,6 +35,8 @@ def as_source(
 ) -> Source:
     if isinstance(given, Source):
         return given
+    if is_map_style(given):
+        return MapStyle(given)
     if isinstance(given, Set):  # Its order differs from rank to rank.
         given = sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)

@@ -54,8 +54,9 @@ def locate(names: Sequence[Any], storage: Storage) -> list[str]:
 def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     """A remote name stays as it is, and a local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
-            f"A shard is named by a path, not by {'nothing' if given == '' else type(given)}. "
+            f"A shard is named by a path, not by {found}. "
             "For images in memory, pass gpuaug.InMemory(images)."
         )
     name = os.fspath(given)
@@ -145,7 +146,8 @@ def _in_folder(folder: Path) -> list[Path]:
     if not shards:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "
-            f"pass '{folder}/**/*.tar'."
+            f"pass '{folder}/**/*.tar'. For image files, pass gpuaug.ImageFolder(folder) or run "
+            "gpuaug pack."
         )
     return shards
 
