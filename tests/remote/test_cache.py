@@ -15,7 +15,6 @@ import pytest
 
 import gpuaug
 from gpuaug.sources import compression
-from gpuaug.sources.remote import shards
 from gpuaug.sources.remote.store import NoRoom, Store
 from tests.support.references import assert_same
 from tests.support.remote import cached_bytes, epoch, manifest, padded_shard

@@ -64,7 +64,10 @@ def test_every_other_way_to_name_shards(folder, server, monkeypatch):
         ("train-*", {"root": "memory://bucket"}),
         ("memory://bucket", {}),
         (f"bucket/{names}", {"filesystem": memory}),
-        ("data/*.tar", {"filesystem": DirFileSystem(str(folder.parent), fsspec.filesystem("file"))}),
+        (
+            "data/*.tar",
+            {"filesystem": DirFileSystem(str(folder.parent), fsspec.filesystem("file"))},
+        ),
         (f"pipe:cat {folder}/{names}", {"root": "/elsewhere"}),
         (f"pipe:gzip -1 < {folder}/{names}", {}),
         ([folder / "train-0.tar", "train-{1..3}.tar"], {"root": f"{server.url}/data"}),

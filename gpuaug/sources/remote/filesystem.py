@@ -74,7 +74,8 @@ class FileSystem(Driver):
                 except Exception as error:
                     future.set_exception(error)
 
-        if getattr(fs, "async_impl", False):
+        # A wrapper such as DirFileSystem calls itself asynchronous whatever it wraps.
+        if all(getattr(each, "async_impl", False) for each in (fs, getattr(fs, "fs", fs))):
             work = getattr(fs, f"_{method}")(*arguments, **options)
             future = asyncio.run_coroutine_threadsafe(work, fs.loop or asyncio.get_running_loop())
         else:
