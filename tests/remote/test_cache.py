@@ -105,7 +105,7 @@ def test_files_in_use_are_not_evicted_and_the_default_leaves_the_disk_room(tmp_p
 
 
 def test_a_whole_shard_that_does_not_fit_is_an_error(server):
-    with pytest.raises(gpuaug.Error, match="cache_size of 50,000 bytes.*raise cache_size"):
+    with pytest.raises(gpuaug.Error, match=r"cache_size of 50,000 bytes.*raise cache_size"):
         samples(server.shards, cache_size=50_000, on_error="skip")
 
 
@@ -153,7 +153,7 @@ def test_a_full_disk_leaves_nothing_to_misread(indexed, server, monkeypatch, cap
         assert_same(epoch(server.manifest), expected)
         assert "No space left" in caplog.text
         server.ranges = False
-        with pytest.raises(gpuaug.Error, match="No space left on device.*Make room"):
+        with pytest.raises(gpuaug.Error, match=r"No space left on device.*Make room"):
             epoch(server.manifest, on_error="skip")
     assert_same(epoch(server.manifest), expected)
 

@@ -124,7 +124,7 @@ def test_a_command_that_breaks_off_runs_again_and_one_that_fails_is_an_error(fol
     path, flag = folder / "train-0.tar", tmp_path / "flag"
     flaky = f"pipe:test -e {flag} && exec cat {path}; touch {flag}; head -c 30000 {path}; false"
     assert samples(flaky) == numbered(range(12))
-    with pytest.raises(gpuaug.Error, match="after 2 attempts.*status 3"):
+    with pytest.raises(gpuaug.Error, match=r"after 2 attempts.*status 3"):
         samples(f"pipe:cat {path}; exit 3", retries=1, on_error="skip")
     with pytest.raises(gpuaug.Error, match=r"no output for 0\.1 s"):
         samples("pipe:sleep 61 | cat", retries=0, timeout=0.1)

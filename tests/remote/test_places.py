@@ -56,6 +56,7 @@ def test_every_other_way_to_name_shards(folder, server, monkeypatch):
     monkeypatch.setattr(type(memory), "store", {})
     memory.put(str(folder), "/bucket", recursive=True)
     names = "train-{0..3}.tar"
+    wrapped = DirFileSystem(str(folder.parent), fsspec.filesystem("file"))
     for source, settings in [
         (f"file://{folder}", {}),
         (names, {"root": folder}),
@@ -66,7 +67,7 @@ def test_every_other_way_to_name_shards(folder, server, monkeypatch):
         (f"bucket/{names}", {"filesystem": memory}),
         (
             "data/*.tar",
-            {"filesystem": DirFileSystem(str(folder.parent), fsspec.filesystem("file"))},
+            {"filesystem": wrapped},
         ),
         (f"pipe:cat {folder}/{names}", {"root": "/elsewhere"}),
         (f"pipe:gzip -1 < {folder}/{names}", {}),

@@ -86,6 +86,11 @@ class Copy:
         with self.whole() as (file, _):
             return os.pread(file.fileno(), end - start, start)
 
+    def has(self, start: int, end: int) -> bool:
+        """Whether one piece holds these bytes. It then counts as just used."""
+        piece = self._pieces.holding(start, end)
+        return piece is not None and self._pieces.touch(piece)
+
     def fetch(self, spans: list[Span]) -> None:
         """See that the cache has these. Raises OSError if it cannot take them."""
         pieces = {span: self._pieces.holding(*span) for span in spans}

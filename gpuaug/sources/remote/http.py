@@ -47,7 +47,8 @@ class Http(Driver):
                 size = response.headers.get("content-range", "").partition("/")[2]
                 yield Reply(int(size or 0), "", start, driver.nothing())
             elif response.status in (200, 206):
-                yield driver.reply(response.status, response.headers, response.content.iter_any())
+                chunks = (chunk async for chunk, _ in response.content.iter_chunks())
+                yield driver.reply(response.status, response.headers, chunks)
             else:
                 raise driver.failure(response.status)
 

@@ -70,6 +70,8 @@ class RemoteShard:
 
     def fetch(self, numbers: range) -> None:
         found, _ = self._map or self._open()
+        if not numbers or (isinstance(found, Index) and self.copy.has(*_hull(found, numbers))):
+            return
         self.copy.fetch([span for number in numbers for span in self._spans(found, number)])
 
     def record(self, number: int, seeks: Callable[[Copy], SeekFile | None]) -> Record:
@@ -122,6 +124,12 @@ class RemoteShard:
         found = self.copy.scan()
         self._claim.check(self.copy.name, found.summary)
         return found, True
+
+
+def _hull(found: Index, numbers: range) -> Span:
+    """All that these samples' spans lie in, in a fraction of the time that listing them takes."""
+    _, offsets, sizes = found.members[slice(*found.starts[[numbers.start, numbers.stop], 0])].T
+    return max(int(offsets.min()) - BLOCK, 0), int((offsets + sizes).max())
 
 
 def _parse(start: int, data: bytes) -> Layout | None:
