@@ -22,6 +22,7 @@ from gpuaug.cli import options as shared
 from gpuaug.errors import Fault
 from gpuaug.progress import progress
 from gpuaug.skipping import Skipper
+from gpuaug.sources.storage import local_path
 
 Sample = tuple[str, dict[str, bytes]]  # A key, and the members by extension.
 
@@ -30,15 +31,15 @@ _UNFINISHED = ".unfinished"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", type=Path, metavar="FOLDER", help="as gpuaug.ImageFolder reads it")
-    add("out", type=Path, metavar="OUT", help="a new or empty folder")
+    add("folder", metavar="FOLDER", help="as gpuaug.ImageFolder reads it")
+    add("out", metavar="OUT", help="a new or empty folder")
     add("--samples-per-shard", type=shared.positive, default=1000, help="at most (default: 1000)")
     add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
     shared.add_on_error(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    source, out = gpuaug.ImageFolder(options.folder), options.out.expanduser()
+    source, out = gpuaug.ImageFolder(options.folder), local_path("OUT", options.out)
     if out.resolve().is_relative_to(Path(str(source)).resolve()):
         raise gpuaug.SettingsError(f"{out} would become a class of {source}. Choose another OUT.")
     if not len(source):

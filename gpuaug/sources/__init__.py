@@ -7,11 +7,12 @@ from typing import Any
 
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.folder import ImageFolder
+from gpuaug.sources.limit import MAX_MEMBER_BYTES, limited
 from gpuaug.sources.lmdb import Lmdb
 from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.resampled import Resampled
-from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
+from gpuaug.sources.shards import Shards
 from gpuaug.sources.storage import Storage
 from gpuaug.sources.synthetic import synthetic_shards
 
@@ -34,7 +35,7 @@ def as_source(
     given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
 ) -> Source:
     if isinstance(given, Source):
-        return given
+        return limited(given, max_member_bytes)
     if is_map_style(given):
         return MapStyle(given)
     if isinstance(given, Set):  # Its order differs from rank to rank.

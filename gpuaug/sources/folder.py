@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import stat
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,8 +13,10 @@ from pathlib import Path
 from gpuaug.errors import Error, Fault, SettingsError
 from gpuaug.progress import progress
 from gpuaug.record import IMAGE_EXTENSIONS, Record, kind
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents
 from gpuaug.sources.grouping import is_litter
+from gpuaug.sources.limit import Limited, check_size
+from gpuaug.sources.storage import local_path
 
 _VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
 _SHOWN = 3
@@ -21,16 +24,14 @@ _SHOWN = 3
 log = logging.getLogger("gpuaug")
 
 
-class ImageFolder(Source):
+class ImageFolder(Limited):
     """The images below `root`, labelled by their top folder as torchvision numbers them.
 
     A key is a file's path from `root`. If `root` has no folders, its images have no labels.
     """
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
-        if not isinstance(root, str | os.PathLike) or not os.fspath(root):
-            raise SettingsError(f"root must be the path of a folder, not {root!r}.")
-        self._root = Path(root).expanduser().absolute()
+        self._root = local_path("The folder of images", root)
         try:
             folders = sorted(path.name for path in self._root.iterdir() if path.is_dir())
         except OSError as error:
@@ -55,7 +56,7 @@ class ImageFolder(Source):
     def read(self, number: int) -> Record:
         keys, ends = self._files
         label = bisect_right(ends, number) if self.classes else None
-        return _FileRecord(str(self), keys[number], label)
+        return _FileRecord(str(self), keys[number], label, self._limit)
 
     @cached_property
     def _files(self) -> tuple[list[str], list[int]]:
@@ -113,7 +114,8 @@ class ImageFolder(Source):
 
 
 class _FileRecord(Record):
-    def __init__(self, root: str, key: str, label: int | None) -> None:
+    def __init__(self, root: str, key: str, label: int | None, limit: int) -> None:
+        self._limit = limit
         extension = kind(key).lower()
         image = "jpg" if extension == "jpeg" else extension
         if label is None:
@@ -123,8 +125,13 @@ class _FileRecord(Record):
 
     def read(self, member: int) -> bytes:
         if member not in self.held:
+            path = Path(self.shard, self.key)
             try:
-                self.held[member] = Path(self.shard, self.key).read_bytes()
+                status = path.stat()
+                if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device may never end.
+                    raise Fault("is not a regular file")
+                check_size("a size", status.st_size, self._limit)
+                self.held[member] = path.read_bytes()
             except OSError as error:
                 raise Fault(f"cannot be read ({error.strerror})") from error
         data: bytes = self.held[member]

@@ -4,9 +4,9 @@ import hashlib
 import io
 import os
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from gpuaug import checks
 from gpuaug.decode.pillow import to_rgb
 from gpuaug.errors import DataError, Fault, SettingsError
 from gpuaug.record import Record
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents
 from gpuaug.sources.items import ItemRecord
+from gpuaug.sources.limit import Limited
 from gpuaug.sources.lmdb_file import open_file, write_file
 from gpuaug.sources.pickles import Makers, NotPlainError, load_plain
+from gpuaug.sources.storage import local_path
 
 _PROTOCOL = 4  # Fixed, so that a newer Python does not change the files.
 _DIGESTED = 16  # Records. Keys alone are the same in all files of one length.
@@ -34,14 +36,14 @@ _TENSORFLOW: Makers = {
 }
 
 
-class Lmdb(Source):
+class Lmdb(Limited):
     """Only plain containers, numbers and numpy arrays load, unless `allow_pickle` is true.
 
     Then the file can run any code.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
-        self._path = _as_path(path)
+        self._path = local_path("An LMDB file", path)
         self._allow_pickle = checks.flag("allow_pickle", allow_pickle)
         self._file = open_file(self._path / "data.mdb" if self._path.is_dir() else self._path)
         keys = self._lookup("__keys__")
@@ -63,7 +65,8 @@ class Lmdb(Source):
         allow_pickle: bool = False,
     ) -> "Lmdb":
         """Store the records in a new file, and open it. Tensors and Pillow images become arrays."""
-        path, checked = _as_path(path), not checks.flag("allow_pickle", allow_pickle)
+        path = local_path("An LMDB file", path)
+        checked = not checks.flag("allow_pickle", allow_pickle)
         if os.path.lexists(path):
             raise SettingsError(f"{path} exists already. Remove it, or choose another path.")
 
@@ -127,14 +130,14 @@ class Lmdb(Source):
         return str(self), self._keys[number]
 
     def read(self, number: int) -> Record:
-        return ItemRecord(*self.locate(number), self._load(self._keys[number]))
+        return ItemRecord(*self.locate(number), self._load(self._keys[number], limit=self._limit))
 
     @cached_property
     def _key_set(self) -> frozenset[str]:
         return frozenset(self._keys)
 
-    def _bytes(self, key: str) -> bytes | None:
-        return self._file.get(key.encode(errors=_ANY_BYTES))
+    def _bytes(self, key: str, limit: int = sys.maxsize) -> bytes | None:
+        return self._file.get(key.encode(errors=_ANY_BYTES), limit)
 
     def _lookup(self, key: str) -> Any:
         """One of the entries that describe the file."""
@@ -143,8 +146,8 @@ class Lmdb(Source):
         except Fault as fault:
             raise self._error(fault, key) from fault.__cause__
 
-    def _load(self, key: str, extra: Makers | None = None) -> Any:
-        data = self._bytes(key)
+    def _load(self, key: str, extra: Makers | None = None, limit: int = sys.maxsize) -> Any:
+        data = self._bytes(key, limit)
         if data is None:
             raise Fault("is listed in __keys__, but is not in the file", "Write the file again")
         try:
@@ -165,12 +168,6 @@ class Lmdb(Source):
     def _error(self, fault: Fault, key: str) -> DataError:
         """Outside a Dataset there is nothing to skip."""
         return DataError(f"{self}: {key!r} {fault.problem}. {fault.advice}.", str(self), key)
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise SettingsError(f"An LMDB file is named by a path, not by {path!r}.")
-    return Path(path).expanduser().absolute()
 
 
 class _Pickler(pickle.Pickler):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.errors import Error, Fault, SettingsError
+from gpuaug.sources.limit import check_size
 
 _COMMIT_BYTES = 32 << 20
 _FIRST_MAP_BYTES = 64 << 20
@@ -39,13 +40,15 @@ class LmdbFile:
     def __reduce__(self) -> tuple[Any, ...]:
         return open_file, (self._path,)
 
-    def get(self, key: bytes) -> bytes | None:
+    def get(self, key: bytes, limit: int) -> bytes | None:
         try:
-            with self._env.begin() as transaction:
-                value: bytes | None = transaction.get(key)
+            with self._env.begin(buffers=True) as transaction:
+                if (value := transaction.get(key)) is None:
+                    return None
+                check_size("a record", len(value), limit)
+                return bytes(value)
         except _library().Error as error:
             raise Fault(f"cannot be read ({error})", "Fetch the file again") from error
-        return value
 
 
 def open_file(path: Path) -> LmdbFile:

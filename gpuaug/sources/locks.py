@@ -3,8 +3,9 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 _POLL_SECONDS = 0.05
 
@@ -21,9 +22,16 @@ def turn(path: Path, patience: float) -> Iterator[bool]:
             file = stack.enter_context(path.open("ab"))
             while not (mine := _take(file.fileno())) and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
+            stack.callback(release, file)
         except OSError:  # Some network file systems have no locks.
             mine = True
         yield mine
+
+
+def release(file: BinaryIO) -> None:
+    """Closing is not enough: a forked child, such as a DataLoader's worker, would keep the lock."""
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 def _take(descriptor: int) -> bool:

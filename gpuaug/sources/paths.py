@@ -60,14 +60,17 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
             "For images in memory, pass gpuaug.InMemory(images)."
         )
     name = os.fspath(given)
-    if not isinstance(given, str) and urls.is_stream(name):  # Only text is ever run.
-        name = f"./{name}"
-    parts = [_resolve(name, storage)]
+
+    def resolve(part: str) -> str:
+        only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
+        return _resolve(f"./{part}" if only_a_file else part, storage)
+
+    parts = [resolve(name)]
     if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
         from webdataset.shardlists import expand_urls
 
         try:
-            parts = [_resolve(part, storage) for part in expand_urls(name)]
+            parts = [resolve(part) for part in expand_urls(name)]
         except (ValueError, AssertionError) as error:
             problem = "unbalanced braces" if isinstance(error, ValueError) else error
             shown = urls.shown(name)
@@ -114,7 +117,7 @@ def _list(name: str, network: Network) -> list[str]:
     found = sorted((url for url in found if not urls.split(url)[1].startswith(".")), key=_natural)
     if shards := [url for url in found if _SHARD_NAME.search(url)] or (found if pattern else []):
         return shards
-    if pattern or found or not base:
+    if pattern or found or not base or folder.endswith("://"):
         problem = "no file matches this pattern" if pattern else "this folder holds no tar shards"
         raise SettingsError(f"{urls.shown(name)}: {problem}.")
     return [name]
@@ -143,6 +146,8 @@ def _match(name: str) -> list[Path]:
 
 def _in_folder(folder: Path) -> list[Path]:
     shards = _sorted(path for path in folder.iterdir() if path.name[0] != "." and _is_shard(path))
+    if not shards and (folder / "data.mdb").exists():
+        raise SettingsError(f"{folder}: this is an LMDB folder. Pass gpuaug.Lmdb(path).")
     if not shards:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "

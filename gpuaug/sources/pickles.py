@@ -53,6 +53,9 @@ class _Dtype:
     def __setstate__(self, state: Any) -> None:
         self._state = state
 
+    def is_object(self) -> bool:
+        return self._code in ("O8", "O4")
+
     def make(self) -> np.dtype[Any]:
         _, byte_order, subarray, names, fields, *rest = self._state
         spec: Any = self._code
@@ -70,7 +73,7 @@ class _Dtype:
             spec += f"[{count}{unit.decode()}]"
         made: np.dtype[Any] = np.dtype(spec)
         if made.hasobject:
-            raise NotPlainError("an array of Python objects")
+            raise NotPlainError("a dtype with Python objects")
         return made.newbyteorder() if byte_order == _SWAPPED else made
 
 
@@ -80,11 +83,16 @@ class _Array:
 
     def __setstate__(self, state: Any) -> None:
         _, shape, dtype, fortran, data = state
-        self.made = _array(data, dtype, shape, "F" if fortran else "C")
+        if isinstance(data, list) and _Dtype.is_object(
+            dtype
+        ):  # Python objects, such as TensorFlow's strings.
+            self.made = np.fromiter(_settle(data, {}), object, len(data)).reshape(shape)
+        else:
+            self.made = _array(data, dtype, shape, "F" if fortran else "C")
 
 
 def _array(data: Any, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> Any:
-    made = dtype.make()
+    made = _Dtype.make(dtype)  # The pickle could have given anything a `make` of its own.
     if not isinstance(data, bytes | bytearray) or len(data) != math.prod(shape) * made.itemsize:
         raise ValueError("an array's bytes do not fit its shape")
     array = np.ndarray(shape, made, bytearray(data), order="F" if order == "F" else "C")

@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuaug.errors import Error, Fault
 from gpuaug.record import Extent, Record
 from gpuaug.sources.index import Index
+from gpuaug.sources.limit import check_size
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.tar import NOWHERE
 
@@ -89,9 +90,7 @@ def read_member(
     """`runs` are a sparse member's, and `read` takes an offset and a size."""
     if offset == NOWHERE:
         raise Fault(f"has a link to outside the shard as its .{name}", "Pack with tar -h")
-    if size > limit:
-        problem = f"has a .{name} of {size:,} bytes, over the limit of {limit:,}"
-        raise Fault(problem, "Raise max_member_bytes")
+    check_size(f"a .{name}", size, limit)
     if runs is None:
         return read(offset, size)
     data = bytearray(size)

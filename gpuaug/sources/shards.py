@@ -28,8 +28,6 @@ from gpuaug.sources.storage import Storage
 
 T = TypeVar("T")
 
-MAX_MEMBER_BYTES = 256 << 20
-
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.

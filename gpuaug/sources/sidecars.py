@@ -4,7 +4,6 @@ import json
 import logging
 import re
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ _DALI = re.compile(rb"v1\.\d+ \d+\s")
 _MAX_GAP = 6 * BLOCK  # Between members: the pax headers of a folder and of a file.
 _MAX_TAIL = 256 * BLOCK
 _SPOTS = 32
+_DISAGREES = "%s does not agree with its shard, which is scanned instead."
 
 log = logging.getLogger("gpuaug")
 
@@ -65,7 +65,7 @@ def _parse(name: str, data: bytes) -> Count | Members:
 
 
 def believable(count: Count, size: int | None, read: Read) -> bool:
-    """Whether a tar ends as it should. A cut one is scanned, to find its whole samples.
+    """Whether a tar begins and ends as it should. A cut one is scanned, to find its whole samples.
 
     `size` is None if the shard cannot be read by offset.
     """
@@ -73,9 +73,15 @@ def believable(count: Count, size: int | None, read: Read) -> bool:
         return False
     if size is None:
         return True
-    if count.offsets is not None and count.offsets[-1] != size:
-        return _ends_at(int(count.offsets[-1]), size, read)
-    return size % BLOCK == 0 and _ends_at(size - 2 * BLOCK, size, read)
+    if count.offsets is None or count.offsets[-1] == size:
+        fits = size % BLOCK == 0 and _ends_at(size - 2 * BLOCK, size, read)
+    else:
+        fits = _ends_at(int(count.offsets[-1]), size, read)
+    if fits and count.offsets is not None and (first := int(count.offsets[0])):
+        fits = first <= _MAX_GAP and not _files(read(0, first))
+    if not fits:
+        log.warning(_DISAGREES, count.file)
+    return fits
 
 
 def listing(members: Members, size: int, read: Read, spots: int = _SPOTS) -> Listing | None:
@@ -85,17 +91,35 @@ def listing(members: Members, size: int, read: Read, spots: int = _SPOTS) -> Lis
     except ValueError:
         entries = []
     ends = [0, *(entry.offset + entry.size + -entry.size % BLOCK for entry in entries)]
-    gaps = (entry.offset - end for entry, (end, _) in zip(entries, pairwise(ends), strict=True))
-    chosen = {entries[(len(entries) - 1) * i // spots] for i in range(spots + 1) if entries}
+    # DALI leaves out links. They show as wider gaps, so gaps of each width are looked into.
+    by_gap: dict[int, list[Entry]] = {}
+    for entry, end in zip(entries, ends[:-1], strict=True):
+        by_gap.setdefault(entry.offset - end, []).append(entry)
+    chosen = {
+        (gap, alike[(len(alike) - 1) * i // spots])
+        for gap, alike in by_gap.items()
+        for i in range(spots + 1)
+    }
     if (
         entries
-        and all(BLOCK <= gap <= _MAX_GAP for gap in gaps)
+        and all(BLOCK <= gap <= _MAX_GAP for gap in by_gap)
         and _ends_at(ends[-1], size, read)
-        and all(tar.announces(read(e.offset - BLOCK, e.offset), e.name, e.size) for e in chosen)
+        and all(_leads_to(read(e.offset - gap, e.offset), e) for gap, e in chosen)
     ):
         return Listing(entries, None, None)
-    log.warning("%s does not agree with its shard, which is scanned instead.", members.file)
+    log.warning(_DISAGREES, members.file)
     return None
+
+
+def _leads_to(headers: bytes, entry: Entry) -> bool:
+    announced = tar.announces(headers[-BLOCK:], entry.name, entry.size)
+    return announced and _files(headers) == [entry.name]
+
+
+def _files(part: bytes) -> list[str]:
+    """The names of the files that begin in a part of a tar."""
+    entries, _, cut = tar.list_bytes(part)
+    return [entry.name for entry in entries] + ([cut] if cut else [])
 
 
 def _entries(text: bytes) -> list[Entry]:

@@ -2,6 +2,8 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from gpuaug import checks
 from gpuaug.errors import SettingsError
@@ -25,3 +27,12 @@ class Storage:
     @property
     def size(self) -> int | None:
         return None if self.cache_size is None else checks.byte_count("cache_size", self.cache_size)
+
+
+def local_path(what: str, path: Any) -> Path:
+    """For all but shards. As a path, a URL would name a local folder such as "s3:"."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise SettingsError(f"{what} is named by a path, not by {path!r}.")
+    if urls.scheme(name := os.fspath(path)):
+        raise SettingsError(f"{what} must be a local path, not the URL {urls.shown(name)}.")
+    return Path(name).expanduser().absolute()

@@ -19,6 +19,7 @@ BLOCK = tarfile.BLOCKSIZE
 
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
+_LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 _SHORT_NAME = 96  # It fits a header, with a ./ before it.
 # tar pads an archive to whole records. More zeros than that are an unfinished download's.
 _USUAL_PADDING, _MAX_RECORD_BYTES = 128 << 10, 16 << 20
@@ -167,6 +168,8 @@ class _Scan:
     def _no_end(self, at: int, block: bytes) -> Fault:
         if not self._size:
             return Fault("is an empty file", "Download it again")
+        if at == 0 and block[16:20] == _LMDB_MAGIC:
+            return Fault("is an LMDB file, not a tar archive", "Open it with gpuaug.Lmdb(path)")
         if at == 0 and block[257:262] != b"ustar":
             return Fault(f"is not a tar archive: it begins with {block[:24]!r}", "Check the file")
         # A long name or a pax header takes further blocks, and the cut may be in those.

@@ -11,10 +11,12 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import gpuaug
 from gpuaug.sources import compression
+from gpuaug.sources.locks import turn
 from gpuaug.sources.remote.store import NoRoom, Store
 from tests.support.references import assert_same
 from tests.support.remote import cached_bytes, epoch, manifest, padded_shard
@@ -189,3 +191,16 @@ def test_a_version_1_cache_still_opens(folder, server, tmp_path):
     assert samples(url) == numbered(range(12))
     asked = {head["Range"] for path, head, _ in server.requests if path.endswith(".tar")}
     assert asked == {"bytes=0-511"}
+
+
+def test_a_child_that_inherits_the_descriptors_keeps_no_lock(tmp_path):
+    """As a DataLoader's worker does, which is forked during a download."""
+    store = Store(tmp_path, 100_000)
+    lock = store.lock(store.folder / "a")
+    with turn(lock, 0), store.partial(store.folder / "a", 60_000) as out:
+        out.write(bytes(60_000))
+        store.publish(out, "0-60000.piece")
+        inherited = [f.fd for f in psutil.Process().open_files() if str(tmp_path) in f.path]
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=inherited)
+    with child, turn(lock, 0) as mine, store.partial(store.folder / "b", 60_000):
+        assert mine and len(inherited) == 2

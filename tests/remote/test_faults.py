@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import gpuaug
-from gpuaug.sources.remote import shards
+from gpuaug.sources.remote import shards, urls
 from tests.support.references import assert_same
 from tests.support.remote import epoch, manifest, padded_shard
 from tests.support.server import FAULTS, closed_port
@@ -155,3 +155,16 @@ def test_break_does_not_wait_for_a_stalled_server(indexed, server):
         break
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpuaug")]
     assert time.monotonic() - began < 5
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://KEY:se/cr+et@bucket/a.tar", "s3://***@bucket/a.tar"),
+        ("https://me:p@ss@host/a@2x.tar", "https://***@host/a@2x.tar"),
+        ("https://host:8080/a@2x.tar", "https://host:8080/a@2x.tar"),
+        ("https://[::1]:8080/a@2x.tar", "https://[::1]:8080/a@2x.tar"),
+    ],
+)
+def test_a_password_is_hidden_whatever_it_holds_and_a_path_is_not(url, shown):
+    assert urls.shown(url) == shown

@@ -1,5 +1,6 @@
 """The same shards give the same batches and states, wherever they are stored."""
 
+import gc
 import gzip
 import pickle
 import subprocess
@@ -15,6 +16,7 @@ from gpuaug.cli import main
 from tests.support.references import assert_same
 from tests.support.remote import epoch, manifest
 from tests.support.shards import TRAIN, load, numbered, photo_members, samples, tar, write
+from tests.support.trees import tree
 
 
 @pytest.mark.parametrize("ranges", [True, False], ids=["ranges", "no ranges"])
@@ -135,6 +137,8 @@ def test_only_a_command_that_the_caller_wrote_is_run(folder, server, monkeypatch
         ("{url}/data/*.tar", {}, "cannot list files"),
         ("{url}/data/", {}, "cannot list files"),
         ("memory://nowhere/*.tar", {}, "no file matches"),
+        ("memory://nowhere", {}, "holds no tar shards"),
+        ("s3://key:secret@bucket/a.tar", {}, r"^s3://\*+@bucket/a.tar: .* cannot hold credentials"),
         ("a.tar", {"root": "pipe:true"}, "root must be"),
         ("a.tar", {"filesystem": "s3"}, "filesystem must be"),
         ("a.tar", {"storage_options": 3}, "storage_options must be"),
@@ -163,3 +167,41 @@ def test_the_commands_take_urls(folder, server, tmp_path, capsys):
     picture = tmp_path / "batch.png"
     assert main(["preview", server.shards, "--device", "cpu", "-o", str(picture)]) == 0
     assert picture.exists()
+
+
+@pytest.mark.parametrize("pattern", ["train-0.tar::pipe:touch ran", "{pipe:touch ran,train-0.tar}"])
+def test_no_part_of_a_path_is_run(folder, monkeypatch, pattern):
+    monkeypatch.chdir(folder)
+    with pytest.raises(gpuaug.SettingsError, match="pipe:touch ran: no such file"):
+        samples(type(folder)(pattern))
+    assert not (folder / "ran").exists()
+
+
+def test_standard_input_outlives_a_copy_of_its_dataset(folder, monkeypatch):
+    with (folder / "train-0.tar").open("rb") as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        data = load("-", 12)
+        assert len(data) == 1
+        assert len(list(pickle.loads(pickle.dumps(data)))) == 1
+        gc.collect()
+        assert [batch.labels.tolist() for batch in data] == [list(range(12))]
+
+
+def test_a_server_may_refuse_the_files_beside_a_shard_in_any_way(server):
+    server.fault = lambda _, path, start: None if path.endswith(".tar") else 400
+    assert samples(server.shards) == numbered(range(48))
+
+
+def test_a_server_with_ranges_need_not_give_the_length(server):
+    server.lengths = False
+    assert samples(server.shards, retries=0) == numbered(range(48))
+
+
+def test_only_shards_can_be_urls(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    for call in gpuaug.ImageFolder, gpuaug.Lmdb, lambda url: gpuaug.Lmdb.write(url, [1]):
+        with pytest.raises(gpuaug.SettingsError, match="must be a local path"):
+            call("s3://bucket/a")
+    assert main(["pack", str(tree(folder / "images", ["a/1.jpg"])), "s3://bucket/a"]) == 1
+    assert "must be a local path" in capsys.readouterr().err
+    assert not (folder / "s3:").exists()

@@ -11,7 +11,8 @@ import gpuaug
 from gpuaug.sources import tar
 from tests.support.references import assert_same
 from tests.support.remote import epoch, padded_shard
-from tests.support.shards import TRAIN, load, samples, write
+from tests.support.shards import TRAIN, load, numbered, photo_members, samples, write
+from tests.support.shards import tar as archive
 
 
 def grouped(path):
@@ -109,3 +110,27 @@ def test_a_cut_shard_is_still_found_at_the_start(folder, source, tool):
     write(path, path.read_bytes()[: 100 * 512])
     with pytest.raises(gpuaug.DataError, match="cut short"):
         len(load(source))
+
+
+@pytest.mark.parametrize("kept", [slice(1, None), slice(-1)], ids=["start", "end"])
+def test_offsets_that_leave_out_samples_are_reported_and_not_used(folder, source, caplog, kept):
+    path = padded_shard(folder / "train-2.tar", range(24, 36), padding=0)
+    energon(path, grouped(path)[kept])
+    assert samples(source) == numbered(range(48))
+    assert "train-2.tar.idx does not agree" in caplog.text
+
+
+@pytest.mark.parametrize("format", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_link_that_dalis_index_leaves_out_is_not_lost(folder, source, caplog, format):
+    members = list(photo_members(range(12)))
+    path = write(
+        folder / "train-0.tar", archive([(f"{'ü' * 60}/{n}", d) for n, d in members], format)
+    )
+    dali(path, [[info] for sample in grouped(path) for info in sample])
+    assert len(samples(source)) == 48 and "does not agree" not in caplog.text
+
+    members[10] = link = tarfile.TarInfo("0005.cls")
+    link.type, link.linkname = tarfile.LNKTYPE, "0002.cls"
+    write(path, archive(members, format))
+    dali(path, [[info for info in sample if info.isreg()] for sample in grouped(path)])
+    assert samples(source)[5] == ("0005", 2)

@@ -83,3 +83,13 @@ def test_wrong_roots_say_what_to_do(tmp_path):
         len(load(gpuaug.ImageFolder(tmp_path)))
     with pytest.raises(gpuaug.SettingsError, match=r"gpuaug\.ImageFolder"):
         load(tree(tmp_path, ["a/1.jpg"]))
+
+
+def test_a_file_that_is_too_large_or_endless_is_a_bad_sample(tmp_path):
+    source = gpuaug.ImageFolder(tree(tmp_path / "root", ["a/1.jpg"]))
+    with pytest.raises(gpuaug.DataError, match=r"over the limit of 100\. Raise max_member_bytes"):
+        samples(source, max_member_bytes=100)
+    assert samples(source) == [("a/1.jpg", 0)]
+    (tmp_path / "root" / "a" / "2.jpg").symlink_to(os.devnull)
+    with pytest.raises(gpuaug.DataError, match="is not a regular file"):
+        samples(gpuaug.ImageFolder(tmp_path / "root"))

@@ -62,13 +62,19 @@ def test_yogadls_order_holds_for_any_seed_epoch_and_offset(counting, seed, offse
 
 @pytest.mark.parametrize("world", [2, 3, 4])
 @pytest.mark.parametrize("drop_last", [False, True])
-def test_the_ranks_parts_interleave_into_the_whole(counting, world, drop_last):
+@pytest.mark.parametrize("taken", [0, 1, 7], ids="{} on each rank".format)
+def test_the_ranks_parts_interleave_into_the_whole(counting, world, drop_last, taken):
     settings = {"batch_size": 1, "world_size": world, "drop_last": drop_last}
-    ranks = [stream(counting, 5, rank=rank, **settings) for rank in range(world)]
-    for epoch in range(2):
+    ranks = [
+        stream(counting, 5, rank=rank, start_offset=taken * world, **settings)
+        for rank in range(world)
+    ]
+    kept = COUNT - COUNT % world * drop_last
+    first, skipped = divmod(taken * world, kept)
+    for epoch in first, first + 1:
         steps = zip(*map(list, ranks), strict=True)
         found = keys(batch for step in steps for batch in step if batch.valid[0])
-        assert found == yogadl_order(5, epoch)[: COUNT - COUNT % world * drop_last]
+        assert found == yogadl_order(5, epoch)[skipped if epoch == first else 0 : kept]
 
 
 def test_keys_and_lookup(counting):
@@ -181,3 +187,17 @@ def test_a_state_from_another_file_of_the_same_length_is_refused(counting, tmp_p
     other = gpuaug.Lmdb.write(tmp_path / "a", "abcdefghijk")
     with pytest.raises(gpuaug.SettingsError, match="digest"):
         load(other, **NO_IMAGE).load_state_dict(load(counting, **NO_IMAGE).state_dict())
+
+
+def test_a_record_that_is_too_large_is_a_bad_sample(tmp_path):
+    source = gpuaug.Lmdb.write(tmp_path / "a", [b"", bytes(200), *[b""] * 30])
+    with pytest.raises(gpuaug.DataError, match=r"'00000001' .* over the limit of 100\. Raise"):
+        samples(source, max_member_bytes=100, **NO_IMAGE)
+    assert len(samples(source, **NO_IMAGE)) == 32
+
+
+def test_a_plain_path_says_how_to_open_it(tmp_path):
+    path = as_yogadl(tmp_path / "data.mdb", [1])
+    for given in path, tmp_path:
+        with pytest.raises(gpuaug.Error, match=r"an LMDB .* gpuaug\.Lmdb\(path\)"):
+            samples(given)

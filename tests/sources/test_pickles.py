@@ -1,5 +1,6 @@
 import pickle
 from collections import OrderedDict
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -45,15 +46,26 @@ def test_numpy_1_names_load():
     assert (grid.tolist(), seven) == (GRID.tolist(), 7)
 
 
-@pytest.mark.parametrize(
-    "array", [np.array([b"x"], object), np.zeros(1, [("a", "i4"), ("b", "O")])]
-)
-def test_arrays_of_objects_are_refused(array):
+def test_arrays_of_objects_load_only_if_those_are_plain():
+    strings = np.array([[b"a", b"bc", ""], [[1, 2], np.int8(3), None]], object)
+    for array in strings, strings.T:
+        assert repr(load_plain(pickle.dumps(array))) == repr(array)
+    with pytest.raises(NotPlainError, match="Fraction"):
+        load_plain(pickle.dumps(np.array([Fraction(1, 3)])))
     with pytest.raises(NotPlainError, match="Python objects"):
-        load_plain(pickle.dumps(array))
+        load_plain(pickle.dumps(np.zeros(1, [("a", "i4"), ("b", "O")])))
 
 
 def test_an_array_with_too_few_bytes_is_refused():
     data = pickle.dumps(np.frombuffer(b"abcd", np.uint8), 3).replace(b"C\x04abcd", b"C\x03abc")
     with pytest.raises(ValueError, match="do not fit"):
+        load_plain(data)
+
+
+def test_nothing_else_can_pass_for_a_dtype():
+    """Here a mapping is given a `make`, whose result would reach numpy unchecked."""
+    mapping = b"ccollections\nOrderedDict\n"
+    dtype = mapping + b"(tR(dVmake\n" + mapping + b"sb"
+    data = b"cnumpy._core.numeric\n_frombuffer\n(C\x00" + dtype + b"(K\x00tVC\ntR."
+    with pytest.raises(AttributeError, match="_state"):
         load_plain(data)

@@ -24,6 +24,7 @@ class Server(ThreadingHTTPServer):
         self.folder, self.ranges, self.delay = Path(folder), ranges, delay
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda number, path, start: None  # One of FAULTS, or a status.
+        self.lengths = True  # Whether a range comes with the length of the whole.
         self.requests = []  # Each is a path with its query, the headers, and the fault.
         self.sent = 0  # Bytes of files.
         self.lock, self.closing, self.sockets = threading.Lock(), threading.Event(), []
@@ -82,7 +83,9 @@ class _Handler(BaseHTTPRequestHandler):
         if asked and start >= size:
             return self._begin(416, 0, {"Content-Range": f"bytes */{size}"})
         if asked:
-            headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
+            headers["Content-Range"] = (
+                f"bytes {start}-{end - 1}/{size if self.server.lengths else '*'}"
+            )
         self._begin(206 if asked else 200, end - start, headers)
         length = (end - start) // 2 if fault else end - start
         with self.server.lock:

@@ -22,7 +22,7 @@ from gpuaug.sources.remote import streams, urls
 from gpuaug.sources.remote.network import Found, Network
 from gpuaug.sources.remote.pieces import Pieces, Span, merged
 from gpuaug.sources.remote.record import GAP
-from gpuaug.sources.remote.store import Partial, Store, pin
+from gpuaug.sources.remote.store import Partial, Store, pinned
 
 _PATIENCE_SECONDS = 120  # With another process's download, or with the room that it takes.
 _POLL_SECONDS = 0.05
@@ -146,10 +146,9 @@ class Copy:
         unpacked = found.summary.unpacked
         piece = 0, found.summary.stamp[0] if unpacked is None else unpacked
         try:
-            file = stack.enter_context(Path(self._pieces.path(piece)).open("rb"))  # noqa: SIM115
+            file = stack.enter_context(pinned(Path(self._pieces.path(piece)), "rb"))
         except OSError:
             return None
-        pin(file)
         self._pieces.refresh()
         return (file, found) if self._pieces.touch(piece) else None
 

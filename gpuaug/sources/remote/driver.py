@@ -65,7 +65,7 @@ def reply(status: int, headers: Mapping[str, str], chunks: AsyncIterator[bytes])
         length = headers.get("content-length")
         return Reply(None if length is None else int(length), version, None, chunks)
     span, _, size = headers.get("content-range", "").removeprefix("bytes ").partition("/")
-    return Reply(int(size), version, int(span.partition("-")[0]), chunks)
+    return Reply(None if size == "*" else int(size), version, int(span.partition("-")[0]), chunks)
 
 
 async def nothing() -> AsyncIterator[bytes]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from gpuaug import checks
 from gpuaug.errors import Error, SettingsError
 from gpuaug.sources.remote import urls
-from gpuaug.sources.remote.driver import Absent, Driver, Refused, Reply
+from gpuaug.sources.remote.driver import Driver, Refused, Reply
 from gpuaug.sources.remote.session import Session
 
 TIMEOUT, RETRIES = 20.0, 10
@@ -73,6 +73,9 @@ class Network:
         if self.filesystem is not None or scheme is None or urls.is_http(url):
             return
         if scheme in _S3:
+            if urls.has_password(url):  # The client's complaint would quote it.
+                advice = "Use the AWS configuration, or key and secret in storage_options"
+                raise SettingsError(f"{name}: an S3 URL cannot hold credentials. {advice}.")
             if not importlib.util.find_spec("s3fs"):
                 raise SettingsError(f"{name}: S3 needs s3fs. Run pip install 'gpuaug[s3]'.")
             return
@@ -116,7 +119,8 @@ class Network:
                         break
             if len(head) < min(reply.size or 0, _HEAD_BYTES):
                 raise ConnectionError("the reply was cut short")
-            return Found(url, reply.size, reply.version, reply.start == 0, head[:_HEAD_BYTES])
+            ranges = reply.start == 0 and reply.size is not None
+            return Found(url, reply.size, reply.version, ranges, head[:_HEAD_BYTES])
 
         return self._run(url, attempt)
 
@@ -128,9 +132,10 @@ class Network:
         return out.getvalue()
 
     def read_if_there(self, url: str) -> bytes | None:
+        """Servers refuse a name that they do not know in many ways."""
         try:
             return self.read(self.find(url))
-        except Absent:
+        except Refused:
             return None
 
     def copy(

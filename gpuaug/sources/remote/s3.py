@@ -25,6 +25,7 @@ class S3(Driver):
             **options.get("config_kwargs", {}),
         }
         own = {"config_kwargs": config, "asynchronous": True, "skip_instance_cache": True}
+        own["cache_regions"] = False  # The one client follows a bucket to its region.
         self._fs, self._client = s3fs.S3FileSystem(**{**options, **own}), None
         self._fs.retries = 1
 

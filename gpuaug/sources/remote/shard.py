@@ -46,7 +46,7 @@ def _listed(copy: Copy, sidecar: Count | Members | None) -> Index | None:
         return None
     if found := copy.recall(_LISTED):
         return found
-    # Two spots do here, since each sample's headers are compared when it is read.
+    # Few spots do here, since each sample's headers are compared when it is read.
     size = copy.found.size or 0
     if not (listing := sidecars.listing(sidecar, size, copy.read, spots=1)):
         return None

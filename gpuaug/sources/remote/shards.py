@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import threading
 import uuid
 import weakref
@@ -28,7 +27,7 @@ from gpuaug.sources.remote.copy import Busy, Copy, Gate
 from gpuaug.sources.remote.network import Found, Network
 from gpuaug.sources.remote.session import Session
 from gpuaug.sources.remote.shard import RemoteShard, survey
-from gpuaug.sources.remote.store import Store
+from gpuaug.sources.remote.store import Store, discard
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.sidecars import Count
 
@@ -210,4 +209,4 @@ def _tidy(owner: int, pins: ExitStack, folders: set[Path]) -> None:
     if os.getpid() == owner:
         pins.close()
         for folder in folders:
-            shutil.rmtree(folder, ignore_errors=True)
+            discard(folder)

@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from gpuaug.cache import writable
+from gpuaug.sources.locks import release
 
 VERSION = 1
 PIECE = ".piece"  # A shard's bytes. Other files are notes on it, which save more than they take.
@@ -73,8 +74,7 @@ class Store:
             stack.callback(path.unlink, missing_ok=True)
             with self._room(size + _OVERHEAD, 0, patience, check):
                 folder.mkdir(parents=True, exist_ok=True)
-                file = stack.enter_context(path.open("x+b", buffering=0))
-                pin(file)
+                file = stack.enter_context(pinned(path, "x+b"))
                 file.truncate(size)
 
             def grow(room: int, needed: int) -> int:
@@ -178,9 +178,25 @@ class Partial:
         self._end = end
 
 
-def pin(file: BinaryIO) -> None:
-    """Keep a file from being removed for as long as it is open."""
-    _lock(file.fileno(), fcntl.LOCK_SH)
+@contextmanager
+def pinned(path: Path, mode: Literal["rb", "x+b"]) -> Iterator[BinaryIO]:
+    """An open file, which is not removed meanwhile."""
+    opener = os.getpid()
+    with path.open(mode, buffering=0) as file:
+        _lock(file.fileno(), fcntl.LOCK_SH)
+        try:
+            yield file
+        finally:
+            if os.getpid() == opener:
+                release(file)
+
+
+def discard(folder: Path) -> None:
+    """Remove a shard's files, unless its bytes are in use."""
+    files = sorted(folder.glob("*"), key=lambda path: path.suffix != PIECE)
+    for path in files:
+        if not _remove(path):
+            break
 
 
 def _lock(descriptor: int, how: int) -> bool:

@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 STDIN, PIPE = "-", "pipe:"
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
-_USER = re.compile(r"(?<=://)[^/\s]*@")
+# A secret key may hold slashes. It is told from a path by a colon that no port follows.
+_USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|[^/\s]*@)")
 _QUERY = re.compile(r"(://[^?\s]*\?)(?:[^\s'\"]|'(?=\w))+")
 _PLACE = re.compile(r"[a-z][a-z0-9+.-]+://[^\s'\"]+|(?<![^\s'\"])[\w./-]+\.t(?:ar|gz)[\w.]*")
 
@@ -46,6 +47,10 @@ def within(folder: str, name: str) -> str:
     """`name` is a part of a URL, and so is not quoted."""
     path, mark, query = folder.partition("?") if is_http(folder) else (folder, "", "")
     return f"{path.removesuffix('/')}/{name.removeprefix('./')}{mark}{query}"
+
+
+def has_password(url: str) -> bool:
+    return _USER.search(url) is not None
 
 
 def hide(text: str) -> str:
