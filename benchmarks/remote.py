@@ -89,14 +89,15 @@ def speeds(sources: dict[str, str], options: Any) -> list[bool]:
 
 
 def fetched(url: str, pipe: Connection, size: int, batch_size: int) -> list[bool]:
-    """Each rank has a cache of its own, as on a machine of its own."""
+    """Each rank has a cache of its own, as on a machine of its own. They need not decode."""
     print("\n| Ranks | Fetched, of the shards' bytes | Requests |\n|---|---|---|")
     met = []
     for ranks in RANKS:
         traffic(pipe)
         for rank in range(ranks):
             with tempfile.TemporaryDirectory() as cache:
-                epoch_rate(dataset(url, batch_size, cache, rank=rank, world_size=ranks))
+                place = {"rank": rank, "world_size": ranks, "cache_dir": cache}
+                epoch_rate(gpuaug.Dataset(url, batch_size, image=False, **place))
         sent, requests = traffic(pipe)
         print(f"| {ranks} | {sent / size:.3f}x | {requests:,} |")
         met.append(sent <= MAX_FETCHED * size)

@@ -61,6 +61,7 @@ def test_shuffled_reads_are_merged_run_side_by_side_and_are_not_repeated(large):
         server.reset()
         assert len(keys(data)) == 1000
         assert server.sent < 0.01 * size_of(large)
+        assert len(server.requests) == 5  # Whether each shard has changed.
 
 
 def test_ranks_that_share_a_small_cache_stay_within_it(large, tmp_path, monkeypatch):

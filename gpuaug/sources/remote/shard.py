@@ -8,6 +8,7 @@ from gpuaug.sources import sidecars, tar
 from gpuaug.sources.claim import Claim
 from gpuaug.sources.grouping import group
 from gpuaug.sources.index import Index
+from gpuaug.sources.lru import Lru
 from gpuaug.sources.remote import urls
 from gpuaug.sources.remote.copy import Copy
 from gpuaug.sources.remote.network import Network
@@ -61,8 +62,16 @@ class RemoteShard:
     Then the shard is scanned, and the result must bear the claim out.
     """
 
-    def __init__(self, open_copy: Callable[[], Copy], network: Network, claim: Claim, limit: int):
-        self._open_copy, self._network = open_copy, network
+    def __init__(
+        self,
+        open_copy: Callable[[], Copy],
+        network: Network,
+        claim: Claim,
+        limit: int,
+        kept: Lru[Index | Count],
+    ) -> None:
+        """`kept` has what was said of shards in earlier passes."""
+        self._open_copy, self._network, self._kept = open_copy, network, kept
         self._claim, self._limit = claim, limit
         self._lock = threading.Lock()
         self._map: tuple[Index | Count, bool] | None = None  # And whether a scan made it.
@@ -107,6 +116,12 @@ class RemoteShard:
             return self._map
 
     def _said(self) -> Index | Count | None:
+        key = hash((self.copy.folder, self._claim.samples, self._claim.digest))
+        if found := self._kept.get(key) or self._ask():
+            self._kept.put(key, found, self._claim.samples)
+        return found
+
+    def _ask(self) -> Index | Count | None:
         claim, copy = self._claim, self.copy
         found: Index | None
         if claim.manifest:

@@ -62,6 +62,7 @@ class RemoteShards:
         self._stdin: Copy | None = None
         self._lock, self._gate = threading.RLock(), Gate()
         self._shards = Lru[RemoteShard](_MAX_SAMPLES)
+        self._kept = Lru[Index | Count](_MAX_SAMPLES)
         self._seeks = Lru[tuple[SeekFile | None]](_MAX_SEEK_FILES)
         self._pass: tuple[Ahead, Session, ExitStack] | None = None
         self._leftovers: set[Path] = set()
@@ -139,7 +140,8 @@ class RemoteShards:
         with self._lock:
             if not (shard := self._shards.get(number)):
                 name, claim = describe(number)
-                shard = RemoteShard(partial(self.copy, name), self._network, claim, self._limit)
+                copy = partial(self.copy, name)
+                shard = RemoteShard(copy, self._network, claim, self._limit, self._kept)
                 self._shards.put(number, shard, claim.samples)
             return shard
 
