@@ -36,10 +36,10 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads
-	$(BIN)/python -m benchmarks.remote
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
+	$(BIN)/python -m benchmarks.remote
 
 gpu-report: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
