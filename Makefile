@@ -7,7 +7,7 @@ OLD_TRITON := $(VENV)/triton-3.6
 # There is a process for each core, so more threads in BLAS or torch would only spin.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-old-triton lint bench gpu-report
+.PHONY: demo test test-old-triton test-seaweedfs lint bench gpu-report
 
 demo: $(VENV)/.installed
 	$(BIN)/gpuaug demo $(ARGS)
@@ -22,6 +22,10 @@ endif
 test-old-triton: $(VENV)/.dev $(OLD_TRITON)/.installed
 	PYTHONPATH=$(abspath $(OLD_TRITON)) EXPECTED_TRITON=3.6 $(PYTEST) tests/kernels -m kernel -k 'not planted'
 
+# The S3 tests again, against a real object store.
+test-seaweedfs: $(VENV)/.dev
+	.ci/with-seaweedfs $(VENV)/seaweedfs $(BIN)/python -m pytest -q tests/remote/test_s3.py
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,6 +39,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
+	$(BIN)/python -m benchmarks.remote
 
 gpu-report: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.gpu_report $(ARGS)

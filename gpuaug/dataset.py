@@ -2,12 +2,12 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from time import perf_counter
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -18,6 +18,7 @@ from gpuaug.collate import Shape, check_output, collate, field_names, shape_outp
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
+from gpuaug.imageless import FieldLoader, LabelBackend
 from gpuaug.loader import COUNTS, TIMES, Loader
 from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
@@ -27,7 +28,8 @@ from gpuaug.ranks import Ranks
 from gpuaug.rows import RowLoader, Rows
 from gpuaug.schedule import Cursor, Schedule, check_steps
 from gpuaug.skipping import Skipper
-from gpuaug.sources import MAX_MEMBER_BYTES, Contents, as_source
+from gpuaug.sources import MAX_MEMBER_BYTES, Contents, Resampled, Storage, as_source
+from gpuaug.sources.remote.network import RETRIES, TIMEOUT, Network
 from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
 _MIB = 1 << 20
@@ -49,11 +51,13 @@ class Dataset(Loader):
         masks: Masks | None = None,
         clip: Clip | None = None,
         label: Label = "auto",
-        image: str | None = None,
+        image: str | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
         shuffle: Shuffle = True,
         shuffle_buffer: int = BUFFER,
         reshuffle: bool = True,
+        resample: bool = False,
+        samples_per_shard: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
         steps_per_epoch: float | None = None,
@@ -77,6 +81,12 @@ class Dataset(Loader):
         decode: str = "exact",
         decoded_cache_size: int | str = 0,
         cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        filesystem: Any = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
     ) -> None:
         self.batch_size = checks.integer("batch_size", batch_size)
         self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
@@ -87,7 +97,10 @@ class Dataset(Loader):
         if masks and self._plan.sizes:
             _sampler(masks, self._plan.sizes, self._frames)
         self._masks = masks
-        self._output = check_output(output, field_names(masks, clip))
+        self._imageless = image is False
+        if self._imageless and (transform or masks or clip):
+            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
+        self._output = check_output(output, field_names(masks, clip, self._imageless))
 
         check_format(dtype, memory_format, clips=clip is not None)
         self._format = dtype, memory_format
@@ -109,14 +122,24 @@ class Dataset(Loader):
 
         limit = checks.integer("max_member_bytes", max_member_bytes)
         seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
-        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index)
-        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle)
+        storage = Storage(root, cache_size, Network(storage_options, filesystem, timeout, retries))
+        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index, storage)
+        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle, resample)
+        if resample:
+            if checks.byte_count("decoded_cache_size", decoded_cache_size):
+                raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
+            self._source = Resampled(
+                self._source, self._shuffling.seed, samples_per_shard, on_error
+            )
+            self._steps = self._steps or math.inf
+        elif samples_per_shard is not None:
+            raise SettingsError("samples_per_shard is for resample=True.")
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        self._unsized = RowLoader(
+        self._unsized = (FieldLoader if self._imageless else RowLoader)(
             self._source,
-            Members(image, label, fields, videos=clip is not None),
+            Members(None if image is False else image, label, fields, videos=clip is not None),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
             clip,
@@ -141,6 +164,9 @@ class Dataset(Loader):
         """Batches per epoch, which is the same on every rank."""
         return len(self._schedule())
 
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        super().load_state_dict(state.align(state_dict, self._identity, self._source.recognises))
+
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
         live = ("device", "backend", "_engine", "_pace")
@@ -158,6 +184,8 @@ class Dataset(Loader):
 
     @cached_property
     def _loader(self) -> RowLoader:
+        if self._imageless:
+            return self._unsized
         sizes = self._plan.sizes or self._unsized.first_sizes(sum(self._contents.counts))
         return replace(self._unsized, sizes=sizes)
 
@@ -167,6 +195,8 @@ class Dataset(Loader):
 
     @cached_property
     def _engine(self) -> Backend:
+        if self._imageless:
+            return LabelBackend(self.device)
         outputs = [
             Output(
                 size,
@@ -233,11 +263,14 @@ class Dataset(Loader):
                 fill=self._on_error != "raise",
                 threads=self.threads,
                 prefetch=self._prefetch,
+                window=self._shuffling.buffer // self._ranks.resolve()[1],
             )
             self._pipeline.start()
         job = self._pipeline.take()
         (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
         errors = [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
+        if isinstance(self._source, Resampled):
+            self._stats["damaged_shards"] = self._source.judge(job.numbers)
         self._skipper.judge(errors, len(share.positions))
 
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)

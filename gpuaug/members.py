@@ -78,7 +78,10 @@ class Members:
             )
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP)
-        advice = "Give a sample's files one folder and stem, name its member with image="
+        advice = (
+            "Give a sample's files one folder and stem, name its member with image= (False "
+            "for none)"
+        )
         if self._videos:
             advice = f"Convert any other kind of video to MP4 or WebM. {advice}"
         raise Fault(f"has no {noun}, only {_listed(record)}", advice)
@@ -131,6 +134,8 @@ def _listed(names: Record | list[str]) -> str:
 
 def _decode(record: Record, name: str) -> Any:
     data = record[name]
+    if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
+        return data
     try:
         match kind(name):
             case "txt" | "text" | "caption":
