@@ -12,6 +12,7 @@ from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.resampled import Resampled
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
+from gpuaug.sources.storage import Storage
 from gpuaug.sources.synthetic import synthetic_shards
 
 __all__ = [
@@ -23,12 +24,15 @@ __all__ = [
     "Resampled",
     "Shards",
     "Source",
+    "Storage",
     "as_source",
     "synthetic_shards",
 ]
 
 
-def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
+def as_source(
+    given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
+) -> Source:
     if isinstance(given, Source):
         return given
     if is_map_style(given):
@@ -36,4 +40,5 @@ def as_source(given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bo
     if isinstance(given, Set):  # Its order differs from rank to rank.
         given = sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
-    return Shards([given] if single else list(given), cache_dir, max_member_bytes, seek_index)
+    names = [given] if single else list(given)
+    return Shards(names, cache_dir, max_member_bytes, seek_index, storage)

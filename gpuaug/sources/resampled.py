@@ -3,9 +3,9 @@
 import hashlib
 import logging
 import struct
-from collections.abc import Iterable
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import chain, count
+from typing import NamedTuple, TypeVar
 
 from gpuaug import checks
 from gpuaug.errors import DataError, Error, SettingsError
@@ -14,6 +14,8 @@ from gpuaug.skipping import OnError, Skipper
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.lru import Lru
 from gpuaug.sources.shards import Shards
+
+T = TypeVar("T")
 
 _SIZE = 1000
 _KEPT_DRAWS = 1024  # Several for each lane.
@@ -65,7 +67,18 @@ class Resampled(Source):
     def read(self, number: int) -> Record:
         which, place = divmod(number, self._size)
         shards, start, samples = self._draw(which)
-        return self._shards.read_in(shards[-1], (start + place) % samples)
+        return self._shards.read_in(shards[-1], (start + place) % samples, number)
+
+    def follow(
+        self, batches: Iterator[tuple[T, list[int]]], window: int
+    ) -> Iterator[tuple[T, list[int]]]:
+        first = next(batches)
+        # How much may be fetched ahead depends on the samples' size, which this makes known.
+        self._draw(first[1][0] // self._size)
+        return self._shards.follow(chain([first], batches), window, self._places)
+
+    def interrupt(self) -> bool:
+        return self._shards.interrupt()
 
     def close(self) -> None:
         self._shards.close()
@@ -82,6 +95,17 @@ class Resampled(Source):
                     self._skipper.judge([self._faults[shard]], 0)
                     self._skipped.add(shard)
         return len(self._skipped)
+
+    def _places(self, numbers: range) -> Iterator[tuple[int, range]]:
+        """The shards that a run of numbers lies in, and the samples of each."""
+        for which in range(numbers.start // self._size, numbers[-1] // self._size + 1):
+            shards, start, samples = self._draw(which)
+            first = max(numbers.start - which * self._size, 0)
+            length = min(min(numbers.stop - which * self._size, self._size) - first, samples)
+            at = (start + first) % samples
+            yield shards[-1], range(at, min(at + length, samples))
+            if at + length > samples:
+                yield shards[-1], range(at + length - samples)
 
     def _draw(self, which: int) -> _Draw:
         if known := self._draws.get(which):
