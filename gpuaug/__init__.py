@@ -7,7 +7,7 @@ from gpuaug.clip import Clip
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
-from gpuaug.sources import ImageFolder, InMemory, Lmdb, synthetic_shards
+from gpuaug.sources import Blend, ImageFolder, InMemory, Lmdb, Part, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
@@ -32,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Augment",
     "Batch",
+    "Blend",
     "BlockwiseMask",
     "CenterCrop",
     "Clip",
@@ -45,6 +46,7 @@ __all__ = [
     "Lmdb",
     "MultiBlockMask",
     "Normalize",
+    "Part",
     "PlaceholderBatches",
     "RandomApply",
     "RandomCrop",

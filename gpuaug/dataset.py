@@ -178,6 +178,7 @@ class Dataset(Loader):
         contents = self._source.scan()
         Skipper(self._on_error, "shards").judge(contents.faults, len(contents.counts))
         self._stats["damaged_shards"] = len(contents.faults)
+        contents = contents._replace(counts=self._source.lap(contents.counts))
         if not sum(contents.counts):
             raise Error(f"{self._source}: there are no samples to read.")
         return contents
@@ -231,7 +232,7 @@ class Dataset(Loader):
     def _schedule(self) -> Schedule:
         # The ranks are looked up each time: len() may come before the process group exists.
         shape = self.batch_size, *self._ranks.resolve(), self._drop_last, self._steps
-        return Schedule(self._contents.counts, self._shuffling, *shape)
+        return Schedule(self._contents.counts, self._shuffling, *shape, self._source.order)
 
     @property
     def _endless(self) -> bool:

@@ -112,7 +112,7 @@ class Draws(Order):
         window = (turn * LANES + lane) * each + place - within
         length = np.minimum(each - place + within, self._window)
         stream = philox.stream(0, Purpose.SAMPLE_ORDER)
-        numbers = window + _permute(self._seed, stream, within, length, window)
+        numbers = window + permute(self._seed, stream, within, length, window)
         return cast("list[int]", numbers.tolist())
 
 
@@ -125,11 +125,11 @@ def _lap(
     if callable(shuffling.kind):
         return shuffling.permutation(lap, sum(counts)).take
     seed, key = shuffling.seed, lap % (philox.MAX_EPOCH + 1) * shuffling.reshuffle
-    within = partial(_permute, seed, philox.stream(key, Purpose.SAMPLE_ORDER))
+    within = partial(permute, seed, philox.stream(key, Purpose.SAMPLE_ORDER))
     if shuffling.kind == "global":
         return partial(within, sizes=sum(counts), names=0)
     stream = philox.stream(key, Purpose.SHARD_ORDER)
-    shards = _permute(seed, stream, np.arange(len(counts)), len(counts), 0)
+    shards = permute(seed, stream, np.arange(len(counts)), len(counts), 0)
     return _Lanes(np.asarray(counts, np.int64), shards, within, layout, shuffling.buffer).samples
 
 
@@ -176,7 +176,7 @@ class _Lanes:
         return numbers
 
 
-def _permute(
+def permute(
     seed: int, stream: int, values: Numbers, sizes: Numbers | int, names: Numbers | int
 ) -> Numbers:
     """Map each value through a permutation of range(size). Each name has its own permutation.

@@ -30,6 +30,7 @@ class Purpose(IntEnum):
     BLOCKWISE = 9
     COLOUR = 10
     CLIP_START = 11
+    BLEND = 16
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

@@ -1,9 +1,13 @@
 """A sample as a source gives it: a key, and members named by their extension."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 from gpuaug.errors import Fault
+
+if TYPE_CHECKING:
+    from gpuaug.sources.base import Source
 
 # Which members count as samples depends on this set, so adding to it needs a new index version.
 _IMAGE_EXTENSIONS = """
@@ -23,12 +27,28 @@ def kind(name: str) -> str:
 Extent = tuple[int, int, int]  # A file descriptor, an offset and a size.
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The part of a blend that a record is from. All its records share one."""
+
+    dataset: str = ""
+    subflavors: Mapping[str, Any] = field(default_factory=dict)
+    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, shards' names, folders' Paths.
+    source: "Source | None" = None  # Already scanned. It has all samples, whatever the subset.
+
+
 class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
+
+    origin = Origin()  # Outside a blend.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
         """`held` has the members that are in memory, by their place in `names`."""
         self.shard, self.key, self.names, self.held = shard, key, names, held
+
+    @property
+    def subflavors(self) -> Mapping[str, Any]:
+        return self.origin.subflavors
 
     def read(self, member: int) -> Any:
         return self.held[member]

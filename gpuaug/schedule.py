@@ -1,7 +1,7 @@
 """Cuts the order into global batches and epochs, and says where a loader stands among them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
@@ -70,6 +70,7 @@ class Schedule:
     world_size: int = 1
     drop_last: bool = False
     steps_per_epoch: float | None = None
+    order: Callable[[Sequence[int], Shuffling, int, int], Order] = Order
 
     def __len__(self) -> int:
         return length(self.steps_per_epoch or len(self._starts(0)))
@@ -104,7 +105,7 @@ class Schedule:
         self._check_not_empty()
         cursor = self.settle(cursor)
         starts, layout = self._starts(cursor.position), cursor.layout or self._size
-        order = Order(self.counts, self.shuffling, cursor.epoch, layout)
+        order = self.order(self.counts, self.shuffling, cursor.epoch, layout)
         for start in starts:
             batch = range(start, min(start + self._size, order.size))
             after = Cursor(cursor.epoch, cursor.step + 1, batch.stop, layout)
@@ -115,7 +116,7 @@ class Schedule:
 
     def _stream(self, cursor: Cursor) -> Iterator[Step]:
         layout = cursor.layout or self._size
-        order = (Draws if self.shuffling.resample else Order)(
+        order = (Draws if self.shuffling.resample else self.order)(
             self.counts, self.shuffling, 0, layout
         )
         for start in count(cursor.position, self._size):

@@ -1,15 +1,16 @@
 """Sources turn a sample's number into its record."""
 
-import os
-from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Any
 
 from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.blend import Blend, Part
+from gpuaug.sources.blended import Blended
 from gpuaug.sources.folder import ImageFolder
 from gpuaug.sources.lmdb import Lmdb
 from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
+from gpuaug.sources.paths import as_names
 from gpuaug.sources.resampled import Resampled
 from gpuaug.sources.shards import MAX_MEMBER_BYTES, Shards
 from gpuaug.sources.storage import Storage
@@ -17,10 +18,13 @@ from gpuaug.sources.synthetic import synthetic_shards
 
 __all__ = [
     "MAX_MEMBER_BYTES",
+    "Blend",
+    "Blended",
     "Contents",
     "ImageFolder",
     "InMemory",
     "Lmdb",
+    "Part",
     "Resampled",
     "Shards",
     "Source",
@@ -35,10 +39,8 @@ def as_source(
 ) -> Source:
     if isinstance(given, Source):
         return given
+    if isinstance(given, Blend | Part):
+        return Blended(given, cache_dir, max_member_bytes, seek_index, storage)
     if is_map_style(given):
         return MapStyle(given)
-    if isinstance(given, Set):  # Its order differs from rank to rank.
-        given = sorted(given, key=str)
-    single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
-    names = [given] if single else list(given)
-    return Shards(names, cache_dir, max_member_bytes, seek_index, storage)
+    return Shards(as_names(given), cache_dir, max_member_bytes, seek_index, storage)

@@ -1,10 +1,11 @@
 """What the rest of gpuaug asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpuaug.errors import DataError
+from gpuaug.order import Order, Shuffling
 from gpuaug.record import Record
 
 T = TypeVar("T")
@@ -31,6 +32,13 @@ class Source(ABC):
     @abstractmethod
     def read(self, number: int) -> Record:
         """Called from many threads. It may raise a Fault only if `locate` is overridden."""
+
+    def lap(self, counts: list[int]) -> list[int]:
+        """From the counts of `scan`, those that `order` takes. Their sum is an epoch's length."""
+        return counts
+
+    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
+        return Order(counts, shuffling, epoch, layout)
 
     def locate(self, number: int) -> tuple[str, str]:
         """The shard and the key that name a sample in an error."""

@@ -63,6 +63,16 @@ class Catalog:
             if listed := found.get(urls.split(path)[:2]):
                 self.manifests[shard], self.numbers[shard] = listed.manifest, listed.number
 
+    @classmethod
+    def joined(cls, catalogs: Iterable["Catalog"]) -> "Catalog":
+        whole = cls.__new__(cls)
+        whole.paths, whole.manifests, whole.numbers = [], [], []
+        for catalog in catalogs:
+            whole.paths += catalog.paths
+            whole.manifests += catalog.manifests
+            whole.numbers += catalog.numbers
+        return whole
+
     def __getitem__(self, shard: int) -> Listed:
         return Listed(self.paths[shard], self.manifests[shard], self.numbers[shard])
 

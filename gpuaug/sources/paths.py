@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +25,14 @@ _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of a
 _GLOB = re.compile(r"[*?[]")
 
 log = logging.getLogger("gpuaug")
+
+
+def as_names(given: Any) -> list[Any]:
+    """From one name or many."""
+    if isinstance(given, Set):  # Its order differs from rank to rank.
+        return sorted(given, key=str)
+    single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    return [given] if single else list(given)
 
 
 def find_shards(names: Sequence[Any]) -> list[Path]:

@@ -47,14 +47,15 @@ class Shards(Source):
 
     def __init__(
         self,
-        names: Sequence[Any],
+        names: Sequence[Any] | Catalog,
         cache_dir: Path,
         max_member_bytes: int,
         seek_index: bool,
         storage: Storage | None = None,
     ) -> None:
         storage = storage or Storage()
-        self._listed, self._cache_dir = Catalog(names, storage), cache_dir
+        self._listed = names if isinstance(names, Catalog) else Catalog(names, storage)
+        self._cache_dir = cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._claims: dict[int, Claim] = {}  # Of the shards that no manifest speaks for.
@@ -75,6 +76,10 @@ class Shards(Source):
     @property
     def crowded(self) -> bool:
         return len(_OPEN) > 2 * _MAX_OPEN
+
+    @property
+    def remote(self) -> bool:
+        return self._remote is not None
 
     def scan(self, exact: bool = False) -> Contents:
         """Unless `exact`, a count that lies beside a shard is taken on trust for now."""
