@@ -4,6 +4,7 @@ from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.clip import Clip
+from gpuaug.cooking import Cooker, Packing
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
@@ -37,6 +38,7 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "ColorJitter",
+    "Cooker",
     "DataError",
     "Dataset",
     "Error",
@@ -46,6 +48,7 @@ __all__ = [
     "Lmdb",
     "MultiBlockMask",
     "Normalize",
+    "Packing",
     "Part",
     "PlaceholderBatches",
     "RandomApply",

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -15,6 +15,7 @@ from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.clip import Clip, check_clip
 from gpuaug.collate import Shape, check_output, collate, field_names, shape_output
+from gpuaug.cooking import Cooker, Kitchen, Packing, Pantry
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
@@ -53,6 +54,10 @@ class Dataset(Loader):
         label: Label = "auto",
         image: str | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
+        cookers: Sequence[Cooker] | None = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        packing: Packing | None = None,
+        provenance: bool = False,
         shuffle: Shuffle = True,
         shuffle_buffer: int = BUFFER,
         reshuffle: bool = True,
@@ -100,7 +105,9 @@ class Dataset(Loader):
         self._imageless = image is False
         if self._imageless and (transform or masks or clip):
             raise SettingsError("image=False gives no images, so no transform, masks or clip.")
-        self._output = check_output(output, field_names(masks, clip, self._imageless))
+        self._kitchen = Kitchen(cookers, collate, packing, provenance)
+        names = field_names(masks, clip, self._imageless) + self._kitchen.fields
+        self._output = check_output(output, names)
 
         check_format(dtype, memory_format, clips=clip is not None)
         self._format = dtype, memory_format
@@ -137,13 +144,17 @@ class Dataset(Loader):
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        self._unsized = (FieldLoader if self._imageless else RowLoader)(
+        plain = (FieldLoader if self._imageless else RowLoader)(
             self._source,
             Members(None if image is False else image, label, fields, videos=clip is not None),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
             clip,
         )
+        sized = self._imageless or bool(self._plan.sizes)
+        self._kitchen.check(self._steps, self._offset, sized, decoded_cache_size)
+        pantry = Pantry(cache.folder(cache_dir), limit, storage)
+        self._unsized = self._kitchen.loader(plain, pantry, strict=on_error == "raise")
         self._pipeline: Pipeline | None = None
         super().__init__(streams=self._steps is not None, resuming=self._offset > 0)
 
@@ -164,8 +175,13 @@ class Dataset(Loader):
         """Batches per epoch, which is the same on every rank."""
         return len(self._schedule())
 
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last delivered batch. Only with packing do ranks' states differ."""
+        return super().state_dict() | self._kitchen.dump(self._schedule(), self._cursor)
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        super().load_state_dict(state.align(state_dict, self._identity, self._source.recognises))
+        aligned = state.align(state_dict, self._identity, self._source.recognises)
+        self._kitchen.load(aligned, self._schedule(), super().load_state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
@@ -227,7 +243,8 @@ class Dataset(Loader):
     @cached_property
     def _identity(self) -> dict[str, Any]:
         counts, digest, _ = self._contents
-        return state.identity(sum(counts), digest, self._shuffling, self._drop_last, self._steps)
+        plain = state.identity(sum(counts), digest, self._shuffling, self._drop_last, self._steps)
+        return self._kitchen.identity(plain)
 
     def _schedule(self) -> Schedule:
         # The ranks are looked up each time: len() may come before the process group exists.
@@ -245,7 +262,9 @@ class Dataset(Loader):
         return schedule.settle(loaded)
 
     def _start_of(self, epoch: int) -> Cursor:
-        return self._schedule().jump(self._cursor, epoch) if self._steps else Cursor(epoch)
+        if not self._steps:
+            return Cursor(epoch)
+        return self._kitchen.jump(self._schedule(), self._cursor, epoch)
 
     def _stop(self) -> None:
         # A pipeline that the garbage collector stops from one of its threads cannot be joined yet.
@@ -257,7 +276,7 @@ class Dataset(Loader):
         if self._pipeline is None:
             self._skipper = Skipper(self._on_error, "samples")
             self._pipeline = Pipeline(
-                self._schedule().steps(self._cursor),
+                self._kitchen.steps(self._schedule(), self._cursor, self.threads),
                 self._loader,
                 self._engine,
                 seed=seed,
@@ -269,13 +288,14 @@ class Dataset(Loader):
             self._pipeline.start()
         job = self._pipeline.take()
         (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
-        errors = [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
+        numbers, errors = self._kitchen.account(job)
+        errors += [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
         if isinstance(self._source, Resampled):
-            self._stats["damaged_shards"] = self._source.judge(job.numbers)
-        self._skipper.judge(errors, len(share.positions))
+            self._stats["damaged_shards"] = self._source.judge(numbers)
+        self._skipper.judge(errors, len(numbers))
 
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)
-        batch.update(epoch=at.epoch, step=at.step)
+        batch.update(self._kitchen.serve(rows), epoch=at.epoch, step=at.step)
         if sampler := self._mask_sampler:
             where = self.device, self.backend
             batch.update(sampler.draw(seed, order.epoch, at.position, share.span, *where))

@@ -130,7 +130,11 @@ def _listed(names: Record | list[str]) -> str:
 
 
 def _decode(record: Record, name: str) -> Any:
-    data = record[name]
+    return decode(name, record[name])
+
+
+def decode(name: str, data: Any) -> Any:
+    """A member's value, by its extension."""
     if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
         return data
     try:

@@ -31,6 +31,7 @@ class Purpose(IntEnum):
     COLOUR = 10
     CLIP_START = 11
     BLEND = 16
+    COOKING = 17
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

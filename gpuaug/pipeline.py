@@ -35,7 +35,7 @@ class Pipeline:
         prefetch: int,
         window: int,
     ) -> None:
-        self._steps, self._loader, self._backend = _numbered(steps), loader, backend
+        self._steps, self._loader, self._backend = numbered(steps), loader, backend
         self._window = max(window, _LOOK_AHEAD)
         self._seed, self._fill, self._prefetch = seed, fill, prefetch
         self._threads = threads
@@ -85,7 +85,7 @@ def _tasks(rows: int, threads: int, prefetch: int) -> int:
     return min(max(least, min(plenty, rows // _MIN_TASK_ROWS), -(-rows // _MAX_TASK_ROWS)), rows)
 
 
-def _numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
+def numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
     """Each step with the numbers of its samples, which are looked up within one lap at a time."""
     for step in steps:
         size, stride = step.order.size, step.after.position - step.at.position

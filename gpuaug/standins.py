@@ -31,7 +31,7 @@ Spec = tuple[tuple[int, ...], torch.dtype]
 _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
-    resample samples_per_shard
+    resample samples_per_shard cookers collate packing provenance
     cache_size root storage_options filesystem timeout retries
 """
 _SIDES = ("inputs", "targets")

@@ -25,6 +25,11 @@ class Source(ABC):
         """Whether records hold so many files open that a thread should take only one at a time."""
         return False
 
+    @property
+    def remote(self) -> bool:
+        """Whether reading may need the network."""
+        return False
+
     @abstractmethod
     def scan(self) -> Contents:
         """Called before the first `read`."""
@@ -44,6 +49,14 @@ class Source(ABC):
         """The shard and the key that name a sample in an error."""
         record = self.read(number)
         return record.shard, record.key
+
+    def sample_keys(self) -> Iterator[str]:
+        """Of all samples in order, after `scan`."""
+        return (self.locate(number)[1] for number in range(sum(self.scan().counts)))
+
+    def own_number(self, number: int) -> int | None:
+        """A sample's number in the dataset that it is from."""
+        return number
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int

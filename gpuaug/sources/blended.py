@@ -60,6 +60,10 @@ class Blended(Source):
     def crowded(self) -> bool:
         return self._shards is not None and self._shards.crowded
 
+    @property
+    def remote(self) -> bool:
+        return any(source.remote for source in self._sources)
+
     def scan(self) -> Contents:
         found = {id(source): source.scan() for source in self._sources}
         self._digests = [contents.digest for contents in found.values()]
@@ -97,6 +101,15 @@ class Blended(Source):
     def locate(self, number: int) -> tuple[str, str]:
         leaf, own = self._find(number)
         return leaf.source.locate(own)
+
+    def sample_keys(self) -> Iterator[str]:
+        for leaf in self._leaves:
+            run, excluded = leaf.kept.run, set(leaf.kept.excluded)
+            keys = enumerate(leaf.source.sample_keys())
+            yield from (key for own, key in keys if own in run and own not in excluded)
+
+    def own_number(self, number: int) -> int:
+        return self._find(number)[1]
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int

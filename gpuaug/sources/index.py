@@ -3,7 +3,9 @@
 import hashlib
 import json
 import zipfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
@@ -50,6 +52,10 @@ class Index:
         members = self.members[first:last].tolist()
         names = tuple([self.extensions[member[0]] for member in members])
         return self.keys[start:end].decode(errors=_ANY_BYTES), names, members
+
+    def sample_keys(self) -> Iterator[str]:
+        ends = pairwise(self.starts[:, 1].tolist())
+        return (self.keys[start:end].decode(errors=_ANY_BYTES) for start, end in ends)
 
     @staticmethod
     def build(

@@ -18,7 +18,7 @@ class Reader:
     def __init__(
         self, shard: str, plain: Path, index: Index, max_member_bytes: int, seek_path: Path | None
     ) -> None:
-        self.shard, self._index, self._limit = shard, index, max_member_bytes
+        self.shard, self.index, self._limit = shard, index, max_member_bytes
         self._file = os.open(plain, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file).atexit = False
         try:
@@ -27,10 +27,10 @@ class Reader:
             self.seeks = None
 
     def record(self, number: int) -> Record:
-        return _TarRecord(self, *self._index.sample(number))
+        return _TarRecord(self, *self.index.sample(number))
 
     def extents(self, members: list[list[int]]) -> list[Extent | None]:
-        file, limit, sparse = self._file, self._limit, self._index.sparse
+        file, limit, sparse = self._file, self._limit, self.index.sparse
         return [
             None
             if at == NOWHERE or size > limit or (sparse and str(at) in sparse)
@@ -40,7 +40,7 @@ class Reader:
 
     def read(self, member: list[int]) -> bytes:
         extension, offset, size = member
-        name, runs = self._index.extensions[extension], self._index.sparse.get(str(offset))
+        name, runs = self.index.extensions[extension], self.index.sparse.get(str(offset))
         return read_member(name, offset, size, runs, self._limit, self._read)
 
     def _read(self, offset: int, size: int) -> bytes:

@@ -138,6 +138,13 @@ class Shards(Source):
             return self._remote.record(self._remote.shard(shard, self._describe), within)
         return (self._readers.get(shard) or self._open(shard)).record(within)
 
+    def sample_keys(self, shards: range | None = None) -> Iterator[str]:
+        for shard in range(len(self.paths)) if shards is None else shards:
+            if self._remote and urls.is_remote(self._listed.paths[shard]):
+                yield from self._remote.shard(shard, self._describe).index().sample_keys()
+            else:
+                yield from (self._readers.get(shard) or self._open(shard)).index.sample_keys()
+
     def follow(
         self,
         batches: Iterator[tuple[T, list[int]]],

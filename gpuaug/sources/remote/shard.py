@@ -89,6 +89,11 @@ class RemoteShard:
             self._map = self._scan()
         return self.record(number, seeks)
 
+    def index(self) -> Index:
+        """A sidecar that has only offsets knows no keys, so then the shard is scanned."""
+        found, _ = self._map or self._open()
+        return found if isinstance(found, Index) else self._scan()[0]
+
     def _spans(self, found: Index | Count, number: int) -> list[Span]:
         if isinstance(found, Index):
             return Layout(*found.sample(number), found.sparse).spans(self._limit)
