@@ -78,7 +78,10 @@ class Members:
             )
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP)
-        advice = "Give a sample's files one folder and stem, name its member with image= or False"
+        advice = (
+            "Give a sample's files one folder and stem, name its member with image= (False "
+            "for none)"
+        )
         if self._videos:
             advice = f"Convert any other kind of video to MP4 or WebM. {advice}"
         raise Fault(f"has no {noun}, only {_listed(record)}", advice)

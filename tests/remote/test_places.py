@@ -42,11 +42,21 @@ def test_a_run_moves_between_disk_and_http_in_mid_epoch(indexed, server, shuffle
     assert_same(batches, expected)
 
 
+@pytest.mark.parametrize("listed", [True, False], ids=["manifest", "scan"])
+def test_resampled_shards_are_the_same_and_are_fetched_in_runs(folder, server, listed):
+    settings = {"resample": True, "samples_per_shard": 16, "steps_per_epoch": 32}
+    if listed:
+        manifest(folder)
+    assert_same(epoch(server.shards, **settings), epoch(folder, **settings))
+    assert len(server.requests) < 100  # For 256 samples.
+
+
 def test_every_other_way_to_name_shards(folder, server, monkeypatch):
     expected, memory = epoch(folder), fsspec.filesystem("memory")
     monkeypatch.setattr(type(memory), "store", {})
     memory.put(str(folder), "/bucket", recursive=True)
     names = "train-{0..3}.tar"
+    wrapped = DirFileSystem(str(folder.parent), fsspec.filesystem("file"))
     for source, settings in [
         (f"file://{folder}", {}),
         (names, {"root": folder}),
@@ -55,7 +65,10 @@ def test_every_other_way_to_name_shards(folder, server, monkeypatch):
         ("train-*", {"root": "memory://bucket"}),
         ("memory://bucket", {}),
         (f"bucket/{names}", {"filesystem": memory}),
-        ("data/*.tar", {"filesystem": DirFileSystem(str(folder.parent), fsspec.filesystem("file"))}),
+        (
+            "data/*.tar",
+            {"filesystem": wrapped},
+        ),
         (f"pipe:cat {folder}/{names}", {"root": "/elsewhere"}),
         (f"pipe:gzip -1 < {folder}/{names}", {}),
         ([folder / "train-0.tar", "train-{1..3}.tar"], {"root": f"{server.url}/data"}),
