@@ -6,6 +6,7 @@ from gpuaug.batch import Batch
 from gpuaug.clip import Clip
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
+from gpuaug.formats import open_source
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
 from gpuaug.sources import Blend, ImageFolder, InMemory, Lmdb, Part, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
@@ -61,6 +62,7 @@ __all__ = [
     "SyntheticBatches",
     "TubeMask",
     "Views",
+    "open_source",
     "recipes",
     "synthetic_shards",
 ]

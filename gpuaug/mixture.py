@@ -4,7 +4,6 @@ All sources are handled together in arrays, so that a hundred cost no more Pytho
 """
 
 import heapq
-import math
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
@@ -130,7 +129,7 @@ class _Laps:
         total, rows = sum(strand.quota for strand in strands), []
         for first, size, quota, multiplier, shard in strands:
             # The sources share the lanes, and so the open files, but each rank should have one.
-            lanes = max(math.ceil(min(LANES, layout) * quota / total), layout // _RANK_ROWS)
+            lanes = max(min(LANES, layout) * quota // total, layout // _RANK_ROWS, 1)
             lanes, window = min(lanes, LANES), -(-shuffling.buffer // LANES)
             run = shard if multiplier == -1 else shard * _RUN_SHARDS
             mode = multiplier if shuffling.kind and multiplier else 0

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
 
@@ -44,6 +43,8 @@ class Part:
             aux=_named("aux", self.aux),
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
+        if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
+            raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
 
 class Blend:
@@ -70,32 +71,42 @@ class Blend:
         if all(0 in (part.weight, part.repetitions) for part in self.parts):
             raise SettingsError("The weights or repetitions of a Blend cannot all be 0.")
 
+    def __str__(self) -> str:
+        return "blend"
+
 
 def is_weighted(blend: Blend) -> bool:
     return any(part.weight is not None for part in blend.parts)
 
 
 def cut(size: int, subsets: Sequence[tuple[End, End]], name: str) -> range:
-    """The samples that are left by these subsets, each of which is of the one before it."""
-    start, stop = Fraction(0), Fraction(size)
-    for subset in subsets:
-        ends = []
-        for end in subset[0] or 0, subset[1]:
-            if isinstance(end, str):
-                ends.append(start + (stop - start) * _share(end))
-            else:
-                ends.append(stop if end is None else start + end)
-        if not ends[0] <= ends[1] <= stop:
-            raise SettingsError(
-                f"{name}: the subset {subset} does not lie within its {int(stop - start):,} "
-                "samples."
-            )
-        start, stop = ends
-    return range(int(start), int(stop))
+    """The samples that these subsets leave, each of which is taken of the next.
+
+    Shares are combined and rounded in floating point, so that Energon's splits fall the same.
+    """
+    run, low, high = range(size), 0.0, 1.0
+    for start, stop in subsets:
+        if isinstance(start, str) and isinstance(stop, str):
+            first, width = _share(start), _share(stop) - _share(start)
+            whole = (low, high) == (0.0, 1.0)
+            low, high = first + low * width, _share(stop) if whole else first + high * width
+        elif max(int(start or 0), int(stop or 0)) > size:
+            raise SettingsError(f"{name}: the subset {start, stop} exceeds its {size:,} samples.")
+        else:
+            run = range(int(start or 0), int(stop or size))
+    return run[int(len(run) * low) : int(len(run) * high)]
 
 
-def _share(end: str) -> Fraction:
-    return Fraction(end.rstrip("% ")) / 100
+def _share(end: str) -> float:
+    return float(end.rstrip("% ")) / 100
+
+
+def _is_plain(source: Any) -> bool:
+    """Whether it is one whole source, whose samples a subset can count."""
+    if not isinstance(source, Blend):
+        return True
+    first = source.parts[0]
+    return len(source.parts) == 1 and not first.subset and _is_plain(first.source)
 
 
 def _amount(name: str, value: Any) -> float | None:
@@ -114,9 +125,16 @@ def _subset(value: Any) -> tuple[End, End] | None:
         raise SettingsError(
             f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {value!r}.'
         )
-    start, stop = (end if isinstance(end, str | None) else int(end) for end in ends)
-    shares = isinstance(start, str) and isinstance(stop, str) and _share(start) >= _share(stop)
-    if shares or (isinstance(start, int) and isinstance(stop, int) and start >= stop):
+    start, stop = ends[0] or 0, ends[1]
+    if isinstance(start, str) or isinstance(stop, str):
+        start, stop = start or "0%", "100%" if stop is None else stop
+        if not (isinstance(start, str) and isinstance(stop, str)):
+            raise SettingsError(f"subset takes two numbers or two percentages, not {value!r}.")
+        ordered = _share(start) < _share(stop)
+    else:
+        start, stop = int(start), None if stop is None else int(stop)
+        ordered = stop is None or start < stop
+    if not ordered:
         raise SettingsError(f"subset must start before it stops, not {value!r}.")
     return start, stop
 

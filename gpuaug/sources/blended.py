@@ -90,9 +90,7 @@ class Blended(Source):
 
     def read(self, number: int) -> Record:
         leaf, own = self._find(number)
-        record = leaf.source.read(own)
-        record.origin = leaf.origin
-        return record
+        return leaf.read(own)
 
     def locate(self, number: int) -> tuple[str, str]:
         leaf, own = self._find(number)

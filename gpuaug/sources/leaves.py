@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.errors import SettingsError
-from gpuaug.record import Origin
+from gpuaug.record import Origin, Record
 from gpuaug.sources.base import Source
 from gpuaug.sources.blend import Blend, Part, cut, is_weighted
-from gpuaug.sources.catalog import Catalog
 from gpuaug.sources.map_style import MapStyle, is_map_style
+from gpuaug.sources.mapped import Mapped
 from gpuaug.sources.paths import as_names
 from gpuaug.sources.remote import urls
 from gpuaug.sources.section import Section
+from gpuaug.sources.shard_set import ShardSet
+from gpuaug.sources.shards import Shards
 from gpuaug.sources.storage import Storage
 
 
@@ -40,11 +42,13 @@ class Kept:
 class Leaf:
     """One source. `parts` lead to it from the root."""
 
-    def __init__(self, source: Source, parts: Sequence[Part]) -> None:
-        self.source, self.name, self.parts = source, str(source), parts
+    def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
+        source = opener.open(parts[-1].source)
+        self.source, self.name, self._parts = source, str(source), parts
+        self._fields = source.shards.fields if isinstance(source, Section) else {}
         inside_out = parts[::-1]
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
-        aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
+        aux = {k: opener.aux(v) for part in inside_out for k, v in (part.aux or {}).items()}
         self.origin = Origin(self.name, subflavors, aux, source)
         self.multiplier: int | None = 1
         for part in parts:
@@ -53,10 +57,17 @@ class Leaf:
 
     def measure(self, counts: Sequence[int]) -> None:
         """From the samples in each of the source's shards."""
-        subsets = [part.subset for part in reversed(self.parts) if part.subset]
-        self.kept = Kept(cut(sum(counts), subsets, self.name))
+        run = cut(sum(counts), [part.subset for part in self._parts if part.subset], self.name)
+        self.kept = Kept(run, self.source.excluded if isinstance(self.source, Section) else ())
         ends = map(self.kept.before, accumulate(counts, initial=0))
         self.counts = [end - start for start, end in pairwise(ends)]
+
+    def read(self, number: int) -> Record:
+        record = self.source.read(number)
+        if self._fields:
+            record = Mapped(record, self._fields)
+        record.origin = self.origin
+        return record
 
     @property
     def shard(self) -> int:
@@ -70,7 +81,7 @@ class Node:
         self.part, given = parts[-1], parts[-1].source
         inner = given.parts if isinstance(given, Blend) else ()
         self.children = [Node([*parts, part], opener) for part in inner]
-        self.leaf = None if inner else Leaf(opener.open(given), parts)
+        self.leaf = None if inner else Leaf(parts, opener)
 
     @property
     def weighted(self) -> bool:
@@ -113,6 +124,7 @@ class Opener:
     ) -> None:
         self.settings, self._storage = (cache_dir, max_member_bytes, seek_index, storage), storage
         self.sources: dict[Any, Source] = {}
+        self._aux: dict[tuple[str, ...], Source] = {}
 
     def open(self, given: Any) -> Source:
         key = given if isinstance(given, str) else id(given)
@@ -120,19 +132,33 @@ class Opener:
             self.sources[key] = self._open(given)
         return self.sources[key]
 
+    def aux(self, given: Any) -> Any:
+        """Stores open what a user names, but know nothing of what a file describes."""
+        if not isinstance(given, ShardSet):
+            return given
+        key = tuple(given.names)
+        if key not in self._aux:
+            self._aux[key] = Shards(given.catalog(self._storage), *self.settings)
+        return self._aux[key]
+
     def _open(self, given: Any) -> Source:
         if isinstance(given, Source):
             return given
+        if isinstance(given, ShardSet):
+            return Section(given, self._storage)
         if is_map_style(given):
             return MapStyle(given)
         names = as_names(given)
-        catalog, first = Catalog(names, self._storage), urls.shown(os.fspath(names[0]))
-        return Section(first + f" and {len(names) - 1:,} more" * (len(names) > 1), catalog)
+        first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
+        name = urls.shown(first) + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        return Section(ShardSet(name, names, pipes=True), self._storage)
 
 
 def _exact(amount: float | None) -> Fraction:
-    """As it was written: 0.3 repetitions of 10 samples are 3."""
-    return Fraction(1 if amount is None else repr(amount))
+    """As it was meant: 0.3 repetitions of 10 samples are 3, and so is 1 / 3 of 9."""
+    exact = Fraction(1 if amount is None else amount)
+    simple = exact.limit_denominator()
+    return simple if float(simple) == amount else exact
 
 
 def _combine(outer: int | None, inner: int | None) -> int | None:

@@ -35,6 +35,11 @@ def as_names(given: Any) -> list[Any]:
     return [given] if single else list(given)
 
 
+def is_description(name: str) -> bool:
+    """Whether it is for `open_source`."""
+    return not urls.is_stream(name) and urls.split(name)[1].lower().endswith((".yaml", ".yml"))
+
+
 def find_shards(names: Sequence[Any]) -> list[Path]:
     """For those who can use local files only."""
     found = locate(names, Storage())
@@ -70,6 +75,8 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     name = os.fspath(given)
     if not isinstance(given, str) and urls.is_stream(name):  # Only text is ever run.
         name = f"./{name}"
+    if is_description(name):
+        raise SettingsError(f"{urls.shown(name)}: YAML is no shard. Use gpuaug.open_source(path).")
     parts = [_resolve(name, storage)]
     if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
         from webdataset.shardlists import expand_urls
@@ -151,6 +158,10 @@ def _match(name: str) -> list[Path]:
 
 def _in_folder(folder: Path) -> list[Path]:
     shards = _sorted(path for path in folder.iterdir() if path.name[0] != "." and _is_shard(path))
+    if (folder / ".nv-meta").is_dir():
+        if not shards:
+            raise SettingsError(f"{folder}: it has splits. Use gpuaug.open_source(folder).")
+        log.warning("%s is read whole. For its splits, use gpuaug.open_source(folder).", folder)
     if not shards:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "

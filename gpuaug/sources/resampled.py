@@ -12,6 +12,7 @@ from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.record import Record
 from gpuaug.skipping import OnError, Skipper
 from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.blended import Blended
 from gpuaug.sources.lru import Lru
 from gpuaug.sources.shards import Shards
 
@@ -37,6 +38,11 @@ class Resampled(Source):
     sharded = True
 
     def __init__(self, shards: Source, seed: int, size: int | None, on_error: OnError) -> None:
+        if isinstance(shards, Blended):
+            raise SettingsError(
+                "resample=True is not for a blend. Give steps_per_epoch, and to draw with "
+                "replacement, give its parts shuffle_over_epochs_multiplier=-1."
+            )
         if not isinstance(shards, Shards):
             raise SettingsError(
                 f"resample=True draws shards, and {shards} has none. For a stream of its samples, "

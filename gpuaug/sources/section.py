@@ -1,11 +1,17 @@
 """The shards of one leaf of a blend, which are read through a source that has those of all."""
 
+import logging
 from collections.abc import Sequence
+from itertools import accumulate
 
+from gpuaug.errors import Error
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.catalog import Catalog
+from gpuaug.sources.shard_set import ShardSet
 from gpuaug.sources.shards import Shards
+from gpuaug.sources.storage import Storage
+
+log = logging.getLogger("gpuaug")
 
 
 class Section(Source):
@@ -14,21 +20,25 @@ class Section(Source):
     _whole: Shards
     _contents: Contents
 
-    def __init__(self, name: str, catalog: Catalog) -> None:
-        self._name, self.catalog, self._first = name, catalog, 0
+    def __init__(self, shards: ShardSet, storage: Storage) -> None:
+        self.shards, self.catalog, self._first = shards, shards.catalog(storage), 0
+        self.excluded: list[int] = []  # Samples' numbers.
 
     def __str__(self) -> str:
-        return self._name
+        return self.shards.name
 
     @staticmethod
     def share_out(sections: Sequence["Section"], whole: Shards, contents: Contents) -> None:
         """`whole` has these sections' shards in this order, and was scanned."""
         shard = first = 0
+        damaged = {fault.shard for fault in contents.faults}
         for section in sections:
-            counts = contents.counts[shard : shard + len(section.catalog.paths)]
+            own = slice(shard, shard + len(section.catalog.paths))
             section._whole, section._first = whole, first
-            section._contents = Contents(counts, contents.digest, [])
-            shard, first = shard + len(counts), first + sum(counts)
+            section._contents = Contents(contents.counts[own], contents.digest, [])
+            section._check_counts(whole.paths[own], damaged)
+            section._exclude(whole.paths[own])
+            shard, first = own.stop, first + sum(contents.counts[own])
 
     def scan(self) -> Contents:
         return self._contents
@@ -37,4 +47,22 @@ class Section(Source):
         return self._first + number
 
     def read(self, number: int) -> Record:
-        return self._whole.read(self.in_whole(number))
+        return self._whole.read(self._first + number)
+
+    def _check_counts(self, paths: list[str], damaged: set[str | None]) -> None:
+        said = self.shards.counts or ()
+        for path, count, expected in zip(paths, self._contents.counts, said, strict=False):
+            if count != expected and path not in damaged:
+                raise Error(
+                    f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
+                    "was prepared. Prepare the folder again."
+                )
+
+    def _exclude(self, paths: list[str]) -> None:
+        firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
+        for shard, keys in self.shards.excluded.items():
+            numbers = range(firsts[shard], firsts[shard + 1])
+            found = {n: key for n in numbers if (key := self.read(n).key) in keys}
+            self.excluded += found
+            if missing := sorted(set(keys) - set(found.values())):
+                log.warning("%s has no sample %r to exclude.", paths[shard], missing[0])

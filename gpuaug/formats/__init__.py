@@ -1,0 +1,42 @@
+"""Reads other tools' descriptions of datasets as blends. Nothing that they name is imported."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gpuaug import checks
+from gpuaug.errors import SettingsError
+from gpuaug.formats.files import Files
+from gpuaug.formats.metadataset import Walk
+from gpuaug.sources import Blend
+from gpuaug.sources.remote import urls
+from gpuaug.sources.remote.network import Network
+
+_VALIDATION = re.compile(r"(val|valid|validation|eval|dev|test)(?![a-z])", re.IGNORECASE)
+
+
+def open_source(
+    path: str | os.PathLike[str],
+    *,
+    split: str = "train",
+    concatenate: bool | None = None,
+    allow_pipe: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Blend:
+    """One split of an Energon metadataset or prepared folder, or WebDataset's multi-shard YAML.
+
+    With `concatenate`, an epoch has every sample once, whatever the weights and repetitions. That
+    is the default for a split with a name such as "val" or "test". docs/blends.md has the formats.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise SettingsError(f"path must name a YAML file or a prepared folder, not {path!r:.80}.")
+    if not isinstance(split, str):
+        raise SettingsError(f'split must be a name, such as "val", not {split!r}.')
+    if concatenate is None:
+        concatenate = bool(_VALIDATION.match(split))
+    name = os.fspath(path)
+    if not urls.scheme(name):
+        name = os.path.abspath(os.path.expanduser(name))  # noqa: PTH100, PTH111
+    files = Files(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
+    return Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
