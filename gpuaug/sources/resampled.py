@@ -4,7 +4,7 @@ import hashlib
 import logging
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from itertools import chain, count, islice
 from typing import NamedTuple, TypeVar
 
 from gpuaug import checks
@@ -71,17 +71,18 @@ class Resampled(Source):
         return Contents([self._size] * len(names), digest, [])
 
     def read(self, number: int) -> Record:
+        self._shards.wait(number)
         which, place = divmod(number, self._size)
         shards, start, samples = self._draw(which)
-        return self._shards.read_in(shards[-1], (start + place) % samples, number)
+        return self._shards.read_in(shards[-1], (start + place) % samples)
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
     ) -> Iterator[tuple[T, list[int]]]:
-        first = next(batches)
-        # How much may be fetched ahead depends on the samples' size, which this makes known.
-        self._draw(first[1][0] // self._size)
-        return self._shards.follow(chain([first], batches), window, self._places)
+        first = list(islice(batches, 1))
+        for _, numbers in first:  # One shard's measures tell how far ahead the cache can reach.
+            self._draw(numbers[0] // self._size)
+        return self._shards.follow_as(chain(first, batches), window, self._fetch, self._draw_of)
 
     def interrupt(self) -> bool:
         return self._shards.interrupt()
@@ -102,16 +103,17 @@ class Resampled(Source):
                     self._skipped.add(shard)
         return len(self._skipped)
 
-    def _places(self, numbers: range) -> Iterator[tuple[int, range]]:
-        """The shards that a run of numbers lies in, and the samples of each."""
-        for which in range(numbers.start // self._size, numbers[-1] // self._size + 1):
-            shards, start, samples = self._draw(which)
-            first = max(numbers.start - which * self._size, 0)
-            length = min(min(numbers.stop - which * self._size, self._size) - first, samples)
-            at = (start + first) % samples
-            yield shards[-1], range(at, min(at + length, samples))
-            if at + length > samples:
-                yield shards[-1], range(at + length - samples)
+    def _draw_of(self, number: int) -> range:
+        first = number - number % self._size
+        return range(first, first + self._size)
+
+    def _fetch(self, numbers: range) -> None:
+        which, place = divmod(numbers.start, self._size)
+        shards, start, samples = self._draw(which)
+        first = (start + place) % samples
+        end = first + min(len(numbers), samples)
+        for within in range(first, min(end, samples)), range(end - samples):  # It may wrap.
+            self._shards.fetch_in(shards[-1], within)
 
     def _draw(self, which: int) -> _Draw:
         if known := self._draws.get(which):
