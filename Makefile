@@ -35,6 +35,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.loaders $(ARGS)
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
 	$(BIN)/python -m benchmarks.video
+	$(BIN)/python -m benchmarks.text_blend
 	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.remote
 	$(BIN)/python -m benchmarks.order

@@ -43,6 +43,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(choice(name, value, (True, False)))
 
 
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise SettingsError(f"{name} must be a function, not {value!r}.")
+
+
 def choice(name: str, value: T, allowed: Collection[Any]) -> T:
     if value not in list(allowed):
         listed = ", ".join(map(repr, allowed))

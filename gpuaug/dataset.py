@@ -15,7 +15,7 @@ from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.clip import Clip, check_clip
 from gpuaug.collate import Shape, check_output, collate, field_names, shape_output
-from gpuaug.cooking import Cooker, Kitchen, Packing, Pantry
+from gpuaug.cooking import Cooker, Cooking, Packer, Packing, Stores
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
 from gpuaug.geometry import Size
@@ -105,8 +105,8 @@ class Dataset(Loader):
         self._imageless = image is False
         if self._imageless and (transform or masks or clip):
             raise SettingsError("image=False gives no images, so no transform, masks or clip.")
-        self._kitchen = Kitchen(cookers, collate, packing, provenance)
-        names = field_names(masks, clip, self._imageless) + self._kitchen.fields
+        self._cooking = Cooking(cookers, collate, packing, provenance)
+        names = field_names(masks, clip, self._imageless) + self._cooking.fields
         self._output = check_output(output, names)
 
         check_format(dtype, memory_format, clips=clip is not None)
@@ -144,17 +144,18 @@ class Dataset(Loader):
         if shuffle in (True, False):
             natural = "window" if self._source.sharded else "global"
             self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        plain = (FieldLoader if self._imageless else RowLoader)(
+        self._unsized = (FieldLoader if self._imageless else RowLoader)(
             self._source,
             Members(None if image is False else image, label, fields, videos=clip is not None),
             self._plan,
             Decoding(exif, max_pixels, decode, decoded_cache_size),
             clip,
         )
-        sized = self._imageless or bool(self._plan.sizes)
-        self._kitchen.check(self._steps, self._offset, sized, decoded_cache_size)
-        pantry = Pantry(cache.folder(cache_dir), limit, storage)
-        self._unsized = self._kitchen.loader(plain, pantry, strict=on_error == "raise")
+        if self._cooking.fields:
+            self._cooking.check(self._steps, self._offset, decoded_cache_size)
+            stores = Stores(cache.folder(cache_dir), limit, storage)
+            self._unsized = self._cooking.wrap(self._unsized, stores, strict=on_error == "raise")
+        self._packer = self._unsized.source if isinstance(self._unsized.source, Packer) else None
         self._pipeline: Pipeline | None = None
         super().__init__(streams=self._steps is not None, resuming=self._offset > 0)
 
@@ -177,11 +178,15 @@ class Dataset(Loader):
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last delivered batch. Only with packing do ranks' states differ."""
-        return super().state_dict() | self._kitchen.dump(self._schedule(), self._cursor)
+        packed = self._packer.dump(self._schedule(), self._cursor) if self._packer else {}
+        return super().state_dict() | packed
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         aligned = state.align(state_dict, self._identity, self._source.recognises)
-        self._kitchen.load(aligned, self._schedule(), super().load_state_dict)
+        if self._packer:
+            self._packer.load(aligned, self._schedule(), super().load_state_dict)
+        else:
+            super().load_state_dict(aligned)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
@@ -243,8 +248,8 @@ class Dataset(Loader):
     @cached_property
     def _identity(self) -> dict[str, Any]:
         counts, digest, _ = self._contents
-        plain = state.identity(sum(counts), digest, self._shuffling, self._drop_last, self._steps)
-        return self._kitchen.identity(plain)
+        settings = self._shuffling, self._drop_last, self._steps, self._packer is not None
+        return state.identity(sum(counts), digest, *settings)
 
     def _schedule(self) -> Schedule:
         # The ranks are looked up each time: len() may come before the process group exists.
@@ -262,9 +267,9 @@ class Dataset(Loader):
         return schedule.settle(loaded)
 
     def _start_of(self, epoch: int) -> Cursor:
-        if not self._steps:
-            return Cursor(epoch)
-        return self._kitchen.jump(self._schedule(), self._cursor, epoch)
+        if self._packer and not self._endless:
+            return self._packer.rename(self._cursor, epoch)
+        return self._schedule().jump(self._cursor, epoch) if self._steps else Cursor(epoch)
 
     def _stop(self) -> None:
         # A pipeline that the garbage collector stops from one of its threads cannot be joined yet.
@@ -275,8 +280,9 @@ class Dataset(Loader):
         began, seed = perf_counter(), self._shuffling.seed
         if self._pipeline is None:
             self._skipper = Skipper(self._on_error, "samples")
+            schedule, at, packer = self._schedule(), self._cursor, self._packer
             self._pipeline = Pipeline(
-                self._kitchen.steps(self._schedule(), self._cursor, self.threads),
+                packer.steps(schedule, at, self.threads) if packer else schedule.steps(at),
                 self._loader,
                 self._engine,
                 seed=seed,
@@ -288,14 +294,14 @@ class Dataset(Loader):
             self._pipeline.start()
         job = self._pipeline.take()
         (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
-        numbers, errors = self._kitchen.account(job)
+        numbers, errors = self._packer.deliver(job) if self._packer else (job.numbers, [])
         errors += [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
         if isinstance(self._source, Resampled):
             self._stats["damaged_shards"] = self._source.judge(numbers)
         self._skipper.judge(errors, len(numbers))
 
         batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)
-        batch.update(self._kitchen.serve(rows), epoch=at.epoch, step=at.step)
+        batch.update(self._cooking.collate(rows), epoch=at.epoch, step=at.step)
         if sampler := self._mask_sampler:
             where = self.device, self.backend
             batch.update(sampler.draw(seed, order.epoch, at.position, share.span, *where))

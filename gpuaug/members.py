@@ -133,11 +133,11 @@ def _listed(names: Record | list[str]) -> str:
 
 
 def _decode(record: Record, name: str) -> Any:
-    return decode(name, record[name])
+    return by_extension(name, record[name])
 
 
-def decode(name: str, data: Any) -> Any:
-    """A member's value, by its extension."""
+def by_extension(name: str, data: Any) -> Any:
+    """A member's decoded value."""
     if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
         return data
     try:

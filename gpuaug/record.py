@@ -50,6 +50,11 @@ class Record(Mapping[str, Any]):
     def subflavors(self) -> Mapping[str, Any]:
         return self.origin.subflavors
 
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        """Of the members in the shard, which a field map may hide or add to."""
+        return self.names
+
     def read(self, member: int) -> Any:
         return self.held[member]
 

@@ -36,7 +36,7 @@ class Rows:
         self.ways = np.zeros(count, np.int64)
         self.valid = np.ones(count, np.bool_)
         self.errors: dict[int, DataError] = {}  # Why a row's own sample is not in it.
-        self.cooked: dict[int, Any] = {}  # By row, with cookers or provenance.
+        self.samples: dict[int, Any] = {}  # By row, with cookers or provenance.
         self.seconds: list[tuple[float, float, float]] = []  # Reading, decoding, and the backend.
 
 

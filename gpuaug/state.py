@@ -16,17 +16,23 @@ _MEANINGS = {"samples": "the number of samples", "digest": "the digest of the ke
 
 
 def identity(
-    samples: int, digest: str, shuffling: Shuffling, drop_last: bool, steps_per_epoch: float | None
+    samples: int,
+    digest: str,
+    shuffling: Shuffling,
+    drop_last: bool,
+    steps_per_epoch: float | None,
+    packed: bool,
 ) -> dict[str, Any]:
     """The data and the settings without which a cursor means nothing."""
     shuffle = shuffling.kind
     if callable(shuffle):  # Functions cannot be compared, but what they return can.
         shuffle = f"function {zlib.crc32(shuffling.permutation(0, samples).astype('<i8').data):08x}"
+    named = f"{shuffle}, resampled" if shuffling.resample else shuffle
     return {
         "samples": samples,
         "digest": digest,
         "seed": shuffling.seed,
-        "shuffle": f"{shuffle}, resampled" if shuffling.resample else shuffle,
+        "shuffle": f"{named}, packed" if packed else named,
         "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
         "reshuffle": shuffling.reshuffle,
         "drop_last": drop_last,

@@ -1,7 +1,9 @@
 """The optional layer between a source and the batch: cookers, stores, packing and provenance."""
 
-from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.pantry import Pantry
-from gpuaug.cooking.settings import Cooker, Packing
+from gpuaug.cooking.cooker import Cooker
+from gpuaug.cooking.loader import Cooking
+from gpuaug.cooking.packer import Packer
+from gpuaug.cooking.packing import Packing
+from gpuaug.cooking.store import Stores
 
-__all__ = ["Cooker", "Kitchen", "Packing", "Pantry"]
+__all__ = ["Cooker", "Cooking", "Packer", "Packing", "Stores"]

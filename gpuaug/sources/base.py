@@ -25,11 +25,6 @@ class Source(ABC):
         """Whether records hold so many files open that a thread should take only one at a time."""
         return False
 
-    @property
-    def remote(self) -> bool:
-        """Whether reading may need the network."""
-        return False
-
     @abstractmethod
     def scan(self) -> Contents:
         """Called before the first `read`."""

@@ -60,10 +60,6 @@ class Blended(Source):
     def crowded(self) -> bool:
         return self._shards is not None and self._shards.crowded
 
-    @property
-    def remote(self) -> bool:
-        return any(source.remote for source in self._sources)
-
     def scan(self) -> Contents:
         found = {id(source): source.scan() for source in self._sources}
         self._digests = [contents.digest for contents in found.values()]

@@ -43,6 +43,10 @@ class Mapped(Record):
         super().__init__(record.shard, record.key, tuple(places), {})
         self._record, self._fields, self._places = record, fields, list(places.values())
 
+    @property
+    def stored_names(self) -> tuple[str, ...]:
+        return self._record.names
+
     def place(self, name: str) -> int:
         if name not in self._fields:
             self._record.place(name)  # It refuses a name that comes twice.

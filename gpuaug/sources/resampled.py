@@ -76,6 +76,12 @@ class Resampled(Source):
         shards, start, samples = self._draw(which)
         return self._shards.read_in(shards[-1], (start + place) % samples)
 
+    def sample_keys(self) -> Iterator[str]:
+        raise SettingsError("resample=True lists no keys, so there is no primary store.")
+
+    def own_number(self, number: int) -> None:
+        """The other shards' counts are not known."""
+
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
     ) -> Iterator[tuple[T, list[int]]]:

@@ -1,94 +1,20 @@
-"""Packing, and a blend that uses all of the layer at once."""
+"""Packing: its windows, its state and its errors."""
 
 import json
-import math
 import pickle
 import threading
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 import pytest
 import torch
 
 import gpuaug
-from gpuaug import Blend, Cooker, DataError, Packing, Part, SettingsError
+from gpuaug import DataError, Packing, Part, SettingsError
 from tests.support.shards import load
-from tests.support.texts import by_length, note_folder, note_shards, plain, text, texts
+from tests.support.texts import by_length, note_folder, packed, plain, take, texts, two_cookers
 
 STATE = Path(__file__).parents[1] / "fixtures" / "state-v1-packed.json"
-
-
-def packed(source, batch_size=2, buffer=10, group=by_length, merge=list, **options):
-    options = {"packing": Packing(buffer, group, merge), "steps_per_epoch": math.inf} | options
-    return texts(source, batch_size, **options)
-
-
-def take(data, batches):
-    return [pack for batch in islice(data, batches) for pack in batch.samples]
-
-
-def two_cookers(when):
-    """`when` says where a sample's note is read."""
-
-    def cooker(name):
-        def cook(sample, context):
-            cooked = plain(sample, context) | {"cooker": name}
-            if when == "cook":
-                cooked["note"] = context.aux("notes")[sample["json"]["note"]]
-            elif when:
-                cooked["note"] = context.aux("notes").lazy(sample["json"]["note"])
-            return cooked
-
-        return Cooker(cook, subflavors={"kind": name}, finish=resolve if when == "finish" else None)
-
-    def resolve(cooked):
-        return cooked | {"note": cooked["note"].get()}
-
-    merge = (lambda samples: [*map(resolve, samples)]) if when == "merge" else list
-    return {"cookers": [cooker("a"), cooker("b")], "merge": merge, "provenance": True}
-
-
-def check_blend(source, when, store):
-    data = packed(source, **two_cookers(when))
-    before = list(islice(data, 100))
-    state = json.loads(json.dumps(data.state_dict()))
-    after = list(islice(data, 100))
-    resumed = packed(source, threads=3, prefetch=5, **two_cookers(when))
-    resumed.load_state_dict(state)
-    for found, expected in zip(islice(resumed, 100), after, strict=True):
-        assert (found.samples, found.provenance) == (expected.samples, expected.provenance)
-        assert (found.step, found.sample_keys) == (expected.step, expected.sample_keys)
-
-    seen = set()
-    for batch in before + after:
-        for pack, reads in zip(batch.samples, batch.provenance, strict=True):
-            expected = []
-            for sample in pack:
-                key, name, n = sample["key"], sample["key"][0], int(sample["key"][1:])
-                seen.add(key)
-                assert (sample["cooker"], sample["text"]) == (name, text(name, n))
-                assert sample.get("note") == (when and {"square": n * n})
-                expected.append((f"{name}-{n // 10}.tar", n, [f"{key}.json", f"{key}.txt"]))
-                if when:
-                    place = (f"notes-{n // 30}.tar", n) if store is note_shards else ("notes", None)
-                    expected.append((*place, [f"n/{n}.json"]))
-            found = [(Path(r["shard"]).name, r["index"], sorted(r["members"])) for r in reads]
-            assert found == expected
-            assert all(read["shard"].startswith(read["dataset"].split("/notes-")[0]) for read in reads)
-    assert len(seen) == 110
-
-
-STEPS = [(None, None)] + [
-    (when, store) for store in (note_shards, note_folder) for when in ("cook", "finish", "merge")
-]
-
-
-@pytest.mark.parametrize(("when", "store"), STEPS)
-def test_a_blend_is_cooked_packed_traced_and_resumed(a, b, tmp_path, when, store):
-    aux = store and {"notes": store(tmp_path / "notes")}
-    parts = [Part(s, weight=1, subflavors={"kind": k}, aux=aux) for k, s in (("a", a), ("b", b))]
-    check_blend(Blend(parts), when, store)
 
 
 @pytest.mark.parametrize("rank", [0, 1])

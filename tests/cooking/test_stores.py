@@ -21,7 +21,10 @@ def read(name):
     return lambda sample, context: context.aux("notes")[name]
 
 
-@pytest.mark.parametrize("make", [note_shards, note_folder, lambda at: Blend([note_shards(at)])])
+@pytest.mark.parametrize(
+    "make",
+    [note_shards, note_folder, lambda at: str(note_folder(at)), lambda at: Blend([note_shards(at)])],
+)
 def test_members_come_decoded_or_as_bytes(a, tmp_path, make):
     def cook(sample, context):
         store, name = context.aux("notes"), "n/40.json"
@@ -65,6 +68,7 @@ def test_what_a_store_cannot_give_is_named(a, tmp_path):
         (folder, "pipe.txt", "no plain file"),
         (folder, "bad.json", "a .json member that cannot be read"),
         (folder, "big.txt", "over the limit of 100"),
+        (tmp_path / "shards", "n/1.json", "name the shards in the folder"),
         (shards, "n/99.json", "has no such member"),
         (shards, "n/7.json", "more than once, in .*notes-0.tar and .*notes-2.tar"),
         (cut, "n/8.json", "maybe because .*cut.tar is damaged"),
@@ -122,7 +126,7 @@ def test_images_from_a_store_go_on_to_the_kernels(a, small):
         return context.aux("photos").lazy(f"0{sample.key[1:]}.jpg")
 
     cookers = [gpuaug.Cooker(cook, finish=lambda lazy: lazy.get())]
-    found = next(iter(load(Part(a, aux={"photos": str(small)}), 12, cookers=cookers)))
+    found = next(iter(load(Part(a, aux={"photos": small / "small-{0..2}.tar"}), 12, cookers=cookers)))
     assert found.images.equal(next(iter(load(small, 12))).images)
 
 

@@ -1,0 +1,161 @@
+"""A sample before and after cooking, and what was read for it."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from gpuaug import members
+from gpuaug.errors import DataError, Error, Fault
+from gpuaug.record import Extent, Record
+from gpuaug.sources import Source
+from gpuaug.sources.items import ItemRecord
+from gpuaug.transforms import Draw
+
+_NAMED = 4  # Samples in a message.
+
+
+class RawSample(Mapping[str, Any]):
+    """A record's members, decoded by their extension when asked for. Images stay bytes."""
+
+    def __init__(self, record: Record) -> None:
+        self.key, self.shard, self.subflavors = record.key, record.shard, record.subflavors
+        self._record = record
+
+    def __getitem__(self, name: str) -> Any:
+        return members.by_extension(name, self.raw(name))
+
+    def raw(self, name: str) -> Any:
+        """The member's bytes."""
+        record = self._record
+        if name not in record.names:
+            raise KeyError(f"no member {name!r}, only {', '.join(record)}")
+        # Held, so that an image which is passed on is known again as the shard's own.
+        if (place := record.place(name)) not in record.held:
+            record.held[place] = record.read(place)
+        return record.held[place]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._record
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._record)
+
+    def __len__(self) -> int:
+        return len(self._record)
+
+
+class Read(TypedDict):
+    """An entry of `batch.provenance`."""
+
+    dataset: str
+    shard: str
+    index: int | None  # The sample's number in its dataset. A folder's files have none.
+    key: str
+    members: list[str]  # Whole names, as "0007.txt".
+
+
+class Provenance:
+    """Apart from the sample's value, so that a lazy reference in that makes no cycle."""
+
+    __slots__ = ("_parts", "_reads", "key", "shard")
+
+    def __init__(self, shard: str, key: str, parts: Sequence["Provenance"] = ()) -> None:
+        """A pack's `parts` are those of its samples."""
+        self.shard, self.key, self._parts = shard, key, parts
+        self._reads: dict[tuple[str, ...], Read] = {}
+
+    def add(self, read: Read) -> None:
+        self._reads.setdefault((read["shard"], *read["members"]), read)
+
+    def reads(self) -> list[Read]:
+        return [*self._reads.values(), *(read for part in self._parts for read in part.reads())]
+
+    def blame(self, fault: Fault) -> DataError:
+        return fault.at(self.shard, self.key)
+
+
+class StoreError(DataError):
+    """A store has failed one sample, maybe in a function that handles many at once."""
+
+    fault: Fault
+    provenance: Provenance
+
+
+@dataclass(slots=True)
+class Sample:
+    value: Any  # None where nothing is cooked, and the raw record goes on as it is.
+    provenance: Provenance
+    raw: Record | None = None  # It holds its shard open.
+    pending: Callable[[Any], Any] | None = None  # The cooker's `finish`, until it has run.
+
+    def cook(self, role: str, function: Callable[..., Any], *arguments: Any) -> None:
+        """Take the value from a user's function. What that raises is this sample's fault.
+
+        gpuaug's errors that are no sample's, such as a server's being down, are never skipped.
+        """
+        try:
+            value = function(*arguments)
+        except StoreError as error:
+            raise error.fault from error.fault.__cause__
+        except Exception as error:
+            if isinstance(error, Error) and not isinstance(error, DataError):
+                raise
+            raise Fault(f"made {role} raise {error!r}", "Fix either") from error
+        if value is None:
+            raise Fault(f"made {role} return None", "Return the sample")
+        self.value = dict(value) if type(value) is RawSample else value
+
+    def finish(self) -> None:
+        if function := self.pending:
+            self.pending = None
+            self.cook("the cooker's finish", function, self.value)
+
+    def record(self, imageless: bool) -> Record:
+        """The finished sample as the decoder takes it, with its label and its fields."""
+        self.finish()
+        raw, self.raw = self.raw, None
+        shard, key = self.provenance.shard, self.provenance.key
+        if self.value is None and raw is not None:
+            return raw
+        if not imageless:
+            return _CookedRecord(shard, key, self.value, raw)
+        # No aliases here: a text's "label" or second part is seldom a class.
+        found = self.value if isinstance(self.value, Mapping) else {}
+        return Record(shard, key, tuple(map(str, found)), dict(enumerate(found.values())))
+
+
+class SampleSource(Source):
+    @abstractmethod
+    def sample(self, number: int, draw: Draw) -> Sample:
+        """`draw.first` is the sample's position. Raises a Fault if the sample is bad."""
+
+    def read(self, number: int) -> Record:
+        """Only for the size of the images, so any draw will do."""
+        return self.sample(number, Draw(0, 0, 0)).record(imageless=False)
+
+
+class _CookedRecord(ItemRecord):
+    """A member that was passed on untouched keeps its seek index."""
+
+    def __init__(self, shard: str, key: str, value: Any, raw: Record | None) -> None:
+        super().__init__(shard, key, value)
+        self._raw = raw
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        if self._raw is not None:
+            for place, data in self._raw.held.items():
+                if data is self.held[member]:
+                    return self._raw.scratch(place)
+        return None
+
+    def lose_scratch(self) -> None:
+        if self._raw is not None:
+            self._raw.lose_scratch()
+
+
+def named(samples: Sequence[Sample]) -> str:
+    """For a message."""
+    first = [sample.provenance for sample in samples[:_NAMED]]
+    more = f" and {len(samples) - _NAMED:,} more" * (len(samples) > _NAMED)
+    return "the samples " + ", ".join(f"{one.key!r} of {one.shard}" for one in first) + more
