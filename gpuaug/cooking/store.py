@@ -178,7 +178,8 @@ class Stores:
     def _open(self, given: Any, scanned: bool) -> Store:
         if isinstance(given, str | os.PathLike):
             folder = os.path.expanduser(given)  # noqa: PTH111
-            if os.path.isdir(folder):  # noqa: PTH112. Path's raises for a long command or URL.
+            # Path.is_dir raises for a long command or URL.
+            if os.path.isdir(folder):  # noqa: PTH112
                 return FolderStore(Path(folder), self._limit)
         source = as_source(given, self._cache_dir, self._limit, False, self._storage)
         return SourceStore(source, scanned)

@@ -58,7 +58,9 @@ def test_draws_depend_on_seed_epoch_and_position_alone(a):
 
 
 def test_collate_gets_decoded_members_where_there_is_no_cooker(a):
-    data = texts(a, 3, cookers=None, collate=lambda rows: rows[::-1], shuffle=False, output="samples")
+    data = texts(
+        a, 3, cookers=None, collate=lambda rows: rows[::-1], shuffle=False, output="samples"
+    )
     assert next(iter(data)) == [
         {"txt": text("a", n), "json": {"note": f"n/{n}.json"}} for n in (2, 1, 0)
     ]
@@ -87,7 +89,10 @@ def test_cooked_images_reach_the_kernels_as_plain_ones_do(small, place):
 
 def test_bytes_that_are_passed_on_keep_their_seek_index(synthetic, tmp_path):
     def seeks(cook, name):
-        options = {"transform": gpuaug.RandomResizedCrop(16, (0.1, 0.2)), "cache_dir": tmp_path / name}
+        options = {
+            "transform": gpuaug.RandomResizedCrop(16, (0.1, 0.2)),
+            "cache_dir": tmp_path / name,
+        }
         data = load(synthetic, cookers=cook and [Cooker(cook)], **options)
         images = torch.cat([batch.images for _ in range(3) for batch in data])
         return data.stats()["seek_decodes"], images

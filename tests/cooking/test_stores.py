@@ -23,7 +23,12 @@ def read(name):
 
 @pytest.mark.parametrize(
     "make",
-    [note_shards, note_folder, lambda at: str(note_folder(at)), lambda at: Blend([note_shards(at)])],
+    [
+        note_shards,
+        note_folder,
+        lambda at: str(note_folder(at)),
+        lambda at: Blend([note_shards(at)]),
+    ],
 )
 def test_members_come_decoded_or_as_bytes(a, tmp_path, make):
     def cook(sample, context):
@@ -38,7 +43,11 @@ def test_members_come_decoded_or_as_bytes(a, tmp_path, make):
 @pytest.mark.parametrize("blended", [False, True])
 def test_the_primary_store_is_the_sample_s_own_whole_dataset(a, b, blended):
     def cook(sample, context):
-        return sample.key[0], context.primary[f"{sample.key[0]}054.txt"], "a000.txt" in context.primary
+        return (
+            sample.key[0],
+            context.primary[f"{sample.key[0]}054.txt"],
+            "a000.txt" in context.primary,
+        )
 
     source = Blend([a, Part(b, subset=(0, 5))]) if blended else a
     found = {sample for batch in texts(source, 20, cook) for sample in batch.samples}
@@ -126,7 +135,9 @@ def test_images_from_a_store_go_on_to_the_kernels(a, small):
         return context.aux("photos").lazy(f"0{sample.key[1:]}.jpg")
 
     cookers = [gpuaug.Cooker(cook, finish=lambda lazy: lazy.get())]
-    found = next(iter(load(Part(a, aux={"photos": small / "small-{0..2}.tar"}), 12, cookers=cookers)))
+    found = next(
+        iter(load(Part(a, aux={"photos": small / "small-{0..2}.tar"}), 12, cookers=cookers))
+    )
     assert found.images.equal(next(iter(load(small, 12))).images)
 
 

@@ -104,7 +104,9 @@ def test_a_prepared_folder_needs_no_metadataset(tmp_path):
         return sample["text"], context.primary.raw("a054.txt")
 
     cookers = [gpuaug.Cooker(cook, subflavors={"kind": "a"})]
-    (batch,) = texts(gpuaug.open_source(folder), 55, cookers=cookers, provenance=True, shuffle=False)
+    (batch,) = texts(
+        gpuaug.open_source(folder), 55, cookers=cookers, provenance=True, shuffle=False
+    )
     assert batch.samples == [(text("a", n), text("a", 54).encode()) for n in range(55)]
     assert [tuple(read.values()) for read in batch.provenance[13]] == [
         (str(folder), f"{folder}/a-1.tar", 13, "a013", ["a013.txt", "a013.json"]),
