@@ -7,15 +7,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuaug import checks, philox
+from gpuaug.buffers import Buffers
 from gpuaug.cooking.lazy import StoreView
 from gpuaug.cooking.sample import Provenance, RawSample, Read, Sample, SampleSource
 from gpuaug.cooking.store import Stores
-from gpuaug.errors import SettingsError
+from gpuaug.errors import Fault, SettingsError
+from gpuaug.fetch import Fetch
 from gpuaug.record import Origin, Record
 from gpuaug.sources import Contents, Source
 from gpuaug.transforms import Draw
 
 T = TypeVar("T")
+
+_READ_BYTES = 1 << 20  # Of each thread's buffer, which the small members of most runs fit.
 
 
 class Context:
@@ -98,11 +102,37 @@ class Cooked(SampleSource):
         self, source: Source, cookers: Sequence[Cooker], stores: Stores, provenance: bool
     ) -> None:
         self._source, self._cookers, self._stores = source, cookers, stores
-        self._provenance = provenance
+        self._provenance, self._buffers = provenance, Buffers(_READ_BYTES)
         self._unblended = Origin(str(source), source=source)
 
-    def sample(self, number: int, draw: Draw) -> Sample:
-        record = self._source.read(number)
+    def samples(self, numbers: list[int], draw: Draw) -> Iterator[Sample | Fault]:
+        seed, epoch, first = draw
+        for i, record in enumerate(self._records(numbers)):
+            try:
+                if isinstance(record, Fault):
+                    raise record
+                yield self._cook(record, numbers[i], Draw(seed, epoch, first + i))
+            except Fault as fault:
+                yield fault
+
+    def _records(self, numbers: list[int]) -> Iterator[Record | Fault]:
+        """Small members are read together: a thread may wait long for the GIL after each read."""
+        fetch, run = Fetch(self._buffers), list[Record | Fault]()
+        for count, number in enumerate(numbers, 1):
+            before = fetch.size
+            try:
+                run.append(record := self._source.read(number))
+                fetch.add(record, image=-1, wanted=False)
+            except Fault as fault:
+                run.append(fault)
+            # A record that adds nothing to read may have large members in memory.
+            if count == len(numbers) or fetch.size == before or self.crowded:
+                fetch.read()
+                fetch.close()
+                yield from run
+                fetch, run = Fetch(self._buffers), []
+
+    def _cook(self, record: Record, number: int, draw: Draw) -> Sample:
         shard, key = record.shard, record.key
         sample = Sample(None, Provenance(shard, key), record)
         origin = self._unblended if record.origin.source is None else record.origin

@@ -95,20 +95,17 @@ class _Loader(RowLoader):
         self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]
     ) -> tuple[int, dict[int, Fault]]:
         assert isinstance(self.source, SampleSource)
-        began, (seed, epoch, position) = perf_counter(), draw
-        samples: dict[int, Sample] = {}
-        run = _Run()
-        for i, number in enumerate(numbers):
-            try:
-                samples[i] = self.source.sample(number, Draw(seed, epoch, position + first + i))
-            except Fault as fault:
-                run.faults[i] = fault
+        began, samples = perf_counter(), []
+        for sample in self.source.samples(numbers, draw._replace(first=draw.first + first)):
+            samples.append(sample)
             if self.source.crowded or canvas.cancelled:
                 break
-        count, imageless = i + 1, isinstance(self.plain, FieldLoader)
+        run, count, imageless = _Run(), len(samples), isinstance(self.plain, FieldLoader)
         # Only now are they finished, so that the run's lazy references have loaded side by side.
-        for i, sample in samples.items():
+        for i, sample in enumerate(samples):
             try:
+                if isinstance(sample, Fault):
+                    raise sample
                 run.records[i], rows.samples[first + i] = sample.record(imageless), sample
             except Fault as fault:
                 run.faults[i] = fault

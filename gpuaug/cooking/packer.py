@@ -110,8 +110,8 @@ class Packer(SampleSource):
             "buffer_size": self.packing.buffer_size,
         }
 
-    def sample(self, number: int, draw: Draw) -> Sample:
-        return self._stream.pack(number).merged(self.packing.merge)
+    def samples(self, numbers: list[int], draw: Draw) -> Iterator[Sample | Fault]:
+        return (self._stream.pack(number).merged(self.packing.merge) for number in numbers)
 
     def scan(self) -> Contents:
         return self.cooked.scan()
@@ -235,26 +235,23 @@ class _Window:
 
     def cook(self, places: range) -> None:
         """A thread's task."""
+        numbers = self.numbers[places.start : places.stop]
+        draw = self._draw._replace(first=self._draw.first + places.start)
         try:
-            for place in places:
+            for place, found in enumerate(self._cooked.samples(numbers, draw), places.start):
                 if self._cancelled:
                     return
-                self._results[place] = self._result(place)
+                if isinstance(found, Fault):
+                    self._results[place] = found.at(*self._cooked.locate(self.numbers[place]))
+                else:
+                    found.raw = None  # A buffer must not hold its shards open.
+                    self._results[place] = found
         except BaseException as error:  # Whoever waits raises it.
             self._failures[places.start] = error
         with self._lock:
             self._pending -= len(places)
             if not self._pending:
                 self._done.set()
-
-    def _result(self, place: int) -> Sample | DataError:
-        (seed, epoch, first), number = self._draw, self.numbers[place]
-        try:
-            sample = self._cooked.sample(number, Draw(seed, epoch, first + place))
-        except Fault as fault:
-            return fault.at(*self._cooked.locate(number))
-        sample.raw = None  # A buffer must not hold its shards open.
-        return sample
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -50,16 +50,17 @@ class Pack:
         self._samples, self._lock = samples, threading.Lock()
         self._result: Sample | BaseException | None = None
 
-    def merged(self, merge: Callable[[list[Any]], Any]) -> Sample:
+    def merged(self, merge: Callable[[list[Any]], Any]) -> Sample | Fault:
+        """It may be asked for more than once, to stand in for an earlier pack."""
         with self._lock:
             if self._result is None:
                 try:
                     self._result = self._merge(merge)
-                except BaseException as error:  # It may be asked for again, to stand in.
+                except BaseException as error:
                     self._result = error
-        if isinstance(self._result, BaseException):
-            raise self._result
-        return self._result
+        if isinstance(self._result, Sample | Fault):
+            return self._result
+        raise self._result
 
     def _merge(self, merge: Callable[[list[Any]], Any]) -> Sample:
         for sample in self._samples:

@@ -127,12 +127,15 @@ class Sample:
 
 class SampleSource(Source):
     @abstractmethod
-    def sample(self, number: int, draw: Draw) -> Sample:
-        """`draw.first` is the sample's position. Raises a Fault if the sample is bad."""
+    def samples(self, numbers: list[int], draw: Draw) -> Iterator[Sample | Fault]:
+        """Each sample, or what is wrong with it. Their positions begin at `draw.first`."""
 
     def read(self, number: int) -> Record:
         """Only for the size of the images, so any draw will do."""
-        return self.sample(number, Draw(0, 0, 0)).record(imageless=False)
+        (sample,) = self.samples([number], Draw(0, 0, 0))
+        if isinstance(sample, Fault):
+            raise sample
+        return sample.record(imageless=False)
 
 
 class _CookedRecord(ItemRecord):

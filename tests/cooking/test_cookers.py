@@ -1,6 +1,7 @@
 """Cookers, collate and provenance, without packing."""
 
 import json
+import os
 import pickle
 import threading
 
@@ -10,8 +11,10 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Cooker, DataError, Part, SettingsError
-from tests.support.shards import TRAIN, jpegs, keys, load, rgb
+from tests.support.shards import TRAIN, jpegs, keys, load, rgb, tar, write
 from tests.support.texts import plain, text, texts
+
+SIZES = {"small": 10, "large": 20_000, "unused": 30_000}
 
 
 def cooked(data):
@@ -73,6 +76,16 @@ def test_a_text_s_label_is_its_cls_and_its_fields_are_cooked(a):
     batch = next(iter(texts(a, cook=cook, fields="upper", shuffle=False)))
     assert batch.labels.tolist() == [2, 3]
     assert batch.fields == {"upper": ["A0", "A1."]}
+
+
+def test_small_members_are_read_together_and_others_only_when_asked_for(tmp_path, monkeypatch):
+    members = [(f"{n}.{name}", bytes([n]) * size) for n in range(9) for name, size in SIZES.items()]
+    shard, sizes, pread = write(tmp_path / "sizes.tar", tar(members)), [], os.pread
+    data = texts(shard, 9, lambda sample, _: sample["small"] + sample["large"], shuffle=False)
+    len(data)
+    monkeypatch.setattr(os, "pread", lambda *read: sizes.append(read[1]) or pread(*read))
+    assert cooked(data) == [bytes([n]) * 20_010 for n in range(9)]
+    assert sizes == [20_000] * 9
 
 
 def passed_on(sample, context):

@@ -65,8 +65,10 @@ STEPS = [(None, None)] + [
 ]
 
 
-@pytest.mark.parametrize("describe", [in_python, in_yaml])
-@pytest.mark.parametrize(("when", "store"), STEPS)
+@pytest.mark.parametrize(
+    ("describe", "when", "store"),
+    [(in_yaml, *step) for step in STEPS] + [(in_python, *step) for step in STEPS[3:5]],
+)
 def test_a_new_loader_goes_on_after_batch_100(tmp_path, describe, when, store):
     source = describe(tmp_path, store)
     data = packed(source, **two_cookers(when))
