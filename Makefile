@@ -37,6 +37,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.remote
+	$(BIN)/python -m benchmarks.blend $(ARGS)
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median

@@ -66,7 +66,9 @@ class Mixture(Order):
             drawn = (epoch + 1) * self._quotas[strand] + position - ends[strand]
         return cast("list[int]", self._laps.samples(strand, drawn).tolist())
 
-    def _deal(self, dealer: "_Dealer", epoch: Numbers, position: Numbers) -> tuple[Numbers, Numbers]:
+    def _deal(
+        self, dealer: "_Dealer", epoch: Numbers, position: Numbers
+    ) -> tuple[Numbers, Numbers]:
         """Each position's source, and its place in that source's stream.
 
         Dealing has a period, which could match the ranks'. So each global batch is rotated.
@@ -78,7 +80,9 @@ class Mixture(Order):
         turn = permute(self._shuffling.seed, _ROTATION, 0 * slot, _FAR, name) % length
         marks = np.stack([(slot + turn) % length, turn, 0 * slot, length])
         strand, (own, turned, first, end) = dealer.deal(marks + start + epoch * self.size)
-        return strand, self._laps.by_lane(strand, first + (own - turned) % (end - first), first, end)
+        return strand, self._laps.by_lane(
+            strand, first + (own - turned) % (end - first), first, end
+        )
 
 
 class _Dealer:

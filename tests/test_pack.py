@@ -6,7 +6,7 @@ import webdataset
 import gpuaug
 from gpuaug.cli import main, pack
 from gpuaug.sources import tar
-from tests.support.shards import load
+from tests.support.shards import keys, load
 from tests.support.trees import AWKWARD, tree
 
 CLASSES = ["10", "9", "Zebra", "ant", "crème brûlée"]
@@ -102,3 +102,31 @@ def test_no_shard_shows_before_all_are_written(packed, tmp_path, monkeypatch):
     monkeypatch.setattr(pack, "_write_manifest", interrupt)
     assert run(packed[0], tmp_path) == 130
     assert not contents(tmp_path)
+
+
+def test_splits_divide_every_class_and_share_no_file(tmp_path, capsys):
+    sizes = {"a": 20, "b": 10, "c": 10}
+    names = [f"{folder}/{n}.jpg" for folder, size in sizes.items() for n in range(size)]
+    root, out = tree(tmp_path / "tree", names), tmp_path / "out"
+    assert run(root, out, "--split", "train=0.7, val=0.2,test=.1", "--samples-per-shard", 9) == 0
+    assert "40 samples (train 28, val 8, test 4) of 3 classes in 6" in capsys.readouterr().out
+    found = []
+    for split, tenths in ("train", 7), ("val", 2), ("test", 1):
+        (batch,) = load(gpuaug.open_source(out, split=split), 40, fields="json")
+        assert batch.labels.bincount().tolist() == [2 * tenths, tenths, tenths]
+        assert batch.sample_keys == keys(load(out / split))
+        found += [document["path"] for document in batch.fields["json"]]
+    assert sorted(found) == sorted(names)
+    assert main(["inspect", str(out)]) == 1
+    assert "--split NAME" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("shares", ["train=0.8,val=0.1", "a=.5,a=.5", "a=1,b=0", "../a=1", "0.9"])
+def test_wrong_shares_are_refused(packed, tmp_path, shares):
+    with pytest.raises(SystemExit, match="2"):
+        run(packed[0], tmp_path, "--split", shares)
+
+
+def test_a_split_may_not_be_empty(packed, tmp_path, capsys):
+    assert run(packed[0], tmp_path, "--split", "train=0.99,val=0.01") == 1
+    assert "10 images leave none for val" in capsys.readouterr().err

@@ -18,6 +18,12 @@ _COMMANDS = {
     "bench": bench,
     "doctor": doctor,
 }
+# Errors give advice in Python.
+_AS_OPTIONS = {
+    'on_error="skip"': "--on-error skip",
+    "allow_pipe=True": "--allow-pipe",
+    "gpuaug.open_source(folder)": "gpuaug.open_source(folder) or --split NAME",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,7 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (gpuaug.Error, OSError) as error:
-        message = " ".join(str(error).splitlines()).replace('on_error="skip"', "--on-error skip")
+        message = " ".join(str(error).splitlines())
+        for python, option in _AS_OPTIONS.items():
+            message = message.replace(python, option)
         print(f"gpuaug: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

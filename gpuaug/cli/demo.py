@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     bench.add_timing(parser, seconds=3)
     shared.add_loader(parser)
     parser.set_defaults(image=None, label="cls", on_error="raise", count=8, recipe=None)
+    parser.set_defaults(split=None)
 
 
 def run(options: argparse.Namespace) -> None:

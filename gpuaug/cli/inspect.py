@@ -1,4 +1,4 @@
-"""Describe shards: samples, image or video sizes and formats, labels, and what masks cover."""
+"""Describe shards or a blend: samples, weights, sizes, formats, labels, and what masks cover."""
 
 import argparse
 import json
@@ -12,6 +12,7 @@ import numpy as np
 
 import gpuaug
 from gpuaug import cache
+from gpuaug.cli import blend_tree
 from gpuaug.cli import options as shared
 from gpuaug.clip import require_pyav
 from gpuaug.decode import MAX_PIXELS, containers
@@ -19,12 +20,13 @@ from gpuaug.decode.pictures import open_picture
 from gpuaug.errors import Fault
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.progress import progress
-from gpuaug.record import VIDEO_EXTENSIONS, kind
-from gpuaug.sources import MAX_MEMBER_BYTES, Shards
+from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.sources import MAX_MEMBER_BYTES, Blended, Shards, Source, Storage
 
 _MASK_STEPS = 200
 _SHOWN = 5
 _OF_VIDEOS = "frames", "fps", "seconds"
+_PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    source = Shards(options.shards, cache.folder(), MAX_MEMBER_BYTES, seek_index=False)
+    given = shared.source(options)
+    blend = isinstance(given, gpuaug.Blend)
+    opened = Blended if blend else Shards
+    source = opened(given, cache.folder(), MAX_MEMBER_BYTES, False, Storage())
     members = [
         Members(options.image, shared.label(options), (), videos) for videos in (False, True)
     ]
@@ -53,8 +58,10 @@ def run(options: argparse.Namespace) -> None:
     with closing(source):
         ahead = source.follow(((number, [number]) for number in numbers.tolist()), examined)
         shown = progress((number for number, _ in ahead), "Decoding", "sample", examined)
-        found = _examine(source, members, shown, faults)
+        found = _examine(source, members, shown, faults, texts=blend and not options.image)
+    tree = blend_tree.describe(source) if isinstance(source, Blended) else None
     report = {
+        **({"blend": tree} if tree else {}),
         "shards": [{"path": path, "samples": count} for path, count in shards],
         "samples": total,
         "samples_per_shard": _spread(counts),
@@ -63,20 +70,27 @@ def run(options: argparse.Namespace) -> None:
         "masks": masks,
         "problems": [fault.problem for fault in faults],
     }
-    if "frames" in report:
+    if "frames" in report or (blend and not report["formats"]):
         report["masks"] = None  # They are for images.
-    print(json.dumps(report, indent=2) if options.json else _text(report))
+    print(json.dumps(report, indent=2, default=str) if options.json else _text(report))
     if faults:
         raise gpuaug.Error(f"Problems found: {len(faults):,}. The first: {faults[0].problem}")
 
 
 def _examine(
-    source: Shards, members: list[Members], numbers: Iterable[int], faults: list[gpuaug.DataError]
+    source: Source,
+    members: list[Members],
+    numbers: Iterable[int],
+    faults: list[gpuaug.DataError],
+    texts: bool,
 ) -> dict[str, Any]:
+    """With `texts`, a sample needs no image."""
     seen: dict[str, list[Any]] = defaultdict(list)
     for number in numbers:
         record = source.read(number)
         seen["members"] += record
+        if texts and _PICTURES.isdisjoint(map(kind, record)):
+            continue
         chooser = members[any(kind(name) in VIDEO_EXTENSIONS for name in record)]
         try:
             data = record.read(chooser.image(record))
@@ -164,6 +178,8 @@ def _text(report: dict[str, Any]) -> str:
         *(("Problem", problem) for problem in report["problems"][:_SHOWN]),
     ]
     text = "\n".join(f"{name:<12}{value}" for name, value in lines)
+    if "blend" in report:
+        text = f"{blend_tree.text(report['blend'])}\n\n{text}"
     return text.encode(errors="backslashreplace").decode()
 
 

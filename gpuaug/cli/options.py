@@ -6,6 +6,7 @@ from typing import Any
 
 import gpuaug
 from gpuaug.errors import Fault
+from gpuaug.sources.paths import is_description
 
 SIZE, PATCH_SIZE = 224, 16
 
@@ -24,6 +25,8 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
 def add_shards(parser: argparse.ArgumentParser) -> None:
     add_paths(parser)
     add = parser.add_argument
+    add("--split", help="of a metadataset (default: train), or of a prepared folder")
+    add("--allow-pipe", action="store_true", help="run the commands that a YAML file names")
     add("--image", metavar="EXT", help="the member with the image (default: found)")
     add("--label", default="auto", help="auto (default), cls, json:FIELD or none")
 
@@ -58,6 +61,16 @@ def judge_damage(fault: list[str] | None, shard: str, on_error: str) -> None:
         print(f"Damaged: {error.problem}", file=sys.stderr)
 
 
+def source(options: argparse.Namespace) -> Any:
+    """The shards' names, or the blend that a YAML file or a prepared folder describes."""
+    if not (options.split or any(is_description(str(name)) for name in options.shards)):
+        return options.shards
+    if len(options.shards) > 1:
+        raise gpuaug.SettingsError("Name one YAML file or prepared folder, and no other shards.")
+    split = options.split or "train"
+    return gpuaug.open_source(options.shards[0], split=split, allow_pipe=options.allow_pipe)
+
+
 def label(options: argparse.Namespace) -> str | None:
     return None if options.label == "none" else str(options.label)
 
@@ -66,7 +79,7 @@ def dataset(options: argparse.Namespace, batch_size: int, **settings: Any) -> gp
     """I-JEPA's crops and masks, with a flip."""
     crop = gpuaug.RandomResizedCrop(options.size, scale=(0.3, 1.0))
     return gpuaug.Dataset(
-        options.shards,
+        source(options),
         batch_size,
         transform=[crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
         masks=gpuaug.MultiBlockMask(options.patch_size),

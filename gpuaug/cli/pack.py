@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import io
 import json
+import math
 import os
+import re
 import shutil
 import signal
 import tarfile
@@ -20,12 +22,15 @@ from gpuaug import checks
 from gpuaug.cli import index
 from gpuaug.cli import options as shared
 from gpuaug.errors import Fault
+from gpuaug.formats import splits
+from gpuaug.order import Numbers
 from gpuaug.progress import progress
 from gpuaug.skipping import Skipper
 
 Sample = tuple[str, dict[str, bytes]]  # A key, and the members by extension.
 
 _UNFINISHED = ".unfinished"
+_SPLIT = re.compile(r"\s*([A-Za-z][\w-]*)\s*=\s*(\d+\.?\d*|\.\d+)\s*", re.ASCII)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("out", type=Path, metavar="OUT", help="a new or empty folder")
     add("--samples-per-shard", type=shared.positive, default=1000, help="at most (default: 1000)")
     add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
+    add("--split", type=_shares, help="names and shares, as train=0.9,val=0.1")
     shared.add_on_error(parser)
 
 
@@ -44,25 +50,77 @@ def run(options: argparse.Namespace) -> None:
     if not len(source):
         raise gpuaug.Error(f"{source}: there are no images to pack.")
     numbers = np.random.default_rng(checks.seed(options.seed)).permutation(len(source))
-    parts = np.array_split(numbers, -(-len(source) // options.samples_per_shard))
+    dealt = _deal(source, numbers, options.split) if options.split else {"": numbers}
     skipper = Skipper(options.on_error, "samples")
-    counts: list[int] = []
     with _filling(out) as folder:
-        for part in progress(parts, "Packing", "shard"):
-            samples = _samples(source, part.tolist(), skipper)
-            if first := next(samples, None):  # DALI refuses an empty shard.
-                path = folder / f"shard-{len(counts):06d}.tar"
-                counts.append(_write_shard(path, chain([first], samples)))
-        if not counts:
-            raise gpuaug.Error(f"{source}: none of the images can be read.")
+        written = {
+            name: _write_split(source, own, folder, name, options.samples_per_shard, skipper)
+            for name, own in dealt.items()
+        }
         (folder / "classes.json").write_text(json.dumps(source.classes, indent=0) + "\n")
-        _write_manifest(folder)
-    packed = sum(counts)
+        if options.split:
+            splits.write(folder, written)
+    sizes = {name: sum(shards.values()) for name, shards in written.items()}
+    packed = sum(sizes.values())
+    each = f" ({', '.join(f'{name} {size:,}' for name, size in sizes.items())})"
     skipped = f", {len(source) - packed:,} skipped" * (packed < len(source))
     print(
-        f"Wrote {out}: {packed:,} samples of {len(source.classes):,} classes in "
-        f"{len(counts):,} shards{skipped}"
+        f"Wrote {out}: {packed:,} samples{each * bool(options.split)} of {len(source.classes):,} "
+        f"classes in {sum(map(len, written.values())):,} shards{skipped}"
     )
+
+
+def _shares(text: str) -> dict[str, float]:
+    found = [_SPLIT.fullmatch(part) for part in text.split(",")]
+    shares = {match[1]: float(match[2]) for match in found if match}
+    if len(shares) < len(found) or not all(shares.values()):
+        problem = "must give each name once, with a share above 0, as train=0.9,val=0.1"
+        raise argparse.ArgumentTypeError(f"{problem}, not {text!r}")
+    if not math.isclose(total := sum(shares.values()), 1):
+        raise argparse.ArgumentTypeError(f"the shares must add up to 1, not {total:g}")
+    return shares
+
+
+def _deal(
+    source: gpuaug.ImageFolder, numbers: Numbers, shares: dict[str, float]
+) -> dict[str, Numbers]:
+    """Each split's samples, in the order given. Every class is divided by the same shares."""
+    ends = np.rint(np.cumsum([0, *shares.values()]) * len(numbers)).astype(np.int64)
+    sizes = np.diff(ends).tolist()
+    if 0 in sizes:
+        name = list(shares)[sizes.index(0)]
+        raise gpuaug.SettingsError(f"{source}: {len(numbers):,} images leave none for {name}.")
+    # The splits take evenly spaced turns, along the samples sorted by class.
+    times = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
+    turns = np.repeat(range(len(sizes)), sizes)[times.argsort(kind="stable")]
+    labels = [int(source.read(number).get("cls", 0)) for number in numbers.tolist()]
+    owners = np.empty_like(turns)
+    owners[np.argsort(labels, kind="stable")] = turns
+    return {name: numbers[owners == i] for i, name in enumerate(shares)}
+
+
+def _write_split(
+    source: gpuaug.ImageFolder,
+    numbers: Numbers,
+    folder: Path,
+    split: str,
+    most: int,
+    skipper: Skipper,
+) -> dict[str, int]:
+    """The samples in each shard, by its path from `folder`. The split "" is the folder itself."""
+    (folder / split).mkdir(exist_ok=True)
+    counts: dict[str, int] = {}
+    for part in progress(np.array_split(numbers, -(-len(numbers) // most)), "Packing", "shard"):
+        samples = _samples(source, part.tolist(), skipper)
+        if first := next(samples, None):  # DALI refuses an empty shard.
+            shard = Path(split, f"shard-{len(counts):06d}.tar").as_posix()
+            counts[shard] = _write_shard(folder / shard, chain([first], samples), bool(split))
+    if not counts:
+        raise gpuaug.Error(
+            f"{source}: none of the {split + ' ' if split else ''}images can be read."
+        )
+    _write_manifest(folder / split)
+    return counts
 
 
 def _samples(
@@ -82,9 +140,9 @@ def _samples(
         yield f"{number:08d}", members | {"json": json.dumps({"path": record.key}).encode()}
 
 
-def _write_shard(path: Path, samples: Iterable[Sample]) -> int:
-    """With DALI's index beside it. Returns the number of samples."""
-    lines = []
+def _write_shard(path: Path, samples: Iterable[Sample], energon: bool) -> int:
+    """With DALI's index beside it, and Energon's if asked. Returns the number of samples."""
+    lines, ends = [], [0]
     with path.open("xb") as file:
         with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
             for key, members in samples:
@@ -96,9 +154,12 @@ def _write_shard(path: Path, samples: Iterable[Sample]) -> int:
                     archive.addfile(info, io.BytesIO(data))
                     line.append(f"{extension} {offset} {info.size} {info.name}")
                 lines.append(" ".join(line))
+                ends.append(file.tell())
         file.flush()
         os.fsync(file.fileno())
     path.with_suffix(".idx").write_text("\n".join([f"v1.2 {len(lines)}", *lines, ""]))
+    if energon:
+        path.with_suffix(".tar.idx").write_bytes(np.array(ends, "<u8").tobytes())
     return len(lines)
 
 
@@ -134,7 +195,8 @@ def _filling(out: Path) -> Iterator[Path]:
             path.rename(moved[-1])
     except BaseException:
         for path in moved:
-            path.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                path.rename(folder / path.name)
         raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -65,5 +65,5 @@ def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dat
         settings["masks"] = gpuaug.RandomPatchMask(options.patch_size)
     elif options.patch_size:
         raise gpuaug.SettingsError(f"{options.recipe} has no masks. Leave --patch-size out.")
-    data: gpuaug.Dataset = recipe(options.shards, options.count, **settings)
+    data: gpuaug.Dataset = recipe(shared.source(options), options.count, **settings)
     return data

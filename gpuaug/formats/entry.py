@@ -14,10 +14,10 @@ from gpuaug.sources.remote import urls
 
 _INTEGER = r"[-+]?\d+(_\d+)*"
 _FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-# YAML 1.2. PyYAML's own rules make "no" false, 010 eight and 1e-3 a text.
+# As Energon reads them. PyYAML's own rules make "on" true, 010 eight and 1e-3 a text.
 _SCALARS = {
-    "null": "~|null|Null|NULL|",
-    "bool": "true|True|TRUE|false|False|FALSE",
+    "null": "~|null|",
+    "bool": "true|false|yes|no",
     "int": _INTEGER,
     "float": _FLOAT,
     "merge": "<<",
@@ -136,7 +136,7 @@ def _loader() -> Any:
     safe: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     made: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
     for kind, pattern in _SCALARS.items():
-        made.add_implicit_resolver(_TAG + kind, re.compile(f"(?:{pattern})$"), None)
+        made.add_implicit_resolver(_TAG + kind, re.compile(f"(?i:{pattern})$"), None)
     made.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
     made.add_constructor(f"{_TAG}map", mapping)
     return made

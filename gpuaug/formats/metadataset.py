@@ -166,7 +166,10 @@ class Walk:
 
 def _check_keys(entry: Entry, known: tuple[str, ...]) -> None:
     if "join" in entry:
-        raise entry["join"].error("join is not supported. Read the other dataset through aux.")
+        raise entry["join"].error(
+            "join is not supported, since its joiner is code. Give the first dataset as path and "
+            "the others as aux, and join them in a cooker."
+        )
     entry.allow(known)
 
 

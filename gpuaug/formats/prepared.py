@@ -14,6 +14,7 @@ META = ".nv-meta"
 MODULE = "megatron.energon"
 
 _KEYS = "__module__", "__class__", "sample_type", "field_map", "subflavors"
+_CODE = "sample_loader", "part_filter"
 
 log = logging.getLogger("gpuaug")
 
@@ -79,14 +80,10 @@ class Prepared:
         read = self._files.require if name else self._files.find
         if (config := read(self._meta(name or "dataset.yaml"))) is None:
             return {}, {}
-        for key in "sample_loader", "part_filter":
-            if key in config:
-                raise config[key].error(
-                    "this is not supported, since no code that a file names is run. Use a cooker, "
-                    "and a dataset_config without this key."
-                )
-        config.allow(_KEYS)
+        config.allow((*_KEYS, *_CODE))
         check_module(config)
+        if code := next((config[key] for key in _CODE if key in config), None):
+            log.warning("%s is not run, so records have their members as they are stored.", code)
         fields = {}
         for field, entry in config["field_map"].named().items():
             text = entry.text()

@@ -16,6 +16,7 @@ from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.blend import Blend, Part
 from gpuaug.sources.catalog import Catalog
 from gpuaug.sources.leaves import Leaf, Node, Opener
+from gpuaug.sources.remote.ahead import ELSEWHERE
 from gpuaug.sources.section import Section
 from gpuaug.sources.shards import Shards
 from gpuaug.sources.storage import Storage
@@ -60,8 +61,14 @@ class Blended(Source):
     def crowded(self) -> bool:
         return self._shards is not None and self._shards.crowded
 
-    def scan(self) -> Contents:
-        found = {id(source): source.scan() for source in self._sources}
+    @property
+    def paths(self) -> list[str]:
+        """What each count of `scan` is of."""
+        return [path for leaf in self._leaves for path in leaf.paths]
+
+    def scan(self, exact: bool = False) -> Contents:
+        """`exact` is as for `Shards`."""
+        found = {id(s): s.scan(exact) if isinstance(s, Shards) else s.scan() for s in self._sources}
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]
         if self._shards:
@@ -123,7 +130,7 @@ class Blended(Source):
 
     def _in_shards(self, numbers: list[int]) -> list[int]:
         found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
-        return [source.in_whole(own) for source, own in found if isinstance(source, Section)]
+        return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
     def _strands(self) -> list[Strand]:
         scale = _PERIOD / sum(self.amounts) if self.tree.weighted else 1

@@ -70,6 +70,13 @@ class Leaf:
         return record
 
     @property
+    def paths(self) -> list[str]:
+        """What each of `counts` is of."""
+        if isinstance(self.source, Section):
+            return self.source.paths
+        return [self.name] * len(self.counts)
+
+    @property
     def shard(self) -> int:
         """The mean samples of a shard, or 0 if there are no shards."""
         used = sum(map(bool, self.counts))

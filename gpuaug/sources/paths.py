@@ -69,8 +69,8 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
-            f"A shard is named by a path, not by {found}. "
-            "For images in memory, pass gpuaug.InMemory(images)."
+            f"A shard is named by a path, not by {found}. For images in memory, pass "
+            "gpuaug.InMemory(images), and for several sources, gpuaug.Blend(parts)."
         )
     name = os.fspath(given)
     if not isinstance(given, str) and urls.is_stream(name):  # Only text is ever run.

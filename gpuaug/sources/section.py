@@ -22,6 +22,7 @@ class Section(Source):
 
     def __init__(self, shards: ShardSet, storage: Storage) -> None:
         self.shards, self.catalog, self._first = shards, shards.catalog(storage), 0
+        self.paths: list[str] = []  # As they may be shown.
         self.excluded: list[int] = []  # Samples' numbers.
 
     def __str__(self) -> str:
@@ -36,8 +37,9 @@ class Section(Source):
             own = slice(shard, shard + len(section.catalog.paths))
             section._whole, section._first = whole, first
             section._contents = Contents(contents.counts[own], contents.digest, [])
-            section._check_counts(whole.paths[own], damaged)
-            section._exclude(whole.paths[own])
+            section.paths = whole.paths[own]
+            section._check_counts(damaged)
+            section._exclude()
             shard, first = own.stop, first + sum(contents.counts[own])
 
     def scan(self) -> Contents:
@@ -49,20 +51,20 @@ class Section(Source):
     def read(self, number: int) -> Record:
         return self._whole.read(self._first + number)
 
-    def _check_counts(self, paths: list[str], damaged: set[str | None]) -> None:
+    def _check_counts(self, damaged: set[str | None]) -> None:
         said = self.shards.counts or ()
-        for path, count, expected in zip(paths, self._contents.counts, said, strict=False):
+        for path, count, expected in zip(self.paths, self._contents.counts, said, strict=False):
             if count != expected and path not in damaged:
                 raise Error(
                     f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
                     "was prepared. Prepare the folder again."
                 )
 
-    def _exclude(self, paths: list[str]) -> None:
+    def _exclude(self) -> None:
         firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
         for shard, keys in self.shards.excluded.items():
             numbers = range(firsts[shard], firsts[shard + 1])
             found = {n: key for n in numbers if (key := self.read(n).key) in keys}
             self.excluded += found
             if missing := sorted(set(keys) - set(found.values())):
-                log.warning("%s has no sample %r to exclude.", paths[shard], missing[0])
+                log.warning("%s has no sample %r to exclude.", self.paths[shard], missing[0])

@@ -17,6 +17,7 @@ from gpuaug.workers import Workers
 T = TypeVar("T")
 
 THREADS = 32  # Requests in flight. At 30 ms each, that is 1,000 a second.
+ELSEWHERE = -1  # In place of a number: a sample of another source, which only takes up its turn.
 
 
 class _Run:
@@ -48,6 +49,7 @@ class Ahead:
             while far < self._horizon and (batch := next(batches, None)):
                 known.append(batch)
                 self._coming.update(batch[1])
+                self._coming.discard(ELSEWHERE)
                 far += len(batch[1])
             while known and 2 * near < self._horizon:
                 asked.append(known.popleft())
