@@ -151,13 +151,15 @@ class _Laps:
         (rounds, begun), (all_rounds, ended) = np.divmod(first, lanes), np.divmod(end, lanes)
 
         def before(lane: Numbers) -> Numbers:
-            return (all_rounds - rounds) * lane + np.minimum(ended, lane) - np.minimum(begun, lane)
+            odd: Numbers = np.minimum(ended, lane) - np.minimum(begun, lane)
+            return cast("Numbers", (all_rounds - rounds) * lane + odd)
 
         lane = np.zeros_like(drawn)
         for bit in reversed(range(int(lanes.max(initial=1) - 1).bit_length())):
             higher = lane + (1 << bit)
             lane = np.where((higher < lanes) & (before(higher) <= place), higher, lane)
-        return lap + first + (lane - first) % lanes + (place - before(lane)) * lanes
+        later = (lane - first) % lanes + (place - before(lane)) * lanes
+        return cast("Numbers", lap + first + later)
 
     def samples(self, strand: Numbers, drawn: Numbers) -> Numbers:
         span, lanes, window, run, mode, first, size = self._table[strand].T

@@ -155,6 +155,6 @@ def _named(name: str, value: Any) -> dict[str, Any]:
 
 def _multiplier(value: Any) -> int | None:
     if value is None or (isinstance(value, Integral) and int(value) == -1):
-        return value and -1
+        return None if value is None else -1
     name = "shuffle_over_epochs_multiplier, unless -1 or None,"
     return checks.integer(name, value, 1, _MAX_MULTIPLIER)

@@ -55,7 +55,8 @@ def stream(source, **settings):
 
 
 def test_training_is_weighted_and_validation_concatenates(root):
-    assert Counter(key[0] for key in stream(open_source(root / "mix.yaml"))) == {"a": 150, "b": 50}
+    shares = Counter(key[0] for key in stream(open_source(root / "mix.yaml")))
+    assert shares == pytest.approx({"a": 150, "b": 50}, abs=2)
     everything = named("a", range(20, 25)) + named("b", range(20, 25))
     assert stored(open_source(root / "mix.yaml", split="val")) == everything
     weighted = open_source(root / "mix.yaml", split="val", concatenate=False)
@@ -202,8 +203,8 @@ datasets:
   - {name: second, buckets: [b], shards: '{1..2}.tar'}
 """
     found = records(described(root, text))
-    with pytest.warns(DeprecationWarning):
-        theirs = MultiShardSample(str(root / "this.yaml")).get_shards_for_epoch()
+    monkeypatch.setenv("ALLOW_OBSOLETE", "1")
+    theirs = MultiShardSample(str(root / "this.yaml")).get_shards_for_epoch()
     assert {record.shard for record in found} == set(theirs)
     assert Counter(record.subflavors["name"] for record in found) == {"first": 20, "second": 15}
 

@@ -146,7 +146,7 @@ def test_a_resume_is_exact_also_with_another_batch_size(nested):
 
 
 def test_a_stored_state_goes_on_with_the_stored_samples(nested):
-    fixture, data = json.loads(FIXTURE.read_text()), texts(nested, 4, shuffle_buffer=96)
+    fixture, data = json.loads(FIXTURE.read_text()), texts(nested, 4, shuffle_buffer=192)
     data.load_state_dict(fixture["state"])
     assert keys(data) == fixture["keys"]
 

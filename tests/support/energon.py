@@ -16,8 +16,9 @@ class Encoder(energon.TaskEncoder):
     cookers = (energon.Cooker(energon.stateless(lambda sample: sample)),)
 
     def encode_sample(self, sample):
-        fields = sample if isinstance(sample, dict) else vars(sample)
-        return fields["__key__"], fields["__subflavors__"], fields.get("text")
+        if isinstance(sample, dict):
+            return sample["__key__"], sample["__subflavors__"], None
+        return sample.__key__, sample.__subflavors__, sample.text
 
     def batch(self, samples):
         return samples
