@@ -66,7 +66,9 @@ class Mixture(Order):
             drawn = (epoch + 1) * self._quotas[strand] + position - ends[strand]
         return cast("list[int]", self._laps.samples(strand, drawn).tolist())
 
-    def _deal(self, dealer: "_Dealer", epoch: Numbers, position: Numbers) -> tuple[Numbers, Numbers]:
+    def _deal(
+        self, dealer: "_Dealer", epoch: Numbers, position: Numbers
+    ) -> tuple[Numbers, Numbers]:
         """Each position's source, and its place in that source's stream.
 
         Dealing has a period, which could match the ranks'. So each global batch is rotated.
@@ -78,7 +80,9 @@ class Mixture(Order):
         turn = permute(self._shuffling.seed, _ROTATION, 0 * slot, _FAR, name) % length
         marks = np.stack([(slot + turn) % length, turn, 0 * slot, length])
         strand, (own, turned, first, end) = dealer.deal(marks + start + epoch * self.size)
-        return strand, self._laps.by_lane(strand, first + (own - turned) % (end - first), first, end)
+        return strand, self._laps.by_lane(
+            strand, first + (own - turned) % (end - first), first, end
+        )
 
 
 class _Dealer:
@@ -147,13 +151,15 @@ class _Laps:
         (rounds, begun), (all_rounds, ended) = np.divmod(first, lanes), np.divmod(end, lanes)
 
         def before(lane: Numbers) -> Numbers:
-            return (all_rounds - rounds) * lane + np.minimum(ended, lane) - np.minimum(begun, lane)
+            odd: Numbers = np.minimum(ended, lane) - np.minimum(begun, lane)
+            return cast("Numbers", (all_rounds - rounds) * lane + odd)
 
         lane = np.zeros_like(drawn)
         for bit in reversed(range(int(lanes.max(initial=1) - 1).bit_length())):
             higher = lane + (1 << bit)
             lane = np.where((higher < lanes) & (before(higher) <= place), higher, lane)
-        return lap + first + (lane - first) % lanes + (place - before(lane)) * lanes
+        later = (lane - first) % lanes + (place - before(lane)) * lanes
+        return cast("Numbers", lap + first + later)
 
     def samples(self, strand: Numbers, drawn: Numbers) -> Numbers:
         span, lanes, window, run, mode, first, size = self._table[strand].T
