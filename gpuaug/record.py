@@ -33,7 +33,7 @@ class Origin:
 
     dataset: str = ""
     subflavors: Mapping[str, Any] = field(default_factory=dict)
-    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, shards' names, folders' Paths.
+    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, or names of shards or folders.
     source: "Source | None" = None  # Already scanned. It has all samples, whatever the subset.
 
 

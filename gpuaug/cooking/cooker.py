@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from inspect import isgeneratorfunction
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,6 +75,8 @@ class Cooker:
         checks.function("A Cooker's cook", self.cook)
         if self.finish is not None:
             checks.function("A Cooker's finish", self.finish)
+        if isgeneratorfunction(self.cook) or isgeneratorfunction(self.finish):
+            raise SettingsError("A Cooker's functions must return one sample, and not yield.")
         if not isinstance(self.subflavors, Mapping):
             raise SettingsError(
                 f'subflavors must be like {{"kind": "caption"}}, not {self.subflavors!r}.'

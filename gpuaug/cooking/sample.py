@@ -29,6 +29,8 @@ class RawSample(Mapping[str, Any]):
         """The member's bytes."""
         record = self._record
         if name not in record.names:
+            if name in ("__key__", "__url__"):  # As in webdataset's samples.
+                return record[name]
             raise KeyError(f"no member {name!r}, only {', '.join(record)}")
         # Held, so that an image which is passed on is known again as the shard's own.
         if (place := record.place(name)) not in record.held:

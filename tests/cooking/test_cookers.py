@@ -71,11 +71,15 @@ def test_collate_gets_decoded_members_where_there_is_no_cooker(a):
 
 def test_a_text_s_label_is_its_cls_and_its_fields_are_cooked(a):
     def cook(sample, context):
-        return {"cls": len(sample.raw("txt")), "label": "no number", "upper": sample["txt"].upper()}
+        return {
+            "cls": len(sample.raw("txt")),
+            "label": "no number",
+            "upper": sample["__key__"].upper(),
+        }
 
     batch = next(iter(texts(a, cook=cook, fields="upper", shuffle=False)))
     assert batch.labels.tolist() == [2, 3]
-    assert batch.fields == {"upper": ["A0", "A1."]}
+    assert batch.fields == {"upper": ["A000", "A001"]}
 
 
 def test_small_members_are_read_together_and_others_only_when_asked_for(tmp_path, monkeypatch):
@@ -203,6 +207,7 @@ def test_stand_ins_take_the_same_options():
     ("make", "message"),
     [
         (lambda a: Cooker("cook"), "cook must be a function"),
+        (lambda a: Cooker(lambda sample, context: (yield sample)), "and not yield"),
         (lambda a: Cooker(plain, finish=3), "finish must be a function"),
         (lambda a: Cooker(plain, subflavors="a"), "subflavors must be like"),
         (lambda a: texts(a, cookers=[plain]), "cookers must be like"),

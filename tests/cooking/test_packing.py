@@ -4,6 +4,7 @@ import json
 import pickle
 import threading
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -119,6 +120,26 @@ def test_bad_samples_are_left_out_of_their_packs_as_on_error_says(a, tmp_path, w
     assert found == [f"a{n:03d}" for n in range(30) if n not in missing]
     assert errors == [f"a{n:03d}" for n in missing]
     assert data.stats()["skipped"] == len(missing)
+
+
+def test_skipping_resumes_exactly_and_counts_each_sample_once(a, tmp_path):
+    notes = note_folder(tmp_path, [n for n in range(55) if n % 4])
+    source = Part(a, subflavors={"kind": "a"}, aux={"notes": notes})
+
+    def trace(data, batches):
+        return [
+            (batch.samples, batch.valid.tolist(), data.state_dict(), data.stats()["skipped"])
+            for batch in islice(data, batches)
+        ]
+
+    for when in "cook", "merge":
+        options = {"on_error": "skip", **two_cookers(when)}
+        expected = trace(packed(source, threads=1, **options), 12)
+        for step in range(1, 7):
+            data, (_, _, state, skipped) = packed(source, threads=3, **options), expected[step - 1]
+            data.load_state_dict(state)
+            assert [(*row, n + skipped) for *row, n in trace(data, 6)] == expected[step:][:6]
+        assert expected[-1][-1] > 5
 
 
 def test_a_dataset_without_a_good_sample_raises_even_when_skipping(a):

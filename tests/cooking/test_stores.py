@@ -9,7 +9,17 @@ import gpuaug
 from gpuaug import Blend, DataError, Part, SettingsError
 from tests.support.server import Server
 from tests.support.shards import load, tar, write
-from tests.support.texts import note_folder, note_shards, notes, text, texts
+from tests.support.texts import (
+    note_folder,
+    note_shards,
+    notes,
+    packed,
+    take,
+    text,
+    text_shards,
+    texts,
+    two_cookers,
+)
 
 
 def first(a, store, cook, **options):
@@ -153,3 +163,17 @@ def test_a_remote_store_is_read_into_the_cache(a, tmp_path, monkeypatch):
         data = texts(source, 11, cook, lambda lazy: lazy.get()["square"], cache_dir=tmp_path / "c")
         assert sorted(n for batch in data for n in batch.samples) == [n * n for n in range(55)]
     assert any(path.is_file() for path in (tmp_path / "c").glob("remote/**/*"))
+
+
+def test_remote_shards_and_stores_give_the_same_packs_as_local_ones(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    text_shards(tmp_path, "a"), note_shards(tmp_path)
+
+    def packs(root):
+        aux = {"notes": f"{root}/notes-{{0..1}}.tar"}
+        source = Part(f"{root}/a-{{0..5}}.tar", subflavors={"kind": "a"}, aux=aux)
+        data = packed(source, steps_per_epoch=4, **two_cookers("merge"))
+        return take(data, 4) + take(data, 1)
+
+    with Server(tmp_path) as server:
+        assert packs(server.url) == packs(tmp_path)
