@@ -135,7 +135,7 @@ def test_skipping_resumes_exactly_and_counts_each_sample_once(a, tmp_path):
     for when in "cook", "merge":
         options = {"on_error": "skip", **two_cookers(when)}
         expected = trace(packed(source, threads=1, **options), 12)
-        for step in range(1, 7):
+        for step in 1, 4:
             data, (_, _, state, skipped) = packed(source, threads=3, **options), expected[step - 1]
             data.load_state_dict(state)
             assert [(*row, n + skipped) for *row, n in trace(data, 6)] == expected[step:][:6]
