@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuaug.mixture import Mixture, Strand
-from gpuaug.order import Order, Shuffling
+from gpuaug.order import LANES, Order, Shuffling
 from gpuaug.record import Record
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.blend import Blend, Part
@@ -24,6 +24,7 @@ from gpuaug.sources.storage import Storage
 T = TypeVar("T")
 
 _PERIOD = 2**48  # Weights are rounded to whole parts of this.
+_SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
 
 
 class Blended(Source):
@@ -46,7 +47,8 @@ class Blended(Source):
         self._shards: Shards | None = None
         if self._sections:
             catalog = Catalog.joined(section.catalog for section in self._sections)
-            self._shards = Shards(catalog, *opener.settings)
+            at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
+            self._shards = Shards(catalog, *opener.settings, at_once)
             self._sources.insert(0, self._shards)
         self.sharded = any(source.sharded for source in self._sources)
         self._firsts = [0]

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import threading
 import weakref
 from bisect import bisect_right
@@ -32,6 +33,7 @@ MAX_MEMBER_BYTES = 256 << 20
 
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
+_MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
 _COUNTED = "counts-"  # Begins a digest of the counts alone.
@@ -52,14 +54,17 @@ class Shards(Source):
         max_member_bytes: int,
         seek_index: bool,
         storage: Storage | None = None,
+        at_once: int = 0,
     ) -> None:
+        """`at_once` is how many shards a blend's order reads side by side."""
         storage = storage or Storage()
         self._listed = names if isinstance(names, Catalog) else Catalog(names, storage)
         self._cache_dir = cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._claims: dict[int, Claim] = {}  # Of the shards that no manifest speaks for.
-        self._readers = Lru[Reader](_MAX_OPEN)
+        self._allowed = min(max(os.sysconf("SC_OPEN_MAX") // 8, _MAX_OPEN), _MAX_OPEN_IN_BLEND)
+        self._readers = Lru[Reader](min(max(at_once, _MAX_OPEN), self._allowed))
         self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
         self.paths = self._listed.paths  # As they may be shown.
         self._remote: RemoteShards | None = None
@@ -75,7 +80,7 @@ class Shards(Source):
 
     @property
     def crowded(self) -> bool:
-        return len(_OPEN) > 2 * _MAX_OPEN
+        return len(_OPEN) > 2 * self._allowed
 
     @property
     def remote(self) -> bool:
