@@ -4,6 +4,7 @@ from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.clip import Clip
+from gpuaug.cooking import Cooker, Packing
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
 from gpuaug.formats import open_source
@@ -38,6 +39,7 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "ColorJitter",
+    "Cooker",
     "DataError",
     "Dataset",
     "Error",
@@ -47,6 +49,7 @@ __all__ = [
     "Lmdb",
     "MultiBlockMask",
     "Normalize",
+    "Packing",
     "Part",
     "PlaceholderBatches",
     "RandomApply",

@@ -133,7 +133,11 @@ def _listed(names: Record | list[str]) -> str:
 
 
 def _decode(record: Record, name: str) -> Any:
-    data = record[name]
+    return by_extension(name, record[name])
+
+
+def by_extension(name: str, data: Any) -> Any:
+    """A member's decoded value."""
     if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
         return data
     try:

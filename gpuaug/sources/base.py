@@ -45,6 +45,14 @@ class Source(ABC):
         record = self.read(number)
         return record.shard, record.key
 
+    def sample_keys(self) -> Iterator[str]:
+        """Of all samples in order, after `scan`."""
+        return (self.locate(number)[1] for number in range(sum(self.scan().counts)))
+
+    def own_number(self, number: int) -> int | None:
+        """A sample's number in the dataset that it is from."""
+        return number
+
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
     ) -> Iterator[tuple[T, list[int]]]:

@@ -105,6 +105,15 @@ class Blended(Source):
         leaf, own = self._find(number)
         return leaf.source.locate(own)
 
+    def sample_keys(self) -> Iterator[str]:
+        for leaf in self._leaves:
+            run, excluded = leaf.kept.run, set(leaf.kept.excluded)
+            keys = enumerate(leaf.source.sample_keys())
+            yield from (key for own, key in keys if own in run and own not in excluded)
+
+    def own_number(self, number: int) -> int:
+        return self._find(number)[1]
+
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
     ) -> Iterator[tuple[T, list[int]]]:

@@ -1,7 +1,7 @@
 """The shards of one leaf of a blend, which are read through a source that has those of all."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from gpuaug.errors import Error
@@ -19,6 +19,7 @@ class Section(Source):
 
     _whole: Shards
     _contents: Contents
+    _own: range  # Its shards among all.
 
     def __init__(self, shards: ShardSet, storage: Storage) -> None:
         self.shards, self.catalog, self._first = shards, shards.catalog(storage), 0
@@ -35,7 +36,7 @@ class Section(Source):
         damaged = {fault.shard for fault in contents.faults}
         for section in sections:
             own = slice(shard, shard + len(section.catalog.paths))
-            section._whole, section._first = whole, first
+            section._whole, section._first, section._own = whole, first, range(shard, own.stop)
             section._contents = Contents(contents.counts[own], contents.digest, [])
             section.paths = whole.paths[own]
             section._check_counts(damaged)
@@ -44,6 +45,9 @@ class Section(Source):
 
     def scan(self) -> Contents:
         return self._contents
+
+    def sample_keys(self) -> Iterator[str]:
+        return self._whole.sample_keys(self._own)
 
     def in_whole(self, number: int) -> int:
         return self._first + number
