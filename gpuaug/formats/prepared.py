@@ -6,6 +6,7 @@ from typing import Any
 
 from gpuaug.formats.entry import Entry
 from gpuaug.formats.files import Files, expand, join
+from gpuaug.sources import tar
 from gpuaug.sources.mapped import FieldMap, parse_field
 from gpuaug.sources.remote import urls
 from gpuaug.sources.shard_set import ShardSet
@@ -71,7 +72,7 @@ class Prepared:
             if name in self._shards:
                 gone.add(name)
             elif end := next((i for i in ends if name[:i] in self._shards), None):
-                keys.setdefault(name[:end], set()).add(name[end + 1 :])
+                keys.setdefault(name[:end], set()).add(tar.normal(name[end + 1 :]))
             else:
                 log.warning("%s: %r is no shard or SHARD/KEY, and excludes nothing.", entry, name)
         return gone, keys

@@ -58,7 +58,7 @@ class Mapped(Record):
         field = self.names[member]
         for name, *keys in self._fields[field]:
             if name in self._record:
-                value = members._decode(self._record, name)
+                value = members.by_extension(name, self._record[name])
                 try:
                     for key in keys:
                         value = value[int(key) if isinstance(value, list) else key]

@@ -61,14 +61,14 @@ class Section(Source):
             if count != expected and path not in damaged:
                 raise Error(
                     f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
-                    "was prepared. Prepare the folder again."
+                    "was prepared. Prepare the folder again, without files that belong to no sample."
                 )
 
     def _exclude(self) -> None:
         firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
         for shard, keys in self.shards.excluded.items():
-            numbers = range(firsts[shard], firsts[shard + 1])
-            found = {n: key for n in numbers if (key := self.read(n).key) in keys}
+            stored = self._whole.sample_keys(self._own[shard : shard + 1])
+            found = {n: key for n, key in enumerate(stored, firsts[shard]) if key in keys}
             self.excluded += found
             if missing := sorted(set(keys) - set(found.values())):
                 log.warning("%s has no sample %r to exclude.", self.paths[shard], missing[0])

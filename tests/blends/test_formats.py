@@ -154,7 +154,7 @@ def test_a_folder_whose_shards_have_changed_is_refused(root):
 
 
 def test_an_exclusion_that_finds_nothing_is_reported(root, caplog):
-    split = "split_parts: {train: [0.tar, 1.tar]}\nexclude: [0.tar/a0003, 1.tar/a0003, 9.tar]"
+    split = "split_parts: {train: [0.tar, 1.tar]}\nexclude: [0.tar/./a0003, 1.tar/a0003, 9.tar]"
     (root / "a" / ".nv-meta" / "split.yaml").write_text(split)
     assert stored(open_source(root / "a")) == named("a", [0, 1, 2, *range(4, 20)])
     assert "1.tar has no sample 'a0003'" in caplog.text and "'9.tar' is no shard" in caplog.text

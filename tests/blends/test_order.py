@@ -2,12 +2,14 @@
 
 import json
 import math
+import os
 import pickle
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -249,6 +251,21 @@ def test_an_endless_stream_does_not_search_for_its_next_remote_sample(small, tmp
         blend = Blend([remote, Part(gpuaug.InMemory([encode(picture(0))], [77]), weight=1)])
         with load(blend, steps_per_epoch=math.inf, cache_dir=tmp_path) as data:
             assert next(iter(data)).labels.tolist() == [77] * 4
+
+
+@pytest.mark.parametrize(("limit", "kept_open"), [(1024, 128), (4096, 150)])
+def test_many_sources_keep_as_many_shards_open_as_the_process_may(
+    tmp_path, monkeypatch, limit, kept_open
+):
+    blend = Blend([text_shards(tmp_path, f"s{i}_", 3, each=1) for i in range(50)])
+    sysconf = os.sysconf
+    monkeypatch.setattr(os, "sysconf", lambda n: limit if n == "SC_OPEN_MAX" else sysconf(n))
+    with texts(blend) as data:
+        assert len(data) == 3
+        for number in range(150):
+            data._source.read(number)
+        files = [file.path for file in psutil.Process().open_files()]
+    assert sum(path.startswith(str(tmp_path)) for path in files) == kept_open
 
 
 def test_a_bad_sample_is_named_by_its_own_shard(small, tmp_path):
