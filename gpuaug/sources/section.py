@@ -61,7 +61,7 @@ class Section(Source):
             if count != expected and path not in damaged:
                 raise Error(
                     f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
-                    "was prepared. Prepare the folder again, without files that belong to no sample."
+                    "was prepared. Prepare the folder again, with no stray files in its shards."
                 )
 
     def _exclude(self) -> None:
