@@ -4,10 +4,12 @@ from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.batch import Batch
 from gpuaug.clip import Clip
+from gpuaug.cooking import Cooker, Packing
 from gpuaug.dataset import Dataset
 from gpuaug.errors import DataError, Error, SettingsError
+from gpuaug.formats import open_source
 from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
-from gpuaug.sources import ImageFolder, InMemory, Lmdb, synthetic_shards
+from gpuaug.sources import Blend, ImageFolder, InMemory, Lmdb, Part, synthetic_shards
 from gpuaug.standins import PlaceholderBatches, SyntheticBatches
 from gpuaug.transforms import (
     CenterCrop,
@@ -32,10 +34,12 @@ __version__ = "0.1.0"
 __all__ = [
     "Augment",
     "Batch",
+    "Blend",
     "BlockwiseMask",
     "CenterCrop",
     "Clip",
     "ColorJitter",
+    "Cooker",
     "DataError",
     "Dataset",
     "Error",
@@ -45,6 +49,8 @@ __all__ = [
     "Lmdb",
     "MultiBlockMask",
     "Normalize",
+    "Packing",
+    "Part",
     "PlaceholderBatches",
     "RandomApply",
     "RandomCrop",
@@ -59,6 +65,7 @@ __all__ = [
     "SyntheticBatches",
     "TubeMask",
     "Views",
+    "open_source",
     "recipes",
     "synthetic_shards",
 ]

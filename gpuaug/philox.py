@@ -30,6 +30,8 @@ class Purpose(IntEnum):
     BLOCKWISE = 9
     COLOUR = 10
     CLIP_START = 11
+    BLEND = 16
+    COOKING = 17
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

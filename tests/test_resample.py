@@ -11,6 +11,8 @@ from scipy import stats
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.sources import tar as tar_listing
+from tests.support.remote import manifest, padded_shard
+from tests.support.server import Server
 from tests.support.shards import TRAIN, keys, load, picture, tar, write
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -90,6 +92,22 @@ def test_a_manifest_changes_nothing(tmp_path):
     before = labels(drawn(paths, 4, samples_per_shard=5), 12)
     assert main(["index", str(tmp_path), "-o", str(tmp_path / "all.gpuaug")]) == 0
     assert labels(drawn(tmp_path / "all.gpuaug", 4, samples_per_shard=5), 12) == before
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_remote_shards_give_the_same_batches_in_few_requests(tmp_path, listed):
+    (folder := tmp_path / "data").mkdir()
+    paths = [padded_shard(folder / f"{i}.tar", range(60 * i, 60 * i + 60)) for i in range(3)]
+    if listed:
+        manifest(folder)
+    settings = {"resample": True, "samples_per_shard": 40, "steps_per_epoch": 40, "shuffle": True}
+    with Server(folder) as server:
+        names = f"{server.url}/train.gpuaug" if listed else f"{server.url}/{{0..2}}.tar"
+        remote = list(load(names, 2, cache_dir=tmp_path / "cache", **settings))
+        assert len(server.requests) < 40  # Of 80 samples.
+    for ours, theirs in zip(remote, load(paths, 2, **settings), strict=True):
+        assert ours.sample_keys == theirs.sample_keys
+        assert torch.equal(ours.images, theirs.images)
 
 
 def test_a_resumed_stream_gives_the_same_pixels_and_masks(small):

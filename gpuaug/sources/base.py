@@ -1,10 +1,11 @@
 """What the rest of gpuaug asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpuaug.errors import DataError
+from gpuaug.order import Order, Shuffling
 from gpuaug.record import Record
 
 T = TypeVar("T")
@@ -32,10 +33,25 @@ class Source(ABC):
     def read(self, number: int) -> Record:
         """Called from many threads. It may raise a Fault only if `locate` is overridden."""
 
+    def lap(self, counts: list[int]) -> list[int]:
+        """From the counts of `scan`, those that `order` takes. Their sum is an epoch's length."""
+        return counts
+
+    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
+        return Order(counts, shuffling, epoch, layout)
+
     def locate(self, number: int) -> tuple[str, str]:
         """The shard and the key that name a sample in an error."""
         record = self.read(number)
         return record.shard, record.key
+
+    def sample_keys(self) -> Iterator[str]:
+        """Of all samples in order, after `scan`."""
+        return (self.locate(number)[1] for number in range(sum(self.scan().counts)))
+
+    def own_number(self, number: int) -> int | None:
+        """A sample's number in the dataset that it is from."""
+        return number
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int

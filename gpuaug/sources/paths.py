@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +25,19 @@ _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of a
 _GLOB = re.compile(r"[*?[]")
 
 log = logging.getLogger("gpuaug")
+
+
+def as_names(given: Any) -> list[Any]:
+    """From one name or many."""
+    if isinstance(given, Set):  # Its order differs from rank to rank.
+        return sorted(given, key=str)
+    single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    return [given] if single else list(given)
+
+
+def is_description(name: str) -> bool:
+    """Whether it is for `open_source`."""
+    return not urls.is_stream(name) and urls.split(name)[1].lower().endswith((".yaml", ".yml"))
 
 
 def find_shards(names: Sequence[Any]) -> list[Path]:
@@ -56,10 +69,12 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
-            f"A shard is named by a path, not by {found}. "
-            "For images in memory, pass gpuaug.InMemory(images)."
+            f"A shard is named by a path, not by {found}. For images in memory, pass "
+            "gpuaug.InMemory(images), and for several sources, gpuaug.Blend(parts)."
         )
     name = os.fspath(given)
+    if is_description(name):
+        raise SettingsError(f"{urls.shown(name)}: YAML is no shard. Use gpuaug.open_source(path).")
 
     def resolve(part: str) -> str:
         only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
@@ -148,6 +163,10 @@ def _in_folder(folder: Path) -> list[Path]:
     shards = _sorted(path for path in folder.iterdir() if path.name[0] != "." and _is_shard(path))
     if not shards and (folder / "data.mdb").exists():
         raise SettingsError(f"{folder}: this is an LMDB folder. Pass gpuaug.Lmdb(path).")
+    if (folder / ".nv-meta").is_dir():
+        if not shards:
+            raise SettingsError(f"{folder}: it has splits. Use gpuaug.open_source(folder).")
+        log.warning("%s is read whole. For its splits, use gpuaug.open_source(folder).", folder)
     if not shards:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import threading
 import weakref
 from bisect import bisect_right
@@ -30,6 +31,7 @@ T = TypeVar("T")
 
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
+_MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
 _MAX_LINGERING = 16  # Shards that were closed, but that records in the threads' runs keep open.
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
@@ -51,18 +53,23 @@ class Shards(Source):
 
     def __init__(
         self,
-        names: Sequence[Any],
+        names: Sequence[Any] | Catalog,
         cache_dir: Path,
         max_member_bytes: int,
         seek_index: bool,
         storage: Storage | None = None,
+        at_once: int = 0,
     ) -> None:
+        """`at_once` is how many shards a blend's order reads side by side."""
         storage = storage or Storage()
-        self._listed, self._cache_dir = Catalog(names, storage), cache_dir
+        self._listed = names if isinstance(names, Catalog) else Catalog(names, storage)
+        self._cache_dir = cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
         self._claims: dict[int, Claim] = {}  # Of the shards that no manifest speaks for.
-        self._readers, self._alive = Lru[Reader](_MAX_OPEN), _Alive()
+        allowed = min(os.sysconf("SC_OPEN_MAX") // 8, _MAX_OPEN_IN_BLEND)
+        self._max_open = max(min(at_once, allowed), _MAX_OPEN)
+        self._readers, self._alive = Lru[Reader](self._max_open), _Alive()
         self._indexes = Lru[tuple[Shard, Index]](_MAX_INDEX_BYTES)
         self.paths = self._listed.paths  # As they may be shown.
         self._remote: RemoteShards | None = None
@@ -78,7 +85,11 @@ class Shards(Source):
 
     @property
     def crowded(self) -> bool:
-        return len(self._alive) > _MAX_OPEN + _MAX_LINGERING
+        return len(self._alive) > self._max_open + _MAX_LINGERING
+
+    @property
+    def remote(self) -> bool:
+        return self._remote is not None
 
     def scan(self, exact: bool = False) -> Contents:
         """Unless `exact`, a count that lies beside a shard is taken on trust for now."""
@@ -136,6 +147,13 @@ class Shards(Source):
         if self._remote and urls.is_remote(self._listed.paths[shard]):
             return self._remote.record(self._remote.shard(shard, self._describe), within)
         return (self._readers.get(shard) or self._open(shard)).record(within)
+
+    def sample_keys(self, shards: range | None = None) -> Iterator[str]:
+        for shard in range(len(self.paths)) if shards is None else shards:
+            if self._remote and urls.is_remote(self._listed.paths[shard]):
+                yield from self._remote.shard(shard, self._describe).index().sample_keys()
+            else:
+                yield from (self._readers.get(shard) or self._open(shard)).index.sample_keys()
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
