@@ -1,20 +1,23 @@
 """Shards behind a server that adds 30 ms to every request, against the same shards on disk.
 
 The server is another process on this machine, so its work is charged to the remote side. Each epoch
-is timed whole, with the wait for its first batch. Exits with 1 if a target is missed.
+is timed whole, with the wait for its first batch. A second server with no delay tells the cost of
+the latency from that of moving the bytes. Exits with 1 if a target is missed.
 """
 
 import contextlib
+import io
 import multiprocessing
-import shutil
+import os
 import statistics
 import sys
+import tarfile
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,10 +32,24 @@ from tests.support.server import Server
 DELAY = 0.03
 MIN_SPEED, MAX_FETCHED = 0.9, 1.2
 RANKS = 3, 8, 24
+SHARD_SAMPLES = 1000  # As gpuaug pack writes them.
 
 
-def _serve(folder: Path, pipe: Connection) -> None:
-    with Server(folder, delay=DELAY) as server:
+def repack(paths: list[str], folder: Path, shards: int) -> None:
+    """Shards of the usual size, from these photos over and over."""
+    photos = gpuaug.Dataset(paths, 1, image=False, fields=("jpg", "cls"), shuffle=False)
+    samples = cycle([(b.fields["jpg"][0], b"%d" % b.fields["cls"][0]) for b in photos])
+    for shard in range(shards):
+        with tarfile.open(folder / f"train-{shard:04d}.tar", "w") as archive:
+            for key in range(shard * SHARD_SAMPLES, (shard + 1) * SHARD_SAMPLES):
+                for name, data in zip(("jpg", "cls"), next(samples), strict=True):
+                    member = tarfile.TarInfo(f"{key:07d}.{name}")
+                    member.size = len(data)
+                    archive.addfile(member, io.BytesIO(data))
+
+
+def _serve(folder: Path, delay: float, pipe: Connection) -> None:
+    with Server(folder, delay=delay) as server:
         pipe.send(server.url)
         while pipe.recv():
             pipe.send((server.sent, len(server.requests)))
@@ -40,9 +57,10 @@ def _serve(folder: Path, pipe: Connection) -> None:
 
 
 @contextlib.contextmanager
-def serving(folder: Path) -> Iterator[tuple[str, Connection]]:
+def serving(folder: Path, delay: float) -> Iterator[tuple[str, Connection]]:
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=_serve, args=(folder, theirs))
+    fork = multiprocessing.get_context("fork")
+    process = fork.Process(target=_serve, args=(folder, delay, theirs))
     process.start()
     try:
         yield ours.recv(), ours
@@ -78,12 +96,14 @@ def speeds(sources: dict[str, str], options: Any) -> list[bool]:
         return 0
 
     timing.take_turns({place: partial(two_epochs, place) for place in sources}, options.rounds)
-    print("| Epoch | Disk, images/s | HTTP, images/s | Ratio | Range |\n|---|---|---|---|---|")
+    print("| Epoch | Disk, images/s | HTTP, images/s | To disk | Range | To no delay | Range |")
+    print("|---" * 7 + "|")
     met = []
     for epoch, name in enumerate(["First, with an empty cache", "Second"]):
         disk, http = rates["disk", epoch], rates["http", epoch]
         medians = f"{statistics.median(disk):,.0f} | {statistics.median(http):,.0f}"
-        print(f"| {name} | {medians} | {timing.ratio(http, disk)} |")
+        ratios = timing.ratio(http, disk), timing.ratio(http, rates["prompt", epoch])
+        print(f"| {name} | {medians} | {' | '.join(ratios)} |")
         met.append(statistics.median(a / b for a, b in zip(http, disk, strict=True)) >= MIN_SPEED)
     return met
 
@@ -132,22 +152,23 @@ def bounded(url: str, pipe: Connection, size: int, options: Any) -> list[bool]:
 
 
 def main() -> None:
-    parser = timing.parser(__doc__, rounds=3)
-    parser.add_argument("--samples", type=int, default=8000, help="in an epoch, about")
+    parser = timing.parser(__doc__, rounds=5)
+    parser.add_argument("--thousands", type=int, default=8, help="of samples in an epoch")
     options = parser.parse_args()
     with timing.shards(options.shards) as paths, tempfile.TemporaryDirectory() as name:
-        folder, each = Path(name), len(paths) / len(gpuaug.Dataset(paths, 1))
-        for i, path in enumerate(islice(cycle(paths), max(round(options.samples * each), 1))):
-            shutil.copyfile(path, folder / f"train-{i:04d}.tar")
+        folder = Path(name)
+        repack(paths, folder, options.thousands)
+        os.sync()  # Or writing them out would be charged to the first rounds.
         size = sum(path.stat().st_size for path in folder.iterdir())
         with tempfile.TemporaryDirectory() as cache:
             command(["index", name, "--cache-dir", cache])
         print(f"{timing.processor()}, {options.threads} threads, {size / 1e6:,.0f} MB\n")
-        with serving(folder) as (host, pipe):
+        with serving(folder, DELAY) as (host, pipe), serving(folder, 0) as (prompt, _):
             url = f"{host}/train.gpuaug"
             with tempfile.TemporaryDirectory() as cache:  # Compiles, and imports.
                 next(iter(dataset(url, options.batch_size, cache)))
-            met = speeds({"disk": f"{folder}/train.gpuaug", "http": url}, options)
+            places = {"disk": folder, "http": host, "prompt": prompt}
+            met = speeds({name: f"{at}/train.gpuaug" for name, at in places.items()}, options)
             met += fetched(url, pipe, size, options.batch_size)
             met += bounded(url, pipe, size, options)
     if not all(met):
