@@ -18,6 +18,7 @@ from gpuaug.collate import Shape, check_output, collate, field_names, shape_outp
 from gpuaug.cooking import Cooker, Cooking, Packer, Packing, Stores
 from gpuaug.decode import MAX_PIXELS, Decoding, Way
 from gpuaug.errors import Error, SettingsError
+from gpuaug.formats import storage_options_of
 from gpuaug.geometry import Size
 from gpuaug.imageless import FieldLoader, LabelBackend
 from gpuaug.loader import COUNTS, TIMES, Loader
@@ -129,6 +130,8 @@ class Dataset(Loader):
 
         limit = checks.integer("max_member_bytes", max_member_bytes)
         seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
+        if storage_options is None and filesystem is None:
+            storage_options = storage_options_of(source, root)
         storage = Storage(root, cache_size, Network(storage_options, filesystem, timeout, retries))
         self._source = as_source(source, cache.folder(cache_dir), limit, seek_index, storage)
         self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle, resample)
@@ -254,7 +257,8 @@ class Dataset(Loader):
     def _schedule(self) -> Schedule:
         # The ranks are looked up each time: len() may come before the process group exists.
         shape = self.batch_size, *self._ranks.resolve(), self._drop_last, self._steps
-        return Schedule(self._contents.counts, self._shuffling, *shape, self._source.order)
+        ordering = self._source.order, self._source.runs_on
+        return Schedule(self._contents.counts, self._shuffling, *shape, *ordering)
 
     @property
     def _endless(self) -> bool:
@@ -262,14 +266,17 @@ class Dataset(Loader):
 
     def _adopt(self, loaded: Cursor) -> Cursor:
         schedule = self._schedule()
-        if not self._steps and loaded.layout not in (None, self.batch_size * schedule.world_size):
+        usual = None, self.batch_size * schedule.world_size
+        if not self._steps and loaded.position and loaded.layout not in usual:
             frameworks.note_new_batch_size()
         return schedule.settle(loaded)
 
     def _start_of(self, epoch: int) -> Cursor:
         if self._packer and not self._endless:
             return self._packer.rename(self._cursor, epoch)
-        return self._schedule().jump(self._cursor, epoch) if self._steps else Cursor(epoch)
+        if self._steps:
+            return self._schedule().jump(self._cursor, epoch)
+        return self._cursor.start(epoch, self._source.runs_on)
 
     def _stop(self) -> None:
         # A pipeline that the garbage collector stops from one of its threads cannot be joined yet.

@@ -46,7 +46,7 @@ class Loader(IterableDataset[Any], ABC):
         frameworks.check_iteration(self._endless)
         self.close()
         if not (self._streams or self._resuming):
-            self._move(Cursor(self.epoch), "A new iterator")
+            self._move(self._start_of(self.epoch), "A new iterator")
         self._pass = object()
         return _Pass(self)
 

@@ -163,4 +163,4 @@ def _without_place(published: dict[str, Any], settings: dict[str, Any]) -> str |
     wanted, found = (getattr(each.get("masks"), "fields", ()) for each in (published, settings))
     if wanted != found:
         return "masks"
-    return "fields" if settings.get("fields") else None
+    return next((name for name in ("fields", "collate", "provenance") if settings.get(name)), None)

@@ -51,9 +51,9 @@ class Record(Mapping[str, Any]):
         return self.origin.subflavors
 
     @property
-    def stored_names(self) -> tuple[str, ...]:
-        """Of the members in the shard, which a field map may hide or add to."""
-        return self.names
+    def stored(self) -> "Record":
+        """With the members that are in the shard, which a field map may hide or add to."""
+        return self
 
     def read(self, member: int) -> Any:
         return self.held[member]

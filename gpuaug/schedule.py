@@ -15,13 +15,17 @@ class Cursor(NamedTuple):
     """The next global batch.
 
     `position` counts samples from the start of the epoch, or of the stream if there is one.
-    `layout` is the global batch size with which that began.
+    `layout` is the global batch size with which that began, or an order that runs on did.
     """
 
     epoch: int = 0
     step: int = 0
     position: int = 0
     layout: int | None = None
+
+    def start(self, epoch: int, runs_on: bool) -> "Cursor":
+        """Of an epoch that is one lap."""
+        return Cursor(epoch, layout=self.layout if runs_on else None)
 
 
 class Share(NamedTuple):
@@ -71,6 +75,7 @@ class Schedule:
     drop_last: bool = False
     steps_per_epoch: float | None = None
     order: Callable[[Sequence[int], Shuffling, int, int], Order] = Order
+    runs_on: bool = False  # Whether an epoch's order goes on from that of the last.
 
     def __len__(self) -> int:
         return length(self.steps_per_epoch or len(self._starts(0)))
@@ -95,7 +100,7 @@ class Schedule:
     def settle(self, cursor: Cursor) -> Cursor:
         """With drop_last and a larger batch than before, no batch may be left of the epoch."""
         spent = not self.steps_per_epoch and cursor.position and not self._starts(cursor.position)
-        return Cursor(cursor.epoch + 1) if spent else cursor
+        return cursor.start(cursor.epoch + 1, self.runs_on) if spent else cursor
 
     def steps(self, cursor: Cursor) -> Iterator[Step]:
         """The rest of the cursor's epoch."""
@@ -110,7 +115,7 @@ class Schedule:
             batch = range(start, min(start + self._size, order.size))
             after = Cursor(cursor.epoch, cursor.step + 1, batch.stop, layout)
             if start == starts[-1]:
-                after = Cursor(cursor.epoch + 1)
+                after = after.start(cursor.epoch + 1, self.runs_on)
             yield Step(cursor, after, self._share(batch), order)
             cursor = after
 

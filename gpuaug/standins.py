@@ -17,6 +17,7 @@ from gpuaug import checks
 from gpuaug.batch import Batch
 from gpuaug.clip import Clip, check_clip
 from gpuaug.collate import Shape, check_output, field_names, shape_output
+from gpuaug.cooking import Cooking
 from gpuaug.dataset import Dataset
 from gpuaug.errors import SettingsError
 from gpuaug.loader import Loader
@@ -82,7 +83,14 @@ class _StandIn(Loader):
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        usual = field_names(masks, clip, imageless)
+        cookers, collate, packing = map(options.get, ("cookers", "collate", "packing"))
+        self._cooked = Cooking(cookers, collate, packing, options.get("provenance", False)).fields
+        if "samples" in self._cooked and (collate or imageless) and shapes is None:
+            raise SettingsError(
+                "Without data, there is nothing to cook or collate into batch.samples. Describe "
+                "the tensors with shapes=, or use tokens()."
+            )
+        usual = field_names(masks, clip, imageless) + self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
         if shapes is not None and (masks or clip or options.get("transform")):
@@ -133,6 +141,10 @@ class _StandIn(Loader):
             )
         (batch,) = self._real
         batch.fields = {name: [""] * self.batch_size for name in self._fields}
+        if "samples" in self._cooked:
+            batch["samples"] = [None] * self.batch_size
+        if "provenance" in self._cooked:
+            batch["provenance"] = [[] for _ in range(self.batch_size)]
         return self._fill(batch)
 
     def _next(self) -> tuple[Any, Cursor]:

@@ -177,6 +177,8 @@ def test_keywords_replace_the_published_values(small):
         ("mae", {"masks": gpuaug.RandomPatchMask()}, "does not fit masks=.*Pass output too"),
         ("ijepa", {"masks": None}, "does not fit masks=None"),
         ("imagenet_train", {"fields": "txt"}, "does not fit fields='txt'"),
+        ("mae", {"provenance": True}, "does not fit provenance=True"),
+        ("mae", {"collate": list}, "does not fit collate="),
         ("imagenet_eval", {"size": (8, 9)}, "size must be one number"),
         ("dinov2", {"local_size": 224}, "local_size must differ"),
         ("dinov2", {"transform": gpuaug.Resize((32, 32))}, "must be Views"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from inspect import isgeneratorfunction
+from inspect import isgeneratorfunction, signature
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +11,11 @@ from gpuaug import checks, philox
 from gpuaug.buffers import Buffers
 from gpuaug.cooking.lazy import StoreView
 from gpuaug.cooking.sample import Provenance, RawSample, Read, Sample, SampleSource
-from gpuaug.cooking.store import Stores
+from gpuaug.cooking.stores import Stores
 from gpuaug.errors import Fault, SettingsError
 from gpuaug.fetch import Fetch
 from gpuaug.record import Origin, Record
-from gpuaug.sources import Contents, Source
+from gpuaug.sources import Blended, Contents, Source
 from gpuaug.transforms import Draw
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Context:
     @property
     def primary(self) -> StoreView:
         """The dataset that the sample is from."""
-        return self._view(self._origin.source, scanned=True)
+        return self._view(None)
 
     def aux(self, name: str) -> StoreView:
         """The auxiliary store of this name."""
@@ -53,10 +53,11 @@ class Context:
                 f"{sample.shard}: the cooker of sample {sample.key!r} asks for the store "
                 f"{name!r}, but its dataset has {known}. Give it as gpuaug.Part(..., aux=)."
             )
-        return self._view(self._origin.aux[name], scanned=False)
+        return self._view(name)
 
-    def _view(self, given: Any, scanned: bool) -> StoreView:
-        return StoreView(self._stores.get(given, scanned), self._provenance, self._stores.submit)
+    def _view(self, name: str | None) -> StoreView:
+        store = self._stores.get(self._origin, name)
+        return StoreView(store, self._provenance, self._stores.submit)
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,25 @@ class Cooker:
             checks.function("A Cooker's finish", self.finish)
         if isgeneratorfunction(self.cook) or isgeneratorfunction(self.finish):
             raise SettingsError("A Cooker's functions must return one sample, and not yield.")
+        if not _takes_two(self.cook):
+            raise SettingsError(
+                "A Cooker's cook must take (sample, context). Stores are in context.aux(name)."
+            )
         if not isinstance(self.subflavors, Mapping):
             raise SettingsError(
                 f'subflavors must be like {{"kind": "caption"}}, not {self.subflavors!r}.'
             )
         checks.settle(self, subflavors=dict(self.subflavors))
+
+
+def _takes_two(function: Callable[..., Any]) -> bool:
+    try:
+        signature(function, follow_wrapped=False).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # Compiled code may not tell.
+        pass
+    return True
 
 
 def check_cookers(cookers: Sequence[Cooker]) -> tuple[Cooker, ...]:
@@ -107,6 +122,8 @@ class Cooked(SampleSource):
         self._source, self._cookers, self._stores = source, cookers, stores
         self._provenance, self._buffers = provenance, Buffers(_READ_BYTES)
         self._unblended = Origin(str(source), source=source)
+        if cookers:
+            stores.open(source.origins if isinstance(source, Blended) else [self._unblended])
 
     def samples(self, numbers: list[int], draw: Draw) -> Iterator[Sample | Fault]:
         seed, epoch, first = draw
@@ -141,7 +158,7 @@ class Cooked(SampleSource):
         origin = self._unblended if record.origin.source is None else record.origin
         if self._provenance:
             index = self._source.own_number(number)
-            names = [f"{key}.{name}" for name in record.stored_names]
+            names = [f"{key}.{name}" for name in record.stored.names]
             read = Read(dataset=origin.dataset, shard=shard, index=index, key=key, members=names)
             sample.provenance.add(read)
         if self._cookers:

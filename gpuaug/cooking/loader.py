@@ -11,7 +11,7 @@ from gpuaug.cooking.cooker import Context, Cooked, Cooker, check_cookers
 from gpuaug.cooking.packer import Packer
 from gpuaug.cooking.packing import Packing
 from gpuaug.cooking.sample import RawSample, Sample, SampleSource, StoreError, named
-from gpuaug.cooking.store import Stores
+from gpuaug.cooking.stores import Stores
 from gpuaug.errors import DataError, Error, Fault, SettingsError
 from gpuaug.imageless import FieldLoader
 from gpuaug.record import Record

@@ -4,22 +4,20 @@ import os
 import stat
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuaug.cooking.sample import Read
-from gpuaug.errors import Fault
+from gpuaug.errors import Error, Fault
 from gpuaug.native import Integers
 from gpuaug.record import Record
-from gpuaug.sources import Source, Storage, as_source
-from gpuaug.sources.remote.session import Session
-from gpuaug.workers import Workers
+from gpuaug.sources import Source
 
-_THREADS = 8  # They wait for disks and servers, and take little of a core.
 _ADVICE = "Add it there, or correct the name"
 
 
@@ -42,6 +40,20 @@ class SourceStore(Store):
         # The keys' sorted hashes and their samples' numbers: 16 bytes a sample.
         self._table: tuple[Integers, Integers] | None = None
         self._damage = ""
+        self.interrupted = False  # Until `close`.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy lists the keys again: hashes differ between processes."""
+        return SourceStore, (self.source, self._scanned), {"_damage": self._damage}
+
+    def scan(self) -> None:
+        if not self._scanned and (faults := self.source.scan().faults):
+            self._damage = f", maybe because {faults[0].shard} is damaged"
+        self._scanned = True
+
+    def close(self) -> None:
+        self.interrupted = False
+        self.source.close()
 
     def has(self, name: str) -> bool:
         return any(self._find(name))
@@ -60,12 +72,13 @@ class SourceStore(Store):
 
     def _find(self, name: str) -> Iterator[tuple[Record, str, int]]:
         hashes, numbers = self._table or self._list()
+        name = name.removeprefix("./")  # Energon keeps it in keys.
         dot = name.rfind("/")
         while (dot := name.find(".", dot + 1)) >= 0:  # Only in shards has a key no dot.
             key, member = name[:dot], name[dot + 1 :]
             at = int(hashes.searchsorted(hash(key)))
             while at < len(hashes) and hashes[at] == hash(key):
-                record = self.source.read(number := int(numbers[at]))
+                record = self.source.read(number := int(numbers[at])).stored
                 spelled = member if member in record else member.lower()
                 if record.key == key and spelled in record:
                     yield record, spelled, number
@@ -74,9 +87,10 @@ class SourceStore(Store):
     def _list(self) -> tuple[Integers, Integers]:
         with self._lock:
             if not self._table:
-                if not self._scanned and (faults := self.source.scan().faults):
-                    self._damage = f", maybe because {faults[0].shard} is damaged"
-                hashes = np.fromiter(map(hash, self.source.sample_keys()), np.int64)
+                keys = takewhile(lambda _: not self.interrupted, self.source.sample_keys())
+                hashes = np.fromiter(map(hash, keys), np.int64)
+                if self.interrupted:
+                    raise Error("The iterator was closed.")
                 numbers = hashes.argsort(kind="stable")
                 self._table = hashes[numbers], numbers
             return self._table
@@ -87,12 +101,15 @@ class FolderStore(Store):
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.name, self._real, self._limit = str(folder), folder.resolve(), limit
-        self._advice = _ADVICE
-        if next(folder.glob("*.tar*"), None):
-            self._advice += f', or name the shards in the folder, as "{folder}/*.tar"'
+
+    @cached_property
+    def _advice(self) -> str:
+        if next(self._real.glob("*.tar*"), None):
+            return f'{_ADVICE}, or name the shards in the folder, as "{self.name}/*.tar"'
+        return _ADVICE
 
     def has(self, name: str) -> bool:
-        return self._path(name).is_file()
+        return os.path.isfile(self._path(name))  # noqa: PTH113  # Path's raises for a long name.
 
     def read(self, name: str) -> tuple[Any, Read]:
         path = self._path(name)
@@ -114,72 +131,3 @@ class FolderStore(Store):
             if path.is_relative_to(self._real):
                 return path
         raise Fault("is a folder that no name or link may leave", "Name a file inside it")
-
-
-class Stores:
-    """A Dataset's stores, each opened when first asked for, and the threads that load from them."""
-
-    def __init__(self, cache_dir: Path, limit: int, storage: Storage) -> None:
-        self._cache_dir, self._limit, self._storage = cache_dir, limit, storage
-        self._opened: dict[Hashable, Store] = {}
-        self._lock = threading.RLock()  # The garbage collector may end a pass at any point.
-        self._running = False
-        self._workers: Workers | None = None
-        self._session: Session | None = None
-        self._stack = ExitStack()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts empty: hashes differ between processes."""
-        return Stores, (self._cache_dir, self._limit, self._storage)
-
-    def get(self, given: Any, scanned: bool = False) -> Store:
-        """For a folder, or for anything that a Dataset takes as its source."""
-        key = given if isinstance(given, str | Path) else id(given)
-        with self._lock:
-            store = self._opened[key] = self._opened.get(key) or self._open(given, scanned)
-            if self._running and not self._session and isinstance(store, SourceStore):
-                # One set of connections serves the whole pass.
-                self._session = self._stack.enter_context(self._storage.network.held())
-            return store
-
-    def submit(self, task: Callable[[], None]) -> None:
-        """Run it in the background. Outside a pass, it is dropped."""
-        with self._lock:
-            if self._running:
-                if not self._workers:
-                    self._workers = Workers(_THREADS)
-                    self._workers.start()
-                self._workers.submit(task)
-
-    def start(self) -> None:
-        self._running = True
-
-    def interrupt(self) -> bool:
-        """As a source's."""
-        with self._lock:
-            self._running, workers, session = False, self._workers, self._session
-        if workers:
-            workers.stop()
-        if session:
-            session.end()
-        on_session = session and session.thread is threading.current_thread()
-        return not (on_session or (workers and workers.here))
-
-    def close(self) -> None:
-        if self.interrupt():
-            if self._workers:
-                self._workers.join()
-            self._workers = self._session = None
-            self._stack.close()
-            for store in list(self._opened.values()):
-                if isinstance(store, SourceStore):
-                    store.source.close()
-
-    def _open(self, given: Any, scanned: bool) -> Store:
-        if isinstance(given, str | os.PathLike):
-            folder = os.path.expanduser(given)  # noqa: PTH111
-            # Path.is_dir raises for a long command or URL.
-            if os.path.isdir(folder):  # noqa: PTH112
-                return FolderStore(Path(folder), self._limit)
-        source = as_source(given, self._cache_dir, self._limit, False, self._storage)
-        return SourceStore(source, scanned)

@@ -8,10 +8,15 @@ from typing import Any
 from gpuaug import checks
 from gpuaug.errors import SettingsError
 from gpuaug.formats.files import Files
-from gpuaug.formats.metadataset import Walk
+from gpuaug.formats.metadataset import FOLDER, Walk
+from gpuaug.formats.options import storage_options_of
+from gpuaug.formats.prepared import Prepared
 from gpuaug.sources import Blend
+from gpuaug.sources.paths import unwrap
 from gpuaug.sources.remote import urls
 from gpuaug.sources.remote.network import Network
+
+__all__ = ["FOLDER", "Files", "Prepared", "open_source", "storage_options_of"]
 
 _VALIDATION = re.compile(r"(val|valid|validation|eval|dev|test)(?![a-z])", re.IGNORECASE)
 
@@ -35,8 +40,10 @@ def open_source(
         raise SettingsError(f'split must be a name, such as "val", not {split!r}.')
     if concatenate is None:
         concatenate = bool(_VALIDATION.match(split))
-    name = os.fspath(path)
+    name = unwrap(os.fspath(path))
     if not urls.scheme(name):
-        name = os.path.abspath(os.path.expanduser(name))  # noqa: PTH100, PTH111
+        name = os.path.abspath(name)  # noqa: PTH100
     files = Files(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
-    return Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
+    blend = Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
+    blend.storage_options = dict(storage_options or {})
+    return blend

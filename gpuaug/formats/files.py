@@ -7,6 +7,7 @@ from pathlib import Path
 from gpuaug.errors import SettingsError
 from gpuaug.formats.entry import Entry, parse
 from gpuaug.sources.remote import urls
+from gpuaug.sources.remote.driver import Refused
 from gpuaug.sources.remote.network import Network
 from gpuaug.sources.shard_set import NO_PIPES
 
@@ -15,6 +16,7 @@ class Files:
     def __init__(self, network: Network, allow_pipe: bool) -> None:
         self._network, self.allow_pipe = network, allow_pipe
         self._found: dict[str, Entry | None] = {}
+        self.refusal = ""  # Why a remote file was not found, which may only be forbidden.
 
     def find(self, *names: str) -> Entry | None:
         """The content of the first of these files that exists."""
@@ -28,7 +30,7 @@ class Files:
 
     def require(self, *names: str) -> Entry:
         if (found := self.find(*names)) is None:
-            raise SettingsError(f"{urls.shown(names[0])}: no such file.")
+            raise SettingsError(f"{urls.shown(names[0])}: no such file.{self.refusal}")
         return found
 
     def check_pipes(self, names: Iterable[str], entry: Entry) -> None:
@@ -36,10 +38,15 @@ class Files:
             raise entry.error(NO_PIPES)
 
     def _read(self, name: str) -> bytes | None:
+        self.refusal = ""
         if urls.scheme(name):
             self._network.check_scheme(name)
-            with self._network.held():
-                return self._network.read_if_there(name)
+            try:
+                with self._network.held():
+                    return self._network.read(self._network.find(name))
+            except Refused as error:  # Servers refuse a name that they do not know in many ways.
+                self.refusal = f" The last request was for {error}"
+                return None
         try:
             return Path(name).read_bytes()
         except (FileNotFoundError, NotADirectoryError):

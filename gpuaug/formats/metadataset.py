@@ -10,7 +10,7 @@ from gpuaug.formats.entry import Entry
 from gpuaug.formats.files import Files, join
 from gpuaug.formats.prepared import META, Prepared, check_module, choose_split
 from gpuaug.sources import Blend, Part
-from gpuaug.sources.paths import is_description
+from gpuaug.sources.paths import is_description, unwrap
 from gpuaug.sources.remote import urls
 from gpuaug.sources.shard_set import ShardSet
 
@@ -19,7 +19,7 @@ _CONFIGS = "split_config", "dataset_config"
 _COMMON = "path", "split_part", "subflavors", _MULTIPLIER, *_CONFIGS
 _V1, _V2 = (*_COMMON, "subflavor"), (*_COMMON, "subset", "aux")
 _AMOUNTS = {"blend": "weight", "blend_epochized": "repetitions"}
-_FOLDER = "filesystem://"
+FOLDER = "filesystem://"
 
 
 class Described(Blend):
@@ -28,6 +28,7 @@ class Described(Blend):
     def __init__(self, parts: list[Part], file: str) -> None:
         super().__init__(parts)
         self._file = urls.shown(file)
+        self.storage_options: dict[str, Any] = {}  # With which it was read.
 
     def __str__(self) -> str:
         return self._file
@@ -38,18 +39,18 @@ class Walk:
         self._files, self._concatenate = files, concatenate
         self._above: list[tuple[str, str]] = []  # The files being read, each with its split.
 
-    def open(self, path: str, split: str) -> Blend:
+    def open(self, path: str, split: str) -> Described:
         if is_description(path):
             return self._document(self._files.require(path), split, split != "train")
         if not (prepared := Prepared.find(self._files, path)):
             raise SettingsError(
                 f"{urls.shown(path)}: no YAML file, and no folder with {META}/.info.json. Plain "
-                "shards go to gpuaug.Dataset or gpuaug.Blend as they are."
+                f"shards go to gpuaug.Dataset or gpuaug.Blend as they are.{self._files.refusal}"
             )
         shards, subflavors = prepared.split(split, None, None)
         return Described([Part(shards, subflavors=subflavors)], path)
 
-    def _document(self, document: Entry, split: str, needs_splits: bool) -> Blend:
+    def _document(self, document: Entry, split: str, needs_splits: bool) -> Described:
         if "splits" in document or "__class__" in document:
             self._above.append((_identify(document.file), split))
             parts = self._metadataset(document, split)
@@ -115,7 +116,7 @@ class Walk:
         """With the subflavors that it has of its own."""
         path = self._path(entry["path"])
         split = str(entry["split_part"].value) if entry["split_part"] else split
-        if prepared := self._prepared(path):
+        if prepared := Prepared.find(self._files, path):
             return prepared.split(split, *(entry[k].text() if entry[k] else None for k in _CONFIGS))
         nested = is_description(path)
         for key in _CONFIGS if nested else (*_CONFIGS, "split_part"):
@@ -127,34 +128,29 @@ class Walk:
             circle = " -> ".join(urls.shown(file) for file, _ in [*self._above, (path, split)])
             raise entry["path"].error(f"the metadatasets form a cycle: {circle}.")
         if (document := self._files.find(path)) is None:
-            raise entry["path"].error(f"there is no file {urls.shown(path)}.")
+            raise entry["path"].error(f"there is no file {urls.shown(path)}.{self._files.refusal}")
         return self._document(document, split, bool(entry["split_part"])), {}
 
-    def _aux(self, entry: Entry) -> ShardSet | Path:
+    def _aux(self, entry: Entry) -> ShardSet | str:
         if isinstance(entry.value, dict):
             entry.allow(("fs_path",) if "fs_path" in entry else ("path",))
             is_folder, entry = "fs_path" in entry, entry["fs_path"] or entry["path"]
         else:
-            is_folder = entry.text().startswith(("filesystem+", _FOLDER))
-        path = self._path(entry, _FOLDER)
+            is_folder = entry.text().startswith(("filesystem+", FOLDER))
+        path = self._path(entry, FOLDER)
         if is_folder:
             if urls.is_remote(path) or not Path(path).is_dir():
                 raise entry.error(f"{urls.shown(path)} is no folder on this machine.")
-            return Path(path)
+            return FOLDER + path
         if is_description(path):
             raise entry.error("a metadataset cannot be auxiliary. Name a dataset or a folder.")
-        prepared = self._prepared(path)
+        prepared = Prepared.find(self._files, path)
         return prepared.whole() if prepared else self._plain(path, entry)
 
     def _path(self, entry: Entry, prefix: str = "") -> str:
-        name = entry.text().removeprefix(prefix)
+        name = unwrap(entry.text().removeprefix(prefix))
         self._files.check_pipes([name], entry)
         return name if urls.is_stream(name) else join(join(entry.file, ".."), name)
-
-    def _prepared(self, path: str) -> Prepared | None:
-        if is_description(path) or urls.is_stream(path) or ".tar" in urls.split(path)[1][-8:]:
-            return None
-        return Prepared.find(self._files, path)
 
     def _plain(self, path: str, entry: Entry) -> ShardSet:
         if path.endswith(".jsonl"):

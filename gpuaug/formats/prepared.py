@@ -8,6 +8,7 @@ from gpuaug.formats.entry import Entry
 from gpuaug.formats.files import Files, expand, join
 from gpuaug.sources import tar
 from gpuaug.sources.mapped import FieldMap, parse_field
+from gpuaug.sources.paths import is_description, is_shard_name
 from gpuaug.sources.remote import urls
 from gpuaug.sources.shard_set import ShardSet
 
@@ -29,6 +30,9 @@ class Prepared:
 
     @classmethod
     def find(cls, files: Files, folder: str) -> "Prepared | None":
+        is_shard = urls.is_stream(folder) or is_shard_name(urls.split(folder)[1])
+        if is_description(folder) or (is_shard and urls.is_remote(folder)):  # Spares requests.
+            return None
         info = files.find(*(join(folder, f"{META}/.info.{kind}") for kind in ("json", "yaml")))
         return None if info is None else cls(files, folder, info)
 

@@ -19,6 +19,7 @@ class Contents(NamedTuple):
 
 class Source(ABC):
     sharded = False  # Whether neighbouring samples are cheaper to read than distant ones.
+    runs_on = False  # Whether an epoch's order goes on from that of the last.
 
     @property
     def crowded(self) -> bool:

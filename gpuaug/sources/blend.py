@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -36,11 +36,12 @@ class Part:
             raise SettingsError("A part takes a weight or repetitions, not both.")
         checks.settle(
             self,
+            source=_lasting(self.source),
             weight=_amount("weight", self.weight),
             repetitions=_amount("repetitions", self.repetitions),
             subset=_subset(self.subset),
             subflavors=_named("subflavors", self.subflavors),
-            aux=_named("aux", self.aux),
+            aux={name: _lasting(store) for name, store in _named("aux", self.aux).items()},
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
         if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
@@ -107,6 +108,11 @@ def _is_plain(source: Any) -> bool:
         return True
     first = source.parts[0]
     return len(source.parts) == 1 and not first.subset and _is_plain(first.source)
+
+
+def _lasting(source: Any) -> Any:
+    """What Path.glob gives could serve only one Dataset, and would not pickle."""
+    return list(source) if isinstance(source, Iterator) else source
 
 
 def _amount(name: str, value: Any) -> float | None:

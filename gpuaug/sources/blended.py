@@ -30,6 +30,8 @@ _SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
 class Blended(Source):
     """The shards of all leaves are one source, with one budget of open files and downloads."""
 
+    runs_on = True
+
     def __init__(
         self,
         blend: Blend | Part,
@@ -41,6 +43,7 @@ class Blended(Source):
         opener = Opener(cache_dir, max_member_bytes, seek_index, storage)
         self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
         self._leaves = list(self.tree.leaves())
+        self.origins = [leaf.origin for leaf in self._leaves]
         sources = opener.sources.values()
         self._sections = [source for source in sources if isinstance(source, Section)]
         self._sources = [source for source in sources if not isinstance(source, Section)]
@@ -69,7 +72,11 @@ class Blended(Source):
         return [path for leaf in self._leaves for path in leaf.paths]
 
     def scan(self, exact: bool = False) -> Contents:
-        """`exact` is as for `Shards`."""
+        """`exact` is as for `Shards`. Energon's counts include stray files, so it is the rule for
+        as few local shards as the first batches would open anyway.
+        """
+        if self._shards and not self._shards.remote:
+            exact |= len(self._shards.paths) <= LANES
         found = {id(s): s.scan(exact) if isinstance(s, Shards) else s.scan() for s in self._sources}
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]

@@ -19,7 +19,6 @@ from gpuaug.sources.paths import as_names
 from gpuaug.sources.remote import urls
 from gpuaug.sources.section import Section
 from gpuaug.sources.shard_set import ShardSet
-from gpuaug.sources.shards import Shards
 from gpuaug.sources.storage import Storage
 
 
@@ -49,7 +48,7 @@ class Leaf:
         self._fields = source.shards.fields if isinstance(source, Section) else {}
         inside_out = parts[::-1]
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
-        aux = {k: opener.aux(v) for part in inside_out for k, v in (part.aux or {}).items()}
+        aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
         self.origin = Origin(self.name, subflavors, aux, source)
         self.multiplier: int | None = 1
         for part in parts:
@@ -132,22 +131,12 @@ class Opener:
     ) -> None:
         self.settings, self._storage = (cache_dir, max_member_bytes, seek_index, storage), storage
         self.sources: dict[Any, Source] = {}
-        self._aux: dict[tuple[str, ...], Source] = {}
 
     def open(self, given: Any) -> Source:
         key = given if isinstance(given, str) else id(given)
         if key not in self.sources:
             self.sources[key] = self._open(given)
         return self.sources[key]
-
-    def aux(self, given: Any) -> Any:
-        """Stores open what a user names, but know nothing of what a file describes."""
-        if not isinstance(given, ShardSet):
-            return given
-        key = tuple(given.names)
-        if key not in self._aux:
-            self._aux[key] = Shards(given.catalog(self._storage), *self.settings)
-        return self._aux[key]
 
     def _open(self, given: Any) -> Source:
         if isinstance(given, Source):

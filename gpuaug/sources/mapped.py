@@ -44,8 +44,8 @@ class Mapped(Record):
         self._record, self._fields, self._places = record, fields, list(places.values())
 
     @property
-    def stored_names(self) -> tuple[str, ...]:
-        return self._record.names
+    def stored(self) -> Record:
+        return self._record
 
     def place(self, name: str) -> int:
         if name not in self._fields:

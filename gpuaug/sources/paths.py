@@ -40,6 +40,10 @@ def is_description(name: str) -> bool:
     return not urls.is_stream(name) and urls.split(name)[1].lower().endswith((".yaml", ".yml"))
 
 
+def is_shard_name(name: str) -> bool:
+    return bool(_SHARD_NAME.search(name)) or name.endswith(SUFFIX)
+
+
 def find_shards(names: Sequence[Any]) -> list[Path]:
     """For those who can use local files only."""
     found = locate(names, Storage())
@@ -76,16 +80,16 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     if is_description(name):
         raise SettingsError(f"{urls.shown(name)}: YAML is no shard. Use gpuaug.open_source(path).")
 
-    def resolve(part: str) -> str:
+    def whole(part: str) -> str:
         only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
-        return _resolve(f"./{part}" if only_a_file else part, storage)
+        return resolve(f"./{part}" if only_a_file else part, storage)
 
-    parts = [resolve(name)]
+    parts = [whole(name)]
     if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
         from webdataset.shardlists import expand_urls
 
         try:
-            parts = [resolve(part) for part in expand_urls(name)]
+            parts = [whole(part) for part in expand_urls(name)]
         except (ValueError, AssertionError) as error:
             problem = "unbalanced braces" if isinstance(error, ValueError) else error
             shown = urls.shown(name)
@@ -93,11 +97,12 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
     return [part if urls.is_stream(part) or urls.scheme(part) else _match(part) for part in parts]
 
 
-def _resolve(name: str, storage: Storage) -> str:
+def resolve(name: str, storage: Storage) -> str:
+    """From the root, if there is one."""
     if urls.is_stream(name):
         return name
-    name = _unwrap(name)
-    root = _unwrap(os.fspath(storage.root or ""))
+    name = unwrap(name)
+    root = unwrap(os.fspath(storage.root or ""))
     if root and not (urls.scheme(name) or name.startswith("/")):
         name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
     filesystem = storage.network.filesystem
@@ -106,8 +111,8 @@ def _resolve(name: str, storage: Storage) -> str:
     return name
 
 
-def _unwrap(name: str) -> str:
-    """A file: URL as a path."""
+def unwrap(name: str) -> str:
+    """A file: URL, or a name with ~, as a path."""
     if not (url := _FILE_URL.match(name)):
         return os.path.expanduser(name)  # noqa: PTH111
     path = name[url.end() :]
@@ -120,7 +125,7 @@ def _list(name: str, network: Network) -> list[str]:
         return [name]
     folder, base, _ = urls.split(name)
     pattern = "*" in folder + base if urls.is_http(name) else _GLOB.search(name)
-    named = _SHARD_NAME.search(base) or base.endswith(SUFFIX) or (base and urls.is_http(name))
+    named = is_shard_name(base) or (base and urls.is_http(name))
     if named and not pattern:
         return [name]
     try:

@@ -11,6 +11,8 @@ from gpuaug.sources.shard_set import ShardSet
 from gpuaug.sources.shards import Shards
 from gpuaug.sources.storage import Storage
 
+_MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
+
 log = logging.getLogger("gpuaug")
 
 
@@ -47,7 +49,7 @@ class Section(Source):
         return self._contents
 
     def sample_keys(self) -> Iterator[str]:
-        return self._whole.sample_keys(self._own)
+        return (key for shard in self._own for key in self._whole.index(shard).sample_keys())
 
     def in_whole(self, number: int) -> int:
         return self._first + number
@@ -56,18 +58,25 @@ class Section(Source):
         return self._whole.read(self._first + number)
 
     def _check_counts(self, damaged: set[str | None]) -> None:
-        said = self.shards.counts or ()
-        for path, count, expected in zip(self.paths, self._contents.counts, said, strict=False):
-            if count != expected and path not in damaged:
+        """Energon counts a stray file, such as README.txt, as a sample."""
+        for shard, count, expected in zip(
+            self._own, self._contents.counts, self.shards.counts or (), strict=False
+        ):
+            if count == expected or (path := self._whole.paths[shard]) in damaged:
+                continue
+            found = self._whole.index(shard).summary
+            if not 0 < expected - count <= min(found.ignored_count, _MAX_STRAYS):
+                strays = f" Files such as {found.ignored[0]!r} are none." if found.ignored else ""
                 raise Error(
                     f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
-                    "was prepared. Prepare the folder again, with no stray files in its shards."
+                    f"was prepared.{strays} Prepare the folder again, or if the shard is right, "
+                    "correct the count in .nv-meta."
                 )
 
     def _exclude(self) -> None:
         firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
         for shard, keys in self.shards.excluded.items():
-            stored = self._whole.sample_keys(self._own[shard : shard + 1])
+            stored = self._whole.index(self._own[shard]).sample_keys()
             found = {n: key for n, key in enumerate(stored, firsts[shard]) if key in keys}
             self.excluded += found
             if missing := sorted(set(keys) - set(found.values())):

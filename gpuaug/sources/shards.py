@@ -148,12 +148,14 @@ class Shards(Source):
             return self._remote.record(self._remote.shard(shard, self._describe), within)
         return (self._readers.get(shard) or self._open(shard)).record(within)
 
-    def sample_keys(self, shards: range | None = None) -> Iterator[str]:
-        for shard in range(len(self.paths)) if shards is None else shards:
-            if self._remote and urls.is_remote(self._listed.paths[shard]):
-                yield from self._remote.shard(shard, self._describe).index().sample_keys()
-            else:
-                yield from (self._readers.get(shard) or self._open(shard)).index.sample_keys()
+    def sample_keys(self) -> Iterator[str]:
+        for shard in range(len(self.paths)):
+            yield from self.index(shard).sample_keys()
+
+    def index(self, shard: int) -> Index:
+        if self._remote and urls.is_remote(self._listed.paths[shard]):
+            return self._remote.shard(shard, self._describe).index()
+        return (self._readers.get(shard) or self._open(shard)).index
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int

@@ -6,9 +6,12 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import gpuaug
 from gpuaug.cli import main
-from tests.support.blends import text_shards, texts
+from tests.support.blends import stored, text_shards, texts
+from tests.support.shards import photo_members, tar, write
 from tests.support.trees import AWKWARD, tree
 
 HEAD = "__module__: megatron.energon\n__class__: Metadataset"
@@ -82,14 +85,20 @@ def test_each_split_has_the_samples_subflavors_and_fields_that_energon_gives(tmp
     packing = tree(tmp_path / "tree", AWKWARD), tmp_path / "packed"
     assert main(["pack", *map(str, packing), "--split", "train=.6,val=.4"]) == 0
 
+    for name, strays in ("readme", ["README.txt"]), ("sounds", [f"{n}.wav" for n in range(5)]):
+        (tmp_path / name).mkdir()
+        members = [*photo_members(range(6)), *((stray, b"stray") for stray in strays)]
+        write(tmp_path / name / "0.tar", tar(members))
+
     def mapped(field):
         return "--sample-type", "TextSample", "--field-map", json.dumps({"text": field})
 
+    crude = "--split-ratio", "1,0,0", "--sample-type", "CrudeWebdataset"
     work = {
         "prepare": [
             ["a", "--split-ratio", "7,2,2", *mapped("txt")],
             ["b", "--split-ratio", "6,2,2", "--shuffle-tars", *mapped("json[words][1]")],
-            ["c", "--split-ratio", "1,0,0", "--sample-type", "CrudeWebdataset"],
+            *([name, *crude] for name in ("c", "readme", "sounds")),
         ],
         "replace": {
             "a/.nv-meta/split.yaml": ["exclude: []", "exclude: [2.tar, '0.tar/a000{1..3}']"],
@@ -106,3 +115,8 @@ def test_each_split_has_the_samples_subflavors_and_fields_that_energon_gives(tmp
         found, expected = tally(ours(tmp_path, *case)), tally(theirs)
         assert expected, case
         assert found == expected if case in ONCE else set(found) == set(expected), case
+
+    # Energon counts every stray file as a sample. A few are left out, and more are an error.
+    assert len(stored(gpuaug.open_source(tmp_path / "readme"))) == 6
+    with pytest.raises(gpuaug.Error, match=r"has 6 samples, but had 11 .* such as '0\.wav'"):
+        stored(gpuaug.open_source(tmp_path / "sounds"))

@@ -177,12 +177,49 @@ def test_a_field_map_chooses_the_image_the_label_and_the_fields(tmp_path):
         list(load(open_source(tmp_path), fields="caption"))
 
 
-def test_auxiliary_stores_are_found_from_the_file(root):
-    (root / "files").mkdir()
-    text = V2 + "  train: {path: b, aux: {notes: a, files: 'filesystem://./files'}}"
-    aux = records(described(root, text))[0].origin.aux
-    assert aux["files"] == root / "files"
-    assert aux["notes"].scan().counts == [10, 10, 5]
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_auxiliary_stores_are_found_from_the_file(root, scheme):
+    def cook(sample, context):
+        return context.aux("notes")["a0024.txt"], context.aux("files")["mix.yaml"]
+
+    text = V2 + "  train: {path: b, aux: {notes: a, files: 'filesystem://.'}}"
+    source = open_source(f"{scheme}{write(root / 'this.yaml', text.encode())}")
+    (batch,) = texts(source, cookers=[gpuaug.Cooker(cook)], provenance=True)
+    assert batch.samples[0] == ("a0024", MIX.encode())
+    assert [read["dataset"] for read in batch.provenance[0]] == [
+        f"{root}/b",
+        f"{root}/a",
+        f"{root}",
+    ]
+
+
+def test_a_prepared_folder_may_have_tar_in_its_name(root):
+    (root / "a").rename(root / "a.tars")
+    assert len(stored(described(root, V2 + "  train: {path: a.tars}"))) == 20
+
+
+def test_storage_options_go_on_to_the_shards_but_to_no_other_url(root):
+    options = {"headers": {"Authorization": "mine"}}
+    with Server(root) as server, Server(root) as other:
+        source = open_source(f"{server.url}/a", storage_options=options)
+        assert len(stored(gpuaug.Blend([source, open_source(root / "b"), root / "b/2.tar"]))) == 45
+        assert {headers["Authorization"] for _, headers, _ in server.requests} == {"mine"}
+        url = f"{other.url}/b/0.tar"
+        for mixed in gpuaug.Blend([source, [url]]), gpuaug.Part(source, aux={"notes": url}):
+            with pytest.raises(gpuaug.SettingsError, match="give it storage_options"):
+                texts(mixed)
+        with pytest.raises(gpuaug.SettingsError, match="give it storage_options"):
+            texts(gpuaug.Blend([source, "b/0.tar"]), root=other.url)
+        assert len(stored(gpuaug.Blend([source, url]), storage_options={})) == 30
+    assert {headers["Authorization"] for _, headers, _ in other.requests} == {None}
+
+
+def test_a_forbidden_description_is_not_just_called_missing(root):
+    with Server(root) as server:
+        server.fault = lambda *request: 403
+        for name in "a", "mix.yaml":
+            with pytest.raises(gpuaug.SettingsError, match="403 Forbidden"):
+                open_source(f"{server.url}/{name}")
 
 
 def test_a_remote_metadataset_gives_the_same_stream(root):

@@ -147,6 +147,33 @@ def test_a_resume_is_exact_also_with_another_batch_size(nested):
         assert keys(islice(again, 120 // size)) == expected
 
 
+@pytest.mark.parametrize("steps", [2, 5])
+def test_a_source_s_lap_outlasts_the_epoch_in_which_the_batch_size_changed(abc, steps):
+    blend = Blend([Part(abc[0], weight=1), Part(abc[1], weight=1)])
+    data, again = (texts(blend, size, shuffle_buffer=192) for size in (16, 7))
+    found = keys(islice(data, steps))
+    again.load_state_dict(data.state_dict())
+    for epoch in range(again.epoch, 3):
+        again.set_epoch(epoch)
+        found += keys(again)
+    unbroken = texts(blend, 16, shuffle_buffer=192)
+    assert found == keys(unbroken) + keys(unbroken) + keys(unbroken)
+
+
+def test_a_part_from_a_glob_serves_several_datasets(abc):
+    part = Part(abc[1].glob("*.tar"))
+    assert sorted(stored(part)) == named("b", range(20))
+    assert len(keys(pickle.loads(pickle.dumps(texts(part))))) == 20
+
+
+def test_each_dataset_s_member_limit_holds_for_folder_and_lmdb_parts(tmp_path):
+    folder = gpuaug.ImageFolder(tree(tmp_path / "tree", ["x/a.jpg"]))
+    for source in folder, gpuaug.Lmdb.write(tmp_path / "a.mdb", [encode(picture(0))]):
+        with pytest.raises(gpuaug.DataError, match="over the limit of 100"):
+            list(load(Blend([source]), max_member_bytes=100))
+        assert len(keys(load(Blend([source])))) == 1
+
+
 def test_a_stored_state_goes_on_with_the_stored_samples(nested):
     fixture, data = json.loads(FIXTURE.read_text()), texts(nested, 4, shuffle_buffer=192)
     data.load_state_dict(fixture["state"])

@@ -197,10 +197,15 @@ def test_a_copy_goes_on_where_the_original_stands(a):
     assert cooked(pickle.loads(pickle.dumps(data))) == cooked(data)
 
 
-def test_stand_ins_take_the_same_options():
-    options = {"cookers": [Cooker(plain)], "collate": list, "provenance": True, "packing": None}
-    batch = next(iter(gpuaug.SyntheticBatches(None, 2, image=False, device="cpu", **options)))
-    assert batch.labels.shape == (2,)
+def test_stand_ins_have_the_same_fields_or_say_that_they_cannot():
+    options = {"cookers": [Cooker(plain)], "provenance": True, "device": "cpu"}
+    batch = next(iter(gpuaug.SyntheticBatches(None, 2, **options)))
+    assert (len(batch.images), batch.samples, batch.provenance) == (2, [None, None], [[], []])
+    for more in {"image": False}, {"collate": list}:
+        with pytest.raises(SettingsError, match="Describe the tensors with shapes="):
+            gpuaug.SyntheticBatches(None, 2, **options, **more)
+        batch = next(iter(gpuaug.PlaceholderBatches.tokens(2, 5, **options, **more)))
+        assert batch.inputs.shape == (2, 5)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +213,8 @@ def test_stand_ins_take_the_same_options():
     [
         (lambda a: Cooker("cook"), "cook must be a function"),
         (lambda a: Cooker(lambda sample, context: (yield sample)), "and not yield"),
+        (lambda a: Cooker(lambda sample: sample), r"must take \(sample, context\)"),
+        (lambda a: Cooker(lambda sample, primary, cache: sample), "must take"),
         (lambda a: Cooker(plain, finish=3), "finish must be a function"),
         (lambda a: Cooker(plain, subflavors="a"), "subflavors must be like"),
         (lambda a: texts(a, cookers=[plain]), "cookers must be like"),

@@ -1,5 +1,6 @@
 """Auxiliary stores and lazy references."""
 
+import copy
 import os
 import threading
 
@@ -14,6 +15,7 @@ from tests.support.texts import (
     note_shards,
     notes,
     packed,
+    prepare,
     take,
     text,
     text_shards,
@@ -72,6 +74,7 @@ def test_no_name_or_link_leaves_a_folder(a, tmp_path):
     for name in "../notes.txt", "n/../../notes.txt", str(outside), "out.txt", "up/notes.txt", "\0":
         with pytest.raises(DataError, match=r"sample 'a000' needs .* no name or link may leave"):
             first(a, folder, read(name))
+    assert first(a, folder, lambda sample, context: "x" * 300 in context.aux("notes")) is False
     assert first(a, folder, read("n/../in.json")) == {"square": 9}
 
 
@@ -99,10 +102,60 @@ def test_what_a_store_cannot_give_is_named(a, tmp_path):
 def test_a_wrong_store_is_never_skipped(a, tmp_path):
     with pytest.raises(SettingsError, match="asks for the store 'other', but its dataset has 'no"):
         first(a, tmp_path, lambda sample, context: context.aux("other"), on_error="skip")
-    with pytest.raises(SettingsError, match="absent"):
-        first(a, tmp_path / "absent", read("n/1.json"), on_error="skip")
     with pytest.raises(SettingsError, match="no primary store"):
         next(iter(texts(a, 1, lambda sample, context: context.primary["a.txt"], resample=True)))
+
+
+def test_a_wrong_aux_fails_in_the_constructor(a, tmp_path):
+    for wrong in tmp_path / "absent", f"filesystem://{tmp_path}/absent", "", 5, "unknown://a.tar":
+        with pytest.raises(SettingsError, match=f"The aux 'notes' of {a}: "):
+            texts(Part(a, aux={"notes": wrong}))
+
+
+def test_a_prepared_folder_is_a_dataset_with_all_its_splits(a, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    note_shards(folder := tmp_path / "notes")
+    prepare(folder, [30, 25])
+    (folder / ".nv-meta" / "split.yaml").write_text("split_parts: {train: [notes-0.tar]}")
+    with Server(tmp_path) as server:
+        for store in folder, f"{server.url}/notes":
+            assert first(a, store, read("./n/40.json")) == {"square": 1600}
+    assert first(a, f"filesystem://{folder}", read(".nv-meta/.info.json"))["shard_counts"]
+
+
+def test_a_field_map_hides_nothing_in_a_store(a, tmp_path):
+    write(tmp_path / "0.tar", tar([("x.jpg", b"bytes")]))
+    prepare(tmp_path, [1], "field_map: {image: jpg}")
+    assert first(a, gpuaug.open_source(tmp_path), read("x.jpg")) == b"bytes"
+
+
+def test_a_folder_is_found_from_the_root_and_stays_where_it_was(a, tmp_path, monkeypatch):
+    note_folder(tmp_path / "notes")
+    assert first(a, "notes", read("n/2.json"), root=tmp_path) == {"square": 4}
+    monkeypatch.chdir(tmp_path)
+    options = two_cookers("cook")["cookers"]
+    data = texts(Part(a, subflavors={"kind": "a"}, aux={"notes": "notes"}), cookers=options)
+    monkeypatch.chdir(a)
+    assert len(take(data, 1)) == len(take(copy.deepcopy(data), 1)) == 2
+
+
+def test_closing_does_not_wait_for_a_store_s_keys(a):
+    begun, listed = threading.Event(), []
+
+    class Slow(gpuaug.InMemory):
+        def sample_keys(self):
+            begun.set()
+            while len(listed) < 1000:
+                listed.append(threading.Event().wait(0.01))
+                yield "0"
+
+    with texts(
+        Part(a, aux={"notes": Slow([b""])}), 1, lambda s, c: c.aux("notes").lazy("")
+    ) as data:
+        batches = iter(data)
+        next(batches)
+        assert begun.wait(10)
+    assert len(listed) < 1000
 
 
 def test_a_lazy_reference_loads_in_the_background_and_only_once(a):
