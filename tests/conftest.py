@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -79,6 +80,8 @@ def real():
 
 
 def pytest_sessionstart():
+    # A shell's background job ignores Ctrl-C, which tests send to themselves and their children.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if expected := os.environ.get("EXPECTED_TRITON"):
         import triton
 

@@ -72,11 +72,7 @@ class Blended(Source):
         return [path for leaf in self._leaves for path in leaf.paths]
 
     def scan(self, exact: bool = False) -> Contents:
-        """`exact` is as for `Shards`. Energon's counts include stray files, so it is the rule for
-        as few local shards as the first batches would open anyway.
-        """
-        if self._shards and not self._shards.remote:
-            exact |= len(self._shards.paths) <= LANES
+        """`exact` is as for `Shards`."""
         found = {id(s): s.scan(exact) if isinstance(s, Shards) else s.scan() for s in self._sources}
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]

@@ -19,6 +19,7 @@ from gpuaug.sources.sidecars import Count, Members
 from gpuaug.sources.tar import Listing
 
 _PATIENCE_SECONDS = 120  # With another process's scan. After that, this one scans too.
+_COPYING_SECONDS = 3600  # By so much, a copy of a shard may be newer than that of its count.
 
 log = logging.getLogger("gpuaug")
 
@@ -47,6 +48,9 @@ class Shard:
         """What a file beside the shard gives as its number of samples."""
         found = sidecars.find(self.path.name, self._beside)
         if not isinstance(found, Count):
+            return None
+        counted = self.path.with_name(found.file).stat().st_mtime
+        if self.path.stat().st_mtime > counted + _COPYING_SECONDS:  # It may have been filtered.
             return None
         with self.path.open("rb") as file:
             size = None if compression.detect(file.read(16)) else self.path.stat().st_size

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuaug.errors import DataError, Error, Fault
+from gpuaug.order import LANES
 from gpuaug.progress import progress
 from gpuaug.record import Record
+from gpuaug.sources import sidecars
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.catalog import Catalog
 from gpuaug.sources.claim import Claim
@@ -33,6 +35,8 @@ T = TypeVar("T")
 _MAX_OPEN = 128
 _MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
 _MAX_LINGERING = 16  # Shards that were closed, but that records in the threads' runs keep open.
+# As many local shards as the first batches open anyway are scanned, whatever counts they have.
+_MAX_CHECKED = LANES
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
 _COUNTED = "counts-"  # Begins a digest of the counts alone.
@@ -220,19 +224,26 @@ class Shards(Source):
 
     def _scan_local(self, numbers: list[int], counts: bool) -> dict[int, Summary | Count]:
         """Pass over the shards that other ranks are scanning, and come back for their results."""
-        summaries: dict[int, Summary | Count] = {}
+        summaries: dict[int, Summary] = {}
+        counted: dict[int, Count] = {}
+        trusting = len(numbers) > _MAX_CHECKED
         try:
             for number in progress(numbers, "Indexing", "shard"):
                 if counts and (count := self._shard(number).count()):
-                    summaries[number] = count._replace(offsets=None)
-                elif found := self._shard(number).try_index():
+                    counted[number] = count._replace(offsets=None)
+                if not (trusting and number in counted) and (
+                    found := self._shard(number).try_index()
+                ):
                     summaries[number] = found.summary
             for number in numbers:
-                if number not in summaries:
+                if number not in summaries and not (trusting and number in counted):
                     summaries[number] = self._shard(number).index()[0].summary
         except OSError as error:
             raise self._unreadable(number, error) from error
-        return summaries
+        for number in sorted(counted.keys() & summaries.keys()):
+            if counted[number].samples != summaries[number].count:
+                log.warning(sidecars.DISAGREES, counted[number].file)
+        return counted | summaries
 
     def _accept(
         self, shard: int, found: tuple[Summary | Count, int] | None

@@ -18,7 +18,7 @@ _DALI = re.compile(rb"v1\.\d+ \d+\s")
 _MAX_GAP = 6 * BLOCK  # Between members: the pax headers of a folder and of a file.
 _MAX_TAIL = 256 * BLOCK
 _SPOTS = 32
-_DISAGREES = "%s does not agree with its shard, which is scanned instead."
+DISAGREES = "%s does not agree with its shard, which is scanned instead."
 
 log = logging.getLogger("gpuaug")
 
@@ -80,7 +80,7 @@ def believable(count: Count, size: int | None, read: Read) -> bool:
     if fits and count.offsets is not None and (first := int(count.offsets[0])):
         fits = first <= _MAX_GAP and not _files(read(0, first))
     if not fits:
-        log.warning(_DISAGREES, count.file)
+        log.warning(DISAGREES, count.file)
     return fits
 
 
@@ -107,7 +107,7 @@ def listing(members: Members, size: int, read: Read, spots: int = _SPOTS) -> Lis
         and all(_leads_to(read(e.offset - gap, e.offset), e) for gap, e in chosen)
     ):
         return Listing(entries, None, None)
-    log.warning(_DISAGREES, members.file)
+    log.warning(DISAGREES, members.file)
     return None
 
 

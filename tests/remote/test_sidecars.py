@@ -1,8 +1,10 @@
 """Starting from DALI's and Energon's .idx and img2dataset's _stats.json, on disk and over HTTP."""
 
 import json
+import os
 import struct
 import tarfile
+import time
 from itertools import groupby
 
 import pytest
@@ -42,6 +44,12 @@ def img2dataset(path, found):
 def describe(folder, tool):
     for path in folder.glob("*.tar"):
         tool(path, grouped(path))
+
+
+@pytest.fixture(autouse=True)
+def _many_shards(monkeypatch):
+    """These four stand for more than are scanned regardless."""
+    monkeypatch.setattr(gpuaug.sources.shards, "_MAX_CHECKED", 3)
 
 
 @pytest.fixture(params=["disk", "http"])
@@ -88,6 +96,22 @@ def test_a_wrong_count_is_reported(folder, source, tool):
     with pytest.raises(gpuaug.Error, match=r"has 12 samples, but train-2\S+ says 11") as caught:
         samples(source, on_error="skip")
     assert not isinstance(caught.value, gpuaug.DataError)
+
+
+@pytest.mark.parametrize("tool", [energon, img2dataset])
+def test_a_wrong_count_of_a_few_local_shards_is_only_a_warning(folder, tool, caplog):
+    path = folder / "train-2.tar"
+    found = grouped(path)
+    tool(path, found[:5] + found[6:])
+    assert samples(path) == numbered(range(24, 36))
+    assert "does not agree" in caplog.text
+
+
+def test_a_count_from_long_before_its_shard_is_not_used(folder):
+    path = folder / "train-2.tar"
+    img2dataset(path, grouped(path) * 2)
+    os.utime(folder / "train-2_stats.json", (0, time.time() - 7200))
+    assert samples(folder) == numbered(range(48))
 
 
 @pytest.mark.parametrize("change", ["gap", "end", "order", "garbage"])
