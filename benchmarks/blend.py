@@ -16,7 +16,7 @@ from webdataset import TarWriter
 
 import gpuaug
 from benchmarks import timing
-from benchmarks.contenders import ours
+from benchmarks.contenders import Batches, ours
 from benchmarks.threads import CPU, seconds
 
 SOURCES = 100
@@ -54,9 +54,12 @@ def measure(
         for name, source in sources.items():
             batches = ours(source, options.batch_size, options.threads, CPU, host_stage)
             seconds(stack.enter_context(contextlib.closing(batches)), 2 * epoch)
-            measures[name] = partial(seconds, batches, count)
-        found = timing.take_turns(measures, options.rounds)
-    return {name: [count * options.batch_size / s for s in times] for name, times in found.items()}
+            measures[name] = partial(_rate, batches, count, options.batch_size)
+        return timing.take_turns(measures, options.rounds)
+
+
+def _rate(batches: Batches, count: int, batch_size: int) -> float:
+    return count * batch_size / seconds(batches, count)[0]
 
 
 def main() -> None:

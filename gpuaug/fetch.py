@@ -1,5 +1,7 @@
 """Reads the images of several records, their scratch and their small members in one native call."""
 
+import os
+
 import numpy as np
 
 from gpuaug.buffers import Buffers
@@ -15,6 +17,8 @@ READ_ONLY, WRITABLE, CHANGED = range(3)
 _SMALL_BYTES, _MAX_MEMBERS = 16 << 10, 16
 
 _pread, _pwrite = c_function("pread", 4), c_function("pwrite", 4)
+_open, _close = c_function("open", 2), c_function("close", 1)
+_READING = os.O_RDONLY | os.O_CLOEXEC
 
 
 class Fetch:
@@ -120,12 +124,16 @@ def _transfer(table: Integers, buffer: Bytes, write: bool) -> bool:
         file, offset, left, start = row[0], row[1], row[2], row[3]
         if start < 0 or start + left > len(buffer):
             raise IndexError("A transfer reaches out of its buffer.")
+        if row[0] < 0:  # If it cannot be opened, the read fails.
+            file = np.int32(_open(-row[0], _READING))
         while left > 0:
             at = address(buffer) + start
             done = _pwrite(file, at, left, offset) if write else _pread(file, at, left, offset)
             if done <= 0:
                 break
             offset, left, start = offset + done, left - done, start + done
+        if row[0] < 0 <= file:
+            _close(file)
         for i in range(0 if write else left):
             buffer[start + i] = 0
         row[2], short = left, short or left > 0

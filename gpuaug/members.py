@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.errors import NEEDS_CLIP, Fault, SettingsError
+from gpuaug.errors import NEEDS_CLIP, DataError, Error, Fault, SettingsError
 from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
 NO_LABEL = -100  # What cross_entropy ignores.
@@ -92,9 +92,9 @@ class Members:
         if callable(self._label):
             try:
                 value = self._label(record)
-            except Fault:
-                raise
             except Exception as error:
+                if isinstance(error, Error) and not isinstance(error, DataError):
+                    raise  # Reading a member failed, maybe because its server is down.
                 raise Fault(f"made the label function raise {error!r}", "Fix either") from error
             return NO_LABEL if value is None else _integer(value, "the label function")
         if self._label.startswith("json:"):

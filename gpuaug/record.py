@@ -24,7 +24,9 @@ def kind(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-Extent = tuple[int, int, int]  # A file descriptor, an offset and a size.
+# A file, an offset and a size. The file is a descriptor or, to be opened for the read, minus the
+# address of a C string with its path, which the record keeps alive.
+Extent = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)

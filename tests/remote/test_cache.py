@@ -15,8 +15,10 @@ import psutil
 import pytest
 
 import gpuaug
+from gpuaug.fetch import Fetch
 from gpuaug.sources import compression
 from gpuaug.sources.locks import turn
+from gpuaug.sources.remote.record import RemoteRecord
 from gpuaug.sources.remote.store import NoRoom, Store
 from tests.support.references import assert_same
 from tests.support.remote import cached_bytes, epoch, manifest, padded_shard
@@ -110,6 +112,27 @@ def test_files_in_use_are_not_evicted_and_the_default_leaves_the_disk_room(tmp_p
 def test_a_whole_shard_that_does_not_fit_is_an_error(server):
     with pytest.raises(gpuaug.Error, match=r"cache_size of 50,000 bytes.*raise cache_size"):
         samples(server.shards, cache_size=50_000, on_error="skip")
+
+
+def test_cached_samples_are_read_natively_and_leave_no_file_open(indexed, server, monkeypatch):
+    expected, before = epoch(indexed), psutil.Process().num_fds()
+    monkeypatch.delattr(RemoteRecord, "_bytes")
+    assert_same(epoch(server.manifest), expected)
+    assert psutil.Process().num_fds() < before + 48  # The server keeps some sockets.
+
+
+def test_a_piece_may_be_evicted_just_before_it_is_read(indexed, server, tmp_path, monkeypatch):
+    expected, read, evicted = epoch(indexed), Fetch.read, []
+
+    def evict_and_read(fetch):
+        for piece in tmp_path.glob("cache/remote/v1/*/*.piece"):
+            piece.unlink(missing_ok=True)
+            evicted.append(piece)
+        read(fetch)
+
+    monkeypatch.setattr(Fetch, "read", evict_and_read)
+    assert_same(epoch(server.manifest), expected)
+    assert evicted
 
 
 def test_seek_indexes_are_kept_for_remote_shards(synthetic, tmp_path):

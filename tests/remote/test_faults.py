@@ -100,6 +100,17 @@ def test_a_stale_manifest_is_never_misread(indexed, server):
         samples(server.manifest, on_error="skip")
 
 
+def test_a_label_function_that_meets_a_refusal_is_not_skipped(indexed, server):
+    def label(record):
+        server.fault = lambda *request: 403
+        for piece in indexed.parents[1].glob("cache/remote/v1/*/*.piece"):
+            piece.unlink(missing_ok=True)
+        return len(record["jpg"])
+
+    with pytest.raises(gpuaug.Error, match=r"^http\S+: the server answered 403"):
+        next(iter(load(server.manifest, 1, label=label, on_error="skip", threads=1)))
+
+
 def test_bad_data_is_still_skipped(folder, server):
     path = folder / "train-3.tar"
     write(path, path.read_bytes()[:50_000])

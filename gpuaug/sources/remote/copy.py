@@ -20,8 +20,7 @@ from gpuaug.sources.locks import turn
 from gpuaug.sources.reader import changed
 from gpuaug.sources.remote import streams, urls
 from gpuaug.sources.remote.network import Found, Network
-from gpuaug.sources.remote.pieces import Pieces, Span, merged
-from gpuaug.sources.remote.record import GAP
+from gpuaug.sources.remote.pieces import GAP, Pieces, Span, merged
 from gpuaug.sources.remote.store import Partial, Store, pinned
 
 _PATIENCE_SECONDS = 120  # With another process's download, or with the room that it takes.
@@ -69,7 +68,7 @@ class Copy:
         # The head tells objects apart where the server gives no version, or only whole seconds.
         identity = f"{found.url}\n{found.size}\n{found.version}\n".encode(errors="surrogateescape")
         self.folder = store.folder / hashlib.sha256(identity + found.head).hexdigest()[:32]
-        self._pieces, self._lock = Pieces(store, self.folder), threading.RLock()
+        self.pieces, self._lock = Pieces(store, self.folder), threading.RLock()
         self._scanned: Index | None = None
         self._downloads = 0
 
@@ -79,7 +78,7 @@ class Copy:
         return (summary.unpacked or summary.stamp[0]) if summary else self.found.size or 0
 
     def read(self, start: int, end: int) -> bytes:
-        if (data := self._pieces.read(start, end)) is not None:
+        if (data := self.pieces.read(start, end)) is not None:
             return data
         if self.seekable:
             return self._network.read(self.found, start, end)
@@ -88,13 +87,13 @@ class Copy:
 
     def has(self, start: int, end: int) -> bool:
         """Whether one piece holds these bytes. It then counts as just used."""
-        piece = self._pieces.holding(start, end)
-        return piece is not None and self._pieces.touch(piece)
+        piece = self.pieces.holding(start, end)
+        return piece is not None and self.pieces.touch(piece)
 
     def fetch(self, spans: list[Span]) -> None:
         """See that the cache has these. Raises OSError if it cannot take them."""
-        pieces = {span: self._pieces.holding(*span) for span in spans}
-        there = {piece for piece in set(pieces.values()) if piece and self._pieces.touch(piece)}
+        pieces = {span: self.pieces.holding(*span) for span in spans}
+        there = {piece for piece in set(pieces.values()) if piece and self.pieces.touch(piece)}
         missing = [span for span, piece in pieces.items() if piece not in there]
         if missing and not self.seekable:
             with self.whole():
@@ -102,7 +101,7 @@ class Copy:
         for start, end in merged(missing, GAP):
             with self._store.partial(self.folder, end - start) as out:
                 self._network.copy(self.found, start, end, out.write)
-                self._pieces.publish(out, start)
+                self.pieces.publish(out, start)
 
     def scanned(self) -> Index | None:
         """The index, if the shard as it is now has been scanned."""
@@ -146,11 +145,11 @@ class Copy:
         unpacked = found.summary.unpacked
         piece = 0, found.summary.stamp[0] if unpacked is None else unpacked
         try:
-            file = stack.enter_context(pinned(Path(self._pieces.path(piece)), "rb"))
+            file = stack.enter_context(pinned(Path(self.pieces.path(piece)), "rb"))
         except OSError:
             return None
-        self._pieces.refresh()
-        return (file, found) if self._pieces.touch(piece) else None
+        self.pieces.refresh()
+        return (file, found) if self.pieces.touch(piece) else None
 
     def _in_turn(self, stack: ExitStack, wait: bool) -> tuple[BinaryIO, Index]:
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -196,7 +195,7 @@ class Copy:
         if before and (before.keys, before.members.data) != (built.keys, built.members.data):
             raise changed(self.name)
         self._scanned = built
-        self._pieces.publish(out, 0)
+        self.pieces.publish(out, 0)
         self.keep("scanned.index", self._scanned)
         return out.file, self._scanned
 

@@ -8,8 +8,11 @@ from bisect import bisect_right
 from pathlib import Path
 
 from gpuaug.sources.remote.store import PIECE, Partial, Store
+from gpuaug.sources.tar import BLOCK
 
 Span = tuple[int, int]  # A start and an end.
+
+GAP = 8 * BLOCK  # Bytes between members that are fetched along: padding and long headers.
 
 _NAME = re.compile(rf"(\d+)-(\d+)\{PIECE}")
 

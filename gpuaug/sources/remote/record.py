@@ -1,15 +1,18 @@
-"""A remote sample, whose bytes have been read, and whether they are those that were expected."""
+"""A remote sample, and whether its bytes are those that were expected."""
 
+import ctypes
+import os
 from typing import NamedTuple
 
 from gpuaug.record import Extent, Record
 from gpuaug.sources import tar
 from gpuaug.sources.reader import read_member
-from gpuaug.sources.remote.pieces import Span, merged
+from gpuaug.sources.remote.copy import Copy
+from gpuaug.sources.remote.pieces import GAP, Span, merged
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.tar import BLOCK, NOWHERE
 
-GAP = 8 * BLOCK  # Bytes between members that are fetched along: padding and long headers.
+Parts = list[tuple[int, bytes]]  # Bytes of the shard, each with its offset, in order.
 
 
 class Layout(NamedTuple):
@@ -30,33 +33,35 @@ class Layout(NamedTuple):
                 spans.append((max(at - BLOCK, 0), at + stored))
         return merged(spans, GAP)
 
+    def matches_headers(self, parts: Parts, limit: int) -> bool:
+        return all(
+            tar.announces(_cut(parts, at - BLOCK, BLOCK), f"{self.key}.{name}", size)
+            for name, (_, at, size) in zip(self.names, self.members, strict=True)
+            if at != NOWHERE and size <= limit and str(at) not in self.sparse
+        )
+
 
 class RemoteRecord(Record):
-    """It holds bytes and no file, so the cache may evict what it came from."""
+    """It holds no file open, so the cache may evict its bytes, which are then fetched again."""
 
     def __init__(
-        self,
-        shard: str,
-        layout: Layout,
-        parts: list[tuple[int, bytes]],
-        limit: int,
-        seeks: SeekFile | None,
+        self, copy: Copy, layout: Layout, parts: Parts, limit: int, seeks: SeekFile | None
     ) -> None:
-        super().__init__(shard, layout.key, layout.names, {})
-        self._layout, self._parts, self._limit = layout, parts, limit
+        """`parts` has all of its bytes, or none."""
+        super().__init__(copy.name, layout.key, layout.names, {})
+        self._copy, self._layout, self._parts, self._limit = copy, layout, parts, limit
         self._seeks = seeks
-
-    def matches_headers(self) -> bool:
-        return all(
-            tar.announces(self._bytes(at - BLOCK, BLOCK), f"{self.key}.{name}", size)
-            for name, (_, at, size) in zip(self.names, self._layout.members, strict=True)
-            if at != NOWHERE and size <= self._limit and str(at) not in self._layout.sparse
-        )
+        self._paths: dict[Span, ctypes.Array[ctypes.c_char]] = {}  # What extents point to.
 
     def read(self, member: int) -> bytes:
         _, offset, size = self._layout.members[member]
         runs = self._layout.sparse.get(str(offset))
         return read_member(self.names[member], offset, size, runs, self._limit, self._bytes)
+
+    def extents(self) -> list[Extent | None]:
+        if self._parts or self._layout.sparse:
+            return [None] * len(self.names)
+        return [self._extent(at, size) for _, at, size in self._layout.members]
 
     def scratch(self, member: int) -> tuple[Extent, bool] | None:
         seeks, (_, offset, size) = self._seeks, self._layout.members[member]
@@ -66,8 +71,22 @@ class RemoteRecord(Record):
         if self._seeks:
             self._seeks.writable = False
 
+    def _extent(self, at: int, size: int) -> Extent | None:
+        pieces = self._copy.pieces
+        if at == NOWHERE or size > self._limit or not (piece := pieces.holding(at, at + size)):
+            return None
+        if piece not in self._paths:
+            self._paths[piece] = ctypes.create_string_buffer(os.fsencode(pieces.path(piece)))
+        return -ctypes.addressof(self._paths[piece]), at - piece[0], size
+
     def _bytes(self, offset: int, size: int) -> bytes:
-        for start, data in reversed(self._parts):
-            if start <= offset:
-                return data[offset - start : offset - start + size]
-        return b""
+        if self._parts or not size:
+            return _cut(self._parts, offset, size)
+        return self._copy.read(offset, offset + size)
+
+
+def _cut(parts: Parts, offset: int, size: int) -> bytes:
+    for start, data in reversed(parts):
+        if start <= offset:
+            return data[offset - start : offset - start + size]
+    return b""

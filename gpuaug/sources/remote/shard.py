@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpuaug.record import Record
 from gpuaug.sources import sidecars, tar
@@ -56,6 +57,13 @@ def _listed(copy: Copy, sidecar: Count | Members | None) -> Index | None:
     return found
 
 
+class Said(NamedTuple):
+    """Where a shard's samples are said to lie."""
+
+    where: Index | Count
+    checked: bytearray  # For each sample: whether its tar headers have been found to agree.
+
+
 class RemoteShard:
     """What a manifest or a sidecar says is believed until a tar header disagrees with it.
 
@@ -68,34 +76,35 @@ class RemoteShard:
         network: Network,
         claim: Claim,
         limit: int,
-        kept: Lru[Index | Count],
+        kept: Lru[Said],
     ) -> None:
         """`kept` has what was said of shards in earlier passes."""
         self._open_copy, self._network, self._kept = open_copy, network, kept
         self._claim, self._limit = claim, limit
         self._lock = threading.Lock()
         self._map: tuple[Index | Count, bool] | None = None  # And whether a scan made it.
+        self._checked = bytearray()
         self.copy: Copy
 
     def fetch(self, numbers: range) -> None:
-        found, _ = self._map or self._open()
-        if not numbers or (isinstance(found, Index) and self.copy.has(*_hull(found, numbers))):
+        found, scanned = self._map or self._open()
+        if not numbers:
             return
-        self.copy.fetch([span for number in numbers for span in self._spans(found, number)])
+        if not (isinstance(found, Index) and self.copy.has(*_hull(found, numbers))):
+            self.copy.fetch([span for number in numbers for span in self._spans(found, number)])
+        if not scanned and not all(self._checked[numbers.start : numbers.stop]):
+            self._check(found, numbers)
 
     def record(self, number: int, seeks: Callable[[Copy], SeekFile | None]) -> Record:
         found, scanned = self._map or self._open()
-        layout: Layout | None
-        if isinstance(found, Index):
-            layout = Layout(*found.sample(number), found.sparse)
-            parts = [(span[0], self.copy.read(*span)) for span in layout.spans(self._limit)]
-        else:
-            parts = [(span[0], self.copy.read(*span)) for span in self._spans(found, number)]
-            layout = _parse(*parts[0]) if parts else None
-        if layout:
-            record = RemoteRecord(self.copy.name, layout, parts, self._limit, seeks(self.copy))
-            if scanned or record.matches_headers():
-                return record
+        layout = Layout(*found.sample(number), found.sparse) if isinstance(found, Index) else None
+        if layout and (scanned or self._checked[number]):
+            return RemoteRecord(self.copy, layout, [], self._limit, seeks(self.copy))
+        parts = [(span[0], self.copy.read(*span)) for span in self._spans(found, number)]
+        if parts and not layout:
+            layout = _parse(*parts[0])
+        if layout and layout.matches_headers(parts, self._limit):
+            return RemoteRecord(self.copy, layout, parts, self._limit, seeks(self.copy))
         with self._lock:
             self._map = self._scan()
         return self.record(number, seeks)
@@ -104,6 +113,15 @@ class RemoteShard:
         """A sidecar that has only offsets knows no keys, so then the shard is scanned."""
         found, _ = self._map or self._open()
         return found if isinstance(found, Index) else self._scan()[0]
+
+    def _check(self, found: Index | Count, numbers: range) -> None:
+        """Many at once take a fraction of the time. `record` sees to those that are left."""
+        if isinstance(found, Index):
+            start, end = _hull(found, numbers)
+            if data := self.copy.pieces.read(start, end):
+                for number in numbers:
+                    layout = Layout(*found.sample(number), found.sparse)
+                    self._checked[number] = layout.matches_headers([(start, data)], self._limit)
 
     def _spans(self, found: Index | Count, number: int) -> list[Span]:
         if isinstance(found, Index):
@@ -122,9 +140,13 @@ class RemoteShard:
 
     def _said(self) -> Index | Count | None:
         key = hash((self.copy.folder, self._claim.samples, self._claim.digest))
-        if found := self._kept.get(key) or self._ask():
-            self._kept.put(key, found, self._claim.samples)
-        return found
+        if not (said := self._kept.get(key)):
+            if not (found := self._ask()):
+                return None
+            said = Said(found, bytearray(self._claim.samples))
+            self._kept.put(key, said, self._claim.samples)
+        self._checked = said.checked
+        return said.where
 
     def _ask(self) -> Index | Count | None:
         claim, copy = self._claim, self.copy

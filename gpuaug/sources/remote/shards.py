@@ -26,7 +26,7 @@ from gpuaug.sources.remote.ahead import THREADS, Ahead
 from gpuaug.sources.remote.copy import Busy, Copy, Gate
 from gpuaug.sources.remote.network import Found, Network
 from gpuaug.sources.remote.session import Session
-from gpuaug.sources.remote.shard import RemoteShard, survey
+from gpuaug.sources.remote.shard import RemoteShard, Said, survey
 from gpuaug.sources.remote.store import Store, discard
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.sidecars import Count
@@ -62,7 +62,7 @@ class RemoteShards:
         self._stdin: Copy | None = None
         self._lock, self._gate = threading.RLock(), Gate()
         self._shards = Lru[RemoteShard](_MAX_SAMPLES)
-        self._kept = Lru[Index | Count](_MAX_SAMPLES)
+        self._kept = Lru[Said](_MAX_SAMPLES)
         self._seeks = Lru[tuple[SeekFile | None]](_MAX_SEEK_FILES)
         self._pass: tuple[Ahead, Session, ExitStack] | None = None
         self._leftovers: set[Path] = set()
