@@ -10,7 +10,6 @@ so it is not charged for reading.
 import io
 import math
 import random
-import statistics
 import tarfile
 import tempfile
 import warnings
@@ -26,7 +25,7 @@ from torchvision import transforms as vision
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import MEAN, STD, Batches
-from gpuaug import cuda, machine
+from gpuaug import machine
 
 GRID = 14  # Patches along a side.
 
@@ -148,11 +147,7 @@ def main() -> None:
         }
         rates = timing.take_turns(measures, options.rounds)
 
-    print(f"{timing.processor()}, {cuda.describe(device)}, {options.threads} threads\n")
-    print("| Loader | Photos/s | gpuaug's ratio | Range over rounds |\n|---|---|---|---|")
-    mine = next(iter(rates.values()))
-    for name, found in rates.items():
-        print(f"| {name} | {statistics.median(found):,.0f} | {timing.ratio(mine, found)} |")
+    timing.report("Photos", rates, device, options.threads)
 
 
 if __name__ == "__main__":

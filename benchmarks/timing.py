@@ -72,6 +72,17 @@ def ratio(these: list[float], those: list[float]) -> str:
     return f"{statistics.median(ratios):.2f}x | {min(ratios):.2f} to {max(ratios):.2f}"
 
 
+def report(
+    unit: str, rates: dict[str, list[float]], device: torch.device, threads: int, digits: int = 0
+) -> None:
+    """A table of the first loader, which is gpuaug's, against each."""
+    print(f"{processor()}, {cuda.describe(device)}, {threads} threads\n")
+    print(f"| Loader | {unit}/s | gpuaug's ratio | Range over rounds |\n|---|---|---|---|")
+    mine = next(iter(rates.values()))
+    for name, found in rates.items():
+        print(f"| {name} | {statistics.median(found):,.{digits}f} | {ratio(mine, found)} |")
+
+
 def processor() -> str:
     with contextlib.suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()

@@ -11,7 +11,6 @@ masks from gpuaug's sampler.
 import argparse
 import io
 import random
-import statistics
 import tarfile
 import tempfile
 import warnings
@@ -28,7 +27,7 @@ from torchvision.transforms import v2
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches
-from gpuaug import cuda, machine, recipes
+from gpuaug import machine, recipes
 from gpuaug.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources.paths import find_shards
 
@@ -161,11 +160,7 @@ def main() -> None:
         measures = {name: partial(measure, loader) for name, loader in loaders.items()}
         rates = timing.take_turns(measures, options.rounds)
 
-    print(f"{timing.processor()}, {cuda.describe(device)}, {options.threads} threads\n")
-    print("| Loader | Clips/s | gpuaug's ratio | Range over rounds |\n|---|---|---|---|")
-    mine = next(iter(rates.values()))
-    for name, found in rates.items():
-        print(f"| {name} | {statistics.median(found):,.1f} | {timing.ratio(mine, found)} |")
+    timing.report("Clips", rates, device, options.threads, digits=1)
 
 
 if __name__ == "__main__":

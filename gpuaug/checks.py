@@ -70,6 +70,13 @@ def numbers(name: str, value: Any) -> tuple[float, ...]:
     return tuple(map(float, found))
 
 
+def probability(value: Any) -> float:
+    found = numbers("p", value)
+    if len(found) != 1 or not 0 <= found[0] <= 1:
+        raise SettingsError(f"p must be a probability from 0 to 1, not {value!r}.")
+    return found[0]
+
+
 def interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:
     ends = numbers(name, value)
     if len(ends) != 2 or not 0 < ends[0] <= ends[1] <= high:

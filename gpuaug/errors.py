@@ -1,5 +1,7 @@
 """The errors that gpuaug raises."""
 
+from typing import NoReturn
+
 _SKIP_HINT = ', or pass on_error="skip"'
 NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) does"
 
@@ -47,3 +49,13 @@ class Fault(Error):
         error = DataError(message, shard, key)
         error.__cause__ = self.__cause__
         return error
+
+
+def blame_function(role: str, error: Exception) -> NoReturn:
+    """Raise what a user's function raised as its sample's fault.
+
+    gpuaug's errors that are no sample's, such as a server's being down, are never skipped.
+    """
+    if isinstance(error, Error) and not isinstance(error, DataError):
+        raise error
+    raise Fault(f"made {role} raise {error!r}", "Fix either") from error

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.errors import NEEDS_CLIP, DataError, Error, Fault, SettingsError
+from gpuaug.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
 from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
 NO_LABEL = -100  # What cross_entropy ignores.
@@ -93,9 +93,7 @@ class Members:
             try:
                 value = self._label(record)
             except Exception as error:
-                if isinstance(error, Error) and not isinstance(error, DataError):
-                    raise  # Reading a member failed, maybe because its server is down.
-                raise Fault(f"made the label function raise {error!r}", "Fix either") from error
+                blame_function("the label function", error)
             return NO_LABEL if value is None else _integer(value, "the label function")
         if self._label.startswith("json:"):
             return _json_label(_decode(record, _require(record, "json")), self._label[5:])

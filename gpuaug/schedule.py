@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuaug import checks
 from gpuaug.errors import EndlessError, SettingsError
-from gpuaug.order import Draws, Order, Shuffling
+from gpuaug.order import Order, Shuffling
 
 
 class Cursor(NamedTuple):
@@ -121,9 +121,7 @@ class Schedule:
 
     def _stream(self, cursor: Cursor) -> Iterator[Step]:
         layout = cursor.layout or self._size
-        order = (Draws if self.shuffling.resample else self.order)(
-            self.counts, self.shuffling, 0, layout
-        )
+        order = self.order(self.counts, self.shuffling, 0, layout)
         for start in count(cursor.position, self._size):
             batch, last = range(start, start + self._size), cursor.step + 1 == self.steps_per_epoch
             after = Cursor(cursor.epoch + last, 0 if last else cursor.step + 1, batch.stop, layout)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from gpuaug import members
-from gpuaug.errors import DataError, Error, Fault
+from gpuaug.errors import DataError, Fault, blame_function
 from gpuaug.record import Extent, Record
 from gpuaug.sources import Source
 from gpuaug.sources.items import ItemRecord
@@ -92,18 +92,13 @@ class Sample:
     pending: Callable[[Any], Any] | None = None  # The cooker's `finish`, until it has run.
 
     def cook(self, role: str, function: Callable[..., Any], *arguments: Any) -> None:
-        """Take the value from a user's function. What that raises is this sample's fault.
-
-        gpuaug's errors that are no sample's, such as a server's being down, are never skipped.
-        """
+        """Take the value from a user's function. What that raises is this sample's fault."""
         try:
             value = function(*arguments)
         except StoreError as error:
             raise error.fault from error.fault.__cause__
         except Exception as error:
-            if isinstance(error, Error) and not isinstance(error, DataError):
-                raise
-            raise Fault(f"made {role} raise {error!r}", "Fix either") from error
+            blame_function(role, error)
         if value is None:
             raise Fault(f"made {role} return None", "Return the sample")
         self.value = dict(value) if type(value) is RawSample else value

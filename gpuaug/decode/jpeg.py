@@ -24,11 +24,6 @@ class JpegPicture:
         self._data, self._header, self._reduction = data, header, reduction
         self.height, self.width = int(header["height"]), int(header["width"])  # As stored.
 
-    @property
-    def size(self) -> tuple[int, int]:
-        transposed = orientation.turn(self._header["orientation"])[2]
-        return (self.width, self.height) if transposed else (self.height, self.width)
-
     def pixels(self) -> Pixels:
         return orientation.upright(self._stored(), self._header["orientation"])
 

@@ -14,12 +14,8 @@ MAX_PIXELS = 100_000_000
 class Picture(Protocol):
     format: str
 
-    @property
-    def size(self) -> tuple[int, int]:
-        """(height, width) when upright."""
-
     def pixels(self) -> Pixels:
-        """Upright RGB, which may be strided."""
+        """Upright RGB, which may be strided. It is called once."""
 
 
 def open_picture(data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Picture:

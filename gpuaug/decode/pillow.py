@@ -28,7 +28,6 @@ class _Watched(io.BytesIO):
 class PillowPicture:
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
         self._data, self._exif = data, exif
-        self._pixels: Pixels | None = None
         # Many training scripts set this flag, with which Pillow fills in what is missing.
         self._file = (_Watched if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO)(data)
         with self._faults():
@@ -40,18 +39,10 @@ class PillowPicture:
         if reduction > 1:
             self._image.draft(None, (self.width // reduction, self.height // reduction))
 
-    @property
-    def size(self) -> tuple[int, int]:
-        # A PNG may keep its orientation behind its pixels, so the size needs them decoded.
-        height, width, _ = self.pixels().shape
-        return height, width
-
     def pixels(self) -> Pixels:
-        if self._pixels is None:
-            with self._faults(), self._image as image:
-                self._load(image)
-                self._pixels = orientation.upright(to_rgb(image), self._turn())
-        return self._pixels
+        with self._faults(), self._image as image:
+            self._load(image)  # A PNG may keep its orientation behind its pixels.
+            return orientation.upright(to_rgb(image), self._turn())
 
     def _load(self, image: Image.Image) -> None:
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:

@@ -3,12 +3,13 @@
 import hashlib
 import logging
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice
 from typing import NamedTuple, TypeVar
 
 from gpuaug import checks
 from gpuaug.errors import DataError, Error, SettingsError
+from gpuaug.order import Draws, Order, Shuffling
 from gpuaug.record import Record
 from gpuaug.skipping import OnError, Skipper
 from gpuaug.sources.base import Contents, Source
@@ -69,6 +70,9 @@ class Resampled(Source):
         names = [path.partition("?")[0].rpartition("/")[2] for path in self._shards.paths]
         digest = hashlib.sha256(ascii((names, self._size)).encode()).hexdigest()[:16]
         return Contents([self._size] * len(names), digest, [])
+
+    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
+        return Draws(counts, shuffling, epoch, layout)
 
     def read(self, number: int) -> Record:
         self._shards.wait(number)

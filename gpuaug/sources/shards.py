@@ -226,18 +226,19 @@ class Shards(Source):
         """Pass over the shards that other ranks are scanning, and come back for their results."""
         summaries: dict[int, Summary] = {}
         counted: dict[int, Count] = {}
-        trusting = len(numbers) > _MAX_CHECKED
+        busy: list[int] = []
         try:
             for number in progress(numbers, "Indexing", "shard"):
                 if counts and (count := self._shard(number).count()):
                     counted[number] = count._replace(offsets=None)
-                if not (trusting and number in counted) and (
-                    found := self._shard(number).try_index()
-                ):
+                    if len(numbers) > _MAX_CHECKED:
+                        continue
+                if found := self._shard(number).try_index():
                     summaries[number] = found.summary
-            for number in numbers:
-                if number not in summaries and not (trusting and number in counted):
-                    summaries[number] = self._shard(number).index()[0].summary
+                else:
+                    busy.append(number)
+            for number in busy:
+                summaries[number] = self._shard(number).index()[0].summary
         except OSError as error:
             raise self._unreadable(number, error) from error
         for number in sorted(counted.keys() & summaries.keys()):

@@ -46,7 +46,7 @@ class RandomGrayscale(ColourStep):
     p: float = 0.1
 
     def __post_init__(self) -> None:
-        checks.settle(self, p=_probability(self.p))
+        checks.settle(self, p=checks.probability(self.p))
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class RandomSolarize(ColourStep):
                 "threshold=1 is white in a float tensor and nearly black in a Pillow image. "
                 "Write 255 for the first, or 1 / 255 for the second."
             )
-        checks.settle(self, threshold=found[0], p=_probability(self.p))
+        checks.settle(self, threshold=found[0], p=checks.probability(self.p))
 
     @property
     def level(self) -> float:
@@ -119,7 +119,7 @@ class RandomApply(ColourStep):
             )
         for step in self.transforms:
             _check_wrapped(step)
-        checks.settle(self, transforms=tuple(self.transforms), p=_probability(self.p))
+        checks.settle(self, transforms=tuple(self.transforms), p=checks.probability(self.p))
 
 
 def _check_wrapped(step: object) -> None:
@@ -139,13 +139,6 @@ def _check_wrapped(step: object) -> None:
         "gpuaug's ColorJitter, RandomGrayscale, GaussianBlur, RandomSolarize or RandomApply in it, "
         "or apply that step to the batch."
     )
-
-
-def _probability(value: Any) -> float:
-    found = checks.numbers("p", value)
-    if len(found) != 1 or not 0 <= found[0] <= 1:
-        raise SettingsError(f"p must be a probability from 0 to 1, not {value!r}.")
-    return found[0]
 
 
 def _spread(

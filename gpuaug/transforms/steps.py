@@ -201,10 +201,7 @@ class Flip(Step):
     draws: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        found = checks.numbers("p", self.p)
-        if len(found) != 1 or not 0 <= found[0] <= 1:
-            raise SettingsError(f"p must be a probability from 0 to 1, not {self.p!r}.")
-        checks.settle(self, p=found[0])
+        checks.settle(self, p=checks.probability(self.p))
 
 
 @dataclass(frozen=True)
