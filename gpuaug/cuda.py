@@ -1,6 +1,8 @@
 """Every call into torch.cuda. On other devices, each function does the plain equivalent.
 
-Only the consumer's thread comes here: a CUDA call from another could break a graph capture.
+Only the consumer's thread uses a device: a CUDA call from another could break a graph capture.
+Pinning, changing streams and waiting for events all make a context on the current device. That is
+GPU 0 in a rank that never called `set_device`, so they happen within `current`.
 """
 
 import threading
@@ -41,12 +43,16 @@ def current(device: torch.device) -> AbstractContextManager[Any]:
 
 def host_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Host memory that `device` can copy from while the host goes on."""
-    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
+    with current(device):
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
 
 
 def send(host: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy a tensor that is not written again, on the current stream and without waiting."""
-    return host.pin_memory().to(device, non_blocking=True) if _is_gpu(device) else host.to(device)
+    if not _is_gpu(device):
+        return host.to(device)
+    with current(device):
+        return host.pin_memory().to(device, non_blocking=True)
 
 
 class Upload(NamedTuple):
@@ -75,7 +81,7 @@ class Uploader:
     def upload(self, host: torch.Tensor) -> Upload:
         if self._stream is None:
             return Upload(host.clone(), None)
-        with torch.cuda.stream(self._stream):
+        with current(self.device), torch.cuda.stream(self._stream):
             buffer = torch.empty(host.shape, dtype=host.dtype, device=self.device)
             buffer.copy_(host, non_blocking=True)
             # A blocking event lets a waiting host sleep, and leaves its core to the decoders.
@@ -100,7 +106,7 @@ class Pace:
             self._events.append(_new(torch.cuda.Event, blocking=True))
             self._events[-1].record(torch.cuda.current_stream(self._device))
             if len(self._events) > MAX_LEAD:
-                wait(self._events.popleft())
+                wait(self._events.popleft(), self._device)
 
 
 def hold(borrowed: Any, device: torch.device) -> None:
@@ -112,14 +118,15 @@ def hold(borrowed: Any, device: torch.device) -> None:
     if _is_gpu(device):
         event = _new(torch.cuda.Event, blocking=True)
         event.record(torch.cuda.current_stream(device))
-        with _holding:
+        with _holding, current(device):
             _held[:] = [*(entry for entry in _held if not entry[0].query()), (event, borrowed)]
 
 
-def wait(event: Any) -> None:
+def wait(event: Any, device: torch.device) -> None:
     """Hold the host until the work before an event is done."""
     if event is not None:
-        event.synchronize()
+        with current(device):
+            event.synchronize()
 
 
 def _is_gpu(device: torch.device) -> bool:

@@ -1,18 +1,22 @@
-"""What this process runs on: its rank, its device, its backend and its share of the cores."""
+"""What this process runs on: its device, its backend and its share of the cores."""
 
+import logging
 import math
 import os
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
-from gpuaug import checks, cuda
+from gpuaug import checks, cuda, launcher, toolchain
 from gpuaug.errors import SettingsError
 
 BACKENDS = ("auto", "triton", "torch")
 
 _CGROUP = Path("/sys/fs/cgroup")
+
+log = logging.getLogger("gpuaug")
 
 
 def parse_device(name: str | int | torch.device) -> torch.device:
@@ -40,8 +44,7 @@ def device(name: str | int | torch.device | None) -> torch.device:
     if asked.index is not None:
         return asked
     # A current device other than 0 was chosen by the user. 0 may be just the default.
-    local_rank = variable("LOCAL_RANK", variable("SLURM_LOCALID", 0))
-    return torch.device("cuda", cuda.current_gpu() or local_rank % count)
+    return torch.device("cuda", cuda.current_gpu() or launcher.local_rank() % count)
 
 
 def backend(name: str, device: torch.device) -> str:
@@ -49,7 +52,12 @@ def backend(name: str, device: torch.device) -> str:
     if checks.choice("backend", name, BACKENDS) == "torch":
         return name
     if name == "auto":
-        return "triton" if device.type == "cuda" and has_triton() else "torch"
+        if device.type != "cuda" or not has_triton():
+            return "torch"
+        if lack := toolchain.lack():
+            _note_fallback(lack)
+            return "torch"
+        return "triton"
     if not has_triton():
         raise SettingsError('backend="triton" needs Triton. Install it, or use backend="torch".')
     if device.type != "cuda" and not (device.type == "cpu" and interpreted()):
@@ -57,7 +65,14 @@ def backend(name: str, device: torch.device) -> str:
             f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
             'slow and meant for checks. Use a GPU, or backend="torch".'
         )
+    if device.type == "cuda" and (lack := toolchain.lack()):
+        raise SettingsError(f'{lack}. Or use backend="torch".')
     return name
+
+
+@cache
+def _note_fallback(lack: str) -> None:
+    log.warning("%s. Until then the CPU augments the images, which is slower.", lack)
 
 
 def has_triton() -> bool:
@@ -74,7 +89,12 @@ def threads() -> int:
     """This rank's share of the cores that the process may use."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return max(math.ceil(min(cores, _quota())) // max(variable("LOCAL_WORLD_SIZE", 1), 1), 1)
+    ranks, tasks = launcher.local_ranks(), launcher.local_tasks()
+    if tasks > 1:
+        # srun may have given each task its own cores, which must not be divided a second time.
+        of_all_tasks = launcher.variable("SLURM_CPUS_ON_NODE", max(os.cpu_count() or 1, cores))
+        cores = min(cores * tasks, of_all_tasks)
+    return max(math.ceil(min(cores, _quota())) // ranks, 1)
 
 
 def _quota() -> float:
@@ -87,11 +107,3 @@ def _quota() -> float:
         if quota > 0:
             return quota / period
     return math.inf
-
-
-def variable(name: str, default: int) -> int:
-    text = os.environ.get(name, "").strip()
-    try:
-        return int(text) if text else default
-    except ValueError:
-        raise SettingsError(f"The variable {name} must be a whole number, not {text!r}.") from None

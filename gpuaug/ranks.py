@@ -5,7 +5,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from gpuaug import checks, machine
+from gpuaug import checks, launcher
 from gpuaug.errors import SettingsError
 
 
@@ -44,7 +44,7 @@ class Ranks:
         if dist.is_available() and dist.is_initialized():
             rank, size = dist.get_rank(), dist.get_world_size()
         else:
-            rank, size = machine.variable("RANK", -1), machine.variable("WORLD_SIZE", 1)
+            rank, size = launcher.variable("RANK", -1), launcher.variable("WORLD_SIZE", 1)
         size = self.world_size or size
         if rank < 0 and self.rank is None and size > 1:
             raise SettingsError(

@@ -32,7 +32,7 @@ class Slot:
 
     def reuse(self, size: int) -> Bytes:
         """The buffer at this size, once its last copy is done."""
-        cuda.wait(self._event)
+        cuda.wait(self._event, self._uploader.device)
         if self._buffer is None or len(self._buffer) != size:
             self._buffer = None  # Frees it before its successor is made.
             self._buffer = cuda.host_empty((size,), torch.uint8, self._uploader.device)

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,6 +116,7 @@ def test_borrowed_memory_is_held_until_the_gpu_has_read_it(on_kernel, monkeypatc
     def hold_as_on_a_gpu(borrowed, device):
         with monkeypatch.context() as patch:
             patch.setattr(torch.cuda, "Event", event)
+            patch.setattr(torch.cuda, "device", nullcontext)
             patch.setattr(torch.cuda, "current_stream", lambda device: None)
             hold(borrowed, torch.device("cuda"))
 

@@ -1,12 +1,14 @@
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 import torch
 
 import gpuaug
-from gpuaug import cuda, machine
+from gpuaug import cuda, machine, toolchain
 
 
 @pytest.mark.parametrize(("current", "local_rank", "expected"), [(0, 3, 3), (2, 3, 2), (0, 5, 1)])
@@ -44,3 +46,35 @@ data = gpuaug.Dataset({str(small)!r}, 4, masks=gpuaug.MultiBlockMask())
 print(len(list(data)), data.backend)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "6 torch\n"
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """A GPU's device, with Triton as it is outside the tests."""
+    triton = pytest.importorskip("triton")
+    monkeypatch.setattr(triton.knobs.runtime, "interpret", False)
+    monkeypatch.delenv("CC", raising=False)
+    for remembered in machine._note_fallback, toolchain._complaint:
+        remembered.cache_clear()
+    yield torch.device("cuda", 0)
+    toolchain._complaint.cache_clear()
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+def test_with_a_c_compiler_a_gpu_gets_triton(compiled):
+    assert machine.backend("auto", compiled) == machine.backend("triton", compiled) == "triton"
+
+
+@pytest.mark.parametrize("lacking", ["compiler", "named compiler", "headers"])
+def test_without_one_auto_warns_once_and_triton_is_refused(
+    monkeypatch, tmp_path, caplog, compiled, lacking
+):
+    if lacking == "headers":
+        monkeypatch.setattr(sysconfig, "get_path", lambda *args: tmp_path)
+    else:
+        monkeypatch.setenv("PATH" if lacking == "compiler" else "CC", str(tmp_path / "none"))
+    assert [machine.backend("auto", compiled) for _ in range(2)] == ["torch", "torch"]
+    (warning,) = caplog.messages
+    assert "apt-get install gcc python3-dev" in warning
+    with pytest.raises(gpuaug.SettingsError, match="apt-get install gcc python3-dev"):
+        machine.backend("triton", compiled)

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug import machine
+from gpuaug import launcher
 from gpuaug.errors import Error, Fault
 from gpuaug.sources import compression, index, tar
 from gpuaug.sources.grouping import group
@@ -43,7 +43,7 @@ class Gate:
 
     @contextmanager
     def passing(self, room: int, size: int | None, check: Callable[[], None]) -> Iterator[None]:
-        room //= _ROOM_PER_DOWNLOAD * max(machine.variable("LOCAL_WORLD_SIZE", 1), 1)
+        room //= _ROOM_PER_DOWNLOAD * launcher.local_ranks()
         while True:
             with self._lock:
                 self.largest = max(self.largest, size or 0)

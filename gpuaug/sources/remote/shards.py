@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuaug import machine
+from gpuaug import launcher
 from gpuaug.errors import Error
 from gpuaug.progress import progress
 from gpuaug.record import Record
@@ -163,7 +163,7 @@ class RemoteShards:
     ) -> Iterator[tuple[T, list[int]]]:
         self.close()
         each = max(self._known[2] // max(self._known[1], 1), 1)
-        room = self._store.size * _AHEAD_SHARE / max(machine.variable("LOCAL_WORLD_SIZE", 1), 1)
+        room = self._store.size * _AHEAD_SHARE / launcher.local_ranks()
         horizon = max(min(2 * window, int(room / each), _MAX_HORIZON), 1)
         ahead = Ahead(fetch, shard_of, horizon, max(_REQUEST_BYTES // each, 1))
         stack = ExitStack()
