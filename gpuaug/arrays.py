@@ -10,11 +10,15 @@ from torch.utils.dlpack import from_dlpack
 
 from gpuaug.decode.pillow import to_rgb
 from gpuaug.errors import SettingsError
+from gpuaug.geometry import Shapes, shapes_of
+
+# [H, W, 3] images. A batch that is one tensor stays one, which spares Python for each image.
+Pictures = list[Any] | torch.Tensor
 
 _CHANNELS = (1, 3, 4)
 
 
-def images_of(batch: Any) -> list[Any]:
+def images_of(batch: Any) -> Pictures:
     """`channels_last` of each image in a 4-D batch, a list, or a list's like: DALI's TensorList."""
     if _is_borrowed(batch):
         tensor = _borrow(batch, "The batch")
@@ -29,7 +33,16 @@ def images_of(batch: Any) -> list[Any]:
     if not fits or not len(tensor):
         found = list(tensor.shape) if hasattr(tensor, "__dlpack__") else f"{batch!r:.40}"
         raise SettingsError(f"Augment takes [B, 3, H, W] or a list of images, not {found}.")
+    if isinstance(tensor, torch.Tensor):
+        first: torch.Tensor = channels_last(tensor[0], "images[0]", planar)
+        return first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
     return [channels_last(tensor[i], f"images[{i}]", planar) for i in range(len(tensor))]
+
+
+def shapes(pictures: Pictures) -> Shapes:
+    if isinstance(pictures, torch.Tensor):
+        return shapes_of([(pictures.shape[1], pictures.shape[2])]).repeat(len(pictures), axis=0)
+    return shapes_of([picture.shape[:2] for picture in pictures])
 
 
 def any_borrowed(batch: Any) -> bool:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuaug import checks, cuda, machine
-from gpuaug.arrays import any_borrowed, images_of
+from gpuaug import arrays, checks, cuda, machine
+from gpuaug.arrays import Pictures
 from gpuaug.backends import CpuBackend, Output, check_format, in_place
 from gpuaug.backends.base import Colours
 from gpuaug.backends.gpu import Drawing, check_reach
 from gpuaug.decode.photos import Arrays
 from gpuaug.errors import SettingsError
-from gpuaug.geometry import Box, Layout, Size, shapes_of
+from gpuaug.geometry import Box, Layout, Size
 from gpuaug.native import Integers
 from gpuaug.transforms import Draw, Misfit, Plan, Transform
 
@@ -51,15 +51,14 @@ class Augment(torch.nn.Module):
         return run(images, seed)
 
     def _run(self, images: Any, seed: int | None) -> Any:
-        pictures = images_of(images)
+        pictures = arrays.images_of(images)
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
         plan, count = self._plan, len(pictures)
-        shapes = shapes_of([picture.shape[:2] for picture in pictures])
         draw = Draw(checks.seed(seed), 0, 0)
         try:
-            layout = plan.lay_out(shapes, draw, np.arange(count))
+            layout = plan.lay_out(arrays.shapes(pictures), draw, np.arange(count))
         except Misfit as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         colours = plan.colours(draw, count)
@@ -73,41 +72,45 @@ class Augment(torch.nn.Module):
         if machine.backend(self._backend, device) == "torch":
             views = _on_host(pictures, layout, colours, outputs)
         else:
-            views = _on_device(images, pictures, layout, colours, outputs)
-            if any_borrowed(images):
+            views = _on_device(pictures, layout, colours, outputs)
+            if arrays.any_borrowed(images):
                 cuda.hold((images, pictures), device)
         return views if plan.listed else views[0]
 
 
 def _one_size(sizes: Integers) -> Size:
-    found = {(height, width) for height, width in sizes.tolist()}
-    if len(found) > 1:
+    if (sizes != sizes[0]).any():
+        found = set(map(tuple, sizes.tolist()))
         raise SettingsError(
             f"The images come out in several sizes, such as {min(found)} and {max(found)}. "
             "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does."
         )
-    return found.pop()
+    return int(sizes[0, 0]), int(sizes[0, 1])
 
 
 def _on_host(
-    pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
+    pictures: Pictures, layout: Layout, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
-    arrays = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
-    canvas = CpuBackend(outputs).canvas(len(arrays), colours, lambda: None)
-    canvas.put(layout, Arrays(np.arange(len(arrays)), arrays).fill)
+    if isinstance(pictures, torch.Tensor):
+        images = list(pictures.cpu().numpy())
+    else:
+        images = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
+    canvas = CpuBackend(outputs).canvas(len(images), colours, lambda: None)
+    canvas.put(layout, Arrays(np.arange(len(images)), images).fill)
     canvas.send([])
     return canvas.finish()[0]
 
 
 def _on_device(
-    batch: Any, pictures: list[Any], layout: Layout, colours: Colours, outputs: list[Output]
+    pictures: Pictures, layout: Layout, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
     check_reach(layout)
     device, count = outputs[0].device, len(pictures)
-    planar = isinstance(batch, torch.Tensor) and batch.shape[1:] == (3, *pictures[0].shape[:2])
-    if planar and batch.device == device:  # One copy for all, and none if it is channels-last.
-        pictures = list(batch.permute(0, 2, 3, 1).contiguous())
-    if in_place.readable(pictures, layout, device):
+    readable = in_place.readable(pictures, layout, device)
+    if not readable and isinstance(pictures, torch.Tensor) and pictures.device == device:
+        pictures, layout = in_place.copied(pictures, layout)
+        readable = in_place.readable(pictures, layout, device)
+    if readable:
         pixels, crops = in_place.locate(pictures, layout)
     else:
         pixels, crops = _pack(pictures, layout, device), layout.moved(slice(0, count), 0)[1]
@@ -117,7 +120,7 @@ def _on_device(
     return drawing.finish()
 
 
-def _pack(pictures: list[Any], layout: Layout, device: torch.device) -> torch.Tensor:
+def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Tensor:
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
     regions = [Box(*region) for region in layout.regions[:, :4].tolist()]
     offsets = layout.starts.tolist()

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -74,3 +76,32 @@ def test_it_works_inside_a_compiled_model():
 def test_wrong_input_is_refused(images, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         gpuaug.Augment([gpuaug.Normalize()])(images)
+
+
+@pytest.mark.parametrize("steps", [STEPS, [gpuaug.CenterCrop(11), gpuaug.Resize(4)]])
+@pytest.mark.parametrize("shape", [(8, 9, 3), (3, 8, 9), (1, 8, 9), (8, 9, 4)])
+def test_a_dense_batch_takes_no_python_for_each_image(monkeypatch, on_kernel, steps, shape):
+    resize = pytest.importorskip("gpuaug.kernels.resize")
+    monkeypatch.setattr(resize, "resize", lambda *args, **kwargs: None)
+    augment = gpuaug.Augment(steps, **on_kernel)
+
+    def calls(rows):
+        batch, events = torch.zeros(rows, *shape, device=on_kernel["device"]).byte(), []
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        try:
+            augment(batch, seed=0)
+        finally:
+            sys.setprofile(None)
+        return len(events)
+
+    calls(2)  # Compiles.
+    assert calls(256) < calls(2) + 100
+
+
+@pytest.mark.parametrize("steps", [STEPS, [gpuaug.RandomCrop(40, 9), gpuaug.Resize(16)]])
+def test_a_strided_batch_equals_its_images(place, steps):
+    whole = torch.from_numpy(np.stack([picture(i) for i in range(5)])).to(place["device"])
+    augment = gpuaug.Augment(steps, **place)
+    for batch in whole[1::2, 3:40, 5:50], whole[:1].expand(2, -1, -1, -1), whole[:2, :, ::2]:
+        images = [image.cpu().numpy() for image in batch]
+        assert torch.equal(augment(batch, seed=4), augment(images, seed=4))
