@@ -3,13 +3,16 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import gpuaug
-from gpuaug.cli import main, picture
+from gpuaug import cuda, machine, toolchain
+from gpuaug.cli import main, picture, self_checks
 from tests.support.mutants import plant
 from tests.support.shards import load, photo_shard
 
@@ -73,7 +76,31 @@ def test_doctor_checks_the_kernels_with_no_set_up():
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "gpuaug", "doctor"]
     output = subprocess.check_output(command, env=environment, text=True)
-    assert re.findall(r"(\w+) +ok", output) == ["JPEG", "Bilinear", "Bicubic", "Masks"]
+    assert re.findall(r"(\w+) +ok", output) == ["JPEG", *self_checks.KERNELS]
+
+
+@pytest.mark.kernel
+def test_doctor_launches_every_kernel_that_there_is(monkeypatch):
+    from triton.runtime import KernelInterface
+
+    launched, with_grid = set(), KernelInterface.__getitem__
+    monkeypatch.setattr(
+        KernelInterface,
+        "__getitem__",
+        lambda kernel, grid: launched.add(kernel.fn.__name__) or with_grid(kernel, grid),
+    )
+    assert main(["doctor"]) == 0
+    sources = [path.read_text() for path in Path(gpuaug.__file__).parent.glob("kernels/*.py")]
+    jitted = re.findall(r"@triton\.jit.*\ndef (\w+)", "".join(sources))
+    assert launched == {name for name in jitted if re.search(rf"\b{name}\[", "".join(sources))}
+
+
+def test_doctor_fails_on_a_gpu_without_a_compiler(monkeypatch, capsys):
+    monkeypatch.setattr(machine, "device", lambda name: torch.device(name or "cuda:0"))
+    monkeypatch.setattr(cuda, "describe", str)
+    monkeypatch.setattr(toolchain, "lack", lambda: "Install gcc")
+    assert main(["doctor"]) == 1
+    assert "Compiler    FAILED: Install gcc." in capsys.readouterr().out
 
 
 @pytest.mark.kernel

@@ -1,7 +1,6 @@
 """Show the versions, the device and the decoder, and check the kernels against the CPU."""
 
 import argparse
-import io
 import os
 import platform
 import sys
@@ -9,17 +8,16 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 
-import numpy as np
 import torch
-from PIL import Image, features
+from PIL import features
 
 import gpuaug
-from gpuaug import cache, cuda, machine
+from gpuaug import cache, cuda, machine, toolchain
+from gpuaug.cli import self_checks
+from gpuaug.cli.self_checks import Verdict
 from gpuaug.decode import libjpeg
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
-# The CPU rounds to whole levels after each of its two passes, and the cubic can amplify the first.
-_TOLERANCE = 1.5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +37,11 @@ def run(options: argparse.Namespace) -> None:
     print(f"Decoder     {jpeg}. Other formats: Pillow (with {extras or 'no webp'})")
     print(f"Cache       {cache.folder()}")
 
-    checks: dict[str, Callable[[], tuple[bool, str]]] = {"JPEG": _check_decoder}
+    checks: dict[str, Callable[[], Verdict]] = {"JPEG": self_checks.decoder}
     if not machine.has_triton():
         print("Kernels     not checked: Triton is not installed")
+    elif device.type == "cuda" and (lack := toolchain.lack()):
+        checks["Compiler"] = lambda: Verdict(False, f"{lack}.")
     else:
         if device.type != "cuda":
             # Triton reads this when it is imported, which has not happened yet.
@@ -49,9 +49,7 @@ def run(options: argparse.Namespace) -> None:
             device = torch.device("cpu")
         mode = "in Triton's interpreter" if machine.interpreted() else "compiled"
         print(f"Kernels     {mode}, against the CPU backend")
-        for name in "bilinear", "bicubic":
-            checks[name.title()] = partial(_check_resize, device, name)
-        checks["Masks"] = partial(_check_masks, device)
+        checks |= {name: partial(check, device) for name, check in self_checks.KERNELS.items()}
 
     failed = [name for name, check in checks.items() if not _report(name, check)]
     if failed:
@@ -65,49 +63,10 @@ def _version(package: str) -> str:
         return "unknown" if package == "triton" and machine.has_triton() else "missing"
 
 
-def _report(name: str, check: Callable[[], tuple[bool, str]]) -> bool:
+def _report(name: str, check: Callable[[], Verdict]) -> bool:
     try:
         passed, detail = check()
     except Exception as error:  # A broken driver or compiler is what this command is for.
         passed, detail = False, repr(error)
-    print(f"{name:<12}{'ok' if passed else 'FAILED'}: {detail}")
+    print(f"{name:<12}{'ok' if passed else 'FAILED'}: {detail}", flush=True)
     return passed
-
-
-def _noise() -> list[np.ndarray]:
-    rng = np.random.default_rng(0)
-    sizes = (375, 500), (90, 61), (1, 1), (200, 333)
-    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
-
-
-def _check_decoder() -> tuple[bool, str]:
-    file = io.BytesIO()
-    Image.fromarray(_noise()[0]).save(file, "JPEG")
-    (batch,) = gpuaug.Dataset(
-        gpuaug.InMemory([file.getvalue()]), 1, transform=[], device="cpu", world_size=1
-    )
-    levels = (255 * batch.images[0]).round().permute(1, 2, 0).numpy()
-    error = np.abs(levels - np.asarray(Image.open(file))).max()
-    return error <= _TOLERANCE, f"within {error:.0f} levels of Pillow"
-
-
-def _check_resize(device: torch.device, interpolation: str) -> tuple[bool, str]:
-    crop = gpuaug.RandomResizedCrop(96, interpolation=interpolation)
-    load = partial(
-        gpuaug.Dataset,
-        gpuaug.InMemory(_noise()),
-        4,
-        transform=[crop, gpuaug.RandomHorizontalFlip()],
-        world_size=1,
-    )
-    (kernel,), (host,) = load(device=device, backend="triton"), load(device="cpu", backend="torch")
-    error = 255 * float((kernel.images.cpu() - host.images).abs().max())
-    return error <= _TOLERANCE, f"within {error:.2f} levels of 255"
-
-
-def _check_masks(device: torch.device) -> tuple[bool, str]:
-    sample = partial(gpuaug.MultiBlockMask().sample, 8, 224)
-    kernel, host = sample(device=device, backend="triton"), sample(device="cpu", backend="torch")
-    ours, theirs = ([*batch.context_masks, *batch.target_masks] for batch in (kernel, host))
-    same = all(torch.equal(a.cpu(), b) for a, b in zip(ours, theirs, strict=True))
-    return same, "identical" if same else "the indices differ"

@@ -1,0 +1,89 @@
+"""What `gpuaug doctor` checks: the decoder against Pillow, and each kernel against the CPU."""
+
+import io
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+import gpuaug
+from gpuaug.geometry import Pixels
+from gpuaug.masks import Masks
+
+# The CPU rounds to whole levels after each of its two passes, and the cubic can amplify the first.
+_TOLERANCE = 1.5
+
+
+class Verdict(NamedTuple):
+    passed: bool
+    detail: str
+
+
+def decoder() -> Verdict:
+    file = io.BytesIO()
+    Image.fromarray(_noise()[0]).save(file, "JPEG")
+    images = _load([file.getvalue()], [], device="cpu")
+    levels = (255 * images[0]).round().permute(1, 2, 0).numpy()
+    error = np.abs(levels - np.asarray(Image.open(file))).max()
+    return Verdict(error <= _TOLERANCE, f"within {error:.0f} levels of Pillow")
+
+
+def _pixels(steps: Sequence[Any], device: torch.device) -> Verdict:
+    kernel = _load(_noise(), steps, device=device, backend="triton")
+    host = _load(_noise(), steps, device="cpu", backend="torch")
+    error = 255 * float((kernel - host).abs().max())
+    return Verdict(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
+
+
+def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> Verdict:
+    kernel = masks.sample(4, size, device=device, backend="triton")
+    host = masks.sample(4, size, device="cpu", backend="torch")
+    differing = [name for name in host if not _same(kernel[name], host[name])]
+    return Verdict(not differing, f"{', '.join(differing)} differ" if differing else "identical")
+
+
+def _resized(interpolation: str) -> list[Any]:
+    crop = gpuaug.RandomResizedCrop(96, interpolation=interpolation)
+    return [crop, gpuaug.RandomHorizontalFlip()]
+
+
+# Nothing is resized, since colour steps would amplify the CPU's rounding of that.
+_RECOLOURED = [
+    gpuaug.CenterCrop(48),
+    gpuaug.RandomSolarize(128),
+    gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1),
+    gpuaug.GaussianBlur(3),
+]
+
+# A test holds that these launch every kernel in kernels/.
+KERNELS: dict[str, Callable[[torch.device], Verdict]] = {
+    "Bilinear": partial(_pixels, _resized("bilinear")),
+    "Bicubic": partial(_pixels, _resized("bicubic")),
+    "Colour": partial(_pixels, _RECOLOURED),
+    "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),
+    "Patches": partial(_masks, gpuaug.RandomPatchMask(), 224),
+    "Blockwise": partial(_masks, gpuaug.BlockwiseMask(), 224),
+    "Tubes": partial(_masks, gpuaug.TubeMask(), (4, 224, 224)),
+}
+
+
+def _noise() -> list[Pixels]:
+    rng = np.random.default_rng(0)
+    sizes = (375, 500), (90, 61), (1, 1), (200, 333)
+    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+
+
+def _load(images: Sequence[Any], steps: Sequence[Any], **where: Any) -> torch.Tensor:
+    source = gpuaug.InMemory(images)
+    (batch,) = gpuaug.Dataset(source, len(images), transform=steps, world_size=1, **where)
+    loaded: torch.Tensor = batch.images.cpu()
+    return loaded
+
+
+def _same(kernel: Any, host: Any) -> bool:
+    if isinstance(host, list):
+        return len(kernel) == len(host) and all(map(_same, kernel, host))
+    return torch.equal(kernel.cpu(), host) if isinstance(host, torch.Tensor) else kernel == host
