@@ -18,6 +18,9 @@ from gpuaug.errors import Fault
 # The demuxer may open no file or URL that a video names. It gets no decoder either: it would try
 # out the first frames, for a tenth of a clip's time, to learn what the real decode learns anyway.
 _CONFINED = {"protocol_whitelist": "none", "codec_whitelist": "none"}
+# A title need not be UTF-8. PyAV 19 takes any, and refuses the keyword that earlier ones need.
+_PYAV_MAJOR = int(av.__version__.partition(".")[0])
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV_MAJOR < 19 else {}
 _MAX_REORDER = 16  # H.264's limit, in frames.
 _VP8_SHOWN = 0x10
 
@@ -50,10 +53,7 @@ def open_video(data: bytes, max_pixels: int) -> Iterator["Video"]:
         raise Fault(f"is not an MP4 or WebM video: it {begins}", "Convert it")
     containers.check_whole(data)
     file, options = io.BytesIO(data), dict(_CONFINED)
-    with (
-        faults(),
-        av.open(file, "r", demuxer, container_options=options, metadata_errors="ignore") as opened,
-    ):
+    with faults(), av.open(file, "r", demuxer, container_options=options, **_ANY_TAGS) as opened:
         yield Video(opened, max_pixels)
 
 

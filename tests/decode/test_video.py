@@ -121,6 +121,15 @@ def test_sound_fragments_and_live_recordings_change_no_frame(only_seeking, optio
     assert np.array_equal(shown, numbers)
 
 
+@pytest.mark.parametrize("format", ["mp4", "matroska"])
+@pytest.mark.parametrize("title", [b"in UTF-8", b"\xff\xfe" * 4], ids=["utf-8", "other"])
+def test_a_title_in_any_encoding_changes_no_frame(format, title):
+    data = remuxed(video(), format=format, title="8 bytes.")
+    assert b"8 bytes." in data
+    pixels, numbers = clips(data.replace(b"8 bytes.", title), Clip(4, 10))
+    assert np.array_equal(pixels, np.stack(played(video()))[numbers])
+
+
 def test_a_vp8_reference_that_is_never_shown_is_no_frame(only_seeking):
     data = bytearray(video("vp8", "webm"))
     with av.open(io.BytesIO(data)) as container:

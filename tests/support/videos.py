@@ -48,7 +48,7 @@ def video(codec="h264", format="mp4", count=60, *, times=None, first=0, **settin
         for setting, value in settings.items():
             setattr(stream.codec_context, setting, value)
         for number, pts in enumerate(times or range(count), first):
-            frame = av.VideoFrame.from_ndarray(drawn(number, stream.height, stream.width))
+            frame = av.VideoFrame.from_ndarray(drawn(number, settings["height"], settings["width"]))
             frame.pts, frame.time_base = pts, base
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -62,7 +62,7 @@ def with_matrix(data, a, b, c, d):
     return data[:at] + matrix.astype(">i4").tobytes() + data[at + 36 :]
 
 
-def remuxed(*videos, format="mp4", edit=lambda packets: packets, sound=False, **options):
+def remuxed(*videos, format="mp4", edit=lambda packets: packets, sound=False, title="", **options):
     """The packets of these videos, end to end, as `edit` leaves them. Nothing is encoded again."""
     file, packets, shift = io.BytesIO(), [], 0
     sources = [av.open(io.BytesIO(data)) for data in videos]
@@ -74,6 +74,8 @@ def remuxed(*videos, format="mp4", edit=lambda packets: packets, sound=False, **
                 packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
             packets, shift = packets + own, max(packet.pts + packet.duration for packet in own)
         stream = sources and container.add_stream_from_template(sources[0].streams.video[0])
+        if title:
+            container.metadata["title"] = stream.metadata["title"] = title
         for packet in edit(packets):
             packet.stream = stream
             container.mux(packet)
@@ -88,5 +90,5 @@ def remuxed(*videos, format="mp4", edit=lambda packets: packets, sound=False, **
 def played(data):
     """Every frame, decoded one after the other."""
     with av.open(io.BytesIO(data)) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         return [frame.to_ndarray(format="rgb24", threads=1) for frame in container.decode(video=0)]
