@@ -118,7 +118,6 @@ def dali(
 
 
 def webdataset(shards: list[str], batch_size: int, threads: int, device: torch.device) -> Batches:
-    import webdataset as wds
     from torchvision import transforms
 
     transform = transforms.Compose(
@@ -130,11 +129,8 @@ def webdataset(shards: list[str], batch_size: int, threads: int, device: torch.d
             transforms.Normalize(MEAN, STD),
         ]
     )
-    # Every worker cycles through all shards, so none idles when they do not divide evenly.
-    samples = wds.WebDataset(shards, shardshuffle=len(shards), workersplitter=None).repeat()
-    samples = samples.shuffle(256).to_tuple("jpg;jpeg", "cls").map_tuple(transform, int)
     loader = torch.utils.data.DataLoader(
-        samples,
+        _shuffled(shards).map_tuple(transform, int),
         batch_size,
         num_workers=threads,
         pin_memory=device.type == "cuda",
@@ -142,3 +138,55 @@ def webdataset(shards: list[str], batch_size: int, threads: int, device: torch.d
     )
     for images, _ in loader:
         yield images.to(device, non_blocking=True)
+
+
+def torchvision(shards: list[str], batch_size: int, threads: int, device: torch.device) -> Batches:
+    """Workers only read. `decode_jpeg` takes a whole batch on the device, with nvJPEG on a GPU."""
+    from torchvision.io import ImageReadMode, decode_jpeg
+    from torchvision.transforms import v2
+
+    # Given a batch, v2 would draw one crop and one flip for all of it.
+    each = v2.Compose([v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()])
+    normalize = v2.Normalize(MEAN, STD, inplace=True)
+    whole = v2.Compose([v2.ToDtype(torch.float32, scale=True), normalize])
+    loader = torch.utils.data.DataLoader(
+        _shuffled(shards).map_tuple(for_nvjpeg, int),
+        batch_size,
+        num_workers=readers(threads),
+        collate_fn=_joined,
+        multiprocessing_context="fork",
+    )
+    for data, sizes, _ in loader:
+        photos = decode_jpeg(list(data.split(sizes)), ImageReadMode.RGB, device)
+        yield whole(torch.stack([each(photo) for photo in photos]))
+
+
+def readers(threads: int) -> int:
+    """Workers for a loader whose main thread does all but the reading. More would only wait."""
+    return min(threads, 4)
+
+
+def for_nvjpeg(data: bytes) -> bytes:
+    """One CMYK file, or one PNG named .jpg, would fail its whole batch. ImageNet has both."""
+    image = Image.open(io.BytesIO(data))
+    if image.format in ("JPEG", "MPO") and image.mode in ("L", "RGB"):
+        return data
+    file = io.BytesIO()
+    image.convert("RGB").save(file, "JPEG", quality=95)
+    return file.getvalue()
+
+
+def _joined(samples: list[tuple[bytes, int]]) -> tuple[torch.Tensor, list[int], torch.Tensor]:
+    """The files end to end, since each tensor from a worker costs a piece of shared memory."""
+    files, labels = zip(*samples, strict=True)
+    data = torch.frombuffer(bytearray().join(files), dtype=torch.uint8)
+    return data, [len(file) for file in files], torch.tensor(labels)
+
+
+def _shuffled(shards: list[str]) -> Any:
+    """Endless pairs of a JPEG's bytes and a label's."""
+    import webdataset as wds
+
+    # Every worker cycles through all shards, so none idles when they do not divide evenly.
+    samples = wds.WebDataset(shards, shardshuffle=len(shards), workersplitter=None).repeat()
+    return samples.shuffle(256).to_tuple("jpg;jpeg", "cls")

@@ -136,13 +136,12 @@ def main() -> None:
     with timing.shards(options.shards) as shards:
         arguments = shards, options.batch_size, options.threads, device
         epoch = len(gpuaug.Dataset(shards, options.batch_size))
-        # Workers deliver a batch each at about the same time, so whole turns of them are timed.
-        timed = -(-options.batches // options.threads) * options.threads
+        timed = options.batches
         measures = {
             "`gpuaug.recipes.dinov2`": lambda: timing.rate(ours(*arguments), epoch, timed, device),
-            # It keeps nothing from one epoch to the next, so two turns warm it up.
+            # It keeps nothing from one epoch to the next, so it needs no untimed one.
             f"torchvision {torchvision.__version__} in a DataLoader": lambda: timing.rate(
-                theirs(*arguments), 2 * options.threads, timed, device
+                theirs(*arguments), 0, timed, device, workers=options.threads
             ),
         }
         rates = timing.take_turns(measures, options.rounds)

@@ -190,7 +190,8 @@ def main() -> None:
 
     def measure(loader: Any, packed: bool, loops: int, batches: int) -> float:
         with contextlib.redirect_stderr(io.StringIO()):  # Energon's progress bars.
-            return timing.rate(loader(path, packed, loops), 10 * threads, batches, cpu)
+            stream = loader(path, packed, loops)
+            return timing.rate(stream, 10 * threads, batches, cpu, workers=threads)
 
     print(f"{timing.processor()}, {threads} threads, Energon {energon.__version__}\n")
     print("| Work | Loader | Rows/s | gpuaug's ratio | Range over rounds |\n|---|---|---|---|---|")

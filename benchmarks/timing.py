@@ -7,6 +7,7 @@ which cancels a machine's drift.
 
 import argparse
 import contextlib
+import math
 import platform
 import shutil
 import statistics
@@ -25,6 +26,8 @@ from gpuaug.sources.paths import find_shards
 
 # So many that neither they nor their decoded pixels fit in a processor's cache.
 _MIN_SAMPLES = 1000
+# A worker makes two batches ahead. Those that piled up during a slow start must not count.
+_UNTIMED_WAVES = 3
 
 
 def parser(about: str, rounds: int) -> argparse.ArgumentParser:
@@ -47,13 +50,31 @@ def shards(given: str | None) -> Iterator[list[str]]:
         yield paths + more
 
 
-def rate(batches: Batches, untimed: int, timed: int, device: torch.device) -> float:
+def rate(
+    batches: Batches,
+    untimed: int,
+    timed: int,
+    device: torch.device,
+    *,
+    workers: int = 0,
+    seconds: float = math.inf,
+) -> float:
+    """Samples a second, over `timed` batches or until `seconds` have passed.
+
+    A DataLoader's `workers` deliver in waves of one batch each. Timing that began or ended within a
+    wave would count batches without their wait, so both counts are rounded up to whole waves.
+    """
+    wave = max(workers, 1)
+    untimed = max(untimed, _UNTIMED_WAVES * workers)
     with contextlib.closing(batches):
-        for _ in islice(batches, untimed):
+        for _ in islice(batches, math.ceil(untimed / wave) * wave):
             pass
         cuda.synchronize(device)
-        began = time.perf_counter()
-        images = sum(len(batch) for batch in islice(batches, timed))
+        began, images = time.perf_counter(), 0
+        for _ in range(math.ceil(timed / wave)):
+            images += sum(len(batch) for batch in islice(batches, wave))
+            if time.perf_counter() - began >= seconds:
+                break
         cuda.synchronize(device)
         return images / (time.perf_counter() - began)
 

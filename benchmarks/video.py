@@ -104,7 +104,7 @@ class Clips(torch.utils.data.Dataset):
         frames = []
         with av.open(io.BytesIO(video)) as container:
             stream = container.streams.video[0]
-            stream.thread_count = 1
+            stream.codec_context.thread_count = 1
             spare = container.duration / av.time_base - (FRAMES - 1) / FPS
             start = (container.start_time or 0) / av.time_base + random.uniform(0, max(spare, 0))
             container.seek(int(start / stream.time_base), stream=stream)
@@ -152,9 +152,7 @@ def main() -> None:
 
         def measure(loader: Any) -> float:
             batches = loader(shards, options.batch_size, options.threads, device)
-            # A DataLoader's workers each deliver a batch at once, so both ends are at such a burst.
-            timed = -(-options.batches // options.threads) * options.threads
-            return timing.rate(batches, options.threads, timed, device)
+            return timing.rate(batches, 0, options.batches, device, workers=options.threads)
 
         loaders = {"`recipes.vjepa`": ours, f"PyAV {av.__version__} + torchvision": theirs}
         measures = {name: partial(measure, loader) for name, loader in loaders.items()}
