@@ -1,11 +1,13 @@
 """Run every GPU test and timing, and write a report.
 
-    python -m benchmarks.gpu_report [--shards SHARDS] [--output gpu-report.md]
+    python -m benchmarks.gpu_report [PART ...] [--shards SHARDS] [--output FILE] [--rehearse]
 
-Each part has a time limit, and the report is rewritten after each, so a cut run still leaves one.
+A part prints straight into the report, so one that is cut off keeps its output. Parts that are
+named replace their own sections only.
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import subprocess
@@ -13,76 +15,142 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+import gpuaug
+from benchmarks.report_file import ReportFile
 from gpuaug import cuda
+from gpuaug.sources.paths import find_shards
 
 ROOT = Path(__file__).parents[1]
-PYTEST = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+
+SECONDS = 560  # For all parts together. Starting and stopping must still fit in ten minutes.
+STOP_SECONDS = 15  # For a part that is out of time to print what it has found.
+_REHEARSAL_SECONDS = 3600  # Triton's interpreter is slow, and nobody pays for a GPU meanwhile.
 
 
 class Part(NamedTuple):
     title: str
     arguments: list[str]  # For Python.
-    seconds: int
+    seconds: int  # Its own share. It also gets what earlier parts have left.
+
+    @property
+    def name(self) -> str:
+        return self.title.lower().replace(" ", "-")
 
 
-def parts(shards: str | None) -> list[Part]:
-    data = ["--shards", str(Path(shards).absolute())] if shards else []
+def parts(shards: str | None, rehearse: bool = False) -> list[Part]:
+    data = ["--shards", shards] if shards else []
     tests = ["-m", "kernel", "-n", "logical", "--ignore-glob", "*_compile.py"]
     timings = ["benchmarks", "--benchmark-columns=min,median", "--benchmark-max-time=0.3"]
-    loaders = ["--batch-size", "250", "--batches", "20", "--rounds", "2", *data]
+    loaders = ["--batch-size", "250", "--batches", "200", "--seconds", "4", "--rounds", "2"]
+    if rehearse:
+        loaders.append("--gpu-peers")
     return [
-        Part("Machine", ["-m", "gpuaug", "doctor"], 50),
-        Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 190),
+        Part("Machine", ["-m", "gpuaug", "doctor"], 90),  # Compiles numba's code, for all parts.
+        Part("Main job", [*PYTEST, "-s", "tests/test_main_job.py"], 35),
+        Part("Augment", ["-m", "benchmarks.augment"], 20),
         Part("Machine code", ["-m", "benchmarks.machine_code"], 30),
-        Part("Kernels", [*PYTEST, *timings], 95),
-        Part("Loaders", ["-m", "benchmarks.loaders", *loaders], 110),
+        Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 195),
+        Part("Kernels", [*PYTEST, *timings], 80),
+        Part("Loaders", ["-m", "benchmarks.loaders", "--verbose", *loaders, *data], 110),
     ]
 
 
-def run(part: Part) -> tuple[str, str]:
-    """The verdict and the output."""
-    with subprocess.Popen(
+def run(part: Part, output: BinaryIO, seconds: float, variables: dict[str, str]) -> str:
+    """Returns the verdict."""
+    process = subprocess.Popen(
         [sys.executable, *part.arguments],
         cwd=ROOT,
-        stdout=subprocess.PIPE,
+        env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
+        stdin=subprocess.DEVNULL,
+        stdout=output,
         stderr=subprocess.STDOUT,
-        text=True,
         start_new_session=True,
-    ) as process:
-        try:
-            output, _ = process.communicate(timeout=part.seconds)
-        except subprocess.TimeoutExpired:
+    )
+    try:
+        return "FAILED" if process.wait(seconds) else "passed"
+    except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGINT)  # pytest answers with the failures so far.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(STOP_SECONDS)
+        return "FAILED (out of time)"
+    finally:
+        # Workers that a part leaves behind would slow the next.
+        with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-            return "FAILED (out of time)", process.communicate()[0]
-        except KeyboardInterrupt:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise
-    return "FAILED" if process.returncode else "passed", output
+        process.wait()
 
 
-def write(parts: Sequence[Part], path: Path) -> bool:
-    report, passed = f"# gpuaug GPU report, {time.strftime('%Y-%m-%d')}\n", True
+def write(
+    parts: Sequence[Part], path: Path, spare: float = 0, variables: dict[str, str] | None = None
+) -> bool:
+    """`spare` seconds, beyond the parts' own, go to the first that needs them."""
+    report, passed = ReportFile(path), True
+    deadline = time.monotonic() + spare
     for part in parts:
         began = time.monotonic()
-        verdict, output = run(part)
-        heading = f"{part.title}: {verdict} in {time.monotonic() - began:.0f} s"
-        print(heading, flush=True)
-        report += f"\n## {heading}\n\n```\n{output.strip()}\n```\n"
-        path.write_text(report)
+        deadline += part.seconds
+        with report.begin(part.title) as output:
+            verdict = run(part, output, deadline - began, variables or {})
         passed &= verdict == "passed"
+        verdict += f" in {time.monotonic() - began:.0f} s"
+        report.end(part.title, verdict)
+        print(f"{part.title}: {verdict}", flush=True)
     return passed
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--shards", help="real photos for the loaders (default: synthetic)")
+def choose(options: argparse.Namespace) -> list[Part]:
+    found = parts(options.shards, options.rehearse)
+    names = [part.name for part in found]
+    if unknown := [name for name in options.parts if name not in names]:
+        sys.exit(f"There is no part {unknown[0]!r}. The parts are {', '.join(names)}.")
+    if options.rehearse:
+        # Its figures must never pass for a GPU's.
+        found = [part._replace(title=f"{part.title} (rehearsed on the CPU)") for part in found]
+    wanted = options.parts or names
+    return [part for name, part in zip(names, found, strict=True) if name in wanted]
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    names = ", ".join(part.name for part in parts(None))
+    parser = argparse.ArgumentParser(prog="gpu-report", description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {names} (default: all)")
+    parser.add_argument("--shards", help="real photos, as plain tars (default: synthetic)")
     parser.add_argument("--output", type=Path, default="gpu-report.md")
-    options = parser.parse_args(argv)
-    if not cuda.gpu_count():
-        sys.exit("torch finds no GPU, so there is nothing to report. `make test` runs without one.")
-    if not write(parts(options.shards), options.output):
+    parser.add_argument("--rehearse", action="store_true", help="on the CPU, as far as it goes")
+    options = parser.parse_intermixed_args(argv)
+    if options.shards:
+        options.shards = str(Path(options.shards).expanduser().absolute())
+    return options
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parse(argv)
+    chosen = choose(options)
+    if not options.rehearse and not cuda.gpu_count():
+        sys.exit("torch finds no GPU, so there is nothing to report. --rehearse runs without one.")
+    variables = {"CUDA_VISIBLE_DEVICES": ""} if options.rehearse else {}
+    if options.shards:
+        variables["GPUAUG_TEST_SHARDS"] = options.shards
+    seconds = _REHEARSAL_SECONDS if options.rehearse else SECONDS
+    spare = seconds - sum(part.seconds for part in chosen)
+
+    # A part is in a session of its own, which these signals miss: `run` must get to end it.
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        if options.shards:
+            find_shards([options.shards])
+        if not options.parts:
+            options.output.unlink(missing_ok=True)
+        passed = write(chosen, options.output, spare, variables)
+    except KeyboardInterrupt:
+        sys.exit(f"Stopped. What ran is in {options.output}.")
+    except (gpuaug.Error, OSError) as error:
+        sys.exit(str(error))
+    if not passed:
         sys.exit(f"A part failed: see {options.output}.")
     print(f"Wrote {options.output}")
 

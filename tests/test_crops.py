@@ -5,7 +5,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from torchvision import transforms as vision
 
 import gpuaug
@@ -68,6 +67,7 @@ def test_every_crop_is_one_of_torchvisions(place, name):
     ],
 )
 def test_every_place_is_equally_likely(crop, tops, lefts):
+    stats = pytest.importorskip("scipy.stats")
     layout = Plan(crop).lay_out(shapes_of([(6, 9)] * 4000), Draw(0, 0, 0), np.arange(4000))
     corners, counts = np.unique(layout.boxes[:, 0, :2], axis=0, return_counts=True)
     assert corners.tolist() == [[top, left] for top in tops for left in lefts]
@@ -75,6 +75,7 @@ def test_every_place_is_equally_likely(crop, tops, lefts):
 
 
 def test_the_two_flips_come_at_their_rates_and_independently():
+    stats = pytest.importorskip("scipy.stats")
     image = np.array([[0, 1], [2, 3]], np.uint8)
     flips = [gpuaug.RandomVerticalFlip(0.3), gpuaug.RandomHorizontalFlip()]
     corners = gpuaug.Augment(flips)([image] * 2000, seed=0)[:, 0, 0, 0].mul(255).round().long()

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_a_wheel_built_from_the_sdist_holds_the_kernels_and_runs(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist")
+    ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "gpu-kit")
     shutil.copytree(ROOT, source, symlinks=True, ignore=ignore)
     subprocess.run([sys.executable, "-m", "build", "-n", source], check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:

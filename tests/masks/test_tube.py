@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 
 import gpuaug
 from gpuaug import TubeMask
@@ -43,6 +42,7 @@ def test_any_settings_obey_the_laws(seed):
 
 
 def test_a_block_has_its_size_and_falls_anywhere():
+    stats = pytest.importorskip("scipy.stats")
     masks = TubeMask(blocks=[(1, 0.25)], aspect=(3, 3))
     union = sample(masks, 2000, (2, 128, 96)).target_unions[0].view(-1, 8, 6)
     assert (union.any(2).sum(1) == 6).all() and (union.any(1).sum(1) == 2).all()
