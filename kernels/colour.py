@@ -75,7 +75,8 @@ def _turn_hue(r: tl.tensor, g: tl.tensor, b: tl.tensor, turns: tl.tensor) -> tl.
 
 @triton.jit
 def _solarize(value: tl.tensor, threshold: tl.tensor) -> tl.tensor:
-    return tl.where(value >= threshold, 255.0 - value, value)
+    """A filter may have left white a rounding error above 255, which must not turn negative."""
+    return tl.where(value >= threshold, tl.maximum(255.0 - value, 0.0), value)
 
 
 @triton.jit
@@ -118,3 +119,15 @@ def luma_sum(
     """
     row, column = tl.arange(0, r.shape[0])[:, None], tl.arange(0, r.shape[1])[None, :]
     return tl.sum(tl.sum(tl.where((row < rows) & (column < columns), _luma(r, g, b), 0.0), 1), 0)
+
+
+@triton.jit
+def normalize(level: tl.tensor, gain: tl.tensor, bias: tl.tensor) -> tl.tensor:
+    """level * gain + bias, never beyond the value of white. Every pass ends with this.
+
+    A filter's rounding errors take white a little above 255. The limit comes between the product
+    and the sum, so that they cannot be fused: float32 holds 2 / 255 too large, and only the rounded
+    product takes white to 1 and not to 1.0000001 with a bias of -1.
+    """
+    size, sign = tl.abs(gain), tl.where(gain < 0.0, -1.0, 1.0)
+    return tl.minimum(level * size, 255.0 * size) * sign + bias

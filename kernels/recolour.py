@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 
 from gpuaug.kernels import resize
-from gpuaug.kernels.colour import BLUR, CONTRAST, Epilogue, adjust, luma_sum
+from gpuaug.kernels.colour import BLUR, CONTRAST, Epilogue, adjust, luma_sum, normalize
 from gpuaug.kernels.resize import store
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
@@ -146,7 +146,7 @@ def _recolour(
     if sums is not None:
         part = luma_sum(r, g, b, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.program_id(0), part)
-    channels = r * gain0 + bias0, g * gain1 + bias1, b * gain2 + bias2
+    channels = normalize(r, gain0, bias0), normalize(g, gain1, bias1), normalize(b, gain2, bias2)
     store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
 
 

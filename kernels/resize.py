@@ -7,12 +7,13 @@ row is resized across once per tile, and not once for each output row that it to
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.colour import Epilogue, adjust, luma_sum
+from gpuaug.kernels.colour import Epilogue, adjust, luma_sum, normalize
 
 # A crop is described by a row of float64, which holds byte offsets exactly and keeps a pixel's
 # centre accurate in an image of any size:
@@ -28,6 +29,9 @@ FIELDS = tl.constexpr(9)
 TILE = (32, 32, 16)
 _WARPS = 2
 _REGISTERS = 128
+# Triton uses none on a T4 (sm_75). There the tile fits its registers only if the product down takes
+# float32: with float16 factors it spills up to 1.3 KB, and with twice the warps still 0.3 KB.
+_FIRST_ARCH_WITH_TENSOR_CORES = 80
 _AMD_REGISTER_FILE = 512  # Per lane, shared by the waves of an execution unit.
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.
 _INTERPRETED_TILE = (256, 1024, 512)
@@ -114,16 +118,26 @@ def _across(
 
 
 @triton.jit
-def _down(total: tl.tensor, weight: tl.tensor, band: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
-    """total + weight.T @ band, with factors in float16 and sums in float32.
+def _down(
+    total: tl.tensor,
+    weight: tl.tensor,
+    band: tl.tensor,
+    CUBIC: tl.constexpr,
+    TENSOR_CORES: tl.constexpr,
+) -> tl.tensor:
+    """total + weight.T @ band, with sums in float32.
 
-    Rounding the factors costs under 0.1 of a level. The cubic's negative lobes magnify it, so its
-    weights go in two parts.
+    Tensor cores take factors in float16, which costs under 0.1 of a level. The cubic's negative
+    lobes magnify it, so its weights go in two parts. Without tensor cores, float16 would only be
+    converted back, into further registers.
     """
-    coarse, band = weight.to(tl.float16), band.to(tl.float16)
-    total = tl.dot(coarse.T, band, total)
-    if CUBIC:
-        total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
+    if TENSOR_CORES:
+        coarse, band = weight.to(tl.float16), band.to(tl.float16)
+        total = tl.dot(coarse.T, band, total)
+        if CUBIC:
+            total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
+    else:
+        total = tl.dot(weight.T, band, total, input_precision="ieee")
     return total
 
 
@@ -215,6 +229,7 @@ def _resize(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     BAND: tl.constexpr,
+    TENSOR_CORES: tl.constexpr,
 ) -> None:
     ACROSS: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ACROSS * ((HEIGHT + ROWS - 1) // ROWS)
@@ -235,18 +250,24 @@ def _resize(
     stop = tl.minimum(tl.maximum(one_end, other_end) + taps, height)
 
     red = tl.zeros((ROWS, COLUMNS), tl.float32)
-    green, blue, weights = red, red, tl.zeros((ROWS, _LEAST), tl.float32)
+    green, blue = red, red
+    weights = tl.zeros((ROWS, _LEAST) if TENSOR_CORES else (BAND, ROWS), tl.float32)
     while y < stop:
         band = y + tl.arange(0, BAND)[:, None]
         r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, columns, CUBIC)
         weight = _weight(dy + (band - top) * shrink, band < stop, CUBIC)
-        red = _down(red, weight, r, CUBIC)
-        green = _down(green, weight, g, CUBIC)
-        blue = _down(blue, weight, b, CUBIC)
-        # A product with ones sums the weights as they were rounded, and needs no pass across warps.
-        weights = _down(weights, weight, tl.full((BAND, _LEAST), 1.0, tl.float32), CUBIC)
+        red = _down(red, weight, r, CUBIC, TENSOR_CORES)
+        green = _down(green, weight, g, CUBIC, TENSOR_CORES)
+        blue = _down(blue, weight, b, CUBIC, TENSOR_CORES)
+        if TENSOR_CORES:
+            # A product with ones sums the weights as they were rounded, with no pass across warps.
+            ones = tl.full((BAND, _LEAST), 1.0, tl.float32)
+            weights = _down(weights, weight, ones, CUBIC, TENSOR_CORES)
+        else:
+            weights += weight
         y += BAND
-    red, green, blue = _levels(red, green, blue, tl.max(weights, 1)[:, None], CUBIC)
+    row_weights = tl.max(weights, 1) if TENSOR_CORES else tl.sum(weights, 0)
+    red, green, blue = _levels(red, green, blue, row_weights[:, None], CUBIC)
 
     if STOP:
         parameters = table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS
@@ -254,18 +275,32 @@ def _resize(
     if sums is not None:
         part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.load(crop).to(tl.int32) * TILES + tile, part)
-    channels = red * gain0 + bias0, green * gain1 + bias1, blue * gain2 + bias2
+    red = normalize(red, gain0, bias0)
+    green = normalize(green, gain1, bias1)
+    blue = normalize(blue, gain2, bias2)
     frame = tl.load(crop).to(tl.int32)
-    store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
+    store(out, frame, first_row, first_column, (red, green, blue), FRAMES, HEIGHT, WIDTH, PLANAR)
 
 
-def _register_limit(coloured: bool) -> dict[str, int]:
-    """Left alone, ptxas may take 168, and fewer programs share an SM. On AMD, colour takes 148."""
+def _tuning(coloured: bool) -> dict[str, int]:
+    """The launch's keywords that depend on the current device."""
     if triton.knobs.runtime.interpret:
-        return {}
-    if triton.runtime.driver.active.get_current_target().backend == "cuda":
-        return {"maxnreg": _REGISTERS}
-    return {"waves_per_eu": _AMD_REGISTER_FILE // _REGISTERS} if coloured else {}
+        return {"TENSOR_CORES": True}
+    return _device_tuning(triton.runtime.driver.active.get_current_device(), coloured)
+
+
+@cache
+def _device_tuning(device: int, coloured: bool) -> dict[str, int]:
+    """`device` is the current one. It keys the cache, which spares each launch a query.
+
+    Left alone, ptxas may take 168 registers, and fewer programs share an SM. On AMD, colour
+    takes 148.
+    """
+    target = triton.runtime.driver.active.get_current_target()
+    if target.backend != "cuda":
+        limit = {"waves_per_eu": _AMD_REGISTER_FILE // _REGISTERS} if coloured else {}
+        return {"TENSOR_CORES": True, **limit}
+    return {"TENSOR_CORES": target.arch >= _FIRST_ARCH_WITH_TENSOR_CORES, "maxnreg": _REGISTERS}
 
 
 def fitted_tile(*needs: int) -> Sequence[int]:
@@ -321,5 +356,5 @@ def resize(
         COLUMNS=columns,
         BAND=band,
         num_warps=_WARPS,
-        **_register_limit(epilogue.stop > 0 or epilogue.sums is not None),
+        **_tuning(coloured=epilogue.stop > 0 or epilogue.sums is not None),
     )

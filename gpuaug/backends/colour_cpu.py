@@ -142,7 +142,9 @@ def _blur(
     _filter(padded, pitch, sigma, weights[: down + 1], spare[: height * pitch])
     _filter(spare, 1, sigma, weights[: across + 1], padded[: height * pitch - 2 * across])
     for y in range(height):
-        _copy(padded[y * pitch :], plane[y * width :], width)
+        source, target = padded[y * pitch :], plane[y * width :]
+        for x in range(width):  # The rounded weights may add up to a little more than 1.
+            target[x] = _clamp(source[x], f32(255))
 
 
 @inlined

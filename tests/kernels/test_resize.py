@@ -83,6 +83,28 @@ def test_the_shipped_tile_covers_an_output_that_it_does_not_divide(filter, memor
     check(noise(0, 40, 30), (33, 47), filter, tile=resize.TILE, memory_format=memory_format)
 
 
+@pytest.mark.parametrize("filter", FILTERS)
+def test_a_gpu_without_tensor_cores_multiplies_in_float32(monkeypatch, filter):
+    tuning = resize._tuning
+    monkeypatch.setattr(
+        resize, "_tuning", lambda coloured: tuning(coloured) | {"TENSOR_CORES": False}
+    )
+    pixels, size = noise(0, 70, 30), (33, 47)
+    crops = [descriptor(0, 0, pixels.shape, size)]
+    (image,) = launch(torch.from_numpy(pixels).flatten(), crops, size, filter, resize.TILE)
+    assert error(image, pixels, size, filter) <= 0.002  # Factors in float16 are off by 0.06.
+
+
+def test_a_negative_gain_inverts():
+    pixels, gain = noise(0, 5, 6), (-1.0, 0.0, -0.5)
+    pixels[0, 0] = 255
+    inputs = torch.from_numpy(pixels), torch.tensor([descriptor(0, 0, pixels.shape, (5, 6))])
+    out = torch.empty(1, 3, 5, 6, device=KERNEL_DEVICE)
+    source, crops = inputs[0].flatten().to(KERNEL_DEVICE), inputs[1].double().to(KERNEL_DEVICE)
+    resize.resize(source, crops, out, gain=gain, bias=BIAS, cubic=False, antialias=True)
+    assert np.allclose(out[0].cpu().permute(1, 2, 0), pixels * np.array(gain) + BIAS, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("filter", "height"), [(FILTERS[0], 90), (FILTERS[1], 20), (FILTERS[2], 150)]
 )
