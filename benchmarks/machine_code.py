@@ -9,26 +9,20 @@ trip of the loops around it, in every thread of every tile. Both sides of a bran
 predicated and scalar instructions, so the result is an upper bound on what a GPU would issue.
 """
 
-import json
 import math
-import os
-import subprocess
-import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from gpuaug import cuda
+from tests.support.compiler import Usage, compile_kernels
 
-CASE = "float32-bilinear"  # Of tests.support.compiler: planar and antialiased, to SIZE.
+CASE = "float32-bilinear"  # Of tests.support.compile_cases: planar and antialiased, to SIZE.
 CROP, SIZE = (290, 270), (224, 224)
 IMAGES = 256
 # Memory is read and written once. What neighbouring taps read again comes from the caches.
 BYTES_PER_PIXEL = 3 * math.prod(CROP) / math.prod(SIZE) + 3 * 4
-
-Usage = dict[str, Any]  # One entry of the compiler's report.
 
 
 class Peak(NamedTuple):
@@ -38,6 +32,7 @@ class Peak(NamedTuple):
 
 
 PEAKS = {
+    "sm_75": Peak("T4", 0.32e12, 40 * 128 * 1.59e9),
     "sm_80": Peak("A100 80 GB", 2.039e12, 108 * 128 * 1.41e9),
     "sm_90": Peak("H100 SXM", 3.35e12, 132 * 128 * 1.98e9),
     "sm_100": Peak("B200", 8.0e12, 148 * 128 * 1.965e9),
@@ -64,18 +59,20 @@ def trips(crop: Sequence[int], size: Sequence[int], tile: Sequence[int]) -> tupl
 
 def instructions_per_pixel(usage: Usage) -> float:
     """Thread instructions for the three channels of one output pixel."""
-    _, columns, band = usage["tile"]
+    tile = [usage["constants"][name] for name in ("ROWS", "COLUMNS", "BAND")]
+    _, columns, band = tile
     loads = 3 * band * columns // usage["threads"]
     if usage["byte_loads"] != [0, 0, loads]:
         raise ValueError(
             f"The byte loads by loop depth are {usage['byte_loads']} and not {[0, 0, loads]}. "
             "A loop was unrolled, added or removed, so `trips` no longer describes the code."
         )
-    counts = zip(usage["instructions"], trips(CROP, SIZE, usage["tile"]), strict=True)
+    counts = zip(usage["instructions"], trips(CROP, SIZE, tile), strict=True)
     return usage["threads"] * sum(count * times for count, times in counts) / math.prod(SIZE)
 
 
-def table(report: dict[str, Usage]) -> str:
+def table(report: list[Usage]) -> str:
+    usages = {usage["target"]: usage for usage in report if usage["case"] == CASE}
     pixels = IMAGES * math.prod(SIZE)
     lines = [
         "| Target | Registers | Spilled bytes | Instructions a pixel | Bytes a pixel "
@@ -83,7 +80,7 @@ def table(report: dict[str, Usage]) -> str:
         "|---" * 9 + "|",
     ]
     for target, peak in PEAKS.items():
-        usage = report[f"{target} {CASE}"]
+        usage = usages[target]
         count = instructions_per_pixel(usage)
         issue = 1e6 * pixels * count / peak.instructions_per_second
         floor = 1e6 * pixels * BYTES_PER_PIXEL / peak.bytes_per_second
@@ -97,17 +94,6 @@ def table(report: dict[str, Usage]) -> str:
         "  The kernel takes at least the longer of the two times."
     )
     return "\n".join([*lines, "", note])
-
-
-def compile_for_every_target() -> dict[str, Usage]:
-    """In another process, because the compiler's stand-in driver replaces the real one."""
-    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.support.compiler", "resize", "--cases", CASE]
-    root = Path(__file__).parents[1]
-    report: dict[str, Usage] = json.loads(
-        subprocess.check_output(command, env=environment, cwd=root)
-    )
-    return report
 
 
 def launcher(
@@ -140,7 +126,7 @@ def timing() -> str:
 
 def main() -> None:
     print("A {}x{} crop to {}x{}: antialiased bilinear, planar float32.\n".format(*CROP, *SIZE))
-    print(table(compile_for_every_target()), end="\n\n", flush=True)
+    print(table(compile_kernels("resize", cases=[CASE])), end="\n\n", flush=True)
     print(timing())
 
 

@@ -1,82 +1,121 @@
 """Check 2: each kernel compiles for each target, within a budget."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
 from benchmarks import machine_code
+from tests.support.compile_cases import CASES
+from tests.support.compiler import TARGETS, Usage, compile_kernels
 from tests.support.mutants import write_mutant
 
 pytestmark = pytest.mark.kernel
 
-TARGETS = ["sm_80", "sm_90", "sm_100", "gfx942"]
-# 128 registers let 16 warps of the resize share an SM. Masks need one warp per sample in all.
-REGISTERS = {"resize": 128, "multiblock": 168}
-REGISTERS |= {"random_patch": 64, "tube": 64, "blockwise": 96}
-INSTRUCTIONS_PER_PIXEL = 150
+
+class Budget(NamedTuple):
+    registers: int
+    wide_stores: bool = False  # Whether it writes images into `out`, 16 bytes at a time.
+    launches: int = 1  # In each case.
+    cases: tuple[str, ...] = ()  # All of them, unless some are named.
 
 
-def compile_kernel(kernel, *arguments):
-    environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.support.compiler", kernel, *map(str, arguments)]
-    root = Path(__file__).parents[2]
-    done = subprocess.run(command, env=environment, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, f"does not compile: {done.stderr[-3000:]}"
-    return json.loads(done.stdout)
+# 128 registers let 16 warps of the resize share an SM. Masks need one warp per sample in all. They
+# are scattered by a prefix sum, and are a thousandth of the bytes.
+BUDGETS = {
+    "resize": Budget(128, wide_stores=True),
+    "recolour": Budget(128, wide_stores=True, launches=3, cases=("every-operation",)),
+    "multiblock": Budget(168),
+    "random_patch": Budget(64),
+    "tube": Budget(64),
+    "blockwise": Budget(96),
+}
+# Without tensor cores, each multiply-add of the product down is an instruction.
+INSTRUCTIONS_PER_PIXEL = {"sm_90": 150, "sm_75": 300}
 
 
-def hold_to_budget(kernel, report):
-    assert report
-    for case, usage in report.items():
-        assert usage["spill_bytes"] == 0, f"{case} spills"
-        assert usage["registers"] <= REGISTERS[kernel], f"{case} takes too many registers"
-        assert usage["variants"] == 1, f"{case} recompiles from batch to batch"
-        assert not usage["column_major"], f"{case} spreads a warp down a column"
-        # Masks are scattered by a prefix sum, and are a thousandth of the bytes.
-        if kernel == "resize":
-            # AMD's 64-thread warps leave a thread 4 values, which is 64 bits in half precision.
-            wide = 64 if case.startswith("gfx") and "float16" in case else 128
-            assert usage["store_bits"] >= wide, f"{case} has narrow stores"
-        if case == f"sm_90 {machine_code.CASE}":
-            count = machine_code.instructions_per_pixel(usage)
-            assert count <= INSTRUCTIONS_PER_PIXEL, f"{case} takes too many instructions"
+def has_narrow_stores(usage: Usage) -> bool:
+    stores = usage["stores"]
+    if usage["types"]["sums"] != "constexpr":  # A tile's sum is one scalar.
+        stores = stores[1:]
+    # AMD's 64-thread warps leave a thread 4 values, which is 64 bits in half precision.
+    half = usage["types"]["out"].endswith("16")
+    return min(stores) < (64 if usage["target"].startswith("gfx") and half else 128)
 
 
-@pytest.mark.parametrize("kernel", REGISTERS)
-def test_the_kernel_fits_its_budget_on_every_target(kernel):
-    report = compile_kernel(kernel)
-    assert {case.split()[0] for case in report} == set(TARGETS)
-    hold_to_budget(kernel, report)
-    if kernel == "resize":
+def has_too_many_instructions(usage: Usage) -> bool:
+    if usage["case"] != machine_code.CASE or usage["target"] not in INSTRUCTIONS_PER_PIXEL:
+        return False
+    return machine_code.instructions_per_pixel(usage) > INSTRUCTIONS_PER_PIXEL[usage["target"]]
+
+
+def faults(budget: Budget, report: list[Usage]) -> dict[str, list[str]]:
+    """Each way in which the budget is broken, and where."""
+    found = {}
+    for usage in report:
+        checks = {
+            "spills": usage["spill_bytes"] > 0,
+            "too many registers": usage["registers"] > budget.registers,
+            "recompiles": usage["recompiles"],
+            "a warp down a column": usage["column_major"],
+            "narrow stores": budget.wide_stores and has_narrow_stores(usage),
+            "too many instructions": has_too_many_instructions(usage),
+        }
+        for fault, present in checks.items():
+            if present:
+                found.setdefault(fault, []).append("{target} {case} {kernel}".format(**usage))
+    return found
+
+
+@pytest.mark.parametrize("module", CASES)
+def test_the_kernels_fit_their_budget_on_every_target(module):
+    budget = BUDGETS[module]
+    cases = budget.cases or list(CASES[module])
+    report = compile_kernels(module, cases=cases)
+    expected = [(target, case) for target in TARGETS for case in cases] * budget.launches
+    assert sorted((usage["target"], usage["case"]) for usage in report) == sorted(expected)
+    assert not faults(budget, report)
+    if module == "resize":
         table = machine_code.table(report)
         assert all(f"| {target} |" in table for target in TARGETS)
 
 
+UNALIGNED = '["table", "pixels", "crops"]'
+
+
 @pytest.mark.parametrize(
-    ("old", "new", "complaint"),
+    ("target", "old", "new", "fault"),
     [
-        ("_REGISTERS = 128", "_REGISTERS = 64", "spills"),
-        ("_REGISTERS = 128", "_REGISTERS = 255", "too many registers"),
-        ("_WARPS = 2", "_WARPS = 4", "too many instructions"),
-        ('["table", "pixels", "crops"]', '["table", "pixels", "crops", "out"]', "narrow stores"),
-        ('["table", "pixels", "crops"]', "[]", "recompiles"),
-        ("        j += 1\n", "        break\n", "does not compile"),
+        ("sm_90", "_REGISTERS = 128", "_REGISTERS = 64", "spills"),
+        ("sm_75", "TENSOR_CORES = 80", "TENSOR_CORES = 75", "spills"),
+        ("sm_90", "_REGISTERS = 128", "_REGISTERS = 255", "too many registers"),
+        ("sm_90", "_WARPS = 2", "_WARPS = 4", "too many instructions"),
+        ("sm_90", UNALIGNED, '["table", "pixels", "crops", "out"]', "narrow stores"),
+        ("sm_90", UNALIGNED, "[]", "recompiles"),
     ],
-    ids=["spill", "registers", "instructions", "narrow", "variants", "break"],
+    ids=["spill", "float16 on a T4", "registers", "instructions", "narrow", "variants"],
 )
-def test_the_budget_catches_a_planted_fault(tmp_path, old, new, complaint):
+def test_the_budget_catches_a_planted_fault(tmp_path, target, old, new, fault):
     mutant = write_mutant("gpuaug.kernels.resize", old, new, tmp_path)
-    only = "--targets", "sm_90", "--cases", "float32-bilinear"
-    with pytest.raises(AssertionError, match=complaint):
-        hold_to_budget("resize", compile_kernel("resize", "--file", mutant, *only))
+    report = compile_kernels("resize", targets=[target], cases=[machine_code.CASE], file=mutant)
+    assert fault in faults(BUDGETS["resize"], report)
+
+
+def test_the_budget_catches_planted_faults_in_a_later_pass(tmp_path):
+    budget = BUDGETS["recolour"]
+    mutant = write_mutant("gpuaug.kernels.recolour", '["table"]', '["out"]', tmp_path)
+    report = compile_kernels("recolour", targets=["sm_90"], cases=budget.cases, file=mutant)
+    assert set(faults(budget, report)) >= {"recompiles", "narrow stores"}
+
+
+def test_a_planted_fault_that_the_interpreter_accepts_does_not_compile(tmp_path):
+    mutant = write_mutant("gpuaug.kernels.resize", "        j += 1\n", "        break\n", tmp_path)
+    with pytest.raises(AssertionError, match=r"(?s)does not compile.*Break"):
+        compile_kernels("resize", targets=["sm_90"], cases=[machine_code.CASE], file=mutant)
 
 
 def test_instructions_count_once_for_each_trip_of_their_loops():
-    usage = {"tile": (32, 32, 16), "threads": 64, "instructions": [100, 10, 1]}
+    tile = {"ROWS": 32, "COLUMNS": 32, "BAND": 16}
+    usage = {"constants": tile, "threads": 64, "instructions": [100, 10, 1]}
     # A tile of 16 pixels a thread needs 41 to 44 crop rows, so 3 bands, each of 3 taps.
     count = machine_code.instructions_per_pixel(usage | {"byte_loads": [0, 0, 24]})
     assert count == (100 + 3 * 10 + 9 * 1) / 16
