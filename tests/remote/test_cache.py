@@ -54,12 +54,22 @@ def test_ranks_with_caches_of_their_own_fetch_the_data_about_once(large, tmp_pat
 
 
 def test_shuffled_reads_are_merged_run_side_by_side_and_are_not_repeated(large):
-    with Server(large, delay=0.1) as server:
-        data, times = load(f"{server.url}/train.gpuaug", 50, shuffle=True), []
-        server.fault = lambda *_: times.append(time.monotonic())
+    reads, enough, met = [], threading.Event(), []
+
+    def wait_for_company(path, headers):
+        """No read is answered until four are in flight."""
+        if path.endswith(".tar") and headers["Range"] != "bytes=0-511":  # That is a probe.
+            reads.append(path)
+            if len(reads) >= 4:
+                enough.set()
+            met.append(enough.wait(15))
+
+    with Server(large) as server:
+        data = load(f"{server.url}/train.gpuaug", 50, shuffle=True)
+        server.hold = wait_for_company
         assert len(keys(data)) == 1000
         assert len(server.requests) < 30
-        assert times[-1] - times[0] < 0.1 * len(times) / 2
+        assert len(met) >= 4 and all(met)
         server.reset()
         assert len(keys(data)) == 1000
         assert server.sent < 0.01 * size_of(large)

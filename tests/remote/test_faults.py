@@ -6,17 +6,49 @@ import signal
 import threading
 import time
 import traceback
+from collections import Counter
 from itertools import count
 
+import aiohttp
 import psutil
 import pytest
 
 import gpuaug
-from gpuaug.sources.remote import shards, urls
+from gpuaug.sources.remote import network, shards, urls
 from tests.support.references import assert_same
 from tests.support.remote import epoch, manifest, padded_shard
 from tests.support.server import FAULTS, closed_port
 from tests.support.shards import load, numbered, samples, write
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds asked for after each attempt that failed or timed out, and None for giving up."""
+    asked, pause = [], network.Network.pause
+
+    def noted(self, *arguments):
+        seconds = None
+        try:
+            seconds = pause(self, *arguments)
+            return seconds
+        finally:
+            asked.append(seconds)
+
+    monkeypatch.setattr(network.Network, "pause", noted)
+    return asked
+
+
+def comes_true(condition):
+    """The limit of some 30 s only turns a hang into a failure."""
+    for _ in range(3000):
+        if condition():
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def has_stalled(server):
+    return any(fault == "stall" for _, _, fault in server.requests)
 
 
 @pytest.mark.parametrize("way", ["manifest", "scan", "no ranges", "s3"])
@@ -59,14 +91,24 @@ def test_a_refusal_is_not_retried(server, status):
 
 @pytest.mark.parametrize("fault", ["stall", 503])
 def test_a_server_that_goes_down_is_an_error_in_time_and_the_epoch_can_go_on(
-    indexed, server, fault
+    indexed, server, monkeypatch, pauses, fault
 ):
+    limits, get = set(), aiohttp.ClientSession.get
+
+    def noted(session, *arguments, **options):
+        limits.update([session.timeout.sock_connect, session.timeout.sock_read])
+        return get(session, *arguments, **options)
+
+    monkeypatch.setattr(aiohttp.ClientSession, "get", noted)
     data = load(server.manifest, 48, threads=1, timeout=0.2, retries=2, on_error="skip")
-    batches, began = iter(data), time.monotonic()
+    batches = iter(data)
     server.fault = lambda *_: fault
     with pytest.raises(gpuaug.Error, match=r"/data/train-\d\.tar: .* after 3 attempts") as caught:
         next(batches)
-    assert time.monotonic() - began < 3 * 0.2 + 1
+    # The wait is that of three attempts and two pauses: no shard gets a second round.
+    attempts = Counter(path for path, _, failed in server.requests if failed)
+    assert limits == {0.2} and max(attempts.values()) <= 3
+    assert max(filter(None, pauses)) <= 2 * network._FIRST_PAUSE
     assert not isinstance(caught.value, gpuaug.DataError)
     server.fault = lambda *_: None
     assert next(batches).labels.tolist() == list(range(48))
@@ -139,33 +181,41 @@ def test_a_command_that_breaks_off_runs_again_and_one_that_fails_is_an_error(fol
         samples(f"pipe:cat {path}; exit 3", retries=1, on_error="skip")
     with pytest.raises(gpuaug.Error, match=r"no output for 0\.1 s"):
         samples("pipe:sleep 61 | cat", retries=0, timeout=0.1)
-    time.sleep(0.05)
-    assert ["sleep", "61"] not in [p.info["cmdline"] for p in psutil.process_iter(["cmdline"])]
+    assert comes_true(
+        lambda: all(p.info["cmdline"] != ["sleep", "61"] for p in psutil.process_iter(["cmdline"]))
+    )
 
 
 @pytest.mark.parametrize("when", ["scanning", "reading", "command"])
-def test_ctrl_c_does_not_wait_for_a_stalled_server(folder, server, when):
-    source = {"scanning": server.shards, "reading": server.manifest, "command": "pipe:sleep 30"}
+def test_ctrl_c_does_not_wait_for_a_stalled_server(folder, server, tmp_path, pauses, when):
+    """A stall ends only by its timeout, which would be noted in `pauses`."""
+    started, main = tmp_path / "started", threading.get_ident()
+    command = f"pipe:touch {started}; sleep 600"
+    source = {"scanning": server.shards, "reading": server.manifest, "command": command}
     if when == "reading":
         manifest(folder)
-    data = load(source[when])
+    data = load(source[when], retries=0)
     server.fault = lambda _, path, start: "stall" if "2.tar" in path else None
-    timer = threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-    began = time.monotonic()
+
+    def interrupt():
+        if comes_true(lambda: started.exists() or has_stalled(server)):
+            time.sleep(0.2)  # For the consumer to take the batches that are ready.
+            signal.pthread_kill(main, signal.SIGINT)
+
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        threading.Thread(target=interrupt).start()
         list(data)
-    assert time.monotonic() - began < 2
+    assert pauses == []
 
 
-def test_break_does_not_wait_for_a_stalled_server(indexed, server):
+def test_break_does_not_wait_for_a_stalled_server(indexed, server, pauses):
     server.fault = lambda _, path, start: "stall" if "1.tar" in path else None
-    data, began = load(server.manifest, 12), time.monotonic()
-    for batch in data:
+    for batch in load(server.manifest, 12, retries=0):
         assert batch.labels.tolist() == list(range(12))
+        assert comes_true(lambda: has_stalled(server))
         break
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpuaug")]
-    assert time.monotonic() - began < 5
+    assert pauses == []
 
 
 @pytest.mark.parametrize(

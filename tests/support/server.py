@@ -24,6 +24,7 @@ class Server(ThreadingHTTPServer):
         self.folder, self.ranges, self.delay = Path(folder), ranges, delay
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda number, path, start: None  # One of FAULTS, or a status.
+        self.hold = lambda path, headers: None  # May block, and so keep a request unanswered.
         self.lengths = True  # Whether a range comes with the length of the whole.
         self.requests = []  # Each is a path with its query, the headers, and the fault.
         self.sent = 0  # Bytes of files.
@@ -65,6 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             fault = server.fault(len(server.requests), self.path, start)
             server.requests.append((self.path, self.headers, fault))
+        server.hold(self.path, self.headers)
         server.closing.wait(None if fault == "stall" else server.delay)
         self.close_connection = isinstance(fault, str)
         if fault == "reset":
