@@ -9,7 +9,10 @@ if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported.
 
 import gpuaug  # noqa: E402
+from tests.support.poison import poison_host_batches  # noqa: E402
 from tests.support.shards import photo_shard  # noqa: E402
+
+pytest_plugins = ["tests.support.extras"]
 
 KERNEL_DEVICE = "cuda" if GPU else "cpu"
 _PLACES = [
@@ -32,6 +35,11 @@ def _own_cache(tmp_path_factory):
         for name in "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE":
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _poisoned_batches(monkeypatch):
+    poison_host_batches(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -47,10 +47,11 @@ class Output:
     def planar(self) -> bool:
         return self.memory_format == torch.contiguous_format
 
-    def allocate(self, rows: int, empty: Callable[..., torch.Tensor] = torch.empty) -> torch.Tensor:
+    def allocate(self, rows: int, empty: Callable[..., torch.Tensor] | None = None) -> torch.Tensor:
         """[rows, 3, H, W] or [rows, 3, T, H, W] in the memory format."""
         sides = (self.frames, *self.size) if self.frames else self.size
         shape = (rows, 3, *sides) if self.planar else (rows, *sides, 3)
+        empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
         images = empty(shape, dtype=self.dtype, device=self.device)
         return images if self.planar else images.movedim(-1, 1)
 
