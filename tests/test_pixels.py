@@ -9,27 +9,39 @@ from torchvision import transforms as vision
 import gpuaug
 from gpuaug.sources.paths import find_shards
 from tests.conftest import GPU
-from tests.support.references import assert_same, float64, levels, pillow
+from tests.support.references import assert_same, float64, levels, pillow, pillow_across_first
 from tests.support.shards import encode, jpegs, load, picture, rgb
 
 MEAN_ERROR = {"bilinear": 0.35, "bicubic": 0.4}
+# The cubic clamps between its passes, so its worst pixel is held to Pillow's in the same order. Its
+# weights add up to at most 1.3 in size. Pillow's two roundings then cost 0.5 * 1.3 + 0.5 levels,
+# and the kernel is within 0.1 of exact. The torch backend rounds too, so it may be 1 away after the
+# first pass, 1.3 before the second rounding, and 2 after it.
+WORST_BICUBIC = {"triton": 1.25, "torch": 2.001}
 
 
 def compare_with_pillow(shards, place, interpolation):
     crop = gpuaug.RandomResizedCrop(224, interpolation=interpolation)
     data = load(shards, 8, transform=[crop, gpuaug.RandomHorizontalFlip()], **place)
-    photos, worst, means = jpegs(find_shards(shards)), 0, []
+    photos, largest, ordered, means = jpegs(find_shards(shards)), [], [], []
     for batch in data:
         rows = zip(batch.sample_keys, batch.images, batch.boxes, batch.flipped, strict=True)
         for key, image, box, flipped in rows:
-            right = pillow(rgb(photos[key]), box, flipped, (224, 224), interpolation)
-            error = np.abs(levels(image) - right)
-            worst = max(worst, error.max())
+            arguments = rgb(photos[key]), box, flipped, (224, 224), interpolation
+            error = np.abs(levels(image) - pillow(*arguments))
+            largest.append(error.max())
             means.append(error.mean())
-    print(f"{len(means)} photos: largest error {worst:.3f}, mean {np.mean(means):.3f}")
+            ordered.append(np.abs(levels(image) - pillow_across_first(*arguments)).max())
+    print(
+        f"{len(means)} photos: largest error {np.max(largest):.3f}, "
+        f"in the same order {np.max(ordered):.3f}, mean {np.mean(means):.3f}"
+    )
     assert len(means) == len(photos)
     assert np.mean(means) <= MEAN_ERROR[interpolation]
-    assert interpolation == "bicubic" or worst <= 1.5
+    if interpolation == "bicubic":
+        assert np.max(ordered) <= WORST_BICUBIC[place["backend"]]
+    else:
+        assert np.max(largest) <= 1.5
 
 
 @pytest.mark.parametrize("interpolation", MEAN_ERROR)
@@ -43,6 +55,15 @@ def test_real_photos_match_pillow(real, place, interpolation):
     # The interpreter takes a second for each bicubic photo, so it gets one shard.
     slow = place == {"backend": "triton", "device": "cpu"} and interpolation == "bicubic"
     compare_with_pillow(shards[:1] if slow else shards, place, interpolation)
+
+
+@pytest.mark.parametrize("shape", [(7, 9), (35, 300), (200, 50), (40, 57)])
+def test_the_worst_bicubic_pixel_is_bounded_where_every_edge_overshoots(place, shape):
+    pixels = np.random.default_rng(0).choice(np.uint8([0, 255]), (*shape, 3))
+    transform = gpuaug.Resize((33, 47), interpolation="bicubic")
+    (batch,) = load(gpuaug.InMemory([pixels]), transform=transform, **place)
+    right = pillow_across_first(Image.fromarray(pixels), (0, 0, *shape), False, (33, 47), "bicubic")
+    assert np.abs(levels(batch.images[0]) - right).max() <= WORST_BICUBIC[place["backend"]]
 
 
 def check_random_crop(pixels, size, place, seed, **settings):

@@ -59,16 +59,26 @@ def test_tubes_that_never_leave_room_are_stacked():
     ("name", "case", "old", "new"),
     [
         ("random_patch", "random", "width + patch - so_far", "patch"),
-        ("tube", "tube, published", "kept & (slot < length)", "kept"),
         ("tube", "tube, redrawn", "attempt += 1", "attempt += 2"),
         ("blockwise", "blockwise, completed", "complete != 0", "complete == 2"),
     ],
-    ids=["restore order", "uncut", "other redraw", "not completed"],
+    ids=["restore order", "other redraw", "not completed"],
 )
 def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, name, case, old, new):
+    """These also run on a GPU, so each must stay in bounds, where the interpreter holds it."""
     plant(monkeypatch, tmp_path, importlib.import_module(f"gpuaug.kernels.{name}"), name, old, new)
-    with pytest.raises(Exception, match=r"values differ|out of bounds"):
+    with pytest.raises(AssertionError, match="values differ"):
         test_the_kernel_equals_the_host(case)
+
+
+@pytest.mark.skipif(GPU, reason="on a GPU, it would write into memory that is not its own")
+def test_the_bounds_check_catches_a_planted_uncut_row(monkeypatch, tmp_path):
+    import triton
+
+    module = importlib.import_module("gpuaug.kernels.tube")
+    plant(monkeypatch, tmp_path, module, "tube", "kept & (slot < length)", "kept")
+    with pytest.raises(triton.TritonError, match="store out of bounds"):
+        test_the_kernel_equals_the_host("tube, published")
 
 
 @pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")

@@ -64,5 +64,5 @@ def test_targets_that_never_leave_room_are_stacked():
 )
 def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new):
     plant(monkeypatch, tmp_path, multiblock, "multiblock", old, new)
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="values differ"):
         test_the_kernel_equals_the_host("default")

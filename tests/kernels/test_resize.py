@@ -92,7 +92,7 @@ def test_a_gpu_without_tensor_cores_multiplies_in_float32(monkeypatch, filter):
     pixels, size = noise(0, 70, 30), (33, 47)
     crops = [descriptor(0, 0, pixels.shape, size)]
     (image,) = launch(torch.from_numpy(pixels).flatten(), crops, size, filter, resize.TILE)
-    assert error(image, pixels, size, filter) <= 0.002  # Factors in float16 are off by 0.06.
+    assert error(image, pixels, size, filter) <= 0.002  # With factors in float16, the bound is 0.1.
 
 
 def test_a_negative_gain_inverts():

@@ -18,6 +18,13 @@ def pillow(image, box, flipped, size, interpolation="bilinear"):
     return pixels[:, ::-1] if flipped else pixels
 
 
+def pillow_across_first(image, box, flipped, size, interpolation):
+    """Pillow's two passes in gpuaug's order. Left to choose, Pillow 13 may go down first."""
+    whole_height = int(box[2]), size[1]
+    middle = Image.fromarray(pillow(image, box, False, whole_height, interpolation))
+    return pillow(middle, (0, 0, *whole_height), flipped, size, interpolation)
+
+
 def float64(pixels, size, interpolation="bilinear", antialias=True):
     """torch's float64 resize: across, then down, clamped after each pass as in Pillow."""
 
