@@ -34,6 +34,7 @@ class Part(NamedTuple):
     title: str
     arguments: list[str]  # For Python.
     seconds: int  # Its own share. It also gets what earlier parts have left.
+    one_thread: bool = False  # With a process for each core, more threads in torch only spin.
 
     @property
     def name(self) -> str:
@@ -48,22 +49,25 @@ def parts(shards: str | None, rehearse: bool = False) -> list[Part]:
     if rehearse:
         loaders.append("--gpu-peers")
     return [
-        Part("Machine", ["-m", "gpuaug", "doctor"], 90),  # Compiles numba's code, for all parts.
-        Part("Main job", [*PYTEST, "-s", "tests/test_main_job.py"], 35),
+        Part("Machine", ["-m", "gpuaug", "doctor"], 130),  # Compiles numba's code, for all parts.
+        Part("Main job", [*PYTEST, "-s", "tests/test_main_job.py"], 30),
         Part("Augment", ["-m", "benchmarks.augment"], 20),
         Part("Machine code", ["-m", "benchmarks.machine_code"], 30),
-        Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 195),
-        Part("Kernels", [*PYTEST, *timings], 80),
-        Part("Loaders", ["-m", "benchmarks.loaders", "--verbose", *loaders, *data], 110),
+        Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 180, one_thread=True),
+        Part("Kernels", [*PYTEST, *timings], 70),
+        Part("Loaders", ["-m", "benchmarks.loaders", "--verbose", *loaders, *data], 100),
     ]
 
 
 def run(part: Part, output: BinaryIO, seconds: float, variables: dict[str, str]) -> str:
     """Returns the verdict."""
+    environment = os.environ | variables | {"PYTHONUNBUFFERED": "1"}
+    if part.one_thread:
+        environment["OMP_NUM_THREADS"] = "1"
     process = subprocess.Popen(
         [sys.executable, *part.arguments],
         cwd=ROOT,
-        env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
+        env=environment,
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=subprocess.STDOUT,
