@@ -3,24 +3,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-OLD_TRITON := $(VENV)/triton-3.6
+# A GPU machine's usual stack: a recent Python, the oldest supported torch, and all else newest.
+GPU_STACK := $(VENV)/gpu-stack
 # There is a process for each core, so more threads in BLAS or torch would only spin.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-old-triton test-seaweedfs lint bench gpu-report
+.PHONY: demo test test-gpu-stack test-seaweedfs lint bench gpu-report gpu-kit
 
 demo: $(VENV)/.installed
 	$(BIN)/gpuaug demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
-ifeq ($(shell uname),Linux)
-	$(MAKE) test-old-triton
-endif
 
-# The oldest supported Triton lies beside the current one, and shadows it for this run.
-test-old-triton: $(VENV)/.dev $(OLD_TRITON)/.installed
-	PYTHONPATH=$(abspath $(OLD_TRITON)) EXPECTED_TRITON=3.6 $(PYTEST) tests/kernels -m kernel -k 'not planted'
+test-gpu-stack: BIN := $(GPU_STACK)/bin
+test-gpu-stack: $(GPU_STACK)/.installed
+	EXPECTED_TRITON=3.6 $(PYTEST) -k 'not planted' tests/kernels tests/test_main_job.py \
+		tests/decode/test_video.py tests/test_clips.py $(ARGS)
 
 # The S3 tests again, against a real object store.
 test-seaweedfs: $(VENV)/.dev
@@ -40,11 +39,15 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.text_blend
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code
+	$(BIN)/python -m benchmarks.augment
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
 	$(BIN)/python -m benchmarks.remote $(ARGS)
 
 gpu-report: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.gpu_report $(ARGS)
+
+gpu-kit: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.kit $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -63,6 +66,12 @@ $(VENV)/.dali: $(VENV)/.dev
 	$(PIP) --editable '.[dev,dali]'
 	touch $@
 
-$(OLD_TRITON)/.installed: | $(BIN)/python
-	$(PIP) --no-deps --upgrade --target $(OLD_TRITON) 'triton==3.6.*'
+$(GPU_STACK)/bin/python:
+	python=$$(.ci/recent-python $(VENV)/recent-python) && "$$python" -m venv $(GPU_STACK)
+
+$(GPU_STACK)/.installed: pyproject.toml | $(GPU_STACK)/bin/python
+	@echo "Installing torch 2.11 and Triton 3.6 into $(GPU_STACK), which takes a few minutes."
+	$(GPU_STACK)/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager \
+		--editable '.[video]' 'torch==2.11.*' 'torchvision==0.26.*' 'triton==3.6.*' \
+		pytest pytest-xdist scipy timm
 	touch $@
