@@ -17,7 +17,7 @@ import gpuaug
 from benchmarks import timing
 from gpuaug import cuda, machine
 
-ROWS, CALLS, TARGET_MS = 256, 300, 0.5
+ROWS, CALLS, TARGET_MS = 256, 2000, 0.5
 STEPS = [gpuaug.RandomResizedCrop(224), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
 
 
@@ -32,9 +32,9 @@ def milliseconds(batch: torch.Tensor) -> float:
         mock.patch.object(gpuaug.backends.Output, "allocate", lambda *args: out),
     ):
         for seed in range(CALLS):
-            began = time.thread_time()
+            began = time.perf_counter()
             augment(batch, seed=seed)
-            times.append(time.thread_time() - began)
+            times.append(time.perf_counter() - began)
     return 1e3 * statistics.median(times)
 
 

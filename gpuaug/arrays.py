@@ -79,6 +79,8 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
         image = image.swapaxes(0, 1).swapaxes(1, 2)
     if image.ndim != 3 or image.shape[2] not in _CHANNELS or 0 in shape:
         raise SettingsError(f"{name} must be [3, H, W], [H, W, 3] or grey, not {list(shape)}.")
+    if image.shape[2] == 3:
+        return image
     rgb = (*image.shape[:2], 3)
     if isinstance(image, torch.Tensor):
         return image[..., :3].expand(rgb)

@@ -63,11 +63,10 @@ class Augment(torch.nn.Module):
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         colours = plan.colours(draw, count)
         device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
+        sizes = plan.sizes or map(_one_size, layout.sizes.swapaxes(0, 1))
         outputs = [
             Output(size, view.filter, view.gain, view.bias, *self._format, device, view.slots(size))
-            for size, view in zip(
-                map(_one_size, layout.sizes.swapaxes(0, 1)), plan.views, strict=True
-            )
+            for size, view in zip(sizes, plan.views, strict=True)
         ]
         if machine.backend(self._backend, device) == "torch":
             views = _on_host(pictures, layout, colours, outputs)

@@ -32,6 +32,8 @@ def device(name: str | int | torch.device | None) -> torch.device:
     if name is None:
         name = "cuda" if cuda.gpu_count() else "cpu"
     asked = parse_device(name)
+    if asked.type == "cpu":
+        return asked
     if asked.type != "cuda":
         try:
             torch.zeros(0, device=asked)

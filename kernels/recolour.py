@@ -202,7 +202,7 @@ class Job:
         self._frames = out.shape[2] if out.ndim == 5 else 1
         rows, columns = tile[:2] if tile else resize.fitted_tile(height, width)
         self._tile, self._rows, self._columns = tile, rows, columns
-        self._tiles = triton.cdiv(height, rows) * triton.cdiv(width, columns)
+        self._tiles = resize.count_tiles(height, width, rows, columns)
         self._resized = self._prepare(0)
 
     def resize(

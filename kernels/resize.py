@@ -303,11 +303,16 @@ def _device_tuning(device: int, coloured: bool) -> dict[str, int]:
     return {"TENSOR_CORES": target.arch >= _FIRST_ARCH_WITH_TENSOR_CORES, "maxnreg": _REGISTERS}
 
 
+def count_tiles(height: int, width: int, rows: int, columns: int) -> int:
+    """In plain Python, since `triton.cdiv` takes several microseconds of every launch."""
+    return -(-height // rows) * -(-width // columns)
+
+
 def fitted_tile(*needs: int) -> Sequence[int]:
     """The default tile's sides for an output's height and width, and then a crop's height."""
     if not triton.knobs.runtime.interpret:
         return TILE[: len(needs)]
-    sides = (max(triton.next_power_of_2(need), _LEAST.value) for need in needs)
+    sides = (max(1 << (need - 1).bit_length(), _LEAST.value) for need in needs)
     return tuple(map(min, sides, _INTERPRETED_TILE))
 
 
@@ -334,7 +339,7 @@ def resize(
         tile = fitted_tile(height, width, max(crops[:, 3].int().tolist(), default=0))
     rows, columns, band = tile or TILE
     epilogue = epilogue or Epilogue()
-    programs = len(crops) * triton.cdiv(height, rows) * triton.cdiv(width, columns)
+    programs = len(crops) * count_tiles(height, width, rows, columns)
     _resize[(programs,)](
         pixels,
         crops,

@@ -8,13 +8,16 @@ import torch
 from gpuaug import arrays, machine
 from gpuaug.arrays import Pictures
 from gpuaug.backends.gpu import MAX_REGION_BYTES
-from gpuaug.geometry import OFFSET, STRIDE, Crops, Layout
+from gpuaug.geometry import CROP_FIELDS, OFFSET, STRIDE, Crops, Layout, Regions, Shapes
+from gpuaug.native import Integers, brief
 
 
 def readable(pictures: Pictures, layout: Layout, device: torch.device) -> bool:
     """Whether all are packed RGB on `device`, and no region needs black beyond their edges."""
     distinct = [pictures[0]] if isinstance(pictures, torch.Tensor) else pictures
-    if not all(_packed(picture, device) for picture in distinct) or any(_reach(pictures, layout)):
+    if not all(_packed(picture, device) for picture in distinct):
+        return False
+    if any(_reach(layout.regions, arrays.shapes(pictures))):
         return False
     # Triton gives an AMD kernel 32-bit offsets into a small allocation, and its interpreter brings
     # only the argument's allocation from a GPU. Neither can reach from one image to another.
@@ -24,7 +27,7 @@ def readable(pictures: Pictures, layout: Layout, device: torch.device) -> bool:
 
 def copied(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
     """One packed copy of a whole batch, with the black that its regions need, and their layout."""
-    above, before, below, after = _reach(batch, layout)
+    above, before, below, after = _reach(layout.regions, arrays.shapes(batch))
     if above or before or below or after:
         batch = torch.nn.functional.pad(batch, (0, 0, before, after, above, below))
     regions = layout.regions + np.array([above, before, 0, 0, 0])
@@ -34,24 +37,42 @@ def copied(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
 def locate(pictures: Pictures, layout: Layout) -> tuple[torch.Tensor, Crops]:
     """The image at the lowest address, and descriptors whose offsets count from there."""
     if isinstance(pictures, torch.Tensor):
-        addresses = np.arange(len(pictures)) * pictures.stride(0)
-        strides = np.array(pictures.stride(1))
+        lowest, offsets = 0, np.arange(len(pictures)) * pictures.stride(0)
+        strides = np.full(len(offsets), pictures.stride(1))
     else:
         addresses = np.array([picture.data_ptr() for picture in pictures], np.uint64)
+        lowest, offsets = int(addresses.argmin()), (addresses - addresses.min()).astype(np.int64)
         strides = np.array([picture.stride(0) for picture in pictures])
-    starts, crops = layout.moved(slice(0, len(pictures)), 0)
-    down, across = np.divmod(crops[..., OFFSET] - starts, crops[..., STRIDE])
-    within = (layout.regions[:, 0] + down) * strides + 3 * layout.regions[:, 1] + across
-    crops[..., OFFSET], crops[..., STRIDE] = addresses - addresses.min() + within, strides
-    return pictures[int(addresses.argmin())], crops
+    return pictures[lowest], _moved(layout.crops, layout.starts, layout.regions, offsets, strides)
 
 
-def _reach(pictures: Pictures, layout: Layout) -> list[int]:
+@brief
+def _moved(
+    crops: Crops, starts: Integers, regions: Regions, offsets: Integers, strides: Integers
+) -> Crops:
+    """A layout's crops as [views, photos, 9], moved from the packed regions into the images."""
+    moved = np.empty((crops.shape[1], len(crops), CROP_FIELDS))
+    for photo in range(len(crops)):
+        for view in range(len(moved)):
+            for field in range(CROP_FIELDS):
+                moved[view, photo, field] = crops[photo, view, field]
+            packed = int(crops[photo, view, OFFSET]) - starts[photo]
+            down, across = divmod(packed, 3 * regions[photo, 3])
+            within = (regions[photo, 0] + down) * strides[photo] + 3 * regions[photo, 1] + across
+            moved[view, photo, OFFSET] = offsets[photo] + within
+            moved[view, photo, STRIDE] = strides[photo]
+    return moved
+
+
+@brief
+def _reach(regions: Regions, shapes: Shapes) -> tuple[int, int, int, int]:
     """How far any region reaches beyond its image: above, before, below and after."""
-    top, left, height, width, _ = layout.regions.T
-    heights, widths, _, _ = arrays.shapes(pictures).T
-    beyond = np.array([-top, -left, top + height - heights, left + width - widths])
-    return [max(side, 0) for side in beyond.max(axis=1).tolist()]
+    above = before = below = after = 0
+    for i in range(len(regions)):
+        top, left, height, width = regions[i, 0], regions[i, 1], regions[i, 2], regions[i, 3]
+        above, below = max(above, -top), max(below, top + height - shapes[i, 0])
+        before, after = max(before, -left), max(after, left + width - shapes[i, 1])
+    return above, before, below, after
 
 
 def _packed(picture: Any, device: torch.device) -> bool:

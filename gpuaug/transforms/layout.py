@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.geometry import COLUMNS, CROP_FIELDS, OFFSET, ROW, ROWS, STRIDE, Crops, Shapes
-from gpuaug.native import Integers, allocating, brief, helper
+from gpuaug.native import Integers, brief, helper
 from gpuaug.transforms import moves, spans
 from gpuaug.transforms.spans import Span
 
@@ -36,14 +36,14 @@ def lay_out(
     regions, starts = np.zeros((photos, 5), np.int64), np.zeros(photos + 1, np.int64)
     boxes, sizes = np.zeros((photos, views, 5), np.int64), np.zeros((photos, views, 2), np.int64)
     crops, drawn = np.empty((photos, views, CROP_FIELDS)), np.zeros((views, 2, 6), np.int64)
-    misfit = -1, -1
+    corners, misfit = np.zeros((views, 2), np.int64), (-1, -1)
     for i in range(photos):
         dice = moves.Dice(seed, stream, first + rows[i], 0)
         line = _draw(program, shapes[i], dice, drawn, boxes[i], sizes[i])
         if line >= 0 and misfit[0] < 0:
             misfit = i, line
         regions[i, 4] = _reduction(drawn, shapes[i]) if reduce else 1
-        _describe(drawn, filters, shapes[i], regions[i], crops[i])
+        _describe(drawn, filters, shapes[i], regions[i], crops[i], corners)
         for view in range(views):
             crops[i, view, ROW] = rows[i]
             crops[i, view, OFFSET] += starts[i]
@@ -100,12 +100,19 @@ def _reduction(drawn: Integers, shape: Integers) -> int:
     return reduction
 
 
-@allocating
+@helper
 def _describe(
-    drawn: Integers, filters: NDArray[np.bool_], shape: Integers, region: Integers, crops: Crops
+    drawn: Integers,
+    filters: NDArray[np.bool_],
+    shape: Integers,
+    region: Integers,
+    crops: Crops,
+    corners: Integers,
 ) -> None:
-    """Fill in the region, and the descriptors with offsets from its first byte."""
-    corners = np.zeros((len(drawn), 2), np.int64)
+    """Fill in the region, and the descriptors with offsets from its first byte.
+
+    `corners` is scratch, for where each view begins in the photo.
+    """
     for axis in range(2):
         # A reduced photo is rounded up to whole pixels at the end at which it is stored last.
         shift = -shape[axis] % region[4] if shape[2 + axis] else 0
