@@ -19,7 +19,10 @@ Shuffle = bool | str | Callable[[int, int], Any]
 LANES = 96
 BUFFER = 256 * LANES
 
+Words = Any  # An array of uint64, or one such number as an int.
+
 _ROUNDS = 8
+_FEW = 16  # Up to so many values, Python's integers are faster than a pass of numpy.
 _SPAN = 64  # Draws of each lane.
 _MIN_SIDE = 4  # A smaller network favours some permutations.
 
@@ -190,18 +193,32 @@ def permute(
     sides = np.maximum(np.sqrt(limits).astype(np.uint64) // 2 * 2 + 2, _MIN_SIDE)
     keys = _mix(_mix(_mix(np.full_like(out, seed)) + stream) + np.full_like(out, names))
     walking = np.flatnonzero(limits > 1)
-    while len(walking):
-        side, key = sides[walking], keys[walking]
-        left, right = np.divmod(out[walking], side)
-        for turn in range(_ROUNDS):
-            left, right = right, (left + (_mix(key + right * _ROUNDS + turn) >> 1)) % side
-        out[walking] = left * side + right
+    while len(walking) > _FEW:
+        out[walking] = _feistel(out[walking], sides[walking], keys[walking])
         walking = walking[out[walking] >= limits[walking]]
+    for i in walking.tolist():
+        side, key, limit = int(sides[i]), int(keys[i]), int(limits[i])
+        value = _feistel(int(out[i]), side, key)
+        while value >= limit:
+            value = _feistel(value, side, key)
+        out[i] = value
     return out.astype(np.int64)
 
 
-def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _feistel(values: Words, side: Words, key: Words) -> Words:
+    left, right = divmod(values, side)
+    for turn in range(_ROUNDS):
+        left, right = right, (left + (_mix(key + right * _ROUNDS + turn) >> 1)) % side
+    return left * side + right
+
+
+def _mix(words: Words) -> Words:
     """SplitMix64's finalizer. Philox is too slow in numpy, and numba takes a second to start."""
-    words = (words ^ words >> 30) * 0xBF58476D1CE4E5B9
-    words = (words ^ words >> 27) * 0x94D049BB133111EB
-    return np.asarray(words ^ words >> 31, np.uint64)
+    words = _wrapped(words)
+    words = _wrapped((words ^ words >> 30) * 0xBF58476D1CE4E5B9)
+    words = _wrapped((words ^ words >> 27) * 0x94D049BB133111EB)
+    return words ^ words >> 31
+
+
+def _wrapped(words: Words) -> Words:
+    return words % 2**64 if isinstance(words, int) else words
