@@ -35,6 +35,8 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads $(ARGS)
+	$(BIN)/python -m benchmarks.jpeg_host $(ARGS)
+	$(BIN)/python -m benchmarks.jpeg_code
 	$(BIN)/python -m benchmarks.blend $(ARGS)
 	$(BIN)/python -m benchmarks.text_blend
 	$(BIN)/python -m benchmarks.order

@@ -26,25 +26,31 @@ Batches = Generator[Any, None, None]
 
 
 class HostStage(gpuaug.Dataset):
-    """All that the host does for the Triton backend. The upload and the kernel are left out."""
+    """All that the host does for the Triton backend. The upload and the kernels are left out."""
+
+    def __init__(self, *arguments: Any, decode_on: str = "host", **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self._jpegs = decode_on == "device"
 
     @cached_property
     def _engine(self) -> Backend:
-        return _Staging(self._prefetch + 1, self._slot_bytes)
+        return Staging(self._prefetch + 1, self._slot_bytes, self._jpegs)
 
 
-class _Staging(Backend):
+class Staging(Backend):
     device = torch.device("cpu")
 
-    def __init__(self, slots: int, slot_bytes: int) -> None:
+    def __init__(self, slots: int, slot_bytes: int, jpegs: bool) -> None:
         self._slots, self._slot_bytes = [Slot(self) for _ in range(slots)], slot_bytes
+        self._jpegs = jpegs
 
-    def upload(self, host: torch.Tensor) -> cuda.Upload:
+    def upload(self, host: torch.Tensor, spare: int) -> cuda.Upload:
         return cuda.Upload(host, None)
 
     def canvas(self, rows: int, colours: Any, wake: Any) -> Canvas:
         self._slots.append(self._slots.pop(0))
-        return _Undrawn([], rows, Load(self._slots[0], self._slot_bytes, rows, colours, wake))
+        load = Load(self._slots[0], self._slot_bytes, rows, colours, wake, jpegs=self._jpegs)
+        return _Undrawn([], rows, load, self._jpegs)
 
 
 class _Undrawn(StagedCanvas):
@@ -53,7 +59,7 @@ class _Undrawn(StagedCanvas):
 
 
 def ours(
-    shards: list[str],
+    shards: Any,
     batch_size: int,
     threads: int,
     device: torch.device,

@@ -54,6 +54,8 @@ def tables(options: argparse.Namespace, device: torch.device) -> dict[str, list[
     staged = partial(ours, host_stage=True)
     whole = [Contender("gpuaug", ours)]
     host = [Contender("gpuaug", staged)]
+    if gpu:
+        whole.append(Contender('gpuaug, `decode_on="device"`', partial(ours, decode_on="device")))
     if options.all:
         whole += [
             Contender("gpuaug, first epoch", partial(ours, first_epoch=True)),

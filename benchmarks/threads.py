@@ -18,13 +18,22 @@ import torch
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches, ours
-from gpuaug import fetch
+from gpuaug import fetch, staging
 from gpuaug.backends import resize_cpu
-from gpuaug.decode import photos
+from gpuaug.decode import lanes, photos
+from gpuaug.sources import folder_seeks, indexed_folder
 
 CPU = torch.device("cpu")
 # The calls that run without the GIL.
-_NATIVE = (fetch, "_transfer"), (photos, "decode_all"), (resize_cpu, "resize")
+_NATIVE = (
+    (fetch, "transfer"),
+    (folder_seeks, "transfer"),
+    (indexed_folder, "measure"),
+    (photos, "decode_all"),
+    (lanes, "stage_all"),
+    (staging, "_copy_coded"),
+    (resize_cpu, "resize"),
+)
 _GAP_SECONDS = 15e-6
 
 
@@ -44,7 +53,7 @@ def python_time(batches: Batches, count: int) -> float:
             patches.enter_context(mock.patch.object(module, name, wrapped))
         began = time.process_time()
         samples = sum(map(len, islice(batches, count)))
-        _settle()  # The threads were at rest at the start too, so no call is cut in half.
+        settle()  # The threads were at rest at the start too, so no call is cut in half.
         return 1e6 * (time.process_time() - began - sum(native)) / samples
 
 
@@ -121,10 +130,10 @@ def _under_way(batches: Batches) -> Iterator[None]:
     """First takes what was fetched ahead, and afterwards lets the threads come to rest."""
     list(islice(batches, 3))
     yield
-    _settle()
+    settle()
 
 
-def _settle() -> None:
+def settle() -> None:
     """Wait until the threads have made all that they fetch ahead."""
     while True:
         began = time.process_time()

@@ -78,12 +78,16 @@ class Uploader:
         self.device = device
         self._stream = _new(torch.cuda.Stream, device) if _is_gpu(device) else None
 
-    def upload(self, host: torch.Tensor) -> Upload:
+    def upload(self, host: torch.Tensor, spare: int = 0) -> Upload:
+        """The device's buffer is longer by `spare`, for kernels to write into."""
+        shape = (len(host) + spare,)
         if self._stream is None:
-            return Upload(host.clone(), None)
+            buffer = torch.empty(shape, dtype=host.dtype, device=self.device)
+            buffer[: len(host)] = host
+            return Upload(buffer, None)
         with current(self.device), torch.cuda.stream(self._stream):
-            buffer = torch.empty(host.shape, dtype=host.dtype, device=self.device)
-            buffer.copy_(host, non_blocking=True)
+            buffer = torch.empty(shape, dtype=host.dtype, device=self.device)
+            buffer[: len(host)].copy_(host, non_blocking=True)
             # A blocking event lets a waiting host sleep, and leaves its core to the decoders.
             event = _new(torch.cuda.Event, blocking=True)
             event.record(self._stream)

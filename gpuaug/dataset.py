@@ -9,9 +9,10 @@ from itertools import takewhile
 from time import perf_counter
 from typing import Any, Literal
 
+import numpy as np
 import torch
 
-from gpuaug import cache, checks, cuda, frameworks, machine, skipping, state
+from gpuaug import cache, checks, cuda, device_decoding, frameworks, machine, skipping, state
 from gpuaug.backends import Backend, CpuBackend, Output, TritonBackend, check_format
 from gpuaug.clip import Clip, check_clip
 from gpuaug.collate import Shape, check_output, collate, field_names, shape_output
@@ -21,7 +22,7 @@ from gpuaug.errors import Error, SettingsError
 from gpuaug.formats import storage_options_of
 from gpuaug.geometry import Size
 from gpuaug.imageless import FieldLoader, LabelBackend
-from gpuaug.loader import COUNTS, TIMES, Loader
+from gpuaug.loader import TIMES, Loader
 from gpuaug.masks import Masks, Sampler
 from gpuaug.members import Label, Members
 from gpuaug.order import BUFFER, Shuffle, Shuffling
@@ -35,7 +36,12 @@ from gpuaug.sources.remote.network import RETRIES, TIMEOUT, Network
 from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 
 _MIB = 1 << 20
-_WAYS = Way.CUT, Way.ORDINARY, Way.CACHED  # As COUNTS lists them.
+_COUNTED_WAYS = {
+    "seek_decodes": (Way.CUT, Way.DEVICE),
+    "ordinary_decodes": (Way.ORDINARY, Way.OTHER_FORMAT),
+    "cache_hits": (Way.CACHED,),
+    "device_decodes": (Way.DEVICE,),
+}
 
 
 class Dataset(Loader):
@@ -85,6 +91,7 @@ class Dataset(Loader):
         slot_bytes: int | None = None,
         seek_index: bool = True,
         decode: str = "exact",
+        decode_on: str = "auto",
         decoded_cache_size: int | str = 0,
         cache_dir: str | os.PathLike[str] | None = None,
         cache_size: int | str | None = None,
@@ -114,8 +121,10 @@ class Dataset(Loader):
         self._format = dtype, memory_format
         self._device = None if device is None else machine.parse_device(device)
         self._backend = checks.choice("backend", backend, machine.BACKENDS)
+        self._decode_on = checks.choice("decode_on", decode_on, device_decoding.CHOICES)
         if self._device is not None and self._device.type != "cuda":
-            machine.backend(backend, self._device)
+            backend = machine.backend(backend, self._device)
+        device_decoding.check(decode_on, backend)
         self._threads = None if threads is None else checks.integer("threads", threads)
         self._prefetch = checks.integer("prefetch", prefetch)
         # ImageNet's crops average 0.25 to 0.4 MB, so such a batch takes one copy.
@@ -171,6 +180,13 @@ class Dataset(Loader):
         """Which backend runs: "triton" or "torch"."""
         return machine.backend(self._backend, self.device)
 
+    @cached_property
+    def decode_on(self) -> str:
+        """Where JPEGs are decoded: "host" or "device"."""
+        if self._imageless or self._frames:
+            return "host"
+        return device_decoding.resolve(self._decode_on, self.backend, self.device)
+
     @property
     def threads(self) -> int:
         return self._threads or machine.threads()
@@ -193,7 +209,7 @@ class Dataset(Loader):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""
-        live = ("device", "backend", "_engine", "_pace")
+        live = ("device", "backend", "decode_on", "_engine", "_pace", "_adviser")
         kept = {name: value for name, value in vars(self).items() if name not in live}
         return kept | {"_pipeline": None, "_pass": None, "_stats": self.stats()}
 
@@ -235,14 +251,20 @@ class Dataset(Loader):
             )
             for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
         ]
+        decodes_jpegs = self.decode_on == "device"
         if self.backend == "torch":
             return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
-        return TritonBackend(outputs, self._prefetch + 1, self._slot_bytes)
+        return TritonBackend(outputs, self._prefetch + 1, self._slot_bytes, decodes_jpegs)
 
     @cached_property
     def _pace(self) -> cuda.Pace:
         return cuda.Pace(self.device)
+
+    @cached_property
+    def _adviser(self) -> device_decoding.Adviser | None:
+        undecided = self._decode_on == "auto" and self.device.type == "cuda"
+        return device_decoding.Adviser() if undecided and self.backend == "triton" else None
 
     @cached_property
     def _cursor(self) -> Cursor:
@@ -315,13 +337,20 @@ class Dataset(Loader):
         result = shape_output(batch, self._output)
         self._pace.step()
         self._count(rows, len(errors), waited)
+        if self._adviser:
+            self._adviser.note(rows, waited)
         return result, after
 
     def _count(self, rows: Rows, skipped: int, waited: float) -> None:
-        ways = rows.ways.tolist()
-        counts = 1, int(rows.valid.sum()), skipped, *map(ways.count, _WAYS)
-        times = *map(sum, zip(*rows.seconds, strict=True)), waited
-        for name, amount in zip(COUNTS + TIMES, counts + times, strict=True):
+        taken = np.bincount(rows.ways, minlength=len(Way)).tolist()
+        amounts = {
+            "batches": 1,
+            "samples": int(rows.valid.sum()),
+            "skipped": skipped,
+            **{name: sum(taken[way] for way in ways) for name, ways in _COUNTED_WAYS.items()},
+            **dict(zip(TIMES, [*rows.total_seconds(), waited], strict=True)),
+        }
+        for name, amount in amounts.items():
             self._stats[name] += amount
 
 

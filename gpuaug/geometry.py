@@ -1,6 +1,5 @@
 """The values that say which pixels of a photo become which pixels of the output."""
 
-from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -64,9 +63,7 @@ class Layout(NamedTuple):
 
     def fitting(self, first: int, room: int) -> tuple[slice, int]:
         """The photos from `first` on that fit in `room`, but at least one, and their bytes."""
-        starts = self.starts.tolist()
-        last = max(bisect_right(starts, starts[first] + room) - 1, first + 1)
-        return slice(first, last), starts[last] - starts[first]
+        return fitting(self.starts, first, room)
 
     def moved(self, part: slice, offset: int) -> tuple[NDArray[np.int64], Crops]:
         """The starts, and the crops as [views, frames, 9], of some photos packed from `offset`."""
@@ -78,6 +75,12 @@ class Layout(NamedTuple):
             crops[..., ROW] += np.tile(later, len(sizes))
             crops[..., OFFSET] += np.outer(sizes, later).ravel()
         return self.starts[part] + shift, crops
+
+
+def fitting(starts: NDArray[np.int64], first: int, room: int) -> tuple[slice, int]:
+    """For parts that lie end to end: as `Layout.fitting`."""
+    last = max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
+    return slice(first, last), int(starts[last] - starts[first])
 
 
 def shapes_of(sizes: list[Size]) -> Shapes:

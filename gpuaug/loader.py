@@ -14,7 +14,15 @@ from gpuaug import checks, frameworks, philox, state
 from gpuaug.errors import Error
 from gpuaug.schedule import Cursor
 
-COUNTS = ("batches", "samples", "skipped", "seek_decodes", "ordinary_decodes", "cache_hits")
+COUNTS = (
+    "batches",
+    "samples",
+    "skipped",
+    "seek_decodes",
+    "ordinary_decodes",
+    "cache_hits",
+    "device_decodes",
+)
 TIMES = ("read_seconds", "decode_seconds", "copy_seconds", "wait_seconds")
 
 L = TypeVar("L", bound="Loader")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.entries import IMAGE, LABEL
 from gpuaug.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
 from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
@@ -50,6 +51,16 @@ class Members:
         self._image, self._label, self.names = image, label, tuple(names)
         self._videos = videos
         self._places: dict[tuple[str, ...], int] = {}
+        self.needs_label = label == "cls"
+        # Whether an image and a class number are all that is taken, which needs no record.
+        self.plain = label in ("auto", "cls", None) and not names and not videos
+
+    def role(self, name: str) -> int:
+        """What a member of this name is for, in a sample where no other competes with it."""
+        alone = Record("", "", (name,), {})
+        image = _find(alone, self._image) if self._image else kind(name) in IMAGE_EXTENSIONS
+        label = self._label is not None and _find(alone, "cls")
+        return (IMAGE if image else 0) | (LABEL if label else 0)
 
     def image(self, record: Record) -> int:
         """Which member holds the image. That depends on the names alone, which mostly recur."""

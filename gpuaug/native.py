@@ -21,7 +21,7 @@ Integers = NDArray[np.int64]
 
 # Files with native code, and with the types and constants that it uses.
 _COMPILED_FROM = re.compile(
-    rb"\n(@(native|brief|allocating|helper|inlined)|class (Box|Operation))\b"
+    rb"\n(@(native|brief|allocating|helper|inlined)|class (Box|Entries|Operation|Record))\b"
 )
 
 

@@ -16,7 +16,11 @@ from gpuaug.workers import Workers
 # A task costs about 0.6 ms of Python whatever its rows, since decoding leaves the caches cold.
 # A long one leaves other threads idle.
 _MIN_TASK_ROWS, _MAX_TASK_ROWS = 16, 128
+# With the device decoding, rows may take so little time that those would be mostly Python. A task
+# then has this much work, or the lesser amount if a thread would otherwise have none.
+_TASK_SECONDS, _MIN_TASK_SECONDS = 0.02, 0.008
 _LOOK_AHEAD = 4096  # Positions. The shuffle takes little longer for these than for one batch.
+_LAPS_AHEAD = 4  # It does take longer for each lap that they reach into.
 
 
 class Pipeline:
@@ -40,6 +44,7 @@ class Pipeline:
         self._window = max(window, _LOOK_AHEAD)
         self._seed, self._fill, self._prefetch = seed, fill, prefetch
         self._threads = threads
+        self._batch_seconds: float | None = None  # Of all threads, for the last batch.
         self._jobs: deque[Job] = deque()
         self._workers = Workers(threads)
         _LIVE.add(self)
@@ -52,6 +57,8 @@ class Pipeline:
     def take(self) -> Job:
         self._jobs[0].wait()
         job = self._jobs.popleft()
+        if job.canvas.decodes_jpegs:
+            self._batch_seconds = sum(job.rows.total_seconds())
         self._refill()
         if self._jobs:
             # The next batch's copy then runs beside the training step on this one.
@@ -76,6 +83,8 @@ class Pipeline:
             self._jobs.append(job)
             rows = step.share.rows
             tasks = _tasks(rows, self._threads, self._prefetch)
+            if self._batch_seconds is not None:
+                tasks = min(tasks, _worth(self._batch_seconds, self._threads, self._prefetch))
             for i in range(tasks):
                 self._workers.submit(partial(job.load, rows * i // tasks, rows * (i + 1) // tasks))
 
@@ -86,12 +95,18 @@ def _tasks(rows: int, threads: int, prefetch: int) -> int:
     return min(max(least, min(plenty, rows // _MIN_TASK_ROWS), -(-rows // _MAX_TASK_ROWS)), rows)
 
 
+def _worth(seconds: float, threads: int, prefetch: int) -> int:
+    """The most tasks that a batch of so much work is worth."""
+    one_each = min(-(-threads // prefetch), int(seconds / _MIN_TASK_SECONDS))
+    return max(int(seconds / _TASK_SECONDS), one_each, 1)
+
+
 def numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
-    """Each step with the numbers of its samples, which are looked up within one lap at a time."""
+    """Each step with the numbers of its samples, which are looked up for many steps at a time."""
     for step in steps:
-        size, stride = step.order.size, step.after.position - step.at.position
-        ahead = (size - step.at.position % size) // stride - 1 if stride > 0 else 0
-        run = [step, *islice(steps, max(min(ahead, _LOOK_AHEAD // step.share.rows), 0))]
+        stride = step.after.position - step.at.position
+        ahead = _LAPS_AHEAD * step.order.size // stride if stride > 0 else 0
+        run = [step, *islice(steps, min(ahead, _LOOK_AHEAD // step.share.rows))]
         shares = [step.share.positions for step in run]
         numbers = step.order.samples([position for share in shares for position in share])
         ends = pairwise(accumulate(map(len, shares), initial=0))

@@ -28,6 +28,10 @@ def kind(name: str) -> str:
 # address of a C string with its path, which the record keeps alive.
 Extent = tuple[int, int, int]
 
+# A member's scratch is smaller than it by this factor. That is 4.2%, which for an ImageNet photo
+# holds a note for every 5 MCUs.
+SCRATCH_RATIO = 24
+
 
 @dataclass(frozen=True, eq=False)
 class Origin:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -9,16 +10,18 @@ import numpy as np
 
 from gpuaug.backends import Canvas
 from gpuaug.buffers import Buffers
+from gpuaug.bulk_fetch import BulkFetch
 from gpuaug.clip import Clip, start_shares
-from gpuaug.decode import Decoding, Photos
+from gpuaug.decode import Decoding, Photos, Way
 from gpuaug.errors import DataError, Fault
-from gpuaug.fetch import Fetch
-from gpuaug.geometry import Size
+from gpuaug.fetch import Fetch, Fetched
+from gpuaug.geometry import Layout, Size
 from gpuaug.members import NO_LABEL, Members
+from gpuaug.native import Integers
 from gpuaug.sources import Source
 from gpuaug.transforms import Draw, Misfit, Plan
 
-_READ_BYTES = 32 << 20  # Samples are read together until they have half of this.
+_READ_BYTES = 64 << 20  # Samples are read together until they have half of this.
 
 # A stand-in is sought among the next positions, which are cheap to read, then all over the epoch.
 _NEAR, _FAR = 16, 48
@@ -38,6 +41,9 @@ class Rows:
         self.errors: dict[int, DataError] = {}  # Why a row's own sample is not in it.
         self.samples: dict[int, Any] = {}  # By row, with cookers or provenance.
         self.seconds: list[tuple[float, float, float]] = []  # Reading, decoding, and the backend.
+
+    def total_seconds(self) -> list[float]:
+        return [sum(stage) for stage in zip(*self.seconds, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -59,19 +65,10 @@ class RowLoader:
         """
         began = perf_counter()
         try:
-            fetch, hits = self._fetch(numbers)
+            fetch, hits = self._fetch(numbers, canvas.decodes_jpegs)
         except Fault as fault:
             return 1, {0: fault}
-        for i, record in enumerate(fetch.records):
-            try:
-                rows.keys[first + i], rows.labels[first + i] = (
-                    record.key,
-                    self.members.label(record),
-                )
-                if self.members.names:
-                    rows.fields[first + i] = self.members.fields(record)
-            except Fault as fault:
-                fetch.faults.setdefault(i, fault)
+        self._describe(fetch, rows, first)
         read, copying = perf_counter(), 0.0
         for photos in self._open(fetch, numbers, hits, draw, first):
             if canvas.cancelled:
@@ -79,7 +76,23 @@ class RowLoader:
             copying += self._draw(canvas, rows, draw, first, photos, fetch.faults)
         fetch.close()
         rows.seconds.append((read - began, perf_counter() - read - copying, copying))
-        return len(fetch.records), fetch.faults
+        return fetch.count, fetch.faults
+
+    def _describe(self, fetch: Fetched, rows: Rows, first: int) -> None:
+        """Fill in the keys, the labels and the fields."""
+        by_record: Sequence[int] = range(fetch.count)
+        if isinstance(fetch, BulkFetch):
+            own = slice(first, first + fetch.count)
+            rows.keys[own], rows.labels[own] = fetch.keys, fetch.labels
+            by_record = fetch.unparsed
+        for i in by_record:
+            record, row = fetch.record(i), first + i
+            try:
+                rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
+                if self.members.names:
+                    rows.fields[row] = self.members.fields(record)
+            except Fault as fault:
+                fetch.faults.setdefault(i, fault)
 
     def _draw(
         self,
@@ -91,15 +104,38 @@ class RowLoader:
         faults: dict[int, Fault],
     ) -> float:
         """Returns the seconds that the backend took beside the decoding."""
-        own, reduce = photos.which + first, photos.reducible and self.decoding.scaled
+        reduce = photos.reducible and self.decoding.scaled
+        lay_out = partial(self.plan.lay_out, draw=draw, reduce=reduce, sizes=self.sizes)
         try:
-            layout = self.plan.lay_out(photos.shapes, draw, own, reduce, self.sizes)
+            layout = lay_out(photos.shapes, rows=photos.which + first)
         except Misfit as fault:
             faults.setdefault(int(photos.which[fault.photo]), fault)
-            others = np.arange(len(own)) != fault.photo
+            others = np.arange(len(photos.which)) != fault.photo
             if not others.any():
                 return 0.0
             return self._draw(canvas, rows, draw, first, photos.take(others), faults)
+        own, copying = photos.which + first, 0.0
+        rows.boxes[own] = layout.boxes
+        if canvas.decodes_jpegs and (jpegs := photos.coded(layout.regions)):
+            began = perf_counter()
+            canvas.put_coded(layout, jpegs)
+            copying, rows.ways[own] = perf_counter() - began, Way.DEVICE
+            if len(jpegs.photos) == len(own):
+                return copying
+            photos, own = photos.take(~jpegs.taken), own[~jpegs.taken]
+            layout = lay_out(photos.shapes, rows=own)
+        return copying + self._decode(canvas, rows, own, photos, layout, faults)
+
+    def _decode(
+        self,
+        canvas: Canvas,
+        rows: Rows,
+        own: Integers,
+        photos: Photos,
+        layout: Layout,
+        faults: dict[int, Fault],
+    ) -> float:
+        """On the host, into the rows `own`. Returns the backend's seconds."""
         if photos.frame_indices is not None:
             layout = layout.of_clips(photos.frame_indices.shape[1])
             rows.frame_indices[own] = photos.frame_indices
@@ -114,7 +150,7 @@ class RowLoader:
             canvas.put(layout, fill)
         except Fault as fault:  # Several photos note their own. A clip comes alone.
             faults[photos.which.item()] = fault
-        rows.boxes[own], rows.ways[own] = layout.boxes, photos.ways
+        rows.ways[own] = photos.ways
         return perf_counter() - began - sum(decoding)
 
     def blame(self, fault: Fault, number: int) -> DataError:
@@ -134,34 +170,50 @@ class RowLoader:
                 errors.append(self.blame(fault, number))
         raise errors[0]
 
-    def _fetch(self, numbers: list[int]) -> tuple[Fetch, list[int]]:
-        """The records, and the places of those whose pixels are cached.
+    def _fetch(self, numbers: list[int], always_scratch: bool = False) -> tuple[Fetched, list[int]]:
+        """The first few of these samples, and the places of those whose pixels are cached.
 
         Raises the first sample's fault. A later one's ends the run before it.
         """
-        fetch, hits, cached = Fetch(self._buffers), [], self.decoding.cached
+        cached = self.decoding.cached
+        hits = [i for i, number in enumerate(numbers) if number in cached] if cached else []
+        fetch: Fetched
+        if self.members.plain and (entries := self.source.entries(numbers, self.members)):
+            if hits:
+                entries.table["image_size"][[i for i in hits if i < len(entries.table)]] = 0
+            fetch = BulkFetch(
+                entries,
+                lambda i: self.source.read(numbers[i]),
+                self.members,
+                self._buffers,
+                enough=_READ_BYTES // 2,
+                always_scratch=always_scratch,
+            )
+        else:
+            fetch = self._fetch_records(numbers, set(hits), always_scratch)
+        return fetch, [i for i in hits if i < fetch.count]
+
+    def _fetch_records(self, numbers: list[int], hits: set[int], always_scratch: bool) -> Fetch:
+        fetch = Fetch(self._buffers, always_scratch)
         for i, number in enumerate(numbers):
-            hit = number in cached
             try:
                 record = self.source.read(number)
-                fetch.add(record, self.members.image(record), not hit)
+                fetch.add(record, self.members.image(record), i not in hits)
             except Fault:
                 if not i:
                     raise
                 break
-            if hit:
-                hits.append(i)
             if 2 * fetch.size > _READ_BYTES or self.source.crowded:
                 break
         fetch.read()
-        return fetch, hits
+        return fetch
 
     def _open(
-        self, fetch: Fetch, numbers: list[int], hits: list[int], draw: Draw, first: int
+        self, fetch: Fetched, numbers: list[int], hits: list[int], draw: Draw, first: int
     ) -> Iterator[Photos]:
         if self.clip is None:
             return self.decoding.open(fetch, numbers, hits)
-        positions = range(draw.first + first, draw.first + first + len(fetch.records))
+        positions = range(draw.first + first, draw.first + first + fetch.count)
         shares = start_shares(self.clip, draw.seed, draw.epoch, positions)
         return self.decoding.open_clips(fetch, self.clip, shares)
 

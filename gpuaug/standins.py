@@ -33,7 +33,7 @@ _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
     resample samples_per_shard cookers collate packing provenance
-    cache_size root storage_options filesystem timeout retries
+    decode_on cache_size root storage_options filesystem timeout retries
 """
 _SIDES = ("inputs", "targets")
 
@@ -215,8 +215,9 @@ def _film(photos: Sequence[Any], clip: Clip) -> bytes:
     with av.open(file, "w", "mov") as container:
         stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, _ = photos[0].shape
-        stream.pix_fmt = "rgb24"
+        codec = stream.codec_context
+        codec.height, codec.width, _ = photos[0].shape
+        codec.pix_fmt = "rgb24"
         for photo in islice(cycle(photos), clip.frames):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
     return file.getvalue()

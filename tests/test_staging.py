@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug import cuda
+from gpuaug import cuda, device_decoding
 from tests.conftest import GPU
+from tests.support import jpegs
 from tests.support.mutants import plant
 from tests.support.references import assert_same
 from tests.support.shards import load
@@ -87,6 +88,14 @@ def test_crops_beyond_the_budget_go_in_chunks(monkeypatch, small, budget):
 
 
 @simulated
+def test_jpegs_that_the_device_decodes_need_no_wait_and_no_further_copy(monkeypatch):
+    monkeypatch.setattr(device_decoding, "_is_exact", lambda device: True)  # It reads back, once.
+    files = [jpegs.small(n, 16, 24, quality=5, progressive=n == 1) for n in range(6)]
+    gpu = simulate(monkeypatch, gpuaug.InMemory(files), decode_on="device")
+    assert (len(gpu.uploads), gpu.launches) == (2, 2 * 2)  # All of decoding counts as one here.
+
+
+@simulated
 def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
     masks = gpuaug.MultiBlockMask(6)
     assert simulate(monkeypatch, small, backend="torch", masks=masks).launches == 0
@@ -99,7 +108,7 @@ def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
         ("wait", "event.synchronize()", "pass", WRONG),
         ("Uploader", "stream.wait_event(self.event)", "pass", WRONG),
         ("Uploader", "self.buffer.record_stream(stream)", "pass", WRONG),
-        ("Uploader", "buffer.copy_(host, non_blocking=True)", "buffer.copy_(host)", "waits"),
+        ("Uploader", ".copy_(host, non_blocking=True)", ".copy_(host)", "waits"),
         ("Uploader", "return self.buffer\n", "return self.buffer.cpu()\n", "waits"),
         ("host_empty", "pin_memory=_is_gpu(device)", "pin_memory=False", "waits"),
     ],

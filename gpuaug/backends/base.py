@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug import checks
+from gpuaug.coded import Coded
 from gpuaug.geometry import Filter, Layout, Regions, Size
 from gpuaug.native import Bytes, Integers
 
@@ -60,6 +61,7 @@ class Canvas(ABC):
     """One batch in the making. Decode threads call `put`, and the consumer the rest."""
 
     cancelled = False
+    decodes_jpegs = False  # Whether it has `put_coded`.
 
     def put(self, layout: Layout, fill: Fill) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
@@ -70,6 +72,10 @@ class Canvas(ABC):
     @abstractmethod
     def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
         """Take as many from `first` on as there is room for, and return the next."""
+
+    def put_coded(self, layout: Layout, jpegs: Coded) -> None:
+        """Take those of the layout's photos that `jpegs` holds, for the device to decode."""
+        raise TypeError("This backend takes only pixels.")
 
     def make_room(self) -> None:  # noqa: B027
         """Answer a `put` that woke the consumer."""

@@ -9,9 +9,10 @@ import torch
 
 from gpuaug import cuda
 from gpuaug.backends.base import Backend, Canvas, Colours, Fill, Output
+from gpuaug.coded import Coded
 from gpuaug.errors import Error
 from gpuaug.geometry import Layout
-from gpuaug.staging import Chunk, Load, Slot
+from gpuaug.staging import Chunk, CodedPhotos, Load, Slot
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
@@ -21,25 +22,35 @@ log = logging.getLogger("gpuaug")
 class TritonBackend(Backend):
     """Canvases take the slots in turn, so no more than `slots` may be unsent at a time."""
 
-    def __init__(self, outputs: Sequence[Output], slots: int, slot_bytes: int) -> None:
+    def __init__(
+        self, outputs: Sequence[Output], slots: int, slot_bytes: int, decodes_jpegs: bool = False
+    ) -> None:
         uploader = cuda.Uploader(outputs[0].device)
         self._outputs, self._slot_bytes = outputs, slot_bytes
+        self._decodes_jpegs = decodes_jpegs
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
         frames = self._outputs[0].frames or 1
-        load = Load(next(self._ring), self._slot_bytes, rows, colours, wake, frames)
-        return StagedCanvas(self._outputs, rows, load)
+        slot, jpegs = next(self._ring), self._decodes_jpegs
+        load = Load(slot, self._slot_bytes, rows, colours, wake, frames, jpegs)
+        return StagedCanvas(self._outputs, rows, load, jpegs)
 
 
 class StagedCanvas(Canvas):
-    def __init__(self, outputs: Sequence[Output], rows: int, load: Load) -> None:
+    def __init__(self, outputs: Sequence[Output], rows: int, load: Load, jpegs: bool) -> None:
         self._outputs, self._rows, self._load = outputs, rows, load
+        self.decodes_jpegs = jpegs
         self._drawing: Drawing | None = None
 
     def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
         check_reach(layout)
         return self._load.add(layout, first, fill)
+
+    def put_coded(self, layout: Layout, jpegs: Coded) -> None:
+        done = 0
+        while done < len(jpegs.photos) and not self.cancelled:
+            done = self._load.add_coded(layout, jpegs, done)
 
     def make_room(self) -> None:
         if chunk := self._load.flush():
@@ -60,7 +71,10 @@ class StagedCanvas(Canvas):
 
     def _draw(self, chunk: Chunk) -> "Drawing":
         self._drawing = self._drawing or Drawing(self._outputs, self._rows, chunk.colours)
-        self._drawing.resize(chunk.pixels, chunk.crops)
+        if chunk.coded:
+            self._drawing.decode_and_resize(chunk.coded, chunk.pixels, chunk.crops)
+        else:
+            self._drawing.resize(chunk.pixels, chunk.crops)
         return self._drawing
 
 
@@ -72,7 +86,7 @@ class Drawing:
         from gpuaug.kernels import recolour
 
         self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
-        tables = torch.split(colours, [2 * rows * len(output.slots) for output in outputs])
+        tables = colours.split_with_sizes([2 * rows * len(output.slots) for output in outputs])
         self._jobs = []
         with cuda.current(outputs[0].device):  # A job's tile depends on the GPU.
             for output, out, table in zip(outputs, self._images, tables, strict=True):
@@ -84,6 +98,22 @@ class Drawing:
         with cuda.current(pixels.device):
             for output, job, view in zip(self._outputs, self._jobs, crops, strict=True):
                 job.resize(pixels, view, **output.filter._asdict())
+
+    def decode_and_resize(
+        self, jpegs: CodedPhotos, pixels: torch.Tensor, crops: torch.Tensor
+    ) -> None:
+        """The crops that the host decoded share the resize of the first JPEGs."""
+        from gpuaug.kernels import jpeg
+
+        from_host, done = crops.shape[1] - len(jpegs.photos), 0
+        for chunk in jpegs.chunks:
+            photos, end = jpegs.photos[chunk.photos], from_host + chunk.photos.stop
+            with cuda.current(pixels.device):
+                jpeg.decode(
+                    jpegs.payloads, photos, jpegs.rgb, lanes=chunk.lanes, blocks=chunk.blocks
+                )
+            self.resize(pixels, crops[:, done:end])
+            done = end
 
     def finish(self) -> list[torch.Tensor]:
         with cuda.current(self._outputs[0].device):

@@ -21,6 +21,8 @@ _COMMANDS = {
 # Errors give advice in Python.
 _AS_OPTIONS = {
     'on_error="skip"': "--on-error skip",
+    'decode_on="device"': "--decode-on device",
+    'decode_on="host"': "--decode-on host",
     "allow_pipe=True": "--allow-pipe",
     "gpuaug.open_source(folder)": "gpuaug.open_source(folder) or --split NAME",
 }

@@ -7,7 +7,7 @@ from time import perf_counter
 import torch
 
 import gpuaug
-from gpuaug import cuda
+from gpuaug import cuda, device_decoding
 from gpuaug.cli import options as shared
 from gpuaug.progress import progress
 
@@ -19,6 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_timing(parser, seconds=10)
     add = parser.add_argument
     add("--decode", choices=("exact", "scaled"), default="exact")
+    about = "where JPEGs are decoded (default: auto, which is the host)"
+    add("--decode-on", choices=device_decoding.CHOICES, default="auto", help=about)
     add("--decoded-cache-size", default=0, metavar="SIZE", help="such as 8GB (default: none)")
     shared.add_loader(parser)
     shared.add_on_error(parser)
@@ -33,7 +35,8 @@ def add_timing(parser: argparse.ArgumentParser, seconds: int) -> None:
 
 def run(options: argparse.Namespace) -> None:
     # `demo` comes here too, without these options.
-    settings = {n: v for n, v in vars(options).items() if n in ("decode", "decoded_cache_size")}
+    names = "decode", "decode_on", "decoded_cache_size"
+    settings = {name: value for name, value in vars(options).items() if name in names}
     dtype = getattr(torch, options.dtype)
     with shared.dataset(options, options.batch_size, dtype=dtype, **settings) as data:
         where = cuda.describe(data.device)
@@ -63,6 +66,8 @@ def run(options: argparse.Namespace) -> None:
     print(f"Throughput  {spent['samples'] / elapsed:,.0f} images/s over {elapsed:.1f} s")
     print(f"Per image   read {read:.2f}, decode {decode:.2f}, {last} {copy:.2f} ms of a thread")
     print(f"Decodes     {cut:,} by seek index, {ordinary:,} ordinary, {cached:,} from the cache")
+    if data.decode_on == "device":
+        print(f"On device   {spent['device_decodes']:,} of those by seek index")
     if first_epoch:
         print("This was within the first epoch. If it built seek indexes, later ones are faster.")
 

@@ -80,7 +80,7 @@ def _index_run(
 def _index(fetch: Fetch, cache: Path) -> Counter[str]:
     fetch.read()
     for place, fault in fetch.faults.items():
-        raise fault.at(fetch.records[place].shard, fetch.records[place].key)
+        raise fault.at(fetch.record(place).shard, fetch.record(place).key)
     headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
     usable = index_all(fetch.buffer, fetch.spans, headers)
     if not fetch.keep_scratch(np.arange(len(headers)), fetch.spans):

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import gpuaug
+from gpuaug import jpeg_self_test
 from gpuaug.geometry import Pixels
 from gpuaug.masks import Masks
 
@@ -45,6 +46,11 @@ def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> V
     return Verdict(not differing, f"{', '.join(differing)} differ" if differing else "identical")
 
 
+def _jpegs(device: torch.device) -> Verdict:
+    problem = jpeg_self_test.difference(device)
+    return Verdict(not problem, problem or "JPEGs that the device decodes are identical")
+
+
 def _resized(interpolation: str) -> list[Any]:
     crop = gpuaug.RandomResizedCrop(96, interpolation=interpolation)
     return [crop, gpuaug.RandomHorizontalFlip()]
@@ -63,6 +69,7 @@ KERNELS: dict[str, Callable[[torch.device], Verdict]] = {
     "Bilinear": partial(_pixels, _resized("bilinear")),
     "Bicubic": partial(_pixels, _resized("bicubic")),
     "Colour": partial(_pixels, _RECOLOURED),
+    "Decoding": _jpegs,
     "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),
     "Patches": partial(_masks, gpuaug.RandomPatchMask(), 224),
     "Blockwise": partial(_masks, gpuaug.BlockwiseMask(), 224),

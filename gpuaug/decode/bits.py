@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuaug.decode.wide import RUN, copy_run, load, store
-from gpuaug.native import Bytes, helper, inlined
+from gpuaug.native import Bytes, Integers, helper, inlined
 
 WORD = 56  # The bits that one unaligned 8-byte access always covers.
 
@@ -42,10 +42,11 @@ def copy(data: Bytes, start: int, end: int, out: Bytes, position: int) -> int:
 
 
 @helper
-def unstuff(data: Bytes, at: int, out: Bytes) -> tuple[int, int]:
+def unstuff(data: Bytes, at: int, out: Bytes, after_restarts: Integers) -> tuple[int, int]:
     """Copy a scan from byte `at` without the zero that follows each 0xFF. Restart markers stay.
 
     Returns the length and the number of restart markers, or -1 unless the image ends there.
+    `after_restarts` receives the byte that follows each marker, as far as it has room.
     """
     length = restarts = 0
     while at + 1 < len(data):
@@ -62,6 +63,8 @@ def unstuff(data: Bytes, at: int, out: Bytes) -> tuple[int, int]:
             at, length = at + 1 + (data[at] == 0xFF), length + 1
         elif marker & 0xF8 == 0xD0:
             out[length + 1] = marker
+            if restarts < len(after_restarts):
+                after_restarts[restarts] = length + 2
             at, length, restarts = at + 2, length + 2, restarts + 1
         else:
             return (length if marker == 0xD9 else -1), restarts

@@ -11,7 +11,7 @@ from gpuaug.decode import orientation, video
 from gpuaug.decode.photos import Photos, paste
 from gpuaug.decode.regions import Way
 from gpuaug.errors import Fault
-from gpuaug.fetch import Fetch
+from gpuaug.fetch import Fetched
 from gpuaug.geometry import Pixels, Regions, shapes_of
 from gpuaug.native import Bytes, Integers
 
@@ -24,7 +24,7 @@ class Frames(Photos):
         self._turn = video.turn(frames[0]) if exif else orientation.UNKNOWN
         height, width = self._size
         self.size = (width, height) if orientation.turn(self._turn)[2] else (height, width)
-        super().__init__(np.array([place]), shapes_of([self.size]), Way.ORDINARY)
+        super().__init__(np.array([place]), shapes_of([self.size]), Way.OTHER_FORMAT)
         self.frame_indices = numbers[None]
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
@@ -47,7 +47,7 @@ class Frames(Photos):
 
 
 def open_clips(
-    fetch: Fetch, clip: Clip, shares: list[float], exif: bool, max_pixels: int
+    fetch: Fetched, clip: Clip, shares: list[float], exif: bool, max_pixels: int
 ) -> Iterator[Frames]:
     """One clip of each record. `shares` says where in their videos they start."""
     for place, share in enumerate(shares):

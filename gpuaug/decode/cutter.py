@@ -40,9 +40,9 @@ class Scan(NamedTuple):
 def take_notes(jpeg: Bytes, payload: Bytes, scan: Scan, notes: Notes) -> bool:
     """Fill `notes`, evenly spaced. True only if the scan is valid and ends where it should."""
     data, tables, _, length, restarts = _open(jpeg, payload, scan)
-    if length < 0 or restarts != ((scan.mcus - 1) // scan.interval if scan.interval else 0):
+    if length < 0 or restarts != restarts_due(scan):
         return False
-    place, spacing = np.zeros(5, np.int64), _spacing(scan, notes)
+    place, spacing = np.zeros(5, np.int64), note_spacing(scan, notes)
     for i in range(len(notes)):
         notes[i] = place[_AT]
         for component in range(3):
@@ -93,7 +93,7 @@ def _open(jpeg: Bytes, payload: Bytes, scan: Scan) -> tuple[Bytes, Tables, Bytes
     segment = np.empty(huffman.MAX_DC_SEGMENT_BYTES, np.uint8)
     size = huffman.read_tables(payload, tables, segment)
     data = np.empty(len(jpeg) + huffman.MAX_BLOCK_BYTES, np.uint8)
-    length, restarts = bits.unstuff(jpeg, scan.start, data)
+    length, restarts = bits.unstuff(jpeg, scan.start, data, np.empty(0, np.int64))
     data = data[: max(length, 0) + huffman.MAX_BLOCK_BYTES]
     data[max(length, 0) :] = 0
     return data, tables, segment[:size], length if size > 0 else -1, restarts
@@ -105,7 +105,13 @@ def _append(out: Bytes, length: int, part: Bytes) -> int:
 
 
 @inlined
-def _spacing(scan: Scan, notes: Notes) -> int:
+def restarts_due(scan: Scan) -> int:
+    return (scan.mcus - 1) // scan.interval if scan.interval else 0
+
+
+@inlined
+def note_spacing(scan: Scan, notes: Notes) -> int:
+    """In MCUs."""
     return (scan.mcus - 1) // len(notes) + 1
 
 
@@ -147,7 +153,7 @@ def _skip(data: Bytes, tables: Tables, scan: Scan, place: Place, stop: int) -> b
 @helper
 def _seek(data: Bytes, tables: Tables, scan: Scan, notes: Notes, place: Place, mcu: int) -> bool:
     """Move forward to an MCU, from the last note before it if that is nearer."""
-    spacing = _spacing(scan, notes)
+    spacing = note_spacing(scan, notes)
     if mcu < scan.mcus and mcu - mcu % spacing > place[_MCU]:
         note = notes[mcu // spacing]
         if note >> 33 < place[_AT] or note >> 36 > len(data) - huffman.MAX_BLOCK_BYTES:

@@ -12,7 +12,7 @@ from gpuaug.decode.decoded_cache import DecodedCache
 from gpuaug.decode.photos import Arrays, Jpegs, Photos
 from gpuaug.decode.pictures import open_picture, too_large
 from gpuaug.errors import Fault, SettingsError
-from gpuaug.fetch import Fetch
+from gpuaug.fetch import Fetched
 from gpuaug.geometry import Pixels
 
 _HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they are handed on.
@@ -36,7 +36,7 @@ class Decoding:
         """The numbers of the samples whose images need not be read."""
         return self._cache.images if self._cache else ()
 
-    def open(self, fetch: Fetch, numbers: list[int], hits: list[int]) -> Iterator[Photos]:
+    def open(self, fetch: Fetched, numbers: list[int], hits: list[int]) -> Iterator[Photos]:
         """The photos of these samples. Those at the places in `hits` were found in `cached`.
 
         What cannot be decoded is noted in `fetch.faults`, now or when it is to be filled in.
@@ -46,16 +46,16 @@ class Decoding:
             return
         if hits:
             yield self._cache.photos(np.array(hits), numbers)
-        if len(hits) < len(fetch.records):
+        if len(hits) < fetch.count:
             for photos in self._sorted(fetch, set(hits)):
                 yield from self._cache.admit(photos, numbers, fetch.faults)
 
-    def open_clips(self, fetch: Fetch, clip: Clip, shares: list[float]) -> Iterator[Photos]:
+    def open_clips(self, fetch: Fetched, clip: Clip, shares: list[float]) -> Iterator[Photos]:
         from gpuaug.decode.clips import open_clips  # PyAV is optional.
 
         return open_clips(fetch, clip, shares, self._exif, self._max_pixels)
 
-    def _sorted(self, fetch: Fetch, hits: set[int]) -> Iterator[Photos]:
+    def _sorted(self, fetch: Fetched, hits: set[int]) -> Iterator[Photos]:
         headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, self._exif)
         jpegs: list[int] = []
         others: list[int] = []

@@ -16,33 +16,34 @@ class Target(NamedTuple):
 
 
 @helper
+def as_stored(region: Integers, height: int, width: int, orientation: int) -> tuple[Box, Target]:
+    """An upright region as a box of a stored image of this size, and its way into the region."""
+    rows, columns, transpose = turn(orientation)
+    top, left, tall, wide = region[0], region[1], region[2], region[3]
+    start, down, across = 0, 3 * wide, 3
+    if transpose:
+        top, left, tall, wide, down, across = left, top, wide, tall, across, down
+    if rows:
+        top, start, down = height - top - tall, start + (tall - 1) * down, -down
+    if columns:
+        left, start, across = width - left - wide, start + (wide - 1) * across, -across
+    return Box(top, left, tall, wide), Target(start, down, across)
+
+
+@helper
 def aim(
     region: Integers, height: int, width: int, orientation: int, out: Bytes, offset: int
 ) -> tuple[Box, Target]:
     """The part of a stored image of this size that an upright region shows, which may be empty."""
-    rows, columns, transpose = turn(orientation)
-    top, left, tall, wide = region[0], region[1], region[2], region[3]
-    down, across, size = 3 * wide, 3, 3 * tall * wide
-    if transpose:
-        top, left, tall, wide, down, across = left, top, wide, tall, across, down
-    top, seen_rows, skipped_rows, down = _axis(top, tall, height, rows, down)
-    left, seen_columns, skipped_columns, across = _axis(left, wide, width, columns, across)
-    if seen_rows < tall or seen_columns < wide:
-        for at in range(offset, offset + size):
+    box, whole = as_stored(region, height, width, orientation)
+    top, left = max(box.top, 0), max(box.left, 0)
+    rows, columns = min(box.top + box.height, height) - top, min(box.left + box.width, width) - left
+    if rows < box.height or columns < box.width:
+        for at in range(offset, offset + 3 * box.height * box.width):
             out[at] = 0
-    if not (seen_rows and seen_columns):
-        top = left = seen_rows = seen_columns = 0
-    target = Target(offset + skipped_rows + skipped_columns, down, across)
-    return Box(top, left, seen_rows, seen_columns), target
-
-
-@inlined
-def _axis(start: int, length: int, size: int, reverse: bool, step: int) -> tuple[int, ...]:
-    first = max(start, 0)
-    count = max(min(start + length, size) - first, 0)
-    if reverse:
-        return size - first - count, count, (first - start + count - 1) * step, -step
-    return first, count, (first - start) * step, step
+    start = offset + whole.start + (top - box.top) * whole.down + (left - box.left) * whole.across
+    seen = Box(top, left, rows, columns) if rows > 0 and columns > 0 else Box(0, 0, 0, 0)
+    return seen, Target(start, whole.down, whole.across)
 
 
 @inlined

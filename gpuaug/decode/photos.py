@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.decode import libjpeg, pasting
+from gpuaug.coded import Coded
+from gpuaug.decode import lanes, libjpeg, pasting
 from gpuaug.decode.jpeg import JpegPicture
 from gpuaug.decode.regions import Way, decode_all
 from gpuaug.errors import Fault
-from gpuaug.fetch import SIZE, START, Fetch
+from gpuaug.fetch import SIZE, START, Fetched
 from gpuaug.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
 from gpuaug.native import Bytes, Integers
 
@@ -32,15 +33,19 @@ class Photos(ABC):
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         """Write a region of each photo in `part`, upright and packed, at its offset in `out`."""
 
+    def coded(self, regions: Regions) -> Coded | None:
+        """Those of the regions that the device can decode, if there are any."""
+        return None
+
 
 class Jpegs(Photos):
     reducible = True
 
     def __init__(
-        self, fetch: Fetch, which: Integers, shapes: Shapes, headers: NDArray[Any]
+        self, fetch: Fetched, which: Integers, shapes: Shapes, headers: NDArray[Any]
     ) -> None:
         super().__init__(which, shapes, Way.REFUSED)
-        self._fetch, self._headers, self._spans = fetch, headers, fetch.spans[which]
+        self._fetch, self._headers, self._spans = fetch, headers, fetch.spans.take(which, 0)
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
         return Jpegs(self._fetch, self.which[chosen], self.shapes[chosen], self._headers[chosen])
@@ -62,11 +67,18 @@ class Jpegs(Photos):
                     self._fetch.faults[int(self.which[part][i])] = fault
         self.ways[part] = [way or Way.ORDINARY.value for way in ways]
 
+    def coded(self, regions: Regions) -> Coded | None:
+        files = self._fetch.buffer, self._spans, self._headers
+        payloads = self._fetch.borrow(lanes.room(*files))
+        taken, photos, starts = lanes.stage_all(*files, regions, payloads)
+        self._fetch.keep_scratch(self.which, self._spans)
+        return Coded(taken, photos, starts, payloads[: starts[-1]]) if len(photos) else None
+
 
 class Arrays(Photos):
     def __init__(self, which: Integers, images: Sequence[Pixels]) -> None:
         shapes = shapes_of([(image.shape[0], image.shape[1]) for image in images])
-        super().__init__(which, shapes, Way.ORDINARY)
+        super().__init__(which, shapes, Way.OTHER_FORMAT)
         self._images = images
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:

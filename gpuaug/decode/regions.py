@@ -22,6 +22,8 @@ class Way(IntEnum):
     ORDINARY = 1
     CUT = 2
     CACHED = 3
+    DEVICE = 4  # By the seek index too.
+    OTHER_FORMAT = 5
 
 
 @native
@@ -46,7 +48,7 @@ def index_all(buffer: Bytes, spans: Integers, headers: NDArray[Any]) -> int:
     """Build the indexes that are not sound. Returns how many of the JPEGs can then be cut."""
     usable = 0
     for i in range(len(spans)):
-        usable += len(_index(buffer, spans[i], headers[i])) > 0
+        usable += len(index(buffer, spans[i], headers[i], False)) > 0
     return usable
 
 
@@ -66,9 +68,9 @@ def _decode(
     if not (box.height and jpeg_header.has_end(jpeg, header)):
         return Way.REFUSED.value
     if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
-        index = _index(buffer, span, header)
-        if len(index):
-            small, covered = seek.cut_out(jpeg, header, index, box, reduction)
+        found = index(buffer, span, header, False)
+        if len(found):
+            small, covered = seek.cut_out(jpeg, header, found, box, reduction)
             part = _within(box, covered, reduction)
             request = Request(covered.height, covered.width, reduction, part, False)
             if libjpeg.read(api, small, request, out, target):
@@ -80,17 +82,21 @@ def _decode(
 
 
 @allocating
-def _index(buffer: Bytes, span: Integers, header: Header) -> Integers:
-    """A sound and usable index, or an empty one."""
+def index(buffer: Bytes, span: Integers, header: Header, even_unkept: bool) -> Integers:
+    """A sound and usable index, or an empty one.
+
+    On the host, notes that cannot be kept cost more than they save. For the device they still pay.
+    """
     jpeg = buffer[span[START] : span[START] + span[SIZE]]
     size = 8 * seek.index_words(jpeg, header, span[SCRATCH_SIZE])
-    index = buffer[span[SCRATCH_START] : span[SCRATCH_START] + size].view(np.int64)
-    if size and not seek.is_sound(jpeg, index):
-        if span[SCRATCH_STATE] == READ_ONLY:  # Notes that cannot be kept cost more than they save.
-            return index[:0]
-        seek.build(jpeg, header, index)
-        span[SCRATCH_STATE] = CHANGED
-    return index if size and seek.is_usable(index) else index[:0]
+    words = buffer[span[SCRATCH_START] : span[SCRATCH_START] + size].view(np.int64)
+    if size and not seek.is_sound(jpeg, words):
+        if span[SCRATCH_STATE] != READ_ONLY:
+            span[SCRATCH_STATE] = CHANGED
+        elif not even_unkept:
+            return words[:0]
+        seek.build(jpeg, header, words)
+    return words if size and seek.is_usable(words) else words[:0]
 
 
 @helper

@@ -35,7 +35,7 @@ def index_words(jpeg: Bytes, header: Header, room: int) -> int:
         usual = sampling == 0x11 or (i == 0 and sampling in _SAMPLINGS) or header.channels == 1
         if not usual or jpeg[component] != jpeg[header.scan_at + 5 + 2 * i]:
             return 0
-    return min(room // 8, 1 + _scan(jpeg, header).mcus) if room >= 8 * _MIN_WORDS else 0
+    return min(room // 8, 1 + scan_of(jpeg, header).mcus) if room >= 8 * _MIN_WORDS else 0
 
 
 @helper
@@ -46,7 +46,7 @@ def is_sound(jpeg: Bytes, index: Integers) -> bool:
 @allocating
 def build(jpeg: Bytes, header: Header, index: Integers) -> None:
     _, payload = _segments(jpeg, header, header.height, header.width)
-    if not cutter.take_notes(jpeg, payload, _scan(jpeg, header), index[1:]):
+    if not cutter.take_notes(jpeg, payload, scan_of(jpeg, header), index[1:]):
         for i in range(1, len(index)):
             index[i] = _UNSEEKABLE
     index[0] = _checksum(jpeg, index[1:])
@@ -65,14 +65,14 @@ def cut_out(
 
     `box` is measured on the image at 1/`reduction` size.
     """
-    tall, wide = _mcu(jpeg, header)
+    tall, wide = mcu_size(jpeg, header)
     top, rows = _cover(box.top, box.height, tall, header.height, reduction)
     left, columns = _cover(box.left, box.width, wide, header.width, reduction)
     height = min(rows * tall, header.height - top * tall)
     width = min(columns * wide, header.width - left * wide)
     head, payload = _segments(jpeg, header, height, width)
     mcus = Box(top, left, rows, columns)
-    small = cutter.cut(jpeg, head, payload, _scan(jpeg, header), index[1:], mcus)
+    small = cutter.cut(jpeg, head, payload, scan_of(jpeg, header), index[1:], mcus)
     return small, Box(top * tall, left * wide, height, width)
 
 
@@ -85,15 +85,15 @@ def _cover(start: int, length: int, mcu: int, size: int, reduction: int) -> tupl
 
 
 @helper
-def _mcu(jpeg: Bytes, header: Header) -> tuple[int, int]:
+def mcu_size(jpeg: Bytes, header: Header) -> tuple[int, int]:
     """An MCU's height and width in pixels."""
     sampling = int(np.int64(jpeg[header.frame_at + 11])) if header.channels > 1 else 0x11
     return 8 * (sampling & 15), 8 * (sampling >> 4)
 
 
 @helper
-def _scan(jpeg: Bytes, header: Header) -> cutter.Scan:
-    tall, wide = _mcu(jpeg, header)
+def scan_of(jpeg: Bytes, header: Header) -> cutter.Scan:
+    tall, wide = mcu_size(jpeg, header)
     across, down, luma = -(-header.width // wide), -(-header.height // tall), tall * wide // 64
     selectors = 0
     for i in range(header.channels):

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.blend import Blend, Part
 from gpuaug.sources.blended import Blended
 from gpuaug.sources.folder import ImageFolder
-from gpuaug.sources.limit import MAX_MEMBER_BYTES, limited
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.lmdb import Lmdb
 from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.memory import InMemory
@@ -39,7 +40,7 @@ def as_source(
     given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
 ) -> Source:
     if isinstance(given, Source):
-        return limited(given, max_member_bytes)
+        return adopt(given, cache_dir, max_member_bytes, seek_index)
     if isinstance(given, Blend | Part):
         return Blended(given, cache_dir, max_member_bytes, seek_index, storage)
     if is_map_style(given):

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from gpuaug.entries import Entries
 from gpuaug.errors import DataError
+from gpuaug.members import Members
 from gpuaug.order import Order, Shuffling
 from gpuaug.record import Record
 
@@ -33,6 +35,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, number: int) -> Record:
         """Called from many threads. It may raise a Fault only if `locate` is overridden."""
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        """Of the first few of these samples, as long as they are plain. None says to `read`."""
+        return None
 
     def lap(self, counts: list[int]) -> list[int]:
         """From the counts of `scan`, those that `order` takes. Their sum is an epoch's length."""

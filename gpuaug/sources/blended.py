@@ -9,6 +9,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gpuaug.entries import Entries
+from gpuaug.members import Members
 from gpuaug.mixture import Mixture, Strand
 from gpuaug.order import LANES, Order, Shuffling
 from gpuaug.record import Record
@@ -54,6 +56,7 @@ class Blended(Source):
             self._shards = Shards(catalog, *opener.settings, at_once)
             self._sources.insert(0, self._shards)
         self.sharded = any(source.sharded for source in self._sources)
+        self._as_stored = all(leaf.as_stored for leaf in self._leaves)
         self._firsts = [0]
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
         self._digests: list[str] = []
@@ -103,6 +106,11 @@ class Blended(Source):
     def read(self, number: int) -> Record:
         leaf, own = self._find(number)
         return leaf.read(own)
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        if not self._shards or self._shards.remote or not self._as_stored:
+            return None
+        return self._shards.entries(self._in_shards(numbers), members)
 
     def locate(self, number: int) -> tuple[str, str]:
         leaf, own = self._find(number)

@@ -13,9 +13,9 @@ from pathlib import Path
 from gpuaug.errors import Error, Fault, SettingsError
 from gpuaug.progress import progress
 from gpuaug.record import IMAGE_EXTENSIONS, Record, kind
-from gpuaug.sources.base import Contents
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.grouping import is_litter
-from gpuaug.sources.limit import Limited, check_size
+from gpuaug.sources.limit import MAX_MEMBER_BYTES, check_size
 from gpuaug.sources.storage import local_path
 
 _VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
@@ -24,7 +24,7 @@ _SHOWN = 3
 log = logging.getLogger("gpuaug")
 
 
-class ImageFolder(Limited):
+class ImageFolder(Source):
     """The images below `root`, labelled by their top folder as torchvision numbers them.
 
     A key is a file's path from `root`. If `root` has no folders, its images have no labels.
@@ -54,9 +54,12 @@ class ImageFolder(Limited):
         return Contents([len(self)], digest, [])
 
     def read(self, number: int) -> Record:
+        return FileRecord(str(self), *self._sample(number), MAX_MEMBER_BYTES)
+
+    def _sample(self, number: int) -> tuple[str, int | None]:
+        """A key and its label."""
         keys, ends = self._files
-        label = bisect_right(ends, number) if self.classes else None
-        return _FileRecord(str(self), keys[number], label, self._limit)
+        return keys[number], bisect_right(ends, number) if self.classes else None
 
     @cached_property
     def _files(self) -> tuple[list[str], list[int]]:
@@ -113,11 +116,10 @@ class ImageFolder(Limited):
             log.warning("%s: %s: %s%s.", self, what, ", ".join(map(repr, names[:_SHOWN])), more)
 
 
-class _FileRecord(Record):
+class FileRecord(Record):
     def __init__(self, root: str, key: str, label: int | None, limit: int) -> None:
         self._limit = limit
-        extension = kind(key).lower()
-        image = "jpg" if extension == "jpeg" else extension
+        image = member_name(key)
         if label is None:
             super().__init__(root, key, (image,), {})
         else:
@@ -136,6 +138,11 @@ class _FileRecord(Record):
                 raise Fault(f"cannot be read ({error.strerror})") from error
         data: bytes = self.held[member]
         return data
+
+
+def member_name(key: str) -> str:
+    extension = kind(key).lower()
+    return "jpg" if extension == "jpeg" else extension
 
 
 def _is_system_folder(name: str) -> bool:

@@ -17,7 +17,7 @@ from gpuaug.sources.grouping import Sample
 
 VERSION = 1
 
-_ANY_BYTES = "surrogateescape"  # Names in a tar need not be UTF-8.
+ANY_BYTES = "surrogateescape"  # Names in a tar need not be UTF-8.
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Index:
         (first, start), (last, end) = self.starts[number : number + 2].tolist()
         members = self.members[first:last].tolist()
         names = tuple([self.extensions[member[0]] for member in members])
-        return self.keys[start:end].decode(errors=_ANY_BYTES), names, members
+        return self.keys[start:end].decode(errors=ANY_BYTES), names, members
 
     def sample_keys(self) -> Iterator[str]:
         ends = pairwise(self.starts[:, 1].tolist())
-        return (self.keys[start:end].decode(errors=_ANY_BYTES) for start, end in ends)
+        return (self.keys[start:end].decode(errors=ANY_BYTES) for start, end in ends)
 
     @staticmethod
     def build(
@@ -78,7 +78,7 @@ class Index:
             ignored[:5],
             len(ignored),
         )
-        keys = [sample.key.encode(errors=_ANY_BYTES) for sample in samples]
+        keys = [sample.key.encode(errors=ANY_BYTES) for sample in samples]
         lengths = [(len(s.members), len(key)) for s, key in zip(samples, keys, strict=True)]
         return Index(
             summary,

@@ -10,9 +10,9 @@ from typing import Any
 
 from gpuaug.errors import SettingsError
 from gpuaug.record import Origin, Record
+from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.blend import Blend, Part, cut, is_weighted
-from gpuaug.sources.limit import limited
 from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.mapped import Mapped
 from gpuaug.sources.paths import as_names
@@ -68,6 +68,11 @@ class Leaf:
             record = Mapped(record, self._fields)
         record.origin = self.origin
         return record
+
+    @property
+    def as_stored(self) -> bool:
+        """Whether its samples are those of shards, with no field map."""
+        return isinstance(self.source, Section) and not self._fields
 
     @property
     def paths(self) -> list[str]:
@@ -140,7 +145,7 @@ class Opener:
 
     def _open(self, given: Any) -> Source:
         if isinstance(given, Source):
-            return limited(given, self.settings[1])
+            return adopt(given, *self.settings[:3])
         if isinstance(given, ShardSet):
             return Section(given, self._storage)
         if is_map_style(given):

@@ -3,9 +3,14 @@
 import os
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from gpuaug.errors import Error, Fault
+from gpuaug.members import Members
+from gpuaug.native import Bytes, Integers
 from gpuaug.record import Extent, Record
 from gpuaug.sources.index import Index
 from gpuaug.sources.limit import check_size
@@ -19,19 +24,33 @@ class Reader:
     def __init__(
         self, shard: str, plain: Path, index: Index, max_member_bytes: int, seek_path: Path | None
     ) -> None:
-        self.shard, self.index, self._limit = shard, index, max_member_bytes
-        self._file = os.open(plain, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file).atexit = False
+        self.shard, self.index, self.limit = shard, index, max_member_bytes
+        self.file = os.open(plain, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.file).atexit = False
         try:
             self.seeks = SeekFile(seek_path) if seek_path else None
         except OSError:
             self.seeks = None
+        self._roles: dict[Members, Integers] = {}
+
+    @cached_property
+    def arrays(self) -> tuple[Integers, Integers, Bytes]:
+        """The index's starts, members and keys. numba compiles anew for any that is writable."""
+        starts, members = self.index.starts.view(), self.index.members.view()
+        starts.flags.writeable = members.flags.writeable = False
+        return starts, members, np.frombuffer(self.index.keys, np.uint8)
+
+    def roles(self, members: Members) -> Integers:
+        """For each of the index's extensions."""
+        if members not in self._roles:
+            self._roles[members] = np.array(list(map(members.role, self.index.extensions)))
+        return self._roles[members]
 
     def record(self, number: int) -> Record:
         return _TarRecord(self, *self.index.sample(number))
 
     def extents(self, members: list[list[int]]) -> list[Extent | None]:
-        file, limit, sparse = self._file, self._limit, self.index.sparse
+        file, limit, sparse = self.file, self.limit, self.index.sparse
         return [
             None
             if at == NOWHERE or size > limit or (sparse and str(at) in sparse)
@@ -42,13 +61,13 @@ class Reader:
     def read(self, member: list[int]) -> bytes:
         extension, offset, size = member
         name, runs = self.index.extensions[extension], self.index.sparse.get(str(offset))
-        return read_member(name, offset, size, runs, self._limit, self._read)
+        return read_member(name, offset, size, runs, self.limit, self._read)
 
     def _read(self, offset: int, size: int) -> bytes:
         data = b""
         while len(data) < size:
             try:
-                more = os.pread(self._file, size - len(data), offset + len(data))
+                more = os.pread(self.file, size - len(data), offset + len(data))
             except OSError as error:
                 raise Fault(f"cannot be read ({error.strerror})", "Check the disk") from error
             if not more:

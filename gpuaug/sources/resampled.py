@@ -7,8 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, islice
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from gpuaug import checks
+from gpuaug.entries import Entries
 from gpuaug.errors import DataError, Error, SettingsError
+from gpuaug.members import Members
 from gpuaug.order import Draws, Order, Shuffling
 from gpuaug.record import Record
 from gpuaug.skipping import OnError, Skipper
@@ -76,9 +80,13 @@ class Resampled(Source):
 
     def read(self, number: int) -> Record:
         self._shards.wait(number)
-        which, place = divmod(number, self._size)
-        shards, start, samples = self._draw(which)
-        return self._shards.read_in(shards[-1], (start + place) % samples)
+        return self._shards.read_in(*self._find(number))
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        if self._shards.remote:
+            return None
+        shards, within = np.array(list(zip(*map(self._find, numbers), strict=True)))
+        return self._shards.entries_in(shards, within, members)
 
     def sample_keys(self) -> Iterator[str]:
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
@@ -112,6 +120,12 @@ class Resampled(Source):
                     self._skipper.judge([self._faults[shard]], 0)
                     self._skipped.add(shard)
         return len(self._skipped)
+
+    def _find(self, number: int) -> tuple[int, int]:
+        """A sample's shard, and its number within that."""
+        which, place = divmod(number, self._size)
+        shards, start, samples = self._draw(which)
+        return shards[-1], (start + place) % samples
 
     def _draw_of(self, number: int) -> range:
         first = number - number % self._size

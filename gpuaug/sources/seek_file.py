@@ -11,27 +11,30 @@ import shutil
 import weakref
 from pathlib import Path
 
-from gpuaug.record import Extent
+from gpuaug.record import SCRATCH_RATIO, Extent
 
-_SHRINK = 24  # 4.2% of the shard's size, which is a note for every 5 MCUs of an ImageNet photo.
 _RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
 
 
 def size(shard_bytes: int) -> int:
-    return shard_bytes // _SHRINK
+    return shard_bytes // SCRATCH_RATIO
 
 
 class SeekFile:
     def __init__(self, path: Path, create: bool = True) -> None:
         """Raises OSError if the file can be neither made nor read."""
+        self.path = path
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            disk = shutil.disk_usage(path.parent)
+            self.writable = self.has_room()
             self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT * create, 0o666)
-            self.writable = disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
         except OSError:
             self.descriptor, self.writable = os.open(path, os.O_RDONLY), False
         weakref.finalize(self, os.close, self.descriptor).atexit = False
 
+    def has_room(self) -> bool:
+        disk = shutil.disk_usage(self.path.parent)
+        return disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
+
     def part(self, offset: int, size: int) -> Extent:
-        return self.descriptor, offset // _SHRINK, size // _SHRINK
+        return self.descriptor, offset // SCRATCH_RATIO, size // SCRATCH_RATIO

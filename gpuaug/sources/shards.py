@@ -11,7 +11,12 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
+from gpuaug.entries import Entries
 from gpuaug.errors import DataError, Error, Fault
+from gpuaug.members import Members
+from gpuaug.native import Integers
 from gpuaug.order import LANES
 from gpuaug.progress import progress
 from gpuaug.record import Record
@@ -28,6 +33,7 @@ from gpuaug.sources.remote.store import Store
 from gpuaug.sources.shard import Shard
 from gpuaug.sources.sidecars import Count
 from gpuaug.sources.storage import Storage
+from gpuaug.sources.tar_entries import Lookup
 
 T = TypeVar("T")
 
@@ -70,6 +76,7 @@ class Shards(Source):
         self._cache_dir = cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
         self._firsts: list[int] = []
+        self._first_array = np.zeros(0, np.int64)  # The same, to search for many numbers at once.
         self._claims: dict[int, Claim] = {}  # Of the shards that no manifest speaks for.
         allowed = min(os.sysconf("SC_OPEN_MAX") // 8, _MAX_OPEN_IN_BLEND)
         self._max_open = max(min(at_once, allowed), _MAX_OPEN)
@@ -107,6 +114,7 @@ class Shards(Source):
             if fault:
                 faults.append(Fault(*fault).at(self.paths[shard]))
         self._firsts = [0, *accumulate(counts)]
+        self._first_array = np.array(self._firsts)
         return Contents(counts, self._counted() if None in digests else _digest(digests), faults)
 
     def recognises(self, digest: str) -> bool:
@@ -143,14 +151,29 @@ class Shards(Source):
         if self._remote:
             self._remote.wait(number)
             return self.read_in(shard, number - self._firsts[shard])
-        reader = self._readers.get(shard) or self._open(shard)
-        return reader.record(number - self._firsts[shard])
+        return self._reader(shard).record(number - self._firsts[shard])
 
     def read_in(self, shard: int, within: int) -> Record:
         """A sample of a shard that was surveyed."""
         if self._remote and urls.is_remote(self._listed.paths[shard]):
             return self._remote.record(self._remote.shard(shard, self._describe), within)
-        return (self._readers.get(shard) or self._open(shard)).record(within)
+        return self._reader(shard).record(within)
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        wanted = np.array(numbers)
+        shards = self._first_array.searchsorted(wanted, "right") - 1
+        return self.entries_in(shards, wanted - self._first_array[shards], members)
+
+    def entries_in(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
+        """As `read_in` is to `read`."""
+        if self._remote:
+            return None
+        lookup = Lookup(shards, within, members)
+        while (shard := lookup.next_shard) is not None:
+            lookup.advance(self._reader(shard))
+            if self.crowded:
+                break
+        return lookup.entries()
 
     def sample_keys(self) -> Iterator[str]:
         for shard in range(len(self.paths)):
@@ -159,7 +182,7 @@ class Shards(Source):
     def index(self, shard: int) -> Index:
         if self._remote and urls.is_remote(self._listed.paths[shard]):
             return self._remote.shard(shard, self._describe).index()
-        return (self._readers.get(shard) or self._open(shard)).index
+        return self._reader(shard).index
 
     def follow(
         self, batches: Iterator[tuple[T, list[int]]], window: int
@@ -285,6 +308,9 @@ class Shards(Source):
 
     def _shard(self, number: int) -> Shard:
         return Shard(Path(self.paths[number]), self._cache_dir)
+
+    def _reader(self, number: int) -> Reader:
+        return self._readers.get(number) or self._open(number)
 
     def _open(self, number: int) -> Reader:
         path, manifest, entry = self._listed[number]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
+from gpuaug.coded import PHOTO
 from gpuaug.transforms.colour import ColourStep
 from gpuaug.transforms.recolouring import Recolouring
 
@@ -122,6 +123,13 @@ def blockwise(module: ModuleType, batch: Batch) -> None:
     )
 
 
+def jpeg(module: ModuleType, batch: Batch) -> None:
+    rows, size = batch.rows, batch.size
+    buffer = torch.empty(1000 * rows, dtype=torch.uint8)
+    photos = buffer[8 * rows :][: rows * PHOTO.itemsize].view(torch.int32).view(rows, -1)
+    module.decode(buffer[: 8 * (size + 1)], photos, buffer[size:], lanes=size, blocks=size)
+
+
 _JITTER = ColorJitter(0.4, 0.4, 0.2, 0.1)
 _DINO = [_JITTER, RandomGrayscale(), GaussianBlur(9), RandomSolarize(128)]
 _POINTWISE = [ColorJitter(0.4, 0, 0.2, 0.1), RandomSolarize(128)]
@@ -161,6 +169,7 @@ CASES: dict[str, dict[str, Case]] = {
         "16x16-published": partial(multiblock, 16, published=True),
         "37x37": partial(multiblock, 37),
     },
+    "jpeg": {"any": jpeg},
     "random_patch": {"14x14": random_patch},
     "tube": {"16x16": tube},
     "blockwise": {"14x14": blockwise},

@@ -37,7 +37,13 @@ def nvidia_loops(listing: str) -> dict[str, Any]:
     branches = [(i, index[int(jump[1], 16)]) for i, jump in enumerate(jumps) if jump]
     # The code ends with a branch to itself and padding, which are never reached.
     end = next(at for at, to in branches if at == to)
-    return by_loop_depth(code[:end], [branch for branch in branches if branch[0] < end], r"LDG.*U8")
+    code, branches = code[:end], [branch for branch in branches if branch[0] < end]
+    operations = [re.sub(r"^@\S+ ", "", instruction).split()[0] for instruction in code]
+    return {
+        "operations": operations,  # Such as "LDG.E.U8", in order.
+        "loops": [(to, at + 1) for at, to in branches if to <= at],  # As ranges of those.
+        **by_loop_depth(code, branches, r"LDG.*U8"),
+    }
 
 
 def amd_loops(listing: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import simplejpeg
 
 from gpuaug import fetch
-from gpuaug.decode import Way, jpeg_header, libjpeg, seek
+from gpuaug.decode import Way, jpeg_header, lanes, libjpeg, seek
 from gpuaug.decode.regions import decode_all
 from gpuaug.geometry import Box
 from gpuaug.native import native
@@ -42,6 +42,12 @@ class Photo:
         rest = np.array([[*box, reduction]]), out.reshape(-1), np.zeros(1, np.int64)
         (way,) = decode_all(libjpeg.functions(), self.buffer, self.spans, self.headers, *rest)
         return Way(way), out
+
+    def stage(self, box):
+        """Whether the device would get it."""
+        files = self.buffer, self.spans, self.headers
+        payloads = np.empty(lanes.room(*files), np.uint8)
+        return bool(lanes.stage_all(*files, np.array([[*box, 1]]), payloads)[0][0])
 
 
 def random_jpeg(rng, **options):
@@ -95,6 +101,7 @@ def main(rounds, seed=0):
             photo.index[rng.integers(len(photo.index), size=3)] ^= 1 << rng.integers(64, size=3)
             _sign(photo.buffer[-len(whole) :], photo.index)
             outcomes["notes " + photo.decode(random_box(rng, *photo.size))[0].name] += 1
+            outcomes["notes staged"] += photo.stage(random_box(rng, *photo.size))
 
         for _ in range(9):
             data = damage(rng, whole)
@@ -104,6 +111,9 @@ def main(rounds, seed=0):
             box = random_box(rng, *photo.size)
             way, pixels = photo.decode(box)
             outcomes[way.name] += 1
+            if photo.stage(box):
+                assert way != Way.REFUSED, "the device would decode what libjpeg complains of"
+                outcomes["staged"] += 1
             if way == Way.CUT:
                 plain_way, plain = Photo(data, 0).decode(box)
                 assert plain_way == Way.ORDINARY and np.array_equal(pixels, plain)

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gpuaug.kernels import blockwise, multiblock, random_patch, recolour, resize, tube
+from gpuaug.kernels import blockwise, jpeg, multiblock, random_patch, recolour, resize, tube
 
 _READS = {"item", "tolist", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -92,6 +92,7 @@ class SimulatedGpu(TorchFunctionMode):
             monkeypatch.setattr(torch.cuda, name, self._noting_thread(fake))
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: self._record(*args))
         monkeypatch.setattr(resize, "resize", self._queued(resize.resize))
+        monkeypatch.setattr(jpeg, "decode", self._queued(jpeg.decode))
         monkeypatch.setattr(recolour, "_recolour", _Grids(recolour._recolour, self._queued))
         # Its intermediate images go where `out` is, which only this object knows to be the GPU.
         beside_out = SimpleNamespace(

@@ -83,6 +83,7 @@ def _usage(variant: Variant) -> dict[str, Any]:
         "types": source.signature,  # By argument. One that is None has the type "constexpr".
         "constants": {names[path[0]]: value for path, value in source.constants.items()},
         "threads": metadata.num_warps * metadata.target.warp_size,
+        "shared_bytes": metadata.shared,
         "column_major": disassembly.column_major(variant.stage("ttgir").read_text()),
         **usage,
     }

@@ -1,0 +1,33 @@
+"""A run of plain samples as one table, which spares the Python of a record for each.
+
+A plain sample has one image, at most one label, and nothing else that is asked for.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# What a member is for, as bits.
+IMAGE, LABEL = 1, 2
+NO_SCRATCH = -1
+
+_FIELDS = [
+    "file",  # As in an `Extent`.
+    "image_at",
+    "image_size",
+    "label_at",
+    "label_size",  # 0 if there is nothing to read,
+    "label",  # and this is the label.
+    "scratch_file",  # Or NO_SCRATCH. The size follows from the image's.
+    "scratch_at",
+    "scratch_writable",
+]
+ENTRY = np.dtype([(name, np.int64) for name in _FIELDS])
+
+
+class Entries(NamedTuple):
+    table: NDArray[Any]
+    keys: list[str]
+    owners: Sequence[Any]  # They keep the table's files open, and its paths in memory.

@@ -1,0 +1,35 @@
+"""Check 2 for the JPEG kernels: what their machine code costs on sm_90."""
+
+import pytest
+
+from benchmarks import jpeg_code
+from tests.support.compiler import compile_kernels
+
+pytestmark = pytest.mark.kernel
+
+INSTRUCTIONS = {
+    "Tables, an entry": 200,
+    "Huffman, a symbol": 70,
+    "IDCT, a block": 1500,
+    "Colour, a 4:4:4 pixel": 45,
+    "Colour, a subsampled pixel": 110,
+}
+REGISTERS = {"_jpeg_tables": 128, "_jpeg_huffman": 48, "_jpeg_idct": 128, "_jpeg_colour": 64}
+
+
+def test_the_machine_code_keeps_to_its_budget():
+    report = {usage["kernel"]: usage for usage in compile_kernels("jpeg", targets=["sm_90"])}
+    counts = jpeg_code.instructions(report)
+    assert {name: count for name, count in counts.items() if count > INSTRUCTIONS[name]} == {}
+    assert counts.keys() == INSTRUCTIONS.keys()
+    for kernel, usage in report.items():
+        assert usage["registers"] <= REGISTERS[kernel]
+        assert usage["shared_bytes"] == 0
+
+    loop, symbols = jpeg_code.symbol_loop(report["_jpeg_huffman"])
+    found = [jpeg_code.count(loop, name) for name in ("LDG", "STG", "BRA", "BAR")]
+    assert found == [2 * symbols, symbols, 1, 0]  # The one branch closes the loop.
+
+    idct = report["_jpeg_idct"]
+    assert min(idct["stores"]) >= 64
+    assert sum(name.startswith("LDG") and ".64" in name for name in idct["operations"]) == 16 + 8
