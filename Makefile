@@ -19,7 +19,7 @@ test: $(VENV)/.dev
 test-gpu-stack: BIN := $(GPU_STACK)/bin
 test-gpu-stack: $(GPU_STACK)/.installed
 	EXPECTED_TRITON=3.6 $(PYTEST) -k 'not planted' tests/kernels tests/test_main_job.py \
-		tests/decode/test_video.py tests/test_clips.py $(ARGS)
+		tests/decode/test_video.py tests/test_clips.py tests/test_decode_on.py $(ARGS)
 
 # The S3 tests again, against a real object store.
 test-seaweedfs: $(VENV)/.dev

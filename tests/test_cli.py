@@ -90,9 +90,9 @@ def test_doctor_launches_every_kernel_that_there_is(monkeypatch):
         lambda kernel, grid: launched.add(kernel.fn.__name__) or with_grid(kernel, grid),
     )
     assert main(["doctor"]) == 0
-    sources = [path.read_text() for path in Path(gpuaug.__file__).parent.glob("kernels/*.py")]
-    jitted = re.findall(r"@triton\.jit.*\ndef (\w+)", "".join(sources))
-    assert launched == {name for name in jitted if re.search(rf"\b{name}\[", "".join(sources))}
+    code = "".join(path.read_text() for path in Path(gpuaug.__file__).parent.glob("kernels/*.py"))
+    jitted = re.findall(r"@triton\.jit.*?\ndef (\w+)", code, re.DOTALL)
+    assert launched == {name for name in jitted if re.search(rf"\b{name}\[", code)}
 
 
 def test_doctor_fails_on_a_gpu_without_a_compiler(monkeypatch, capsys):

@@ -121,16 +121,19 @@ def test_the_simulator_catches_a_planted_fault(monkeypatch, tmp_path, small, nam
 
 
 @real_gpu
+@pytest.mark.parametrize("decode_on", ["host", "device"])
 @pytest.mark.parametrize("slot_bytes", [None, 9000])
-def test_a_busy_gpu_gets_the_same_batches_and_is_never_waited_for(small, slot_bytes):
+def test_a_busy_gpu_gets_the_same_batches_and_is_never_waited_for(slot_bytes, decode_on):
+    source = gpuaug.InMemory([jpegs.small(n, quality=95) for n in range(23)])
     settings = {"device": "cuda", "masks": gpuaug.MultiBlockMask(6), "transform": CROP}
-    expected = list(load(small, 3, **settings))
+    settings["decode_on"] = decode_on
+    expected = list(load(source, 3, **settings))
     torch.cuda.synchronize()
     batches, marks = [], []
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.set_sync_debug_mode("error")
         try:
-            for batch in load(small, 3, slot_bytes=slot_bytes, **settings):
+            for batch in load(source, 3, slot_bytes=slot_bytes, **settings):
                 torch.cuda._sleep(100_000_000)
                 batches.append(batch)
                 marks.append(torch.cuda.current_stream().record_event())
