@@ -12,12 +12,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import gpuaug
+from benchmarks.kit import shards as kit_shards
 from benchmarks.report_file import ReportFile
 from gpuaug import cuda
 from gpuaug.sources.paths import find_shards
@@ -27,6 +29,7 @@ PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
 
 SECONDS = 560  # For all parts together. Starting and stopping must still fit in ten minutes.
 STOP_SECONDS = 15  # For a part that is out of time to print what it has found.
+SHARD_BYTES = 50_000_000  # The parts take whole epochs, so they get no more of a dataset.
 _REHEARSAL_SECONDS = 3600  # Triton's interpreter is slow, and nobody pays for a GPU meanwhile.
 
 
@@ -96,11 +99,14 @@ def write(
     """`spare` seconds, beyond the parts' own, go to the first that needs them."""
     report, passed = ReportFile(path), True
     deadline = time.monotonic() + spare
+    end = deadline + sum(part.seconds for part in parts)
     for part in parts:
         began = time.monotonic()
         deadline += part.seconds
+        # A part that was slow to stop shortens the last part, and not the next.
+        seconds = max(deadline - began, min(part.seconds, end - began))
         with report.begin(part.title) as output:
-            verdict = run(part, output, deadline - began, variables or {})
+            verdict = run(part, output, seconds, variables or {})
         passed &= verdict == "passed"
         verdict += f" in {time.monotonic() - began:.0f} s"
         report.end(part.title, verdict)
@@ -133,26 +139,40 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    options = parse(argv)
-    chosen = choose(options)
-    if not options.rehearse and not cuda.gpu_count():
-        sys.exit("torch finds no GPU, so there is nothing to report. --rehearse runs without one.")
+def sample(shards: str, folder: Path) -> str:
+    """The shards, or a copy of their start in `folder` if they are large."""
+    paths = list(map(Path, find_shards([shards])))
+    if sum(path.stat().st_size for path in paths) <= SHARD_BYTES:
+        return shards
+    print(kit_shards.copy(paths, folder, SHARD_BYTES), flush=True)
+    return str(folder)
+
+
+def make_report(options: argparse.Namespace, scratch: Path) -> bool:
     variables = {"CUDA_VISIBLE_DEVICES": ""} if options.rehearse else {}
     if options.shards:
+        options.shards = sample(options.shards, scratch / "shards")
         variables["GPUAUG_TEST_SHARDS"] = options.shards
+    chosen = choose(options)
     seconds = _REHEARSAL_SECONDS if options.rehearse else SECONDS
     spare = seconds - sum(part.seconds for part in chosen)
+    if not options.parts:
+        options.output.unlink(missing_ok=True)
+    return write(chosen, options.output, spare, variables)
 
+
+def main(argv: Sequence[str] | None = None) -> None:
+    options = parse(argv)
+    if not options.rehearse and not cuda.gpu_count():
+        sys.exit("torch finds no GPU, so there is nothing to report. --rehearse runs without one.")
     # A part is in a session of its own, which these signals miss: `run` must get to end it.
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Else nohup asks it to go on.
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        if options.shards:
-            find_shards([options.shards])
-        if not options.parts:
-            options.output.unlink(missing_ok=True)
-        passed = write(chosen, options.output, spare, variables)
+        with tempfile.TemporaryDirectory() as scratch:
+            passed = make_report(options, Path(scratch))
     except KeyboardInterrupt:
         sys.exit(f"Stopped. What ran is in {options.output}.")
     except (gpuaug.Error, OSError) as error:

@@ -33,7 +33,7 @@ def images_of(batch: Any) -> Pictures:
     if not fits or not len(tensor):
         found = list(tensor.shape) if hasattr(tensor, "__dlpack__") else f"{batch!r:.40}"
         raise SettingsError(f"Augment takes [B, 3, H, W] or a list of images, not {found}.")
-    if isinstance(tensor, torch.Tensor):
+    if isinstance(tensor, torch.Tensor) and not tensor.is_nested:
         first: torch.Tensor = channels_last(tensor[0], "images[0]", planar)
         return first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
     return [channels_last(tensor[i], f"images[{i}]", planar) for i in range(len(tensor))]

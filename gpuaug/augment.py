@@ -105,11 +105,9 @@ def _on_device(
 ) -> list[torch.Tensor]:
     check_reach(layout)
     device, count = outputs[0].device, len(pictures)
-    readable = in_place.readable(pictures, layout, device)
-    if not readable and isinstance(pictures, torch.Tensor) and pictures.device == device:
-        pictures, layout = in_place.copied(pictures, layout)
-        readable = in_place.readable(pictures, layout, device)
-    if readable:
+    if in_place.is_dense(pictures, device):
+        pixels, crops = in_place.locate(*in_place.made_readable(pictures, layout))
+    elif isinstance(pictures, list) and in_place.readable(pictures, layout, device):
         pixels, crops = in_place.locate(pictures, layout)
     else:
         pixels, crops = _pack(pictures, layout, device), layout.moved(slice(0, count), 0)[1]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.buffers import Buffers
-from gpuaug.entries import NO_SCRATCH, Entries
+from gpuaug.entries import NO_SCRATCH, RUN_BYTES, Entries
 from gpuaug.fetch import READ_ONLY, START, WRITABLE, Fetched, padded
 from gpuaug.members import Members
 from gpuaug.native import Bytes, Integers, brief, helper
@@ -26,14 +26,12 @@ class BulkFetch(Fetched):
         record: Callable[[int], Record],
         members: Members,
         buffers: Buffers,
-        *,
-        enough: int,
         always_scratch: bool,
     ) -> None:
-        """Reads samples until they have `enough` bytes. `record` takes a sample's place."""
+        """Reads about RUN_BYTES of the entries. `record` takes a sample's place."""
         super().__init__(buffers)
         self._owners, self._record, self._members = entries.owners, record, members
-        self.spans, self._scratches, reads, size = _arrange(entries.table, enough, always_scratch)
+        self.spans, self._scratches, reads, size = _arrange(entries.table, always_scratch)
         self._read(reads, size)
         labels, unparsed = _labels(entries.table, self.spans, self.buffer)
         self.keys = entries.keys[: self.count]
@@ -48,14 +46,12 @@ class BulkFetch(Fetched):
 
 
 @brief
-def _arrange(
-    table: NDArray[Any], enough: int, always_scratch: bool
-) -> tuple[Integers, Integers, Integers, int]:
+def _arrange(table: NDArray[Any], always_scratch: bool) -> tuple[Integers, Integers, Integers, int]:
     """The spans, the scratches' places, the reads and their bytes. A label precedes its image."""
     spans, scratches = np.empty((len(table), 5), np.int64), np.empty((len(table), 2), np.int64)
     reads = np.empty((3 * len(table), 4), np.int64)
     samples = planned = size = 0
-    while samples < len(table) and size <= enough:
+    while samples < len(table) and size <= RUN_BYTES:
         entry = table[samples]
         stored = entry.scratch_file != NO_SCRATCH
         scratch_size = entry.image_size // SCRATCH_RATIO if stored or always_scratch else 0

@@ -38,7 +38,7 @@ from gpuaug.transforms import CenterCrop, Plan, Resize, Transform
 _MIB = 1 << 20
 _COUNTED_WAYS = {
     "seek_decodes": (Way.CUT, Way.DEVICE),
-    "ordinary_decodes": (Way.ORDINARY, Way.OTHER_FORMAT),
+    "ordinary_decodes": (Way.ORDINARY, Way.HOST_ONLY),
     "cache_hits": (Way.CACHED,),
     "device_decodes": (Way.DEVICE,),
 }
@@ -264,7 +264,8 @@ class Dataset(Loader):
     @cached_property
     def _adviser(self) -> device_decoding.Adviser | None:
         undecided = self._decode_on == "auto" and self.device.type == "cuda"
-        return device_decoding.Adviser() if undecided and self.backend == "triton" else None
+        would_gain = self.backend == "triton" and not self._unsized.decoding.scaled
+        return device_decoding.Adviser() if undecided and would_gain else None
 
     @cached_property
     def _cursor(self) -> Cursor:

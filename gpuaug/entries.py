@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 # What a member is for, as bits.
 IMAGE, LABEL = 1, 2
 NO_SCRATCH = -1
+# Samples are read together until they have this many bytes.
+RUN_BYTES = 32 << 20
 
 _FIELDS = [
     "file",  # As in an `Extent`.

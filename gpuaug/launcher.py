@@ -27,7 +27,8 @@ def local_rank() -> int:
 def local_ranks() -> int:
     """How many ranks share this machine's cores and its cache."""
     if (stated := variable("LOCAL_WORLD_SIZE", 0)) > 0:
-        return stated
+        # Each of srun's tasks may be a torchrun, which counts only its own ranks.
+        return stated * local_tasks() if "TORCHELASTIC_RUN_ID" in os.environ else stated
     started = dist.is_available() and dist.is_initialized()
     world = dist.get_world_size() if started else max(variable("WORLD_SIZE", 1), 1)
     if tasks := _srun_tasks():  # Each may have started several ranks.
@@ -46,6 +47,8 @@ def local_tasks() -> int:
 
 def _srun_tasks() -> list[int]:
     """For each machine of the job. "8(x2),4" means 8, 8 and 4."""
+    if "SLURM_PTY_PORT" in os.environ:  # An interactive shell, beside which the other tasks idle.
+        return []
     text, tasks = os.environ.get(_SRUN_TASKS, "").strip(), []
     for part in text.split(",") if text else ():
         found = re.fullmatch(r"([1-9]\d*)(?:\(x(\d+)\))?", part)

@@ -67,7 +67,7 @@ def backend(name: str, device: torch.device) -> str:
             f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
             'slow and meant for checks. Use a GPU, or backend="torch".'
         )
-    if device.type == "cuda" and (lack := toolchain.lack()):
+    if device.type == "cuda" and (lack := toolchain.lack()) and not toolchain.is_prebuilt():
         raise SettingsError(f'{lack}. Or use backend="torch".')
     return name
 

@@ -13,15 +13,15 @@ from gpuaug.buffers import Buffers
 from gpuaug.bulk_fetch import BulkFetch
 from gpuaug.clip import Clip, start_shares
 from gpuaug.decode import Decoding, Photos, Way
+from gpuaug.entries import RUN_BYTES
 from gpuaug.errors import DataError, Fault
 from gpuaug.fetch import Fetch, Fetched
 from gpuaug.geometry import Layout, Size
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.native import Integers
+from gpuaug.record import Record
 from gpuaug.sources import Source
 from gpuaug.transforms import Draw, Misfit, Plan
-
-_READ_BYTES = 64 << 20  # Samples are read together until they have half of this.
 
 # A stand-in is sought among the next positions, which are cheap to read, then all over the epoch.
 _NEAR, _FAR = 16, 48
@@ -54,7 +54,7 @@ class RowLoader:
     decoding: Decoding
     clip: Clip | None = None
     sizes: Sequence[Size] = ()  # Of each view's images.
-    _buffers: Buffers = field(default_factory=lambda: Buffers(_READ_BYTES))
+    _buffers: Buffers = field(default_factory=lambda: Buffers(2 * RUN_BYTES))
 
     def load(
         self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]
@@ -177,21 +177,15 @@ class RowLoader:
         """
         cached = self.decoding.cached
         hits = [i for i, number in enumerate(numbers) if number in cached] if cached else []
-        fetch: Fetched
-        if self.members.plain and (entries := self.source.entries(numbers, self.members)):
-            if hits:
-                entries.table["image_size"][[i for i in hits if i < len(entries.table)]] = 0
-            fetch = BulkFetch(
-                entries,
-                lambda i: self.source.read(numbers[i]),
-                self.members,
-                self._buffers,
-                enough=_READ_BYTES // 2,
-                always_scratch=always_scratch,
-            )
-        else:
-            fetch = self._fetch_records(numbers, set(hits), always_scratch)
+        plain = self.members.plain and not hits
+        if plain and (entries := self.source.entries(numbers, self.members)):
+            record = partial(self._record, numbers)
+            return BulkFetch(entries, record, self.members, self._buffers, always_scratch), []
+        fetch = self._fetch_records(numbers, set(hits), always_scratch)
         return fetch, [i for i in hits if i < fetch.count]
+
+    def _record(self, numbers: list[int], place: int) -> Record:
+        return self.source.read(numbers[place])
 
     def _fetch_records(self, numbers: list[int], hits: set[int], always_scratch: bool) -> Fetch:
         fetch = Fetch(self._buffers, always_scratch)
@@ -203,7 +197,7 @@ class RowLoader:
                 if not i:
                     raise
                 break
-            if 2 * fetch.size > _READ_BYTES or self.source.crowded:
+            if fetch.size > RUN_BYTES or self.source.crowded:
                 break
         fetch.read()
         return fetch

@@ -27,6 +27,19 @@ def lack() -> str | None:
     return None
 
 
+def is_prebuilt() -> bool:
+    """Whether Triton starts from its cache alone, as in an image that was built with one.
+
+    The cache may still lack some kernel's launcher, so only an explicit choice relies on this.
+    """
+    import triton
+
+    try:
+        return bool(triton.runtime.driver.active.utils)
+    except Exception:  # It tried to build, or found no driver.
+        return False
+
+
 @cache
 def _complaint(compiler: str) -> str | None:
     """Slim images may have a compiler without the C library's headers, or without Python's."""

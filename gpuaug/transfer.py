@@ -16,6 +16,8 @@ _READING = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
 def transfer(table: Integers, buffer: Bytes, write: bool) -> bool:
     """Each row is a file, an offset, a size and a start in `buffer`. The size becomes the number of
     bytes left over, which a read gives as zeros. Returns whether there are any.
+
+    A file is a descriptor, or minus the address of a path, as in an `Extent`.
     """
     short = False
     for row in table:
@@ -39,15 +41,21 @@ def transfer(table: Integers, buffer: Bytes, write: bool) -> bool:
 
 
 @native
-def measure(paths: Bytes, count: int) -> tuple[Integers, Integers]:
-    """For C strings end to end: each as the file of an `Extent`, and its size or else -1."""
+def measure(paths: Bytes, count: int, enough: int) -> tuple[Integers, Integers]:
+    """For C strings end to end: each as the file of an `Extent`, and its size or else -1.
+
+    Files are opened only until those so far have `enough` bytes.
+    """
     files, sizes = np.empty(count, np.int64), np.full(count, -1, np.int64)
-    at = 0
+    at = total = 0
     for i in range(count):
+        if total > enough:
+            break
         files[i] = -(address(paths) + at)
         file = np.int32(_open(-files[i], _READING))
         if file >= 0:
             sizes[i] = _lseek(file, 0, os.SEEK_END)
+            total += min(sizes[i], enough)
             _close(file)
         while paths[at]:
             at += 1

@@ -32,7 +32,8 @@ if GPU:
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUAUG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        for name in "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE":
+        of_torchrun = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR"
+        for name in [*of_torchrun, *(name for name in os.environ if name.startswith("SLURM_"))]:
             patch.delenv(name, raising=False)
         yield
 

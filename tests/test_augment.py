@@ -38,6 +38,13 @@ def test_a_batch_equals_its_images_and_stays_on_its_device(place, steps, memory_
     assert torch.equal(found, gpuaug.Augment(steps, **place)(images, seed=1))
 
 
+def test_a_jagged_batch_equals_its_images(place):
+    images = [torch.from_numpy(np.array(picture(i, 9 + i, 8))) for i in range(2)]
+    jagged = torch.nested.nested_tensor(images, layout=torch.jagged)
+    augment = gpuaug.Augment(STEPS, **place)
+    assert torch.equal(augment(jagged, seed=1), augment(images, seed=1))
+
+
 def test_grey_becomes_rgb(place):
     grey = torch.arange(48, dtype=torch.uint8).view(1, 1, 6, 8)
     found = levels(gpuaug.Augment([], **place)(grey)[0])

@@ -179,7 +179,7 @@ def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
         (0.8, (0.1, 1.0, 0.1), Way.CUT, True),
         (0.2, (0.1, 1.0, 0.1), Way.CUT, False),
         (0.8, (1.0, 0.3, 0.1), Way.CUT, False),
-        (0.8, (0.1, 1.0, 0.1), Way.OTHER_FORMAT, False),
+        (0.8, (0.1, 1.0, 0.1), Way.HOST_ONLY, False),
     ],
     ids=["waits for JPEGs", "hardly waits", "waits for the disk", "waits for PNGs"],
 )

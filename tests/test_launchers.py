@@ -12,6 +12,7 @@ from gpuaug import cuda, launcher, machine
 LIGHTNING = {"NODE_RANK": "0", "LOCAL_RANK": "3", "WORLD_SIZE": "8", "MASTER_ADDR": "127.0.0.1"}
 TWO_MACHINES = {"WORLD_SIZE": "16", "MASTER_ADDR": "head"}
 SRUN = {"SLURM_STEP_TASKS_PER_NODE": "8(x2),4", "SLURM_NODEID": "1", "SLURM_CPUS_ON_NODE": "128"}
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": "2"}
 ONE_TASK_EACH = {"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "SLURM_CPUS_ON_NODE": "128"}
 
 
@@ -29,6 +30,8 @@ ONE_TASK_EACH = {"SLURM_STEP_TASKS_PER_NODE": "1(x2)", "SLURM_CPUS_ON_NODE": "12
         pytest.param(SRUN | {"LOCAL_WORLD_SIZE": "8"}, 8, 16, 8, 16, id="srun and a script's own"),
         pytest.param(ONE_TASK_EACH | TWO_MACHINES, 8, 128, 8, 16, id="Lightning under srun"),
         pytest.param(ONE_TASK_EACH | {"WORLD_SIZE": "2"}, 8, 128, 1, 128, id="one rank a machine"),
+        pytest.param(SRUN | {"SLURM_PTY_PORT": "1"}, 8, 32, 1, 32, id="srun's interactive shell"),
+        pytest.param(SRUN | TORCHRUN, 8, 16, 16, 8, id="a torchrun in each of srun's tasks"),
         pytest.param({"SLURM_TASKS_PER_NODE": "8"}, 8, 128, 1, 128, id="sbatch without srun"),
     ],
 )

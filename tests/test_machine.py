@@ -73,8 +73,11 @@ def test_without_one_auto_warns_once_and_triton_is_refused(
         monkeypatch.setattr(sysconfig, "get_path", lambda *args: tmp_path)
     else:
         monkeypatch.setenv("PATH" if lacking == "compiler" else "CC", str(tmp_path / "none"))
+    monkeypatch.setattr(toolchain, "is_prebuilt", lambda: False)
     assert [machine.backend("auto", compiled) for _ in range(2)] == ["torch", "torch"]
     (warning,) = caplog.messages
     assert "apt-get install gcc python3-dev" in warning
     with pytest.raises(gpuaug.SettingsError, match="apt-get install gcc python3-dev"):
         machine.backend("triton", compiled)
+    monkeypatch.setattr(toolchain, "is_prebuilt", lambda: True)
+    assert machine.backend("triton", compiled) == "triton"

@@ -1,6 +1,7 @@
 """Points the resize kernel at images that lie on its device already, so that none is copied."""
 
-from typing import Any
+import math
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -12,26 +13,28 @@ from gpuaug.geometry import CROP_FIELDS, OFFSET, STRIDE, Crops, Layout, Regions,
 from gpuaug.native import Integers, brief
 
 
-def readable(pictures: Pictures, layout: Layout, device: torch.device) -> bool:
+def readable(pictures: list[Any], layout: Layout, device: torch.device) -> bool:
     """Whether all are packed RGB on `device`, and no region needs black beyond their edges."""
-    distinct = [pictures[0]] if isinstance(pictures, torch.Tensor) else pictures
-    if not all(_packed(picture, device) for picture in distinct):
+    if not all(_packed(picture, device) for picture in pictures):
         return False
     if any(_reach(layout.regions, arrays.shapes(pictures))):
         return False
     # Triton gives an AMD kernel 32-bit offsets into a small allocation, and its interpreter brings
     # only the argument's allocation from a GPU. Neither can reach from one image to another.
     confined = device.type == "cuda" and (torch.version.hip is not None or machine.interpreted())
-    return not confined or len({p.untyped_storage().data_ptr() for p in distinct}) == 1
+    return not confined or len({p.untyped_storage().data_ptr() for p in pictures}) == 1
 
 
-def copied(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
-    """One packed copy of a whole batch, with the black that its regions need, and their layout."""
+def made_readable(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
+    """A batch as it is if it can be read in place, and else one packed copy of it.
+
+    That has the black which the regions need, so their layout changes.
+    """
     above, before, below, after = _reach(layout.regions, arrays.shapes(batch))
     if above or before or below or after:
         batch = torch.nn.functional.pad(batch, (0, 0, before, after, above, below))
-    regions = layout.regions + np.array([above, before, 0, 0, 0])
-    return batch.contiguous(), layout._replace(regions=regions)
+        layout = layout._replace(regions=layout.regions + np.array([above, before, 0, 0, 0]))
+    return batch if _has_packed_rows(batch) else batch.contiguous(), layout
 
 
 def locate(pictures: Pictures, layout: Layout) -> tuple[torch.Tensor, Crops]:
@@ -76,7 +79,18 @@ def _reach(regions: Regions, shapes: Shapes) -> tuple[int, int, int, int]:
 
 
 def _packed(picture: Any, device: torch.device) -> bool:
+    on_device = isinstance(picture, torch.Tensor) and picture.device == device
+    return on_device and _has_packed_rows(picture)
+
+
+def _has_packed_rows(images: torch.Tensor) -> bool:
     """Rows may be any distance apart, as in a decoder's pitched buffer."""
-    if not isinstance(picture, torch.Tensor) or picture.device != device:
+    down, across, channel = images.stride()[-3:]
+    return (across, channel) == (3, 1) and images.shape[-3] * down <= MAX_REGION_BYTES
+
+
+def is_dense(pictures: Pictures, device: torch.device) -> TypeGuard[torch.Tensor]:
+    """Whether they are one tensor on `device`, of images that the kernel can reach across."""
+    if not isinstance(pictures, torch.Tensor) or pictures.device != device:
         return False
-    return picture.stride()[1:] == (3, 1) and len(picture) * picture.stride(0) <= MAX_REGION_BYTES
+    return 3 * math.prod(pictures.shape[1:3]) <= MAX_REGION_BYTES

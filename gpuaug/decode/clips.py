@@ -24,7 +24,7 @@ class Frames(Photos):
         self._turn = video.turn(frames[0]) if exif else orientation.UNKNOWN
         height, width = self._size
         self.size = (width, height) if orientation.turn(self._turn)[2] else (height, width)
-        super().__init__(np.array([place]), shapes_of([self.size]), Way.OTHER_FORMAT)
+        super().__init__(np.array([place]), shapes_of([self.size]), Way.HOST_ONLY)
         self.frame_indices = numbers[None]
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:

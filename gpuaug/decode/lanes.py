@@ -60,7 +60,8 @@ def _stage(
 ) -> int:
     """Returns the payload's size, or 0 for a photo that is left to the host."""
     jpeg = buffer[span[START] :][: span[SIZE]]
-    if region[4] != 1 or not seek.index_words(jpeg, header, span[SCRATCH_SIZE]):
+    reduction = region[4]
+    if reduction != 1 or not seek.index_words(jpeg, header, span[SCRATCH_SIZE]):
         return 0
     mcus = _describe(jpeg, header, region, photo)
     if not (mcus.height and jpeg_tables.copy_tables(jpeg, header, out)):
@@ -158,18 +159,16 @@ def _copy_rows(
         while mcu < end:
             if _position(data, notes, note + 1) - _position(data, notes, note) > MAX_LANE_BITS:
                 return 0, 0
-            # A note lies before the restart marker that is due there, and the kernel knows none.
-            restarted = run > 0 and mcu == run * interval
-            begin = (
-                8 * restarts[run - 1] << _POSITION | _ZERO_PREDICTORS if restarted else notes[note]
-            )
+            begin = notes[note]
+            if run > 0 and mcu == run * interval:  # The kernel knows no restart marker.
+                begin = (8 * restarts[run - 1]) << _POSITION | _ZERO_PREDICTORS
             until = min((note + 1) * spacing, (run + 1) * interval, end)
-            skipped = max(first - mcu, 0)
-            block = (row * mcus.width + mcu + skipped - first) * scan.blocks
+            first_kept = max(mcu, first)
+            first_block = (row * mcus.width + first_kept - first) * scan.blocks
+            skipped_blocks = (first_kept - mcu) * scan.blocks
+            kept_blocks = (until - first_kept) * scan.blocks
             lanes[2 * count] = begin + shift
-            lanes[2 * count + 1] = (
-                block << 32 | (skipped << 16 | until - mcu - skipped) * scan.blocks
-            )
+            lanes[2 * count + 1] = first_block << 32 | skipped_blocks << 16 | kept_blocks
             note += until == (note + 1) * spacing
             run += until == (run + 1) * interval
             mcu, count = until, count + 1

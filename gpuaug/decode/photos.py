@@ -65,7 +65,10 @@ class Jpegs(Photos):
                     paste(picture.pixels(), regions[i], out, offsets[i])
                 except Fault as fault:  # The row is drawn from whatever is there, and replaced.
                     self._fetch.faults[int(self.which[part][i])] = fault
-        self.ways[part] = [way or Way.ORDINARY.value for way in ways]
+        self.ways[part] = [
+            (way or Way.ORDINARY.value) if sequential else Way.HOST_ONLY.value
+            for way, sequential in zip(ways, headers["sequential"].tolist(), strict=True)
+        ]
 
     def coded(self, regions: Regions) -> Coded | None:
         files = self._fetch.buffer, self._spans, self._headers
@@ -78,7 +81,7 @@ class Jpegs(Photos):
 class Arrays(Photos):
     def __init__(self, which: Integers, images: Sequence[Pixels]) -> None:
         shapes = shapes_of([(image.shape[0], image.shape[1]) for image in images])
-        super().__init__(which, shapes, Way.OTHER_FORMAT)
+        super().__init__(which, shapes, Way.HOST_ONLY)
         self._images = images
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:

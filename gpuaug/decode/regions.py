@@ -23,7 +23,9 @@ class Way(IntEnum):
     CUT = 2
     CACHED = 3
     DEVICE = 4  # By the seek index too.
-    OTHER_FORMAT = 5
+    HOST_ONLY = (
+        5  # Ordinary too, for what the device never takes: other formats, progressive JPEGs.
+    )
 
 
 @native

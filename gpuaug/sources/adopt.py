@@ -10,6 +10,7 @@ from gpuaug.sources.limit import limited
 
 def adopt(source: Source, cache_dir: Path, max_member_bytes: int, seek_index: bool) -> Source:
     """The source itself is not changed, since other Datasets may have it too."""
-    if isinstance(source, ImageFolder):
+    # A subclass with its own `read` may give other samples than the files.
+    if isinstance(source, ImageFolder) and type(source).read is ImageFolder.read:
         return IndexedFolder(source, cache_dir if seek_index else None, max_member_bytes)
     return limited(source, max_member_bytes)

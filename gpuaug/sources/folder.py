@@ -13,9 +13,9 @@ from pathlib import Path
 from gpuaug.errors import Error, Fault, SettingsError
 from gpuaug.progress import progress
 from gpuaug.record import IMAGE_EXTENSIONS, Record, kind
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents
 from gpuaug.sources.grouping import is_litter
-from gpuaug.sources.limit import MAX_MEMBER_BYTES, check_size
+from gpuaug.sources.limit import Limited, check_size
 from gpuaug.sources.storage import local_path
 
 _VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
@@ -24,7 +24,7 @@ _SHOWN = 3
 log = logging.getLogger("gpuaug")
 
 
-class ImageFolder(Source):
+class ImageFolder(Limited):
     """The images below `root`, labelled by their top folder as torchvision numbers them.
 
     A key is a file's path from `root`. If `root` has no folders, its images have no labels.
@@ -54,7 +54,7 @@ class ImageFolder(Source):
         return Contents([len(self)], digest, [])
 
     def read(self, number: int) -> Record:
-        return FileRecord(str(self), *self._sample(number), MAX_MEMBER_BYTES)
+        return FileRecord(str(self), *self._sample(number), self._limit)
 
     def _sample(self, number: int) -> tuple[str, int | None]:
         """A key and its label."""

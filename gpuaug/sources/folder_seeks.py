@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuaug.native import Integers
+from gpuaug.sources.locks import holding
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.transfer import transfer
 
@@ -53,8 +54,12 @@ class FolderSeeks(SeekFile):
 
     def _append(self, numbers: Integers, sizes: Integers) -> Integers:
         total = int(sizes.sum())
-        # A descriptor of its own, whose position no other thread or process moves.
-        with os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file:
+        # A descriptor of its own, whose position no other thread or process moves. Appending
+        # is not atomic on NFS, and parts that overlap would be made again in every epoch.
+        with (
+            os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file,
+            holding(file),
+        ):
             if not self.has_room() or file.write(bytes(total)) != total:
                 raise OSError("The disk is full.")
             offsets: Integers = file.tell() - total + sizes.cumsum() - sizes

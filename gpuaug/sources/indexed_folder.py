@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.entries import ENTRY, IMAGE, LABEL, NO_SCRATCH, Entries
+from gpuaug.entries import ENTRY, IMAGE, LABEL, NO_SCRATCH, RUN_BYTES, Entries
 from gpuaug.members import NO_LABEL, Members
 from gpuaug.record import SCRATCH_RATIO, Extent, Record
 from gpuaug.sources import folder_seeks
@@ -49,7 +49,7 @@ class IndexedFolder(Source):
         paths = np.frombuffer(joined, np.uint8)
 
         table = np.zeros(len(keys), ENTRY)
-        table["file"], sizes = measure(paths, len(keys))
+        table["file"], sizes = measure(paths, len(keys), RUN_BYTES)
         table["image_size"], table["label"] = sizes, labels if labelled else NO_LABEL
         # What is wrong with any other file is for its record to say.
         plain = np.logical_and.accumulate((sizes > 0) & (sizes <= self._limit))

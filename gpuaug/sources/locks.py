@@ -28,6 +28,17 @@ def turn(path: Path, patience: float) -> Iterator[bool]:
         yield mine
 
 
+@contextmanager
+def holding(file: BinaryIO) -> Iterator[None]:
+    """Lock an open file for a moment's work, where the file system has locks."""
+    with suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        release(file)
+
+
 def release(file: BinaryIO) -> None:
     """Closing is not enough: a forked child, such as a DataLoader's worker, would keep the lock."""
     with suppress(OSError):

@@ -125,6 +125,27 @@ def test_time_that_is_left_passes_on_and_all_ends_within_ten_minutes(
     assert 9 * 60 < limits[-1] < 10 * 60 - gpu_report.STOP_SECONDS
 
 
+def test_the_parts_get_only_the_start_of_a_large_dataset(main, path, small, monkeypatch):
+    monkeypatch.setattr(gpu_report, "SHARD_BYTES", (small / "small-0.tar").stat().st_size)
+    code = "import glob, os; print('tars', len(glob.glob(os.environ['GPUAUG_TEST_SHARDS'] + '/*')))"
+    main([part("Part", code)], "--shards", str(small))
+    assert "tars 1" in path.read_text()
+
+
+def test_a_part_that_is_slow_to_stop_leaves_the_next_its_share(path, monkeypatch):
+    clock, given = [0.0], []
+
+    def run(part, output, seconds, variables):
+        given.append(seconds)
+        clock[0] += seconds + 15 * (part.title == "Slow")
+        return "passed"
+
+    monkeypatch.setattr(gpu_report, "run", run)
+    monkeypatch.setattr(gpu_report, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    gpu_report.write([part("Slow", "", 20), part("Short", "", 15), part("Last", "", 90)], path)
+    assert given == [20, 15, 75]
+
+
 def test_a_rehearsal_hides_the_gpu_and_cannot_pass_for_a_measurement(main, path, small):
     code = "import os; print(*map(os.environ.get, ['GPUAUG_TEST_SHARDS', 'CUDA_VISIBLE_DEVICES']))"
     main([part("Part", code)], "part", "--rehearse", "--shards", os.path.relpath(small))

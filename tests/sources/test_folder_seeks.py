@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import gpuaug
+from gpuaug.members import Members
+from gpuaug.sources import indexed_folder
 from gpuaug.sources.folder_seeks import FolderSeeks
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, write
@@ -64,6 +66,22 @@ def test_a_stale_or_damaged_index_is_made_again(root, harm):
         content.tofile(stored(root))
     assert epoch(root) == 6 + (harm == "photo added")
     assert stored(root).stat().st_size < 3 * len(content)
+
+
+def test_a_subclass_that_reads_in_its_own_way_is_obeyed(root):
+    class Reversed(gpuaug.ImageFolder):
+        def read(self, number):
+            return super().read(len(self) - 1 - number)
+
+    (batch,) = load(Reversed(root), 8)
+    assert batch.labels.tolist() == [1] * 4 + [0] * 4
+
+
+def test_no_more_files_are_opened_than_one_run_reads(root, monkeypatch):
+    monkeypatch.setattr(indexed_folder, "RUN_BYTES", (root / "cat/0.JPEG").stat().st_size)
+    source = indexed_folder.IndexedFolder(gpuaug.ImageFolder(root), None, 1 << 20)
+    entries = source.entries(list(range(8)), Members(None, "auto", ()))
+    assert entries.keys == ["cat/0.JPEG", "cat/1.JPEG"]
 
 
 def test_a_nearly_full_disk_costs_speed_only(root, monkeypatch):
