@@ -76,7 +76,8 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
     if len(shape) == 2:
         image = image[..., None]
     elif len(shape) == 3 and _channels_first(shape, planar):
-        image = image.swapaxes(0, 1).swapaxes(1, 2)
+        order = 1, 2, 0
+        image = image.permute(order) if isinstance(image, torch.Tensor) else image.transpose(order)
     if image.ndim != 3 or image.shape[2] not in _CHANNELS or 0 in shape:
         raise SettingsError(f"{name} must be [3, H, W], [H, W, 3] or grey, not {list(shape)}.")
     if image.shape[2] == 3:

@@ -62,7 +62,8 @@ class Augment(torch.nn.Module):
         except Misfit as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         colours = plan.colours(draw, count)
-        device = machine.device(self._device or getattr(pictures[0], "device", "cpu"))
+        first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
+        device = machine.device(self._device or getattr(first, "device", "cpu"))
         sizes = plan.sizes or map(_one_size, layout.sizes.swapaxes(0, 1))
         outputs = [
             Output(size, view.filter, view.gain, view.bias, *self._format, device, view.slots(size))

@@ -59,16 +59,18 @@ def _jpeg_tables(
     index = tl.program_id(1) * TILE + tl.arange(0, TILE)
     pattern = tl.where(index < _SHORT_ENTRIES, index << _IGNORED_BITS, index + _TAIL_SHIFT)
 
-    # Codes of each length take the patterns that follow those of all shorter codes.
-    length, number = tl.zeros_like(index), tl.zeros_like(index)
+    # Codes of each length take the patterns that follow those of all shorter codes. `first` is
+    # what to add to a code of that length to get its symbol's number.
+    length, first = tl.zeros_like(index), tl.zeros_like(index)
     taken, shorter = 0, 0
     for bits in tl.static_range(1, 17):
         count = tl.load(counts + bits - 1).to(tl.int32)
         reached = pattern >= taken
         length = tl.where(reached, bits, length)
-        number = tl.where(reached, shorter + ((pattern - taken) >> (16 - bits)), number)
+        first = tl.where(reached, shorter - (taken >> (16 - bits)), first)
         taken += count << (16 - bits)
         shorter += count
+    number = first + (pattern >> (16 - length))
 
     symbol = tl.load(counts + 16 + (number & 255)).to(tl.int32)
     zeros, size = symbol >> 4, tl.minimum(symbol & 15, _LARGEST_SIZE)

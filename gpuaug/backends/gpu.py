@@ -96,8 +96,8 @@ class Drawing:
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
         with cuda.current(pixels.device):
-            for output, job, view in zip(self._outputs, self._jobs, crops, strict=True):
-                job.resize(pixels, view, **output.filter._asdict())
+            for view, (output, job) in enumerate(zip(self._outputs, self._jobs, strict=True)):
+                job.resize(pixels, crops[view], **output.filter._asdict())
 
     def decode_and_resize(
         self, jpegs: CodedPhotos, pixels: torch.Tensor, crops: torch.Tensor
