@@ -72,8 +72,12 @@ def compare(
     measures: list[Callable[[Batches, int], float]],
     epoch: int,
     rounds: int,
+    longer: int,
 ) -> list[Cost]:
-    """For each measure, over whole epochs that the two take in turns."""
+    """For each measure, over whole epochs that the two take in turns.
+
+    The device takes `longer` times as many, so that the two are timed for about as long.
+    """
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(contextlib.closing(load(decode_on=p))) for p in PLACES]
         for batches in streams:
@@ -82,7 +86,7 @@ def compare(
         for _ in range(rounds):
             for measure, cost in zip(measures, costs, strict=True):
                 cost.host.append(measure(streams[0], epoch))
-                cost.device.append(measure(streams[1], 4 * epoch))
+                cost.device.append(measure(streams[1], longer * epoch))
         return costs
 
 
@@ -138,14 +142,16 @@ def main() -> None:
     with timing.shards(options.shards) as shards, tempfile.TemporaryDirectory() as scratch:
         epoch = len(gpuaug.Dataset(shards, options.batch_size, drop_last=True))
 
-        def costs(source: object, *measures: Callable[..., float], **settings: bool) -> list[Cost]:
+        def costs(
+            source: object, *measures: Callable[..., float], longer: int = 10, **settings: bool
+        ) -> list[Cost]:
             load = partial(ours, source, options.batch_size, options.threads, CPU, True, **settings)
-            return compare(load, list(measures), epoch, options.rounds)
+            return compare(load, list(measures), epoch, options.rounds, longer)
 
         cpu, gil, sent = costs(shards, cpu_time, threads.python_time, uploaded)
-        (first,) = costs(shards, cpu_time, first_epoch=True)
+        (first,) = costs(shards, cpu_time, longer=2, first_epoch=True)
         folder = costs(write_folder(shards, Path(scratch, "photos")), cpu_time, threads.python_time)
-        web = costs(write_web_mix(shards, Path(scratch, "web.tar")), cpu_time, uploaded)
+        web = costs(write_web_mix(shards, Path(scratch, "web.tar")), cpu_time, uploaded, longer=1)
         rows = {
             "CPU time, µs": cpu,
             "GIL held at most, µs": gil,

@@ -122,7 +122,8 @@ class RowLoader:
             copying, rows.ways[own] = perf_counter() - began, Way.DEVICE
             if len(jpegs.photos) == len(own):
                 return copying
-            photos, own = photos.take(~jpegs.taken), own[~jpegs.taken]
+            photos = photos.take(~jpegs.taken)
+            own = photos.which + first
             layout = lay_out(photos.shapes, rows=own)
         return copying + self._decode(canvas, rows, own, photos, layout, faults)
 

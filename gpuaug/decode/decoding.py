@@ -13,8 +13,10 @@ from gpuaug.decode.photos import Arrays, Jpegs, Photos
 from gpuaug.decode.pictures import open_picture, too_large
 from gpuaug.errors import Fault, SettingsError
 from gpuaug.fetch import Fetched
-from gpuaug.geometry import Pixels
+from gpuaug.geometry import Pixels, Shapes
+from gpuaug.native import brief
 
+_ANY_JPEG = 1 << 32  # Pixels. A larger limit might not fit native code's integers.
 _HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they are handed on.
 
 
@@ -57,6 +59,9 @@ class Decoding:
 
     def _sorted(self, fetch: Fetched, hits: set[int]) -> Iterator[Photos]:
         headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, self._exif)
+        if not (hits or fetch.faults) and _all_jpegs(shapes, min(self._max_pixels, _ANY_JPEG)):
+            yield Jpegs(fetch, np.arange(len(shapes)), shapes, headers)
+            return
         jpegs: list[int] = []
         others: list[int] = []
         for i, (height, width, _, _) in enumerate(shapes.tolist()):
@@ -87,3 +92,12 @@ class Decoding:
             if held and (size > _HELD_BYTES or i == others[-1]):
                 yield Arrays(np.array(list(held)), list(held.values()))
                 held, size = {}, 0
+
+
+@brief
+def _all_jpegs(shapes: Shapes, max_pixels: int) -> bool:
+    """The usual run, which needs no Python for each image. What is no JPEG has no size yet."""
+    usual = 0
+    for i in range(len(shapes)):
+        usual += 0 < shapes[i, 0] * shapes[i, 1] <= max_pixels
+    return usual == len(shapes)

@@ -48,7 +48,9 @@ class Jpegs(Photos):
         self._fetch, self._headers, self._spans = fetch, headers, fetch.spans.take(which, 0)
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
-        return Jpegs(self._fetch, self.which[chosen], self.shapes[chosen], self._headers[chosen])
+        places = chosen.nonzero()[0]
+        which, shapes = self.which.take(places), self.shapes.take(places, 0)
+        return Jpegs(self._fetch, which, shapes, self._headers.take(places))
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         buffer, api = self._fetch.buffer, libjpeg.functions()

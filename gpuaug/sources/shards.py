@@ -160,7 +160,7 @@ class Shards(Source):
         return self._reader(shard).record(within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        wanted = np.array(numbers)
+        wanted = np.array(numbers, np.int64)
         shards = self._first_array.searchsorted(wanted, "right") - 1
         return self.entries_in(shards, wanted - self._first_array[shards], members)
 

@@ -1,5 +1,6 @@
 """Looks a run of plain samples up in their shards' indexes, with one native call for each shard."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -36,14 +37,14 @@ class Lookup:
 
     def advance(self, reader: Reader) -> None:
         """Through the samples of the next shard, which `reader` reads."""
-        seeks = reader.seeks
+        seeks, limit = reader.seeks, min(reader.limit, sys.maxsize)
         self._readers.append(reader)
         self._stopped = bool(reader.index.sparse)
         if not self._stopped:
             self._done, self._key_end, self._stopped = _advance(
                 reader.arrays,
                 reader.roles(self._members),
-                (reader.file, seeks.descriptor if seeks else NO_SCRATCH, reader.limit),
+                (reader.file, seeks.descriptor if seeks else NO_SCRATCH, limit),
                 bool(seeks and seeks.writable),
                 self._members.needs_label,
                 (self._shards, self._within),
