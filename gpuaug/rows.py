@@ -178,11 +178,16 @@ class RowLoader:
         """
         cached = self.decoding.cached
         hits = [i for i, number in enumerate(numbers) if number in cached] if cached else []
-        plain = self.members.plain and not hits
-        if plain and (entries := self.source.entries(numbers, self.members)):
+        # A shard's entries come from its index, where a folder would open the cached photos' files.
+        in_bulk = self.members.plain and (self.source.sharded or not hits)
+        fetch: Fetched
+        if in_bulk and (entries := self.source.entries(numbers, self.members)):
+            if hits:  # Their images need not be read.
+                entries.table["image_size"][[i for i in hits if i < len(entries.table)]] = 0
             record = partial(self._record, numbers)
-            return BulkFetch(entries, record, self.members, self._buffers, always_scratch), []
-        fetch = self._fetch_records(numbers, set(hits), always_scratch)
+            fetch = BulkFetch(entries, record, self.members, self._buffers, always_scratch)
+        else:
+            fetch = self._fetch_records(numbers, set(hits), always_scratch)
         return fetch, [i for i in hits if i < fetch.count]
 
     def _record(self, numbers: list[int], place: int) -> Record:
