@@ -1,5 +1,6 @@
 """The folder for what can be made again: indexes, copies of shards and demo data."""
 
+import hashlib
 import logging
 import os
 import tempfile
@@ -22,6 +23,11 @@ def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     # Unlike Path.expanduser, this does not raise for a user without a home.
     return Path(os.path.expanduser(chosen or f"{base}/gpuaug")).absolute()  # noqa: PTH111
+
+
+def name_for(path: str | os.PathLike[str]) -> str:
+    """What the cache calls a shard or a folder, by whichever link it is reached."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
 
 def writable(cache_dir: Path, part: str) -> Path:

@@ -37,26 +37,31 @@ def difference(device: torch.device) -> str | None:
     return f"the pixels differ for {', '.join(wrong)}" if wrong else None
 
 
+def staged(files: Sequence[bytes], boxes: Sequence[Box]) -> coded.Coded | None:
+    """What the decode threads would hand to the device for an upright box of each JPEG."""
+    fetch = Fetch(Buffers(0), always_scratch=True)
+    for data in files:
+        fetch.add(Record("", "", ("jpg",), {0: data}), 0)
+    fetch.read()
+    headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, True)
+    regions = np.array([(*box, 1) for box in boxes])
+    return Jpegs(fetch, np.arange(len(files)), shapes, headers).coded(regions)
+
+
 def decode_on_device(
     files: Sequence[bytes], boxes: Sequence[Box], device: torch.device
 ) -> list[Pixels | None]:
     """An upright box of each JPEG, or None for one that is left to the host. This waits."""
     from gpuaug.kernels import jpeg
 
-    fetch = Fetch(Buffers(0), always_scratch=True)
-    for data in files:
-        fetch.add(Record("", "", ("jpg",), {0: data}), 0)
-    fetch.read()
-    headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, True)
-    jpegs = Jpegs(fetch, np.arange(len(files)), shapes, headers)
     found: list[Pixels | None] = [None] * len(files)
-    if not (staged := jpegs.coded(np.array([(*box, 1) for box in boxes]))):
+    if not (jpegs := staged(files, boxes)):
         return found
 
-    chunks, starts = coded.place(staged.photos)
-    payloads = cuda.send(torch.from_numpy(staged.payloads), device)
-    table = staged.photos.view(np.int32).reshape(len(starts), -1)
-    photos, places = cuda.send(torch.from_numpy(table), device), np.flatnonzero(staged.taken)
+    chunks, starts = coded.place(jpegs.photos)
+    payloads = cuda.send(torch.from_numpy(jpegs.payloads), device)
+    table = jpegs.photos.view(np.int32).reshape(len(starts), -1)
+    photos, places = cuda.send(torch.from_numpy(table), device), np.flatnonzero(jpegs.taken)
     for chunk in chunks:
         out = torch.empty((chunk.rgb_bytes,), dtype=torch.uint8, device=device)
         with cuda.current(device):

@@ -88,11 +88,10 @@ class Drawing:
         self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
         tables = colours.split_with_sizes([2 * rows * len(output.slots) for output in outputs])
         self._jobs = []
-        with cuda.current(outputs[0].device):  # A job's tile depends on the GPU.
-            for output, out, table in zip(outputs, self._images, tables, strict=True):
-                table = table.view(rows, 2 * len(output.slots))
-                job = recolour.Job(out, output.slots, table, gain=output.gain, bias=output.bias)
-                self._jobs.append(job)
+        for output, out, table in zip(outputs, self._images, tables, strict=True):
+            table = table.view(rows, 2 * len(output.slots))
+            job = recolour.Job(out, output.slots, table, gain=output.gain, bias=output.bias)
+            self._jobs.append(job)
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
         with cuda.current(pixels.device):

@@ -6,12 +6,12 @@ carry their own checksums, so a race between ranks or a damaged table costs spee
 """
 
 import contextlib
-import hashlib
 import os
 from pathlib import Path
 
 import numpy as np
 
+from gpuaug.cache import name_for
 from gpuaug.native import Integers
 from gpuaug.sources.locks import holding
 from gpuaug.sources.seek_file import SeekFile
@@ -25,8 +25,7 @@ NO_PART = -1
 
 def path_for(cache_dir: Path, root: str, digest: str) -> Path:
     """`digest` is that of the listing, which numbers the samples."""
-    name = hashlib.sha256(os.fsencode(os.path.realpath(root))).hexdigest()[:32]
-    return cache_dir / "seek" / f"{name}-{digest}.folder{VERSION}"
+    return cache_dir / "seek" / f"{name_for(root)}-{digest}.folder{VERSION}"
 
 
 class FolderSeeks(SeekFile):

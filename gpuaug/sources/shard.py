@@ -1,6 +1,5 @@
 """Keeps a shard's index, and its decompressed copy if it needs one, fresh in the cache."""
 
-import hashlib
 import logging
 import os
 from contextlib import AbstractContextManager
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.cache import writable, writing
+from gpuaug.cache import name_for, writable, writing
 from gpuaug.errors import Error, Fault
 from gpuaug.sources import compression, index, sidecars, tar
 from gpuaug.sources.grouping import group
@@ -27,7 +26,7 @@ log = logging.getLogger("gpuaug")
 class Shard:
     def __init__(self, path: Path, cache_dir: Path) -> None:
         self.path, self._cache_dir = path, cache_dir
-        self._name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+        self._name = name_for(path)
         self.seek_path = cache_dir / "seek" / f"{self._name}.seek"
 
     def index(self, known: Index | None = None) -> tuple[Index, Path]:

@@ -6,7 +6,8 @@ from PIL import Image
 
 from gpuaug import coded
 from gpuaug.geometry import Box
-from tests.support.jpegs import indexable, small, staged
+from gpuaug.jpeg_self_test import staged
+from tests.support.jpegs import indexable, small
 from tests.support.shards import encode, picture
 
 BOX = Box(3, 5, 20, 30)

@@ -6,12 +6,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps
 
-from gpuaug.buffers import Buffers
-from gpuaug.decode import jpeg_header
-from gpuaug.decode.photos import Jpegs
-from gpuaug.fetch import Fetch
 from gpuaug.geometry import Box
-from gpuaug.record import Record
 from tests.support.shards import encode, picture
 
 
@@ -70,14 +65,3 @@ def random_region(rng, data):
 def pillows(data, box):
     corners = box.left, box.top, box.left + box.width, box.top + box.height
     return np.asarray(upright(data).crop(corners))
-
-
-def staged(files, boxes):
-    """What the decode threads would hand to the device, or None."""
-    fetch = Fetch(Buffers(0), always_scratch=True)
-    for data in files:
-        fetch.add(Record("", "", ("jpg",), {0: data}), 0)
-    fetch.read()
-    headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, True)
-    regions = np.array([(*box, 1) for box in boxes])
-    return Jpegs(fetch, np.arange(len(files)), shapes, headers).coded(regions)
