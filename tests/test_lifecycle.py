@@ -164,6 +164,21 @@ def test_memory_and_open_files_are_flat_over_a_run_ten_times_longer(synthetic):
 @linux
 def test_open_files_are_bounded_with_many_shards(small):
     before = len(list(Path("/proc/self/fd").iterdir()))
-    data = load([small / "small-0.tar"] * 400, 200, shuffle="global")
+    data = load([small / "small-0.tar"] * 400, 200, shuffle="global", threads=4)
+    most = max(len(os.listdir("/proc/self/fd")) for _ in data)  # noqa: PTH208
+    assert 100 < most - before < 300
+
+
+@linux
+def test_records_that_a_slow_thread_holds_count_towards_the_open_files(small):
+    held = []
+
+    def label(record):
+        if len(held) < 100:
+            held.append(record)
+        return 0
+
+    before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    data = load([small / "small-0.tar"] * 400, 200, shuffle="global", label=label, threads=1)
     most = max(len(os.listdir("/proc/self/fd")) for _ in data)  # noqa: PTH208
     assert 100 < most - before < 300

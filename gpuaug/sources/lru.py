@@ -17,6 +17,9 @@ class Lru(Generic[T]):
         """A copy starts empty."""
         return Lru, (self._budget,)
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def get(self, key: int) -> T | None:
         with self._lock:
             if key not in self._entries:
@@ -31,7 +34,13 @@ class Lru(Generic[T]):
             self._entries[key] = value, cost
             self._total += cost
             while self._total > self._budget and len(self._entries) > 1:
-                self._total -= self._entries.popitem(last=False)[1][1]
+                self.drop_oldest()
+
+    def drop_oldest(self) -> None:
+        with self._lock:
+            if self._entries:
+                _, (_, cost) = self._entries.popitem(last=False)
+                self._total -= cost
 
     def clear(self) -> None:
         with self._lock:

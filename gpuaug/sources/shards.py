@@ -40,7 +40,6 @@ T = TypeVar("T")
 # More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
 _MAX_OPEN = 128
 _MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
-_MAX_LINGERING = 16  # Shards that were closed, but that records in the threads' runs keep open.
 # As many local shards as the first batches open anyway are scanned, whatever counts they have.
 _MAX_CHECKED = LANES
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
@@ -96,7 +95,7 @@ class Shards(Source):
 
     @property
     def crowded(self) -> bool:
-        return len(self._alive) > self._max_open + _MAX_LINGERING
+        return len(self._alive) > self._max_open
 
     @property
     def remote(self) -> bool:
@@ -328,6 +327,9 @@ class Shards(Source):
         self._indexes.put(number, (shard, index), index.nbytes)
         self._readers.put(number, reader, 1)
         self._alive.add(reader)
+        # A thread's records keep their shards open after the cache has let them go.
+        while self.crowded and self._readers:
+            self._readers.drop_oldest()
         return reader
 
 
