@@ -1,11 +1,7 @@
 """The decorators for loops that are compiled to machine code, and what numba lacks for them."""
 
-import re
 import sys
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -14,15 +10,12 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.fingerprint import sources_digest
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
-
-# Files with native code, and with the types and constants that it uses.
-_COMPILED_FROM = re.compile(
-    rb"\n(@(native|brief|allocating|helper|inlined)|class (Box|Entries|Operation|Record))\b"
-)
 
 
 def native(function: F) -> F:
@@ -38,17 +31,11 @@ def brief(function: F) -> F:
 def _compiled(function: F, nogil: bool) -> F:
     options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy"}
     # numba names its cache after the function, and notices edits to the function's own file only.
-    function.__qualname__ += f"_{_sources_digest():08x}"
+    function.__qualname__ += f"_{sources_digest(function.__module__)}"
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the package nor the home folder is writable.
         return cast(F, numba.njit(**options)(function))
-
-
-@cache
-def _sources_digest() -> int:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    return zlib.crc32(b"".join(filter(_COMPILED_FROM.search, sources)))
 
 
 class _Notice(numba.core.event.Listener):  # type: ignore[misc]
