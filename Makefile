@@ -19,11 +19,11 @@ test: $(VENV)/.dev
 test-gpu-stack: BIN := $(GPU_STACK)/bin
 test-gpu-stack: $(GPU_STACK)/.installed
 	EXPECTED_TRITON=3.6 $(PYTEST) -k 'not planted' tests/kernels tests/test_main_job.py \
-		tests/decode/test_video.py tests/test_clips.py tests/test_decode_on.py $(ARGS)
+		tests/decode/test_video.py tests/pipeline/test_clips.py tests/pipeline/test_decode_on.py $(ARGS)
 
 # The S3 tests again, against a real object store.
 test-seaweedfs: $(VENV)/.dev
-	.ci/with-seaweedfs $(VENV)/seaweedfs $(BIN)/python -m pytest -q tests/remote/test_s3.py
+	.ci/with-seaweedfs $(VENV)/seaweedfs $(BIN)/python -m pytest -q tests/sources/remote/test_s3.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

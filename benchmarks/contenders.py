@@ -14,10 +14,10 @@ import torch
 from PIL import Image
 
 import gpuaug
-from gpuaug import cuda
-from gpuaug.backends import Backend, Canvas
-from gpuaug.backends.gpu import StagedCanvas
-from gpuaug.staging import Load, Slot
+from gpuaug.backends.base import Backend, Canvas
+from gpuaug.backends.gpu.backend import StagedCanvas
+from gpuaug.backends.gpu.staging import Load, Slot
+from gpuaug.core import cuda
 
 SIZE = 224
 MEAN, STD = gpuaug.Normalize().mean, gpuaug.Normalize().std

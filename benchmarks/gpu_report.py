@@ -21,8 +21,8 @@ from typing import BinaryIO, NamedTuple
 import gpuaug
 from benchmarks.kit import shards as kit_shards
 from benchmarks.report_file import ReportFile
-from gpuaug import cuda
-from gpuaug.sources.paths import find_shards
+from gpuaug.core import cuda
+from gpuaug.sources.shards.paths import find_shards
 
 ROOT = Path(__file__).parents[1]
 PYTEST = ["-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]

@@ -24,7 +24,7 @@ import torch
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches, dali, ours, readers, torchvision, webdataset
-from gpuaug import cuda, machine
+from gpuaug.core import cuda, machine
 
 _HOST = "Host stage"
 

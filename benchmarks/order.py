@@ -19,8 +19,8 @@ import numpy as np
 import webdataset as wds
 
 import gpuaug
-from gpuaug.order import BUFFER, Order, Shuffling
-from gpuaug.sources import manifest
+from gpuaug.order.laps import BUFFER, Order, Shuffling
+from gpuaug.sources.shards import manifest
 
 SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
 

@@ -15,9 +15,9 @@ import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as vision
 
 import gpuaug
-from gpuaug import cuda, machine
-from gpuaug.geometry import Box, shapes_of
-from gpuaug.transforms import Draw, Plan
+from gpuaug.core import cuda, machine
+from gpuaug.core.geometry import Box, shapes_of
+from gpuaug.transforms.plan import Draw, Plan
 
 DEVICE = machine.device(None)
 ROWS = 256 if DEVICE.type == "cuda" else 32

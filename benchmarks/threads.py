@@ -18,10 +18,12 @@ import torch
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches, ours
-from gpuaug import fetch, staging
-from gpuaug.backends import resize_cpu
-from gpuaug.decode import lanes, photos
-from gpuaug.sources import folder_seeks, indexed_folder
+from gpuaug.backends.cpu import resize_cpu
+from gpuaug.backends.gpu import staging
+from gpuaug.decode import photos
+from gpuaug.decode.jpeg import lanes
+from gpuaug.pipeline.reading import fetch
+from gpuaug.sources.folders import folder_seeks, indexed_folder
 
 CPU = torch.device("cpu")
 # The calls that run without the GIL.

@@ -21,8 +21,8 @@ import torch
 
 import gpuaug
 from benchmarks.contenders import Batches
-from gpuaug import cuda, machine
-from gpuaug.sources.paths import find_shards
+from gpuaug.core import cuda, machine
+from gpuaug.sources.shards.paths import find_shards
 
 # So many that neither they nor their decoded pixels fit in a processor's cache.
 _MIN_SAMPLES = 1000

@@ -27,9 +27,10 @@ from torchvision.transforms import v2
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches
-from gpuaug import machine, recipes
-from gpuaug.record import VIDEO_EXTENSIONS, kind
-from gpuaug.sources.paths import find_shards
+from gpuaug import recipes
+from gpuaug.core import machine
+from gpuaug.core.record import VIDEO_EXTENSIONS, kind
+from gpuaug.sources.shards.paths import find_shards
 
 FRAMES, FPS, SIZE = 16, 4, 256
 _VIDEOS, _COPIES = 4, 48

@@ -2,16 +2,32 @@
 
 from gpuaug import recipes
 from gpuaug.augment import Augment
-from gpuaug.batch import Batch
-from gpuaug.clip import Clip
-from gpuaug.cooking import Cooker, Packing
-from gpuaug.dataset import Dataset
-from gpuaug.errors import DataError, Error, SettingsError
-from gpuaug.formats import open_source
-from gpuaug.masks import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
-from gpuaug.sources import Blend, ImageFolder, InMemory, Lmdb, Part, synthetic_shards
-from gpuaug.standins import PlaceholderBatches, SyntheticBatches
-from gpuaug.transforms import (
+from gpuaug.cooking.cooker import Cooker
+from gpuaug.cooking.packing import Packing
+from gpuaug.core.batch import Batch
+from gpuaug.core.errors import DataError, Error, SettingsError
+from gpuaug.dataset.dataset import Dataset
+from gpuaug.dataset.standins import PlaceholderBatches, SyntheticBatches
+from gpuaug.decode.video.clip import Clip
+from gpuaug.feeds.blends.blend import Blend, Part
+from gpuaug.feeds.formats.opening import open_source
+from gpuaug.masks.blockwise import BlockwiseMask
+from gpuaug.masks.multiblock import MultiBlockMask
+from gpuaug.masks.random_patch import RandomPatchMask
+from gpuaug.masks.tube import TubeMask
+from gpuaug.sources.folders.folder import ImageFolder
+from gpuaug.sources.lmdb.source import Lmdb
+from gpuaug.sources.memory import InMemory
+from gpuaug.sources.shards.synthetic import synthetic_shards
+from gpuaug.transforms.colour.steps import (
+    ColorJitter,
+    GaussianBlur,
+    RandomApply,
+    RandomGrayscale,
+    RandomSolarize,
+)
+from gpuaug.transforms.plan import Views
+from gpuaug.transforms.steps import (
     CenterCrop,
     Normalize,
     RandomCrop,
@@ -19,14 +35,6 @@ from gpuaug.transforms import (
     RandomResizedCrop,
     RandomVerticalFlip,
     Resize,
-    Views,
-)
-from gpuaug.transforms.colour import (
-    ColorJitter,
-    GaussianBlur,
-    RandomApply,
-    RandomGrayscale,
-    RandomSolarize,
 )
 
 __version__ = "0.1.0"

@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuaug import arrays, checks, cuda, machine
-from gpuaug.arrays import Pictures
-from gpuaug.backends import CpuBackend, Output, check_format, in_place
-from gpuaug.backends.base import Colours
-from gpuaug.backends.gpu import Drawing, check_reach
+from gpuaug.backends.base import Colours, Output, check_format
+from gpuaug.backends.cpu.backend import CpuBackend
+from gpuaug.backends.gpu import in_place
+from gpuaug.backends.gpu.backend import Drawing, check_reach
+from gpuaug.core import arrays, checks, cuda, machine
+from gpuaug.core.arrays import Pictures
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Box, Layout, Size
+from gpuaug.core.native import Integers
 from gpuaug.decode.photos import Arrays
-from gpuaug.errors import SettingsError
-from gpuaug.geometry import Box, Layout, Size
-from gpuaug.native import Integers
-from gpuaug.transforms import Draw, Misfit, Plan, Transform
+from gpuaug.transforms.plan import Draw, Misfit, Plan, Transform
 
 
 class Augment(torch.nn.Module):

@@ -11,14 +11,15 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug.sources.paths import find_shards
+from gpuaug.sources.shards.paths import find_shards
 from tests.conftest import GPU
+from tests.support.paths import ROOT
 from tests.support.references import levels, pillow
 from tests.support.shards import jpegs, rgb
 
 pytestmark = pytest.mark.kernel
 
-README = Path(__file__).parents[1] / "README.md"
+README = ROOT / "README.md"
 
 
 class Recorded(gpuaug.Dataset):

@@ -5,9 +5,8 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from tests.support.paths import ROOT
 
 
 def test_a_wheel_built_from_the_sdist_holds_the_kernels_and_runs(tmp_path):

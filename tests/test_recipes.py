@@ -14,7 +14,7 @@ from torchvision import transforms as vision
 import gpuaug
 from gpuaug import recipes
 from gpuaug.cli import main, picture
-from gpuaug.sources.paths import find_shards
+from gpuaug.sources.shards.paths import find_shards
 from tests.masks.test_multiblock import largest_z, summarize
 from tests.support.references import assert_same
 from tests.support.shards import jpegs, rgb, tar, write

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests.support.paths import ROOT
 from tests.support.shards import picture
 
-PAGE = Path(__file__).parents[1] / "docs" / "switching.md"
+PAGE = ROOT / "docs" / "switching.md"
 
 
 def images_of(batch):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import gpuaug
 from benchmarks.kit import shards, wheels
-from gpuaug.sources.paths import find_shards
+from gpuaug.sources.shards.paths import find_shards
 
 ROOT = Path(__file__).parents[2]
 MAX_BYTES = 50_000_000

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug import checks
-from gpuaug.coded import Coded
-from gpuaug.geometry import Filter, Layout, Regions, Size
-from gpuaug.native import Bytes, Integers
+from gpuaug.core import checks
+from gpuaug.core.coded import Coded
+from gpuaug.core.geometry import Filter, Layout, Regions, Size
+from gpuaug.core.native import Bytes, Integers
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)

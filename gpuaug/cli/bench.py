@@ -7,9 +7,10 @@ from time import perf_counter
 import torch
 
 import gpuaug
-from gpuaug import cuda, device_decoding
 from gpuaug.cli import options as shared
-from gpuaug.progress import progress
+from gpuaug.core import cuda
+from gpuaug.core.progress import progress
+from gpuaug.pipeline import device_decoding
 
 _WAYS = "seek_decodes", "ordinary_decodes", "cache_hits"
 

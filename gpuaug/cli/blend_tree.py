@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from gpuaug.sources import Blended
-from gpuaug.sources.leaves import Leaf, Node
+from gpuaug.feeds.blends.blended import Blended
+from gpuaug.feeds.blends.leaves import Leaf, Node
 
 _COLUMNS = "{:>8}  {:>13}  {:>13}  {}"
 

@@ -12,10 +12,10 @@ import torch
 from PIL import features
 
 import gpuaug
-from gpuaug import cache, cuda, machine, toolchain
 from gpuaug.cli import self_checks
 from gpuaug.cli.self_checks import Verdict
-from gpuaug.decode import libjpeg
+from gpuaug.core import cache, cuda, machine, toolchain
+from gpuaug.decode.jpeg import libjpeg
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
 

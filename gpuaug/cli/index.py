@@ -11,16 +11,17 @@ from functools import partial
 from pathlib import Path
 
 import gpuaug
-from gpuaug import cache, machine
 from gpuaug.cli import index_remote, seek
 from gpuaug.cli import options as shared
-from gpuaug.progress import progress
-from gpuaug.sources import Storage, manifest
-from gpuaug.sources.manifest import SUFFIX, Entry
-from gpuaug.sources.paths import locate
-from gpuaug.sources.remote import urls
-from gpuaug.sources.shard import Shard
-from gpuaug.sources.shards import warn_of_ignored
+from gpuaug.core import cache, machine
+from gpuaug.core.progress import progress
+from gpuaug.sources.shards import manifest
+from gpuaug.sources.shards.manifest import SUFFIX, Entry
+from gpuaug.sources.shards.paths import locate
+from gpuaug.sources.shards.shard import Shard
+from gpuaug.sources.shards.source import warn_of_ignored
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.settings import Storage
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

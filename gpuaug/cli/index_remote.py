@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gpuaug
-from gpuaug import cache
 from gpuaug.cli import options as shared
-from gpuaug.progress import progress
-from gpuaug.sources import MAX_MEMBER_BYTES, manifest
-from gpuaug.sources.catalog import open_manifest, shard_names
-from gpuaug.sources.manifest import SUFFIX, Entry
-from gpuaug.sources.remote import urls
-from gpuaug.sources.remote.network import Network
-from gpuaug.sources.remote.shards import RemoteShards
-from gpuaug.sources.remote.store import Store
-from gpuaug.sources.shards import warn_of_ignored
+from gpuaug.core import cache
+from gpuaug.core.progress import progress
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.shards import manifest
+from gpuaug.sources.shards.catalog import open_manifest, shard_names
+from gpuaug.sources.shards.manifest import SUFFIX, Entry
+from gpuaug.sources.shards.remote.shards import RemoteShards
+from gpuaug.sources.shards.source import warn_of_ignored
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.store import Store
 
 
 def write(shards: list[str], chosen: str, cache_dir: Path, network: Network, on_error: str) -> None:

@@ -11,17 +11,21 @@ from typing import Any
 import numpy as np
 
 import gpuaug
-from gpuaug import cache
 from gpuaug.cli import blend_tree
 from gpuaug.cli import options as shared
-from gpuaug.clip import require_pyav
-from gpuaug.decode import MAX_PIXELS, containers
-from gpuaug.decode.pictures import open_picture
-from gpuaug.errors import Fault
-from gpuaug.members import NO_LABEL, Members
-from gpuaug.progress import progress
-from gpuaug.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
-from gpuaug.sources import MAX_MEMBER_BYTES, Blended, Shards, Source, Storage
+from gpuaug.core import cache
+from gpuaug.core.errors import Fault
+from gpuaug.core.members import NO_LABEL, Members
+from gpuaug.core.progress import progress
+from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.decode.pictures import MAX_PIXELS, open_picture
+from gpuaug.decode.video import containers
+from gpuaug.decode.video.clip import require_pyav
+from gpuaug.feeds.blends.blended import Blended
+from gpuaug.sources.base import Source
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.shards.source import Shards
+from gpuaug.sources.storage.settings import Storage
 
 _MASK_STEPS = 200
 _SHOWN = 5
@@ -120,8 +124,8 @@ def _image(data: bytes) -> dict[str, Any]:
 def _video(data: bytes) -> dict[str, Any]:
     """Decodes the first frame and the last."""
     require_pyav()
-    from gpuaug.decode.clips import Frames
-    from gpuaug.decode.video import open_video
+    from gpuaug.decode.video.clips import Frames
+    from gpuaug.decode.video.video import open_video
 
     with open_video(data, MAX_PIXELS) as video:
         count, span = len(video.times), float(video.times[-1])

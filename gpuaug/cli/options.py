@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 import gpuaug
-from gpuaug.errors import Fault
-from gpuaug.sources.paths import is_description
+from gpuaug.core.errors import Fault
+from gpuaug.sources.shards.paths import is_description
 
 SIZE, PATCH_SIZE = 224, 16
 

@@ -18,15 +18,15 @@ from pathlib import Path
 import numpy as np
 
 import gpuaug
-from gpuaug import checks
 from gpuaug.cli import index
 from gpuaug.cli import options as shared
-from gpuaug.errors import Fault
-from gpuaug.formats import splits
-from gpuaug.order import Numbers
-from gpuaug.progress import progress
-from gpuaug.skipping import Skipper
-from gpuaug.sources.storage import local_path
+from gpuaug.core import checks
+from gpuaug.core.errors import Fault
+from gpuaug.core.progress import progress
+from gpuaug.core.skipping import Skipper
+from gpuaug.feeds.formats import splits
+from gpuaug.order.laps import Numbers
+from gpuaug.sources.storage.settings import local_path
 
 Sample = tuple[str, dict[str, bytes]]  # A key, and the members by extension.
 

@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 
 import gpuaug
-from gpuaug.buffers import Buffers
-from gpuaug.decode import jpeg_header
-from gpuaug.decode.regions import index_all
-from gpuaug.errors import Fault
-from gpuaug.fetch import CHANGED, SCRATCH_STATE, Fetch
-from gpuaug.members import Members
-from gpuaug.progress import progress
-from gpuaug.skipping import Skipper
-from gpuaug.sources import MAX_MEMBER_BYTES, Shards
+from gpuaug.core.buffers import Buffers
+from gpuaug.core.errors import Fault
+from gpuaug.core.members import Members
+from gpuaug.core.progress import progress
+from gpuaug.core.skipping import Skipper
+from gpuaug.decode.jpeg import jpeg_header
+from gpuaug.decode.jpeg.regions import index_all
+from gpuaug.pipeline.reading.fetch import CHANGED, SCRATCH_STATE, Fetch
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.shards.source import Shards
 
 _RUN, _RUN_BYTES = 64, 8 << 20  # Samples that are read together.
 _QUEUED_RUNS = 128

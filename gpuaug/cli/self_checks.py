@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 import gpuaug
-from gpuaug import jpeg_self_test
-from gpuaug.geometry import Pixels
-from gpuaug.masks import Masks
+from gpuaug.core.geometry import Pixels
+from gpuaug.masks.base import Masks
+from gpuaug.pipeline import jpeg_self_test
 
 # The CPU rounds to whole levels after each of its two passes, and the cubic can amplify the first.
 _TOLERANCE = 1.5

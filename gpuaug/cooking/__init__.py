@@ -1,9 +1,5 @@
-"""The optional layer between a source and the batch: cookers, stores, packing and provenance."""
+"""Wiring, and optional: users' functions between the source and the batch.
 
-from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.loader import Cooking
-from gpuaug.cooking.packer import Packer
-from gpuaug.cooking.packing import Packing
-from gpuaug.cooking.stores import Stores
-
-__all__ = ["Cooker", "Cooking", "Packer", "Packing", "Stores"]
+`kitchen` cooks records into samples, with `stores` to look members up in. `feed` and `stage` join
+it to the pipeline, and `packing/` puts several samples into each row.
+"""

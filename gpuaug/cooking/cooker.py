@@ -7,16 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuaug import checks, philox
-from gpuaug.buffers import Buffers
 from gpuaug.cooking.lazy import StoreView
 from gpuaug.cooking.sample import Provenance, RawSample, Read, Sample, SampleSource
 from gpuaug.cooking.stores import Stores
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.fetch import Fetch
-from gpuaug.record import Origin, Record
-from gpuaug.sources import Blended, Contents, Source
-from gpuaug.transforms import Draw
+from gpuaug.core import checks, philox
+from gpuaug.core.buffers import Buffers
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.record import Origin, Record
+from gpuaug.feeds.blends.blended import Blended
+from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.sources.base import Contents, Source
+from gpuaug.transforms.plan import Draw
 
 T = TypeVar("T")
 

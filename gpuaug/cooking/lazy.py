@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpuaug import members
 from gpuaug.cooking.sample import Provenance, Read, StoreError
 from gpuaug.cooking.store import Store
-from gpuaug.errors import Fault
+from gpuaug.core import members
+from gpuaug.core.errors import Fault
 
 # A packing buffer may refer to more than memory holds, so larger members wait in the cache:
 # gpuaug's for remote shards, and the operating system's for local files.

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
-from gpuaug import checks
-from gpuaug.backends import Canvas
+from gpuaug.backends.base import Canvas
 from gpuaug.cooking.cooker import Context, Cooked, Cooker, check_cookers
 from gpuaug.cooking.packer import Packer
 from gpuaug.cooking.packing import Packing
 from gpuaug.cooking.sample import RawSample, Sample, SampleSource, StoreError, named
 from gpuaug.cooking.stores import Stores
-from gpuaug.errors import DataError, Error, Fault, SettingsError
-from gpuaug.imageless import FieldLoader
-from gpuaug.record import Record
-from gpuaug.rows import RowLoader, Rows
-from gpuaug.sources import Contents, Source
-from gpuaug.transforms import Draw
+from gpuaug.core import checks
+from gpuaug.core.errors import DataError, Error, Fault, SettingsError
+from gpuaug.core.record import Record
+from gpuaug.pipeline.fields import FieldLoader
+from gpuaug.pipeline.rows import RowLoader, Rows
+from gpuaug.sources.base import Contents, Source
+from gpuaug.transforms.plan import Draw
 
 
 class Cooking:

@@ -9,18 +9,18 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from gpuaug import checks
 from gpuaug.cooking.cooker import Cooked
 from gpuaug.cooking.packing import Pack, Packing, Place, make_packs
 from gpuaug.cooking.sample import Sample, SampleSource
-from gpuaug.errors import DataError, Error, Fault, SettingsError
-from gpuaug.job import Job
-from gpuaug.order import Order
-from gpuaug.pipeline import numbered
-from gpuaug.schedule import Cursor, Schedule, Step
-from gpuaug.sources import Contents
-from gpuaug.transforms import Draw
-from gpuaug.workers import Workers
+from gpuaug.core import checks
+from gpuaug.core.errors import DataError, Error, Fault, SettingsError
+from gpuaug.core.threads import Workers
+from gpuaug.order.laps import Order
+from gpuaug.order.schedule import Cursor, Schedule, Step
+from gpuaug.pipeline.job import Job
+from gpuaug.pipeline.prefetch import numbered
+from gpuaug.sources.base import Contents
+from gpuaug.transforms.plan import Draw
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-from gpuaug import checks
 from gpuaug.cooking.sample import Provenance, Sample, StoreError, named
-from gpuaug.errors import DataError, Error, Fault, SettingsError
+from gpuaug.core import checks
+from gpuaug.core.errors import DataError, Error, Fault, SettingsError
 
 
 @dataclass(frozen=True)

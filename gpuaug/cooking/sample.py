@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from gpuaug import members
-from gpuaug.errors import DataError, Fault, blame_function
-from gpuaug.record import Extent, Record
-from gpuaug.sources import Source
+from gpuaug.core import members
+from gpuaug.core.errors import DataError, Fault, blame_function
+from gpuaug.core.record import Extent, Record
+from gpuaug.sources.base import Source
 from gpuaug.sources.items import ItemRecord
-from gpuaug.transforms import Draw
+from gpuaug.transforms.plan import Draw
 
 _NAMED = 4  # Samples in a message.
 

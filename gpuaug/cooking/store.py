@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from gpuaug.cooking.sample import Read
-from gpuaug.errors import Error, Fault
-from gpuaug.native import Integers
-from gpuaug.record import Record
-from gpuaug.sources import Source
+from gpuaug.core.errors import Error, Fault
+from gpuaug.core.native import Integers
+from gpuaug.core.record import Record
+from gpuaug.sources.base import Source
 
 _ADVICE = "Add it there, or correct the name"
 

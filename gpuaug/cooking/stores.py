@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.cooking.store import FolderStore, SourceStore, Store
-from gpuaug.errors import SettingsError
-from gpuaug.formats import FOLDER, Files, Prepared
-from gpuaug.record import Origin
-from gpuaug.sources import Part, Storage, as_source
-from gpuaug.sources.paths import resolve
-from gpuaug.sources.remote import urls
-from gpuaug.sources.remote.session import Session
-from gpuaug.sources.shard_set import ShardSet
-from gpuaug.workers import Workers
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.record import Origin
+from gpuaug.core.threads import Workers
+from gpuaug.feeds.blends.blend import Part
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.formats.files import Files
+from gpuaug.feeds.formats.metadataset import FOLDER
+from gpuaug.feeds.formats.prepared import Prepared
+from gpuaug.feeds.opening import as_source
+from gpuaug.sources.shards.paths import resolve
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.session import Session
+from gpuaug.sources.storage.settings import Storage
 
 _THREADS = 8  # They wait for disks and servers, and take little of a core.
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.native import Integers
 from gpuaug.decode.photos import Packed, Photos
-from gpuaug.errors import SettingsError
-from gpuaug.native import Integers
 
 
 class DecodedCache:

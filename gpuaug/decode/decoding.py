@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug import checks
-from gpuaug.clip import Clip
-from gpuaug.decode import jpeg_header
+from gpuaug.core import checks
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.geometry import Pixels, Shapes
+from gpuaug.core.native import brief
 from gpuaug.decode.decoded_cache import DecodedCache
+from gpuaug.decode.jpeg import jpeg_header
 from gpuaug.decode.photos import Arrays, Jpegs, Photos
 from gpuaug.decode.pictures import open_picture, too_large
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.fetch import Fetched
-from gpuaug.geometry import Pixels, Shapes
-from gpuaug.native import brief
+from gpuaug.decode.video.clip import Clip
+from gpuaug.pipeline.reading.fetch import Fetched
 
 _ANY_JPEG = 1 << 32  # Pixels. A larger limit might not fit native code's integers.
 _HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they are handed on.
@@ -53,7 +53,7 @@ class Decoding:
                 yield from self._cache.admit(photos, numbers, fetch.faults)
 
     def open_clips(self, fetch: Fetched, clip: Clip, shares: list[float]) -> Iterator[Photos]:
-        from gpuaug.decode.clips import open_clips  # PyAV is optional.
+        from gpuaug.decode.video.clips import open_clips  # PyAV is optional.
 
         return open_clips(fetch, clip, shares, self._exif, self._max_pixels)
 

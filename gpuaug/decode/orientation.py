@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuaug.geometry import Pixels
-from gpuaug.native import Bytes, helper, inlined
+from gpuaug.core.geometry import Pixels
+from gpuaug.core.native import Bytes, helper, inlined
 
 UNKNOWN = -1
 

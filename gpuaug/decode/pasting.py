@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from gpuaug.core.geometry import Box
+from gpuaug.core.native import Bytes, Integers, copy, helper, inlined, native
 from gpuaug.decode.orientation import turn
-from gpuaug.geometry import Box
-from gpuaug.native import Bytes, Integers, copy, helper, inlined, native
 
 
 class Target(NamedTuple):

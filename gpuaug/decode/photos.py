@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.coded import Coded
-from gpuaug.decode import lanes, libjpeg, pasting
-from gpuaug.decode.jpeg import JpegPicture
-from gpuaug.decode.regions import Way, decode_all
-from gpuaug.errors import Fault
-from gpuaug.fetch import SIZE, START, Fetched
-from gpuaug.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
-from gpuaug.native import Bytes, Integers
+from gpuaug.core.coded import Coded
+from gpuaug.core.errors import Fault
+from gpuaug.core.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.decode import pasting
+from gpuaug.decode.jpeg import lanes, libjpeg
+from gpuaug.decode.jpeg.regions import Way, decode_all
+from gpuaug.decode.jpeg.whole import JpegPicture
+from gpuaug.pipeline.reading.fetch import SIZE, START, Fetched
 
 
 class Photos(ABC):

@@ -2,11 +2,11 @@
 
 from typing import Protocol
 
-from gpuaug.decode import jpeg_header
-from gpuaug.decode.jpeg import JpegPicture
+from gpuaug.core.errors import Fault
+from gpuaug.core.geometry import Pixels
+from gpuaug.decode.jpeg import jpeg_header
+from gpuaug.decode.jpeg.whole import JpegPicture
 from gpuaug.decode.pillow import PillowPicture
-from gpuaug.errors import Fault
-from gpuaug.geometry import Pixels
 
 MAX_PIXELS = 100_000_000
 

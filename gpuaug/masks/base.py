@@ -8,8 +8,8 @@ from typing import Any, Protocol
 
 import torch
 
-from gpuaug import checks, machine
-from gpuaug.batch import Batch
+from gpuaug.core import checks, machine
+from gpuaug.core.batch import Batch
 
 Shape = tuple[int, ...]
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug import checks, cuda, philox
-from gpuaug.errors import SettingsError
+from gpuaug.core import checks, cuda, philox
+from gpuaug.core.errors import SettingsError
 from gpuaug.masks import blockwise_cpu
 from gpuaug.masks.base import Masks, Shape
 from gpuaug.masks.blockwise_cpu import Draws

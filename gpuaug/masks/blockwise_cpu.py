@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.native import native
+from gpuaug.core.philox import words
 from gpuaug.masks.choice import thin
-from gpuaug.native import native
-from gpuaug.philox import words
 
 # As published: a mask ends after 10 blocks in a row that do not fit, areas start at 4 patches, and
 # aspects are log-uniform from 0.3 to 1 / 0.3.

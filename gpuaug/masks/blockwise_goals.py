@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug import philox
+from gpuaug.core import philox
 
 _ONE = 1 << 32  # A probability of 1, in fixed point.
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.native import native
-from gpuaug.philox import words
+from gpuaug.core.native import native
+from gpuaug.core.philox import words
 
 
 @native

@@ -4,7 +4,7 @@ import math
 from numbers import Real
 from typing import Any
 
-from gpuaug.errors import SettingsError
+from gpuaug.core.errors import SettingsError
 from gpuaug.masks.base import Masks, Shape
 
 Size = tuple[int, int]  # Rows and columns of patches.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal
 
-from gpuaug import checks
+from gpuaug.core import checks
 from gpuaug.masks.base import Masks, Shape
 from gpuaug.masks.grid import MAX_BLOCKS
 from gpuaug.masks.multiblock_sampler import BlockSampler

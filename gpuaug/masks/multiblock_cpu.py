@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.native import native
+from gpuaug.core.philox import words
 from gpuaug.masks.choice import threshold
-from gpuaug.native import native
-from gpuaug.philox import words
 
 # How often targets, and then each context, are drawn before the fallback. Settings are accepted
 # only if 1 draw in 10 leaves room, so at worst 0.9^64 = 0.1% of samples reach it.

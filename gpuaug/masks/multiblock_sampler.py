@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from gpuaug import checks, cuda, philox
-from gpuaug.errors import SettingsError
+from gpuaug.core import checks, cuda, philox
+from gpuaug.core.errors import SettingsError
 from gpuaug.masks import multiblock_cpu
 from gpuaug.masks.base import Shape
 from gpuaug.masks.grid import Size, block_size, image_grid, largest_blocks, mix

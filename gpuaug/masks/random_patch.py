@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug import checks, cuda, philox
-from gpuaug.errors import SettingsError
+from gpuaug.core import checks, cuda, philox
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.native import native
 from gpuaug.masks.base import Masks, Shape
 from gpuaug.masks.choice import thin
 from gpuaug.masks.grid import check_share, image_grid
-from gpuaug.native import native
 
 _FIELDS = "ids_keep", "mask", "ids_restore"
 

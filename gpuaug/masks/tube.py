@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from gpuaug import checks, cuda, philox
-from gpuaug.errors import SettingsError
+from gpuaug.core import checks, cuda, philox
+from gpuaug.core.errors import SettingsError
 from gpuaug.masks import tube_cpu
 from gpuaug.masks.base import Masks, Shape
 from gpuaug.masks.grid import MAX_BLOCKS, block_size, check_share, image_grid, largest_blocks, mix

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.native import native
+from gpuaug.core.philox import words
 from gpuaug.masks.choice import thin
-from gpuaug.native import native
-from gpuaug.philox import words
 
 KIND_DRAWS = 1 << 20  # Each kind of mask has this many draws of its own.
 _PRIORITY_DRAWS = 1 << 19

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gpuaug.sources.base import Source
-from gpuaug.sources.folder import ImageFolder
-from gpuaug.sources.indexed_folder import IndexedFolder
+from gpuaug.sources.folders.folder import ImageFolder
+from gpuaug.sources.folders.indexed_folder import IndexedFolder
 from gpuaug.sources.limit import limited
 
 

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from gpuaug.entries import Entries
-from gpuaug.errors import DataError
-from gpuaug.members import Members
-from gpuaug.order import Order, Shuffling
-from gpuaug.record import Record
+from gpuaug.core.entries import Entries
+from gpuaug.core.errors import DataError
+from gpuaug.core.members import Members
+from gpuaug.core.record import Record
+from gpuaug.order.laps import Order, Shuffling
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.arrays import channels_last
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.core.arrays import channels_last
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
 
 # The first of these that an item has also goes by the name that Members looks for.
 _IMAGE_NAMES, _LABEL_NAMES = ("img", "0"), ("label", "target", "1")

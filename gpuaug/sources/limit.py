@@ -2,7 +2,7 @@
 
 import copy
 
-from gpuaug.errors import Fault
+from gpuaug.core.errors import Fault
 from gpuaug.sources.base import Source
 
 MAX_MEMBER_BYTES = 256 << 20

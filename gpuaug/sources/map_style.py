@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.record import Record
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.items import ItemRecord
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from gpuaug import checks
-from gpuaug.arrays import channels_last
-from gpuaug.errors import SettingsError
-from gpuaug.record import Record
+from gpuaug.core import checks
+from gpuaug.core.arrays import channels_last
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
 
 

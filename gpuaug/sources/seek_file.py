@@ -11,7 +11,7 @@ import shutil
 import weakref
 from pathlib import Path
 
-from gpuaug.record import SCRATCH_RATIO, Extent
+from gpuaug.core.record import SCRATCH_RATIO, Extent
 
 _RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 
-from gpuaug import checks
-from gpuaug.errors import SettingsError
-from gpuaug.transforms import colour, steps
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.transforms import steps
+from gpuaug.transforms.colour import steps as colour
 from gpuaug.transforms.steps import Step
 
 

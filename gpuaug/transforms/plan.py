@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug import philox
-from gpuaug.errors import Fault, SettingsError
-from gpuaug.geometry import Filter, Layout, Shapes, Size
-from gpuaug.native import Integers
+from gpuaug.core import philox
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.geometry import Filter, Layout, Shapes, Size
+from gpuaug.core.native import Integers
 from gpuaug.transforms import from_torchvision
-from gpuaug.transforms.colour import ColourStep
-from gpuaug.transforms.layout import lay_out
-from gpuaug.transforms.moves import MAX_ARGUMENTS
-from gpuaug.transforms.recolouring import Recolouring, Slot
+from gpuaug.transforms.colour.recolouring import Recolouring, Slot
+from gpuaug.transforms.colour.steps import ColourStep
+from gpuaug.transforms.geometric.layout import lay_out
+from gpuaug.transforms.geometric.moves import MAX_ARGUMENTS
 from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resampling, Step
 
 

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from gpuaug import checks
-from gpuaug.errors import SettingsError
-from gpuaug.geometry import Filter, Size
-from gpuaug.transforms.moves import CROP_ATTEMPTS, Move, fits, shorter_side
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Filter, Size
+from gpuaug.transforms.geometric.moves import CROP_ATTEMPTS, Move, fits, shorter_side
 
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 _PADDING_MODES = "constant", "edge", "reflect", "symmetric"

@@ -5,17 +5,17 @@ import pickle
 import threading
 from collections import Counter
 from itertools import islice
-from pathlib import Path
 
 import pytest
 import torch
 
 import gpuaug
 from gpuaug import DataError, Packing, Part, SettingsError
+from tests.support.paths import FIXTURES
 from tests.support.shards import load
 from tests.support.texts import by_length, note_folder, packed, plain, take, texts, two_cookers
 
-STATE = Path(__file__).parents[1] / "fixtures" / "state-v1-packed.json"
+STATE = FIXTURES / "state-v1-packed.json"
 
 
 @pytest.mark.parametrize("rank", [0, 1])

@@ -9,6 +9,7 @@ import pytest
 
 import gpuaug
 from gpuaug import Blend, Part
+from tests.support.paths import ROOT
 from tests.support.texts import (
     note_folder,
     note_shards,
@@ -134,7 +135,7 @@ def test_the_stream_is_the_same_at_any_thread_count_and_without_packing_at_any_w
 
 
 def test_the_example_runs(capsys):
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "pack_texts.py", run_name="__main__")
+    runpy.run_path(ROOT / "examples" / "pack_texts.py", run_name="__main__")
     *rows, last = capsys.readouterr().out.splitlines()
     assert (len(rows), last) == (4, "A new loader goes on with the same batch: True")
     assert any("squared?" in row for row in rows)

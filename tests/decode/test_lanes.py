@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpuaug import coded
-from gpuaug.geometry import Box
-from gpuaug.jpeg_self_test import staged
+from gpuaug.core import coded
+from gpuaug.core.geometry import Box
+from gpuaug.pipeline.jpeg_self_test import staged
 from tests.support.jpegs import indexable, small
 from tests.support.shards import encode, picture
 

@@ -71,6 +71,6 @@ def test_a_bad_sample_costs_its_neighbours_nothing(tmp_path, monkeypatch):
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("width", [1, 5, 4041])
 def test_the_resize_stays_within_a_buffer_of_the_exact_size(monkeypatch, width, interpolation):
-    monkeypatch.setattr(gpuaug.backends.cpu, "_SCRATCH_BYTES", 1)
+    monkeypatch.setattr(gpuaug.backends.cpu.backend, "_SCRATCH_BYTES", 1)
     augment = gpuaug.Augment(gpuaug.Resize((2, 3), interpolation), device="cpu")
     assert (augment([np.full((9, width, 3), 255, np.uint8)]) == 1).all()

@@ -14,13 +14,14 @@ import pytest
 from PIL import Image
 
 import gpuaug
-from gpuaug.decode import Way, libjpeg
-from gpuaug.geometry import Box
+from gpuaug.core.geometry import Box
+from gpuaug.decode.jpeg import libjpeg
+from gpuaug.decode.jpeg.regions import Way
 from tests.support.fuzz import Photo, random_box, random_jpeg
+from tests.support.paths import ROOT
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, tar, write
 
-ROOT = Path(__file__).parents[2]
 CROP = gpuaug.RandomResizedCrop(64, scale=(0.05, 0.5))
 
 

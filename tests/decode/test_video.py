@@ -10,7 +10,7 @@ from scipy import stats
 
 import gpuaug
 from gpuaug import Clip
-from gpuaug.decode import video as decoder
+from gpuaug.decode.video import video as decoder
 from tests.support.shards import encode, load, picture
 from tests.support.videos import number_in, played, remuxed, video, with_matrix
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from gpuaug import coded
-from gpuaug.decode import jpeg_tables as host_tables
-from gpuaug.geometry import Box
-from gpuaug.jpeg_self_test import decode_on_device, staged
+from gpuaug.core import coded
+from gpuaug.core.geometry import Box
+from gpuaug.decode.jpeg import jpeg_tables as host_tables
+from gpuaug.pipeline.jpeg_self_test import decode_on_device, staged
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.jpegs import pillows, random_photo, random_region, small
 from tests.support.mutants import plant

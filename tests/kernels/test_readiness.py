@@ -2,18 +2,18 @@
 
 import subprocess
 import sys
-from pathlib import Path
+
+from tests.support.paths import ROOT
 
 COLLECT_WITH_A_GPU = """
 import sys, pytest, torch
 torch.cuda.is_available = lambda: True
-sys.exit(pytest.main(["--collect-only", "-q", "-m", "kernel", "tests/test_pixels.py"]))
+sys.exit(pytest.main(["--collect-only", "-q", "-m", "kernel", "tests/backends/test_pixels.py"]))
 """
 
 
 def test_with_a_gpu_the_tests_are_parametrized_for_it():
-    root = Path(__file__).parents[2]
-    names = subprocess.check_output([sys.executable, "-c", COLLECT_WITH_A_GPU], cwd=root, text=True)
+    names = subprocess.check_output([sys.executable, "-c", COLLECT_WITH_A_GPU], cwd=ROOT, text=True)
     assert "triton-cuda" in names
     assert "torch-cuda" in names
     assert "triton-cpu" not in names

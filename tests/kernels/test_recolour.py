@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from gpuaug.transforms.colour import ColorJitter, GaussianBlur
-from gpuaug.transforms.recolouring import Recolouring
+from gpuaug.transforms.colour.recolouring import Recolouring
+from gpuaug.transforms.colour.steps import ColorJitter, GaussianBlur
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.colours import BIAS, GAIN, PIPELINES, TOLERANCE, blank, error, pictures
 from tests.support.mutants import plant

@@ -60,8 +60,8 @@ def test_a_bare_machine_lacks_only_the_gpu_tests_of_video():
     kept, every = (
         set(re.findall(r"^(tests/\S+\.py)::", done.stdout, re.M)) for done in (bare, full)
     )
-    assert every - kept == {"tests/test_clips.py"}
-    assert "tests/test_clips.py needs av, which is not installed" in bare.stdout
+    assert every - kept == {"tests/pipeline/test_clips.py"}
+    assert "tests/pipeline/test_clips.py needs av, which is not installed" in bare.stdout
 
 
 def test_an_absent_extra_skips_and_any_other_absent_module_fails(tmp_path):

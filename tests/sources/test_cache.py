@@ -3,16 +3,14 @@
 import gzip
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 import gpuaug
-from gpuaug.sources import index, tar
-from gpuaug.sources.reader import Reader
+from gpuaug.sources.shards import index, tar
+from gpuaug.sources.shards.reader import Reader
+from tests.support.paths import FIXTURES
 from tests.support.shards import load, numbered, photo_shard, samples, write
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(params=[bytes, gzip.compress], ids=["plain", "gzip"])

@@ -1,19 +1,17 @@
 """An ImageFolder keeps seek indexes in the cache, which change speed and never a pixel."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpuaug
-from gpuaug.members import Members
-from gpuaug.sources import indexed_folder
-from gpuaug.sources.folder_seeks import FolderSeeks
+from gpuaug.core.members import Members
+from gpuaug.sources.folders import indexed_folder
+from gpuaug.sources.folders.folder_seeks import FolderSeeks
+from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, write
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture

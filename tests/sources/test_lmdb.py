@@ -10,7 +10,7 @@ import torch
 from torchvision.transforms.functional import to_tensor
 
 import gpuaug
-from gpuaug.sources import lmdb_file
+from gpuaug.sources.lmdb import lmdb_file
 from tests.support.shards import encode, keys, load, picture, samples
 
 NO_IMAGE = {"image": False, "transform": None}

@@ -5,13 +5,14 @@ import multiprocessing
 import os
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.sources import locks, tar
+from gpuaug.core import locks
+from gpuaug.sources.shards import tar
+from tests.support.paths import FIXTURES
 from tests.support.shards import keys, load, numbered, photo_shard, samples, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -106,10 +107,9 @@ def test_a_damaged_shard_is_indexed_only_on_request_and_stays_known(folder, caps
 
 
 def test_a_version_1_manifest_still_opens(tmp_path, monkeypatch):
-    fixtures = Path(__file__).parents[1] / "fixtures"
-    write(tmp_path / "shard.tar", gzip.decompress((fixtures / "shard.tar.gz").read_bytes()))
+    write(tmp_path / "shard.tar", gzip.decompress((FIXTURES / "shard.tar.gz").read_bytes()))
     monkeypatch.delattr(tar, "list_tar")
-    assert samples(shutil.copy(fixtures / "manifest-v1.gpuaug", tmp_path)) == numbered(range(12))
+    assert samples(shutil.copy(FIXTURES / "manifest-v1.gpuaug", tmp_path)) == numbered(range(12))
 
 
 def test_ranks_that_start_together_share_the_scan(tmp_path, monkeypatch):

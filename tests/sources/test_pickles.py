@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gpuaug.sources.pickles import NotPlainError, load_plain
+from gpuaug.sources.lmdb.pickles import NotPlainError, load_plain
 
 GRID = np.arange(24).reshape(2, 3, 4)
 ARRAYS = [

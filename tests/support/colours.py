@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torchvision.transforms.v2 import functional as vision
 
-from gpuaug.transforms.colour import (
+from gpuaug.transforms.colour.recolouring import Operation
+from gpuaug.transforms.colour.steps import (
     ColorJitter,
     GaussianBlur,
     RandomApply,
     RandomGrayscale,
     RandomSolarize,
 )
-from gpuaug.transforms.recolouring import Operation
 
 GAIN, BIAS = (1.0, 0.5, 0.25), (0.0, -3.0, 7.0)
 TOLERANCE = 0.02  # Levels.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
-from gpuaug.coded import PHOTO
-from gpuaug.transforms.colour import ColourStep
-from gpuaug.transforms.recolouring import Recolouring
+from gpuaug.core.coded import PHOTO
+from gpuaug.transforms.colour.recolouring import Recolouring
+from gpuaug.transforms.colour.steps import ColourStep
 
 
 class Batch(NamedTuple):

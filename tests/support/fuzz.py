@@ -9,11 +9,11 @@ from collections import Counter
 import numpy as np
 import simplejpeg
 
-from gpuaug import fetch
-from gpuaug.decode import Way, jpeg_header, lanes, libjpeg, seek
-from gpuaug.decode.regions import decode_all
-from gpuaug.geometry import Box
-from gpuaug.native import native
+from gpuaug.core.geometry import Box
+from gpuaug.core.native import native
+from gpuaug.decode.jpeg import jpeg_header, lanes, libjpeg, seek
+from gpuaug.decode.jpeg.regions import Way, decode_all
+from gpuaug.pipeline.reading import fetch
 from tests.support.shards import encode, picture
 
 

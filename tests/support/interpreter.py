@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, interpreter_builder
 
-from gpuaug.backends import in_place
+from gpuaug.backends.gpu import in_place
 
 
 def _extent(tensor):

@@ -4,8 +4,8 @@ import contextlib
 import tempfile
 from pathlib import Path
 
-from gpuaug.sources import manifest as format
-from gpuaug.sources.shard import Shard
+from gpuaug.sources.shards import manifest as format
+from gpuaug.sources.shards.shard import Shard
 from tests.support.shards import TRAIN, encode, load, picture, tar, write
 
 

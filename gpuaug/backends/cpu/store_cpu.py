@@ -1,0 +1,89 @@
+"""Normalizes and casts levels into a batch on the host, in any dtype and memory format."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuaug.core.native import helper
+
+Floats = NDArray[np.float32]
+f32 = np.float32
+# [B, 3, T, H * W] or [B, 1, T, H * W * 3] values. numba has no 16-bit floats, and as 16-bit halves
+# all dtypes share one compilation.
+Halves = NDArray[np.uint16]
+# [2, 3]: each channel's gain and bias. In float64, so that level / 255 comes out as in ToTensor.
+Affine = NDArray[np.float64]
+
+_FLOAT32, _FLOAT16, _BFLOAT16 = range(3)
+ENCODINGS = {torch.float32: _FLOAT32, torch.float16: _FLOAT16, torch.bfloat16: _BFLOAT16}
+
+_BLOCK = 1024  # Pixels that are swept twice while they are in the first-level cache.
+SPARE = 3 * _BLOCK
+
+
+def halves(images: torch.Tensor) -> Halves:
+    """A view of [B, 3, H, W] or [B, 3, T, H, W], contiguous or channels-last."""
+    planar, frames = images.is_contiguous(), images.shape[2] if images.ndim == 5 else 1
+    bits = images.view(torch.int32 if images.element_size() == 4 else torch.int16).numpy()
+    ordered = bits if planar else np.moveaxis(bits, 1, -1)
+    return ordered.reshape(len(bits), 3 if planar else 1, frames, -1).view(np.uint16)
+
+
+@helper
+def store(
+    levels: Floats, affine: Affine, encoding: int, spare: Floats, out: Halves, frame: int, at: int
+) -> None:
+    """Write three planes of levels into one row of a batch, from pixel `at` of a frame on."""
+    area, planar = len(levels) // 3, len(out) == 3
+    per_pixel = 1 if planar else 3
+    for channel in range(len(out)):
+        target = out[channel, frame]
+        for start in range(0, area, _BLOCK):
+            first, count = (at + start) * per_pixel, min(_BLOCK, area - start) * per_pixel
+            values = (target.view(f32)[first:] if encoding == _FLOAT32 else spare)[:count]
+            source = levels[channel * area + start :]
+            if planar:
+                normalize(source, affine[0, channel], affine[1, channel], values)
+            else:
+                _interleave(source, source[area:], source[2 * area :], affine, values)
+            if encoding == _FLOAT16:
+                _to_float16(values, target[first:])
+            elif encoding == _BFLOAT16:
+                _to_bfloat16(values, target[first:])
+
+
+@helper
+def normalize(levels: Floats, gain: float | f32, bias: float | f32, values: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = levels[i] * gain + bias
+
+
+@helper
+def _interleave(r: Floats, g: Floats, b: Floats, affine: Affine, values: Floats) -> None:
+    gain0, gain1, gain2 = affine[0, 0], affine[0, 1], affine[0, 2]
+    bias0, bias1, bias2 = affine[1, 0], affine[1, 1], affine[1, 2]
+    for i in range(len(values) // 3):
+        values[3 * i] = r[i] * gain0 + bias0
+        values[3 * i + 1] = g[i] * gain1 + bias1
+        values[3 * i + 2] = b[i] * gain2 + bias2
+
+
+@helper
+def _to_bfloat16(values: Floats, halves: Halves) -> None:
+    for i in range(len(values)):
+        bits = f32(values[i]).view(np.uint32)
+        halves[i] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
+@helper
+def _to_float16(values: Floats, halves: Halves) -> None:
+    """Adding 2**13 times the value's power of two makes the adder round it to 10 bits."""
+    for i in range(len(values)):
+        size = abs(values[i])
+        size = size if size < f32(2**16) else f32(2**16)  # Which comes out as infinity.
+        normal = size if size > f32(2**-14) else f32(2**-14)
+        power = np.uint32(f32(normal).view(np.uint32) & 0x7F800000)
+        rounded = f32(size + np.uint32(power).view(f32) * f32(2**13)).view(np.uint32)
+        sign = f32(values[i]).view(np.uint32) >> 16 & 0x8000
+        # The leading 1 is among the rounded bits, and adds one to the exponent.
+        halves[i] = sign + (power >> 13) - (113 << 10) + (rounded & 0xFFF)

@@ -1,0 +1,1 @@
+"""The Triton backend, and the staging that takes crops to the device."""

@@ -1,0 +1,138 @@
+"""The Triton backend: decode threads stage uint8 crops, and one kernel makes each view's batch."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import cycle
+
+import torch
+
+from gpuaug.backends.base import Backend, Canvas, Colours, Fill, Output
+from gpuaug.backends.gpu.staging import Chunk, CodedPhotos, Load, Slot
+from gpuaug.core import cuda
+from gpuaug.core.coded import Coded
+from gpuaug.core.errors import Error
+from gpuaug.core.geometry import Layout
+
+MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
+
+log = logging.getLogger("gpuaug")
+
+
+class TritonBackend(Backend):
+    """Canvases take the slots in turn, so no more than `slots` may be unsent at a time."""
+
+    def __init__(
+        self, outputs: Sequence[Output], slots: int, slot_bytes: int, decodes_jpegs: bool = False
+    ) -> None:
+        uploader = cuda.Uploader(outputs[0].device)
+        self._outputs, self._slot_bytes = outputs, slot_bytes
+        self._decodes_jpegs = decodes_jpegs
+        self._ring = cycle([Slot(uploader) for _ in range(slots)])
+
+    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+        frames = self._outputs[0].frames or 1
+        slot, jpegs = next(self._ring), self._decodes_jpegs
+        load = Load(slot, self._slot_bytes, rows, colours, wake, frames, jpegs)
+        return StagedCanvas(self._outputs, rows, load, jpegs)
+
+
+class StagedCanvas(Canvas):
+    def __init__(self, outputs: Sequence[Output], rows: int, load: Load, jpegs: bool) -> None:
+        self._outputs, self._rows, self._load = outputs, rows, load
+        self.decodes_jpegs = jpegs
+        self._drawing: Drawing | None = None
+
+    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+        check_reach(layout)
+        return self._load.add(layout, first, fill)
+
+    def put_coded(self, layout: Layout, jpegs: Coded) -> None:
+        done = 0
+        while done < len(jpegs.photos) and not self.cancelled:
+            done = self._load.add_coded(layout, jpegs, done)
+
+    def make_room(self) -> None:
+        if chunk := self._load.flush():
+            _note_overflow()
+            self._draw(chunk)
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._load.cancel()
+
+    def send(self, labels: Sequence[int]) -> None:
+        self._upload = self._load.send(labels)
+
+    def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
+        chunk = self._load.claim(self._upload)
+        # As a view, the labels would keep the whole upload alive.
+        return self._draw(chunk).finish(), chunk.labels.clone()
+
+    def _draw(self, chunk: Chunk) -> "Drawing":
+        self._drawing = self._drawing or Drawing(self._outputs, self._rows, chunk.colours)
+        if chunk.coded:
+            self._drawing.decode_and_resize(chunk.coded, chunk.pixels, chunk.crops)
+        else:
+            self._drawing.resize(chunk.pixels, chunk.crops)
+        return self._drawing
+
+
+class Drawing:
+    """The launches that make one batch: `resize` for each chunk of its crops, then `finish`."""
+
+    def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:
+        """`colours` holds the views' tables end to end."""
+        from gpuaug.kernels import recolour
+
+        self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
+        tables = colours.split_with_sizes([2 * rows * len(output.slots) for output in outputs])
+        self._jobs = []
+        for output, out, table in zip(outputs, self._images, tables, strict=True):
+            table = table.view(rows, 2 * len(output.slots))
+            job = recolour.Job(out, output.slots, table, gain=output.gain, bias=output.bias)
+            self._jobs.append(job)
+
+    def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
+        with cuda.current(pixels.device):
+            for view, (output, job) in enumerate(zip(self._outputs, self._jobs, strict=True)):
+                job.resize(pixels, crops[view], **output.filter._asdict())
+
+    def decode_and_resize(
+        self, jpegs: CodedPhotos, pixels: torch.Tensor, crops: torch.Tensor
+    ) -> None:
+        """The crops that the host decoded share the resize of the first JPEGs."""
+        from gpuaug.kernels import jpeg
+
+        from_host, done = crops.shape[1] - len(jpegs.photos), 0
+        for chunk in jpegs.chunks:
+            photos, end = jpegs.photos[chunk.photos], from_host + chunk.photos.stop
+            with cuda.current(pixels.device):
+                jpeg.decode(
+                    jpegs.payloads, photos, jpegs.rgb, lanes=chunk.lanes, blocks=chunk.blocks
+                )
+            self.resize(pixels, crops[:, done:end])
+            done = end
+
+    def finish(self) -> list[torch.Tensor]:
+        with cuda.current(self._outputs[0].device):
+            for job in self._jobs:
+                job.finish()
+        return self._images
+
+
+@cache
+def _note_overflow() -> None:
+    log.warning(
+        "A batch's crops do not fit in slot_bytes, so it goes in chunks, and less is decoded "
+        "during the training step. If the loader is the bottleneck, raise slot_bytes."
+    )
+
+
+def check_reach(layout: Layout) -> None:
+    if layout.starts[-1] > MAX_REGION_BYTES:
+        for height, width in layout.regions[:, 2:4].tolist():
+            if 3 * height * width > MAX_REGION_BYTES:
+                raise Error(
+                    f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="torch".'
+                )

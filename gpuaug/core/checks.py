@@ -1,0 +1,101 @@
+"""Checks that settings run on their arguments. Each returns the value in its plain form."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from gpuaug.core.errors import SettingsError
+
+T = TypeVar("T")
+
+_BYTES = re.compile(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?")
+
+
+def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < low or (high is not None and value > high):
+        allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+        raise SettingsError(f"{name} must be a whole number {allowed}, not {value!r}.")
+    return int(value)
+
+
+def byte_count(name: str, value: Any) -> int:
+    """From a number, or from a text such as "8 GB" or "512MiB". None is 0."""
+    count = value
+    if isinstance(value, str) and (match := _BYTES.fullmatch(value.strip().lower())):
+        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    if value is None:
+        return 0
+    if isinstance(count, bool) or not isinstance(count, int | float | Integral):
+        count = -1
+    if not (count == 0 or 1 <= count < 2**62):
+        raise SettingsError(f'{name} must be a number of bytes, or like "8 GB", not {value!r}.')
+    return int(count)
+
+
+def seed(value: Any) -> int:
+    return integer("seed", value, 0, 2**64 - 1)
+
+
+def flag(name: str, value: Any) -> bool:
+    return bool(choice(name, value, (True, False)))
+
+
+def function(name: str, value: Any) -> None:
+    if not callable(value):
+        raise SettingsError(f"{name} must be a function, not {value!r}.")
+
+
+def choice(name: str, value: T, allowed: Collection[Any]) -> T:
+    if value not in list(allowed):
+        listed = ", ".join(map(repr, allowed))
+        raise SettingsError(f"{name} must be one of {listed}, not {value!r}.")
+    return value
+
+
+def size(name: str, value: Any) -> tuple[int, int]:
+    """(height, width), from that or from the side of a square."""
+    sides = items(value)
+    if len(sides) not in (1, 2):
+        raise SettingsError(f"{name} must be a number or (height, width), not {value!r}.")
+    return integer(name, sides[0]), integer(name, sides[-1])
+
+
+def numbers(name: str, value: Any) -> tuple[float, ...]:
+    found = [_plain(item) for item in items(value)]
+    if not all(isinstance(item, Real) and math.isfinite(item) for item in found):
+        raise SettingsError(f"{name} must hold finite numbers, not {value!r}.")
+    return tuple(map(float, found))
+
+
+def probability(value: Any) -> float:
+    found = numbers("p", value)
+    if len(found) != 1 or not 0 <= found[0] <= 1:
+        raise SettingsError(f"p must be a probability from 0 to 1, not {value!r}.")
+    return found[0]
+
+
+def interval(name: str, value: Any, high: float = math.inf) -> tuple[float, float]:
+    ends = numbers(name, value)
+    if len(ends) != 2 or not 0 < ends[0] <= ends[1] <= high:
+        limit = "" if high == math.inf else f" <= {high:g}"
+        raise SettingsError(f"{name} must be (min, max), 0 < min <= max{limit}, not {value!r}.")
+    return ends[0], ends[1]
+
+
+def items(value: Any) -> list[Any]:
+    """The items of a sequence, array or tensor. Anything else is one item."""
+    value = _plain(value)
+    return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def settle(settings: object, **values: Any) -> None:
+    """Store checked values on a frozen dataclass."""
+    for name, value in values.items():
+        object.__setattr__(settings, name, value)

@@ -1,0 +1,111 @@
+"""What this process runs on: its device, its backend and its share of the cores."""
+
+import logging
+import math
+import os
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from gpuaug.core import checks, cuda, launcher, toolchain
+from gpuaug.core.errors import SettingsError
+
+BACKENDS = ("auto", "triton", "torch")
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+log = logging.getLogger("gpuaug")
+
+
+def parse_device(name: str | int | torch.device) -> torch.device:
+    """Check a device's spelling, without touching the device."""
+    try:
+        return torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
+    except (RuntimeError, TypeError):
+        raise SettingsError(f'device must be like "cpu" or "cuda:0", not {name!r}.') from None
+
+
+def device(name: str | int | torch.device | None) -> torch.device:
+    """None is this rank's GPU if there is one, else the CPU."""
+    if name is None:
+        name = "cuda" if cuda.gpu_count() else "cpu"
+    asked = parse_device(name)
+    if asked.type == "cpu":
+        return asked
+    if asked.type != "cuda":
+        try:
+            torch.zeros(0, device=asked)
+        except Exception as error:  # Each kind of device has its own way to be absent.
+            raise SettingsError(f"device is '{asked}', which torch cannot use here.") from error
+        return asked
+    count = cuda.gpu_count()
+    if (asked.index or 0) >= count:
+        raise SettingsError(f"device is '{asked}', but torch finds {count} GPUs on this machine.")
+    if asked.index is not None:
+        return asked
+    # A current device other than 0 was chosen by the user. 0 may be just the default.
+    return torch.device("cuda", cuda.current_gpu() or launcher.local_rank() % count)
+
+
+def backend(name: str, device: torch.device) -> str:
+    """Turn "auto" into "triton" or "torch", and refuse a "triton" that cannot run."""
+    if checks.choice("backend", name, BACKENDS) == "torch":
+        return name
+    if name == "auto":
+        if device.type != "cuda" or not has_triton():
+            return "torch"
+        if lack := toolchain.lack():
+            _note_fallback(lack)
+            return "torch"
+        return "triton"
+    if not has_triton():
+        raise SettingsError('backend="triton" needs Triton. Install it, or use backend="torch".')
+    if device.type != "cuda" and not (device.type == "cpu" and interpreted()):
+        raise SettingsError(
+            f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
+            'slow and meant for checks. Use a GPU, or backend="torch".'
+        )
+    if device.type == "cuda" and (lack := toolchain.lack()) and not toolchain.is_prebuilt():
+        raise SettingsError(f'{lack}. Or use backend="torch".')
+    return name
+
+
+@cache
+def _note_fallback(lack: str) -> None:
+    log.warning("%s. Until then the CPU augments the images, which is slower.", lack)
+
+
+def has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
+def interpreted() -> bool:
+    import triton
+
+    return bool(triton.knobs.runtime.interpret)
+
+
+def threads() -> int:
+    """This rank's share of the cores that the process may use."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    ranks, tasks = launcher.local_ranks(), launcher.local_tasks()
+    if tasks > 1:
+        # srun may have given each task its own cores, which must not be divided a second time.
+        of_all_tasks = launcher.variable("SLURM_CPUS_ON_NODE", max(os.cpu_count() or 1, cores))
+        cores = min(cores * tasks, of_all_tasks)
+    return max(math.ceil(min(cores, _quota())) // ranks, 1)
+
+
+def _quota() -> float:
+    """A container's limit in cores, from version 2 or 1 of cgroups."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())
+        except (OSError, ValueError):  # No such file, or the quota is "max".
+            continue
+        if quota > 0:
+            return quota / period
+    return math.inf

@@ -1,0 +1,103 @@
+"""The decorators for loops that are compiled to machine code, and what numba lacks for them."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.core.event
+import numba.extending
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.fingerprint import sources_digest
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Bytes = NDArray[np.uint8]
+Integers = NDArray[np.int64]
+
+
+def native(function: F) -> F:
+    """Compile on first call, keep the result on disk, and run without the GIL."""
+    return _compiled(function, nogil=True)
+
+
+def brief(function: F) -> F:
+    """Native code that keeps the GIL, because getting it back would take longer than the work."""
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: F, nogil: bool) -> F:
+    options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    # numba names its cache after the function, and notices edits to the function's own file only.
+    function.__qualname__ += f"_{sources_digest(function.__module__)}"
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # Neither the package nor the home folder is writable.
+        return cast(F, numba.njit(**options)(function))
+
+
+class _Notice(numba.core.event.Listener):  # type: ignore[misc]
+    """Explains the first use's long wait, on a terminal."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        ours = str(event.data["dispatcher"].py_func.__module__).startswith("gpuaug.")
+        if ours and not self.said and sys.stderr and sys.stderr.isatty():
+            self.said = True
+            print("gpuaug: compiling for first use, which takes up to a minute.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+numba.core.event.register("numba:compile", _Notice())
+
+
+def allocating(function: F) -> F:
+    """For what only native code calls, and what makes arrays."""
+    return _callable(function)
+
+
+def helper(function: F) -> F:
+    """For what only native code calls. It counts no references, so it may not allocate."""
+    return _callable(function, _nrt=False)
+
+
+def inlined(function: F) -> F:
+    """A helper in a hot loop, where a call would cost more than the work."""
+    return _callable(function, _nrt=False, forceinline=True)
+
+
+def _callable(function: F, **options: bool) -> F:
+    register = numba.extending.register_jitable(no_cfunc_wrapper=True, **options)
+    return cast(F, register(function))
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """For a function that takes numba's types, and returns a signature and a writer of LLVM IR."""
+    return numba.extending.intrinsic(function)
+
+
+def c_function(name: str, arguments: int) -> Any:
+    """A function of the C library whose arguments and result fit 64-bit registers."""
+    return numba.types.ExternalFunction(name, numba.int64(*[numba.int64] * arguments))
+
+
+_memmove = c_function("memmove", 3)
+
+
+@inlined
+def copy(source: Bytes, start: int, target: Bytes, at: int, count: int) -> int:
+    """Copy bytes, and return where they end in `target`. numba's own slice copy goes one by one."""
+    if min(start, at, count) < 0 or start + count > len(source) or at + count > len(target):
+        raise IndexError("A copy reaches out of bounds.")
+    _memmove(address(target) + at, address(source) + start, count)
+    return at + count
+
+
+@inlined
+def address(array: NDArray[Any]) -> int:
+    return int(np.int64(array.ctypes.data))

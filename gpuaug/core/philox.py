@@ -1,0 +1,66 @@
+"""Random numbers as a pure function of (seed, epoch, purpose, position, draw).
+
+The generator is Philox4x32-10, bit for bit as `tl.philox` computes it. The seed is the key, and
+the counter's four words are: draw, stream (epoch and purpose), position low, position high.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.native import native
+
+MAX_EPOCH = 2**24 - 1
+
+
+class Purpose(IntEnum):
+    """Keeps the draws of different stages apart. Saved states rely on these values."""
+
+    TRANSFORM = 0
+    BLOCK_SIZES = 1
+    BLOCKS = 2
+    SAMPLE_ORDER = 3
+    SHARD_ORDER = 4
+    RANDOM_PATCHES = 5
+    TUBE_SIZES = 6
+    TUBES = 7
+    BLOCKWISE_GOALS = 8
+    BLOCKWISE = 9
+    COLOUR = 10
+    CLIP_START = 11
+    BLEND = 16
+    COOKING = 17
+
+
+def stream(epoch: int, purpose: Purpose) -> int:
+    return epoch << 8 | purpose
+
+
+@native
+def words(seed: np.uint64, stream: int, position: int, draw: int) -> tuple[Any, Any, Any, Any]:
+    """Four 32-bit words, each held in an int64."""
+    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
+    k0, k1 = seed & low, seed >> half
+    c0, c1 = np.uint64(draw), np.uint64(stream)
+    c2, c3 = np.uint64(position) & low, np.uint64(position) >> half
+    for _ in range(10):
+        a, b = np.uint64(0xD2511F53) * c0, np.uint64(0xCD9E8D57) * c2
+        c0, c1, c2, c3 = (b >> half) ^ c1 ^ k0, b & low, (a >> half) ^ c3 ^ k1, a & low
+        k0, k1 = (k0 + np.uint64(0x9E3779B9)) & low, (k1 + np.uint64(0xBB67AE85)) & low
+    return np.int64(c0), np.int64(c1), np.int64(c2), np.int64(c3)
+
+
+@native
+def _fill(out: NDArray[np.float64], seed: np.uint64, stream: int, first: int) -> None:
+    for row in range(out.shape[0]):
+        for draw in range(out.shape[1]):
+            out[row, draw] = words(seed, stream, first + row, draw)[0] / 2.0**32
+
+
+def uniforms(seed: int, stream: int, positions: range, count: int) -> NDArray[np.float64]:
+    """`count` numbers in [0, 1) for each of a run of positions."""
+    out = np.empty((len(positions), count))
+    _fill(out, np.uint64(seed), stream, positions.start)
+    return out

@@ -1,0 +1,97 @@
+"""A sample as a source gives it: a key, and members named by their extension."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from gpuaug.core.errors import Fault
+
+if TYPE_CHECKING:
+    from gpuaug.sources.base import Source
+
+# Which members count as samples depends on this set, so adding to it needs a new index version.
+_IMAGE_EXTENSIONS = """
+    apng avif bmp dds dib gif heic heif ico image j2k jfi jfif jif jp2 jpe jpeg jpf jpg jpx jxl
+    mpo pbm pcx pgm png pnm ppm psd qoi sgi tga tif tiff webp
+"""
+IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
+# Grouping does not know of these. Keys without an image are samples where they prevail.
+VIDEO_EXTENSIONS = frozenset(("m4v", "mkv", "mov", "mp4", "webm"))
+
+
+def kind(name: str) -> str:
+    """The last part of a member's name: "png" for "seg.png"."""
+    return name.rpartition(".")[2]
+
+
+# A file, an offset and a size. The file is a descriptor or, to be opened for the read, minus the
+# address of a C string with its path, which the record keeps alive.
+Extent = tuple[int, int, int]
+
+# A member's scratch is smaller than it by this factor. That is 4.2%, which for an ImageNet photo
+# holds a note for every 5 MCUs.
+SCRATCH_RATIO = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The part of a blend that a record is from. All its records share one."""
+
+    dataset: str = ""
+    subflavors: Mapping[str, Any] = field(default_factory=dict)
+    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, or names of shards or folders.
+    source: "Source | None" = None  # Already scanned. It has all samples, whatever the subset.
+
+
+class Record(Mapping[str, Any]):
+    """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
+
+    origin = Origin()  # Outside a blend.
+
+    def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
+        """`held` has the members that are in memory, by their place in `names`."""
+        self.shard, self.key, self.names, self.held = shard, key, names, held
+
+    @property
+    def subflavors(self) -> Mapping[str, Any]:
+        return self.origin.subflavors
+
+    @property
+    def stored(self) -> "Record":
+        """With the members that are in the shard, which a field map may hide or add to."""
+        return self
+
+    def read(self, member: int) -> Any:
+        return self.held[member]
+
+    def extents(self) -> Sequence[Extent | None]:
+        """For each member, where its bytes lie if native code may read them."""
+        return [None] * len(self.names)
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        """Bytes in the cache that may hold anything about a member, and whether to write them."""
+        return None
+
+    def lose_scratch(self) -> None:
+        """Writing the scratch has failed."""
+
+    def place(self, name: str) -> int:
+        if self.names.count(name) > 1:
+            raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
+        return self.names.index(name)
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.names:
+            member = self.place(name)
+            return self.held[member] if member in self.held else self.read(member)
+        # As in webdataset's samples.
+        return {"__key__": self.key, "__url__": self.shard}[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(self.names))
+
+    def __len__(self) -> int:
+        return len(set(self.names))

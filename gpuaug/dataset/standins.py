@@ -1,0 +1,242 @@
+"""Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
+
+import io
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from itertools import cycle, islice
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+
+from gpuaug.cooking.loader import Cooking
+from gpuaug.core import checks
+from gpuaug.core.batch import Batch
+from gpuaug.core.errors import SettingsError
+from gpuaug.dataset.dataset import Dataset
+from gpuaug.dataset.loader import Loader
+from gpuaug.decode.video.clip import Clip, check_clip
+from gpuaug.order.schedule import Cursor, check_steps, length
+from gpuaug.pipeline.collate import Shape, check_output, field_names, shape_output
+from gpuaug.sources.memory import InMemory
+from gpuaug.transforms.plan import Plan, Transform
+from gpuaug.transforms.steps import RandomCrop
+
+S = TypeVar("S", bound="_StandIn")
+Spec = tuple[tuple[int, ...], torch.dtype]
+
+# Dataset's options that choose or read samples. They are accepted, and have nothing to act on.
+_UNUSED = """
+    label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
+    world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
+    resample samples_per_shard cookers collate packing provenance
+    decode_on cache_size root storage_options filesystem timeout retries
+"""
+_SIDES = ("inputs", "targets")
+
+
+class _StandIn(Loader):
+    _default_steps: ClassVar[float]
+
+    def __init__(
+        self,
+        source: Any = None,
+        batch_size: int | None = None,
+        *,
+        shapes: Mapping[str, Any] | None = None,
+        classes: int = 1000,
+        steps_per_epoch: float | None = None,
+        output: Shape = None,
+        **options: Any,
+    ) -> None:
+        """Takes Dataset's arguments, and does not read `source`."""
+        self.batch_size = checks.integer("batch_size=", batch_size)
+        self._classes = checks.integer("classes", classes)
+        self._seed = checks.seed(options.get("seed", 0))
+        if steps_per_epoch is None and options.get("resample"):
+            steps_per_epoch = math.inf
+        self._steps = check_steps(
+            self._default_steps if steps_per_epoch is None else steps_per_epoch
+        )
+        self._fields = checks.items(options.get("fields", ()))
+        self._tokens = False
+        if options.get("start_offset"):
+            raise SettingsError("Without data, start_offset gives no step. Load a Dataset's state.")
+
+        # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
+        rng = np.random.default_rng(self._seed)
+        side = _photo_side(options.get("transform"))
+        photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
+        clip = check_clip(options.get("clip"), "exact", 0)
+        samples: list[Any] = [_film(photos, clip)] if clip else photos
+        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
+        labels = rng.integers(classes, size=self.batch_size)
+        used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
+        if clip:
+            used["clip"] = replace(clip, short="repeat")
+        if imageless := options.get("image") is False:
+            used["image"] = False
+        self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
+
+        masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
+        self._specs = None if shapes is None else _specs(shapes, dtype)
+        cookers, collate, packing = map(options.get, ("cookers", "collate", "packing"))
+        self._cooked = Cooking(cookers, collate, packing, options.get("provenance", False)).fields
+        if "samples" in self._cooked and (collate or imageless) and shapes is None:
+            raise SettingsError(
+                "Without data, there is nothing to cook or collate into batch.samples. Describe "
+                "the tensors with shapes=, or use tokens()."
+            )
+        usual = field_names(masks, clip, imageless) + self._cooked
+        names = (*self._specs, "epoch", "step") if self._specs else usual
+        self._output = check_output(output, names)
+        if shapes is not None and (masks or clip or options.get("transform")):
+            raise SettingsError(
+                "shapes replaces the images, so it takes no transform or masks, and no clip."
+            )
+        super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
+
+    @classmethod
+    def tokens(
+        cls: type[S], batch_size: int, length: int, *, vocab_size: int = 32000, **options: Any
+    ) -> S:
+        """int64 [B, length] inputs and targets, with the position and the segmentation of each."""
+        names = [side + part for side in _SIDES for part in ("", "_position", "_segmentation")]
+        shapes = dict.fromkeys(names, ((checks.integer("length", length),), torch.int64))
+        classes = checks.integer("vocab_size", vocab_size)
+        made = cls(batch_size=batch_size, shapes=shapes, classes=classes, **options)
+        made._tokens = True
+        return made
+
+    @property
+    def device(self) -> torch.device:
+        return self._real.device
+
+    @property
+    def backend(self) -> str:
+        return self._real.backend
+
+    @property
+    def threads(self) -> int:
+        return 0
+
+    def __len__(self) -> int:
+        return length(self._steps)
+
+    @abstractmethod
+    def _fill(self, batch: Batch) -> Batch:
+        """Give values to a batch of the right shapes."""
+
+    @cached_property
+    def _batch(self) -> Batch:
+        if self._specs:
+            return self._fill(
+                Batch(
+                    (name, torch.empty(self.batch_size, *shape, dtype=dtype, device=self.device))
+                    for name, (shape, dtype) in self._specs.items()
+                )
+            )
+        (batch,) = self._real
+        batch.fields = {name: [""] * self.batch_size for name in self._fields}
+        if "samples" in self._cooked:
+            batch["samples"] = [None] * self.batch_size
+        if "provenance" in self._cooked:
+            batch["provenance"] = [[] for _ in range(self.batch_size)]
+        return self._fill(batch)
+
+    def _next(self) -> tuple[Any, Cursor]:
+        epoch, step, _, _ = self._cursor
+        # The tensors are shared. The lists are not, so that a loop may change them.
+        batch = Batch(
+            (k, v.copy() if isinstance(v, list | dict) else v) for k, v in self._batch.items()
+        )
+        result = shape_output(Batch(batch, epoch=epoch, step=step), self._output)
+        self._stats["batches"] += 1
+        self._stats["samples"] += self.batch_size
+        return result, Cursor(epoch + 1) if step + 1 >= self._steps else Cursor(epoch, step + 1)
+
+
+class SyntheticBatches(_StandIn):
+    """Random values in the real shapes, to measure a model with the loader out of the way."""
+
+    _default_steps = 100
+
+    def _fill(self, batch: Batch) -> Batch:
+        if not self._specs:
+            return batch
+        rng = np.random.default_rng(self._seed)
+        if self._tokens:
+            text = rng.integers(self._classes, size=(self.batch_size, batch.inputs.shape[1] + 1))
+            for side, tokens in zip(_SIDES, (text[:, :-1], text[:, 1:]), strict=True):
+                batch[side].copy_(torch.from_numpy(tokens))
+                batch[f"{side}_position"].copy_(torch.arange(tokens.shape[1]))
+                batch[f"{side}_segmentation"].fill_(1)
+            return batch
+        for tensor in batch.values():
+            if tensor.is_floating_point() or tensor.is_complex():
+                values = rng.standard_normal(tensor.shape, np.float32)
+            else:
+                top = 1 if tensor.dtype == torch.bool else torch.iinfo(tensor.dtype).max
+                values = rng.integers(min(self._classes, top + 1), size=tensor.shape)
+            tensor.copy_(torch.from_numpy(values))
+        return batch
+
+
+class PlaceholderBatches(_StandIn):
+    """Endless batches of -1 in the real shapes, for ranks that load no data. Booleans are false."""
+
+    _default_steps = math.inf
+
+    def _fill(self, batch: Batch) -> Batch:
+        for value in batch.values():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, torch.Tensor):
+                    item.fill_(False if item.dtype == torch.bool else -1)
+        if not self._specs:
+            batch.sample_keys = [""] * self.batch_size
+        return batch
+
+
+def _photo_side(transform: Transform | None) -> int:
+    """224, unless a RandomCrop needs more."""
+    steps = [step for view in Plan(transform or []).views for step in view.steps]
+    crops = [step.size_after(None) for step in steps if isinstance(step, RandomCrop)]
+    return max([224, *map(max, crops)])
+
+
+def _film(photos: Sequence[Any], clip: Clip) -> bytes:
+    """A QuickTime file of raw frames, which is as long as the clip."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", "mov") as container:
+        stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
+        assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
+        codec.height, codec.width, _ = photos[0].shape
+        codec.pix_fmt = "rgb24"
+        for photo in islice(cycle(photos), clip.frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
+    return file.getvalue()
+
+
+def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:
+    """Each value is the shape of one row, or (shape, dtype)."""
+    if not isinstance(shapes, Mapping) or not shapes or {"epoch", "step"} & set(shapes):
+        raise SettingsError(
+            'shapes must be like {"audio": (16000,), "label": ((), torch.int64)}, without the '
+            f"names epoch and step, not {shapes!r}."
+        )
+    specs = {}
+    for name, value in shapes.items():
+        typed = (
+            isinstance(value, Sequence) and len(value) == 2 and isinstance(value[1], torch.dtype)
+        )
+        shape, dtype = value if typed else (value, usual)
+        sides = (checks.integer(f"A side of {name!r}", side, 0) for side in checks.items(shape))
+        specs[name] = tuple(sides), dtype
+    return specs

@@ -1,0 +1,147 @@
+"""Copies a JPEG's tables into its payload, if the kernels would decode it as libjpeg does.
+
+Only a header that libjpeg has no complaint about passes. Any other goes to the host's decoders,
+which say what is wrong with it.
+"""
+
+import numpy as np
+
+from gpuaug.core.coded import HUFFMAN_BYTES, QUANTISATION_BYTES, TABLE_BYTES
+from gpuaug.core.native import Bytes, copy, helper
+from gpuaug.decode.jpeg.jpeg_header import (
+    FILL,
+    HUFFMAN,
+    RESTART_INTERVAL,
+    Header,
+    segment_end,
+    short,
+)
+from gpuaug.decode.orientation import starts_with
+
+_QUANTISATION, _COMMENT, _APP0, _APP14, _APP15 = 0xDB, 0xFE, 0xE0, 0xEE, 0xEF
+_JFIF, _ADOBE, _RGB = (np.frombuffer(name, np.uint8) for name in (b"JFIF\0", b"Adobe", b"RGB"))
+_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # libjpeg ignores shorter segments.
+_NO_TRANSFORM, _YCBCR = -1, 1
+_MAX_SIDE = 65500
+# As in kernels/jpeg_tables.py: codes of more bits must lie within the last patterns of 16 bits.
+_SHORT_BITS, TAIL = 10, 2048
+_REFUSED = -1
+
+
+@helper
+def copy_tables(jpeg: Bytes, header: Header, out: Bytes) -> bool:
+    """For a JPEG that may have a seek index. `out` takes TABLE_BYTES."""
+    for i in range(TABLE_BYTES):
+        out[i] = 0
+    at, quantised, coded = 2, 0, 0  # The last two have a bit for each table that was found.
+    jfif, transform = False, _NO_TRANSFORM
+    while at < header.scan_at:
+        marker, end = jpeg[at + 1], segment_end(jpeg, at)
+        body = jpeg[at + 4 : max(end, at + 4)]
+        if marker != FILL and end < at + 4:
+            return False
+        if marker == _QUANTISATION:
+            quantised |= _copy_quantisation(jpeg, header, body, out)
+        elif marker == HUFFMAN:
+            coded |= _copy_huffman(jpeg, header, body, out)
+        elif marker == _APP0 and len(body) >= _JFIF_BYTES and starts_with(body, 0, _JFIF):
+            jfif = True
+            if body[5] != 1:  # The major version.
+                return False
+        elif marker == _APP14 and len(body) >= _ADOBE_BYTES and starts_with(body, 0, _ADOBE):
+            transform = int(np.int64(body[11]))
+        elif not (at == header.frame_at or _is_harmless(marker, len(body))):
+            return False
+        at = end
+    grey = header.channels == 1
+    if quantised != (1 if grey else 0b111) or coded != (0b11 if grey else 0b1111):
+        return False
+    return _is_plain(jpeg, header) and (grey or jfif or _is_ycbcr(jpeg, header, transform))
+
+
+@helper
+def _is_harmless(marker: int, size: int) -> bool:
+    if marker == RESTART_INTERVAL:
+        return size == 2
+    return marker in (FILL, _COMMENT) or _APP0 <= marker <= _APP15
+
+
+@helper
+def _is_plain(jpeg: Bytes, header: Header) -> bool:
+    """Whether the frame's and the scan's own segments are those of a baseline JPEG."""
+    components, selectors = header.frame_at + 10, header.scan_at + 5
+    if max(header.height, header.width) > _MAX_SIDE or jpeg[selectors - 1] != header.channels:
+        return False
+    if short(jpeg, header.data_at - 3) != 63 or jpeg[header.data_at - 1]:  # All coefficients whole.
+        return False
+    if header.channels == 1:
+        sampling = jpeg[components + 1]
+        return bool(1 <= sampling >> 4 <= 4 and 1 <= sampling & 15 <= 4)
+    luma, blue, red = jpeg[components], jpeg[components + 3], jpeg[components + 6]
+    distinct = luma != blue and luma != red and blue != red
+    return bool(distinct and jpeg[selectors + 3] == jpeg[selectors + 5])
+
+
+@helper
+def _is_ycbcr(jpeg: Bytes, header: Header, transform: int) -> bool:
+    """Without a JFIF segment, Adobe's says so, or else the components' names."""
+    if transform != _NO_TRANSFORM:
+        return transform == _YCBCR
+    named_rgb = True
+    for i in range(3):
+        named_rgb &= jpeg[header.frame_at + 10 + 3 * i] == _RGB[i]
+    return not named_rgb
+
+
+@helper
+def _copy_quantisation(jpeg: Bytes, header: Header, segment: Bytes, out: Bytes) -> int:
+    """Returns a bit for each component whose table it has, or _REFUSED."""
+    found = 0
+    for at in range(0, len(segment), 65):
+        if segment[at] > 3 or at + 65 > len(segment):  # The upper bits would mean 16-bit factors.
+            return _REFUSED
+        for component in range(header.channels):
+            if jpeg[header.frame_at + 12 + 3 * component] == segment[at]:
+                copy(segment, at + 1, out, 64 * component, 64)
+                found |= 1 << component
+    return found
+
+
+@helper
+def _copy_huffman(jpeg: Bytes, header: Header, segment: Bytes, out: Bytes) -> int:
+    """Returns a bit for each of the payload's four tables that it has, or _REFUSED."""
+    at = found = 0
+    while at < len(segment):
+        size = _table_size(segment[at:])
+        if size == _REFUSED:
+            return _REFUSED
+        ac, number = int(np.int64(segment[at] >> 4)), segment[at] & 15
+        for chroma in range(min(header.channels, 2)):
+            selector = jpeg[header.scan_at + 6 + 2 * chroma]
+            if (selector & 15 if ac else selector >> 4) == number:
+                table = 2 * chroma + ac
+                copy(segment, at + 1, out, QUANTISATION_BYTES + table * HUFFMAN_BYTES, size - 1)
+                found |= 1 << table
+        at += size
+    return found
+
+
+@helper
+def _table_size(table: Bytes) -> int:
+    """The bytes of a name, 16 counts and the symbols, or _REFUSED. The notes check the codes."""
+    if len(table) < 17 or table[0] & 0xEC:
+        return _REFUSED
+    size, patterns = 17, 0
+    for bits in range(1, 17):
+        count = int(np.int64(table[bits]))
+        if count and bits > _SHORT_BITS and patterns < (1 << 16) - TAIL:
+            return _REFUSED
+        size += count
+        patterns += count << 16 - bits
+    if size > min(len(table), 1 + HUFFMAN_BYTES):
+        return _REFUSED
+    if table[0] < 0x10:  # A DC table's symbols are numbers of bits.
+        for at in range(17, size):
+            if table[at] > 15:
+                return _REFUSED
+    return size

@@ -1,0 +1,144 @@
+"""Makes a JPEG's seek index, and uses it to cut a box out as a small JPEG.
+
+The index is int64: a checksum, then the cutter's notes. The checksum covers the JPEG and the
+notes, so an index that is stale, damaged or half written is simply made again.
+"""
+
+import numpy as np
+
+from gpuaug.core.geometry import Box
+from gpuaug.core.native import Bytes, Integers, allocating, copy, helper, inlined
+from gpuaug.decode.jpeg import cutter, jpeg_header
+from gpuaug.decode.jpeg.jpeg_header import Header, segment_end
+from gpuaug.decode.jpeg.libjpeg import CHROMA_MARGIN, with_margin
+from gpuaug.decode.jpeg.wide import load
+
+VERSION = 1
+
+# The first component's blocks across << 4 | down an MCU: 4:4:4, 4:2:2, 4:4:0, 4:2:0 and 4:1:1.
+_SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41)
+_MIN_WORDS = 16
+_UNSEEKABLE = -1  # As the first note, which otherwise is at position 0.
+# A cut has no restart markers, and needs no comments and no metadata but JFIF's and Adobe's.
+_DROPPED = (jpeg_header.RESTART_INTERVAL, jpeg_header.FILL, 0xFE, 0xEF)
+_APP1, _APP13 = 0xE1, 0xED
+
+
+@helper
+def index_words(jpeg: Bytes, header: Header, room: int) -> int:
+    """The length of an index that fits in `room` bytes, or 0 if this JPEG cannot have one."""
+    if not header.sequential or header.channels > 3 or len(jpeg) >= cutter.MAX_BYTES:
+        return 0
+    for i in range(header.channels):
+        component = header.frame_at + 10 + 3 * i
+        sampling = int(np.int64(jpeg[component + 1]))
+        usual = sampling == 0x11 or (i == 0 and sampling in _SAMPLINGS) or header.channels == 1
+        if not usual or jpeg[component] != jpeg[header.scan_at + 5 + 2 * i]:
+            return 0
+    return min(room // 8, 1 + scan_of(jpeg, header).mcus) if room >= 8 * _MIN_WORDS else 0
+
+
+@helper
+def is_sound(jpeg: Bytes, index: Integers) -> bool:
+    return bool(index[0] == _checksum(jpeg, index[1:]))
+
+
+@allocating
+def build(jpeg: Bytes, header: Header, index: Integers) -> None:
+    _, payload = _segments(jpeg, header, header.height, header.width)
+    if not cutter.take_notes(jpeg, payload, scan_of(jpeg, header), index[1:]):
+        for i in range(1, len(index)):
+            index[i] = _UNSEEKABLE
+    index[0] = _checksum(jpeg, index[1:])
+
+
+@helper
+def is_usable(index: Integers) -> bool:
+    return bool(index[1] != _UNSEEKABLE)
+
+
+@allocating
+def cut_out(
+    jpeg: Bytes, header: Header, index: Integers, box: Box, reduction: int
+) -> tuple[Bytes, Box]:
+    """A JPEG in which `box` has the same pixels, or nothing, and the full-size box that it covers.
+
+    `box` is measured on the image at 1/`reduction` size.
+    """
+    tall, wide = mcu_size(jpeg, header)
+    top, rows = _cover(box.top, box.height, tall, header.height, reduction)
+    left, columns = _cover(box.left, box.width, wide, header.width, reduction)
+    height = min(rows * tall, header.height - top * tall)
+    width = min(columns * wide, header.width - left * wide)
+    head, payload = _segments(jpeg, header, height, width)
+    mcus = Box(top, left, rows, columns)
+    small = cutter.cut(jpeg, head, payload, scan_of(jpeg, header), index[1:], mcus)
+    return small, Box(top * tall, left * wide, height, width)
+
+
+@helper
+def _cover(start: int, length: int, mcu: int, size: int, reduction: int) -> tuple[int, int]:
+    """The first MCU and the number of MCUs that a stretch of pixels depends on."""
+    margin, unit = CHROMA_MARGIN if mcu > 8 else 0, mcu // reduction
+    first, end = with_margin(start, length, margin, -(-size // reduction))
+    return first // unit, -(-end // unit) - first // unit
+
+
+@helper
+def mcu_size(jpeg: Bytes, header: Header) -> tuple[int, int]:
+    """An MCU's height and width in pixels."""
+    sampling = int(np.int64(jpeg[header.frame_at + 11])) if header.channels > 1 else 0x11
+    return 8 * (sampling & 15), 8 * (sampling >> 4)
+
+
+@helper
+def scan_of(jpeg: Bytes, header: Header) -> cutter.Scan:
+    tall, wide = mcu_size(jpeg, header)
+    across, down, luma = -(-header.width // wide), -(-header.height // tall), tall * wide // 64
+    selectors = 0
+    for i in range(header.channels):
+        selectors |= int(np.int64(jpeg[header.scan_at + 6 + 2 * i])) << 8 * i
+    blocks = luma + header.channels - 1
+    return cutter.Scan(
+        header.data_at, across, across * down, header.interval, luma, blocks, selectors
+    )
+
+
+@allocating
+def _segments(jpeg: Bytes, header: Header, height: int, width: int) -> tuple[Bytes, Bytes]:
+    """What comes before the scan in a cut of this size, and the joined Huffman tables."""
+    head, payload = np.empty(header.scan_at, np.uint8), np.empty(header.scan_at, np.uint8)
+    at, kept, joined = 2, copy(jpeg, 0, head, 0, 2), 0
+    while at < header.scan_at:
+        marker, end = int(np.int64(jpeg[at + 1])), segment_end(jpeg, at)
+        if marker == jpeg_header.HUFFMAN:
+            joined = copy(jpeg, at + 4, payload, joined, max(end - at - 4, 0))
+        if not (marker in _DROPPED or _APP1 <= marker <= _APP13):
+            kept = copy(jpeg, at, head, kept, end - at)
+        if at == header.frame_at:
+            for i in range(4):
+                head[kept - (end - at) + 5 + i] = (height << 16 | width) >> 24 - 8 * i & 0xFF
+        at = end
+    return head[:kept], payload[:joined]
+
+
+@inlined
+def _mix(state: int, word: int) -> int:
+    """One-to-one in each argument, so no change to a single word goes unnoticed."""
+    product = np.uint64(state ^ word) * np.uint64(0x2545F4914F6CDD1D)
+    return int(np.int64(product ^ product >> np.uint64(32)))
+
+
+@helper
+def _checksum(jpeg: Bytes, notes: cutter.Notes) -> int:
+    """Four chains side by side, which is several times as fast as zlib's CRC."""
+    a, b, c, d = VERSION, len(jpeg), len(notes), 0
+    whole = len(jpeg) // 32 * 32
+    for at in range(0, whole, 32):
+        a, b = _mix(a, load(jpeg, at)), _mix(b, load(jpeg, at + 8))
+        c, d = _mix(c, load(jpeg, at + 16)), _mix(d, load(jpeg, at + 24))
+    for at in range(whole, len(jpeg)):
+        a = _mix(a, int(np.int64(jpeg[at])))
+    for note in notes:
+        b = _mix(b, note)
+    return _mix(_mix(_mix(_mix(0, a), b), c), d)

@@ -1,0 +1,1 @@
+"""Video: which frames make a clip, and decoding them through PyAV."""

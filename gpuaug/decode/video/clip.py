@@ -1,0 +1,87 @@
+"""Which frames of a video make a clip."""
+
+from dataclasses import KW_ONLY, dataclass
+from importlib import import_module
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core import checks, philox
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.native import Integers
+
+MAX_FRAMES = 4096
+
+# WebM rounds times to milliseconds, so the gap between two frames may be off by one.
+_SLACK_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class Clip:
+    """The `frames` pictures that are on screen at intervals of 1 / `fps` seconds.
+
+    `start` is "random" or "center". A video that is too short has its last frame repeated, or with
+    short="error" is a bad sample.
+    """
+
+    frames: int
+    fps: float
+    _: KW_ONLY
+    start: str = "random"
+    short: str = "repeat"
+
+    def __post_init__(self) -> None:
+        rates = checks.numbers("fps", self.fps)
+        if len(rates) != 1 or rates[0] <= 0 or isinstance(self.fps, bool):
+            raise SettingsError(f"fps must be a number above 0, not {self.fps!r}.")
+        checks.settle(
+            self, frames=checks.integer("frames", self.frames, 1, MAX_FRAMES), fps=rates[0]
+        )
+        checks.choice("start", self.start, ("random", "center"))
+        checks.choice("short", self.short, ("repeat", "error"))
+
+
+def check_clip(clip: Clip | None, decode: str, decoded_cache_size: int | str) -> Clip | None:
+    """Dataset's `clip`, beside the options that are for photos only."""
+    if clip is None:
+        return None
+    if not isinstance(clip, Clip):
+        raise SettingsError(f"clip must be like gpuaug.Clip(frames=16, fps=4), not {clip!r}.")
+    if decode == "scaled" or checks.byte_count("decoded_cache_size", decoded_cache_size):
+        raise SettingsError('decode="scaled" and decoded_cache_size do not apply to a clip.')
+    require_pyav()
+    return clip
+
+
+def require_pyav() -> None:
+    try:
+        import_module("gpuaug.decode.video.video")
+    except ImportError as error:
+        raise SettingsError(
+            f"Videos need PyAV, which cannot be imported ({error}). "
+            "Install it with: pip install 'gpuaug[video]'"
+        ) from error
+
+
+def start_shares(clip: Clip, seed: int, epoch: int, positions: range) -> list[float]:
+    """For each position, how far along its video's possible starts the clip begins, in [0, 1)."""
+    if clip.start == "center":
+        return [0.5] * len(positions)
+    stream = philox.stream(epoch, philox.Purpose.CLIP_START)
+    return list(philox.uniforms(seed, stream, positions, 1)[:, 0])
+
+
+def choose_frames(clip: Clip, times: NDArray[np.float64], share: float) -> Integers:
+    """The clip's frames, in a video whose frames appear at these ascending `times`."""
+    gaps = np.diff(times)
+    slack = gaps[gaps > 0].min(initial=2 * _SLACK_SECONDS) / 2
+    offsets = np.arange(clip.frames) / clip.fps
+    starts = int(np.searchsorted(times, times[-1] - offsets[-1] + slack, "right"))
+    if not starts and clip.short == "error":
+        raise Fault(
+            f"spans {times[-1] - times[0]:.3f} s, and {clip.frames} frames at {clip.fps:g} fps "
+            f"span {offsets[-1]:.3f} s",
+            'Ask for a shorter clip, use short="repeat"',
+        )
+    moments = times[int(share * starts)] + offsets + slack
+    return np.asarray(np.searchsorted(times, moments, "right") - 1, np.int64)

@@ -1,0 +1,205 @@
+"""Decodes chosen frames of one video through PyAV, and as few others as the codec allows."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
+from av.stream import Discard, Disposition
+from av.video.frame import PictureType
+
+from gpuaug.core.errors import Fault
+from gpuaug.decode import orientation
+from gpuaug.decode.pictures import check_size
+from gpuaug.decode.video import containers
+
+# The demuxer may open no file or URL that a video names. It gets no decoder either: it would try
+# out the first frames, for a tenth of a clip's time, to learn what the real decode learns anyway.
+_CONFINED = {"protocol_whitelist": "none", "codec_whitelist": "none"}
+# A title need not be UTF-8. PyAV 19 takes any, and refuses the keyword that earlier ones need.
+_PYAV_MAJOR = int(av.__version__.partition(".")[0])
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV_MAJOR < 19 else {}
+_MAX_REORDER = 16  # H.264's limit, in frames.
+_VP8_SHOWN = 0x10
+
+# EXIF's value for the signs of the display matrix's upper left 2x2.
+_ORIENTATIONS = {
+    (1, 0, 0, 1): 1,
+    (-1, 0, 0, 1): 2,
+    (-1, 0, 0, -1): 3,
+    (1, 0, 0, -1): 4,
+    (0, 1, 1, 0): 5,
+    (0, 1, -1, 0): 6,
+    (0, -1, -1, 0): 7,
+    (0, -1, 1, 0): 8,
+}
+
+
+@contextmanager
+def faults() -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise Fault(f"is a video that cannot be decoded ({error.strerror})") from error
+
+
+@contextmanager
+def open_video(data: bytes, max_pixels: int) -> Iterator["Video"]:
+    demuxer = containers.demuxer(data)
+    if demuxer is None:
+        begins = f"begins with {data[:24]!r}" if data else "is empty"
+        raise Fault(f"is not an MP4 or WebM video: it {begins}", "Convert it")
+    containers.check_whole(data)
+    file, options = io.BytesIO(data), dict(_CONFINED)
+    with faults(), av.open(file, "r", demuxer, container_options=options, **_ANY_TAGS) as opened:
+        yield Video(opened, max_pixels)
+
+
+class Video:
+    """Frames are numbered as they are shown, and packets as they are stored.
+
+    Listing all packets takes a hundredth of the time of decoding them. It gives each frame's exact
+    number, time and keyframe, which a container's own seeking does not.
+    """
+
+    def __init__(self, container: Any, max_pixels: int) -> None:
+        stream = _only_video(container)
+        self._decoder, self._max_pixels = stream.codec_context, max_pixels
+        self.codec: str = self._decoder.codec.canonical_name
+        check_size(self._decoder.height, self._decoder.width, max_pixels)
+        self._decoder.thread_count = 1
+        # For a header that understates the size. FFmpeg counts its padding too, hence the room.
+        self._decoder.options = {"max_pixels": str(min(2 * max_pixels + 2**16, 2**31 - 1))}
+
+        packets = [packet for packet in container.demux(stream) if packet.size]
+        if container.format.name == containers.MP4 and len(packets) < len(stream.index_entries):
+            raise Fault("is a truncated MP4: it lists frames that it lacks", "Fetch it again")
+        if any(packet.pts is None for packet in packets):
+            raise Fault("is a video with frames that have no time", "Encode it anew")
+        # A video that was cut without encoding may begin with frames that lack their references.
+        keys = [i for i, packet in enumerate(packets) if packet.is_keyframe]
+        self._packets = packets = packets[keys[0] :] if keys else []
+        self._ticks = ticks = np.array([packet.pts for packet in packets], np.int64)
+        visible = np.array([self._shown(packet) for packet in packets], np.bool_)
+        shown = np.flatnonzero(visible & (ticks >= ticks[:1]))
+        if not len(shown):
+            raise Fault("is a video without a frame that can be shown")
+        self._keys = np.array(keys) - keys[0]
+        self._places = shown[np.argsort(ticks[shown], kind="stable")]  # Each frame's packet.
+        self.times = (ticks[self._places] - ticks[0]) * float(stream.time_base)
+
+        # A frame comes out of the decoder with its packet's pts, which from here on is its number.
+        numbers = np.full(len(packets), -1)
+        numbers[self._places] = np.arange(len(shown))
+        for packet, number in zip(packets, numbers.tolist(), strict=True):
+            packet.pts, packet.dts = number, None
+        depth = int((np.arange(len(shown)) - numbers[shown]).max())
+        self._reorder(depth)
+        # Only H.264's mark is certain: HEVC's covers frames that a higher layer still refers to.
+        # Times that show no reordering may be wrong, which only the B-frames would reveal.
+        self._skips = self.codec == "h264" and depth > 0
+
+    def frames(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
+        """The frames with these ascending numbers."""
+        try:
+            found = self._seek(numbers)
+        except av.FFmpegError:
+            found = None
+        found = found or self._play(set(numbers))
+        for frame in found.values():
+            check_size(frame.height, frame.width, self._max_pixels)
+        return found
+
+    def _shown(self, packet: Any) -> bool:
+        """An edit list discards frames, and VP8 has packets that are references only."""
+        hidden = self.codec == "vp8" and not memoryview(packet)[0] & _VP8_SHOWN
+        return not (packet.is_discard or hidden)
+
+    def _reorder(self, depth: int) -> None:
+        """H.264 need not say how far its frames are out of order, and FFmpeg then drops some."""
+        if self.codec == "h264":
+            self._decoder.reorder_depth = min(max(depth, self._decoder.reorder_depth), _MAX_REORDER)
+
+    def _seek(self, numbers: list[int]) -> dict[int, av.VideoFrame] | None:
+        """None if the decoder does not give what the packets promise."""
+        wanted, found, latest = set(numbers), {}, -1
+        for run in self._runs(numbers):
+            # A keyframe may be no more than the start of a gradual refresh.
+            key, entered = self._packets[run.start].pts, run.start == 0
+            for frame in self._decode(run, wanted if self._skips else None):
+                if frame.pts is None or frame.is_corrupt or 0 <= frame.pts <= latest:
+                    return None
+                latest = max(latest, frame.pts)
+                entered = entered or (frame.pts == key and frame.pict_type == PictureType.I)
+                if frame.pts in wanted:
+                    found[frame.pts] = frame
+            if not entered:
+                return None
+        return found if len(found) == len(wanted) else None
+
+    def _runs(self, numbers: list[int]) -> list[slice]:
+        """The packets that these frames depend on, in runs that each begin at a keyframe."""
+        runs: list[slice] = []
+        for place in np.unique(self._places[numbers]).tolist():
+            # In an open GOP, a frame that is shown before its keyframe needs the GOP before too.
+            usable = (self._keys <= place) & (self._ticks[self._keys] <= self._ticks[place])
+            key = int(self._keys[usable][-1])
+            while runs and key <= runs[-1].stop:
+                key = min(key, runs.pop().start)
+            runs.append(slice(key, place + 1))
+        return runs
+
+    def _play(self, wanted: set[int]) -> dict[int, av.VideoFrame]:
+        """Count through the whole video, for one whose keyframes or times cannot be trusted."""
+        self._reorder(_MAX_REORDER)
+        found, count = {}, 0
+        for frame in self._decode(slice(None), None):
+            if frame.pts == -1:
+                continue
+            if frame.is_corrupt:
+                raise Fault(f"is a video that is damaged at frame {count:,}")
+            if count in wanted:
+                found[count] = frame
+            count += 1
+        if count != len(self.times):
+            raise Fault(f"is a damaged video: its {len(self.times):,} frames decode to {count:,}")
+        return found
+
+    def _decode(self, run: slice, wanted: set[int] | None) -> Iterator[av.VideoFrame]:
+        """With `wanted`, other frames are skipped if nothing refers to them."""
+        decoder = self._decoder
+        decoder.flush_buffers()
+        for packet in self._packets[run]:
+            decoder.skip_frame = "NONREF" if wanted and packet.pts not in wanted else "DEFAULT"
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+
+def _only_video(container: Any) -> Any:
+    """The first video track that is no cover picture. The demuxer passes over all others."""
+    videos = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not videos:
+        kinds = ", ".join(sorted({stream.type for stream in container.streams} - {"video"}))
+        raise Fault("has no video track" + (f", only {kinds}" if kinds else ""))
+    if videos[0].codec_context is None:
+        raise Fault("is a video in a codec that PyAV cannot decode", "Encode it as H.264")
+    for stream in container.streams:
+        if stream is not videos[0]:
+            stream.discard = Discard.all
+    return videos[0]
+
+
+def turn(frame: av.VideoFrame) -> int:
+    """How a player would turn or mirror the frame, as an EXIF orientation."""
+    # frame.side_data would tie the frame into a reference cycle.
+    found = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    if found is None:
+        return orientation.UNKNOWN
+    matrix = np.frombuffer(found, np.int32)[[0, 1, 3, 4]].astype(np.int64)
+    a, b, c, d = (np.sign(matrix) * (100 * abs(matrix) > abs(matrix).max())).tolist()
+    if (a, b, c, d) not in _ORIENTATIONS:
+        raise Fault("is a video that is turned by no multiple of 90 degrees", "Use exif=False")
+    return _ORIENTATIONS[a, b, c, d]

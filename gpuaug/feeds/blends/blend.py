@@ -1,0 +1,166 @@
+"""What a user says about a mixture of sources. Nothing here looks at the data."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+
+End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
+
+_PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) *%")
+_MAX_MULTIPLIER = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A source, or another blend, with its role in a `Blend`. docs/blends.md has the options."""
+
+    source: Any
+    _: KW_ONLY
+    weight: float | None = None
+    repetitions: float | None = None
+    subset: tuple[End, End] | None = None
+    subflavors: Mapping[str, Any] | None = None
+    aux: Mapping[str, Any] | None = None
+    shuffle_over_epochs_multiplier: int | None = 1
+
+    def __post_init__(self) -> None:
+        if isinstance(self.source, Part):
+            raise SettingsError("A Part cannot hold a Part. Put that one in a Blend.")
+        if self.weight is not None and self.repetitions is not None:
+            raise SettingsError("A part takes a weight or repetitions, not both.")
+        checks.settle(
+            self,
+            source=_lasting(self.source),
+            weight=_amount("weight", self.weight),
+            repetitions=_amount("repetitions", self.repetitions),
+            subset=_subset(self.subset),
+            subflavors=_named("subflavors", self.subflavors),
+            aux={name: _lasting(store) for name, store in _named("aux", self.aux).items()},
+            shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
+        )
+        if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
+            raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
+
+
+class Blend:
+    """A mixture of sources and of other blends, which `Dataset` takes as its source.
+
+    Its parts have weights or repetitions. With neither, an epoch has every sample once.
+    """
+
+    def __init__(self, parts: Iterable[Any]) -> None:
+        if not isinstance(parts, Iterable) or isinstance(parts, str | bytes | Mapping | set):
+            raise SettingsError(f"A Blend takes a list of sources or Parts, not {parts!r:.80}.")
+        given = list(parts)
+        for part in given:
+            if isinstance(part, tuple) and any(isinstance(item, Real) for item in part):
+                raise SettingsError("Give a source its weight as gpuaug.Part(source, weight=2).")
+        self.parts = tuple(part if isinstance(part, Part) else Part(part) for part in given)
+        if not self.parts:
+            raise SettingsError("A Blend needs at least one part.")
+        if is_weighted(self) and any(part.repetitions is not None for part in self.parts):
+            raise SettingsError(
+                "The parts of one Blend take weights or repetitions, not some of each. Put one "
+                "kind in a Blend of its own."
+            )
+        if all(0 in (part.weight, part.repetitions) for part in self.parts):
+            raise SettingsError("The weights or repetitions of a Blend cannot all be 0.")
+
+    def __str__(self) -> str:
+        return "blend"
+
+
+def is_weighted(blend: Blend) -> bool:
+    return any(part.weight is not None for part in blend.parts)
+
+
+def cut(size: int, subsets: Sequence[tuple[End, End]], name: str) -> range:
+    """The samples that these subsets leave, each of which is taken of the next.
+
+    Shares are combined and rounded in floating point, so that Energon's splits fall the same.
+    """
+    run, low, high = range(size), 0.0, 1.0
+    for start, stop in subsets:
+        if isinstance(start, str) and isinstance(stop, str):
+            first, width = _share(start), _share(stop) - _share(start)
+            whole = (low, high) == (0.0, 1.0)
+            low, high = first + low * width, _share(stop) if whole else first + high * width
+        elif max(int(start or 0), int(stop or 0)) > size:
+            raise SettingsError(f"{name}: the subset {start, stop} exceeds its {size:,} samples.")
+        else:
+            run = range(int(start or 0), int(stop or size))
+    return run[int(len(run) * low) : int(len(run) * high)]
+
+
+def _share(end: str) -> float:
+    return float(end.rstrip("% ")) / 100
+
+
+def _is_plain(source: Any) -> bool:
+    """Whether it is one whole source, whose samples a subset can count."""
+    if not isinstance(source, Blend):
+        return True
+    first = source.parts[0]
+    return len(source.parts) == 1 and not first.subset and _is_plain(first.source)
+
+
+def _lasting(source: Any) -> Any:
+    """What Path.glob gives could serve only one Dataset, and would not pickle."""
+    return list(source) if isinstance(source, Iterator) else source
+
+
+def _amount(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise SettingsError(f"{name} must be a finite number of at least 0, not {value!r}.")
+    return float(value)
+
+
+def _subset(value: Any) -> tuple[End, End] | None:
+    if value is None:
+        return None
+    ends = checks.items(value)
+    if len(ends) != 2 or not all(map(_is_end, ends)):
+        raise SettingsError(
+            f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {value!r}.'
+        )
+    start, stop = ends[0] or 0, ends[1]
+    if isinstance(start, str) or isinstance(stop, str):
+        start, stop = start or "0%", "100%" if stop is None else stop
+        if not (isinstance(start, str) and isinstance(stop, str)):
+            raise SettingsError(f"subset takes two numbers or two percentages, not {value!r}.")
+        ordered = _share(start) < _share(stop)
+    else:
+        start, stop = int(start), None if stop is None else int(stop)
+        ordered = stop is None or start < stop
+    if not ordered:
+        raise SettingsError(f"subset must start before it stops, not {value!r}.")
+    return start, stop
+
+
+def _is_end(end: Any) -> bool:
+    if isinstance(end, str):
+        return bool(_PERCENT.fullmatch(end)) and _share(end) <= 1
+    return end is None or (isinstance(end, Integral) and end is not True and int(end) >= 0)
+
+
+def _named(name: str, value: Any) -> dict[str, Any]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise SettingsError(f"{name} must be a dict whose keys are names, not {value!r:.80}.")
+    return dict(value)
+
+
+def _multiplier(value: Any) -> int | None:
+    if value is None or (isinstance(value, Integral) and int(value) == -1):
+        return None if value is None else -1
+    name = "shuffle_over_epochs_multiplier, unless -1 or None,"
+    return checks.integer(name, value, 1, _MAX_MULTIPLIER)

@@ -1,0 +1,171 @@
+"""A blend as a source: the samples of its leaves, numbered one leaf after the other."""
+
+import hashlib
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpuaug.core.entries import Entries
+from gpuaug.core.members import Members
+from gpuaug.core.record import Record
+from gpuaug.feeds.blends.blend import Blend, Part
+from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
+from gpuaug.feeds.blends.section import Section
+from gpuaug.order.laps import LANES, Order, Shuffling
+from gpuaug.order.mixture import Mixture, Strand
+from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.shards.catalog import Catalog
+from gpuaug.sources.shards.remote.ahead import ELSEWHERE
+from gpuaug.sources.shards.source import Shards
+from gpuaug.sources.storage.settings import Storage
+
+T = TypeVar("T")
+
+_PERIOD = 2**48  # Weights are rounded to whole parts of this.
+_SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
+
+
+class Blended(Source):
+    """The shards of all leaves are one source, with one budget of open files and downloads."""
+
+    runs_on = True
+
+    def __init__(
+        self,
+        blend: Blend | Part,
+        cache_dir: Path,
+        max_member_bytes: int,
+        seek_index: bool,
+        storage: Storage,
+    ) -> None:
+        opener = Opener(cache_dir, max_member_bytes, seek_index, storage)
+        self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
+        self._leaves = list(self.tree.leaves())
+        self.origins = [leaf.origin for leaf in self._leaves]
+        sources = opener.sources.values()
+        self._sections = [source for source in sources if isinstance(source, Section)]
+        self._sources = [source for source in sources if not isinstance(source, Section)]
+        self._shards: Shards | None = None
+        if self._sections:
+            catalog = Catalog.joined(section.catalog for section in self._sections)
+            at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
+            self._shards = Shards(catalog, *opener.settings, at_once)
+            self._sources.insert(0, self._shards)
+        self.sharded = any(source.sharded for source in self._sources)
+        self._as_stored = all(leaf.as_stored for leaf in self._leaves)
+        self._firsts = [0]
+        self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
+        self._digests: list[str] = []
+
+    def __str__(self) -> str:
+        others = len(self._leaves) - 1
+        return self._leaves[0].name + f" and {others:,} more" * (others > 0)
+
+    @property
+    def crowded(self) -> bool:
+        return self._shards is not None and self._shards.crowded
+
+    @property
+    def paths(self) -> list[str]:
+        """What each count of `scan` is of."""
+        return [path for leaf in self._leaves for path in leaf.paths]
+
+    def scan(self, exact: bool = False) -> Contents:
+        """`exact` is as for `Shards`."""
+        found = {id(s): s.scan(exact) if isinstance(s, Shards) else s.scan() for s in self._sources}
+        self._digests = [contents.digest for contents in found.values()]
+        faults = [fault for contents in found.values() for fault in contents.faults]
+        if self._shards:
+            Section.share_out(self._sections, self._shards, found[id(self._shards)])
+        for leaf in self._leaves:
+            leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
+        self.amounts = self.tree.amounts()
+        if not self.tree.weighted:
+            self.amounts = [Fraction(max(int(n), n > 0)) for n in self.amounts]
+        counts = [count for leaf in self._leaves for count in leaf.counts]
+        self._firsts = [0, *accumulate(len(leaf.kept) for leaf in self._leaves)]
+        return Contents(counts, self._digest(), faults)
+
+    def recognises(self, digest: str) -> bool:
+        mixing, _, shards = digest.partition("+")
+        if not self._shards or mixing != self._digest().partition("+")[0]:
+            return False
+        return self._shards.recognises(shards)
+
+    def lap(self, counts: list[int]) -> list[int]:
+        return [self._length]
+
+    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
+        length, in_turn = self._length, not self.tree.weighted
+        return Mixture(self._strands(), length, in_turn, shuffling, epoch, layout)
+
+    def read(self, number: int) -> Record:
+        leaf, own = self._find(number)
+        return leaf.read(own)
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        if not self._shards or self._shards.remote or not self._as_stored:
+            return None
+        return self._shards.entries(self._in_shards(numbers), members)
+
+    def locate(self, number: int) -> tuple[str, str]:
+        leaf, own = self._find(number)
+        return leaf.source.locate(own)
+
+    def sample_keys(self) -> Iterator[str]:
+        for leaf in self._leaves:
+            run, excluded = leaf.kept.run, set(leaf.kept.excluded)
+            keys = enumerate(leaf.source.sample_keys())
+            yield from (key for own, key in keys if own in run and own not in excluded)
+
+    def own_number(self, number: int) -> int:
+        return self._find(number)[1]
+
+    def follow(
+        self, batches: Iterator[tuple[T, list[int]]], window: int
+    ) -> Iterator[tuple[T, list[int]]]:
+        if not (self._shards and self._shards.remote):
+            return batches
+        told = ((batch, self._in_shards(batch[1])) for batch in batches)
+        return (batch for batch, _ in self._shards.follow(told, window))
+
+    def interrupt(self) -> bool:
+        return all([source.interrupt() for source in self._sources])  # noqa: C419
+
+    def close(self) -> None:
+        for source in self._sources:
+            source.close()
+
+    @property
+    def _length(self) -> int:
+        return math.ceil(sum(self.amounts))
+
+    def _find(self, number: int) -> tuple[Leaf, int]:
+        number %= self._firsts[-1]  # With repetitions, an epoch has more positions than that.
+        place = bisect_right(self._firsts, number) - 1
+        leaf = self._leaves[place]
+        return leaf, leaf.kept[number - self._firsts[place]]
+
+    def _in_shards(self, numbers: list[int]) -> list[int]:
+        found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
+        return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
+
+    def _strands(self) -> list[Strand]:
+        scale = _PERIOD / sum(self.amounts) if self.tree.weighted else 1
+        return [
+            Strand(first, len(leaf.kept), math.ceil(amount * scale), leaf.multiplier, leaf.shard)
+            for first, leaf, amount in zip(self._firsts, self._leaves, self.amounts, strict=False)
+            if amount
+        ]
+
+    def _digest(self) -> str:
+        """That of the shards stays apart, since they may know it by another name."""
+        others = self._digests[1:] if self._shards else self._digests
+        leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
+        mixing: Any = others, leaves, list(map(tuple, self._strands())), self.tree.weighted
+        own = hashlib.sha256(ascii(mixing).encode()).hexdigest()[:16]
+        return f"{own}+{self._digests[0]}" if self._shards else own

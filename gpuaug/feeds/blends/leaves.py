@@ -1,0 +1,169 @@
+"""A blend as a tree of opened sources, and how much of an epoch each gets."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from fractions import Fraction
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.record import Origin, Record
+from gpuaug.feeds.blends.blend import Blend, Part, cut, is_weighted
+from gpuaug.feeds.blends.mapped import Mapped
+from gpuaug.feeds.blends.section import Section
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.sources.adopt import adopt
+from gpuaug.sources.base import Source
+from gpuaug.sources.map_style import MapStyle, is_map_style
+from gpuaug.sources.shards.paths import as_names
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.settings import Storage
+
+
+class Kept:
+    """A run of a source's samples, less a few."""
+
+    def __init__(self, run: range, excluded: Sequence[int] = ()) -> None:
+        self.run, self.excluded = run, sorted(number for number in excluded if number in run)
+        self._steps = [number - run.start - i for i, number in enumerate(self.excluded)]
+
+    def __len__(self) -> int:
+        return len(self.run) - len(self.excluded)
+
+    def __getitem__(self, place: int) -> int:
+        return self.run.start + place + bisect_right(self._steps, place)
+
+    def before(self, number: int) -> int:
+        return bisect_left(self.run, number) - bisect_left(self.excluded, number)
+
+
+class Leaf:
+    """One source. `parts` lead to it from the root."""
+
+    def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
+        source = opener.open(parts[-1].source)
+        self.source, self.name, self._parts = source, str(source), parts
+        self._fields = source.shards.fields if isinstance(source, Section) else {}
+        inside_out = parts[::-1]
+        subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
+        aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
+        self.origin = Origin(self.name, subflavors, aux, source)
+        self.multiplier: int | None = 1
+        for part in parts:
+            self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
+        self.kept, self.counts = Kept(range(0)), [0]
+
+    def measure(self, counts: Sequence[int]) -> None:
+        """From the samples in each of the source's shards."""
+        run = cut(sum(counts), [part.subset for part in self._parts if part.subset], self.name)
+        self.kept = Kept(run, self.source.excluded if isinstance(self.source, Section) else ())
+        ends = map(self.kept.before, accumulate(counts, initial=0))
+        self.counts = [end - start for start, end in pairwise(ends)]
+
+    def read(self, number: int) -> Record:
+        record = self.source.read(number)
+        if self._fields:
+            record = Mapped(record, self._fields)
+        record.origin = self.origin
+        return record
+
+    @property
+    def as_stored(self) -> bool:
+        """Whether its samples are those of shards, with no field map."""
+        return isinstance(self.source, Section) and not self._fields
+
+    @property
+    def paths(self) -> list[str]:
+        """What each of `counts` is of."""
+        if isinstance(self.source, Section):
+            return self.source.paths
+        return [self.name] * len(self.counts)
+
+    @property
+    def shard(self) -> int:
+        """The mean samples of a shard, or 0 if there are no shards."""
+        used = sum(map(bool, self.counts))
+        return len(self.kept) // used if self.source.sharded and used else 0
+
+
+class Node:
+    def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
+        self.part, given = parts[-1], parts[-1].source
+        inner = given.parts if isinstance(given, Blend) else ()
+        self.children = [Node([*parts, part], opener) for part in inner]
+        self.leaf = None if inner else Leaf(parts, opener)
+
+    @property
+    def weighted(self) -> bool:
+        """Whether there are weights anywhere below. If not, an epoch's counts are exact."""
+        return any(child.part.weight is not None or child.weighted for child in self.children)
+
+    def leaves(self) -> Iterator[Leaf]:
+        if self.leaf:
+            yield self.leaf
+        for child in self.children:
+            yield from child.leaves()
+
+    def amounts(self) -> list[Fraction]:
+        """How many samples each leaf gives to an epoch of this node alone."""
+        if self.leaf:
+            return [Fraction(len(self.leaf.kept))]
+        below = [child.amounts() for child in self.children]
+        if is_weighted(self.part.source):
+            factors = self._by_weight([sum(amounts, Fraction()) for amounts in below])
+        else:
+            factors = [_exact(child.part.repetitions) for child in self.children]
+        return [n * factor for amounts, factor in zip(below, factors, strict=True) for n in amounts]
+
+    def _by_weight(self, lengths: list[Fraction]) -> list[Fraction]:
+        weights = [_exact(child.part.weight) for child in self.children]
+        for child, weight, length in zip(self.children, weights, lengths, strict=True):
+            if weight and not length:
+                name = next(child.leaves()).name
+                raise SettingsError(f"{name} has a weight in the blend, but no samples.")
+        pairs = list(zip(weights, lengths, strict=True))
+        unit = sum((length for weight, length in pairs if weight), Fraction()) / sum(weights)
+        return [weight and unit * weight / length for weight, length in pairs]
+
+
+class Opener:
+    """Makes sources of what parts name. What is named twice is opened once."""
+
+    def __init__(
+        self, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
+    ) -> None:
+        self.settings, self._storage = (cache_dir, max_member_bytes, seek_index, storage), storage
+        self.sources: dict[Any, Source] = {}
+
+    def open(self, given: Any) -> Source:
+        key = given if isinstance(given, str) else id(given)
+        if key not in self.sources:
+            self.sources[key] = self._open(given)
+        return self.sources[key]
+
+    def _open(self, given: Any) -> Source:
+        if isinstance(given, Source):
+            return adopt(given, *self.settings[:3])
+        if isinstance(given, ShardSet):
+            return Section(given, self._storage)
+        if is_map_style(given):
+            return MapStyle(given)
+        names = as_names(given)
+        first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
+        name = urls.shown(first) + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        return Section(ShardSet(name, names, pipes=True), self._storage)
+
+
+def _exact(amount: float | None) -> Fraction:
+    """As it was meant: 0.3 repetitions of 10 samples are 3, and so is 1 / 3 of 9."""
+    exact = Fraction(1 if amount is None else amount)
+    simple = exact.limit_denominator()
+    return simple if float(simple) == amount else exact
+
+
+def _combine(outer: int | None, inner: int | None) -> int | None:
+    if outer is None or inner is None:
+        return None
+    return -1 if -1 in (outer, inner) else outer * inner

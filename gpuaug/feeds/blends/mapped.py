@@ -1,0 +1,82 @@
+"""A record that also has the fields of a field map, such as caption for json[text]."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuaug.core import members
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.record import IMAGE_EXTENSIONS, Extent, Record, kind
+
+Field = list[list[str]]  # Alternatives, each a member's name and then the keys to follow in it.
+FieldMap = Mapping[str, Field]
+
+_ALTERNATIVE = re.compile(r"[^][]+(\[[^][]+\])*")
+
+
+def parse_field(text: str) -> Field:
+    found = [option.strip() for option in text.split(",")]
+    if not all(map(_ALTERNATIVE.fullmatch, found)):
+        raise SettingsError(f'{text!r} is not like "jpg", "jpg,png" or "json[a][0]".')
+    paths = [option.replace("]", "").split("[") for option in found]
+    return [[member.lower(), *keys] for member, *keys in paths]
+
+
+class Mapped(Record):
+    """Fields come decoded, but for images. A field "image" hides the members that are images, and
+    a field "label" also goes by "cls".
+    """
+
+    def __init__(self, record: Record, fields: FieldMap) -> None:
+        if "label" in fields:
+            fields = {"cls": fields["label"], **fields}
+        # For each name, its member's place in `record`, or None if it is worked out.
+        places: dict[str, int | None] = {
+            name: place
+            for place, name in enumerate(record.names)
+            if not ("image" in fields and kind(name) in IMAGE_EXTENSIONS)
+        }
+        places |= dict.fromkeys(fields)
+        image = next((path for path in fields.get("image", ()) if path[0] in record), ())
+        if len(image) == 1 and record.names.count(image[0]) == 1:
+            places["image"] = record.place(image[0])
+        super().__init__(record.shard, record.key, tuple(places), {})
+        self._record, self._fields, self._places = record, fields, list(places.values())
+
+    @property
+    def stored(self) -> Record:
+        return self._record
+
+    def place(self, name: str) -> int:
+        if name not in self._fields:
+            self._record.place(name)  # It refuses a name that comes twice.
+        return super().place(name)
+
+    def read(self, member: int) -> Any:
+        if (place := self._places[member]) is not None:
+            return self._record.read(place)
+        field = self.names[member]
+        for name, *keys in self._fields[field]:
+            if name in self._record:
+                value = members.by_extension(name, self._record[name])
+                try:
+                    for key in keys:
+                        value = value[int(key) if isinstance(value, list) else key]
+                except (LookupError, TypeError, ValueError):
+                    continue
+                if field == "image" and not isinstance(value, bytes):
+                    raise Fault(f"has a {type(value).__name__} as its image", "Check the field_map")
+                return value
+        wanted = ",".join(n + "".join(f"[{k}]" for k in keys) for n, *keys in self._fields[field])
+        raise Fault(f"has no {wanted} for the field {field!r}", "Check the field_map")
+
+    def extents(self) -> Sequence[Extent | None]:
+        extents = self._record.extents()
+        return [None if place is None else extents[place] for place in self._places]
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        place = self._places[member]
+        return None if place is None else self._record.scratch(place)
+
+    def lose_scratch(self) -> None:
+        self._record.lose_scratch()

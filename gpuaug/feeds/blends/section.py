@@ -1,0 +1,83 @@
+"""The shards of one leaf of a blend, which are read through a source that has those of all."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from gpuaug.core.errors import Error
+from gpuaug.core.record import Record
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.shards.source import Shards
+from gpuaug.sources.storage.settings import Storage
+
+_MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
+
+log = logging.getLogger("gpuaug")
+
+
+class Section(Source):
+    sharded = True
+
+    _whole: Shards
+    _contents: Contents
+    _own: range  # Its shards among all.
+
+    def __init__(self, shards: ShardSet, storage: Storage) -> None:
+        self.shards, self.catalog, self._first = shards, shards.catalog(storage), 0
+        self.paths: list[str] = []  # As they may be shown.
+        self.excluded: list[int] = []  # Samples' numbers.
+
+    def __str__(self) -> str:
+        return self.shards.name
+
+    @staticmethod
+    def share_out(sections: Sequence["Section"], whole: Shards, contents: Contents) -> None:
+        """`whole` has these sections' shards in this order, and was scanned."""
+        shard = first = 0
+        damaged = {fault.shard for fault in contents.faults}
+        for section in sections:
+            own = slice(shard, shard + len(section.catalog.paths))
+            section._whole, section._first, section._own = whole, first, range(shard, own.stop)
+            section._contents = Contents(contents.counts[own], contents.digest, [])
+            section.paths = whole.paths[own]
+            section._check_counts(damaged)
+            section._exclude()
+            shard, first = own.stop, first + sum(contents.counts[own])
+
+    def scan(self) -> Contents:
+        return self._contents
+
+    def sample_keys(self) -> Iterator[str]:
+        return (key for shard in self._own for key in self._whole.index(shard).sample_keys())
+
+    def in_whole(self, number: int) -> int:
+        return self._first + number
+
+    def read(self, number: int) -> Record:
+        return self._whole.read(self._first + number)
+
+    def _check_counts(self, damaged: set[str | None]) -> None:
+        """Energon counts a stray file, such as README.txt, as a sample."""
+        for shard, count, expected in zip(
+            self._own, self._contents.counts, self.shards.counts or (), strict=False
+        ):
+            if count == expected or (path := self._whole.paths[shard]) in damaged:
+                continue
+            found = self._whole.index(shard).summary
+            if not 0 < expected - count <= min(found.ignored_count, _MAX_STRAYS):
+                strays = f" Files such as {found.ignored[0]!r} are none." if found.ignored else ""
+                raise Error(
+                    f"{path}: the shard has {count:,} samples, but had {expected:,} when {self} "
+                    f"was prepared.{strays} Prepare the folder again, or if the shard is right, "
+                    "correct the count in .nv-meta."
+                )
+
+    def _exclude(self) -> None:
+        firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
+        for shard, keys in self.shards.excluded.items():
+            stored = self._whole.index(self._own[shard]).sample_keys()
+            found = {n: key for n, key in enumerate(stored, firsts[shard]) if key in keys}
+            self.excluded += found
+            if missing := sorted(set(keys) - set(found.values())):
+                log.warning("%s has no sample %r to exclude.", self.paths[shard], missing[0])

@@ -1,0 +1,40 @@
+"""Shards as a file describes them. They are opened later, with the Dataset's settings."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.feeds.blends.mapped import FieldMap
+from gpuaug.sources.shards.catalog import Catalog
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.settings import Storage
+
+NO_PIPES = "it names a command or standard input. If you trust the file, pass allow_pipe=True."
+
+
+@dataclass(frozen=True, eq=False)
+class ShardSet:
+    name: str
+    names: Sequence[Any]  # As a Dataset takes them. With `counts`, each is one shard.
+    _: KW_ONLY
+    counts: Sequence[int] | None = None  # What the file says of each shard.
+    excluded: Mapping[int, Collection[str]] = field(default_factory=dict)  # Keys, by shard.
+    fields: FieldMap = field(default_factory=dict)
+    pipes: bool = False
+    where: str = ""  # The file and the key.
+
+    def catalog(self, storage: Storage) -> Catalog:
+        """Patterns are expanded here, so only now is it certain that none hides a command."""
+        where = self.where or self.name
+        try:
+            found = Catalog(self.names, storage)
+        except SettingsError as error:
+            if self.where:
+                raise SettingsError(f"{where}: {error}") from None
+            raise
+        if not self.pipes and any(map(urls.is_stream, found.paths)):
+            raise SettingsError(f"{where}: {NO_PIPES}")
+        if self.counts is not None and len(self.counts) != len(found.paths):
+            raise SettingsError(f"{where}: a name in its split stands for several shards.")
+        return found

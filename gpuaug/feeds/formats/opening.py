@@ -1,0 +1,49 @@
+"""Reads other tools' descriptions of datasets as blends. Nothing that they name is imported."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.feeds.blends.blend import Blend
+from gpuaug.feeds.formats.files import Files
+from gpuaug.feeds.formats.metadataset import FOLDER, Walk
+from gpuaug.feeds.formats.options import storage_options_of
+from gpuaug.feeds.formats.prepared import Prepared
+from gpuaug.sources.shards.paths import unwrap
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.network import Network
+
+__all__ = ["FOLDER", "Files", "Prepared", "open_source", "storage_options_of"]
+
+_VALIDATION = re.compile(r"(val|valid|validation|eval|dev|test)(?![a-z])", re.IGNORECASE)
+
+
+def open_source(
+    path: str | os.PathLike[str],
+    *,
+    split: str = "train",
+    concatenate: bool | None = None,
+    allow_pipe: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Blend:
+    """One split of an Energon metadataset or prepared folder, or WebDataset's multi-shard YAML.
+
+    With `concatenate`, an epoch has every sample once, whatever the weights and repetitions. That
+    is the default for a split with a name such as "val" or "test". docs/blends.md has the formats.
+    """
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise SettingsError(f"path must name a YAML file or a prepared folder, not {path!r:.80}.")
+    if not isinstance(split, str):
+        raise SettingsError(f'split must be a name, such as "val", not {split!r}.')
+    if concatenate is None:
+        concatenate = bool(_VALIDATION.match(split))
+    name = unwrap(os.fspath(path))
+    if not urls.scheme(name):
+        name = os.path.abspath(name)  # noqa: PTH100
+    files = Files(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
+    blend = Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
+    blend.storage_options = dict(storage_options or {})
+    return blend

@@ -1,0 +1,110 @@
+"""A folder that Energon has prepared: its splits, its exclusions and its field map."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from gpuaug.feeds.blends.mapped import FieldMap, parse_field
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.formats.entry import Entry
+from gpuaug.feeds.formats.files import Files, expand, join
+from gpuaug.sources.shards import tar
+from gpuaug.sources.shards.paths import is_description, is_shard_name
+from gpuaug.sources.storage import urls
+
+META = ".nv-meta"
+MODULE = "megatron.energon"
+
+_KEYS = "__module__", "__class__", "sample_type", "field_map", "subflavors"
+_CODE = "sample_loader", "part_filter"
+
+log = logging.getLogger("gpuaug")
+
+
+class Prepared:
+    def __init__(self, files: Files, folder: str, info: Entry) -> None:
+        self._files, self._folder, self._name = files, folder, urls.shown(folder)
+        info.allow(("energon_version", "shard_counts"))
+        self._counts = info["shard_counts"]
+        self._shards = self._counts.mapping()
+
+    @classmethod
+    def find(cls, files: Files, folder: str) -> "Prepared | None":
+        is_shard = urls.is_stream(folder) or is_shard_name(urls.split(folder)[1])
+        if is_description(folder) or (is_shard and urls.is_remote(folder)):  # Spares requests.
+            return None
+        info = files.find(*(join(folder, f"{META}/.info.{kind}") for kind in ("json", "yaml")))
+        return None if info is None else cls(files, folder, info)
+
+    def whole(self) -> ShardSet:
+        """As an auxiliary dataset, which has no splits."""
+        return ShardSet(self._name, [join(self._folder, shard) for shard in self._shards])
+
+    def split(
+        self, name: str, split_config: str | None, dataset_config: str | None
+    ) -> tuple[ShardSet, dict[str, Any]]:
+        """The shards, and their subflavors."""
+        usual = "split.yaml", "split.json"
+        splits = self._files.require(*map(self._meta, [split_config] if split_config else usual))
+        splits.allow(("split_parts", "exclude"))
+        part = choose_split(splits["split_parts"], name)
+        gone, keys = self._exclusions(splits["exclude"])
+        shards = [shard for shard in expand(part, part.texts()) if shard not in gone]
+        if not shards:
+            raise part.error("this split has no shards.")
+        if unknown := next((shard for shard in shards if shard not in self._shards), None):
+            raise part.error(f"{unknown} is not in {self._counts}. Prepare the folder again.")
+        fields, subflavors = self._config(dataset_config)
+        found = ShardSet(
+            self._name,
+            [join(self._folder, shard) for shard in shards],
+            counts=[int(self._counts[shard].number()) for shard in shards],
+            excluded={i: keys[shard] for i, shard in enumerate(shards) if shard in keys},
+            fields=fields,
+        )
+        return found, subflavors
+
+    def _meta(self, name: str) -> str:
+        return join(self._folder, f"{META}/{name}")
+
+    def _exclusions(self, entry: Entry) -> tuple[Collection[str], dict[str, set[str]]]:
+        """Whole shards, and keys by shard. Both may have slashes."""
+        gone: set[str] = set()
+        keys: dict[str, set[str]] = {}
+        for name in expand(entry, entry.texts() if entry else ()):
+            ends = (i for i, letter in enumerate(name) if letter == "/")
+            if name in self._shards:
+                gone.add(name)
+            elif end := next((i for i in ends if name[:i] in self._shards), None):
+                keys.setdefault(name[:end], set()).add(tar.normal(name[end + 1 :]))
+            else:
+                log.warning("%s: %r is no shard or SHARD/KEY, and excludes nothing.", entry, name)
+        return gone, keys
+
+    def _config(self, name: str | None) -> tuple[FieldMap, dict[str, Any]]:
+        read = self._files.require if name else self._files.find
+        if (config := read(self._meta(name or "dataset.yaml"))) is None:
+            return {}, {}
+        config.allow((*_KEYS, *_CODE))
+        check_module(config)
+        if code := next((config[key] for key in _CODE if key in config), None):
+            log.warning("%s is not run, so records have their members as they are stored.", code)
+        fields = {}
+        for field, entry in config["field_map"].named().items():
+            text = entry.text()
+            with entry.blamed():
+                fields[field] = parse_field(text)
+        return fields, config["subflavors"].mapping() if config["subflavors"] else {}
+
+
+def choose_split(splits: Entry, name: str) -> Entry:
+    if name not in splits:
+        raise splits.error(f"there is no split {name!r}, only {', '.join(splits.mapping())}.")
+    return splits[name]
+
+
+def check_module(entry: Entry) -> None:
+    """A class of the user's own could mean anything."""
+    module = entry["__module__"]
+    if module and not f"{module.text()}.".startswith(f"{MODULE}."):
+        raise module.error(f"{module.text()} is not supported, only the classes of {MODULE}.")

@@ -1,0 +1,87 @@
+"""The saved form of a loader's place. docs/order.md gives the format."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpuaug.core import checks, philox
+from gpuaug.core.errors import SettingsError
+from gpuaug.order.laps import Shuffling
+from gpuaug.order.schedule import Cursor
+
+VERSION = 1
+
+_MEANINGS = {"samples": "the number of samples", "digest": "the digest of the keys and sizes"}
+
+
+def identity(
+    samples: int,
+    digest: str,
+    shuffling: Shuffling,
+    drop_last: bool,
+    steps_per_epoch: float | None,
+    packed: bool,
+) -> dict[str, Any]:
+    """The data and the settings without which a cursor means nothing."""
+    shuffle = shuffling.kind
+    if callable(shuffle):  # Functions cannot be compared, but what they return can.
+        shuffle = f"function {zlib.crc32(shuffling.permutation(0, samples).astype('<i8').data):08x}"
+    named = f"{shuffle}, resampled" if shuffling.resample else shuffle
+    return {
+        "samples": samples,
+        "digest": digest,
+        "seed": shuffling.seed,
+        "shuffle": f"{named}, packed" if packed else named,
+        "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
+        "reshuffle": shuffling.reshuffle,
+        "drop_last": drop_last,
+        "steps_per_epoch": "endless" if steps_per_epoch == math.inf else steps_per_epoch,
+    }
+
+
+def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": VERSION, **cursor._asdict(), **identity}
+
+
+def align(state: Any, identity: Mapping[str, Any], recognises: Callable[[str], bool]) -> Any:
+    """Give a state the digest in `identity`, if its own is another name for the same data."""
+    if not isinstance(state, Mapping) or state.get("samples") != identity["samples"]:
+        return state
+    digest, own = state.get("digest"), identity["digest"]
+    same = isinstance(digest, str) and digest != own and recognises(digest)
+    return {**state, "digest": own} if same else state
+
+
+def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise SettingsError("This is no state from gpuaug's state_dict().")
+    if state["version"] != VERSION:
+        raise SettingsError(
+            f"The state has version {state['version']!r}. Upgrade gpuaug to load it."
+        )
+    if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
+        raise SettingsError(
+            f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "
+            "loads data."
+        )
+    differences = [
+        f"{_MEANINGS.get(name, name)} was {state[name]!r} and is now {value!r}"
+        for name, value in identity.items()
+        if state[name] != value
+    ]
+    if differences:
+        raise SettingsError(f"The state is from other data or settings: {'; '.join(differences)}.")
+    steps, lap = identity.get("steps_per_epoch"), identity.get("samples")
+    return Cursor(
+        checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
+        checks.integer("The state's step", state["step"], 0, _below(steps)),
+        checks.integer(
+            "The state's position", state["position"], 0, None if steps else _below(lap)
+        ),
+        None if state["layout"] is None else checks.integer("The state's layout", state["layout"]),
+    )
+
+
+def _below(bound: Any) -> int | None:
+    return bound - 1 if isinstance(bound, int) else None

@@ -1,0 +1,107 @@
+"""An ImageFolder as one Dataset reads it: in runs, and with seek indexes in that one's cache."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SCRATCH, RUN_BYTES, Entries
+from gpuaug.core.members import NO_LABEL, Members
+from gpuaug.core.record import SCRATCH_RATIO, Extent, Record
+from gpuaug.core.transfer import measure
+from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.folders import folder_seeks
+from gpuaug.sources.folders.folder import FileRecord, ImageFolder, member_name
+from gpuaug.sources.folders.folder_seeks import NO_PART, FolderSeeks
+
+_JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
+
+
+class IndexedFolder(Source):
+    def __init__(self, folder: ImageFolder, cache_dir: Path | None, limit: int) -> None:
+        """Without `cache_dir`, no seek index is kept."""
+        self._folder, self._cache_dir, self._limit = folder, cache_dir, limit
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IndexedFolder, (self._folder, self._cache_dir, self._limit)
+
+    def __str__(self) -> str:
+        return str(self._folder)
+
+    def scan(self) -> Contents:
+        return self._contents
+
+    def read(self, number: int) -> Record:
+        key, label = self._folder._sample(number)
+        return _IndexedRecord(str(self), key, label, self._limit, self._seeks, number)
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        keys, labels = zip(*map(self._folder._sample, numbers), strict=True)
+        names = list(map(member_name, keys))
+        labelled = labels[0] is not None and members.role("cls") == LABEL
+        unlabelled = members.needs_label and not labelled
+        if unlabelled or any(members.role(name) != IMAGE for name in set(names)):
+            return None
+        root = f"{self}/"
+        joined = os.fsencode("".join([f"{root}{key}\0" for key in keys]))
+        paths = np.frombuffer(joined, np.uint8)
+
+        table = np.zeros(len(keys), ENTRY)
+        table["file"], sizes = measure(paths, len(keys), RUN_BYTES)
+        table["image_size"], table["label"] = sizes, labels if labelled else NO_LABEL
+        # What is wrong with any other file is for its record to say.
+        plain = np.logical_and.accumulate((sizes > 0) & (sizes <= self._limit))
+        table["scratch_file"] = NO_SCRATCH
+        if seeks := self._seeks:
+            indexed = plain & [name in _JPEGS for name in names]
+            offsets = seeks.parts(np.array(numbers), indexed * (sizes // SCRATCH_RATIO))
+            table["scratch_file"][offsets != NO_PART] = seeks.descriptor
+            table["scratch_at"], table["scratch_writable"] = offsets, seeks.writable
+        count = int(plain.sum())
+        return Entries(table[:count], list(keys[:count]), (paths, seeks)) if count else None
+
+    def close(self) -> None:
+        vars(self).pop("_seeks", None)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return self._folder.scan()
+
+    @cached_property
+    def _seeks(self) -> FolderSeeks | None:
+        if self._cache_dir is None:
+            return None
+        path = folder_seeks.path_for(self._cache_dir, str(self), self._contents.digest)
+        try:
+            return FolderSeeks(path, len(self._folder))
+        except OSError:
+            return None
+
+
+class _IndexedRecord(FileRecord):
+    def __init__(
+        self,
+        root: str,
+        key: str,
+        label: int | None,
+        limit: int,
+        seeks: FolderSeeks | None,
+        number: int,
+    ) -> None:
+        super().__init__(root, key, label, limit)
+        self._seeks, self._number = seeks, number
+
+    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+        if self._seeks is None or self.names[member] not in _JPEGS:
+            return None
+        size = len(self.read(member)) // SCRATCH_RATIO
+        offset = self._seeks.parts(np.array([self._number]), np.array([size])).item()
+        if offset == NO_PART:
+            return None
+        return (self._seeks.descriptor, offset, size), self._seeks.writable
+
+    def lose_scratch(self) -> None:
+        if self._seeks:
+            self._seeks.writable = False

@@ -1,0 +1,1 @@
+"""LMDB files of pickled records as a source."""

@@ -1,0 +1,88 @@
+"""Knows a compressed shard by its content, and unpacks it so that it can be read by offset.
+
+The modules' own `open` functions will not do: lzma's and zstd's refuse the zeros that bsdtar pads
+a stream with, and bz2's stops without a word at bytes that it does not know.
+"""
+
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, BinaryIO, Protocol
+
+from gpuaug.core.errors import Fault
+
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_module = importlib.import_module  # On demand: a Python may be built without some of these.
+_DECODERS: dict[bytes, Callable[[], Any]] = {
+    rb"\x1f\x8b\x08": lambda: _module("zlib").decompressobj(wbits=31),
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda: _module("bz2").BZ2Decompressor(),
+    rb"\xfd7zXZ\x00": lambda: _module("lzma").LZMADecompressor(),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda: _module(_ZSTD).ZstdDecompressor(),
+}
+_CHUNK = 1 << 20
+# A shard may unpack to the larger of these: so many bytes, and so many times its own size.
+_ANY_SHARD_BYTES, _MAX_RATIO = 1 << 30, 200
+
+
+class Sink(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+    def tell(self) -> int: ...
+    def truncate(self, size: int, /) -> object: ...
+
+
+def detect(head: bytes) -> Callable[[], Any] | None:
+    """What makes a decompressor for data that begins with `head`, if it needs one."""
+    return next((make for start, make in _DECODERS.items() if re.match(start, head)), None)
+
+
+def head(file: BinaryIO) -> bytes:
+    """A file's first block, unpacked if need be."""
+    data = file.read(512)
+    if make := detect(data):
+        try:
+            return bytes(make().decompress(data + file.read(_CHUNK), 512))
+        except Exception:  # Each module has its own kinds.
+            return b""
+    return data
+
+
+def decompress(file: BinaryIO, out: Sink) -> Fault | None:
+    """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
+    data, limit = b"", max(_ANY_SHARD_BYTES, _MAX_RATIO * os.fstat(file.fileno()).st_size)
+    while True:
+        data = data.lstrip(b"\0")
+        if len(data) < _CHUNK // 2 and (more := file.read(_CHUNK)):
+            data += more
+        elif not data:
+            return None
+        elif make := detect(data):
+            start = out.tell()
+            try:
+                data = _stream(make(), data, file, out, limit)
+            except Fault as fault:
+                if fault.__cause__:  # A checksum comes last, and does not say where the damage is.
+                    out.truncate(start)
+                return fault
+        else:
+            return Fault(f"has {data[:16]!r} after its compressed data", "Check the file")
+
+
+def _stream(decoder: Any, data: bytes, file: BinaryIO, out: Sink, limit: int) -> bytes:
+    """Unpack one stream in bounded pieces. Returns what was read beyond its end."""
+    while True:
+        try:
+            chunk = decoder.decompress(data, _CHUNK)
+        except Exception as error:  # Each module has its own kinds.
+            raise Fault(f"cannot be decompressed ({error})", "Download it again") from error
+        if out.tell() + len(chunk) > limit:
+            out.truncate(0)
+            raise Fault(f"unpacks to more than the limit of {limit:,} bytes", "Unpack it yourself")
+        out.write(chunk)
+        if decoder.eof:
+            return bytes(decoder.unused_data)
+        # zlib hands back the input that it has not used yet. The others keep it.
+        data = getattr(decoder, "unconsumed_tail", b"")
+        if len(chunk) < _CHUNK and not data and not (data := file.read(_CHUNK)):
+            raise Fault("is cut short in its compressed data", "Download it again")

@@ -1,0 +1,123 @@
+"""Groups the files of a shard into samples by key, as WebDataset names them."""
+
+from typing import NamedTuple
+
+from gpuaug.core.record import IMAGE_EXTENSIONS, kind
+from gpuaug.sources.shards.tar import Entry, Listing
+
+_SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
+_SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
+_SPARE_STRAYS = 4  # So that a shard of one image may still hold a few other files.
+_PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
+
+
+class Sample(NamedTuple):
+    key: str
+    members: list[tuple[str, Entry]]  # By extension, which is there twice if a key was reused.
+
+    @property
+    def extensions(self) -> set[str]:
+        return {extension for extension, _ in self.members}
+
+    @property
+    def has_image(self) -> bool:
+        return any(kind(extension) in IMAGE_EXTENSIONS for extension, _ in self.members)
+
+
+def group(listing: Listing) -> tuple[list[Sample], list[str]]:
+    """The samples in order of first appearance, and the names of the files that belong to none."""
+    found: dict[tuple[int, str], Sample] = {}
+    ignored, scattered = [], False
+    sample: Sample | None = None
+    for entry in listing.entries:
+        if is_litter(entry.name):
+            continue
+        key, extension = _split(entry.name)
+        if key and extension:
+            previous, sample = sample, found.setdefault((entry.archive, key), Sample(key, []))
+            scattered |= sample is not previous and bool(sample.members)
+            sample.members.append((extension, entry))
+        else:
+            ignored.append(entry.name)
+
+    samples = _join_archives(list(found.values()))
+    if listing.fault:
+        samples = _whole(samples, listing.cut, scattered or len(samples) < len(found))
+    strays = _strays(samples)
+    ignored += [entry.name for i in sorted(strays) for _, entry in samples[i].members]
+    return [sample for i, sample in enumerate(samples) if i not in strays], ignored
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A key ends at the first dot after the last slash. A hidden file has none."""
+    folder, slash, base = name.rpartition("/")
+    stem, _, extension = base.partition(".")
+    return stem and folder + slash + stem, extension.lower()
+
+
+def is_litter(name: str) -> bool:
+    """What operating systems and tools leave in folders. It is skipped without a word."""
+    *folders, base = name.split("/")
+    if base.startswith("._") or base.lower() in _SYSTEM_FILES:
+        return True
+    return not _SYSTEM_FOLDERS.isdisjoint(folders)
+
+
+def _join_archives(samples: list[Sample]) -> list[Sample]:
+    """Across joined archives, a key is one sample if its members differ (images, then labels),
+    and several if they do not (archives that each count from 0).
+    """
+    joined = []
+    by_key: dict[str, list[Sample]] = {}
+    # All that an image can join. Searching `by_key` would be quadratic in the number of archives.
+    imageless: dict[str, list[Sample]] = {}
+    for sample in samples:
+        has_image = sample.has_image
+        namesakes = (imageless if has_image else by_key).get(sample.key, ())
+        if earlier := next((s for s in namesakes if _complete_each_other(s, sample)), None):
+            earlier.members.extend(sample.members)
+        else:
+            joined.append(sample)
+            by_key.setdefault(sample.key, []).append(sample)
+            if not has_image:
+                imageless.setdefault(sample.key, []).append(sample)
+    return joined
+
+
+def _complete_each_other(a: Sample, b: Sample) -> bool:
+    return a.extensions.isdisjoint(b.extensions) and not (a.has_image and b.has_image)
+
+
+def _whole(samples: list[Sample], cut: str | None, scattered: bool) -> list[Sample]:
+    """In a shard that ends early, drop the samples that the end may have taken a member from."""
+    if not samples:
+        return []
+    usual = max((sample.extensions for sample in samples), key=len)
+    safe, cut_key = 0 if scattered else len(samples) - 1, cut and _split(cut)[0]
+    return samples[:safe] + [
+        sample
+        for sample in samples[safe:]
+        if not (sample.extensions < usual or sample.key == cut_key)
+    ]
+
+
+def _strays(samples: list[Sample]) -> set[int]:
+    """Files such as README.txt or labels.csv: no image, and nothing like them beside one.
+
+    Any other key without an image stays a sample, so that the missing image is reported.
+    """
+    imageless = {i for i, sample in enumerate(samples) if not sample.has_image}
+    if not imageless:
+        return imageless
+    usual = {name for i, s in enumerate(samples) if i not in imageless for name in s.extensions}
+    # Where files without images prevail, they are the samples, and `image=` may name their member.
+    with_image = len(samples) - len(imageless)
+    few = with_image > 0 and len(imageless) <= with_image + _SPARE_STRAYS
+
+    def stray(sample: Sample) -> bool:
+        stem = sample.key.rpartition("/")[2].lower()
+        if stem in _PAPERWORK or (stem.startswith("__") and stem.endswith("__")):
+            return True
+        return few and all(name not in usual and kind(name) != "cls" for name in sample.extensions)
+
+    return {i for i in imageless if stray(samples[i])}

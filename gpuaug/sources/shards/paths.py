@@ -1,0 +1,206 @@
+"""Finds the shards that a path, URL, brace pattern, glob or folder names."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence, Set
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.record import IMAGE_EXTENSIONS, kind
+from gpuaug.sources.shards import compression
+from gpuaug.sources.shards.manifest import SUFFIX
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.driver import Refused
+from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.settings import Storage
+
+_SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
+_LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
+_PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
+_GLOB = re.compile(r"[*?[]")
+
+log = logging.getLogger("gpuaug")
+
+
+def as_names(given: Any) -> list[Any]:
+    """From one name or many."""
+    if isinstance(given, Set):  # Its order differs from rank to rank.
+        return sorted(given, key=str)
+    single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    return [given] if single else list(given)
+
+
+def is_description(name: str) -> bool:
+    """Whether it is for `open_source`."""
+    return not urls.is_stream(name) and urls.split(name)[1].lower().endswith((".yaml", ".yml"))
+
+
+def is_shard_name(name: str) -> bool:
+    return bool(_SHARD_NAME.search(name)) or name.endswith(SUFFIX)
+
+
+def find_shards(names: Sequence[Any]) -> list[Path]:
+    """For those who can use local files only."""
+    found = locate(names, Storage())
+    if remote := next(filter(urls.is_remote, found), None):
+        raise SettingsError(f"{urls.shown(remote)}: only local shards can be used here.")
+    return list(map(Path, found))
+
+
+def locate(names: Sequence[Any], storage: Storage) -> list[str]:
+    """Absolute paths, URLs and streams. All names are checked before any URL is listed."""
+    if not names:
+        raise SettingsError("The list of shards is empty.")
+    found: list[str] = []
+    for name in (part for given in names for part in _expand(given, storage)):
+        if isinstance(name, str):
+            storage.network.check_scheme(name)
+            found.append(name)
+        else:
+            found += (str(path.absolute()) for path in name)
+    if found.count(urls.STDIN) > 1:
+        raise SettingsError("Standard input is named twice, and can be read only once.")
+    return [url for name in found for url in _list(name, storage.network)]
+
+
+def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
+    """A remote name stays as it is, and a local one becomes the files that it matches."""
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given):
+        found = "nothing" if isinstance(given, str) else type(given)
+        raise SettingsError(
+            f"A shard is named by a path, not by {found}. For images in memory, pass "
+            "gpuaug.InMemory(images), and for several sources, gpuaug.Blend(parts)."
+        )
+    name = os.fspath(given)
+    if is_description(name):
+        raise SettingsError(f"{urls.shown(name)}: YAML is no shard. Use gpuaug.open_source(path).")
+
+    def whole(part: str) -> str:
+        only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
+        return resolve(f"./{part}" if only_a_file else part, storage)
+
+    parts = [whole(name)]
+    if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
+        from webdataset.shardlists import expand_urls
+
+        try:
+            parts = [whole(part) for part in expand_urls(name)]
+        except (ValueError, AssertionError) as error:
+            problem = "unbalanced braces" if isinstance(error, ValueError) else error
+            shown = urls.shown(name)
+            raise SettingsError(f"{shown}: the pattern cannot be expanded ({problem}).") from None
+    return [part if urls.is_stream(part) or urls.scheme(part) else _match(part) for part in parts]
+
+
+def resolve(name: str, storage: Storage) -> str:
+    """From the root, if there is one."""
+    if urls.is_stream(name):
+        return name
+    name = unwrap(name)
+    root = unwrap(os.fspath(storage.root or ""))
+    if root and not (urls.scheme(name) or name.startswith("/")):
+        name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
+    filesystem = storage.network.filesystem
+    if filesystem is not None and not urls.scheme(name):
+        return str(filesystem.unstrip_protocol(name))
+    return name
+
+
+def unwrap(name: str) -> str:
+    """A file: URL, or a name with ~, as a path."""
+    if not (url := _FILE_URL.match(name)):
+        return os.path.expanduser(name)  # noqa: PTH111
+    path = name[url.end() :]
+    return path if os.path.exists(path) else unquote(path)  # noqa: PTH110
+
+
+def _list(name: str, network: Network) -> list[str]:
+    """The objects that a remote glob or folder stands for, which are known by their names."""
+    if not urls.is_remote(name) or urls.is_stream(name):
+        return [name]
+    folder, base, _ = urls.split(name)
+    pattern = "*" in folder + base if urls.is_http(name) else _GLOB.search(name)
+    named = is_shard_name(base) or (base and urls.is_http(name))
+    if named and not pattern:
+        return [name]
+    try:
+        found = network.glob(name if pattern else f"{name.rstrip('/')}/*")
+    except Refused as error:
+        if pattern or not base:
+            raise SettingsError(str(error)) from None
+        found = []
+    found = sorted((url for url in found if not urls.split(url)[1].startswith(".")), key=_natural)
+    if shards := [url for url in found if _SHARD_NAME.search(url)] or (found if pattern else []):
+        return shards
+    if pattern or found or not base or folder.endswith("://"):
+        problem = "no file matches this pattern" if pattern else "this folder holds no tar shards"
+        raise SettingsError(f"{urls.shown(name)}: {problem}.")
+    return [name]
+
+
+def _match(name: str) -> list[Path]:
+    path = Path(name)
+    try:
+        if path.is_dir():
+            return _in_folder(path)
+        if path.is_file():
+            return [path]
+        if path.exists():
+            raise SettingsError(f"{name}: not a regular file. Save the stream to a file first.")
+        if not _GLOB.search(name):
+            raise SettingsError(f"{name}: no such file or folder.")
+        matches = _sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
+        # "train-*" also matches the checksums and statistics that lie beside shards.
+        shards = [match for match in matches if _is_shard(match)]
+        if not matches:
+            raise SettingsError(f"{name}: no file matches this pattern.")
+        return shards or [shard for match in matches for shard in _match(str(match))]
+    except OSError as error:
+        raise SettingsError(f"{error.filename or name}: {error.strerror}.") from None
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    shards = _sorted(path for path in folder.iterdir() if path.name[0] != "." and _is_shard(path))
+    if not shards and (folder / "data.mdb").exists():
+        raise SettingsError(f"{folder}: this is an LMDB folder. Pass gpuaug.Lmdb(path).")
+    if (folder / ".nv-meta").is_dir():
+        if not shards:
+            raise SettingsError(f"{folder}: it has splits. Use gpuaug.open_source(folder).")
+        log.warning("%s is read whole. For its splits, use gpuaug.open_source(folder).", folder)
+    if not shards:
+        raise SettingsError(
+            f"{folder}: this folder holds no tar shards. For shards in folders below it, "
+            f"pass '{folder}/**/*.tar'. For image files, pass gpuaug.ImageFolder(folder) or run "
+            "gpuaug pack."
+        )
+    return shards
+
+
+def _is_shard(path: Path) -> bool:
+    """By its name, so that a broken shard is reported, or else by its content."""
+    if _SHARD_NAME.search(path.name):
+        return not path.is_dir()
+    if kind(path.name.lower()) in IMAGE_EXTENSIONS or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        if compression.head(file)[257:262] != b"ustar":
+            return False
+    if _LEFTOVER_NAME.search(path.name):
+        log.warning("%s is left out, as a copy or an unfinished download.", path)
+        return False
+    return True
+
+
+def _sorted(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=_natural)
+
+
+def _natural(path: Path | str) -> tuple[list[Any], Path | str]:
+    """With numbers in order, as a brace pattern gives them: 2 before 10."""
+    parts = re.split(r"(\d+)", str(path))
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path

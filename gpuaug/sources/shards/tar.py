@@ -1,0 +1,191 @@
+"""Lists the files of a tar archive, and notices where one is cut or damaged.
+
+`tarfile` parses all but the plainest headers. It takes a cut, a damaged header and the end of the
+first of several joined archives all for the end of the file, so each end it reports is checked.
+"""
+
+import io
+import posixpath
+import re
+import tarfile
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuaug.core.errors import Fault
+
+NOWHERE = -1  # The offset of a link whose target is not in the archive.
+BLOCK = tarfile.BLOCKSIZE
+
+_MAX_HEADER_BYTES = 16 << 20
+_MAX_LINK_HOPS = 8
+_LMDB_MAGIC = b"\xde\xc0\xef\xbe"
+_SHORT_NAME = 96  # It fits a header, with a ./ before it.
+# tar pads an archive to whole records. More zeros than that are an unfinished download's.
+_USUAL_PADDING, _MAX_RECORD_BYTES = 128 << 10, 16 << 20
+# A size and a checksum in octal, the type of a regular file, and no prefix to the name.
+# GNU headers never have one. Incremental archives keep a date there, which tarfile takes for one.
+_PLAIN_HEADER = re.compile(
+    rb"(?s).{124}([0-7]{11}).{13}([0-7]{6})\0 0(?:.{188}\0.{166}|.{100}ustar  \0.{247})"
+)
+
+
+class Entry(NamedTuple):
+    name: str
+    offset: int
+    size: int
+    archive: int  # Which of the joined archives.
+    sparse: list[tuple[int, int]] | None = None  # Where the stored runs belong: (start, length).
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    fault: Fault | None  # Why the list ends early.
+    cut: str | None  # The name of a file of which only the beginning is there.
+
+
+class _HeaderReader(io.BufferedReader):
+    """tarfile reads a long name or a pax header whole, however long it claims to be."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is None or not 0 <= size <= _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("header too long")
+        return super().read(size)
+
+
+def list_tar(path: Path) -> Listing:
+    with _HeaderReader(io.FileIO(path)) as file:
+        return _Scan(file).run()
+
+
+def list_bytes(data: bytes) -> Listing:
+    with _HeaderReader(io.BytesIO(data)) as file:
+        return _Scan(file).run()
+
+
+def announces(header: bytes, name: str, size: int) -> bool:
+    """Whether this can be the header of such a file. Long and foreign names are kept elsewhere."""
+    if len(header) != BLOCK or header[124:136].strip(b"\0 ").lstrip(b"0") != _octal(size):
+        return False
+    if len(name) > _SHORT_NAME or not name.isascii():
+        return True
+    base = header[:100].partition(b"\0")[0].rpartition(b"/")[2]
+    return base.lower() == name.rpartition("/")[2].lower().encode()
+
+
+def _octal(number: int) -> bytes:
+    return b"%o" % number if number else b""
+
+
+class _Scan:
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file, self._size = file, file.seek(0, io.SEEK_END)
+        self._entries: list[Entry] = []
+        self._by_name: dict[str, Entry] = {}
+        self._links: dict[str, str] = {}
+        self._cut: str | None = None
+
+    def run(self) -> Listing:
+        fault = None
+        try:
+            at, archive = self._archive(0, 0), 1
+            while at < self._size:
+                at, archive = self._archive(at, archive), archive + 1
+        except Fault as found:
+            fault = found
+        return Listing([self._follow(entry) for entry in self._entries], fault, self._cut)
+
+    def _archive(self, at: int, number: int) -> int:
+        """Read one archive, and return where the next one would begin."""
+        self._file.seek(at)
+        try:
+            archive: Any = tarfile.TarFile(fileobj=self._file, encoding="utf-8")
+            archive.offset, archive.firstmember = at, None  # It has read one header already.
+            while info := self._plain(archive) or archive.next():
+                archive.members.clear()
+                if archive.offset <= at:  # A negative size.
+                    break
+                at = archive.offset
+                self._add(info, number, at)
+        except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError):
+            pass  # `_end` finds that there is no end marker here.
+        return self._end(at)
+
+    def _plain(self, archive: Any) -> tarfile.TarInfo | None:
+        """Do as `archive.next()` for the header of an ordinary file, in a fifth of the time."""
+        self._file.seek(min(archive.offset, self._size))
+        block = self._file.read(BLOCK)
+        match = _PLAIN_HEADER.fullmatch(block)
+        # Adler-32 begins as 1 plus the sum of the bytes. The checksum counts itself as 8 spaces.
+        if not match or int(match[2], 8) != (zlib.adler32(block) & 0xFFFF) + 255 - sum(
+            block[148:156]
+        ):
+            self._file.seek(-len(block), io.SEEK_CUR)
+            return None
+        info = tarfile.TarInfo(block[:100].partition(b"\0")[0].decode(errors="surrogateescape"))
+        info.size, info.offset_data = int(match[1], 8), archive.offset + BLOCK
+        archive.offset = info.offset_data + -(-info.size // BLOCK) * BLOCK
+        return info
+
+    def _add(self, info: tarfile.TarInfo, archive: int, end: int) -> None:
+        name = normal(info.name)
+        entry = Entry(name, info.offset_data, info.size, archive, info.sparse)  # type: ignore[arg-type]
+        if end > self._size and info.isreg():
+            have = self._size - info.offset_data
+            if info.sparse or have < info.size:
+                self._cut = name
+                problem = f"is cut short: {name!r} ends after {have:,} of {info.size:,} bytes"
+                raise Fault(problem, "Download it again")
+        if info.islnk() and (target := self._by_name.get(normal(info.linkname))):
+            entry = target._replace(name=name, archive=archive)
+            if target.name in self._links:
+                self._links[name] = self._links[target.name]
+        elif info.islnk() or info.issym():
+            entry = Entry(name, NOWHERE, 0, archive)
+            folder = posixpath.dirname(name) if info.issym() else ""
+            self._links[name] = posixpath.normpath(posixpath.join(folder, info.linkname))
+        elif not info.isreg():
+            return
+        self._entries.append(entry)
+        self._by_name[name] = entry
+
+    def _end(self, at: int) -> int:
+        """Check for the end marker at `at`, and skip the zeros that follow it."""
+        self._file.seek(min(at, self._size))
+        block = self._file.read(BLOCK)
+        if block != bytes(BLOCK):
+            raise self._no_end(at, block)
+        self._file.seek(at)
+        while chunk := self._file.read(2048 * BLOCK):
+            if rest := len(chunk.lstrip(b"\0")):
+                return (self._file.tell() - rest) // BLOCK * BLOCK
+        zeros = self._size - at - 2 * BLOCK
+        record = 1 << max(zeros, 1).bit_length()
+        if zeros > _USUAL_PADDING and (self._size % record or record > _MAX_RECORD_BYTES):
+            raise Fault(f"is cut short: its last {zeros:,} bytes are zeros", "Download it again")
+        return self._size
+
+    def _no_end(self, at: int, block: bytes) -> Fault:
+        if not self._size:
+            return Fault("is an empty file", "Download it again")
+        if at == 0 and block[16:20] == _LMDB_MAGIC:
+            return Fault("is an LMDB file, not a tar archive", "Open it with gpuaug.Lmdb(path)")
+        if at == 0 and block[257:262] != b"ustar":
+            return Fault(f"is not a tar archive: it begins with {block[:24]!r}", "Check the file")
+        # A long name or a pax header takes further blocks, and the cut may be in those.
+        if len(block) < BLOCK or (block[156] in b"xgLK" and self._size - at < 4 * BLOCK):
+            problem = f"is cut short: it ends after {self._size:,} bytes without tar's end marker"
+            return Fault(problem, "Download it again")
+        return Fault(f"is damaged: there is no valid tar header at byte {at:,}", "Fetch it again")
+
+    def _follow(self, entry: Entry) -> Entry:
+        """Give a symbolic link the bytes of its target, which may come later in the archive."""
+        target = entry
+        for _ in range(_MAX_LINK_HOPS):
+            if target.offset == NOWHERE:
+                target = self._by_name.get(self._links[target.name], target)
+        return target._replace(name=entry.name, archive=entry.archive) if target != entry else entry
+
+
+def normal(name: str) -> str:
+    return posixpath.normpath(name).lstrip("/")

@@ -1,0 +1,249 @@
+"""Reads remote objects through faults: it retries from the byte reached, and checks what comes."""
+
+import asyncio
+import errno
+import importlib.util
+import io
+import logging
+import math
+import random
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from gpuaug.core import checks
+from gpuaug.core.errors import Error, SettingsError
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.driver import Driver, Refused, Reply
+from gpuaug.sources.storage.session import Session
+
+TIMEOUT, RETRIES = 20.0, 10
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0  # Seconds. The pause doubles with each retry.
+_HEAD_BYTES = 512
+_S3 = "s3", "s3a"
+_JITTER = random.SystemRandom()  # Ranks that share a seed must not retry in step.
+
+T = TypeVar("T")
+
+log = logging.getLogger("gpuaug")
+
+
+class Found(NamedTuple):
+    """An object as it was first seen. Every later read must find it the same."""
+
+    url: str
+    size: int | None
+    version: str
+    ranges: bool
+    head: bytes
+
+
+class Network:
+    """Its thread and connections last as long as a call does, or as someone holds them."""
+
+    def __init__(
+        self,
+        options: Mapping[str, Any] | None = None,
+        filesystem: Any = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+    ) -> None:
+        if not isinstance(options, Mapping | None):
+            raise SettingsError(f"storage_options must be a dict, not {type(options)}.")
+        if filesystem is not None and not hasattr(filesystem, "unstrip_protocol"):
+            raise SettingsError(f"filesystem must be one of fsspec's, not {type(filesystem)}.")
+        if filesystem is not None and options:
+            raise SettingsError("A filesystem has its own options. Pass it or storage_options.")
+        number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+        if not (number and 0 < timeout < math.inf):
+            raise SettingsError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        self._options, self.filesystem = dict(options or {}), filesystem
+        self.timeout, self.retries = float(timeout), checks.integer("retries", retries, 0)
+        self._session: Session | None = None
+        self._holders, self._lock = 0, threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, (self._options, self.filesystem, self.timeout, self.retries)
+
+    def check_scheme(self, url: str) -> None:
+        scheme, name = urls.scheme(url), urls.shown(url)
+        if self.filesystem is not None or scheme is None or urls.is_http(url):
+            return
+        if scheme in _S3:
+            if urls.has_password(url):  # The client's complaint would quote it.
+                advice = "Use the AWS configuration, or key and secret in storage_options"
+                raise SettingsError(f"{name}: an S3 URL cannot hold credentials. {advice}.")
+            if not importlib.util.find_spec("s3fs"):
+                raise SettingsError(f"{name}: S3 needs s3fs. Run pip install 'gpuaug[s3]'.")
+            return
+        import fsspec
+
+        try:
+            fsspec.get_filesystem_class(scheme)
+        except ValueError:
+            raise SettingsError(f"{name}: {scheme}:// is not a known kind of URL.") from None
+        except ImportError as error:
+            raise SettingsError(f"{name}: {scheme}:// needs another package. {error}.") from None
+
+    @contextmanager
+    def held(self) -> Iterator[Session]:
+        with self._lock:
+            session = self._session = self._session or Session()
+            self._holders += 1
+        try:
+            yield session
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if last := not self._holders:
+                    self._session = None
+            if last:
+                session.end()
+                if session.thread is not threading.current_thread():
+                    session.thread.join()
+
+    def check(self) -> None:
+        """For long work that is not a request: raises once the session has ended."""
+        if session := self._session:
+            session.check()
+
+    def find(self, url: str) -> Found:
+        async def attempt(driver: Driver) -> Found:
+            async with driver.get(url, 0, _HEAD_BYTES) as reply:
+                head = b""
+                async for chunk in reply.chunks:
+                    if len(head := head + chunk) >= _HEAD_BYTES and reply.start is None:
+                        break
+            if len(head) < min(reply.size or 0, _HEAD_BYTES):
+                raise ConnectionError("the reply was cut short")
+            ranges = reply.start == 0 and reply.size is not None
+            return Found(url, reply.size, reply.version, ranges, head[:_HEAD_BYTES])
+
+        return self._run(url, attempt)
+
+    def read(self, found: Found, start: int = 0, end: int | None = None) -> bytes:
+        if (found.size if end is None else end) in range(len(found.head) + 1):
+            return found.head[start:end]
+        out = io.BytesIO()
+        self.copy(found, start, end, out.write)
+        return out.getvalue()
+
+    def read_if_there(self, url: str) -> bytes | None:
+        """Servers refuse a name that they do not know in many ways."""
+        try:
+            return self.read(self.find(url))
+        except Refused:
+            return None
+
+    def copy(
+        self, found: Found, start: int, end: int | None, write: Callable[[bytes], Any]
+    ) -> None:
+        """`write` gets each byte once and in order, on the network's thread."""
+        at = start
+        stop = found.size if end is None else end
+
+        async def attempt(driver: Driver) -> None:
+            nonlocal at
+            if at == stop:
+                return
+            async with driver.get(found.url, at, stop) as reply:
+                _check_same(found, reply)
+                if (skip := at - (reply.start or 0)) < 0:
+                    raise ConnectionError("the server sent another range than was asked for")
+                async for chunk in reply.chunks:
+                    part = chunk[skip : None if stop is None else skip + stop - at]
+                    skip = max(skip - len(chunk), 0)
+                    try:
+                        write(part)
+                    except OSError as error:
+                        raise _Local from error
+                    at += len(part)
+                    if at == stop and reply.start is None:
+                        break
+            if skip or (stop is not None and at < stop):
+                raise ConnectionError("the reply was cut short")
+
+        try:
+            self._run(found.url, attempt, lambda: at)
+        except _Local as error:
+            raise error.__cause__ or OSError(errno.EIO) from None
+
+    def glob(self, pattern: str) -> list[str]:
+        return self._run(pattern, lambda driver: driver.glob(pattern))
+
+    def put(self, file: Path, url: str) -> None:
+        self._run(url, lambda driver: driver.put(file, url))
+
+    def pause(self, name: str, failures: int, problem: str) -> float:
+        """The seconds to wait after so many failures in a row. Raises if they are too many."""
+        problem, name = urls.hide(problem).rstrip("."), urls.shown(name)
+        if failures > self.retries:
+            reason = (
+                f"{name}: cannot be read after {failures:,} attempts ({problem}). Check the "
+                "network and the server, or raise retries or timeout."
+            )
+            if session := self._session:  # Or each waiting thread would take as long to give up.
+                session.end(reason)
+            raise Error(reason) from None
+        log.info("%s: %s. Trying again.", name, problem)
+        longest = min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 32), _LONGEST_PAUSE)
+        return longest * _JITTER.uniform(0.5, 1)
+
+    def _run(
+        self, url: str, attempt: Callable[[Driver], Awaitable[T]], reached: Callable[[], int] = int
+    ) -> T:
+        """Libraries' exceptions may quote a signed URL, so none is chained to what is raised."""
+
+        async def persist() -> T:
+            failures = 0
+            while True:
+                before, kind = reached(), None
+                try:
+                    return await attempt(self._driver(session, url))
+                except Refused as error:
+                    kind, problem = type(error), str(error)
+                except Error:
+                    raise
+                except TypeError as error:
+                    kind, problem = Refused, f"storage_options do not fit ({error})"
+                except (TimeoutError, asyncio.TimeoutError):
+                    problem = f"no answer for {self.timeout:g} s"
+                except Exception as error:  # Each library has its own kinds.
+                    problem = str(error) or type(error).__name__
+                if kind:
+                    raise kind(f"{urls.shown(url)}: {urls.hide(problem)}.")
+                failures = 1 if reached() > before else failures + 1
+                await asyncio.sleep(self.pause(url, failures, problem))
+
+        with self.held() as session:
+            return session.call(persist)
+
+    def _driver(self, session: Session, url: str) -> Driver:
+        """The libraries are imported on demand: they take a second, and s3fs may be missing."""
+        scheme = "" if self.filesystem is not None else urls.scheme(url) or ""
+        if scheme not in session.drivers:
+            if scheme in ("http", "https"):
+                from gpuaug.sources.storage.http import Http
+
+                session.drivers[scheme] = Http(self._options, self.timeout)
+            elif scheme in _S3:
+                from gpuaug.sources.storage.s3 import S3
+
+                session.drivers[scheme] = S3(self._options, self.timeout)
+            else:
+                from gpuaug.sources.storage.filesystem import FileSystem
+
+                session.drivers[scheme] = FileSystem(self.filesystem, self._options, self.timeout)
+        return session.drivers[scheme]
+
+
+class _Local(Error):
+    """Carries the disk's OSError past the retries, which are for the network's."""
+
+
+def _check_same(found: Found, reply: Reply) -> None:
+    if reply.version != found.version or reply.size not in (None, found.size or reply.size):
+        raise Refused("it changed while it was in use. Make a new Dataset")

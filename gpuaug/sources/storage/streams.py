@@ -1,0 +1,75 @@
+"""Copies the output of a `pipe:` command, or standard input, into a file."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+from gpuaug.core.errors import Error
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.store import Partial
+
+_CHUNK = 1 << 20
+_POLL_SECONDS = 0.05  # Between looks at whether the Dataset was closed.
+
+
+def copy_stdin(out: Partial, network: Network) -> None:
+    """With no timeout, since it could not be tried again."""
+    _drain(sys.stdin.fileno(), out, network, float("inf"))
+
+
+def copy_command(name: str, out: Partial, network: Network) -> None:
+    """A command that stalls or breaks off runs again from the start."""
+    failures = 0
+    while problem := _run(name, out, network):
+        failures += 1
+        until = time.monotonic() + network.pause(name, failures, problem)
+        while time.monotonic() < until:
+            time.sleep(_POLL_SECONDS)
+            network.check()
+        out.truncate(0)
+
+
+def _run(name: str, out: Partial, network: Network) -> str | None:
+    """What went wrong, if it is worth another try."""
+    with subprocess.Popen(
+        name.removeprefix(urls.PIPE),
+        shell=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        start_new_session=True,  # So that all of a pipeline can be ended.
+    ) as process:
+        assert process.stdout
+        try:
+            drained = _drain(process.stdout.fileno(), out, network, network.timeout)
+            deadline = time.monotonic() + network.timeout
+            while drained and process.poll() is None and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS / 10)
+                network.check()
+        finally:
+            if (status := process.poll()) is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if status is None or not drained:
+        return f"no output for {network.timeout:g} s"
+    if status and not out.tell():
+        raise Error(f"{urls.shown(name)}: the command failed with status {status}. Check it.")
+    return f"the command failed with status {status}" if status else None
+
+
+def _drain(source: int, out: Partial, network: Network, timeout: float) -> bool:
+    """False if it stalls."""
+    waiting, deadline = select.poll(), time.monotonic() + timeout
+    waiting.register(source, select.POLLIN)
+    while time.monotonic() < deadline:
+        network.check()
+        if waiting.poll(1000 * _POLL_SECONDS):
+            if not (chunk := os.read(source, _CHUNK)):
+                return True
+            out.write(chunk)
+            deadline = time.monotonic() + timeout
+    return False

@@ -1,0 +1,1 @@
+"""The steps that crop, resize and flip."""

@@ -1,0 +1,6 @@
+"""Where the repository's files lie."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
