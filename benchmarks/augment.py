@@ -30,7 +30,7 @@ def milliseconds(batch: torch.Tensor) -> float:
     packed = batch.permute(0, 2, 3, 1).contiguous()
     with (
         mock.patch.object(resize, "resize", lambda *args, **kwargs: None),
-        mock.patch.object(gpuaug.backends.base.Output, "allocate", lambda *args: out),
+        mock.patch.object(gpuaug.backends.output.Output, "allocate", lambda *args: out),
         # On a GPU this is one more launch, which a planar batch needs.
         mock.patch.object(torch.Tensor, "contiguous", lambda tensor: packed),
     ):

@@ -5,7 +5,6 @@ import math
 import shutil
 import tempfile
 from collections.abc import Generator
-from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -16,7 +15,7 @@ from PIL import Image
 import gpuaug
 from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.gpu.backend import StagedCanvas
-from gpuaug.backends.gpu.staging import Load, Slot
+from gpuaug.backends.gpu.staging import Slot, StagedBatch
 from gpuaug.core import cuda
 
 SIZE = 224
@@ -30,11 +29,9 @@ class HostStage(gpuaug.Dataset):
 
     def __init__(self, *arguments: Any, decode_on: str = "host", **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self._jpegs = decode_on == "device"
-
-    @cached_property
-    def _engine(self) -> Backend:
-        return Staging(self._prefetch + 1, self._slot_bytes, self._jpegs)
+        slots = self._placement.prefetch + 1
+        slot_bytes = self._stage._rendering.slot_bytes
+        self._stage._backend = Staging(slots, slot_bytes, decode_on == "device")
 
 
 class Staging(Backend):
@@ -49,7 +46,7 @@ class Staging(Backend):
 
     def canvas(self, rows: int, colours: Any, wake: Any) -> Canvas:
         self._slots.append(self._slots.pop(0))
-        load = Load(self._slots[0], self._slot_bytes, rows, colours, wake, jpegs=self._jpegs)
+        load = StagedBatch(self._slots[0], self._slot_bytes, rows, colours, wake, jpegs=self._jpegs)
         return _Undrawn([], rows, load, self._jpegs)
 
 

@@ -19,7 +19,8 @@ import numpy as np
 import webdataset as wds
 
 import gpuaug
-from gpuaug.order.laps import BUFFER, Order, Shuffling
+from gpuaug.order.laps import Laps
+from gpuaug.order.shuffling import BUFFER, Shuffling
 from gpuaug.sources.shards import manifest
 
 SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
@@ -46,8 +47,8 @@ def start(path: Path, shuffle: str, resume: bool) -> str:
     if resume:
         place = {"epoch": 3, "step": 14_000, "position": 14_000 * 64 * RANKS}
         data.load_state_dict(data.state_dict() | place)
-    step = next(data._schedule().steps(data._cursor))
-    assert len(set(step.order.samples(step.share.positions))) == 64
+    with data._feed.open(data._cursor, threads=1) as current:
+        assert len(set(next(current.start()).numbers)) == 64
     seconds = time.perf_counter() - began
     megabytes = memory("VmHWM") - before
     state = len(json.dumps(data.state_dict()))
@@ -73,7 +74,7 @@ SAMPLES = CLASSES * PER_CLASS
 
 
 def ours(kind: str | bool, buffer: int = BUFFER) -> Iterator[list[int]]:
-    order = Order([SAMPLES // SORTED_SHARDS] * SORTED_SHARDS, Shuffling(kind, 0, buffer), 0, BATCH)
+    order = Laps([SAMPLES // SORTED_SHARDS] * SORTED_SHARDS, Shuffling(kind, 0, buffer), 0, BATCH)
     return (order.samples(range(at, at + BATCH)) for at in range(0, SAMPLES, BATCH))
 
 

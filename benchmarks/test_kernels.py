@@ -17,7 +17,8 @@ from torchvision.transforms.v2 import functional as vision
 import gpuaug
 from gpuaug.core import cuda, machine
 from gpuaug.core.geometry import Box, shapes_of
-from gpuaug.transforms.plan import Draw, Plan
+from gpuaug.core.philox import RandomKey
+from gpuaug.transforms.plan import Plan
 
 DEVICE = machine.device(None)
 ROWS = 256 if DEVICE.type == "cuda" else 32
@@ -38,8 +39,10 @@ def photos():
 
 @pytest.fixture(scope="module")
 def views():
-    layout = Plan(STEPS).lay_out(shapes_of([(375, 500)] * ROWS), Draw(0, 0, 0), np.arange(ROWS))
-    seen = layout.boxes[:, 0].tolist()
+    layout = Plan(STEPS).lay_out(
+        shapes_of([(375, 500)] * ROWS), RandomKey(0, 0, 0), np.arange(ROWS)
+    )
+    seen = layout.seen[:, 0].tolist()
     return [SimpleNamespace(box=Box(*box), flipped=bool(flipped)) for *box, flipped in seen]
 
 

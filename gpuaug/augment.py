@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuaug.backends.base import Colours, Output, check_format
 from gpuaug.backends.cpu.backend import CpuBackend
 from gpuaug.backends.gpu import in_place
-from gpuaug.backends.gpu.backend import Drawing, check_reach
+from gpuaug.backends.gpu.backend import check_reach
+from gpuaug.backends.gpu.drawing import Drawing
+from gpuaug.backends.output import Colours, Output, check_format
 from gpuaug.core import arrays, checks, cuda, machine
 from gpuaug.core.arrays import Pictures
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Box, Layout, Size
 from gpuaug.core.native import Integers
+from gpuaug.core.philox import RandomKey
 from gpuaug.decode.photos import Arrays
-from gpuaug.transforms.plan import Draw, Misfit, Plan, Transform
+from gpuaug.transforms.plan import Misfit, Plan, Transform
 
 
 class Augment(torch.nn.Module):
@@ -57,7 +59,7 @@ class Augment(torch.nn.Module):
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
         plan, count = self._plan, len(pictures)
-        draw = Draw(checks.seed(seed), 0, 0)
+        draw = RandomKey(checks.seed(seed), 0, 0)
         try:
             layout = plan.lay_out(arrays.shapes(pictures), draw, np.arange(count))
         except Misfit as fault:
@@ -121,7 +123,7 @@ def _on_device(
 
 def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Tensor:
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
-    regions = [Box(*region) for region in layout.regions[:, :4].tolist()]
+    regions = [Box(*box) for box in layout.regions[list(Box._fields)].tolist()]
     offsets = layout.starts.tolist()
     shape = (offsets[-1],)
     on_host = all(str(picture.device) == "cpu" for picture in pictures)

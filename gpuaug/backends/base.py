@@ -2,59 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from gpuaug.core import checks
+from gpuaug.backends.output import Colours
 from gpuaug.core.coded import Coded
-from gpuaug.core.geometry import Filter, Layout, Regions, Size
+from gpuaug.core.geometry import Layout, Regions
 from gpuaug.core.native import Bytes, Integers
-
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 # Writes these regions of a slice of the photos into a buffer, at these offsets.
 Fill = Callable[[slice, Regions, Bytes, Integers], None]
-# For each view, what `Recolouring.draw` gave for the batch.
-Colours = Sequence[NDArray[np.float32]]
-
-
-def check_format(
-    dtype: torch.dtype, memory_format: torch.memory_format, clips: bool = False
-) -> None:
-    checks.choice("dtype", dtype, _DTYPES)
-    if not (clips and memory_format == torch.channels_last_3d):
-        checks.choice("memory_format", memory_format, _MEMORY_FORMATS)
-
-
-@dataclass(frozen=True)
-class Output:
-    """One view's images. A value is level * gain + bias, per channel."""
-
-    size: Size
-    filter: Filter
-    gain: Sequence[float]
-    bias: Sequence[float]
-    dtype: torch.dtype
-    memory_format: torch.memory_format
-    device: torch.device
-    slots: tuple[tuple[int, int, int], ...] = ()  # Of its `Recolouring`.
-    frames: int | None = None  # Of a clip.
-
-    @property
-    def planar(self) -> bool:
-        return self.memory_format == torch.contiguous_format
-
-    def allocate(self, rows: int, empty: Callable[..., torch.Tensor] | None = None) -> torch.Tensor:
-        """[rows, 3, H, W] or [rows, 3, T, H, W] in the memory format."""
-        sides = (self.frames, *self.size) if self.frames else self.size
-        shape = (rows, 3, *sides) if self.planar else (rows, *sides, 3)
-        empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
-        images = empty(shape, dtype=self.dtype, device=self.device)
-        return images if self.planar else images.movedim(-1, 1)
 
 
 class Canvas(ABC):

@@ -4,7 +4,6 @@ import argparse
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from statistics import mean, median_low
 from typing import Any
 
@@ -15,6 +14,7 @@ from gpuaug.cli import blend_tree
 from gpuaug.cli import options as shared
 from gpuaug.core import cache
 from gpuaug.core.errors import Fault
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.progress import progress
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
@@ -23,9 +23,8 @@ from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.sources.base import Source
-from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
-from gpuaug.sources.storage.settings import Storage
 
 _MASK_STEPS = 200
 _SHOWN = 5
@@ -47,7 +46,7 @@ def run(options: argparse.Namespace) -> None:
     given = shared.source(options)
     blend = isinstance(given, gpuaug.Blend)
     opened = Blended if blend else Shards
-    source = opened(given, cache.folder(), MAX_MEMBER_BYTES, False, Storage())
+    source = opened(given, Reading(cache_dir=cache.folder(), seek_index=False))
     members = [
         Members(options.image, shared.label(options), (), videos) for videos in (False, True)
     ]
@@ -59,9 +58,10 @@ def run(options: argparse.Namespace) -> None:
     examined = total if options.all else min(options.samples, total)
     numbers = np.sort(np.random.default_rng(0).choice(total, examined, replace=False))
     shards = zip(source.paths, counts, strict=True)
-    with closing(source):
-        ahead = source.follow(((number, [number]) for number in numbers.tolist()), examined)
-        shown = progress((number for number, _ in ahead), "Decoding", "sample", examined)
+    with Lifetime() as lifetime:
+        lifetime.on_close(source.close)
+        ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
+        shown = progress(ahead, "Decoding", "sample", examined)
         found = _examine(source, members, shown, faults, texts=blend and not options.image)
     tree = blend_tree.describe(source) if isinstance(source, Blended) else None
     report = {

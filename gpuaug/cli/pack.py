@@ -25,7 +25,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
 from gpuaug.feeds.formats import splits
-from gpuaug.order.laps import Numbers
+from gpuaug.order.base import Numbers
 from gpuaug.sources.storage.settings import local_path
 
 Sample = tuple[str, dict[str, bytes]]  # A key, and the members by extension.

@@ -11,13 +11,14 @@ import numpy as np
 import gpuaug
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.errors import Fault
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
 from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
 from gpuaug.decode.jpeg import jpeg_header
 from gpuaug.decode.jpeg.regions import index_all
 from gpuaug.pipeline.reading.fetch import CHANGED, SCRATCH_STATE, Fetch
-from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
 
 _RUN, _RUN_BYTES = 64, 8 << 20  # Samples that are read together.
@@ -26,25 +27,23 @@ _QUEUED_RUNS = 128
 
 def build(shards: list[str], cache: Path, image: str | None, on_error: str, threads: int) -> str:
     """Returns a summary. Each index is kept as it is made, so a second run does what is left."""
-    source, members = Shards(shards, cache, MAX_MEMBER_BYTES, True), Members(image, None, ())
+    source = Shards(shards, Reading(cache_dir=cache))
+    members = Members(image, None, ())
     contents = source.scan()
     Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
     samples, totals = sum(contents.counts), Counter[str]()
     work = partial(_index_run, source, members, Buffers(2 * _RUN_BYTES), cache)
     ranges = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
-    ahead = ((run, list(run)) for run in ranges)
-    runs = (run for run, _ in source.follow(ahead, _RUN * _QUEUED_RUNS))
-    pool = ThreadPoolExecutor(threads)
-    try:
+    with Lifetime() as lifetime:
+        lifetime.on_close(source.close)
+        runs = source.read_ahead(lifetime, ranges, list, _RUN * _QUEUED_RUNS)
+        pool = ThreadPoolExecutor(threads)
+        lifetime.on_close(partial(pool.shutdown, cancel_futures=True))
         # `map` would queue every run of a billion samples at once.
         parts = iter(lambda: list(islice(runs, _QUEUED_RUNS)), [])
         results = (counts for part in parts for counts in pool.map(work, part))
         for counts in progress(results, "Seek indexes", "run", -(-samples // _RUN)):
             totals += counts
-    finally:
-        source.interrupt()
-        pool.shutdown(cancel_futures=True)
-        source.close()
     if samples and totals["imageless"] == samples:
         record = source.read(0)
         try:
@@ -69,7 +68,7 @@ def _index_run(
         except Fault:  # It has nothing to index.
             counts["imageless"] += 1
         else:
-            scratch = record.scratch(image)
+            scratch = record.seek_index(image)
             if not (scratch and scratch[1]):
                 raise _not_kept(cache)
         if fetch.size > _RUN_BYTES or source.crowded or number == numbers[-1]:
@@ -84,7 +83,7 @@ def _index(fetch: Fetch, cache: Path) -> Counter[str]:
         raise fault.at(fetch.record(place).shard, fetch.record(place).key)
     headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
     usable = index_all(fetch.buffer, fetch.spans, headers)
-    if not fetch.keep_scratch(np.arange(len(headers)), fetch.spans):
+    if not fetch.keep_seek_indexes(np.arange(len(headers)), fetch.spans):
         raise _not_kept(cache)
     fetch.close()
     return Counter(usable=usable, new=int((fetch.spans[:, SCRATCH_STATE] == CHANGED).sum()))

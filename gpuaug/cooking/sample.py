@@ -1,6 +1,5 @@
 """A sample before and after cooking, and what was read for it."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -8,9 +7,7 @@ from typing import Any, TypedDict
 from gpuaug.core import members
 from gpuaug.core.errors import DataError, Fault, blame_function
 from gpuaug.core.record import Extent, Record
-from gpuaug.sources.base import Source
 from gpuaug.sources.items import ItemRecord
-from gpuaug.transforms.plan import Draw
 
 _NAMED = 4  # Samples in a message.
 
@@ -19,7 +16,9 @@ class RawSample(Mapping[str, Any]):
     """A record's members, decoded by their extension when asked for. Images stay bytes."""
 
     def __init__(self, record: Record) -> None:
-        self.key, self.shard, self.subflavors = record.key, record.shard, record.subflavors
+        self.key = record.key
+        self.shard = record.shard
+        self.subflavors = record.subflavors
         self._record = record
 
     def __getitem__(self, name: str) -> Any:
@@ -108,31 +107,19 @@ class Sample:
             self.pending = None
             self.cook("the cooker's finish", function, self.value)
 
-    def record(self, imageless: bool) -> Record:
+    def record(self, *, has_image: bool) -> Record:
         """The finished sample as the decoder takes it, with its label and its fields."""
         self.finish()
-        raw, self.raw = self.raw, None
+        raw = self.raw
+        self.raw = None
         shard, key = self.provenance.shard, self.provenance.key
         if self.value is None and raw is not None:
             return raw
-        if not imageless:
+        if has_image:
             return _CookedRecord(shard, key, self.value, raw)
         # No aliases here: a text's "label" or second part is seldom a class.
         found = self.value if isinstance(self.value, Mapping) else {}
         return Record(shard, key, tuple(map(str, found)), dict(enumerate(found.values())))
-
-
-class SampleSource(Source):
-    @abstractmethod
-    def samples(self, numbers: list[int], draw: Draw) -> Iterator[Sample | Fault]:
-        """Each sample, or what is wrong with it. Their positions begin at `draw.first`."""
-
-    def read(self, number: int) -> Record:
-        """Only for the size of the images, so any draw will do."""
-        (sample,) = self.samples([number], Draw(0, 0, 0))
-        if isinstance(sample, Fault):
-            raise sample
-        return sample.record(imageless=False)
 
 
 class _CookedRecord(ItemRecord):
@@ -142,16 +129,16 @@ class _CookedRecord(ItemRecord):
         super().__init__(shard, key, value)
         self._raw = raw
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._raw is not None:
             for place, data in self._raw.held.items():
                 if data is self.held[member]:
-                    return self._raw.scratch(place)
+                    return self._raw.seek_index(place)
         return None
 
-    def lose_scratch(self) -> None:
+    def lose_seek_index(self) -> None:
         if self._raw is not None:
-            self._raw.lose_scratch()
+            self._raw.lose_seek_index()
 
 
 def named(samples: Sequence[Sample]) -> str:

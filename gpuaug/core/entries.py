@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 # What a member is for, as bits.
 IMAGE, LABEL = 1, 2
-NO_SCRATCH = -1
+NO_SEEK_INDEX = -1
 # Samples are read together until they have this many bytes.
 RUN_BYTES = 32 << 20
 
@@ -22,9 +22,9 @@ _FIELDS = [
     "label_at",
     "label_size",  # 0 if there is nothing to read,
     "label",  # and this is the label.
-    "scratch_file",  # Or NO_SCRATCH. The size follows from the image's.
-    "scratch_at",
-    "scratch_writable",
+    "seek_file",  # Or NO_SEEK_INDEX. The size follows from the image's.
+    "seek_at",
+    "seek_writable",
 ]
 ENTRY = np.dtype([(name, np.int64) for name in _FIELDS])
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import resolve_name
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -34,8 +35,9 @@ def sources_digest(module: str) -> str:
 @cache
 def _source(name: str) -> _Source:
     module = sys.modules[name]
-    text = getattr(module.__loader__, "get_source", lambda _: None)(name) or ""
-    package = name.partition(".")[0]
+    path = getattr(module, "__file__", None)
+    text = Path(path).read_text(encoding="utf-8") if path else ""
+    package = (module.__package__ or name).partition(".")[0]
     imports = [
         imported
         for statement in ast.parse(text).body

@@ -1,6 +1,7 @@
 """The values that say which pixels of a photo become which pixels of the output."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,10 +9,25 @@ from numpy.typing import NDArray
 Pixels = NDArray[np.uint8]  # [height, width, 3]
 Size = tuple[int, int]  # (height, width)
 
-# [photos, 4]: the upright height and width, and whether each is stored back to front.
-Shapes = NDArray[np.int64]
-# [photos, 5]: top, left, height, width, and the reduction (1, 2, 4 or 8) that they are measured at.
-Regions = NDArray[np.int64]
+
+def record_type(*names: str) -> np.dtype[Any]:
+    """A structured type of int64 fields. Native code reads a record's fields as attributes."""
+    return np.dtype([(name, np.int64) for name in names])
+
+
+# A photo's upright size, and whether its rows and its columns are stored last to first.
+SHAPE = record_type("height", "width", "rows_reversed", "columns_reversed")
+# The part of a photo that is decoded, measured at a reduction of 1, 2, 4 or 8.
+REGION = record_type("top", "left", "height", "width", "reduction")
+# The part of a photo that a view shows, and whether it is flipped horizontally.
+SEEN = record_type("top", "left", "height", "width", "flipped")
+# Arrays of those records, and single ones.
+Shapes = NDArray[Any]
+Regions = NDArray[Any]
+Seen = NDArray[Any]
+Shape = Any
+Region = Any
+
 # [..., 9]: the descriptors that kernels/resize.py explains.
 Crops = NDArray[np.float64]
 CROP_FIELDS = 9
@@ -50,7 +66,7 @@ class Layout(NamedTuple):
     regions: Regions
     starts: NDArray[np.int64]  # [photos + 1]: the regions' first bytes, when packed end to end.
     crops: Crops  # [photos, views, 9], with offsets into the regions so packed.
-    boxes: NDArray[np.int64]  # [photos, views, 5]: the box that is seen, and whether it is flipped.
+    seen: Seen  # [photos, views]
     sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
     frames: int = 1  # A clip has its region this many times, end to end.
 
@@ -84,7 +100,15 @@ def fitting(starts: NDArray[np.int64], first: int, room: int) -> tuple[slice, in
 
 
 def shapes_of(sizes: list[Size]) -> Shapes:
-    return np.array([(*size, 0, 0) for size in sizes], np.int64)
+    return np.array([(*size, 0, 0) for size in sizes], SHAPE)
+
+
+def regions_of(boxes: Iterable[Box], reduction: int = 1) -> Regions:
+    return np.array([(*box, reduction) for box in boxes], REGION)
+
+
+def box_of(region: Region) -> Box:
+    return Box(*(int(region[side]) for side in Box._fields))
 
 
 def cut(pixels: Pixels, box: Box) -> Pixels:

@@ -12,7 +12,7 @@ import torch
 from gpuaug.core import checks, cuda, launcher, toolchain
 from gpuaug.core.errors import SettingsError
 
-BACKENDS = ("auto", "triton", "torch")
+BACKENDS = ("auto", "triton", "cpu", "torch")  # "torch" is another name for "cpu".
 
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -51,8 +51,8 @@ def device(name: str | int | torch.device | None) -> torch.device:
 
 def backend(name: str, device: torch.device) -> str:
     """Turn "auto" into "triton" or "torch", and refuse a "triton" that cannot run."""
-    if checks.choice("backend", name, BACKENDS) == "torch":
-        return name
+    if checks.choice("backend", name, BACKENDS) in ("cpu", "torch"):
+        return "torch"
     if name == "auto":
         if device.type != "cuda" or not has_triton():
             return "torch"

@@ -5,7 +5,7 @@ the counter's four words are: draw, stream (epoch and purpose), position low, po
 """
 
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,17 @@ class Purpose(IntEnum):
     CLIP_START = 11
     BLEND = 16
     COOKING = 17
+
+
+class RandomKey(NamedTuple):
+    """What keys the random numbers of some consecutive rows."""
+
+    seed: int
+    epoch: int
+    first: int  # The position of the first row.
+
+    def from_row(self, row: int) -> "RandomKey":
+        return RandomKey(self.seed, self.epoch, self.first + row)
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuaug.core.errors import Fault
-
-if TYPE_CHECKING:
-    from gpuaug.sources.base import Source
 
 # Which members count as samples depends on this set, so adding to it needs a new index version.
 _IMAGE_EXTENSIONS = """
@@ -28,9 +25,9 @@ def kind(name: str) -> str:
 # address of a C string with its path, which the record keeps alive.
 Extent = tuple[int, int, int]
 
-# A member's scratch is smaller than it by this factor. That is 4.2%, which for an ImageNet photo
+# A JPEG's seek index is smaller than it by this factor. That is 4.2%, which for an ImageNet photo
 # holds a note for every 5 MCUs.
-SCRATCH_RATIO = 24
+SEEK_INDEX_RATIO = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +36,6 @@ class Origin:
 
     dataset: str = ""
     subflavors: Mapping[str, Any] = field(default_factory=dict)
-    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, or names of shards or folders.
-    source: "Source | None" = None  # Already scanned. It has all samples, whatever the subset.
 
 
 class Record(Mapping[str, Any]):
@@ -68,12 +63,12 @@ class Record(Mapping[str, Any]):
         """For each member, where its bytes lie if native code may read them."""
         return [None] * len(self.names)
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
-        """Bytes in the cache that may hold anything about a member, and whether to write them."""
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
+        """Where the cache keeps a member's seek index, and whether that may be written."""
         return None
 
-    def lose_scratch(self) -> None:
-        """Writing the scratch has failed."""
+    def lose_seek_index(self) -> None:
+        """Writing the seek index has failed."""
 
     def place(self, name: str) -> int:
         if self.names.count(name) > 1:

@@ -13,13 +13,13 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._stopped = False
-        self._threads = [
+        self.threads = [
             threading.Thread(target=self._work, name=f"gpuaug-{i}", daemon=True)
             for i in range(count)
         ]
 
     def start(self) -> None:
-        for thread in self._threads:
+        for thread in self.threads:
             thread.start()
 
     def submit(self, task: Callable[[], None]) -> None:
@@ -31,18 +31,10 @@ class Workers:
         self._stopped = True
         self._tasks.put(None)
 
-    @property
-    def here(self) -> bool:
-        return threading.current_thread() in self._threads
-
-    def join(self) -> bool:
-        """False on one of these threads, where the garbage collector may run with any lock held."""
-        if self.here:
-            return False
-        for thread in self._threads:
+    def join(self) -> None:
+        for thread in self.threads:
             if thread.is_alive():
                 thread.join()
-        return True
 
     def _work(self) -> None:
         while task := self._tasks.get():

@@ -1,69 +1,109 @@
-"""Wires the stages together and counts the batches that were delivered."""
+"""The Dataset: it sorts its options into settings, builds the parts, and delivers batches."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
-from itertools import takewhile
 from time import perf_counter
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
-from gpuaug.backends.base import Backend, Output, check_format
-from gpuaug.backends.cpu.backend import CpuBackend
-from gpuaug.backends.gpu.backend import TritonBackend
 from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.loader import Cooking
-from gpuaug.cooking.packer import Packer
-from gpuaug.cooking.packing import Packing
-from gpuaug.cooking.stores import Stores
-from gpuaug.core import cache, checks, cuda, machine, skipping
-from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.geometry import Size
+from gpuaug.cooking.joining import with_cooking
+from gpuaug.cooking.packing.packs import Packing
+from gpuaug.cooking.settings import Cooking
+from gpuaug.core import cache, checks, cuda, skipping
+from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.members import Label, Members
-from gpuaug.core.skipping import Skipper
 from gpuaug.dataset import frameworks
-from gpuaug.dataset.loader import TIMES, Loader
+from gpuaug.dataset.loader import Loader
+from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.decoding import Decoding
-from gpuaug.decode.jpeg.regions import Way
 from gpuaug.decode.pictures import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.feeds.formats.options import storage_options_of
-from gpuaug.feeds.opening import as_source
-from gpuaug.feeds.resampled import Resampled
-from gpuaug.masks.base import Masks, Sampler
-from gpuaug.order import state
-from gpuaug.order.laps import BUFFER, Shuffle, Shuffling
+from gpuaug.feeds.opening import as_source, open_feed
+from gpuaug.masks.base import Masks
 from gpuaug.order.ranks import Ranks
-from gpuaug.order.schedule import Cursor, Schedule, check_steps
-from gpuaug.pipeline import device_decoding
-from gpuaug.pipeline.collate import Shape, check_output, collate, field_names, shape_output
-from gpuaug.pipeline.fields import FieldLoader, LabelBackend
+from gpuaug.order.schedule import Batching, Cursor
+from gpuaug.order.shuffling import BUFFER, Shuffle, Shuffling
+from gpuaug.pipeline import stats
+from gpuaug.pipeline.fields import FieldStage
+from gpuaug.pipeline.images import ImageStage
+from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.prefetch import Pipeline
-from gpuaug.pipeline.rows import RowLoader, Rows
-from gpuaug.sources.base import Contents
+from gpuaug.pipeline.rendering import Rendering
+from gpuaug.pipeline.rows import RecordStage
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
 from gpuaug.sources.storage.settings import Storage
 from gpuaug.transforms.plan import Plan, Transform
 from gpuaug.transforms.steps import CenterCrop, Resize
 
-_MIB = 1 << 20
-_COUNTED_WAYS = {
-    "seek_decodes": (Way.CUT, Way.DEVICE),
-    "ordinary_decodes": (Way.ORDINARY, Way.HOST_ONLY),
-    "cache_hits": (Way.CACHED,),
-    "device_decodes": (Way.DEVICE,),
-}
-
 
 class Dataset(Loader):
-    """Whole batches, augmented and on the device. One pass is one epoch.
+    """Yields whole batches, augmented and on the device. It takes the place of a DataLoader too.
 
-    docs/reference.md describes the arguments and the fields of a batch.
+        data = gpuaug.Dataset("train-{000..099}.tar", 256, transform=[RandomResizedCrop(224)])
+        for batch in data:  # One pass is one epoch.
+            loss = criterion(model(batch.images), batch.labels)
+
+    A batch is a pure function of the data, the options, the epoch and the step, so `state_dict()`
+    is a few integers and resuming is exact. docs/reference.md has each option in full.
+
+    Args:
+        source: Tar shards (a path, URL, pattern, folder or list of those), an ImageFolder, Lmdb,
+            InMemory or Blend, or a map-style torch dataset.
+        batch_size: Rows in a batch, on each rank.
+
+    What a batch holds:
+        transform: A list of steps, Views, or a torchvision Compose. The default is Resize(256)
+            with CenterCrop(224).
+        masks: A mask sampler, such as MultiBlockMask().
+        clip: A Clip, to load videos.
+        label: "auto", "cls", "json:FIELD", None, or a function of the record.
+        image: The member with the image, such as "jpg;png", or False for none.
+        fields: Other members to deliver, such as ("txt", "json").
+        dtype, memory_format: Of the images.
+        output: Field names to get tuples, such as ("images", "labels"), or a function of the batch.
+
+    Order and epochs:
+        shuffle: True, False, "global", "window", or a function of the epoch and the length.
+        seed: Keys the order and every augmentation. torch.manual_seed has no effect on them.
+        shuffle_buffer, reshuffle: The window's samples, and whether each epoch has a new order.
+        resample, samples_per_shard: Draw shards with replacement, endlessly.
+        drop_last: Drop an epoch's short last batch.
+        steps_per_epoch: A number or math.inf, to read one unbroken stream of full batches.
+        start_offset: Samples to pass over.
+        rank, world_size, group: The data-parallel ranks. They are found if left out.
+
+    Where the work is done:
+        device: By default this rank's GPU, or else the CPU.
+        backend: "auto", "triton" or "cpu".
+        decode_on: "auto", "host", or "device" to decode JPEGs on the GPU.
+        threads, prefetch, slot_bytes: Decode threads, batches in the making, and the size of a
+            pinned buffer.
+
+    Decoding:
+        exif: Turn photos upright.
+        decode: "exact", or "scaled" to decode large JPEGs at a reduced size.
+        seek_index: Keep indexes that let a crop be decoded without the rest of its JPEG.
+        decoded_cache_size: Memory for decoded photos, such as "20 GB".
+
+    Bad input:
+        on_error: "raise", "skip", or a function of the error that says whether to skip.
+        max_pixels, max_member_bytes: Larger images and members are refused.
+
+    Storage:
+        root: A folder or URL for relative shard names.
+        cache_dir, cache_size: Where indexes and remote shards are kept, and how much of the latter.
+        storage_options, filesystem: For fsspec and S3.
+        timeout, retries: Seconds without a byte, and further attempts.
+
+    Your own functions:
+        cookers, collate, packing, provenance: See Cooker and Packing.
     """
 
     def __init__(
@@ -101,7 +141,7 @@ class Dataset(Loader):
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
-        output: Shape = None,
+        output: OutputForm = None,
         max_pixels: int = MAX_PIXELS,
         max_member_bytes: int = MAX_MEMBER_BYTES,
         slot_bytes: int | None = None,
@@ -117,261 +157,213 @@ class Dataset(Loader):
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
     ) -> None:
-        self.batch_size = checks.integer("batch_size", batch_size)
-        self._plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
-        clip = check_clip(clip, decode, decoded_cache_size)
-        self._frames = clip.frames if clip else None
+        has_images = image is not False
+        if not has_images and (transform or masks or clip):
+            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
         if not (masks is None or isinstance(masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
-        if masks and self._plan.sizes:
-            _sampler(masks, self._plan.sizes, self._frames)
-        self._masks = masks
-        self._imageless = image is False
-        if self._imageless and (transform or masks or clip):
-            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
-        self._cooking = Cooking(cookers, collate, packing, provenance)
-        names = field_names(masks, clip, self._imageless) + self._cooking.fields
-        self._output = check_output(output, names)
-
-        check_format(dtype, memory_format, clips=clip is not None)
-        self._format = dtype, memory_format
-        self._device = None if device is None else machine.parse_device(device)
-        self._backend = checks.choice("backend", backend, machine.BACKENDS)
-        self._decode_on = checks.choice("decode_on", decode_on, device_decoding.CHOICES)
-        if self._device is not None and self._device.type != "cuda":
-            backend = machine.backend(backend, self._device)
-        device_decoding.check(decode_on, backend)
-        self._threads = None if threads is None else checks.integer("threads", threads)
-        self._prefetch = checks.integer("prefetch", prefetch)
-        # ImageNet's crops average 0.25 to 0.4 MB, so such a batch takes one copy.
-        usual = min(max(self.batch_size * (self._frames or 1), 32), 512) * _MIB
-        self._slot_bytes = usual if slot_bytes is None else checks.integer("slot_bytes", slot_bytes)
-
-        self._drop_last = checks.flag("drop_last", drop_last)
-        self._steps = None if steps_per_epoch is None else check_steps(steps_per_epoch)
-        self._offset = checks.integer("start_offset", start_offset, 0, 2**62)
-        self._ranks = Ranks(rank, world_size, group)
+        clip = check_clip(clip, decode, decoded_cache_size)
         self._on_error = skipping.check(on_error)
+        self._batch_steps: list[BatchStep] = [masks] if masks else []
 
-        limit = checks.integer("max_member_bytes", max_member_bytes)
-        seek_index = checks.flag("seek_index", seek_index) and not clip  # They are for JPEGs.
+        batching = Batching(
+            batch_size=batch_size,
+            drop_last=drop_last,
+            steps_per_epoch=steps_per_epoch,
+            start_offset=start_offset,
+            ranks=Ranks(rank, world_size, group),
+        )
+        shuffling = Shuffling(
+            kind=shuffle,
+            seed=seed,
+            buffer=shuffle_buffer,
+            reshuffle=reshuffle,
+            resample=resample,
+            samples_per_shard=samples_per_shard,
+        )
+        plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
+        members = Members(None if image is False else image, label, fields, videos=bool(clip))
+        decoding = Decoding(exif, max_pixels, decode, decoded_cache_size)
+        rendering = Rendering(
+            dtype=dtype,
+            memory_format=memory_format,
+            frames=clip.frames if clip else None,
+            batch_size=batching.batch_size,
+            asked_slot_bytes=slot_bytes,
+        )
+        self._placement = Placement(
+            asked_device=device,
+            asked_backend=backend,
+            asked_decode_on=decode_on,
+            asked_threads=threads,
+            prefetch=prefetch,
+            has_photos=has_images and not clip,
+        )
+        cooking = Cooking(cookers=cookers, collate=collate, packing=packing, provenance=provenance)
+        _check_decoded_cache(decoded_cache_size, shuffling, cooking)
+        names = field_names(self._batch_steps, images=has_images, clips=bool(clip))
+        self._output = check_output(output, names + cooking.fields)
         if storage_options is None and filesystem is None:
             storage_options = storage_options_of(source, root)
-        storage = Storage(root, cache_size, Network(storage_options, filesystem, timeout, retries))
-        self._source = as_source(source, cache.folder(cache_dir), limit, seek_index, storage)
-        self._shuffling = Shuffling(shuffle, seed, shuffle_buffer, reshuffle, resample)
-        if resample:
-            if checks.byte_count("decoded_cache_size", decoded_cache_size):
-                raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
-            self._source = Resampled(
-                self._source, self._shuffling.seed, samples_per_shard, on_error
-            )
-            self._steps = self._steps or math.inf
-        elif samples_per_shard is not None:
-            raise SettingsError("samples_per_shard is for resample=True.")
-        if shuffle in (True, False):
-            natural = "window" if self._source.sharded else "global"
-            self._shuffling = replace(self._shuffling, kind=natural if shuffle else False)
-        self._unsized = (FieldLoader if self._imageless else RowLoader)(
-            self._source,
-            Members(None if image is False else image, label, fields, videos=clip is not None),
-            self._plan,
-            Decoding(exif, max_pixels, decode, decoded_cache_size),
-            clip,
+        network = Network(storage_options, filesystem, timeout, retries)
+        reading = Reading(
+            cache_dir=cache.folder(cache_dir),
+            max_member_bytes=max_member_bytes,
+            seek_index=checks.flag("seek_index", seek_index) and not clip,  # They are for JPEGs.
+            storage=Storage(root, cache_size, network),
         )
-        if self._cooking.fields:
-            self._cooking.check(self._steps, self._offset, decoded_cache_size)
-            stores = Stores(cache.folder(cache_dir), limit, storage)
-            self._unsized = self._cooking.wrap(self._unsized, stores, strict=on_error == "raise")
-        self._packer = self._unsized.source if isinstance(self._unsized.source, Packer) else None
+
+        feed = open_feed(as_source(source, reading), shuffling, batching, on_error)
+        stage: RecordStage[Any] = FieldStage(feed.source, members, self._placement)
+        if has_images:
+            stage = ImageStage(
+                feed.source,
+                members,
+                plan=plan,
+                decoding=decoding,
+                clip=clip,
+                rendering=rendering,
+                placement=self._placement,
+            )
+        self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
+        if stage.image_shapes:  # Then a step that does not fit them can fail now.
+            self._fit_batch_steps()
         self._pipeline: Pipeline | None = None
-        super().__init__(streams=self._steps is not None, resuming=self._offset > 0)
 
-    @cached_property
+        self.batch_size = batching.batch_size
+        self._shown = {
+            "transform": plan.description if has_images else None,
+            "masks": masks,
+            "clip": clip,
+            "shuffle": feed.shuffling.kind,
+            "seed": shuffling.seed,
+            "steps_per_epoch": feed.batching.steps_per_epoch,
+        }
+        self._source_name = str(feed.source)
+        streams = feed.batching.steps_per_epoch is not None
+        super().__init__(streams=streams, resuming=batching.start_offset > 0)
+
+    def __repr__(self) -> str:
+        options = [f"{name}={value!r}" for name, value in self._shown.items() if value is not None]
+        arguments = [repr(self._source_name), f"batch_size={self.batch_size}", *options]
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
     def device(self) -> torch.device:
-        return machine.device(self._device)
+        """Where the batches lie."""
+        return self._placement.device
 
-    @cached_property
+    @property
     def backend(self) -> str:
-        """Which backend runs: "triton" or "torch"."""
-        return machine.backend(self._backend, self.device)
+        """Which backend runs: "triton", or "torch" for the one that works on the CPU."""
+        return self._placement.backend
 
-    @cached_property
+    @property
     def decode_on(self) -> str:
         """Where JPEGs are decoded: "host" or "device"."""
-        if self._imageless or self._frames:
-            return "host"
-        return device_decoding.resolve(self._decode_on, self.backend, self.device)
+        return self._placement.decode_on
 
     @property
     def threads(self) -> int:
-        return self._threads or machine.threads()
+        """How many threads read and decode."""
+        return self._placement.threads
 
     def __len__(self) -> int:
         """Batches per epoch, which is the same on every rank."""
-        return len(self._schedule())
+        return len(self._feed.schedule())
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch. Only with packing do ranks' states differ."""
-        packed = self._packer.dump(self._schedule(), self._cursor) if self._packer else {}
-        return super().state_dict() | packed
+        """The place after the last delivered batch, in values that JSON can hold.
 
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        aligned = state.align(state_dict, self._identity, self._source.recognises)
-        if self._packer:
-            self._packer.load(aligned, self._schedule(), super().load_state_dict)
-        else:
-            super().load_state_dict(aligned)
+        It is the same on every rank, except with packing.
+        """
+        return self._feed.save(self._cursor)
+
+    def stats(self) -> dict[str, float]:
+        """Totals over the batches delivered so far. The threads' seconds are added together."""
+        return super().stats() | {"damaged_shards": self._feed.damaged_shards}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy may live in another process, so it finds its own device."""
-        live = ("device", "backend", "decode_on", "_engine", "_pace", "_adviser")
-        kept = {name: value for name, value in vars(self).items() if name not in live}
-        return kept | {"_pipeline": None, "_pass": None, "_stats": self.stats()}
+        """A copy stands at the same place, and has no iterator."""
+        kept = {k: v for k, v in vars(self).items() if k not in ("_field_adders", "_pace")}
+        return kept | {"_pipeline": None, "_ticket": None, "_stats": self.stats()}
 
     @cached_property
-    def _contents(self) -> Contents:
-        contents = self._source.scan()
-        Skipper(self._on_error, "shards").judge(contents.faults, len(contents.counts))
-        self._stats["damaged_shards"] = len(contents.faults)
-        contents = contents._replace(counts=self._source.lap(contents.counts))
-        if not sum(contents.counts):
-            raise Error(f"{self._source}: there are no samples to read.")
-        return contents
+    def _cursor(self) -> Cursor:
+        offset = self._feed.batching.start_offset
+        return self._feed.schedule().after(offset) if offset else Cursor()
 
     @cached_property
-    def _loader(self) -> RowLoader:
-        if self._imageless:
-            return self._unsized
-        sizes = self._plan.sizes or self._unsized.first_sizes(sum(self._contents.counts))
-        return replace(self._unsized, sizes=sizes)
-
-    @cached_property
-    def _mask_sampler(self) -> Sampler | None:
-        return _sampler(self._masks, self._loader.sizes, self._frames) if self._masks else None
-
-    @cached_property
-    def _engine(self) -> Backend:
-        if self._imageless:
-            return LabelBackend(self.device)
-        outputs = [
-            Output(
-                size,
-                view.filter,
-                view.gain,
-                view.bias,
-                *self._format,
-                self.device,
-                view.slots(size),
-                self._frames,
-            )
-            for size, view in zip(self._loader.sizes, self._plan.views, strict=True)
-        ]
-        decodes_jpegs = self.decode_on == "device"
-        if self.backend == "torch":
-            return CpuBackend(outputs)
-        # One slot more than is being filled, so that the one to be reused was sent a step ago.
-        return TritonBackend(outputs, self._prefetch + 1, self._slot_bytes, decodes_jpegs)
+    def _field_adders(self) -> list[AddFields]:
+        return self._fit_batch_steps()
 
     @cached_property
     def _pace(self) -> cuda.Pace:
         return cuda.Pace(self.device)
 
-    @cached_property
-    def _adviser(self) -> device_decoding.Adviser | None:
-        undecided = self._decode_on == "auto" and self.device.type == "cuda"
-        would_gain = self.backend == "triton" and not self._unsized.decoding.scaled
-        return device_decoding.Adviser() if undecided and would_gain else None
-
-    @cached_property
-    def _cursor(self) -> Cursor:
-        return self._schedule().after(self._offset) if self._offset else Cursor()
-
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        counts, digest, _ = self._contents
-        settings = self._shuffling, self._drop_last, self._steps, self._packer is not None
-        return state.identity(sum(counts), digest, *settings)
-
-    def _schedule(self) -> Schedule:
-        # The ranks are looked up each time: len() may come before the process group exists.
-        shape = self.batch_size, *self._ranks.resolve(), self._drop_last, self._steps
-        ordering = self._source.order, self._source.runs_on
-        return Schedule(self._contents.counts, self._shuffling, *shape, *ordering)
-
     @property
     def _endless(self) -> bool:
-        return self._steps == math.inf
+        return self._feed.batching.endless
 
-    def _adopt(self, loaded: Cursor) -> Cursor:
-        schedule = self._schedule()
-        usual = None, self.batch_size * schedule.world_size
-        if not self._steps and loaded.position and loaded.layout not in usual:
+    def _fit_batch_steps(self) -> list[AddFields]:
+        return [step.fit(self._stage.image_shapes) for step in self._batch_steps]
+
+    def _restore(self, saved: Mapping[str, Any]) -> Cursor:
+        cursor = self._feed.restore(saved)
+        schedule = self._feed.schedule()
+        resized = cursor.layout not in (None, schedule.global_size)
+        if resized and cursor.position and not schedule.steps_per_epoch:
             frameworks.note_new_batch_size()
-        return schedule.settle(loaded)
+        return schedule.settle(cursor)
 
     def _start_of(self, epoch: int) -> Cursor:
-        if self._packer and not self._endless:
-            return self._packer.rename(self._cursor, epoch)
-        if self._steps:
-            return self._schedule().jump(self._cursor, epoch)
-        return self._cursor.start(epoch, self._source.runs_on)
+        return self._feed.start_of(epoch, self._cursor)
 
     def _stop(self) -> None:
         # A pipeline that the garbage collector stops from one of its threads cannot be joined yet.
-        if self._pipeline and self._pipeline.stop():
+        if self._pipeline and self._pipeline.close():
             self._pipeline = None
 
     def _next(self) -> tuple[Any, Cursor]:
-        began, seed = perf_counter(), self._shuffling.seed
+        began = perf_counter()
         if self._pipeline is None:
-            self._skipper = Skipper(self._on_error, "samples")
-            schedule, at, packer = self._schedule(), self._cursor, self._packer
             self._pipeline = Pipeline(
-                packer.steps(schedule, at, self.threads) if packer else schedule.steps(at),
-                self._loader,
-                self._engine,
-                seed=seed,
-                fill=self._on_error != "raise",
+                self._feed.open(self._cursor, self.threads),
+                self._stage,
+                on_error=self._on_error,
                 threads=self.threads,
-                prefetch=self._prefetch,
-                window=self._shuffling.buffer // self._ranks.resolve()[1],
+                prefetch=self._placement.prefetch,
             )
             self._pipeline.start()
-        job = self._pipeline.take()
-        (at, after, share, order), rows, waited = job.step, job.rows, perf_counter() - began
-        numbers, errors = self._packer.deliver(job) if self._packer else (job.numbers, [])
-        errors += [rows.errors.pop(row) for row in sorted(rows.errors)]  # They hold the job.
-        if isinstance(self._source, Resampled):
-            self._stats["damaged_shards"] = self._source.judge(numbers)
-        self._skipper.judge(errors, len(numbers))
+        assignment, rows, skipped = self._pipeline.take()
+        rows.waited = perf_counter() - began
 
-        batch = collate(rows, *job.canvas.finish(), self._loader.members.names, self._plan.listed)
-        batch.update(self._cooking.collate(rows), epoch=at.epoch, step=at.step)
-        if sampler := self._mask_sampler:
-            where = self.device, self.backend
-            batch.update(sampler.draw(seed, order.epoch, at.position, share.span, *where))
+        at = assignment.batch.at
+        batch = self._stage.collate(rows)
+        batch.update(epoch=at.epoch, step=at.step)
+        for add_fields in self._field_adders:
+            context = BatchContext(
+                seed=assignment.key.seed,
+                epoch=assignment.key.epoch,
+                start=at.position,
+                positions=assignment.batch.share.span,
+                device=self.device,
+                backend=self.backend,
+            )
+            add_fields(batch, context)
         result = shape_output(batch, self._output)
         self._pace.step()
-        self._count(rows, len(errors), waited)
-        if self._adviser:
-            self._adviser.note(rows, waited)
-        return result, after
-
-    def _count(self, rows: Rows, skipped: int, waited: float) -> None:
-        taken = np.bincount(rows.ways, minlength=len(Way)).tolist()
-        amounts = {
-            "batches": 1,
-            "samples": int(rows.valid.sum()),
-            "skipped": skipped,
-            **{name: sum(taken[way] for way in ways) for name, ways in _COUNTED_WAYS.items()},
-            **dict(zip(TIMES, [*rows.total_seconds(), waited], strict=True)),
-        }
-        for name, amount in amounts.items():
-            self._stats[name] += amount
+        stats.add(self._stats, rows.stats() | {"skipped": skipped})
+        return result, assignment.batch.after
 
 
-def _sampler(masks: Masks, sizes: Sequence[Size], frames: int | None) -> Sampler:
-    """Masks are for the first view, and for those after it that have its size."""
-    shape = (frames, *sizes[0]) if frames else sizes[0]
-    return masks.sampler(shape, len(list(takewhile(sizes[0].__eq__, sizes))))
+def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:
+    """The cache knows an image by its sample's number, which with these does not decide it."""
+    if not checks.byte_count("decoded_cache_size", size):
+        return
+    if shuffling.resample:
+        raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
+    if cooking.fields:
+        raise SettingsError(
+            "decoded_cache_size cannot go with cookers, collate, packing or provenance."
+        )

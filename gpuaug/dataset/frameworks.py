@@ -1,4 +1,4 @@
-"""Notices the ways in which a framework would repeat or lose batches without a word.
+"""Notices the ways in which a framework would silently repeat or lose batches.
 
 Wrappers leave no trace on a dataset, so they are known by their frames on the stack.
 """

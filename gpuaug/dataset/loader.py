@@ -15,17 +15,7 @@ from gpuaug.core.errors import Error
 from gpuaug.dataset import frameworks
 from gpuaug.order import state
 from gpuaug.order.schedule import Cursor
-
-COUNTS = (
-    "batches",
-    "samples",
-    "skipped",
-    "seek_decodes",
-    "ordinary_decodes",
-    "cache_hits",
-    "device_decodes",
-)
-TIMES = ("read_seconds", "decode_seconds", "copy_seconds", "wait_seconds")
+from gpuaug.pipeline import stats
 
 L = TypeVar("L", bound="Loader")
 
@@ -37,10 +27,11 @@ class Loader(IterableDataset[Any], ABC):
 
     def __init__(self, *, streams: bool, resuming: bool = False) -> None:
         """A new iterator restarts the epoch, unless the loader `streams` or is `resuming`."""
-        self._streams, self._resuming = streams, resuming
-        self._resumed = resuming  # Until the loop first leaves the way that it resumed on.
-        self._pass: object | None = None  # The ticket of the one iterator that may go on.
-        self._stats: dict[str, float] = dict.fromkeys((*COUNTS, "damaged_shards", *TIMES), 0)
+        self._streams = streams
+        self._resuming = resuming  # Until the first batch after a state was loaded.
+        self._on_resumed_run = resuming  # Until the cursor is first moved off that run's course.
+        self._ticket: object | None = None  # Held by the one iterator that may go on.
+        self._stats = stats.zeros()
 
     @property
     def epoch(self) -> int:
@@ -57,8 +48,8 @@ class Loader(IterableDataset[Any], ABC):
         self.close()
         if not (self._streams or self._resuming):
             self._move(self._start_of(self.epoch), "A new iterator")
-        self._pass = object()
-        return _Pass(self)
+        self._ticket = object()
+        return _EpochIterator(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. For the current one, do nothing."""
@@ -68,13 +59,16 @@ class Loader(IterableDataset[Any], ABC):
             self._move(self._start_of(epoch), f"set_epoch({epoch})")
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch. It is JSON-safe and the same on every rank."""
-        return state.dump(self._cursor, self._identity)
+        """The place after the last delivered batch, in values that JSON can hold."""
+        return state.dump(self._cursor, {})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        cursor = state.parse(state_dict, self._identity)
+        """Make the next iterator go on from a saved place."""
+        cursor = self._restore(state_dict)
         self._stop()
-        self._cursor, self._resuming, self._resumed = self._adopt(cursor), True, True
+        self._cursor = cursor
+        self._resuming = True
+        self._on_resumed_run = True
 
     def stats(self) -> dict[str, float]:
         """Totals over the batches delivered so far. The threads' seconds are added together."""
@@ -82,7 +76,7 @@ class Loader(IterableDataset[Any], ABC):
 
     def close(self) -> None:
         """End the current iterator and its threads. A new iterator may follow."""
-        self._pass = None
+        self._ticket = None
         self._stop()
 
     def __enter__(self: L) -> L:
@@ -95,10 +89,6 @@ class Loader(IterableDataset[Any], ABC):
     def _cursor(self) -> Cursor:
         return Cursor()
 
-    @cached_property
-    def _identity(self) -> dict[str, Any]:
-        return {}
-
     @property
     def _endless(self) -> bool:
         """Whether a batch that is read ahead and dropped is data lost."""
@@ -106,16 +96,20 @@ class Loader(IterableDataset[Any], ABC):
 
     def _move(self, to: Cursor, cause: str) -> None:
         at = self._cursor
-        if self._resumed and to != at and (to.epoch < at.epoch or at.step) and not self._endless:
+        breaks_off = to != at and (to.epoch < at.epoch or at.step)
+        if self._on_resumed_run and breaks_off and not self._endless:
             log.warning(
                 "%s leaves the resumed run at epoch %d, step %d, so samples are repeated or lost.",
-                *(cause, at.epoch, at.step),
+                cause,
+                at.epoch,
+                at.step,
             )
-            self._resumed = False
-        self._cursor, self._resuming = to, False
+            self._on_resumed_run = False
+        self._cursor = to
+        self._resuming = False
 
-    def _adopt(self, loaded: Cursor) -> Cursor:
-        return loaded
+    def _restore(self, saved: Mapping[str, Any]) -> Cursor:
+        return state.parse(saved, {})
 
     def _start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch)
@@ -128,35 +122,39 @@ class Loader(IterableDataset[Any], ABC):
         """Drop whatever was made ahead of the cursor."""
 
 
-class _Pass(Iterator[Any]):
+class _EpochIterator(Iterator[Any]):
     """One iterator. It starts no thread before its first batch and leaves none after its last.
 
     After an exception, the next call tries the same batch again.
     """
 
     def __init__(self, loader: Loader) -> None:
-        self._loader, self._ticket, self._finished = loader, loader._pass, False
+        self._loader = loader
+        self._ticket = loader._ticket
+        self._finished = False
 
     def __next__(self) -> Any:
         loader = self._loader
-        if self._finished or loader._pass is None:
+        if self._finished or loader._ticket is None:
             raise StopIteration
-        if loader._pass is not self._ticket:
+        if loader._ticket is not self._ticket:
             raise Error("A newer iterator has closed this one. Make one Dataset for each loop.")
         try:
             batch, loader._cursor = loader._next()
         except BaseException as error:
             loader._stop()
-            if isinstance(error, Error):  # Its frames hold it, and so a batch, in a cycle.
+            if isinstance(error, Error):
+                # The frames that it passed hold it and a batch, which the cycle would keep alive.
                 traceback.clear_frames(error.__traceback__)
             if isinstance(error, StopIteration):  # It would pass for the end of the epoch.
                 raise Error("A function given to the Dataset raised StopIteration.") from error
             raise
-        loader._resuming, self._finished = False, loader._cursor.step == 0
+        loader._resuming = False
+        self._finished = loader._cursor.step == 0
         if self._finished:
             loader._stop()
         return batch
 
     def __del__(self) -> None:
-        if self._loader._pass is self._ticket:
+        if self._loader._ticket is self._ticket:
             self._loader._stop()

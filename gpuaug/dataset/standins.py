@@ -13,15 +13,15 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch
 
-from gpuaug.cooking.loader import Cooking
+from gpuaug.cooking.settings import Cooking
 from gpuaug.core import checks
 from gpuaug.core.batch import Batch
 from gpuaug.core.errors import SettingsError
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
+from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.order.schedule import Cursor, check_steps, length
-from gpuaug.pipeline.collate import Shape, check_output, field_names, shape_output
 from gpuaug.sources.memory import InMemory
 from gpuaug.transforms.plan import Plan, Transform
 from gpuaug.transforms.steps import RandomCrop
@@ -36,6 +36,7 @@ _UNUSED = """
     resample samples_per_shard cookers collate packing provenance
     decode_on cache_size root storage_options filesystem timeout retries
 """
+_COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")
 
 
@@ -50,7 +51,7 @@ class _StandIn(Loader):
         shapes: Mapping[str, Any] | None = None,
         classes: int = 1000,
         steps_per_epoch: float | None = None,
-        output: Shape = None,
+        output: OutputForm = None,
         **options: Any,
     ) -> None:
         """Takes Dataset's arguments, and does not read `source`."""
@@ -65,7 +66,9 @@ class _StandIn(Loader):
         self._fields = checks.items(options.get("fields", ()))
         self._tokens = False
         if options.get("start_offset"):
-            raise SettingsError("Without data, start_offset gives no step. Load a Dataset's state.")
+            raise SettingsError(
+                "Without data, start_offset gives no step. StagedBatch a Dataset's state."
+            )
 
         # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
         rng = np.random.default_rng(self._seed)
@@ -84,14 +87,17 @@ class _StandIn(Loader):
 
         masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
-        cookers, collate, packing = map(options.get, ("cookers", "collate", "packing"))
-        self._cooked = Cooking(cookers, collate, packing, options.get("provenance", False)).fields
-        if "samples" in self._cooked and (collate or imageless) and shapes is None:
+        cooking = Cooking(**{name: options[name] for name in _COOKING if name in options})
+        self._cooked = cooking.fields
+        if "samples" in self._cooked and (cooking.collate or imageless) and shapes is None:
             raise SettingsError(
                 "Without data, there is nothing to cook or collate into batch.samples. Describe "
                 "the tensors with shapes=, or use tokens()."
             )
-        usual = field_names(masks, clip, imageless) + self._cooked
+        usual = (
+            field_names([masks] if masks else [], images=not imageless, clips=bool(clip))
+            + self._cooked
+        )
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
         if shapes is not None and (masks or clip or options.get("transform")):

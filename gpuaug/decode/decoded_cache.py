@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Box, regions_of
 from gpuaug.core.native import Integers
 from gpuaug.decode.photos import Packed, Photos
 
@@ -53,8 +54,8 @@ class DecodedCache:
     def _keep(
         self, photos: Photos, offsets: Integers, numbers: list[int], bad: Container[int]
     ) -> Iterator[Photos]:
-        sizes = photos.shapes[:, :2].tolist()
-        whole = np.array([(0, 0, *size, 1) for size in sizes])
+        sizes = photos.shapes[["height", "width"]].tolist()
+        whole = regions_of(Box(0, 0, height, width) for height, width in sizes)
         photos.fill(slice(None), whole, self._pixels, offsets)
         good = [i for i, place in enumerate(photos.which.tolist()) if place not in bad]
         for i in good:

@@ -99,5 +99,5 @@ def _all_jpegs(shapes: Shapes, max_pixels: int) -> bool:
     """The usual run, which needs no Python for each image. What is no JPEG has no size yet."""
     usual = 0
     for i in range(len(shapes)):
-        usual += 0 < shapes[i, 0] * shapes[i, 1] <= max_pixels
+        usual += 0 < shapes[i].height * shapes[i].width <= max_pixels
     return usual == len(shapes)

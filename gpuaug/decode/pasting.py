@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuaug.core.geometry import Box
+from gpuaug.core.geometry import Box, Region, Regions
 from gpuaug.core.native import Bytes, Integers, copy, helper, inlined, native
 from gpuaug.decode.orientation import turn
 
@@ -16,10 +16,10 @@ class Target(NamedTuple):
 
 
 @helper
-def as_stored(region: Integers, height: int, width: int, orientation: int) -> tuple[Box, Target]:
+def as_stored(region: Region, height: int, width: int, orientation: int) -> tuple[Box, Target]:
     """An upright region as a box of a stored image of this size, and its way into the region."""
     rows, columns, transpose = turn(orientation)
-    top, left, tall, wide = region[0], region[1], region[2], region[3]
+    top, left, tall, wide = region.top, region.left, region.height, region.width
     start, down, across = 0, 3 * wide, 3
     if transpose:
         top, left, tall, wide, down, across = left, top, wide, tall, across, down
@@ -32,7 +32,7 @@ def as_stored(region: Integers, height: int, width: int, orientation: int) -> tu
 
 @helper
 def aim(
-    region: Integers, height: int, width: int, orientation: int, out: Bytes, offset: int
+    region: Region, height: int, width: int, orientation: int, out: Bytes, offset: int
 ) -> tuple[Box, Target]:
     """The part of a stored image of this size that an upright region shows, which may be empty."""
     box, whole = as_stored(region, height, width, orientation)
@@ -59,7 +59,7 @@ def paste_row(line: Bytes, start: int, pixels: int, out: Bytes, target: Target, 
 
 @native
 def paste_all(
-    pixels: Bytes, images: Integers, regions: Integers, out: Bytes, offsets: Integers
+    pixels: Bytes, images: Integers, regions: Regions, out: Bytes, offsets: Integers
 ) -> None:
     """`images` holds the height, width and offset of packed, upright images in `pixels`."""
     for i in range(len(images)):

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from gpuaug.core.coded import Coded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Box, Pixels, Regions, Shapes, cut, shapes_of
+from gpuaug.core.geometry import SHAPE, Pixels, Region, Regions, Shapes, box_of, cut, shapes_of
 from gpuaug.core.native import Bytes, Integers
 from gpuaug.decode import pasting
 from gpuaug.decode.jpeg import lanes, libjpeg
-from gpuaug.decode.jpeg.regions import Way, decode_all
+from gpuaug.decode.jpeg.regions import DecodePath, decode_all
 from gpuaug.decode.jpeg.whole import JpegPicture
 from gpuaug.pipeline.reading.fetch import SIZE, START, Fetched
 
@@ -23,7 +23,7 @@ class Photos(ABC):
     reducible = False  # Whether a region may ask for a reduced size.
     frame_indices: Integers | None = None  # [clips, T], if each is a clip.
 
-    def __init__(self, which: Integers, shapes: Shapes, way: Way) -> None:
+    def __init__(self, which: Integers, shapes: Shapes, way: DecodePath) -> None:
         """`which` says where each stands among the records that were read together."""
         self.which, self.shapes, self.ways = which, shapes, [way.value] * len(which)
 
@@ -45,7 +45,7 @@ class Jpegs(Photos):
     def __init__(
         self, fetch: Fetched, which: Integers, shapes: Shapes, headers: NDArray[Any]
     ) -> None:
-        super().__init__(which, shapes, Way.REFUSED)
+        super().__init__(which, shapes, DecodePath.REFUSED)
         self._fetch, self._headers, self._spans = fetch, headers, fetch.spans.take(which, 0)
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
@@ -56,20 +56,20 @@ class Jpegs(Photos):
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         buffer, api = self._fetch.buffer, libjpeg.functions()
         spans, headers = self._spans[part], self._headers[part]
-        ways = [Way.REFUSED.value] * len(spans)
+        ways = [DecodePath.REFUSED.value] * len(spans)
         if api is not None:
             ways = decode_all(api, buffer, spans, headers, regions, out, offsets).tolist()
-            self._fetch.keep_scratch(self.which[part], spans)
+            self._fetch.keep_seek_indexes(self.which[part], spans)
         for i, way in enumerate(ways):
             if not way:
                 data = buffer[spans[i, START] :][: spans[i, SIZE]].tobytes()
-                picture = JpegPicture(data, headers[i], int(regions[i, 4]))
+                picture = JpegPicture(data, headers[i], int(regions[i]["reduction"]))
                 try:
                     paste(picture.pixels(), regions[i], out, offsets[i])
                 except Fault as fault:  # The row is drawn from whatever is there, and replaced.
                     self._fetch.faults[int(self.which[part][i])] = fault
         self.ways[part] = [
-            (way or Way.ORDINARY.value) if sequential else Way.HOST_ONLY.value
+            (way or DecodePath.ORDINARY.value) if sequential else DecodePath.HOST_ONLY.value
             for way, sequential in zip(ways, headers["sequential"].tolist(), strict=True)
         ]
 
@@ -77,14 +77,14 @@ class Jpegs(Photos):
         files = self._fetch.buffer, self._spans, self._headers
         payloads = self._fetch.borrow(lanes.room(*files))
         taken, photos, starts = lanes.stage_all(*files, regions, payloads)
-        self._fetch.keep_scratch(self.which, self._spans)
+        self._fetch.keep_seek_indexes(self.which, self._spans)
         return Coded(taken, photos, starts, payloads[: starts[-1]]) if len(photos) else None
 
 
 class Arrays(Photos):
     def __init__(self, which: Integers, images: Sequence[Pixels]) -> None:
         shapes = shapes_of([(image.shape[0], image.shape[1]) for image in images])
-        super().__init__(which, shapes, Way.HOST_ONLY)
+        super().__init__(which, shapes, DecodePath.HOST_ONLY)
         self._images = images
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
@@ -98,9 +98,9 @@ class Arrays(Photos):
 class Packed(Photos):
     def __init__(self, which: Integers, pixels: Bytes, images: Integers) -> None:
         """`images` holds the height, the width and the offset of each in `pixels`."""
-        shapes = np.zeros((len(which), 4), np.int64)
-        shapes[:, :2] = images[:, :2]
-        super().__init__(which, shapes, Way.CACHED)
+        shapes = np.zeros(len(which), SHAPE)
+        shapes["height"], shapes["width"] = images[:, :2].T
+        super().__init__(which, shapes, DecodePath.CACHED)
         self._pixels, self._images = pixels, images
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
@@ -110,6 +110,6 @@ class Packed(Photos):
         pasting.paste_all(self._pixels, self._images[part], regions, out, offsets)
 
 
-def paste(image: Pixels, region: Integers, out: Bytes, offset: int) -> None:
-    pixels = cut(image, Box(*region[:4].tolist()))
+def paste(image: Pixels, region: Region, out: Bytes, offset: int) -> None:
+    pixels = cut(image, box_of(region))
     out[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels

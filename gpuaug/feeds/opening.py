@@ -1,48 +1,49 @@
-"""Sources turn a sample's number into its record."""
+"""Turns what a user gives as the source into a source, and chooses its feed."""
 
-from pathlib import Path
 from typing import Any
 
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.skipping import OnError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.blended import Blended
-from gpuaug.feeds.resampled import Resampled
+from gpuaug.feeds.blends.feed import BlendFeed
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.resampled import ResampledFeed
+from gpuaug.order.schedule import Batching
+from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.adopt import adopt
-from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.folders.folder import ImageFolder
-from gpuaug.sources.limit import MAX_MEMBER_BYTES
-from gpuaug.sources.lmdb.source import Lmdb
+from gpuaug.sources.base import Source
 from gpuaug.sources.map_style import MapStyle, is_map_style
-from gpuaug.sources.memory import InMemory
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.shards.source import Shards
-from gpuaug.sources.shards.synthetic import synthetic_shards
-from gpuaug.sources.storage.settings import Storage
-
-__all__ = [
-    "MAX_MEMBER_BYTES",
-    "Blend",
-    "Blended",
-    "Contents",
-    "ImageFolder",
-    "InMemory",
-    "Lmdb",
-    "Part",
-    "Resampled",
-    "Shards",
-    "Source",
-    "Storage",
-    "as_source",
-    "synthetic_shards",
-]
 
 
-def as_source(
-    given: Any, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
-) -> Source:
+def as_source(given: Any, reading: Reading) -> Source:
     if isinstance(given, Source):
-        return adopt(given, cache_dir, max_member_bytes, seek_index)
+        return adopt(given, reading)
     if isinstance(given, Blend | Part):
-        return Blended(given, cache_dir, max_member_bytes, seek_index, storage)
+        return Blended(given, reading)
     if is_map_style(given):
         return MapStyle(given)
-    return Shards(as_names(given), cache_dir, max_member_bytes, seek_index, storage)
+    return Shards(as_names(given), reading)
+
+
+def open_feed(
+    source: Source, shuffling: Shuffling, batching: Batching, on_error: OnError
+) -> PlainFeed:
+    if not shuffling.resample:
+        if isinstance(source, Blended):
+            return BlendFeed(source, shuffling, batching, on_error)
+        return PlainFeed(source, shuffling, batching, on_error)
+    if isinstance(source, Blended):
+        raise SettingsError(
+            "resample=True is not for a blend. Give steps_per_epoch, and to draw with "
+            "replacement, give its parts shuffle_over_epochs_multiplier=-1."
+        )
+    if not isinstance(source, Shards):
+        raise SettingsError(
+            f"resample=True draws shards, and {source} has none. For a stream of its samples, "
+            "give steps_per_epoch."
+        )
+    return ResampledFeed(source, shuffling, batching, on_error)

@@ -2,65 +2,102 @@
 
 import hashlib
 import logging
+import math
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, count, islice
-from typing import NamedTuple, TypeVar
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuaug.core import checks
 from gpuaug.core.entries import Entries
 from gpuaug.core.errors import DataError, Error, SettingsError
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.lru import Lru
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.core.skipping import OnError, Skipper
-from gpuaug.feeds.blends.blended import Blended
-from gpuaug.order.laps import Draws, Order, Shuffling
-from gpuaug.sources.base import Contents, Source
+from gpuaug.feeds.base import Assignment
+from gpuaug.feeds.origins import Renumbered
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.order.base import Order
+from gpuaug.order.resampling import DrawnShards
+from gpuaug.order.schedule import Batching, GlobalBatch
+from gpuaug.order.shuffling import Shuffling
+from gpuaug.sources.base import Contents
 from gpuaug.sources.shards.source import Shards
 
-T = TypeVar("T")
-
-_SIZE = 1000
+_SAMPLES_PER_SHARD = 1000
 _KEPT_DRAWS = 1024  # Several for each lane.
 
 log = logging.getLogger("gpuaug")
 
 
-class _Draw(NamedTuple):
+class ResampledFeed(PlainFeed):
+    """A stream, which is endless unless `steps_per_epoch` cuts it into epochs."""
+
+    source: "Resampled"
+
+    def __init__(
+        self, shards: Shards, shuffling: Shuffling, batching: Batching, on_error: OnError
+    ) -> None:
+        self._each = shuffling.samples_per_shard or _SAMPLES_PER_SHARD
+        streaming = replace(batching, steps_per_epoch=batching.steps_per_epoch or math.inf)
+        source = Resampled(shards, shuffling.seed, self._each)
+        super().__init__(source, shuffling, streaming, on_error)
+        self._skipped: set[int] = set()
+        self._skipper = Skipper(on_error, "shards")
+        self._skipper.judge([], len(shards.paths))
+
+    @property
+    def damaged_shards(self) -> int:
+        return len(self._skipped)
+
+    def judge_shards(self, numbers: list[int]) -> None:
+        """Put the damaged shards among those drawn for these samples to `on_error`.
+
+        Threads find them ahead of time and in any order, which must not decide when one raises.
+        """
+        faults = self.source.faults
+        if len(faults) > len(self._skipped):
+            for shard in self.source.shards_drawn_for(numbers):
+                if shard in faults and shard not in self._skipped:
+                    self._skipper.judge([faults[shard]], 0)
+                    self._skipped.add(shard)
+
+    @property
+    def _has_shards(self) -> bool:
+        return True
+
+    def _order(self, first: GlobalBatch) -> Order:
+        return DrawnShards(self._each, self.shuffling, first.layout)
+
+    def _read_ahead(
+        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
+    ) -> Iterator[Assignment]:
+        return self.source.read_ahead(lifetime, assignments, window)
+
+
+class _DrawnShard(NamedTuple):
     shards: list[int]  # The last gives the samples. Any before it have none.
     start: int  # The sample that comes first.
     samples: int  # In the last shard.
 
 
-class Resampled(Source):
+class Resampled(Renumbered):
     """Sample `draw * size + i` is the i-th of that draw, which runs on from a random start in its
     shard and wraps at the end. The numbers have no end.
     """
 
-    sharded = True
-
-    def __init__(self, shards: Source, seed: int, size: int | None, on_error: OnError) -> None:
-        if isinstance(shards, Blended):
-            raise SettingsError(
-                "resample=True is not for a blend. Give steps_per_epoch, and to draw with "
-                "replacement, give its parts shuffle_over_epochs_multiplier=-1."
-            )
-        if not isinstance(shards, Shards):
-            raise SettingsError(
-                f"resample=True draws shards, and {shards} has none. For a stream of its samples, "
-                "give steps_per_epoch."
-            )
-        self._shards, self._seed = shards, seed
-        self._size = checks.integer("samples_per_shard", _SIZE if size is None else size, 1, 2**31)
-        self._draws = Lru[_Draw](_KEPT_DRAWS)
+    def __init__(self, shards: Shards, seed: int, size: int) -> None:
+        self._shards = shards
+        self._seed = seed
+        self._size = size
+        self._draws = Lru[_DrawnShard](_KEPT_DRAWS)
         self._counts: dict[int, int] = {}
-        self._faults: dict[int, DataError] = {}
-        self._skipped: set[int] = set()
-        self._skipper = Skipper(on_error, "shards")
-        self._skipper.judge([], len(shards.paths))
+        self.faults: dict[int, DataError] = {}  # Of the shards that have been drawn so far.
 
     def __str__(self) -> str:
         return str(self._shards)
@@ -74,9 +111,6 @@ class Resampled(Source):
         names = [path.partition("?")[0].rpartition("/")[2] for path in self._shards.paths]
         digest = hashlib.sha256(ascii((names, self._size)).encode()).hexdigest()[:16]
         return Contents([self._size] * len(names), digest, [])
-
-    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
-        return Draws(counts, shuffling, epoch, layout)
 
     def read(self, number: int) -> Record:
         self._shards.wait(number)
@@ -94,32 +128,27 @@ class Resampled(Source):
     def own_number(self, number: int) -> None:
         """The other shards' counts are not known."""
 
-    def follow(
-        self, batches: Iterator[tuple[T, list[int]]], window: int
-    ) -> Iterator[tuple[T, list[int]]]:
-        first = list(islice(batches, 1))
-        for _, numbers in first:  # One shard's measures tell how far ahead the cache can reach.
-            self._draw(numbers[0] // self._size)
-        return self._shards.follow_as(chain(first, batches), window, self._fetch, self._draw_of)
-
-    def interrupt(self) -> bool:
-        return self._shards.interrupt()
+    def read_ahead(
+        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
+    ) -> Iterator[Assignment]:
+        first = list(islice(assignments, 1))
+        for assignment in first:  # One shard's measures tell how far ahead the cache can reach.
+            self._draw(assignment.numbers[0] // self._size)
+        return self._shards.read_ahead_as(
+            lifetime,
+            chain(first, assignments),
+            attrgetter("numbers"),
+            window,
+            self._fetch,
+            self._draw_of,
+        )
 
     def close(self) -> None:
         self._shards.close()
 
-    def judge(self, numbers: Iterable[int]) -> int:
-        """Put the damaged shards of a due batch to `on_error`. Returns how many it has let pass.
-
-        Threads find them ahead of time and in any order, which must not decide when one raises.
-        """
-        if len(self._faults) > len(self._skipped):
-            draws = dict.fromkeys(number // self._size for number in numbers)
-            for shard in (shard for which in draws for shard in self._draw(which).shards):
-                if shard in self._faults and shard not in self._skipped:
-                    self._skipper.judge([self._faults[shard]], 0)
-                    self._skipped.add(shard)
-        return len(self._skipped)
+    def shards_drawn_for(self, numbers: list[int]) -> Iterator[int]:
+        for which in dict.fromkeys(number // self._size for number in numbers):
+            yield from self._draw(which).shards
 
     def _find(self, number: int) -> tuple[int, int]:
         """A sample's shard, and its number within that."""
@@ -139,7 +168,7 @@ class Resampled(Source):
         for within in range(first, min(end, samples)), range(end - samples):  # It may wrap.
             self._shards.fetch_in(shards[-1], within)
 
-    def _draw(self, which: int) -> _Draw:
+    def _draw(self, which: int) -> _DrawnShard:
         if known := self._draws.get(which):
             return known
         total, tried = len(self._shards.paths), {}
@@ -151,9 +180,9 @@ class Resampled(Source):
             if samples:
                 break
             if len(tried) == total:
-                cause = next((f" {fault.problem}" for fault in list(self._faults.values())), "")
+                cause = next((f" {fault.problem}" for fault in list(self.faults.values())), "")
                 raise Error(f"{self}: there are no samples to read.{cause}")
-        draw = _Draw(list(tried), start % samples, samples)
+        draw = _DrawnShard(list(tried), start % samples, samples)
         self._draws.put(which, draw, 1)
         return draw
 
@@ -161,7 +190,7 @@ class Resampled(Source):
         if shard not in self._counts:
             samples, fault = self._shards.survey(shard)
             if fault:
-                self._faults[shard] = fault
+                self.faults[shard] = fault
             elif not samples and shard not in self._counts:  # Another thread may have said so.
                 log.warning("%s has no samples, so others are drawn.", self._shards.paths[shard])
             self._counts[shard] = samples

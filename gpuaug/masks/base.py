@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any, Protocol
 
 import torch
 
 from gpuaug.core import checks, machine
 from gpuaug.core.batch import Batch
+from gpuaug.core.batch_step import AddFields, BatchContext, ImageShape
 
 Shape = tuple[int, ...]
 
@@ -49,6 +51,16 @@ class Masks(ABC):
 
         `shape` is the first view's (H, W) or (T, H, W), and `views` leading views have it.
         """
+
+    def fit(self, shapes: Sequence[ImageShape]) -> AddFields:
+        """As a `BatchStep`. Masks are for the first view, and the next that have its shape."""
+        alike = list(takewhile(lambda shape: shape == shapes[0], shapes))
+        sampler = self.sampler(shapes[0], len(alike))
+
+        def add_fields(batch: Batch, context: BatchContext) -> None:
+            batch.update(sampler.draw(**context._asdict()))
+
+        return add_fields
 
     def sample(
         self,

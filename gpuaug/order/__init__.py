@@ -1,5 +1,5 @@
 """Stage: which sample stands at each position. It works on integers only.
 
-`laps`, `draws` and `mixture` map positions to sample numbers. `schedule` cuts the positions into
-global batches and ranks' shares, and `state` saves a place among them.
+`laps`, `resampling` and `mixture` map positions to sample numbers. `schedule` cuts the positions
+into global batches and ranks' shares, and `state` saves a place among them.
 """

@@ -11,7 +11,9 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.core.errors import SettingsError
-from gpuaug.order.laps import LANES, Numbers, Order, Shuffling, permute
+from gpuaug.order.base import Numbers, Order
+from gpuaug.order.permutation import permute
+from gpuaug.order.shuffling import LANES, Shuffling
 
 # Shards in a run. Runs begin anywhere, so one in five shards is shared by two of them.
 _RUN_SHARDS = 4

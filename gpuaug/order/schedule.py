@@ -1,14 +1,14 @@
-"""Cuts the order into global batches and epochs, and says where a loader stands among them."""
+"""Cuts the positions into global batches and epochs, and says where a loader stands among them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
 from gpuaug.core import checks
 from gpuaug.core.errors import EndlessError, SettingsError
-from gpuaug.order.laps import Order, Shuffling
+from gpuaug.order.ranks import Ranks
 
 
 class Cursor(NamedTuple):
@@ -24,7 +24,7 @@ class Cursor(NamedTuple):
     layout: int | None = None
 
     def start(self, epoch: int, runs_on: bool) -> "Cursor":
-        """Of an epoch that is one lap."""
+        """The start of an epoch that is one lap."""
         return Cursor(epoch, layout=self.layout if runs_on else None)
 
 
@@ -40,13 +40,14 @@ class Share(NamedTuple):
         return range(self.positions.start, self.positions.start + self.rows)
 
 
-class Step(NamedTuple):
-    """One global batch, as one rank sees it."""
+class GlobalBatch(NamedTuple):
+    """The batch of all ranks together, as one rank sees it."""
 
     at: Cursor
     after: Cursor
     share: Share
-    order: Order
+    lap: int  # The one that positions count from: the epoch, or 0 in a stream. It keys the draws.
+    layout: int  # The global batch size that the order is laid out for.
 
 
 def check_steps(steps_per_epoch: Any) -> float:
@@ -61,92 +62,132 @@ def length(steps_per_epoch: float) -> int:
     return int(steps_per_epoch)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Batching:
+    """The settings of a schedule that are known before the data and the ranks are."""
+
+    batch_size: int
+    drop_last: bool
+    steps_per_epoch: float | None
+    start_offset: int
+    ranks: Ranks
+
+    def __post_init__(self) -> None:
+        steps = self.steps_per_epoch
+        checks.settle(
+            self,
+            batch_size=checks.integer("batch_size", self.batch_size),
+            drop_last=checks.flag("drop_last", self.drop_last),
+            steps_per_epoch=None if steps is None else check_steps(steps),
+            start_offset=checks.integer("start_offset", self.start_offset, 0, 2**62),
+        )
+
+    @property
+    def endless(self) -> bool:
+        return self.steps_per_epoch == math.inf
+
+    def schedule(self, samples: int, *, runs_on: bool) -> "Schedule":
+        # The ranks are looked up each time: len() may come before the process group exists.
+        rank, world_size = self.ranks.resolve()
+        return Schedule(
+            samples=samples,
+            batch_size=self.batch_size,
+            rank=rank,
+            world_size=world_size,
+            drop_last=self.drop_last,
+            steps_per_epoch=self.steps_per_epoch,
+            runs_on=runs_on,
+        )
+
+
 @dataclass(frozen=True)
 class Schedule:
     """Without `steps_per_epoch`, an epoch is one lap of the data. With it, laps follow each other
     in one stream of full batches, and an epoch is just that many of them.
     """
 
-    counts: Sequence[int]
-    shuffling: Shuffling
+    samples: int  # In a lap.
     batch_size: int
     rank: int = 0
     world_size: int = 1
     drop_last: bool = False
     steps_per_epoch: float | None = None
-    order: Callable[[Sequence[int], Shuffling, int, int], Order] = Order
     runs_on: bool = False  # Whether an epoch's order goes on from that of the last.
 
     def __len__(self) -> int:
         return length(self.steps_per_epoch or len(self._starts(0)))
 
+    @property
+    def global_size(self) -> int:
+        return self.batch_size * self.world_size
+
     def after(self, samples: int) -> Cursor:
         """Where a loader stands once all ranks together have delivered this many samples."""
+        steps = samples // self.global_size
         if self.steps_per_epoch == math.inf:
-            return Cursor(0, samples // self._size, samples)
+            return Cursor(0, steps, samples)
         if self.steps_per_epoch:
-            return Cursor(*divmod(samples // self._size, len(self)), samples)
+            epoch, step = divmod(steps, len(self))
+            return Cursor(epoch, step, samples)
         self._check_not_empty()
-        epoch, position = divmod(samples, min(len(self) * self._size, sum(self.counts)))
-        return Cursor(epoch, position // self._size, position)
+        epoch, position = divmod(samples, min(len(self) * self.global_size, self.samples))
+        return Cursor(epoch, position // self.global_size, position)
 
     def jump(self, cursor: Cursor, epoch: int) -> Cursor:
         """The start of another epoch. An endless stream has only one, which is then renamed."""
         if self.steps_per_epoch == math.inf:
             return cursor._replace(epoch=epoch)
         steps = (epoch - cursor.epoch) * len(self) - cursor.step
-        return Cursor(epoch, 0, max(cursor.position + steps * self._size, 0), cursor.layout)
+        return Cursor(epoch, 0, max(cursor.position + steps * self.global_size, 0), cursor.layout)
 
     def settle(self, cursor: Cursor) -> Cursor:
         """With drop_last and a larger batch than before, no batch may be left of the epoch."""
         spent = not self.steps_per_epoch and cursor.position and not self._starts(cursor.position)
         return cursor.start(cursor.epoch + 1, self.runs_on) if spent else cursor
 
-    def steps(self, cursor: Cursor) -> Iterator[Step]:
+    def batches(self, cursor: Cursor) -> Iterator[GlobalBatch]:
         """The rest of the cursor's epoch."""
         return self._stream(cursor) if self.steps_per_epoch else self._lap(cursor)
 
-    def _lap(self, cursor: Cursor) -> Iterator[Step]:
+    def _lap(self, cursor: Cursor) -> Iterator[GlobalBatch]:
         self._check_not_empty()
         cursor = self.settle(cursor)
-        starts, layout = self._starts(cursor.position), cursor.layout or self._size
-        order = self.order(self.counts, self.shuffling, cursor.epoch, layout)
+        starts = self._starts(cursor.position)
+        layout = cursor.layout or self.global_size
         for start in starts:
-            batch = range(start, min(start + self._size, order.size))
-            after = Cursor(cursor.epoch, cursor.step + 1, batch.stop, layout)
+            positions = range(start, min(start + self.global_size, self.samples))
+            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
             if start == starts[-1]:
                 after = after.start(cursor.epoch + 1, self.runs_on)
-            yield Step(cursor, after, self._share(batch), order)
+            yield GlobalBatch(cursor, after, self._share(positions), cursor.epoch, layout)
             cursor = after
 
-    def _stream(self, cursor: Cursor) -> Iterator[Step]:
-        layout = cursor.layout or self._size
-        order = self.order(self.counts, self.shuffling, 0, layout)
-        for start in count(cursor.position, self._size):
-            batch, last = range(start, start + self._size), cursor.step + 1 == self.steps_per_epoch
-            after = Cursor(cursor.epoch + last, 0 if last else cursor.step + 1, batch.stop, layout)
-            yield Step(cursor, after, self._share(batch), order)
-            if last:
+    def _stream(self, cursor: Cursor) -> Iterator[GlobalBatch]:
+        layout = cursor.layout or self.global_size
+        for start in count(cursor.position, self.global_size):
+            positions = range(start, start + self.global_size)
+            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
+            if after.step == self.steps_per_epoch:
+                after = after._replace(epoch=cursor.epoch + 1, step=0)
+            yield GlobalBatch(cursor, after, self._share(positions), 0, layout)
+            if after.step == 0:
                 return
             cursor = after
 
-    @property
-    def _size(self) -> int:
-        return self.batch_size * self.world_size
-
     def _starts(self, position: int) -> range:
-        samples = sum(self.counts)
-        return range(position, samples - self._size + 1 if self.drop_last else samples, self._size)
+        end = self.samples - self.global_size + 1 if self.drop_last else self.samples
+        return range(position, end, self.global_size)
 
-    def _share(self, batch: range) -> Share:
+    def _share(self, positions: range) -> Share:
         """Ranks take contiguous parts whose lengths differ by at most one."""
-        rows, extra = divmod(len(batch), self.world_size)
-        first = batch.start + self.rank * rows + min(self.rank, extra)
-        return Share(range(first, first + rows + (self.rank < extra)), rows + (extra > 0))
+        rows, extra = divmod(len(positions), self.world_size)
+        first = positions.start + self.rank * rows + min(self.rank, extra)
+        own = rows + (self.rank < extra)
+        return Share(range(first, first + own), rows + (extra > 0))
 
     def _check_not_empty(self) -> None:
         if not len(self):
             raise SettingsError(
-                f"drop_last=True leaves no batch: there are {sum(self.counts):,} samples, and a "
-                f"step takes {self._size:,}."
+                f"drop_last=True leaves no batch: there are {self.samples:,} samples, and a "
+                f"step takes {self.global_size:,}."
             )

@@ -1,14 +1,13 @@
-"""The saved form of a loader's place. docs/order.md gives the format."""
+"""The saved form of a loader's place. docs/formats.md gives the format."""
 
-import math
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
-from gpuaug.order.laps import Shuffling
-from gpuaug.order.schedule import Cursor
+from gpuaug.order.schedule import Batching, Cursor
+from gpuaug.order.shuffling import Shuffling
 
 VERSION = 1
 
@@ -19,24 +18,21 @@ def identity(
     samples: int,
     digest: str,
     shuffling: Shuffling,
-    drop_last: bool,
-    steps_per_epoch: float | None,
-    packed: bool,
+    batching: Batching,
 ) -> dict[str, Any]:
     """The data and the settings without which a cursor means nothing."""
     shuffle = shuffling.kind
     if callable(shuffle):  # Functions cannot be compared, but what they return can.
         shuffle = f"function {zlib.crc32(shuffling.permutation(0, samples).astype('<i8').data):08x}"
-    named = f"{shuffle}, resampled" if shuffling.resample else shuffle
     return {
         "samples": samples,
         "digest": digest,
         "seed": shuffling.seed,
-        "shuffle": f"{named}, packed" if packed else named,
+        "shuffle": f"{shuffle}, resampled" if shuffling.resample else shuffle,
         "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
         "reshuffle": shuffling.reshuffle,
-        "drop_last": drop_last,
-        "steps_per_epoch": "endless" if steps_per_epoch == math.inf else steps_per_epoch,
+        "drop_last": batching.drop_last,
+        "steps_per_epoch": "endless" if batching.endless else batching.steps_per_epoch,
     }
 
 
@@ -44,16 +40,10 @@ def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
     return {"version": VERSION, **cursor._asdict(), **identity}
 
 
-def align(state: Any, identity: Mapping[str, Any], recognises: Callable[[str], bool]) -> Any:
-    """Give a state the digest in `identity`, if its own is another name for the same data."""
-    if not isinstance(state, Mapping) or state.get("samples") != identity["samples"]:
-        return state
-    digest, own = state.get("digest"), identity["digest"]
-    same = isinstance(digest, str) and digest != own and recognises(digest)
-    return {**state, "digest": own} if same else state
-
-
-def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
+def parse(
+    state: Any, identity: Mapping[str, Any], recognises: Callable[[str], bool] | None = None
+) -> Cursor:
+    """`recognises` says whether a digest other than the identity's is of the same data."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise SettingsError("This is no state from gpuaug's state_dict().")
     if state["version"] != VERSION:
@@ -65,6 +55,10 @@ def parse(state: Any, identity: Mapping[str, Any]) -> Cursor:
             f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "
             "loads data."
         )
+    if recognises and state["samples"] == identity["samples"]:
+        digest = state["digest"]
+        if isinstance(digest, str) and digest != identity["digest"] and recognises(digest):
+            state = {**state, "digest": identity["digest"]}
     differences = [
         f"{_MEANINGS.get(name, name)} was {state[name]!r} and is now {value!r}"
         for name, value in identity.items()

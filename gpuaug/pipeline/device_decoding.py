@@ -8,9 +8,10 @@ import torch
 
 from gpuaug.core import cuda
 from gpuaug.core.errors import SettingsError
-from gpuaug.decode.jpeg.regions import Way
+from gpuaug.core.native import Integers
+from gpuaug.decode.jpeg.regions import DecodePath
 from gpuaug.pipeline import jpeg_self_test
-from gpuaug.pipeline.rows import Rows
+from gpuaug.pipeline.stats import Seconds
 
 CHOICES = ("auto", "host", "device")
 
@@ -20,7 +21,7 @@ log = logging.getLogger("gpuaug")
 
 
 def check(choice: str, backend: str) -> None:
-    if choice == "device" and backend == "torch":
+    if choice == "device" and backend in ("cpu", "torch"):
         raise SettingsError(
             'decode_on="device" decodes in Triton kernels, and the backend here is "torch", which '
             'works on the CPU. Use a GPU with backend="triton", or decode_on="host".'
@@ -57,14 +58,13 @@ class Adviser:
         self._batches = 0
         self._waited = 0.0
 
-    def note(self, rows: Rows, waited: float) -> None:
+    def note(self, paths: Integers, seconds: Seconds, waited: float) -> None:
         """A batch was delivered, after the loop had `waited` for it."""
         if self._began is None:  # The first batch waits for compilers.
             self._began = perf_counter()
             return
-        reading, decoding, copying = rows.total_seconds()
-        jpegs = (rows.ways == Way.CUT) | (rows.ways == Way.ORDINARY)
-        if decoding > reading + copying and 2 * jpegs.sum() > len(jpegs):
+        jpegs = (paths == DecodePath.CUT) | (paths == DecodePath.ORDINARY)
+        if seconds.decode > seconds.read + seconds.copy and 2 * jpegs.sum() > len(jpegs):
             self._waited += waited
         self._batches += 1
         if self._batches == _WATCHED_BATCHES:

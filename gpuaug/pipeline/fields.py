@@ -1,53 +1,51 @@
-"""What takes the place of decoding and of the backend for batches of only labels and fields."""
+"""The row stage of `image=False`, whose batches have only labels and fields."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from time import perf_counter
 
 import torch
 
-from gpuaug.backends.base import Backend, Canvas, Colours, Fill
 from gpuaug.core import cuda
+from gpuaug.core.batch import Batch
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Layout
-from gpuaug.pipeline.rows import RowLoader, Rows
-from gpuaug.transforms.plan import Draw
+from gpuaug.core.members import Members
+from gpuaug.core.philox import RandomKey
+from gpuaug.core.record import Record
+from gpuaug.pipeline.placement import Placement
+from gpuaug.pipeline.rows import Loaded, RecordStage, Rows
+from gpuaug.pipeline.stats import Seconds
+from gpuaug.sources.base import Source
 
 
-class FieldLoader(RowLoader):
-    def load(
-        self, canvas: Canvas, rows: Rows, draw: Draw, first: int, numbers: list[int]
-    ) -> tuple[int, dict[int, Fault]]:
+class FieldStage(RecordStage[Rows]):
+    has_images = False
+
+    def __init__(self, source: Source, members: Members, placement: Placement) -> None:
+        super().__init__(source, members)
+        self._placement = placement
+
+    def prepare(self, samples: int, read: Callable[[int], Record]) -> None:
+        """There is no size to find."""
+
+    def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
+        return Rows(count, key)
+
+    def fill(self, rows: Rows, first: int, records: Iterable[Record | Fault]) -> Loaded:
         began = perf_counter()
-        try:
-            for i, number in enumerate(numbers):
-                record, row = self.source.read(number), first + i
-                rows.keys[row], rows.labels[row] = record.key, self.members.label(record)
-                rows.fields[row] = self.members.fields(record)
-        except Fault as fault:
-            return i + 1, {i: fault}
-        finally:
-            rows.seconds.append((perf_counter() - began, 0.0, 0.0))
-        return len(numbers), {}
+        faults: dict[int, Fault] = {}
+        length = 0
+        for record in records:
+            if isinstance(record, Fault):
+                faults[length] = record
+            else:
+                try:
+                    self._describe(rows, first + length, record)
+                except Fault as fault:
+                    faults[length] = fault
+            length += 1
+        rows.seconds.append(Seconds(read=perf_counter() - began))
+        return Loaded(length, faults)
 
-
-@dataclass(frozen=True)
-class LabelBackend(Backend):
-    device: torch.device
-
-    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
-        return _LabelCanvas(self.device)
-
-
-class _LabelCanvas(Canvas):
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-
-    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
-        raise TypeError("A batch without images takes no pixels.")
-
-    def send(self, labels: Sequence[int]) -> None:
-        self._labels = torch.tensor(labels, dtype=torch.int64, device="cpu")
-
-    def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
-        return [], cuda.send(self._labels, self._device)
+    def collate(self, rows: Rows) -> Batch:
+        labels = torch.tensor(rows.labels, dtype=torch.int64, device="cpu")
+        return self._described(rows, cuda.send(labels, self._placement.device))

@@ -1,99 +1,100 @@
-"""One batch in the making: its rows, and what becomes of those that fail."""
+"""One batch in the making, and the one place that raises for a bad sample or fills its row."""
 
 import threading
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
-from gpuaug.backends.base import Backend
-from gpuaug.core.errors import Error, Fault
+from gpuaug.core.errors import DataError, Error, Fault
 from gpuaug.core.members import NO_LABEL
-from gpuaug.order.schedule import Step
-from gpuaug.pipeline.rows import RowLoader, Rows, candidates
-from gpuaug.transforms.plan import Draw
+from gpuaug.feeds.base import Assignment
+from gpuaug.pipeline.rows import Rows, RowStage
 
 
 class Job:
-    """Runs of rows are loaded in any order. With `fill`, other samples stand in for bad ones."""
+    """Threads call `load` for runs of rows, in any order. The training loop calls the rest."""
 
-    def __init__(
-        self,
-        step: Step,
-        numbers: list[int],
-        loader: RowLoader,
-        backend: Backend,
-        seed: int,
-        fill: bool,
-    ) -> None:
-        self.step, self.numbers, self._loader, self._fill = step, numbers, loader, fill
-        self._draw = Draw(seed, step.order.epoch, step.share.span.start)
-        self.rows = Rows(step.share.rows, len(loader.sizes), loader.clip)
-        self._failures: dict[int, BaseException] = {}  # By the first row of their run.
-        self._pending = step.share.rows
+    def __init__(self, assignment: Assignment, stage: RowStage[Any], *, skips: bool) -> None:
+        """If it `skips`, a bad sample's row gets a substitute, and its error is kept for later."""
+        self.assignment = assignment
+        self._stage = stage
+        self._skips = skips
+        self._errors: dict[int, DataError] = {}  # Why a row's own sample is not in it.
+        self._failures: dict[int, BaseException] = {}  # What tasks raised, by their first row.
+        self._pending = assignment.batch.share.rows
         self._lock = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._sent = False
-        colours = loader.plan.colours(self._draw, step.share.rows)
-        self.canvas = backend.canvas(step.share.rows, colours, partial(self._wakeups.put, None))
+        wake = partial(self._wakeups.put, None)
+        self.rows: Rows = stage.begin(self._pending, assignment.key, wake)
 
     def load(self, first: int, end: int) -> None:
-        """A decode thread's task."""
+        """A thread's task: fill these rows."""
+        samples = len(self.assignment.numbers)
         try:
-            self._load_run(first, min(end, len(self.numbers)))
-            if end > len(self.numbers):  # The last row is a filler.
-                self._stand_in(end - 1, self.step.at.position)
-        except BaseException as error:  # The consumer raises it.
+            self._load_samples(first, min(end, samples))
+            if end > samples:  # The last row is a filler.
+                self._substitute(end - 1, self.assignment.batch.at.position)
+        except BaseException as error:  # `wait` raises it in the training loop.
             self._failures[first] = error
         with self._lock:
             self._pending -= end - first
             if not self._pending:
                 self._wakeups.put(None)
 
-    def _load_run(self, first: int, end: int) -> None:
-        while first < end and not self.canvas.cancelled:
-            count, faults = self._load(first, self.numbers[first:end])
-            try:
-                for place in sorted(faults):
-                    self._fail(first + place, faults[place])
-            finally:
-                faults.clear()  # Their tracebacks hold this dict.
-            first += count
-
-    def _load(self, first: int, numbers: list[int]) -> tuple[int, dict[int, Fault]]:
-        return self._loader.load(self.canvas, self.rows, self._draw, first, numbers)
-
-    def _fail(self, row: int, fault: Fault) -> None:
-        if not self._fill:
-            raise self._loader.blame(fault, self.numbers[row]) from fault.__cause__
-        self.rows.errors[row] = self._loader.blame(fault, self.numbers[row])
-        self._stand_in(row, self.step.share.positions[row])
-
-    def _stand_in(self, row: int, position: int) -> None:
-        """Fill a row from the first good sample at or after `position`."""
-        order, problems = self.step.order, []
-        for number in order.samples(list(candidates(position, order.size))):
-            _, faults = self._load(row, [number])
-            if not faults:
-                self.rows.labels[row], self.rows.valid[row] = NO_LABEL, False
-                return
-            problems.append(self._loader.blame(faults.pop(0), number).problem)
-        tried = f"None of {len(problems)} samples tried can be read"
-        raise Error(f"{tried}, so none can stand in. {problems[0]}")
-
     def wait(self) -> None:
         """Until all rows are in. Of several failures, the first row's is raised."""
         while self._pending:
             self._wakeups.get()
-            self.canvas.make_room()
+            self.rows.make_room()
         if self._failures:
             raise self._failures[min(self._failures)]
         self.send_if_ready()
 
-    def discard(self) -> None:
-        """Errors' tracebacks hold this job, so keeping them would make a cycle."""
-        self._failures.clear()
-        self.rows.errors.clear()
-
     def send_if_ready(self) -> None:
         if not (self._sent or self._pending or self._failures):
-            self.canvas.send(self.rows.labels)
+            self.rows.send()
             self._sent = True
+
+    def take_errors(self) -> list[DataError]:
+        """Of the samples that have a substitute, in the order of their rows."""
+        errors = [self._errors[row] for row in sorted(self._errors)]
+        self.forget_errors()
+        return errors
+
+    def forget_errors(self) -> None:
+        """An error's traceback holds this job, so keeping it here would make a reference cycle,
+        and the batch's memory would wait for the garbage collector.
+        """
+        self._errors.clear()
+        self._failures.clear()
+
+    def _load_samples(self, first: int, end: int) -> None:
+        while first < end and not self.rows.cancelled:
+            loaded = self._stage.load(self.rows, first, self.assignment.numbers[first:end])
+            try:
+                for place in sorted(loaded.faults):
+                    self._raise_or_substitute(first + place, loaded.faults[place])
+            finally:
+                loaded.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
+            first += loaded.length
+
+    def _raise_or_substitute(self, row: int, fault: Fault) -> None:
+        number = self.assignment.numbers[row]
+        if not self._skips:
+            raise self._stage.blame(fault, number) from fault.__cause__
+        self._errors[row] = self._stage.blame(fault, number)
+        self._substitute(row, self.assignment.batch.share.positions[row])
+
+    def _substitute(self, row: int, position: int) -> None:
+        """Fill a row from the first good sample at or after `position`, and mark it as invalid."""
+        problems = []
+        for number in self.assignment.substitutes(position):
+            faults = self._stage.load(self.rows, row, [number]).faults
+            if not faults:
+                self.rows.labels[row] = NO_LABEL
+                self.rows.valid[row] = False
+                return
+            problems.append(self._stage.blame(faults.pop(0), number).problem)
+        tried = f"None of {len(problems)} samples tried can be read"
+        raise Error(f"{tried}, so none can stand in. {problems[0]}")

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 
 from gpuaug.core import coded, cuda
 from gpuaug.core.buffers import Buffers
-from gpuaug.core.geometry import Box, Pixels, cut
+from gpuaug.core.geometry import Box, Pixels, cut, regions_of
 from gpuaug.core.record import Record
 from gpuaug.decode.jpeg import jpeg_header
 from gpuaug.decode.photos import Jpegs
@@ -39,12 +39,12 @@ def difference(device: torch.device) -> str | None:
 
 def staged(files: Sequence[bytes], boxes: Sequence[Box]) -> coded.Coded | None:
     """What the decode threads would hand to the device for an upright box of each JPEG."""
-    fetch = Fetch(Buffers(0), always_scratch=True)
+    fetch = Fetch(Buffers(0), always_index=True)
     for data in files:
         fetch.add(Record("", "", ("jpg",), {0: data}), 0)
     fetch.read()
     headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, True)
-    regions = np.array([(*box, 1) for box in boxes])
+    regions = regions_of(boxes)
     return Jpegs(fetch, np.arange(len(files)), shapes, headers).coded(regions)
 
 

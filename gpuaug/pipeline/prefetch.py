@@ -1,123 +1,116 @@
 """Keeps a few batches in the making on the decode threads, and hands them over in order."""
 
-import atexit
-import weakref
+import math
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, islice, pairwise
+from itertools import islice
+from typing import Any, NamedTuple
 
-from gpuaug.backends.base import Backend
+from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.core.threads import Workers
-from gpuaug.order.schedule import Step
+from gpuaug.feeds.base import Assignment, Pass
 from gpuaug.pipeline.job import Job
-from gpuaug.pipeline.rows import RowLoader
+from gpuaug.pipeline.rows import Rows, RowStage
 
 # A task costs about 0.6 ms of Python whatever its rows, since decoding leaves the caches cold.
 # A long one leaves other threads idle.
-_MIN_TASK_ROWS, _MAX_TASK_ROWS = 16, 128
-# With the device decoding, rows may take so little time that those would be mostly Python. A task
-# then has this much work, or the lesser amount if a thread would otherwise have none.
-_TASK_SECONDS, _MIN_TASK_SECONDS = 0.02, 0.008
-_LOOK_AHEAD = 4096  # Positions. The shuffle takes little longer for these than for one batch.
-_LAPS_AHEAD = 4  # It does take longer for each lap that they reach into.
+_MIN_TASK_ROWS = 16
+_MAX_TASK_ROWS = 128
+# With the device decoding, rows may take so little time that tasks of that size would be mostly
+# Python. A task then has this much work, or the lesser amount if a thread would otherwise idle.
+_TASK_SECONDS = 0.02
+_MIN_TASK_SECONDS = 0.008
+
+
+class Ready(NamedTuple):
+    """A batch whose rows are all filled."""
+
+    assignment: Assignment
+    rows: Rows
+    skipped: int  # The bad samples that `on_error` let pass.
 
 
 class Pipeline:
-    """Tasks run first in, first out. So the oldest batch never waits for a thread that a later
-    batch holds, and the consumer need only make room in the oldest.
+    """Serves one pass, which owns its threads.
+
+    Tasks run first in, first out. So the oldest batch never waits for a thread that a later batch
+    holds, and the training loop need only make room in the oldest.
     """
 
+    _workers: Workers  # From `start` on.
+    _assignments: Iterator[Assignment]
+
     def __init__(
-        self,
-        steps: Iterator[Step],
-        loader: RowLoader,
-        backend: Backend,
-        *,
-        seed: int,
-        fill: bool,
-        threads: int,
-        prefetch: int,
-        window: int,
+        self, current: Pass, stage: RowStage[Any], *, on_error: OnError, threads: int, prefetch: int
     ) -> None:
-        self._steps, self._loader, self._backend = numbered(steps), loader, backend
-        self._window = max(window, _LOOK_AHEAD)
-        self._seed, self._fill, self._prefetch = seed, fill, prefetch
+        self._pass = current
+        self._stage = stage
+        self._skips = on_error != "raise"
+        self._skipper = Skipper(on_error, "samples")
         self._threads = threads
-        self._batch_seconds: float | None = None  # Of all threads, for the last batch.
+        self._prefetch = prefetch
+        self._batch_seconds: float | None = None  # Of all threads, for the last quick batch.
         self._jobs: deque[Job] = deque()
-        self._workers = Workers(threads)
-        _LIVE.add(self)
 
     def start(self) -> None:
-        self._steps = self._loader.source.follow(self._steps, self._window)
-        self._workers.start()
+        self._stage.start(self._pass)
+        self._assignments = self._pass.start()
+        self._workers = self._pass.start_workers(self._threads)
+        self._pass.on_interrupt(self._cancel_jobs)
+        self._pass.on_close(self._drop_jobs)
         self._refill()
 
-    def take(self) -> Job:
+    def take(self) -> Ready:
+        """Wait for the next batch, and put its bad samples to `on_error`."""
         self._jobs[0].wait()
         job = self._jobs.popleft()
-        if job.canvas.decodes_jpegs:
+        if job.rows.quick:
             self._batch_seconds = sum(job.rows.total_seconds())
         self._refill()
         if self._jobs:
             # The next batch's copy then runs beside the training step on this one.
             self._jobs[0].send_if_ready()
-        return job
+        delivery = self._pass.deliver(job.assignment)
+        errors = delivery.errors + job.take_errors()
+        self._skipper.judge(errors, delivery.samples)
+        return Ready(job.assignment, job.rows, len(errors))
 
-    def stop(self) -> bool:
-        """Whether the threads are gone, so that another pipeline may use the backend."""
-        self._workers.stop()
-        for job in list(self._jobs):
-            job.canvas.cancel()
-        if not (self._loader.source.interrupt() and self._workers.join()):
-            return False
-        while self._jobs:
-            self._jobs.pop().discard()
-        self._loader.source.close()
-        return True
+    def close(self) -> bool:
+        """Whether the threads are gone, so that another pipeline may use the stage."""
+        return self._pass.close()
 
     def _refill(self) -> None:
-        for step, numbers in islice(self._steps, self._prefetch - len(self._jobs)):
-            job = Job(step, numbers, self._loader, self._backend, self._seed, self._fill)
+        for assignment in islice(self._assignments, self._prefetch - len(self._jobs)):
+            job = Job(assignment, self._stage, skips=self._skips)
             self._jobs.append(job)
-            rows = step.share.rows
-            tasks = _tasks(rows, self._threads, self._prefetch)
-            if self._batch_seconds is not None:
-                tasks = min(tasks, _worth(self._batch_seconds, self._threads, self._prefetch))
+            rows = assignment.batch.share.rows
+            tasks = self._tasks(rows)
             for i in range(tasks):
                 self._workers.submit(partial(job.load, rows * i // tasks, rows * (i + 1) // tasks))
 
+    def _tasks(self, rows: int) -> int:
+        """How many tasks a batch is cut into: enough to keep two for each thread in flight, unless
+        they would be too short to pay. Then there are just more in flight than threads.
+        """
+        two_each = math.ceil(2 * self._threads / self._prefetch)
+        just_more = self._threads // self._prefetch + 1
+        tasks = max(just_more, min(two_each, rows // _MIN_TASK_ROWS))
+        tasks = max(tasks, math.ceil(rows / _MAX_TASK_ROWS))
+        if self._batch_seconds is not None:
+            tasks = min(tasks, self._tasks_worth(self._batch_seconds))
+        return min(tasks, rows)
 
-def _tasks(rows: int, threads: int, prefetch: int) -> int:
-    """Per batch. In flight are twice as many as threads, or if those were short, just more."""
-    least, plenty = threads // prefetch + 1, -(-2 * threads // prefetch)
-    return min(max(least, min(plenty, rows // _MIN_TASK_ROWS), -(-rows // _MAX_TASK_ROWS)), rows)
+    def _tasks_worth(self, seconds: float) -> int:
+        """The most tasks that a batch of so much work pays for."""
+        one_each = math.ceil(self._threads / self._prefetch)
+        shortest = min(one_each, int(seconds / _MIN_TASK_SECONDS))
+        return max(int(seconds / _TASK_SECONDS), shortest, 1)
 
+    def _cancel_jobs(self) -> None:
+        for job in list(self._jobs):
+            job.rows.cancel()
 
-def _worth(seconds: float, threads: int, prefetch: int) -> int:
-    """The most tasks that a batch of so much work is worth."""
-    one_each = min(-(-threads // prefetch), int(seconds / _MIN_TASK_SECONDS))
-    return max(int(seconds / _TASK_SECONDS), one_each, 1)
-
-
-def numbered(steps: Iterator[Step]) -> Iterator[tuple[Step, list[int]]]:
-    """Each step with the numbers of its samples, which are looked up for many steps at a time."""
-    for step in steps:
-        stride = step.after.position - step.at.position
-        ahead = _LAPS_AHEAD * step.order.size // stride if stride > 0 else 0
-        run = [step, *islice(steps, min(ahead, _LOOK_AHEAD // step.share.rows))]
-        shares = [step.share.positions for step in run]
-        numbers = step.order.samples([position for share in shares for position in share])
-        ends = pairwise(accumulate(map(len, shares), initial=0))
-        yield from zip(run, (numbers[start:end] for start, end in ends), strict=True)
-
-
-_LIVE: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
-
-
-@atexit.register
-def _stop_all() -> None:
-    """A thread that is still inside torch when the interpreter ends aborts the process."""
-    for pipeline in list(_LIVE):
-        pipeline.stop()
+    def _drop_jobs(self) -> None:
+        while self._jobs:
+            self._jobs.pop().forget_errors()

@@ -11,13 +11,13 @@ import shutil
 import weakref
 from pathlib import Path
 
-from gpuaug.core.record import SCRATCH_RATIO, Extent
+from gpuaug.core.record import SEEK_INDEX_RATIO, Extent
 
 _RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
 
 
 def size(shard_bytes: int) -> int:
-    return shard_bytes // SCRATCH_RATIO
+    return shard_bytes // SEEK_INDEX_RATIO
 
 
 class SeekFile:
@@ -37,4 +37,4 @@ class SeekFile:
         return disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
 
     def part(self, offset: int, size: int) -> Extent:
-        return self.descriptor, offset // SCRATCH_RATIO, size // SCRATCH_RATIO
+        return self.descriptor, offset // SEEK_INDEX_RATIO, size // SEEK_INDEX_RATIO

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from gpuaug.core import philox
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.geometry import Filter, Layout, Shapes, Size
 from gpuaug.core.native import Integers
+from gpuaug.core.philox import RandomKey
 from gpuaug.transforms import from_torchvision
 from gpuaug.transforms.colour.recolouring import Recolouring, Slot
 from gpuaug.transforms.colour.steps import ColourStep
@@ -42,14 +43,6 @@ class Views:
 
 _Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
 Transform = _Item | Sequence[_Item]
-
-
-class Draw(NamedTuple):
-    """What keys a batch's random numbers."""
-
-    seed: int
-    epoch: int
-    first: int  # The position of row 0.
 
 
 class Misfit(Fault):
@@ -106,7 +99,13 @@ class Plan:
         sizes = [view.size for view in self.views if view.size]
         self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
 
-    def colours(self, draw: Draw, rows: int) -> list[NDArray[np.float32]]:
+    @property
+    def description(self) -> Any:
+        """A transform of gpuaug's own steps that gives the same plan."""
+        views = [list(view.steps) for view in self.views]
+        return Views(*views) if self.listed else views[0]
+
+    def colours(self, draw: RandomKey, rows: int) -> list[NDArray[np.float32]]:
         """Each view's colour parameters for a whole batch."""
         positions, none = range(draw.first, draw.first + rows), np.empty((rows, 0), np.float32)
         return [
@@ -117,7 +116,7 @@ class Plan:
     def lay_out(
         self,
         shapes: Shapes,
-        draw: Draw,
+        draw: RandomKey,
         rows: Integers,
         reduce: bool = False,
         sizes: Sequence[Size] = (),
@@ -129,7 +128,7 @@ class Plan:
         key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
         *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
         if photo >= 0:
-            (height, width), crop = shapes[photo, :2], self._program[line, 3:]
+            (height, width), crop = shapes[photo].item()[:2], self._program[line, 3:]
             raise Misfit(
                 photo,
                 f"is {height} high and {width} wide, which is too small for "

@@ -12,7 +12,7 @@ import torch
 
 import gpuaug
 from gpuaug.backends.gpu import in_place
-from gpuaug.backends.gpu.backend import Drawing
+from gpuaug.backends.gpu.drawing import Drawing
 from gpuaug.core import cuda
 from gpuaug.decode.photos import Arrays
 from tests.support.paths import ROOT

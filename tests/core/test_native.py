@@ -13,7 +13,7 @@ FILES = {
     "far/away/constants.py": "OFFSET = 100\n",
     "far/unrelated.py": "VALUE = 1\n",
     "far/helpers.py": """
-from gpuaug.native import helper
+from gpuaug.core.native import helper
 from .away.constants import OFFSET
 
 @helper
@@ -22,7 +22,7 @@ def shifted(x):
 """,
     "near/__init__.py": "",
     "near/loop.py": """
-from gpuaug.native import native
+from gpuaug.core.native import native
 from toy.far import helpers
 
 @native

@@ -16,7 +16,7 @@ from PIL import Image
 import gpuaug
 from gpuaug.core.geometry import Box
 from gpuaug.decode.jpeg import libjpeg
-from gpuaug.decode.jpeg.regions import Way
+from gpuaug.decode.jpeg.regions import DecodePath
 from tests.support.fuzz import Photo, random_box, random_jpeg
 from tests.support.paths import ROOT
 from tests.support.references import assert_same
@@ -47,9 +47,9 @@ def test_a_region_has_pillows_pixels_for_any_size_quality_subsampling_and_box(se
                     *(p.decode(box, reduction) for p in (indexed, plain)), strict=True
                 )
                 assert all(np.array_equal(found, expected[box.slices]) for found in pixels)
-                assert ways[1] == Way.ORDINARY
+                assert ways[1] == DecodePath.ORDINARY
                 if 2 * box.width <= width and not progressive:
-                    assert ways[0] == Way.CUT
+                    assert ways[0] == DecodePath.CUT
                     cuts += 1
     assert cuts > 100
 
@@ -120,7 +120,7 @@ def test_another_photos_index_is_not_used():
         data = encode(picture(seed, 99, 99))
         photo = Photo(data, 400, index)
         way, pixels = photo.decode(box)
-        assert way == Way.CUT and photo.rebuilt
+        assert way == DecodePath.CUT and photo.rebuilt
         assert np.array_equal(pixels, pillows(data)[box.slices])
         index = photo.index.tobytes()
 
@@ -152,7 +152,7 @@ def test_a_version_1_seek_index_still_opens():
     data, index = ((ROOT / "tests/fixtures" / n).read_bytes() for n in ("photo.jpg", "seek-v1.bin"))
     photo, box = Photo(data, len(data) // 24, index), Box(60, 70, 30, 40)
     way, pixels = photo.decode(box)
-    assert way == Way.CUT and not photo.rebuilt
+    assert way == DecodePath.CUT and not photo.rebuilt
     assert np.array_equal(pixels, pillows(data)[box.slices])
 
 

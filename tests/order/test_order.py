@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gpuaug.order.laps import LANES, Order, Shuffling
+from gpuaug.order.laps import Laps
 from gpuaug.order.schedule import Cursor, Schedule
+from gpuaug.order.shuffling import LANES, Shuffling
 
 KINDS = ["window", "global", False, lambda lap, n: np.random.RandomState(lap).permutation(n)]
 
@@ -21,12 +22,13 @@ def random_case(seed):
 
 def run(counts, shuffling, batch, ranks, cursor, limit=None, **options):
     """The samples that all ranks take, and the cursor that they end at."""
-    schedules = [Schedule(counts, shuffling, batch, r, ranks, **options) for r in range(ranks)]
-    taken = []
-    for step in zip(*(islice(s.steps(cursor), limit) for s in schedules), strict=True):
+    schedules = [Schedule(sum(counts), batch, r, ranks, **options) for r in range(ranks)]
+    taken, order = [], None
+    for step in zip(*(islice(s.batches(cursor), limit) for s in schedules), strict=True):
         assert len({(part.share.rows, part.after) for part in step}) == 1
         assert all(part.share.rows - len(part.share.positions) in (0, 1) for part in step)
-        taken += [n for part in step for n in part.order.samples(part.share.positions)]
+        order = order or Laps(counts, shuffling, step[0].lap, step[0].layout)
+        taken += [n for part in step for n in order.samples(part.share.positions)]
         cursor = step[0].after
     return taken, cursor
 
@@ -36,7 +38,7 @@ def test_each_sample_is_taken_once_even_if_the_world_changes_in_mid_epoch(seed):
     counts, shuffling, *sizes = random_case(seed)
     whole, end = run(counts, shuffling, *sizes[:2], Cursor(seed))
     assert (sorted(whole), end) == (list(range(sum(counts))), Cursor(seed + 1))
-    steps = len(Schedule(counts, shuffling, sizes[0], 0, sizes[1]))
+    steps = len(Schedule(sum(counts), sizes[0], 0, sizes[1]))
     first, cursor = run(counts, shuffling, *sizes[:2], Cursor(seed), steps // 2)
     resumed = first + run(counts, shuffling, *sizes[2:], cursor)[0]
     # An epoch that has begun keeps its order. One that has not is laid out for the new size.
@@ -58,14 +60,14 @@ def test_a_stream_has_full_batches_and_takes_each_sample_once_a_lap(seed):
 @pytest.mark.parametrize("kind", ["global", "window"])
 def test_seeds_and_epochs_give_unrelated_orders(kind):
     orders = [
-        Order([500] * 40, Shuffling(kind, seed), epoch, 64).samples(range(20000))
+        Laps([500] * 40, Shuffling(kind, seed), epoch, 64).samples(range(20000))
         for seed, epoch in [(0, 0), (0, 1), (1, 0)]
     ]
     assert all(np.mean(np.equal(orders[i], orders[i - 1])) < 0.002 for i in range(3))
 
 
 def test_the_global_shuffle_is_uniform_even_over_four_samples():
-    orders = (Order([4], Shuffling("global"), epoch, 1) for epoch in range(1200))
+    orders = (Laps([4], Shuffling("global"), epoch, 1) for epoch in range(1200))
     seen = Counter(tuple(order.samples(range(4))) for order in orders)
     assert len(seen) == 24
     assert stats.chisquare(list(seen.values())).pvalue > 0.001
@@ -73,22 +75,24 @@ def test_the_global_shuffle_is_uniform_even_over_four_samples():
 
 def test_under_the_window_shuffle_a_batch_mixes_shards_and_a_rank_reads_few():
     counts, ranks = [1000] * 960, 8
-    steps = list(Schedule(counts, Shuffling("window"), 48, 3, ranks).steps(Cursor()))
-    shards = [{n // 1000 for n in step.order.samples(step.share.positions)} for step in steps]
+    steps = list(Schedule(sum(counts), 48, 3, ranks).batches(Cursor()))
+    order = Laps(counts, Shuffling("window"), 0, steps[0].layout)
+    shards = [{n // 1000 for n in order.samples(step.share.positions)} for step in steps]
     assert min(map(len, shards)) >= LANES // ranks
     assert len(set().union(*shards)) <= len(counts) // ranks + 2
 
 
 @pytest.mark.parametrize("buffer", [1, 10, 1000])
 def test_the_buffer_bounds_how_far_a_sample_moves(buffer):
-    order = Order([5000], Shuffling("window", 0, buffer), 0, 1).samples(range(5000))
+    order = Laps([5000], Shuffling("window", 0, buffer), 0, 1).samples(range(5000))
     moves = (np.subtract(order, order[0]) - np.arange(5000) + 2500) % 5000
     assert 1.6 * (buffer - 1) <= np.ptp(moves) <= 2 * (buffer - 1)
 
 
 def test_a_rank_reads_another_part_of_a_lone_shard_each_epoch():
-    schedule, seen = Schedule([400], Shuffling("window"), 10, 0, 2), set()
+    schedule, seen = Schedule(400, 10, 0, 2), set()
     for epoch in range(12):
-        for step in schedule.steps(Cursor(epoch)):
-            seen.update(step.order.samples(step.share.positions))
+        for step in schedule.batches(Cursor(epoch)):
+            order = Laps([400], Shuffling("window"), step.lap, step.layout)
+            seen.update(order.samples(step.share.positions))
     assert len(seen) == 400

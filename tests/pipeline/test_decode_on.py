@@ -10,8 +10,9 @@ import pytest
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.core import coded
-from gpuaug.decode.jpeg.regions import Way
+from gpuaug.decode.jpeg.regions import DecodePath
 from gpuaug.pipeline import device_decoding, jpeg_self_test
+from gpuaug.pipeline.stats import Seconds
 from gpuaug.sources.shards.paths import find_shards
 from tests.conftest import GPU
 from tests.support.jpegs import indexable, small, turned
@@ -177,10 +178,10 @@ def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
 @pytest.mark.parametrize(
     ("waited", "seconds", "way", "advised"),
     [
-        (0.8, (0.1, 1.0, 0.1), Way.CUT, True),
-        (0.2, (0.1, 1.0, 0.1), Way.CUT, False),
-        (0.8, (1.0, 0.3, 0.1), Way.CUT, False),
-        (0.8, (0.1, 1.0, 0.1), Way.HOST_ONLY, False),
+        (0.8, (0.1, 1.0, 0.1), DecodePath.CUT, True),
+        (0.2, (0.1, 1.0, 0.1), DecodePath.CUT, False),
+        (0.8, (1.0, 0.3, 0.1), DecodePath.CUT, False),
+        (0.8, (0.1, 1.0, 0.1), DecodePath.HOST_ONLY, False),
     ],
     ids=["waits for JPEGs", "hardly waits", "waits for the disk", "waits for PNGs"],
 )
@@ -191,8 +192,7 @@ def test_a_run_that_mostly_waits_for_decoding_is_told_once(
     monkeypatch.setattr(device_decoding, "perf_counter", lambda: clock.now)
     device_decoding._advise.cache_clear()
     adviser = device_decoding.Adviser()
-    rows = SimpleNamespace(ways=np.full(8, way), total_seconds=lambda: seconds)
     for clock.now in range(100):
-        adviser.note(rows, waited)
+        adviser.note(np.full(8, way), Seconds(*seconds), waited)
     told = [r for r in caplog.records if r.levelno == logging.WARNING and "decode_on" in r.message]
     assert len(told) == advised

@@ -9,10 +9,10 @@ from collections import Counter
 import numpy as np
 import simplejpeg
 
-from gpuaug.core.geometry import Box
+from gpuaug.core.geometry import Box, regions_of
 from gpuaug.core.native import native
 from gpuaug.decode.jpeg import jpeg_header, lanes, libjpeg, seek
-from gpuaug.decode.jpeg.regions import Way, decode_all
+from gpuaug.decode.jpeg.regions import DecodePath, decode_all
 from gpuaug.pipeline.reading import fetch
 from tests.support.shards import encode, picture
 
@@ -25,7 +25,7 @@ class Photo:
         self.buffer = np.frombuffer(bytearray(index.ljust(start, b"\0") + data), np.uint8)
         self.spans = np.array([[start, len(data), 0, room, fetch.WRITABLE]])
         self.headers, shapes = jpeg_header.parse_all(self.buffer, self.spans, True)
-        self.size = shapes[0, :2].tolist()
+        self.size = list(shapes[["height", "width"]][0].item())
 
     @property
     def index(self):
@@ -39,15 +39,15 @@ class Photo:
 
     def decode(self, box, reduction=1):
         out = np.full((box.height, box.width, 3), 99, np.uint8)
-        rest = np.array([[*box, reduction]]), out.reshape(-1), np.zeros(1, np.int64)
+        rest = regions_of([box], reduction), out.reshape(-1), np.zeros(1, np.int64)
         (way,) = decode_all(libjpeg.functions(), self.buffer, self.spans, self.headers, *rest)
-        return Way(way), out
+        return DecodePath(way), out
 
     def stage(self, box):
         """Whether the device would get it."""
         files = self.buffer, self.spans, self.headers
         payloads = np.empty(lanes.room(*files), np.uint8)
-        return bool(lanes.stage_all(*files, np.array([[*box, 1]]), payloads)[0][0])
+        return bool(lanes.stage_all(*files, regions_of([box]), payloads)[0][0])
 
 
 def random_jpeg(rng, **options):
@@ -112,12 +112,14 @@ def main(rounds, seed=0):
             way, pixels = photo.decode(box)
             outcomes[way.name] += 1
             if photo.stage(box):
-                assert way != Way.REFUSED, "the device would decode what libjpeg complains of"
+                assert way != DecodePath.REFUSED, (
+                    "the device would decode what libjpeg complains of"
+                )
                 outcomes["staged"] += 1
-            if way == Way.CUT:
+            if way == DecodePath.CUT:
                 plain_way, plain = Photo(data, 0).decode(box)
-                assert plain_way == Way.ORDINARY and np.array_equal(pixels, plain)
-            if way != Way.REFUSED and photo.headers[0]["orientation"] < 2:
+                assert plain_way == DecodePath.ORDINARY and np.array_equal(pixels, plain)
+            if way != DecodePath.REFUSED and photo.headers[0]["orientation"] < 2:
                 try:
                     right = simplejpeg.decode_jpeg(data)
                 except ValueError:

@@ -10,7 +10,8 @@ from torchvision import transforms as vision
 import gpuaug
 from gpuaug import CenterCrop, RandomCrop, Resize
 from gpuaug.core.geometry import shapes_of
-from gpuaug.transforms.plan import Draw, Plan
+from gpuaug.core.philox import RandomKey
+from gpuaug.transforms.plan import Plan
 from tests.support.references import levels
 from tests.support.shards import encode, load, picture, rgb, samples
 
@@ -68,8 +69,10 @@ def test_every_crop_is_one_of_torchvisions(place, name):
 )
 def test_every_place_is_equally_likely(crop, tops, lefts):
     stats = pytest.importorskip("scipy.stats")
-    layout = Plan(crop).lay_out(shapes_of([(6, 9)] * 4000), Draw(0, 0, 0), np.arange(4000))
-    corners, counts = np.unique(layout.boxes[:, 0, :2], axis=0, return_counts=True)
+    layout = Plan(crop).lay_out(shapes_of([(6, 9)] * 4000), RandomKey(0, 0, 0), np.arange(4000))
+    corners, counts = np.unique(
+        layout.seen[["top", "left"]][:, 0].tolist(), axis=0, return_counts=True
+    )
     assert corners.tolist() == [[top, left] for top in tops for left in lefts]
     assert stats.chisquare(counts).pvalue > 0.001
 

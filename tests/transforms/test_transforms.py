@@ -10,12 +10,15 @@ from torchvision import transforms as vision
 import gpuaug
 from gpuaug.core import philox
 from gpuaug.core.geometry import shapes_of
-from gpuaug.transforms.plan import Draw, Plan
+from gpuaug.core.philox import RandomKey
+from gpuaug.transforms.plan import Plan
 
 
 def views(steps, size, count):
-    layout = Plan(steps).lay_out(shapes_of([size] * count), Draw(0, 0, 0), np.arange(count))
-    return [SimpleNamespace(box=tuple(box), flipped=flip) for *box, flip in layout.boxes[:, 0]]
+    layout = Plan(steps).lay_out(shapes_of([size] * count), RandomKey(0, 0, 0), np.arange(count))
+    return [
+        SimpleNamespace(box=tuple(box), flipped=flip) for *box, flip in layout.seen[:, 0].tolist()
+    ]
 
 
 def torchvision_boxes(size, scale, ratio, count):

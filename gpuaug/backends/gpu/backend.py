@@ -7,8 +7,10 @@ from itertools import cycle
 
 import torch
 
-from gpuaug.backends.base import Backend, Canvas, Colours, Fill, Output
-from gpuaug.backends.gpu.staging import Chunk, CodedPhotos, Load, Slot
+from gpuaug.backends.base import Backend, Canvas, Fill
+from gpuaug.backends.gpu.drawing import Drawing
+from gpuaug.backends.gpu.staging import Chunk, Slot, StagedBatch
+from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.coded import Coded
 from gpuaug.core.errors import Error
@@ -33,12 +35,14 @@ class TritonBackend(Backend):
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
         frames = self._outputs[0].frames or 1
         slot, jpegs = next(self._ring), self._decodes_jpegs
-        load = Load(slot, self._slot_bytes, rows, colours, wake, frames, jpegs)
+        load = StagedBatch(slot, self._slot_bytes, rows, colours, wake, frames, jpegs)
         return StagedCanvas(self._outputs, rows, load, jpegs)
 
 
 class StagedCanvas(Canvas):
-    def __init__(self, outputs: Sequence[Output], rows: int, load: Load, jpegs: bool) -> None:
+    def __init__(
+        self, outputs: Sequence[Output], rows: int, load: StagedBatch, jpegs: bool
+    ) -> None:
         self._outputs, self._rows, self._load = outputs, rows, load
         self.decodes_jpegs = jpegs
         self._drawing: Drawing | None = None
@@ -78,49 +82,6 @@ class StagedCanvas(Canvas):
         return self._drawing
 
 
-class Drawing:
-    """The launches that make one batch: `resize` for each chunk of its crops, then `finish`."""
-
-    def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:
-        """`colours` holds the views' tables end to end."""
-        from gpuaug.kernels import recolour
-
-        self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
-        tables = colours.split_with_sizes([2 * rows * len(output.slots) for output in outputs])
-        self._jobs = []
-        for output, out, table in zip(outputs, self._images, tables, strict=True):
-            table = table.view(rows, 2 * len(output.slots))
-            job = recolour.Job(out, output.slots, table, gain=output.gain, bias=output.bias)
-            self._jobs.append(job)
-
-    def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
-        with cuda.current(pixels.device):
-            for view, (output, job) in enumerate(zip(self._outputs, self._jobs, strict=True)):
-                job.resize(pixels, crops[view], **output.filter._asdict())
-
-    def decode_and_resize(
-        self, jpegs: CodedPhotos, pixels: torch.Tensor, crops: torch.Tensor
-    ) -> None:
-        """The crops that the host decoded share the resize of the first JPEGs."""
-        from gpuaug.kernels import jpeg
-
-        from_host, done = crops.shape[1] - len(jpegs.photos), 0
-        for chunk in jpegs.chunks:
-            photos, end = jpegs.photos[chunk.photos], from_host + chunk.photos.stop
-            with cuda.current(pixels.device):
-                jpeg.decode(
-                    jpegs.payloads, photos, jpegs.rgb, lanes=chunk.lanes, blocks=chunk.blocks
-                )
-            self.resize(pixels, crops[:, done:end])
-            done = end
-
-    def finish(self) -> list[torch.Tensor]:
-        with cuda.current(self._outputs[0].device):
-            for job in self._jobs:
-                job.finish()
-        return self._images
-
-
 @cache
 def _note_overflow() -> None:
     log.warning(
@@ -131,7 +92,7 @@ def _note_overflow() -> None:
 
 def check_reach(layout: Layout) -> None:
     if layout.starts[-1] > MAX_REGION_BYTES:
-        for height, width in layout.regions[:, 2:4].tolist():
+        for height, width in layout.regions[["height", "width"]].tolist():
             if 3 * height * width > MAX_REGION_BYTES:
                 raise Error(
                     f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="torch".'

@@ -33,7 +33,10 @@ def made_readable(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, La
     above, before, below, after = _reach(layout.regions, arrays.shapes(batch))
     if above or before or below or after:
         batch = torch.nn.functional.pad(batch, (0, 0, before, after, above, below))
-        layout = layout._replace(regions=layout.regions + np.array([above, before, 0, 0, 0]))
+        regions = layout.regions.copy()
+        regions["top"] += above
+        regions["left"] += before
+        layout = layout._replace(regions=regions)
     return batch if _has_packed_rows(batch) else batch.contiguous(), layout
 
 
@@ -60,8 +63,8 @@ def _moved(
             for field in range(CROP_FIELDS):
                 moved[view, photo, field] = crops[photo, view, field]
             packed = int(crops[photo, view, OFFSET]) - starts[photo]
-            down, across = divmod(packed, 3 * regions[photo, 3])
-            within = (regions[photo, 0] + down) * strides[photo] + 3 * regions[photo, 1] + across
+            down, across = divmod(packed, 3 * regions[photo].width)
+            within = (regions[photo].top + down) * strides[photo] + 3 * regions[photo].left + across
             moved[view, photo, OFFSET] = offsets[photo] + within
             moved[view, photo, STRIDE] = strides[photo]
     return moved
@@ -72,9 +75,14 @@ def _reach(regions: Regions, shapes: Shapes) -> tuple[int, int, int, int]:
     """How far any region reaches beyond its image: above, before, below and after."""
     above = before = below = after = 0
     for i in range(len(regions)):
-        top, left, height, width = regions[i, 0], regions[i, 1], regions[i, 2], regions[i, 3]
-        above, below = max(above, -top), max(below, top + height - shapes[i, 0])
-        before, after = max(before, -left), max(after, left + width - shapes[i, 1])
+        top, left, height, width = (
+            regions[i].top,
+            regions[i].left,
+            regions[i].height,
+            regions[i].width,
+        )
+        above, below = max(above, -top), max(below, top + height - shapes[i].height)
+        before, after = max(before, -left), max(after, left + width - shapes[i].width)
     return above, before, below, after
 
 

@@ -59,7 +59,7 @@ class Slot:
         return upload
 
 
-class Load:
+class StagedBatch:
     """One batch's use of a slot: int64 labels, float32 colours, float64 descriptors, the table
     of any JPEGs that the device decodes, and then regions and payloads.
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.geometry import SHAPE, Shapes
 from gpuaug.core.native import Bytes, Integers, brief, helper, inlined
 from gpuaug.decode import orientation
 from gpuaug.decode.orientation import UNKNOWN
@@ -35,16 +36,18 @@ def parse(data: bytes, exif: bool) -> Header:
 
 
 @brief
-def parse_all(buffer: Bytes, spans: Integers, exif: bool) -> tuple[NDArray[Any], Integers]:
+def parse_all(buffer: Bytes, spans: Integers, exif: bool) -> tuple[NDArray[Any], Shapes]:
     """The headers of the files at `spans` (start, size), and their `geometry.Shapes`."""
-    headers, shapes = np.zeros(len(spans), HEADER), np.zeros((len(spans), 4), np.int64)
+    headers, shapes = np.zeros(len(spans), HEADER), np.zeros(len(spans), SHAPE)
     for i in range(len(spans)):
         header = headers[i]
         _parse(buffer[spans[i, 0] : spans[i, 0] + spans[i, 1]], exif, header)
         rows, columns, transpose = orientation.turn(header.orientation)
-        down = 1 if transpose else 0
-        shapes[i, down], shapes[i, 1 - down] = header.height, header.width
-        shapes[i, 2 + down], shapes[i, 3 - down] = rows, columns
+        shape = shapes[i]
+        shape.height = header.width if transpose else header.height
+        shape.width = header.height if transpose else header.width
+        shape.rows_reversed = columns if transpose else rows
+        shape.columns_reversed = rows if transpose else columns
     return headers, shapes
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.coded import CHUNK_BLOCKS, PHOTO, TABLE_BYTES, Photo, cost
-from gpuaug.core.geometry import Box, Regions
+from gpuaug.core.geometry import Box, Region, Regions
 from gpuaug.core.native import Bytes, Integers, allocating, brief, copy, helper, inlined, native
 from gpuaug.decode import pasting
 from gpuaug.decode.jpeg import bits, cutter, jpeg_tables, regions, seek
@@ -57,11 +57,11 @@ def stage_all(
 
 @allocating
 def _stage(
-    buffer: Bytes, span: Integers, header: Header, region: Integers, photo: Photo, out: Bytes
+    buffer: Bytes, span: Integers, header: Header, region: Region, photo: Photo, out: Bytes
 ) -> int:
     """Returns the payload's size, or 0 for a photo that is left to the host."""
     jpeg = buffer[span[START] :][: span[SIZE]]
-    reduction = region[4]
+    reduction = region.reduction
     if reduction != 1 or not seek.index_words(jpeg, header, span[SCRATCH_SIZE]):
         return 0
     mcus = _describe(jpeg, header, region, photo)
@@ -93,7 +93,7 @@ def _most_lanes(jpeg: Bytes, scan: Scan, notes: int) -> int:
 
 
 @helper
-def _describe(jpeg: Bytes, header: Header, region: Integers, photo: Photo) -> Box:
+def _describe(jpeg: Bytes, header: Header, region: Region, photo: Photo) -> Box:
     """Fill in the geometry. Returns the MCUs to decode, or none if they do not suit the device."""
     box, target = pasting.as_stored(region, header.height, header.width, header.orientation)
     tall, wide = seek.mcu_size(jpeg, header)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.geometry import Box, Regions
+from gpuaug.core.geometry import Box, Region, Regions
 from gpuaug.core.native import Bytes, Integers, allocating, helper, native
 from gpuaug.decode import pasting
 from gpuaug.decode.jpeg import jpeg_header, libjpeg, seek
@@ -26,7 +26,7 @@ from gpuaug.pipeline.reading.fetch import (
 _WORTH_CUTTING = 0.1
 
 
-class Way(IntEnum):
+class DecodePath(IntEnum):
     REFUSED = 0  # Left to the decoder that can say what is wrong.
     ORDINARY = 1
     CUT = 2
@@ -69,15 +69,15 @@ def _decode(
     buffer: Bytes,
     span: Integers,
     header: Header,
-    region: Integers,
+    region: Region,
     out: Bytes,
     offset: int,
 ) -> int:
-    jpeg, reduction = buffer[span[START] : span[START] + span[SIZE]], region[4]
+    jpeg, reduction = buffer[span[START] : span[START] + span[SIZE]], region.reduction
     height, width = -(-header.height // reduction), -(-header.width // reduction)
     box, target = pasting.aim(region, height, width, header.orientation, out, offset)
     if not (box.height and jpeg_header.has_end(jpeg, header)):
-        return Way.REFUSED.value
+        return DecodePath.REFUSED.value
     if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
         found = index(buffer, span, header, False)
         if len(found):
@@ -85,11 +85,11 @@ def _decode(
             part = _within(box, covered, reduction)
             request = Request(covered.height, covered.width, reduction, part, False)
             if libjpeg.read(api, small, request, out, target):
-                return Way.CUT.value
+                return DecodePath.CUT.value
     request = Request(header.height, header.width, reduction, box, not header.sequential)
     if libjpeg.read(api, jpeg, request, out, target):
-        return Way.ORDINARY.value
-    return Way.REFUSED.value
+        return DecodePath.ORDINARY.value
+    return DecodePath.REFUSED.value
 
 
 @allocating

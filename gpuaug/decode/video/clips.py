@@ -10,7 +10,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels, Regions, shapes_of
 from gpuaug.core.native import Bytes, Integers
 from gpuaug.decode import orientation
-from gpuaug.decode.jpeg.regions import Way
+from gpuaug.decode.jpeg.regions import DecodePath
 from gpuaug.decode.photos import Photos, paste
 from gpuaug.decode.video import video
 from gpuaug.decode.video.clip import Clip, choose_frames
@@ -25,7 +25,7 @@ class Frames(Photos):
         self._turn = video.turn(frames[0]) if exif else orientation.UNKNOWN
         height, width = self._size
         self.size = (width, height) if orientation.turn(self._turn)[2] else (height, width)
-        super().__init__(np.array([place]), shapes_of([self.size]), Way.HOST_ONLY)
+        super().__init__(np.array([place]), shapes_of([self.size]), DecodePath.HOST_ONLY)
         self.frame_indices = numbers[None]
 
     def take(self, chosen: NDArray[np.bool_]) -> Photos:
@@ -33,7 +33,7 @@ class Frames(Photos):
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
         (region,), (offset,) = regions, offsets.tolist()
-        size = 3 * int(region[2] * region[3])
+        size = 3 * int(region["height"] * region["width"])
         for i, pixels in enumerate(self.pictures()):
             paste(pixels, region, out, offset + i * size)
 

@@ -3,25 +3,26 @@
 import hashlib
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, TypeVar
 
 from gpuaug.core.entries import Entries
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
-from gpuaug.order.laps import LANES, Order, Shuffling
-from gpuaug.order.mixture import Mixture, Strand
-from gpuaug.sources.base import Contents, Source
+from gpuaug.feeds.origins import Renumbered
+from gpuaug.order.mixture import Strand
+from gpuaug.order.shuffling import LANES
+from gpuaug.sources.base import Contents, close_files, sample_keys
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.remote.ahead import ELSEWHERE
 from gpuaug.sources.shards.source import Shards
-from gpuaug.sources.storage.settings import Storage
 
 T = TypeVar("T")
 
@@ -29,23 +30,13 @@ _PERIOD = 2**48  # Weights are rounded to whole parts of this.
 _SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
 
 
-class Blended(Source):
+class Blended(Renumbered):
     """The shards of all leaves are one source, with one budget of open files and downloads."""
 
-    runs_on = True
-
-    def __init__(
-        self,
-        blend: Blend | Part,
-        cache_dir: Path,
-        max_member_bytes: int,
-        seek_index: bool,
-        storage: Storage,
-    ) -> None:
-        opener = Opener(cache_dir, max_member_bytes, seek_index, storage)
+    def __init__(self, blend: Blend | Part, reading: Reading) -> None:
+        opener = Opener(reading)
         self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
         self._leaves = list(self.tree.leaves())
-        self.origins = [leaf.origin for leaf in self._leaves]
         sources = opener.sources.values()
         self._sections = [source for source in sources if isinstance(source, Section)]
         self._sources = [source for source in sources if not isinstance(source, Section)]
@@ -53,9 +44,8 @@ class Blended(Source):
         if self._sections:
             catalog = Catalog.joined(section.catalog for section in self._sections)
             at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
-            self._shards = Shards(catalog, *opener.settings, at_once)
+            self._shards = Shards(catalog, reading, at_once)
             self._sources.insert(0, self._shards)
-        self.sharded = any(source.sharded for source in self._sources)
         self._as_stored = all(leaf.as_stored for leaf in self._leaves)
         self._firsts = [0]
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
@@ -96,13 +86,6 @@ class Blended(Source):
             return False
         return self._shards.recognises(shards)
 
-    def lap(self, counts: list[int]) -> list[int]:
-        return [self._length]
-
-    def order(self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int) -> Order:
-        length, in_turn = self._length, not self.tree.weighted
-        return Mixture(self._strands(), length, in_turn, shuffling, epoch, layout)
-
     def read(self, number: int) -> Record:
         leaf, own = self._find(number)
         return leaf.read(own)
@@ -119,29 +102,36 @@ class Blended(Source):
     def sample_keys(self) -> Iterator[str]:
         for leaf in self._leaves:
             run, excluded = leaf.kept.run, set(leaf.kept.excluded)
-            keys = enumerate(leaf.source.sample_keys())
+            keys = enumerate(sample_keys(leaf.source))
             yield from (key for own, key in keys if own in run and own not in excluded)
 
     def own_number(self, number: int) -> int:
         return self._find(number)[1]
 
-    def follow(
-        self, batches: Iterator[tuple[T, list[int]]], window: int
-    ) -> Iterator[tuple[T, list[int]]]:
-        if not (self._shards and self._shards.remote):
+    def read_ahead(
+        self,
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
+        window: int,
+    ) -> Iterator[T]:
+        """As for `Shards`."""
+        if not self._shards:
             return batches
-        told = ((batch, self._in_shards(batch[1])) for batch in batches)
-        return (batch for batch, _ in self._shards.follow(told, window))
-
-    def interrupt(self) -> bool:
-        return all([source.interrupt() for source in self._sources])  # noqa: C419
+        return self._shards.read_ahead(
+            lifetime, batches, lambda batch: self._in_shards(numbers_of(batch)), window
+        )
 
     def close(self) -> None:
         for source in self._sources:
-            source.close()
+            close_files(source)
 
     @property
-    def _length(self) -> int:
+    def has_shards(self) -> bool:
+        return self._shards is not None
+
+    @property
+    def epoch_size(self) -> int:
         return math.ceil(sum(self.amounts))
 
     def _find(self, number: int) -> tuple[Leaf, int]:
@@ -154,7 +144,7 @@ class Blended(Source):
         found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
         return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
-    def _strands(self) -> list[Strand]:
+    def strands(self) -> list[Strand]:
         scale = _PERIOD / sum(self.amounts) if self.tree.weighted else 1
         return [
             Strand(first, len(leaf.kept), math.ceil(amount * scale), leaf.multiplier, leaf.shard)
@@ -166,6 +156,6 @@ class Blended(Source):
         """That of the shards stays apart, since they may know it by another name."""
         others = self._digests[1:] if self._shards else self._digests
         leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
-        mixing: Any = others, leaves, list(map(tuple, self._strands())), self.tree.weighted
+        mixing: Any = others, leaves, list(map(tuple, self.strands())), self.tree.weighted
         own = hashlib.sha256(ascii(mixing).encode()).hexdigest()[:16]
         return f"{own}+{self._digests[0]}" if self._shards else own

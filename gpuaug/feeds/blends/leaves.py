@@ -5,21 +5,21 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.record import Origin, Record
+from gpuaug.core.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part, cut, is_weighted
 from gpuaug.feeds.blends.mapped import Mapped
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.map_style import MapStyle, is_map_style
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.settings import Storage
 
 
 class Kept:
@@ -49,7 +49,7 @@ class Leaf:
         inside_out = parts[::-1]
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
         aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
-        self.origin = Origin(self.name, subflavors, aux, source)
+        self.origin = SourceOrigin(self.name, subflavors, source=source, aux=aux)
         self.multiplier: int | None = 1
         for part in parts:
             self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
@@ -85,7 +85,7 @@ class Leaf:
     def shard(self) -> int:
         """The mean samples of a shard, or 0 if there are no shards."""
         used = sum(map(bool, self.counts))
-        return len(self.kept) // used if self.source.sharded and used else 0
+        return len(self.kept) // used if isinstance(self.source, Section) and used else 0
 
 
 class Node:
@@ -131,10 +131,8 @@ class Node:
 class Opener:
     """Makes sources of what parts name. What is named twice is opened once."""
 
-    def __init__(
-        self, cache_dir: Path, max_member_bytes: int, seek_index: bool, storage: Storage
-    ) -> None:
-        self.settings, self._storage = (cache_dir, max_member_bytes, seek_index, storage), storage
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self.sources: dict[Any, Source] = {}
 
     def open(self, given: Any) -> Source:
@@ -145,15 +143,15 @@ class Opener:
 
     def _open(self, given: Any) -> Source:
         if isinstance(given, Source):
-            return adopt(given, *self.settings[:3])
+            return adopt(given, self._reading)
         if isinstance(given, ShardSet):
-            return Section(given, self._storage)
+            return Section(given, self._reading.storage)
         if is_map_style(given):
             return MapStyle(given)
         names = as_names(given)
         first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
         name = urls.shown(first) + f" and {len(names) - 1:,} more" * (len(names) > 1)
-        return Section(ShardSet(name, names, pipes=True), self._storage)
+        return Section(ShardSet(name, names, pipes=True), self._reading.storage)
 
 
 def _exact(amount: float | None) -> Fraction:

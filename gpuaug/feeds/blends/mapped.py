@@ -74,9 +74,9 @@ class Mapped(Record):
         extents = self._record.extents()
         return [None if place is None else extents[place] for place in self._places]
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         place = self._places[member]
-        return None if place is None else self._record.scratch(place)
+        return None if place is None else self._record.seek_index(place)
 
-    def lose_scratch(self) -> None:
-        self._record.lose_scratch()
+    def lose_seek_index(self) -> None:
+        self._record.lose_seek_index()

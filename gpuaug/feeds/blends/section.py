@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
+from gpuaug.core.entries import Entries
 from gpuaug.core.errors import Error
+from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, FileSource
 from gpuaug.sources.shards.source import Shards
 from gpuaug.sources.storage.settings import Storage
 
@@ -16,9 +18,7 @@ _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
 log = logging.getLogger("gpuaug")
 
 
-class Section(Source):
-    sharded = True
-
+class Section(FileSource):
     _whole: Shards
     _contents: Contents
     _own: range  # Its shards among all.
@@ -56,6 +56,12 @@ class Section(Source):
 
     def read(self, number: int) -> Record:
         return self._whole.read(self._first + number)
+
+    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+        return self._whole.entries([self.in_whole(number) for number in numbers], members)
+
+    def close(self) -> None:
+        self._whole.close()
 
     def _check_counts(self, damaged: set[str | None]) -> None:
         """Energon counts a stray file, such as README.txt, as a sample."""

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.buffers import Buffers
-from gpuaug.core.entries import NO_SCRATCH, RUN_BYTES, Entries
+from gpuaug.core.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.core.members import Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
-from gpuaug.core.record import SCRATCH_RATIO, Record
+from gpuaug.core.record import SEEK_INDEX_RATIO, Record
 from gpuaug.pipeline.reading.fetch import READ_ONLY, START, WRITABLE, Fetched, padded
 
 _MAX_DIGITS = 18  # Any such number fits in 64 bits.
@@ -26,12 +26,12 @@ class BulkFetch(Fetched):
         record: Callable[[int], Record],
         members: Members,
         buffers: Buffers,
-        always_scratch: bool,
+        always_index: bool,
     ) -> None:
         """Reads about RUN_BYTES of the entries. `record` takes a sample's place."""
         super().__init__(buffers)
         self._owners, self._record, self._members = entries.owners, record, members
-        self.spans, self._scratches, reads, size = _arrange(entries.table, always_scratch)
+        self.spans, self._scratches, reads, size = _arrange(entries.table, always_index)
         self._read(reads, size)
         labels, unparsed = _labels(entries.table, self.spans, self.buffer)
         self.keys = entries.keys[: self.count]
@@ -46,28 +46,28 @@ class BulkFetch(Fetched):
 
 
 @brief
-def _arrange(table: NDArray[Any], always_scratch: bool) -> tuple[Integers, Integers, Integers, int]:
+def _arrange(table: NDArray[Any], always_index: bool) -> tuple[Integers, Integers, Integers, int]:
     """The spans, the scratches' places, the reads and their bytes. A label precedes its image."""
     spans, scratches = np.empty((len(table), 5), np.int64), np.empty((len(table), 2), np.int64)
     reads = np.empty((3 * len(table), 4), np.int64)
     samples = planned = size = 0
     while samples < len(table) and size <= RUN_BYTES:
         entry = table[samples]
-        stored = entry.scratch_file != NO_SCRATCH
-        scratch_size = entry.image_size // SCRATCH_RATIO if stored or always_scratch else 0
+        stored = entry.seek_file != NO_SEEK_INDEX
+        scratch_size = entry.image_size // SEEK_INDEX_RATIO if stored or always_index else 0
         start = size + padded(entry.label_size)
         scratch_start = start + padded(entry.image_size)
         for read in (
             (entry.file, entry.label_at, entry.label_size, size),
             (entry.file, entry.image_at, entry.image_size, start),
-            (entry.scratch_file, entry.scratch_at, scratch_size if stored else 0, scratch_start),
+            (entry.seek_file, entry.seek_at, scratch_size if stored else 0, scratch_start),
         ):
             if read[2]:
                 _fill(reads[planned], read)
                 planned += 1
-        state = WRITABLE if stored and entry.scratch_writable else READ_ONLY
+        state = WRITABLE if stored and entry.seek_writable else READ_ONLY
         _fill(spans[samples], (start, entry.image_size, scratch_start, scratch_size, state))
-        _fill(scratches[samples], (entry.scratch_file, entry.scratch_at))
+        _fill(scratches[samples], (entry.seek_file, entry.seek_at))
         samples, size = samples + 1, scratch_start + padded(scratch_size)
     return spans[:samples], scratches[:samples], reads[:planned], size
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.errors import Fault
 from gpuaug.core.native import Bytes, Integers, inlined
-from gpuaug.core.record import SCRATCH_RATIO, Record
+from gpuaug.core.record import SEEK_INDEX_RATIO, Record
 from gpuaug.core.transfer import transfer
 
 # The columns of `spans`, which say where a sample's image and its scratch lie in the buffer.
@@ -54,7 +54,7 @@ class Fetched(ABC):
         found: bytes | Bytes = self.record(i).read(self._image_member(i))
         return found
 
-    def keep_scratch(self, which: Integers, spans: Integers) -> bool:
+    def keep_seek_indexes(self, which: Integers, spans: Integers) -> bool:
         """Write back what has changed in these samples' spans. False if some was lost."""
         if CHANGED not in spans[:, SCRATCH_STATE].tolist():
             return True
@@ -65,7 +65,7 @@ class Fetched(ABC):
         if not transfer(writes, self.buffer, True):
             return True
         for i in which[writes[:, 2] != 0].tolist():
-            self.record(i).lose_scratch()
+            self.record(i).lose_seek_index()
         return False
 
     def borrow(self, size: int) -> Bytes:
@@ -98,11 +98,11 @@ class Fetched(ABC):
 class Fetch(Fetched):
     """Records are added, then read together."""
 
-    def __init__(self, buffers: Buffers, always_scratch: bool = False) -> None:
-        """With `always_scratch`, an image that has none in the cache gets some in memory."""
+    def __init__(self, buffers: Buffers, always_index: bool = False) -> None:
+        """With `always_index`, an image that has none in the cache gets some in memory."""
         super().__init__(buffers)
         self.size = 0
-        self._always_scratch = always_scratch
+        self._always_scratch = always_index
         self._records: list[Record] = []
         self._images: list[int] = []
         self._spans: list[int] = []  # Flat, which numpy reads fastest.
@@ -114,7 +114,7 @@ class Fetch(Fetched):
     def add(self, record: Record, image: int, wanted: bool = True) -> None:
         """`image` is a member's place. It takes no bytes unless it is `wanted`, and is encoded."""
         extents, reads, start = record.extents(), self._reads, self.size
-        size = scratch_file = scratch_offset = scratch_size = 0
+        size = seek_file = scratch_offset = scratch_size = 0
         state = READ_ONLY
         if wanted:
             if extent := extents[image]:
@@ -124,12 +124,12 @@ class Fetch(Fetched):
                 size = len(data)
                 self._held.append((start, data))
         scratch_start = start + padded(size)
-        if size and (scratch := record.scratch(image)):
-            scratch_file, scratch_offset, scratch_size = scratch[0]
+        if size and (scratch := record.seek_index(image)):
+            seek_file, scratch_offset, scratch_size = scratch[0]
             state = WRITABLE if scratch[1] else READ_ONLY
             reads += *scratch[0], scratch_start
         elif self._always_scratch:
-            scratch_size = size // SCRATCH_RATIO
+            scratch_size = size // SEEK_INDEX_RATIO
         at = scratch_start + padded(scratch_size)
         for member, extent in enumerate(extents[:_MAX_MEMBERS]):
             if member != image and extent and extent[2] <= _SMALL_BYTES:
@@ -137,10 +137,15 @@ class Fetch(Fetched):
                 reads += *extent, at
                 at += padded(extent[2])
         self._spans += start, size, scratch_start, scratch_size, state
-        self._stored += scratch_file, scratch_offset
+        self._stored += seek_file, scratch_offset
         self._records.append(record)
         self._images.append(image)
         self.size = at
+
+    def add_fault(self, fault: Fault) -> None:
+        """A bad sample keeps its place in the run, and takes no bytes."""
+        self.faults[len(self._records)] = fault
+        self.add(Record("", "", ("",), {}), 0, wanted=False)
 
     def read(self) -> None:
         self.spans = np.array(self._spans, np.int64).reshape(-1, 5)

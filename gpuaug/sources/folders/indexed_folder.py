@@ -1,17 +1,18 @@
 """An ImageFolder as one Dataset reads it: in runs, and with seek indexes in that one's cache."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SCRATCH, RUN_BYTES, Entries
+from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.core.members import NO_LABEL, Members
-from gpuaug.core.record import SCRATCH_RATIO, Extent, Record
+from gpuaug.core.record import SEEK_INDEX_RATIO, Extent, Record
 from gpuaug.core.transfer import measure
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, FileSource, sample_keys
 from gpuaug.sources.folders import folder_seeks
 from gpuaug.sources.folders.folder import FileRecord, ImageFolder, member_name
 from gpuaug.sources.folders.folder_seeks import NO_PART, FolderSeeks
@@ -19,7 +20,9 @@ from gpuaug.sources.folders.folder_seeks import NO_PART, FolderSeeks
 _JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
 
 
-class IndexedFolder(Source):
+class IndexedFolder(FileSource):
+    opens_each_image = True
+
     def __init__(self, folder: ImageFolder, cache_dir: Path | None, limit: int) -> None:
         """Without `cache_dir`, no seek index is kept."""
         self._folder, self._cache_dir, self._limit = folder, cache_dir, limit
@@ -53,14 +56,17 @@ class IndexedFolder(Source):
         table["image_size"], table["label"] = sizes, labels if labelled else NO_LABEL
         # What is wrong with any other file is for its record to say.
         plain = np.logical_and.accumulate((sizes > 0) & (sizes <= self._limit))
-        table["scratch_file"] = NO_SCRATCH
+        table["seek_file"] = NO_SEEK_INDEX
         if seeks := self._seeks:
             indexed = plain & [name in _JPEGS for name in names]
-            offsets = seeks.parts(np.array(numbers), indexed * (sizes // SCRATCH_RATIO))
-            table["scratch_file"][offsets != NO_PART] = seeks.descriptor
-            table["scratch_at"], table["scratch_writable"] = offsets, seeks.writable
+            offsets = seeks.parts(np.array(numbers), indexed * (sizes // SEEK_INDEX_RATIO))
+            table["seek_file"][offsets != NO_PART] = seeks.descriptor
+            table["seek_at"], table["seek_writable"] = offsets, seeks.writable
         count = int(plain.sum())
         return Entries(table[:count], list(keys[:count]), (paths, seeks)) if count else None
+
+    def sample_keys(self) -> Iterator[str]:
+        return sample_keys(self._folder)
 
     def close(self) -> None:
         vars(self).pop("_seeks", None)
@@ -93,15 +99,15 @@ class _IndexedRecord(FileRecord):
         super().__init__(root, key, label, limit)
         self._seeks, self._number = seeks, number
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._seeks is None or self.names[member] not in _JPEGS:
             return None
-        size = len(self.read(member)) // SCRATCH_RATIO
+        size = len(self.read(member)) // SEEK_INDEX_RATIO
         offset = self._seeks.parts(np.array([self._number]), np.array([size])).item()
         if offset == NO_PART:
             return None
         return (self._seeks.descriptor, offset, size), self._seeks.writable
 
-    def lose_scratch(self) -> None:
+    def lose_seek_index(self) -> None:
         if self._seeks:
             self._seeks.writable = False

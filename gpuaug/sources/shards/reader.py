@@ -89,11 +89,11 @@ class _TarRecord(Record):
     def extents(self) -> list[Extent | None]:
         return self._reader.extents(self._members)
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         seeks, (_, offset, size) = self._reader.seeks, self._members[member]
         return (seeks.part(offset, size), seeks.writable) if seeks else None
 
-    def lose_scratch(self) -> None:
+    def lose_seek_index(self) -> None:
         if self._reader.seeks:  # A full disk costs speed only.
             self._reader.seeks.writable = False
 

@@ -15,13 +15,14 @@ import numpy as np
 
 from gpuaug.core.entries import Entries
 from gpuaug.core.errors import DataError, Error, Fault
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.lru import Lru
 from gpuaug.core.members import Members
 from gpuaug.core.native import Integers
 from gpuaug.core.progress import progress
 from gpuaug.core.record import Record
-from gpuaug.order.laps import LANES
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, FileSource
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import sidecars
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.claim import Claim
@@ -32,7 +33,6 @@ from gpuaug.sources.shards.shard import Shard
 from gpuaug.sources.shards.sidecars import Count
 from gpuaug.sources.shards.tar_entries import Lookup
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.settings import Storage
 from gpuaug.sources.storage.store import Store
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ T = TypeVar("T")
 _MAX_OPEN = 128
 _MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
 # As many local shards as the first batches open anyway are scanned, whatever counts they have.
-_MAX_CHECKED = LANES
+_MAX_CHECKED = 96
 _MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
 
 _COUNTED = "counts-"  # Begins a digest of the counts alone.
@@ -57,20 +57,11 @@ class _Alive(weakref.WeakSet[Reader]):
         return _Alive, ()
 
 
-class Shards(Source):
-    sharded = True
-
-    def __init__(
-        self,
-        names: Sequence[Any] | Catalog,
-        cache_dir: Path,
-        max_member_bytes: int,
-        seek_index: bool,
-        storage: Storage | None = None,
-        at_once: int = 0,
-    ) -> None:
+class Shards(FileSource):
+    def __init__(self, names: Sequence[Any] | Catalog, reading: Reading, at_once: int = 0) -> None:
         """`at_once` is how many shards a blend's order reads side by side."""
-        storage = storage or Storage()
+        storage, cache_dir = reading.storage, reading.cache_dir
+        max_member_bytes, seek_index = reading.max_member_bytes, reading.seek_index
         self._listed = names if isinstance(names, Catalog) else Catalog(names, storage)
         self._cache_dir = cache_dir
         self._max_member_bytes, self._seek_index = max_member_bytes, seek_index
@@ -183,20 +174,38 @@ class Shards(Source):
             return self._remote.shard(shard, self._describe).index()
         return self._reader(shard).index
 
-    def follow(
-        self, batches: Iterator[tuple[T, list[int]]], window: int
-    ) -> Iterator[tuple[T, list[int]]]:
-        return self.follow_as(batches, min(window, self._firsts[-1]), self._fetch, self._shard_of)
-
-    def follow_as(
+    def read_ahead(
         self,
-        batches: Iterator[tuple[T, list[int]]],
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
+        window: int,
+    ) -> Iterator[T]:
+        """Pass the batches on, and fetch their remote samples well before each is given.
+
+        Neighbouring samples are due within `window` samples of each other, if they are due at all.
+        """
+        window = min(window, self._firsts[-1])
+        return self.read_ahead_as(
+            lifetime, batches, numbers_of, window, self._fetch, self._shard_of
+        )
+
+    def read_ahead_as(
+        self,
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
         window: int,
         fetch: Callable[[range], None],
         shard_of: Callable[[int], range],
-    ) -> Iterator[tuple[T, list[int]]]:
+    ) -> Iterator[T]:
         """For any numbering. `shard_of` gives the numbers that share a shard with a number."""
-        return self._remote.follow(batches, fetch, shard_of, window) if self._remote else batches
+        if not self._remote:
+            return batches
+        numbered = ((batch, numbers_of(batch)) for batch in batches)
+        return (
+            batch for batch, _ in self._remote.follow(lifetime, numbered, fetch, shard_of, window)
+        )
 
     def fetch_in(self, shard: int, within: range) -> None:
         """Have the cache hold these samples of a shard that was surveyed, if it is remote."""
@@ -207,9 +216,6 @@ class Shards(Source):
         """Until a sample that is being fetched ahead is in."""
         if self._remote:
             self._remote.wait(number)
-
-    def interrupt(self) -> bool:
-        return not self._remote or self._remote.interrupt()
 
     def close(self) -> None:
         self._readers.clear()

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SCRATCH, Entries
+from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, Entries
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
-from gpuaug.core.record import SCRATCH_RATIO
+from gpuaug.core.record import SEEK_INDEX_RATIO
 from gpuaug.sources.shards.index import ANY_BYTES
 from gpuaug.sources.shards.reader import Reader
 from gpuaug.sources.shards.tar import NOWHERE
@@ -44,7 +44,7 @@ class Lookup:
             self._done, self._key_end, self._stopped = _advance(
                 reader.arrays,
                 reader.roles(self._members),
-                (reader.file, seeks.descriptor if seeks else NO_SCRATCH, limit),
+                (reader.file, seeks.descriptor if seeks else NO_SEEK_INDEX, limit),
                 bool(seeks and seeks.writable),
                 self._members.needs_label,
                 (self._shards, self._within),
@@ -74,7 +74,7 @@ def _advance(
 ) -> tuple[int, int, bool]:
     """Returns the new `done` and `key_end`, and whether it met a sample that is not plain."""
     starts, members, joined_keys = index
-    file, scratch_file, limit = source
+    file, seek_file, limit = source
     shards, within = samples
     shard = shards[done]
     while done < len(shards) and shards[done] == shard:
@@ -84,8 +84,8 @@ def _advance(
         plain = _find_members(own, roles, limit, needs_label, entry)
         if not (plain and _copy_key(key, keys[key_end:])):
             return done, key_end, True
-        entry.file, entry.scratch_file, entry.scratch_writable = file, scratch_file, writable
-        entry.scratch_at = entry.image_at // SCRATCH_RATIO
+        entry.file, entry.seek_file, entry.seek_writable = file, seek_file, writable
+        entry.seek_at = entry.image_at // SEEK_INDEX_RATIO
         done, key_end = done + 1, key_end + len(key) + 1
     return done, key_end, False
 

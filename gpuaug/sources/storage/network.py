@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Driver, Refused, Reply
 from gpuaug.sources.storage.session import Session
@@ -87,6 +88,12 @@ class Network:
             raise SettingsError(f"{name}: {scheme}:// is not a known kind of URL.") from None
         except ImportError as error:
             raise SettingsError(f"{name}: {scheme}:// needs another package. {error}.") from None
+
+    def hold_for(self, lifetime: Lifetime) -> None:
+        """Keep the connections until `lifetime` ends, which also ends any request under way."""
+        session = lifetime.enter(self.held())
+        lifetime.note_thread(session.thread)
+        lifetime.on_interrupt(session.end)
 
     @contextmanager
     def held(self) -> Iterator[Session]:

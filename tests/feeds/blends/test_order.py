@@ -14,8 +14,8 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Part
-from gpuaug.order.laps import Shuffling
 from gpuaug.order.mixture import Mixture, Strand
+from gpuaug.order.shuffling import Shuffling
 from tests.support.blends import named, records, stored, text_shards, texts
 from tests.support.paths import FIXTURES
 from tests.support.server import Server
@@ -290,7 +290,7 @@ def test_many_sources_keep_as_many_shards_open_as_the_process_may(
     with texts(blend) as data:
         assert len(data) == 3
         for number in range(150):
-            data._source.read(number)
+            data._feed.source.read(number)
         files = [file.path for file in psutil.Process().open_files()]
     assert sum(path.startswith(str(tmp_path)) for path in files) == kept_open
 

@@ -28,6 +28,7 @@ class _Run:
 class Ahead:
     def __init__(
         self,
+        workers: Workers,
         fetch: Callable[[range], None],
         shard_of: Callable[[int], range],
         horizon: int,
@@ -38,7 +39,7 @@ class Ahead:
         self._horizon, self._longest = horizon, longest
         self._coming: set[int] = set()  # Known, and in no run yet.
         self._runs: dict[int, _Run] = {}  # By sample, until they are fetched.
-        self.workers = Workers(THREADS)
+        self._workers = workers
 
     def follow(self, batches: Iterator[tuple[T, list[int]]]) -> Iterator[tuple[T, list[int]]]:
         """The same batches, each of which has been asked for well before it is given."""
@@ -78,7 +79,7 @@ class Ahead:
         run = _Run(range(first, end))
         self._coming.difference_update(run.numbers)
         self._runs.update(dict.fromkeys(run.numbers, run))
-        self.workers.submit(partial(self._attempt, run))
+        self._workers.submit(partial(self._attempt, run))
 
     def _attempt(self, run: _Run) -> None:
         # The thread that needs a sample meets the error again, when its batch is due.

@@ -63,11 +63,11 @@ class RemoteRecord(Record):
             return [None] * len(self.names)
         return [self._extent(at, size) for _, at, size in self._layout.members]
 
-    def scratch(self, member: int) -> tuple[Extent, bool] | None:
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         seeks, (_, offset, size) = self._seeks, self._layout.members[member]
         return (seeks.part(offset, size), seeks.writable) if seeks else None
 
-    def lose_scratch(self) -> None:
+    def lose_seek_index(self) -> None:
         if self._seeks:
             self._seeks.writable = False
 

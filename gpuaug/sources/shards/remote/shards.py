@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from gpuaug.core import launcher
 from gpuaug.core.errors import Error
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.lru import Lru
 from gpuaug.core.progress import progress
 from gpuaug.core.record import Record
@@ -28,7 +29,6 @@ from gpuaug.sources.shards.remote.shard import RemoteShard, Said, survey
 from gpuaug.sources.shards.sidecars import Count
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Found, Network
-from gpuaug.sources.storage.session import Session
 from gpuaug.sources.storage.store import Store, discard
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ class RemoteShards:
         self._shards = Lru[RemoteShard](_MAX_SAMPLES)
         self._kept = Lru[Said](_MAX_SAMPLES)
         self._seeks = Lru[tuple[SeekFile | None]](_MAX_SEEK_FILES)
-        self._pass: tuple[Ahead, Session, ExitStack] | None = None
+        self._ahead: Ahead | None = None
         self._leftovers: set[Path] = set()
         self._warned = False
         self._pins = ExitStack()
@@ -128,8 +128,8 @@ class RemoteShards:
             return [found or self.survey(n, counts) for n, found in zip(names, first, strict=True)]
 
     def wait(self, number: int) -> None:
-        if live := self._pass:
-            live[0].wait(number)
+        if ahead := self._ahead:
+            ahead.wait(number)
 
     def record(self, shard: RemoteShard, number: int) -> Record:
         return shard.record(number, self._seek_file)
@@ -156,6 +156,7 @@ class RemoteShards:
 
     def follow(
         self,
+        lifetime: Lifetime,
         batches: Iterator[tuple[T, list[int]]],
         fetch: Callable[[range], None],
         shard_of: Callable[[int], range],
@@ -165,25 +166,13 @@ class RemoteShards:
         each = max(self._known[2] // max(self._known[1], 1), 1)
         room = self._store.size * _AHEAD_SHARE / launcher.local_ranks()
         horizon = max(min(2 * window, int(room / each), _MAX_HORIZON), 1)
-        ahead = Ahead(fetch, shard_of, horizon, max(_REQUEST_BYTES // each, 1))
-        stack = ExitStack()
-        self._pass = ahead, stack.enter_context(self._network.held()), stack
-        ahead.workers.start()
-        return ahead.follow(batches)
-
-    def interrupt(self) -> bool:
-        if not (live := self._pass):
-            return True
-        ahead, session, _ = live
-        ahead.workers.stop()
-        session.end()
-        return not (threading.current_thread() is session.thread or ahead.workers.here)
+        self._network.hold_for(lifetime)
+        longest = max(_REQUEST_BYTES // each, 1)
+        self._ahead = Ahead(lifetime.start_workers(THREADS), fetch, shard_of, horizon, longest)
+        return self._ahead.follow(batches)
 
     def close(self) -> None:
-        if (live := self._pass) and self.interrupt():
-            live[0].workers.join()
-            self._pass = None
-            live[2].close()
+        self._ahead = None
         self._shards.clear()  # So the next pass asks whether they have changed.
         self._seeks.clear()
 

@@ -5,7 +5,7 @@ import stat
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 
 from gpuaug.cooking.sample import Read
 from gpuaug.core.errors import Error, Fault
+from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.native import Integers
 from gpuaug.core.record import Record
-from gpuaug.sources.base import Source
+from gpuaug.feeds.origins import own_number
+from gpuaug.sources.base import Source, close_files, sample_keys
 
 _ADVICE = "Add it there, or correct the name"
 
@@ -40,20 +42,19 @@ class SourceStore(Store):
         # The keys' sorted hashes and their samples' numbers: 16 bytes a sample.
         self._table: tuple[Integers, Integers] | None = None
         self._damage = ""
-        self.interrupted = False  # Until `close`.
+        self._interrupted = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy lists the keys again: hashes differ between processes."""
         return SourceStore, (self.source, self._scanned), {"_damage": self._damage}
 
-    def scan(self) -> None:
+    def start(self, lifetime: Lifetime) -> None:
+        self._interrupted = False
+        lifetime.on_interrupt(self._interrupt)
+        lifetime.on_close(partial(close_files, self.source))
         if not self._scanned and (faults := self.source.scan().faults):
             self._damage = f", maybe because {faults[0].shard} is damaged"
         self._scanned = True
-
-    def close(self) -> None:
-        self.interrupted = False
-        self.source.close()
 
     def has(self, name: str) -> bool:
         return any(self._find(name))
@@ -66,9 +67,15 @@ class SourceStore(Store):
             shards = " and ".join(record.shard for record, _, _ in found[:2])
             raise Fault(f"has it more than once, in {shards}", "Give each sample its own key")
         ((record, member, number),) = found
-        shard, index = record.shard, self.source.own_number(number)
-        read = Read(dataset=self.name, shard=shard, index=index, key=record.key, members=[name])
+        index = own_number(self.source, number)
+        read = Read(
+            dataset=self.name, shard=record.shard, index=index, key=record.key, members=[name]
+        )
         return record[member], read
+
+    def _interrupt(self) -> None:
+        """End a listing of the keys, which may take long."""
+        self._interrupted = True
 
     def _find(self, name: str) -> Iterator[tuple[Record, str, int]]:
         hashes, numbers = self._table or self._list()
@@ -87,9 +94,9 @@ class SourceStore(Store):
     def _list(self) -> tuple[Integers, Integers]:
         with self._lock:
             if not self._table:
-                keys = takewhile(lambda _: not self.interrupted, self.source.sample_keys())
+                keys = takewhile(lambda _: not self._interrupted, sample_keys(self.source))
                 hashes = np.fromiter(map(hash, keys), np.int64)
-                if self.interrupted:
+                if self._interrupted:
                     raise Error("The iterator was closed.")
                 numbers = hashes.argsort(kind="stable")
                 self._table = hashes[numbers], numbers

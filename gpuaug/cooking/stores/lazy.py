@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gpuaug.cooking.sample import Provenance, Read, StoreError
-from gpuaug.cooking.store import Store
+from gpuaug.cooking.stores.store import Store
 from gpuaug.core import members
 from gpuaug.core.errors import Fault
 

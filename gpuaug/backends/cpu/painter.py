@@ -1,0 +1,51 @@
+"""Makes one view's images of crops, on the CPU."""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+import torch
+
+from gpuaug.backends.cpu import resize_cpu
+from gpuaug.backends.cpu.store_cpu import ENCODINGS, Floats, Halves
+from gpuaug.backends.output import Output
+from gpuaug.core import cuda
+from gpuaug.core.geometry import Crops
+from gpuaug.core.native import Bytes
+
+_SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
+
+
+class Painter:
+    """Makes one view's images."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
+        radii = np.array([slot[1:] for slot in output.slots], np.int64).reshape(-1, 2)
+        self._shaping = output.size, (output.filter.cubic, output.filter.antialias), radii
+        self._storing = np.array([output.gain, output.bias], float), ENCODINGS[output.dtype]
+
+    def allocate(self, rows: int) -> torch.Tensor:
+        return self.output.allocate(rows, self._empty)
+
+    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Halves) -> None:
+        drawn = colours if self.output.slots else None
+        resize_cpu.resize(pixels, crops, *self._shaping, drawn, *self._storing, out)
+
+    def _empty(
+        self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        """Host memory for a batch: if possible, that of one whose last tensor is gone.
+
+        Fresh pages cost a twentieth of the whole pipeline. torch recycles pinned memory itself.
+        """
+        if device.type != "cpu":
+            return cuda.host_empty(shape, dtype, device)
+        size = math.prod(shape) * dtype.itemsize
+        spare = self._spare.pop() if self._spare else None
+        memory = spare if spare is not None and len(spare) >= size else np.empty(size, np.uint8)
+        lent = memory[:size]
+        weakref.finalize(lent, self._spare.append, memory).atexit = False
+        return torch.from_numpy(lent).view(dtype).view(shape)

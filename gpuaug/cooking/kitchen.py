@@ -1,0 +1,101 @@
+"""Reads records, and gives each to the cooker for its subflavors."""
+
+from collections.abc import Iterator, Sequence
+
+from gpuaug.cooking.cooker import Context, Cooker
+from gpuaug.cooking.sample import Provenance, RawSample, Read, Sample
+from gpuaug.cooking.stores.opened import Stores
+from gpuaug.core.buffers import Buffers
+from gpuaug.core.errors import DataError, Fault, SettingsError
+from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.philox import RandomKey
+from gpuaug.core.record import Record
+from gpuaug.feeds.origins import SourceOrigin, own_number
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.sources.base import is_crowded
+from gpuaug.sources.settings import Reading
+
+_READ_BYTES = 1 << 20  # Of each thread's buffer, which the small members of most runs fit.
+
+
+class Kitchen:
+    """Without cookers, it only notes the provenance."""
+
+    def __init__(
+        self, feed: PlainFeed, cookers: Sequence[Cooker], reading: Reading, *, provenance: bool
+    ) -> None:
+        self.source = feed.source
+        self._cookers = cookers
+        self._provenance = provenance
+        self._buffers = Buffers(_READ_BYTES)
+        self._only_origin = feed.origins[0]  # Outside a blend, records do not carry theirs.
+        self._stores = Stores(feed.origins if cookers else [], reading)
+
+    def start(self, lifetime: Lifetime) -> None:
+        self._stores.start(lifetime)
+
+    def samples(self, numbers: list[int], key: RandomKey) -> Iterator[Sample | Fault]:
+        """Each sample, or what is wrong with it. Their positions begin at `key.first`."""
+        for i, record in enumerate(self._records(numbers)):
+            if isinstance(record, Fault):
+                yield record
+                continue
+            try:
+                yield self._cook(record, numbers[i], key.from_row(i))
+            except Fault as fault:
+                yield fault
+
+    def blame(self, fault: Fault, number: int) -> DataError:
+        return fault.at(*self.source.locate(number))
+
+    def _records(self, numbers: list[int]) -> Iterator[Record | Fault]:
+        """Small members are read together: a thread may wait long for the GIL after each read."""
+        fetch = Fetch(self._buffers)
+        run: list[Record | Fault] = []
+        for count, number in enumerate(numbers, 1):
+            before = fetch.size
+            try:
+                record = self.source.read(number)
+                fetch.add(record, image=-1, wanted=False)
+                run.append(record)
+            except Fault as fault:
+                run.append(fault)
+            # A record that adds nothing to read may have large members in memory.
+            if count == len(numbers) or fetch.size == before or is_crowded(self.source):
+                fetch.read()
+                fetch.close()
+                yield from run
+                fetch = Fetch(self._buffers)
+                run = []
+
+    def _cook(self, record: Record, number: int, key: RandomKey) -> Sample:
+        sample = Sample(None, Provenance(record.shard, record.key), record)
+        origin = record.origin if isinstance(record.origin, SourceOrigin) else self._only_origin
+        if self._provenance:
+            read = Read(
+                dataset=origin.dataset,
+                shard=record.shard,
+                index=own_number(self.source, number),
+                key=record.key,
+                members=[f"{record.key}.{name}" for name in record.stored.names],
+            )
+            sample.provenance.add(read)
+        if self._cookers:
+            cooker = self._choose(record)
+            context = Context(self._stores, origin, sample.provenance, key)
+            sample.cook("the cooker", cooker.cook, RawSample(record), context)
+            sample.pending = cooker.finish
+        return sample
+
+    def _choose(self, record: Record) -> Cooker:
+        has = record.subflavors.items()
+        for cooker in self._cookers:
+            if cooker.subflavors.items() <= has:
+                return cooker
+        # Never skipped, since a whole dataset would be lost.
+        wanted = ", ".join(str(cooker.subflavors) for cooker in self._cookers)
+        raise SettingsError(
+            f"{record.shard}: sample {record.key!r} has no cooker. Its subflavors are {dict(has)}, "
+            f"and the cookers are for {wanted}. Add a cooker, or correct the subflavors."
+        )

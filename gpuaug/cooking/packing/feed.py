@@ -1,0 +1,177 @@
+"""The feed of packs, which makes them of another feed's samples."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gpuaug.cooking.kitchen import Kitchen
+from gpuaug.cooking.packing.packs import Packing, Place
+from gpuaug.cooking.packing.stream import PackStream
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.philox import RandomKey
+from gpuaug.feeds.assigning import NEAR_CANDIDATES
+from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.order import state
+from gpuaug.order.schedule import Cursor, GlobalBatch, Schedule
+from gpuaug.sources.base import close_files
+
+VERSION = 1  # Of what packing adds to a state. docs/formats.md gives the format.
+
+log = logging.getLogger("gpuaug")
+
+
+class PackingFeed(Feed):
+    """A cursor's position counts packs here, and an assignment holds the numbers of packs."""
+
+    def __init__(
+        self, inner: PlainFeed, kitchen: Kitchen, packing: Packing, *, skips: bool
+    ) -> None:
+        if not inner.batching.steps_per_epoch:
+            raise SettingsError(
+                "packing needs steps_per_epoch, since ranks make different numbers of packs from "
+                "their samples. Give a number, or math.inf."
+            )
+        if inner.batching.start_offset:
+            raise SettingsError("With packing, start_offset gives no pack. Load a state.")
+        self.inner = inner
+        self.batching = inner.batching
+        self.kitchen = kitchen
+        self.packing = packing
+        self.skips = skips
+        # The place in the stream, by a cursor's position. It has those before and after the last
+        # batch, since the cursor stays behind if the batch fails on its way to the training loop.
+        self.places = {0: Place()}
+
+    @property
+    def damaged_shards(self) -> int:
+        return self.inner.damaged_shards
+
+    def schedule(self) -> Schedule:
+        return self.inner.schedule()
+
+    def start_of(self, epoch: int, cursor: Cursor) -> Cursor:
+        """Which pack begins another epoch is known only to whoever has made all before it."""
+        if self.batching.endless:
+            return self.inner.start_of(epoch, cursor)
+        log.warning(
+            "With packing, set_epoch(%d) only renames the epoch: the packs go on from where they "
+            "are. To resume, load a state.",
+            epoch,
+        )
+        return cursor._replace(epoch=epoch, step=0)
+
+    def save(self, cursor: Cursor) -> dict[str, Any]:
+        place = self.places[cursor.position]
+        packing = {"version": VERSION, **place._asdict(), **self._sizes()}
+        return state.dump(cursor, self._identity()) | {"packing": packing}
+
+    def restore(self, saved: Any) -> Cursor:
+        place = self._parse_place(saved.get("packing") if isinstance(saved, Mapping) else None)
+        cursor = state.parse(saved, self._identity(), self.inner.recognises)
+        self.places = {cursor.position: place}
+        return cursor
+
+    def open(self, cursor: Cursor, threads: int) -> Pass:
+        return PackingPass(self, cursor, threads)
+
+    def _identity(self) -> dict[str, Any]:
+        """A state with packing and one without refuse each other."""
+        return self.inner.identity | {"shuffle": f"{self.inner.identity['shuffle']}, packed"}
+
+    def _sizes(self) -> dict[str, int]:
+        """What else decides a rank's packs."""
+        schedule = self.schedule()
+        return {
+            "world_size": schedule.world_size,
+            "rank": schedule.rank,
+            "batch_size": schedule.batch_size,
+            "buffer_size": self.packing.buffer_size,
+        }
+
+    def _parse_place(self, saved: Any) -> Place:
+        if not isinstance(saved, Mapping):
+            raise SettingsError("This is no state from a Dataset with packing.")
+        if (version := saved.get("version")) != VERSION:
+            raise SettingsError(
+                f"The packing state has version {version!r}. Upgrade gpuaug to load it."
+            )
+        differences = [
+            f"{name} was {saved.get(name)!r} and is now {value}"
+            for name, value in self._sizes().items()
+            if saved.get(name) != value
+        ]
+        if differences:
+            raise SettingsError(
+                f"A packing state loads only where it was saved, but {'; '.join(differences)}. "
+                "Save one state on each rank, and resume with the same world size and sizes."
+            )
+        fields = {
+            name: checks.integer(f"The state's {name}", saved.get(name), 0, 2**40)
+            for name in Place._fields
+        }
+        return Place(**fields)
+
+
+class PackingPass(Pass):
+    stream: PackStream  # From `start` on.
+
+    def __init__(self, feed: PackingFeed, cursor: Cursor, threads: int) -> None:
+        super().__init__(feed.schedule())
+        self._feed = feed
+        self._cursor = cursor
+        self._thread_count = threads
+        self.on_close(partial(close_files, feed.inner.source))
+
+    def start(self) -> Iterator[Assignment]:
+        """The windows are the batches that this rank would get at a batch size of `buffer_size`."""
+        feed = self._feed
+        place = feed.places[self._cursor.position]
+        size = feed.packing.buffer_size
+        windows = replace(self.schedule, batch_size=size, steps_per_epoch=math.inf)
+        first_window = Cursor(position=place.window * windows.global_size)
+        self.stream = PackStream(
+            self,
+            feed.inner.assignments(self, windows, first_window),
+            kitchen=feed.kitchen,
+            packing=feed.packing,
+            place=place,
+            first=self._cursor.position // self.schedule.world_size,
+            threads=self._thread_count,
+            skips=feed.skips,
+        )
+        self.on_close(self._drop_stream)
+        assign = partial(_assign, self.schedule, feed.inner.shuffling.seed)
+        return map(assign, self.schedule.batches(self._cursor))
+
+    def deliver(self, assignment: Assignment) -> Delivery:
+        packs = [self.stream.take(number) for number in assignment.numbers]
+        before = assignment.batch.at.position
+        after = assignment.batch.after.position
+        self._feed.places = {before: self._feed.places[before], after: packs[-1].after}
+        numbers = [number for pack in packs for number in pack.numbers]
+        self._feed.inner.judge_shards(numbers)
+        return Delivery(len(numbers), [error for pack in packs for error in pack.errors])
+
+    def _drop_stream(self) -> None:
+        """It refers to this pass, and the cycle would keep its samples in memory."""
+        del self.stream
+
+
+def _assign(schedule: Schedule, seed: int, batch: GlobalBatch) -> Assignment:
+    first = batch.share.positions.start
+    numbers = _packs_from(schedule, batch.share.rows, first)
+    # A substitute is one of the next packs, since all before a distant one would have to be made.
+    substitutes = partial(_packs_from, schedule, NEAR_CANDIDATES)
+    return Assignment(batch, numbers, RandomKey(seed, batch.lap, first), substitutes)
+
+
+def _packs_from(schedule: Schedule, count: int, position: int) -> list[int]:
+    """The numbers of this rank's packs, from the one at `position` on."""
+    step = position // schedule.global_size
+    first = step * schedule.batch_size + position % schedule.batch_size
+    return list(range(first, first + count))

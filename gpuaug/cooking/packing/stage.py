@@ -1,0 +1,33 @@
+"""The row stage that fills each row from a pack."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpuaug.cooking.packing.feed import PackingPass
+from gpuaug.cooking.sample import Sample
+from gpuaug.cooking.stage import CookedStage
+from gpuaug.core.errors import DataError, Fault
+from gpuaug.core.philox import RandomKey
+from gpuaug.feeds.base import Pass
+
+
+class PackedStage(CookedStage):
+    """It goes with a `PackingFeed`, whose pass has cooked and grouped the samples already."""
+
+    _pass: PackingPass  # From `start` on.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_pass"}
+
+    def start(self, current: Pass) -> None:
+        assert isinstance(current, PackingPass)
+        self._pass = current
+        super().start(current)
+
+    def blame(self, fault: Fault, number: int) -> DataError:
+        return self._pass.stream.pack(number).provenance.blame(fault)
+
+    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[Sample | Fault]:
+        assert self._cooking.packing is not None
+        merge = self._cooking.packing.merge
+        return (self._pass.stream.pack(number).merged(merge) for number in numbers)

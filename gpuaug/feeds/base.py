@@ -1,0 +1,73 @@
+"""What a Dataset asks of a feed, and of each pass over it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from gpuaug.core.errors import DataError
+from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.philox import RandomKey
+from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
+
+
+class Assignment(NamedTuple):
+    """What this rank loads for one global batch."""
+
+    batch: GlobalBatch
+    numbers: list[int]  # For each row but a filler, what the row stage loads.
+    key: RandomKey
+    # From a position to the numbers that are tried in turn, for a filler or a bad sample's row.
+    substitutes: Callable[[int], list[int]]
+
+
+class Delivery(NamedTuple):
+    """The samples that a batch answers for."""
+
+    samples: int
+    errors: list[DataError]  # Of those that were left out before they had a row.
+
+
+class Pass(Lifetime, ABC):
+    """The rest of one epoch. It owns every thread, connection and file that serves it."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__()
+        self.schedule = schedule
+
+    @abstractmethod
+    def start(self) -> Iterator[Assignment]:
+        """Begin to read ahead. The result is advanced on the training loop's thread only."""
+
+    @abstractmethod
+    def deliver(self, assignment: Assignment) -> Delivery:
+        """Called in order, as each batch is about to reach the training loop."""
+
+
+class Feed(ABC):
+    """Says which samples each global batch holds, and saves and restores a place among those."""
+
+    batching: Batching
+
+    @property
+    @abstractmethod
+    def damaged_shards(self) -> int:
+        """How many `on_error` has let pass so far."""
+
+    @abstractmethod
+    def schedule(self) -> Schedule:
+        """The first call scans the data."""
+
+    @abstractmethod
+    def start_of(self, epoch: int, cursor: Cursor) -> Cursor:
+        """Where that epoch begins, for a loader that stands at `cursor`."""
+
+    @abstractmethod
+    def save(self, cursor: Cursor) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def restore(self, saved: Any) -> Cursor:
+        """Raises SettingsError, and changes nothing, unless the whole state is accepted."""
+
+    @abstractmethod
+    def open(self, cursor: Cursor, threads: int) -> Pass:
+        """A pass from `cursor` on, which starts nothing yet. It may use so many `threads`."""

@@ -1,0 +1,128 @@
+"""The feed of one source that is read lap after lap, on which the other feeds build."""
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
+
+from gpuaug.core.errors import Error
+from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.skipping import OnError, Skipper
+from gpuaug.feeds.assigning import LOOK_AHEAD, assign
+from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
+from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.order import state
+from gpuaug.order.base import Order
+from gpuaug.order.laps import Laps
+from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
+from gpuaug.order.shuffling import Shuffling
+from gpuaug.sources.base import Contents, Source, close_files
+from gpuaug.sources.shards.source import Shards
+
+
+class PlainFeed(Feed):
+    """A subclass chooses other samples by overriding `_order`, and perhaps `_lap_size`."""
+
+    _runs_on = False  # Whether an epoch's order goes on from that of the last.
+
+    def __init__(
+        self, source: Source, shuffling: Shuffling, batching: Batching, on_error: OnError
+    ) -> None:
+        self.source = source
+        self.batching = batching
+        self.shuffling = shuffling.suited_to(shards=self._has_shards)
+        self._on_error = on_error
+        self._damaged_shards = 0
+
+    @property
+    def damaged_shards(self) -> int:
+        return self._damaged_shards
+
+    def schedule(self) -> Schedule:
+        return self.batching.schedule(self._samples, runs_on=self._runs_on)
+
+    def start_of(self, epoch: int, cursor: Cursor) -> Cursor:
+        if self.batching.steps_per_epoch:
+            return self.schedule().jump(cursor, epoch)
+        return cursor.start(epoch, self._runs_on)
+
+    def save(self, cursor: Cursor) -> dict[str, Any]:
+        return state.dump(cursor, self.identity)
+
+    def restore(self, saved: Any) -> Cursor:
+        return state.parse(saved, self.identity, self.recognises)
+
+    def open(self, cursor: Cursor, threads: int) -> Pass:
+        return _PlainPass(self, cursor)
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What a state must agree with."""
+        return state.identity(self._samples, self._contents.digest, self.shuffling, self.batching)
+
+    @cached_property
+    def origins(self) -> list[SourceOrigin]:
+        """The datasets that its samples are from."""
+        return [SourceOrigin(str(self.source), source=self.source)]
+
+    def recognises(self, digest: str) -> bool:
+        """Whether a state's digest is another name for the same data."""
+        return isinstance(self.source, Shards) and self.source.recognises(digest)
+
+    def assignments(
+        self, lifetime: Lifetime, schedule: Schedule, cursor: Cursor
+    ) -> Iterator[Assignment]:
+        """The schedule's batches from `cursor` on, with remote samples fetched ahead."""
+        assignments = assign(schedule.batches(cursor), self._order, self.shuffling.seed)
+        window = max(self.shuffling.buffer // schedule.world_size, LOOK_AHEAD)
+        return self._read_ahead(lifetime, assignments, window)
+
+    def judge_shards(self, numbers: list[int]) -> None:
+        """These samples are due. Here, damaged shards were all put to `on_error` by the scan."""
+
+    @property
+    def _has_shards(self) -> bool:
+        return isinstance(self.source, Shards)
+
+    def _lap_size(self, contents: Contents) -> int:
+        return sum(contents.counts)
+
+    def _order(self, first: GlobalBatch) -> Order:
+        """For a pass that begins with this batch."""
+        return Laps(self._contents.counts, self.shuffling, first.lap, first.layout)
+
+    def _read_ahead(
+        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
+    ) -> Iterator[Assignment]:
+        if isinstance(self.source, Shards):
+            return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)
+        return assignments
+
+    @cached_property
+    def _contents(self) -> Contents:
+        contents = self.source.scan()
+        Skipper(self._on_error, "shards").judge(contents.faults, len(contents.counts))
+        self._damaged_shards = len(contents.faults)
+        return contents
+
+    @cached_property
+    def _samples(self) -> int:
+        samples = self._lap_size(self._contents)
+        if not samples:
+            raise Error(f"{self.source}: there are no samples to read.")
+        return samples
+
+
+class _PlainPass(Pass):
+    def __init__(self, feed: PlainFeed, cursor: Cursor) -> None:
+        super().__init__(feed.schedule())
+        self._feed = feed
+        self._cursor = cursor
+        self.on_close(partial(close_files, feed.source))
+
+    def start(self) -> Iterator[Assignment]:
+        return self._feed.assignments(self, self.schedule, self._cursor)
+
+    def deliver(self, assignment: Assignment) -> Delivery:
+        self._feed.judge_shards(assignment.numbers)
+        return Delivery(len(assignment.numbers), [])

@@ -1,0 +1,73 @@
+"""The settings that decide the order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.order.base import Numbers
+
+Shuffle = bool | str | Callable[[int, int], Any]
+
+# 96 lanes divide evenly among 2, 3, 4, 6, 8, 12, 16, 24, 32, 48 or 96 ranks.
+LANES = 96
+BUFFER = 256 * LANES
+
+
+@dataclass(frozen=True)
+class Shuffling:
+    kind: Shuffle
+    seed: int = 0
+    buffer: int = BUFFER
+    reshuffle: bool = True
+    resample: bool = False
+    samples_per_shard: int | None = None  # That each draw gives, with `resample`.
+
+    def __post_init__(self) -> None:
+        if not callable(self.kind):
+            checks.choice(
+                "shuffle, unless a function,", self.kind, (True, False, "global", "window")
+            )
+        checks.settle(
+            self,
+            seed=checks.seed(self.seed),
+            buffer=checks.integer("shuffle_buffer", self.buffer, 1, 2**62),
+            reshuffle=checks.flag("reshuffle", self.reshuffle),
+            resample=checks.flag("resample", self.resample),
+        )
+        if self.samples_per_shard is not None:
+            if not self.resample:
+                raise SettingsError("samples_per_shard is for resample=True.")
+            each = checks.integer("samples_per_shard", self.samples_per_shard, 1, 2**31)
+            checks.settle(self, samples_per_shard=each)
+        if self.resample and (callable(self.kind) or not self.reshuffle):
+            raise SettingsError(
+                "resample=True has no laps, so it takes no shuffle function or reshuffle=False."
+            )
+
+    def suited_to(self, *, shards: bool) -> "Shuffling":
+        """With shuffle=True made definite. Shards are cheapest to read in long runs."""
+        if self.kind not in (True, False):
+            return self
+        natural = "window" if shards else "global"
+        return replace(self, kind=natural if self.kind else False)
+
+    def permutation(self, lap: int, size: int) -> Numbers:
+        """What the user's function gives, checked."""
+        assert callable(self.kind)
+        found, again = (np.asarray(self.kind(lap * self.reshuffle, size)) for _ in range(2))
+        valid = found.shape == (size,) and found.dtype.kind in "iu"
+        if not (valid and np.array_equal(np.sort(found), np.arange(size))):
+            raise SettingsError(
+                f"The shuffle function must return each whole number from 0 to {size - 1:,} once, "
+                f"not {found!r:.80}."
+            )
+        if not np.array_equal(found, again):
+            raise SettingsError(
+                "The shuffle function must give the same order on every call and rank, as "
+                "numpy.random.default_rng(epoch).permutation(n) does."
+            )
+        return found.astype(np.int64)

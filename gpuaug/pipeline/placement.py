@@ -1,0 +1,65 @@
+"""Where batches are made: the device, the backend, who decodes JPEGs, and the threads."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from gpuaug.core import checks, machine
+from gpuaug.pipeline import device_decoding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """The fields are what the user asked for, and the properties what this process then uses.
+
+    Those are looked up at first use, since a Dataset may be built before its rank has a GPU.
+    """
+
+    asked_device: str | int | torch.device | None
+    asked_backend: str
+    asked_decode_on: str
+    asked_threads: int | None
+    prefetch: int
+    has_photos: bool  # As against clips, or no images.
+
+    def __post_init__(self) -> None:
+        backend = checks.choice("backend", self.asked_backend, machine.BACKENDS)
+        checks.choice("decode_on", self.asked_decode_on, device_decoding.CHOICES)
+        if self.asked_device is not None:
+            device = machine.parse_device(self.asked_device)
+            if device.type != "cuda":  # Finding the backend then touches no GPU.
+                backend = machine.backend(backend, device)
+        device_decoding.check(self.asked_decode_on, backend)
+        if self.asked_threads is not None:
+            checks.settle(self, asked_threads=checks.integer("threads", self.asked_threads))
+        checks.settle(self, prefetch=checks.integer("prefetch", self.prefetch))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may live in another process, so it finds its own device."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return machine.device(self.asked_device)
+
+    @cached_property
+    def backend(self) -> str:
+        return machine.backend(self.asked_backend, self.device)
+
+    @cached_property
+    def decode_on(self) -> str:
+        if not self.has_photos:
+            return "host"
+        return device_decoding.resolve(self.asked_decode_on, self.backend, self.device)
+
+    @property
+    def threads(self) -> int:
+        return self.asked_threads or machine.threads()
+
+    @property
+    def could_decode_on_device(self) -> bool:
+        """Whether it might be faster, and the user has not decided."""
+        on_gpu = self.device.type == "cuda" and self.backend == "triton"
+        return on_gpu and self.asked_decode_on == "auto"

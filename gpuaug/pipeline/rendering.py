@@ -1,0 +1,59 @@
+"""The form in which images come out, and the backend that gives it to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from gpuaug.backends.base import Backend
+from gpuaug.backends.cpu.backend import CpuBackend
+from gpuaug.backends.gpu.backend import TritonBackend
+from gpuaug.backends.output import Output, check_format
+from gpuaug.core import checks
+from gpuaug.core.geometry import Size
+from gpuaug.pipeline.placement import Placement
+from gpuaug.transforms.plan import Plan
+
+_MIB = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendering:
+    dtype: torch.dtype
+    memory_format: torch.memory_format
+    frames: int | None  # Of a clip.
+    batch_size: int
+    asked_slot_bytes: int | None
+
+    def __post_init__(self) -> None:
+        check_format(self.dtype, self.memory_format, clips=self.frames is not None)
+        if self.asked_slot_bytes is not None:
+            slot_bytes = checks.integer("slot_bytes", self.asked_slot_bytes)
+            checks.settle(self, asked_slot_bytes=slot_bytes)
+
+    @property
+    def slot_bytes(self) -> int:
+        # ImageNet's crops average 0.25 to 0.4 MB, so by default such a batch takes one copy.
+        images = self.batch_size * (self.frames or 1)
+        return self.asked_slot_bytes or min(max(images, 32), 512) * _MIB
+
+    def backend(self, plan: Plan, sizes: Sequence[Size], placement: Placement) -> Backend:
+        outputs = [
+            Output(
+                size=size,
+                filter=view.filter,
+                gain=view.gain,
+                bias=view.bias,
+                dtype=self.dtype,
+                memory_format=self.memory_format,
+                device=placement.device,
+                slots=view.slots(size),
+                frames=self.frames,
+            )
+            for size, view in zip(sizes, plan.views, strict=True)
+        ]
+        decodes_jpegs = placement.decode_on == "device"  # This refuses it on the CPU backend.
+        if placement.backend == "torch":
+            return CpuBackend(outputs)
+        # One slot more than is being filled, so that the one to be reused was sent a step ago.
+        return TritonBackend(outputs, placement.prefetch + 1, self.slot_bytes, decodes_jpegs)

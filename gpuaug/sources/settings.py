@@ -1,0 +1,23 @@
+"""The settings with which a Dataset opens its sources."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuaug.core import checks
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.storage.settings import Storage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    cache_dir: Path
+    max_member_bytes: int = MAX_MEMBER_BYTES
+    seek_index: bool = True
+    storage: Storage = field(default_factory=Storage)
+
+    def __post_init__(self) -> None:
+        checks.settle(
+            self,
+            max_member_bytes=checks.integer("max_member_bytes", self.max_member_bytes),
+            seek_index=checks.flag("seek_index", self.seek_index),
+        )
