@@ -3,7 +3,7 @@
 from gpuaug import recipes
 from gpuaug.augment import Augment
 from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.packing.packs import Packing
+from gpuaug.cooking.settings import Packing
 from gpuaug.core.batch import Batch
 from gpuaug.core.errors import DataError, Error, SettingsError
 from gpuaug.dataset.dataset import Dataset

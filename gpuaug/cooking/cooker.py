@@ -61,9 +61,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Cooker:
-    """`cook(sample, context)` makes a sample of each record that has all of these `subflavors`.
+    """Your own function that makes a sample of each record, on the loader's threads.
 
-    `finish(cooked)` follows as late as it can, which gives lazy references time to load.
+        def cook(sample, context):
+            return {"image": sample["jpg"], "caption": sample["txt"].lower()}
+
+        data = gpuaug.Dataset(shards, 256, cookers=[gpuaug.Cooker(cook)])  # See batch.samples.
+
+    Args:
+        cook: Takes the record's decoded members, and a context with `rng`, `primary` and `aux`.
+        subflavors: It cooks only the records of a blend that have all of these.
+        finish: Takes what `cook` returned, as late as possible, so lazy references can load first.
     """
 
     cook: Callable[[RawSample, Context], Any]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpuaug.cooking.cooker import Context, Cooker
-from gpuaug.cooking.sample import Provenance, RawSample, Read, Sample
+from gpuaug.cooking.sample import CookedSample, Provenance, ProvenanceEntry, RawSample
 from gpuaug.cooking.stores.opened import Stores
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.errors import DataError, Fault, SettingsError
@@ -35,7 +35,7 @@ class Kitchen:
     def start(self, lifetime: Lifetime) -> None:
         self._stores.start(lifetime)
 
-    def samples(self, numbers: list[int], key: RandomKey) -> Iterator[Sample | Fault]:
+    def samples(self, numbers: list[int], key: RandomKey) -> Iterator[CookedSample | Fault]:
         """Each sample, or what is wrong with it. Their positions begin at `key.first`."""
         for i, record in enumerate(self._records(numbers)):
             if isinstance(record, Fault):
@@ -69,11 +69,11 @@ class Kitchen:
                 fetch = Fetch(self._buffers)
                 run = []
 
-    def _cook(self, record: Record, number: int, key: RandomKey) -> Sample:
-        sample = Sample(None, Provenance(record.shard, record.key), record)
+    def _cook(self, record: Record, number: int, key: RandomKey) -> CookedSample:
+        sample = CookedSample(None, Provenance(record.shard, record.key), record)
         origin = record.origin if isinstance(record.origin, SourceOrigin) else self._only_origin
         if self._provenance:
-            read = Read(
+            read = ProvenanceEntry(
                 dataset=origin.dataset,
                 shard=record.shard,
                 index=own_number(self.source, number),

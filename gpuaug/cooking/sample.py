@@ -46,7 +46,7 @@ class RawSample(Mapping[str, Any]):
         return len(self._record)
 
 
-class Read(TypedDict):
+class ProvenanceEntry(TypedDict):
     """An entry of `batch.provenance`."""
 
     dataset: str
@@ -57,19 +57,25 @@ class Read(TypedDict):
 
 
 class Provenance:
-    """Apart from the sample's value, so that a lazy reference in that makes no cycle."""
+    """Names a sample, and lists what was read for it.
+
+    A lazy reference in the sample's value adds to it. If that referred to the `CookedSample`, which
+    holds the value, the cycle would keep both in memory.
+    """
 
     __slots__ = ("_parts", "_reads", "key", "shard")
 
     def __init__(self, shard: str, key: str, parts: Sequence["Provenance"] = ()) -> None:
         """A pack's `parts` are those of its samples."""
-        self.shard, self.key, self._parts = shard, key, parts
-        self._reads: dict[tuple[str, ...], Read] = {}
+        self.shard = shard
+        self.key = key
+        self._parts = parts
+        self._reads: dict[tuple[str, ...], ProvenanceEntry] = {}
 
-    def add(self, read: Read) -> None:
+    def add(self, read: ProvenanceEntry) -> None:
         self._reads.setdefault((read["shard"], *read["members"]), read)
 
-    def reads(self) -> list[Read]:
+    def reads(self) -> list[ProvenanceEntry]:
         return [*self._reads.values(), *(read for part in self._parts for read in part.reads())]
 
     def blame(self, fault: Fault) -> DataError:
@@ -84,7 +90,7 @@ class StoreError(DataError):
 
 
 @dataclass(slots=True)
-class Sample:
+class CookedSample:
     value: Any  # None where nothing is cooked, and the raw record goes on as it is.
     provenance: Provenance
     raw: Record | None = None  # It holds its shard open.
@@ -112,7 +118,8 @@ class Sample:
         self.finish()
         raw = self.raw
         self.raw = None
-        shard, key = self.provenance.shard, self.provenance.key
+        shard = self.provenance.shard
+        key = self.provenance.key
         if self.value is None and raw is not None:
             return raw
         if has_image:
@@ -141,8 +148,8 @@ class _CookedRecord(ItemRecord):
             self._raw.lose_seek_index()
 
 
-def named(samples: Sequence[Sample]) -> str:
-    """For a message."""
+def named(samples: Sequence[CookedSample]) -> str:
+    """Names the first few samples, for an error message."""
     first = [sample.provenance for sample in samples[:_NAMED]]
-    more = f" and {len(samples) - _NAMED:,} more" * (len(samples) > _NAMED)
+    more = f" and {len(samples) - _NAMED:,} more" if len(samples) > _NAMED else ""
     return "the samples " + ", ".join(f"{one.key!r} of {one.shard}" for one in first) + more

@@ -1,14 +1,36 @@
 """The four of a Dataset's options that call for cooking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.cooking.cooker import Context, Cooker, check_cookers
-from gpuaug.cooking.packing.packs import Packing
 from gpuaug.cooking.sample import RawSample
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Puts several samples into each row, as when short texts are packed into one sequence.
+
+        packing = gpuaug.Packing(1000, group=first_fit, merge=concatenate)
+        data = gpuaug.Dataset(shards, 8, image=False, packing=packing, steps_per_epoch=100)
+
+    Args:
+        buffer_size: How many cooked samples are grouped at a time.
+        group: Takes that many samples, and returns lists of their places, each place once.
+        merge: Takes the samples of one such list, and returns the row.
+    """
+
+    buffer_size: int
+    group: Callable[[list[Any]], Iterable[Iterable[int]]]
+    merge: Callable[[list[Any]], Any]
+
+    def __post_init__(self) -> None:
+        checks.settle(self, buffer_size=checks.integer("buffer_size", self.buffer_size))
+        checks.function("Packing's group", self.group)
+        checks.function("Packing's merge", self.merge)
 
 
 @dataclass(frozen=True, kw_only=True)

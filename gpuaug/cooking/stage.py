@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.sample import Sample, StoreError, named
+from gpuaug.cooking.sample import CookedSample, StoreError, named
 from gpuaug.cooking.settings import Cooking
 from gpuaug.core.batch import Batch
 from gpuaug.core.batch_step import ImageShape
@@ -64,17 +64,17 @@ class CookedStage(RowStage[Rows]):
 
     def collate(self, rows: Rows) -> Batch:
         batch = self._inner.collate(rows)
-        samples: list[Sample] = [rows.cooked[row] for row in sorted(rows.cooked)]
+        samples: list[CookedSample] = [rows.cooked[row] for row in sorted(rows.cooked)]
         if "samples" in self._cooking.fields:
             batch.samples = self._collated(samples)
         if "provenance" in self._cooking.fields:  # Last, since collate may resolve lazy references.
             batch.provenance = [sample.provenance.reads() for sample in samples]
         return batch
 
-    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[Sample | Fault]:
+    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[CookedSample | Fault]:
         return self._kitchen.samples(numbers, key)
 
-    def _finish(self, sample: Sample | Fault, rows: Rows, row: int) -> Record | Fault:
+    def _finish(self, sample: CookedSample | Fault, rows: Rows, row: int) -> Record | Fault:
         if isinstance(sample, Fault):
             return sample
         try:
@@ -91,7 +91,7 @@ class CookedStage(RowStage[Rows]):
             raise sample
         return sample.record(has_image=True)
 
-    def _collated(self, samples: list[Sample]) -> Any:
+    def _collated(self, samples: list[CookedSample]) -> Any:
         values = [sample.value for sample in samples]
         try:
             return values if self._cooking.collate is None else self._cooking.collate(values)

@@ -10,8 +10,7 @@ import torch
 
 from gpuaug.cooking.cooker import Cooker
 from gpuaug.cooking.joining import with_cooking
-from gpuaug.cooking.packing.packs import Packing
-from gpuaug.cooking.settings import Cooking
+from gpuaug.cooking.settings import Cooking, Packing
 from gpuaug.core import cache, checks, cuda, skipping
 from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.core.errors import SettingsError
@@ -46,7 +45,8 @@ from gpuaug.transforms.steps import CenterCrop, Resize
 class Dataset(Loader):
     """Yields whole batches, augmented and on the device. It takes the place of a DataLoader too.
 
-        data = gpuaug.Dataset("train-{000..099}.tar", 256, transform=[RandomResizedCrop(224)])
+        steps = [gpuaug.RandomResizedCrop(224), gpuaug.Normalize()]
+        data = gpuaug.Dataset("train-{000..099}.tar", 256, transform=steps)
         for batch in data:  # One pass is one epoch.
             loss = criterion(model(batch.images), batch.labels)
 

@@ -1,13 +1,10 @@
 """Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
 
-import io
 import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from functools import cached_property
-from itertools import cycle, islice
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -19,12 +16,11 @@ from gpuaug.core.batch import Batch
 from gpuaug.core.errors import SettingsError
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
+from gpuaug.dataset.made_up import film, photo_side
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
-from gpuaug.decode.video.clip import Clip, check_clip
+from gpuaug.decode.video.clip import check_clip
 from gpuaug.order.schedule import Cursor, check_steps, length
 from gpuaug.sources.memory import InMemory
-from gpuaug.transforms.plan import Plan, Transform
-from gpuaug.transforms.steps import RandomCrop
 
 S = TypeVar("S", bound="_StandIn")
 Spec = tuple[tuple[int, ...], torch.dtype]
@@ -70,41 +66,32 @@ class _StandIn(Loader):
                 "Without data, start_offset gives no step. StagedBatch a Dataset's state."
             )
 
-        # A real Dataset on made-up photos checks the options, and gives the real shapes and types.
-        rng = np.random.default_rng(self._seed)
-        side = _photo_side(options.get("transform"))
-        photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
-        clip = check_clip(options.get("clip"), "exact", 0)
-        samples: list[Any] = [_film(photos, clip)] if clip else photos
-        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
-        labels = rng.integers(classes, size=self.batch_size)
-        used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
-        if clip:
-            used["clip"] = replace(clip, short="repeat")
-        if imageless := options.get("image") is False:
-            used["image"] = False
-        self._real = Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
-
-        masks, dtype = options.get("masks"), options.get("dtype", torch.float32)
+        self._real = self._made_up_dataset(options)
+        dtype = options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype)
         cooking = Cooking(**{name: options[name] for name in _COOKING if name in options})
         self._cooked = cooking.fields
-        if "samples" in self._cooked and (cooking.collate or imageless) and shapes is None:
+        has_images = options.get("image") is not False
+        if "samples" in self._cooked and (cooking.collate or not has_images) and shapes is None:
             raise SettingsError(
                 "Without data, there is nothing to cook or collate into batch.samples. Describe "
                 "the tensors with shapes=, or use tokens()."
             )
-        usual = (
-            field_names([masks] if masks else [], images=not imageless, clips=bool(clip))
-            + self._cooked
-        )
+        masks = options.get("masks")
+        clips = bool(options.get("clip"))
+        usual = field_names([masks] if masks else [], images=has_images, clips=clips) + self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
-        if shapes is not None and (masks or clip or options.get("transform")):
+        if shapes is not None and (masks or clips or options.get("transform")):
             raise SettingsError(
                 "shapes replaces the images, so it takes no transform or masks, and no clip."
             )
         super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
+
+    def __repr__(self) -> str:
+        shapes = f", shapes={self._specs}" if self._specs else ""
+        sizes = f"batch_size={self.batch_size}, steps_per_epoch={self._steps}"
+        return f"{type(self).__name__}({sizes}{shapes})"
 
     @classmethod
     def tokens(
@@ -133,6 +120,22 @@ class _StandIn(Loader):
     def __len__(self) -> int:
         return length(self._steps)
 
+    def _made_up_dataset(self, options: Mapping[str, Any]) -> Dataset:
+        """A real Dataset of one batch checks the options, and gives the real shapes and types."""
+        rng = np.random.default_rng(self._seed)
+        side = photo_side(options.get("transform"))
+        photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
+        clip = check_clip(options.get("clip"), "exact", 0)
+        samples: list[Any] = [film(photos, clip)] if clip else photos
+        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
+        labels = rng.integers(self._classes, size=self.batch_size)
+        used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
+        if clip:
+            used["clip"] = replace(clip, short="repeat")
+        if options.get("image") is False:
+            used["image"] = False
+        return Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
+
     @abstractmethod
     def _fill(self, batch: Batch) -> Batch:
         """Give values to a batch of the right shapes."""
@@ -155,7 +158,8 @@ class _StandIn(Loader):
         return self._fill(batch)
 
     def _next(self) -> tuple[Any, Cursor]:
-        epoch, step, _, _ = self._cursor
+        epoch = self._cursor.epoch
+        step = self._cursor.step
         # The tensors are shared. The lists are not, so that a loop may change them.
         batch = Batch(
             (k, v.copy() if isinstance(v, list | dict) else v) for k, v in self._batch.items()
@@ -167,7 +171,17 @@ class _StandIn(Loader):
 
 
 class SyntheticBatches(_StandIn):
-    """Random values in the real shapes, to measure a model with the loader out of the way."""
+    """Random values in the real shapes, to measure a model with the loader out of the way.
+
+        data = gpuaug.SyntheticBatches(shards, 256, transform=steps)  # In place of gpuaug.Dataset.
+
+    It takes a Dataset's arguments, and reads nothing. One batch is made, and given at every step.
+
+    Args:
+        shapes: Other tensors in place of the images, as {"audio": (16000,)}. See also `tokens`.
+        classes: Labels are below this.
+        steps_per_epoch: 100 unless given.
+    """
 
     _default_steps = 100
 
@@ -193,7 +207,12 @@ class SyntheticBatches(_StandIn):
 
 
 class PlaceholderBatches(_StandIn):
-    """Endless batches of -1 in the real shapes, for ranks that load no data. Booleans are false."""
+    """Endless batches of -1 in the real shapes, for ranks that load no data. Booleans are false.
+
+        data = gpuaug.Dataset(...) if loads_data else gpuaug.PlaceholderBatches(batch_size=256)
+
+    It takes the arguments of SyntheticBatches, and reads nothing.
+    """
 
     _default_steps = math.inf
 
@@ -205,29 +224,6 @@ class PlaceholderBatches(_StandIn):
         if not self._specs:
             batch.sample_keys = [""] * self.batch_size
         return batch
-
-
-def _photo_side(transform: Transform | None) -> int:
-    """224, unless a RandomCrop needs more."""
-    steps = [step for view in Plan(transform or []).views for step in view.steps]
-    crops = [step.size_after(None) for step in steps if isinstance(step, RandomCrop)]
-    return max([224, *map(max, crops)])
-
-
-def _film(photos: Sequence[Any], clip: Clip) -> bytes:
-    """A QuickTime file of raw frames, which is as long as the clip."""
-    import av
-
-    file = io.BytesIO()
-    with av.open(file, "w", "mov") as container:
-        stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
-        assert isinstance(stream, av.VideoStream)
-        codec = stream.codec_context
-        codec.height, codec.width, _ = photos[0].shape
-        codec.pix_fmt = "rgb24"
-        for photo in islice(cycle(photos), clip.frames):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
-    return file.getvalue()
 
 
 def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:

@@ -143,14 +143,13 @@ def test_closing_does_not_wait_for_a_store_s_keys(a):
     begun, listed = threading.Event(), []
 
     class Slow(gpuaug.InMemory):
-        def sample_keys(self):
+        def locate(self, number):
             begun.set()
-            while len(listed) < 1000:
-                listed.append(threading.Event().wait(0.01))
-                yield "0"
+            listed.append(threading.Event().wait(0.01))
+            return "memory", "0"
 
     with texts(
-        Part(a, aux={"notes": Slow([b""])}), 1, lambda s, c: c.aux("notes").lazy("")
+        Part(a, aux={"notes": Slow([b""] * 1000)}), 1, lambda s, c: c.aux("notes").lazy("")
     ) as data:
         batches = iter(data)
         next(batches)
@@ -162,8 +161,8 @@ def test_a_lazy_reference_loads_in_the_background_and_only_once(a):
     loaded, readers = threading.Event(), []
 
     class Watched(gpuaug.InMemory):
-        def sample_keys(self):
-            return iter(["0"])
+        def locate(self, number):
+            return "memory", "0"
 
         def read(self, number):
             readers.append(threading.current_thread())

@@ -1,5 +1,7 @@
 import copy
+import inspect
 import pickle
+import re
 from itertools import islice
 
 import pytest
@@ -174,3 +176,26 @@ def test_drop_last_that_leaves_nothing_is_an_error(small):
 def test_wrong_settings_fail_in_the_constructor_by_name(small, settings):
     with pytest.raises(gpuaug.SettingsError, match=next(iter(settings))):
         load(small, **settings)
+
+
+def test_repr_shows_the_settings_and_reads_no_data(tmp_path):
+    (tmp_path / "broken.tar").write_bytes(b"no tar")
+    data = gpuaug.Dataset(tmp_path / "broken.tar", 8, transform=[gpuaug.CenterCrop(32)], seed=5)
+    assert repr(data) == (
+        f"Dataset('{tmp_path}/broken.tar', batch_size=8, transform=[{gpuaug.CenterCrop(32)!r}], "
+        "shuffle='window', seed=5)"
+    )
+
+
+def test_help_names_every_option():
+    options = list(inspect.signature(gpuaug.Dataset).parameters)
+    heads = re.findall(r"(?m)^ +([a-z_]+(?:, [a-z_]+)*): ", gpuaug.Dataset.__doc__)
+    assert sorted(", ".join(heads).split(", ")) == sorted(options)
+
+
+def test_cpu_is_another_name_for_the_torch_backend(small):
+    data = load(small, **TRAIN, backend="cpu")
+    assert data.backend == "torch"
+    assert_same(list(data), list(load(small, **TRAIN, backend="torch")))
+    with pytest.raises(gpuaug.SettingsError, match="decodes in Triton kernels"):
+        load(small, backend="cpu", device=None, decode_on="device")

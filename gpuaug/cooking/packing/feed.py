@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.packs import Packing, Place
+from gpuaug.cooking.packing.packs import Place
 from gpuaug.cooking.packing.stream import PackStream
+from gpuaug.cooking.settings import Packing
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.philox import RandomKey

@@ -1,38 +1,20 @@
-"""Packing's settings, and how its two functions make packs of a buffer of samples."""
+"""How the user's two functions make packs of a buffer of samples."""
 
 import operator
 import threading
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 
-from gpuaug.cooking.sample import Provenance, Sample, StoreError, named
-from gpuaug.core import checks
+from gpuaug.cooking.sample import CookedSample, Provenance, StoreError, named
+from gpuaug.cooking.settings import Packing
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError
 
 
-@dataclass(frozen=True)
-class Packing:
-    """`group(samples)` splits the places of `buffer_size` cooked samples into lists.
-
-    `merge(samples)` makes one row of the samples in such a list.
-    """
-
-    buffer_size: int
-    group: Callable[[list[Any]], Iterable[Iterable[int]]]
-    merge: Callable[[list[Any]], Any]
-
-    def __post_init__(self) -> None:
-        checks.settle(self, buffer_size=checks.integer("buffer_size", self.buffer_size))
-        checks.function("Packing's group", self.group)
-        checks.function("Packing's merge", self.merge)
-
-
 class Place(NamedTuple):
-    """In one rank's stream of packs."""
+    """A point in one rank's stream of packs, as a state saves it."""
 
     window: int = 0
     packs: int = 0  # Of that window, which were delivered.
@@ -42,27 +24,28 @@ class Place(NamedTuple):
 class Pack:
     """One group of samples, merged once by whichever thread first needs it."""
 
-    def __init__(self, samples: list[Sample], after: Place) -> None:
+    def __init__(self, samples: list[CookedSample], after: Place) -> None:
         self.after = after
         self.errors: list[DataError] = []  # Of samples that were left out.
         self.numbers: list[int] = []  # In a window's first pack, those of all its samples.
         self.provenance = samples[0].provenance  # Names the pack in an error.
-        self._samples, self._lock = samples, threading.Lock()
-        self._result: Sample | BaseException | None = None
+        self._samples = samples
+        self._lock = threading.Lock()
+        self._result: CookedSample | BaseException | None = None
 
-    def merged(self, merge: Callable[[list[Any]], Any]) -> Sample | Fault:
-        """It may be asked for more than once, to stand in for an earlier pack."""
+    def merged(self, merge: Callable[[list[Any]], Any]) -> CookedSample | Fault:
+        """It may be asked for more than once, as the substitute of an earlier pack."""
         with self._lock:
             if self._result is None:
                 try:
                     self._result = self._merge(merge)
                 except BaseException as error:
                     self._result = error
-        if isinstance(self._result, Sample | Fault):
+        if isinstance(self._result, CookedSample | Fault):
             return self._result
         raise self._result
 
-    def _merge(self, merge: Callable[[list[Any]], Any]) -> Sample:
+    def _merge(self, merge: Callable[[list[Any]], Any]) -> CookedSample:
         for sample in self._samples:
             try:
                 sample.finish()
@@ -81,10 +64,10 @@ class Pack:
         if value is None:
             raise Error(f"Packing's merge returned None for {named(self._samples)}.")
         self.provenance = Provenance(parts[0].shard, "+".join([part.key for part in parts]), parts)
-        return Sample(value, self.provenance)
+        return CookedSample(value, self.provenance)
 
     def _leave_out(self, bad: Provenance, fault: Fault) -> None:
-        """The last sample's fault is the row's, for which another pack stands in."""
+        """If no sample is left, the fault is raised as the row's, which then needs a substitute."""
         self._samples = [sample for sample in self._samples if sample.provenance is not bad]
         if not self._samples:
             self.provenance = bad
@@ -92,7 +75,7 @@ class Pack:
         self.errors.append(bad.blame(fault))
 
 
-def make_packs(packing: Packing, samples: list[Sample], window: int) -> list[Pack]:
+def make_packs(packing: Packing, samples: list[CookedSample], window: int) -> list[Pack]:
     packs: list[Pack] = []
     checksum = 0
     for places in filter(None, _groups(packing, samples)):
@@ -104,9 +87,10 @@ def make_packs(packing: Packing, samples: list[Sample], window: int) -> list[Pac
     return packs
 
 
-def _groups(packing: Packing, samples: list[Sample]) -> list[list[int]]:
+def _groups(packing: Packing, samples: list[CookedSample]) -> list[list[int]]:
     """What the user's function makes of the samples, checked."""
-    first, places = samples[0].provenance, range(len(samples))
+    first = samples[0].provenance
+    places = range(len(samples))
     where = f"the {len(samples):,} samples from {first.key!r} of {first.shard} on"
     try:
         found = packing.group([sample.value for sample in samples])
@@ -123,8 +107,9 @@ def _groups(packing: Packing, samples: list[Sample]) -> list[list[int]]:
     if sorted(chain(*groups)) != list(places):
         counts = Counter(chain(*groups))
         wrong = next(n for n in chain(counts, places) if counts[n] != 1 or n not in places)
+        times = f" {counts[wrong]} times" if wrong in places else ""
         raise SettingsError(
             f"Packing's group must put each sample in exactly one group. For {where}, its result "
-            f"has place {wrong}" + f" {counts[wrong]} times" * (wrong in places) + "."
+            f"has place {wrong}{times}."
         )
     return groups

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpuaug.cooking.packing.feed import PackingPass
-from gpuaug.cooking.sample import Sample
+from gpuaug.cooking.sample import CookedSample
 from gpuaug.cooking.stage import CookedStage
 from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.philox import RandomKey
@@ -27,7 +27,7 @@ class PackedStage(CookedStage):
     def blame(self, fault: Fault, number: int) -> DataError:
         return self._pass.stream.pack(number).provenance.blame(fault)
 
-    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[Sample | Fault]:
+    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[CookedSample | Fault]:
         assert self._cooking.packing is not None
         merge = self._cooking.packing.merge
         return (self._pass.stream.pack(number).merged(merge) for number in numbers)

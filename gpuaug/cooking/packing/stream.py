@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.packs import Pack, Packing, Place, make_packs
+from gpuaug.cooking.packing.packs import Pack, Place, make_packs
 from gpuaug.cooking.packing.window import Window
-from gpuaug.cooking.sample import Sample
+from gpuaug.cooking.sample import CookedSample
+from gpuaug.cooking.settings import Packing
 from gpuaug.core.errors import DataError, Error, SettingsError
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.feeds.base import Assignment
@@ -45,7 +46,8 @@ class PackStream:
         self._task_samples = min(math.ceil(packing.buffer_size / threads), _TASK_SAMPLES)
         self._packs: dict[int, Pack] = {}
         self._coming: deque[Window] = deque()
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
+        self._busy = False  # Whether a thread is packing the next window.
         self._failure: BaseException | None = None
         self._workers = lifetime.start_workers(threads)
         lifetime.on_interrupt(self._cancel_windows)
@@ -54,20 +56,34 @@ class PackStream:
 
     def pack(self, number: int) -> Pack:
         """Called from many threads. Whichever first needs a window's packs makes them."""
-        if number >= self._end:
-            with self._lock:
-                while number >= self._end:
-                    if self._failure:
-                        raise self._failure
-                    try:
-                        self._pack_next_window()
-                    except BaseException as error:  # Every later pack depends on this one.
-                        self._failure = error
+        while number >= self._end:
+            if self._take_turn(number):
+                try:
+                    self._pack_next_window()
+                except BaseException as error:  # Every later pack depends on this window.
+                    self._failure = error
+                with self._changed:
+                    self._busy = False
+                    self._changed.notify_all()
         return self._packs[number]
 
     def take(self, number: int) -> Pack:
         """A pack that is being delivered, and will not be asked for again."""
         return self._packs.pop(number)
+
+    def _take_turn(self, number: int) -> bool:
+        """Wait until the pack is made, or until this thread may pack the next window.
+
+        With a plain lock, a thread whose pack is ready could be kept waiting for a later window.
+        """
+        with self._changed:
+            self._changed.wait_for(lambda: number < self._end or not self._busy)
+            if number < self._end:
+                return False
+            if self._failure:
+                raise self._failure
+            self._busy = True
+            return True
 
     def _cancel_windows(self) -> None:
         for window in list(self._coming):
@@ -104,7 +120,7 @@ class PackStream:
         self._add(samples, window, numbers, errors)
 
     def _add(
-        self, samples: list[Sample], window: int, numbers: list[int], errors: list[DataError]
+        self, samples: list[CookedSample], window: int, numbers: list[int], errors: list[DataError]
     ) -> None:
         """A pass may begin within a window, whose first packs were then delivered already."""
         packs = make_packs(self._packing, samples, window)

@@ -3,7 +3,7 @@
 import threading
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.sample import Sample
+from gpuaug.cooking.sample import CookedSample
 from gpuaug.core.errors import DataError, Error, Fault
 from gpuaug.core.philox import RandomKey
 
@@ -15,7 +15,7 @@ class Window:
         self.numbers = numbers
         self._kitchen = kitchen
         self._key = key
-        self._results: list[Sample | DataError | None] = [None] * len(numbers)
+        self._results: list[CookedSample | DataError | None] = [None] * len(numbers)
         self._failures: dict[int, BaseException] = {}  # What tasks raised, by their first place.
         self._pending = len(numbers)
         self._lock = threading.Lock()
@@ -46,13 +46,13 @@ class Window:
         self._cancelled = True
         self._done.set()
 
-    def wait(self) -> tuple[list[Sample], list[DataError]]:
+    def wait(self) -> tuple[list[CookedSample], list[DataError]]:
         """The good samples, and the errors of the others."""
         self._done.wait()
         if self._cancelled:
             raise Error("The iterator was closed.")
         if self._failures:
             raise self._failures[min(self._failures)]
-        samples = [result for result in self._results if isinstance(result, Sample)]
+        samples = [result for result in self._results if isinstance(result, CookedSample)]
         errors = [result for result in self._results if isinstance(result, DataError)]
         return samples, errors

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpuaug.cooking.sample import Provenance, Read, StoreError
+from gpuaug.cooking.sample import Provenance, ProvenanceEntry, StoreError
 from gpuaug.cooking.stores.store import Store
 from gpuaug.core import members
 from gpuaug.core.errors import Fault
@@ -23,22 +23,23 @@ class StoreView:
     def __init__(
         self, store: Store, provenance: Provenance, submit: Callable[[Callable[[], None]], None]
     ) -> None:
-        self._lazy, self._submit = partial(Lazy, store, provenance), submit
+        self._lazy = partial(Lazy, store, provenance)
+        self._submit = submit
 
     def __contains__(self, name: str) -> bool:
-        return self._lazy(name, True)._exists()
+        return self._lazy(name, raw=True)._exists()
 
     def __getitem__(self, name: str) -> Any:
         """Decoded by its extension, like a sample's own members."""
-        return self._lazy(name, False).get()
+        return self._lazy(name, raw=False).get()
 
     def raw(self, name: str) -> Any:
         """The member's bytes."""
-        return self._lazy(name, True).get()
+        return self._lazy(name, raw=True).get()
 
     def lazy(self, name: str, *, raw: bool = False) -> "Lazy":
         """A reference to the member, which begins to load in the background."""
-        lazy = self._lazy(name, raw)
+        lazy = self._lazy(name, raw=raw)
         self._submit(partial(_preload, weakref.ref(lazy)))
         return lazy
 
@@ -47,9 +48,13 @@ class Lazy:
     def __init__(self, store: Store, provenance: Provenance, name: str, raw: bool) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a member's name must be a str, not {name!r:.80}")
-        self.name, self._store, self._provenance, self._raw = name, store, provenance, raw
-        self._lock, self._asked = threading.Lock(), False
-        self._held: tuple[Any, Read] | None = None
+        self.name = name
+        self._store = store
+        self._provenance = provenance
+        self._raw = raw
+        self._lock = threading.Lock()
+        self._asked = False
+        self._held: tuple[Any, ProvenanceEntry] | None = None
 
     def __repr__(self) -> str:
         return f"Lazy({self.name!r} in {self._store.name})"
@@ -75,10 +80,12 @@ class Lazy:
 
     def _error(self, cause: Fault) -> StoreError:
         problem = f"needs {self.name!r} from {self._store.name}, which {cause.problem}"
-        fault, provenance = Fault(problem, cause.advice), self._provenance
+        provenance = self._provenance
+        fault = Fault(problem, cause.advice)
         fault.__cause__ = cause.__cause__
         error = StoreError(str(provenance.blame(fault)), provenance.shard, provenance.key)
-        error.fault, error.provenance = fault, provenance
+        error.fault = fault
+        error.provenance = provenance
         return error
 
 
@@ -87,6 +94,6 @@ def _preload(reference: "weakref.ref[Lazy]") -> None:
     if lazy := reference():  # Its sample may be gone by now.
         with lazy._lock, contextlib.suppress(Exception):
             if not lazy._asked:
-                data, _ = found = lazy._store.read(lazy.name)
+                data, entry = lazy._store.read(lazy.name)
                 if isinstance(data, bytes) and len(data) <= _HELD_BYTES:
-                    lazy._held = found
+                    lazy._held = data, entry

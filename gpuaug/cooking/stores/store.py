@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.cooking.sample import Read
+from gpuaug.cooking.sample import ProvenanceEntry
 from gpuaug.core.errors import Error, Fault
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.native import Integers
@@ -32,12 +32,14 @@ class Store(ABC):
     def has(self, name: str) -> bool: ...
 
     @abstractmethod
-    def read(self, name: str) -> tuple[Any, Read]: ...
+    def read(self, name: str) -> tuple[Any, ProvenanceEntry]: ...
 
 
 class SourceStore(Store):
     def __init__(self, source: Source, scanned: bool) -> None:
-        self.source, self.name, self._scanned = source, str(source), scanned
+        self.source = source
+        self.name = str(source)
+        self._scanned = scanned
         self._lock = threading.Lock()
         # The keys' sorted hashes and their samples' numbers: 16 bytes a sample.
         self._table: tuple[Integers, Integers] | None = None
@@ -59,7 +61,7 @@ class SourceStore(Store):
     def has(self, name: str) -> bool:
         return any(self._find(name))
 
-    def read(self, name: str) -> tuple[Any, Read]:
+    def read(self, name: str) -> tuple[Any, ProvenanceEntry]:
         found = list(self._find(name))
         if not found:
             raise Fault(f"has no such member{self._damage}", _ADVICE)
@@ -68,7 +70,7 @@ class SourceStore(Store):
             raise Fault(f"has it more than once, in {shards}", "Give each sample its own key")
         ((record, member, number),) = found
         index = own_number(self.source, number)
-        read = Read(
+        read = ProvenanceEntry(
             dataset=self.name, shard=record.shard, index=index, key=record.key, members=[name]
         )
         return record[member], read
@@ -81,7 +83,7 @@ class SourceStore(Store):
         hashes, numbers = self._table or self._list()
         name = name.removeprefix("./")  # Energon keeps it in keys.
         dot = name.rfind("/")
-        while (dot := name.find(".", dot + 1)) >= 0:  # Only in shards has a key no dot.
+        while (dot := name.find(".", dot + 1)) >= 0:  # Outside shards, a key may have dots.
             key, member = name[:dot], name[dot + 1 :]
             at = int(hashes.searchsorted(hash(key)))
             while at < len(hashes) and hashes[at] == hash(key):
@@ -107,7 +109,9 @@ class FolderStore(Store):
     """Names come from the data, so neither they nor links may lead out of the folder."""
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self.name, self._real, self._limit = str(folder), folder.resolve(), limit
+        self.name = str(folder)
+        self._real = folder.resolve()
+        self._limit = limit
 
     @cached_property
     def _advice(self) -> str:
@@ -118,7 +122,7 @@ class FolderStore(Store):
     def has(self, name: str) -> bool:
         return os.path.isfile(self._path(name))  # noqa: PTH113  # Path's raises for a long name.
 
-    def read(self, name: str) -> tuple[Any, Read]:
+    def read(self, name: str) -> tuple[Any, ProvenanceEntry]:
         path = self._path(name)
         try:
             status = path.stat()
@@ -130,7 +134,9 @@ class FolderStore(Store):
             data = path.read_bytes()
         except OSError as error:
             raise Fault(f"cannot read it ({error.strerror})", self._advice) from error
-        return data, Read(dataset=self.name, shard=self.name, index=None, key=name, members=[name])
+        return data, ProvenanceEntry(
+            dataset=self.name, shard=self.name, index=None, key=name, members=[name]
+        )
 
     def _path(self, name: str) -> Path:
         if "\0" not in name and not Path(name).is_absolute():
