@@ -1,4 +1,4 @@
-"""DALI reads and decodes the shards, and gpuaug.Augment makes views of its images where they lie.
+"""DALI reads and decodes the shards, and gpuaug.Augment transforms its images without a copy.
 
     pip install '.[dali]'
     python examples/dali_decoder.py [SHARD ...] [--device cpu]
@@ -18,10 +18,9 @@ import gpuaug
 def decoder(shards: list[str], batch_size: int, device: torch.device) -> Any:
     """A pipeline of whole RGB images of different sizes, and of the text of their labels."""
     gpu = device.type == "cuda"
+    device_id = (device.index or 0) if gpu else None
 
-    @pipeline_def(
-        batch_size=batch_size, num_threads=2, device_id=device.index or 0 if gpu else None
-    )
+    @pipeline_def(batch_size=batch_size, num_threads=2, device_id=device_id)
     def graph() -> Any:
         jpegs, labels = fn.readers.webdataset(
             paths=shards,

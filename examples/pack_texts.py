@@ -14,7 +14,8 @@ from webdataset import TarWriter
 
 import gpuaug
 
-ROW_TOKENS = 64
+ROW_TOKENS = 64  # A token is a byte here.
+ANSWER_TOKENS = 5  # At most: a space and four digits. Grouping runs before the answer is read.
 
 
 def write_data(root: Path) -> None:
@@ -35,7 +36,8 @@ def cook_article(sample: Any, context: Any) -> dict[str, Any]:
 def cook_question(sample: Any, context: Any) -> dict[str, Any]:
     question = sample["json"]
     answer = context.aux("answers").lazy(question["answer"])  # It loads in the background.
-    return {"text": question["text"], "answer": answer, "length": len(question["text"]) + 5}
+    length = len(question["text"]) + ANSWER_TOKENS
+    return {"text": question["text"], "answer": answer, "length": length}
 
 
 def add_answer(cooked: dict[str, Any]) -> dict[str, Any]:
@@ -46,13 +48,13 @@ def group(samples: list[dict[str, Any]]) -> list[list[int]]:
     """Each sample goes into the first row that has room."""
     rows: list[list[int]] = []
     used: list[int] = []
-    for place, sample in enumerate(samples):
-        length = sample["length"] + 1
+    for index, sample in enumerate(samples):
+        length = sample["length"] + 1  # With the separator that `merge` adds.
         row = next((i for i, n in enumerate(used) if n + length <= ROW_TOKENS), len(rows))
         if row == len(rows):
             rows.append([])
             used.append(0)
-        rows[row].append(place)
+        rows[row].append(index)
         used[row] += length
     return rows
 
@@ -81,7 +83,7 @@ def load(root: Path) -> gpuaug.Dataset:
             gpuaug.Cooker(cook_article, subflavors={"kind": "article"}),
             gpuaug.Cooker(cook_question, subflavors={"kind": "question"}, finish=add_answer),
         ],
-        packing=gpuaug.Packing(50, group, merge),
+        packing=gpuaug.Packing(buffer_size=50, group=group, merge=merge),
         collate=collate,
         provenance=True,
         steps_per_epoch=1000,

@@ -102,6 +102,7 @@ def main() -> None:
         transform=[gpuaug.RandomResizedCrop(options.size, scale=(0.3, 1.0)), gpuaug.Normalize()],
         masks=gpuaug.MultiBlockMask(options.patch_size),
         label=None,
+        seed=0,  # Of the order, the crops and the masks.
         drop_last=True,  # Otherwise, leave rows that are not batch.valid out of the loss.
         device=options.device,
     )
@@ -112,7 +113,7 @@ def main() -> None:
         dist.init_process_group("nccl" if data.device.type == "cuda" else "gloo")
     leader = not distributed or dist.get_rank() == 0
 
-    torch.manual_seed(0)
+    torch.manual_seed(0)  # Of the weights. It changes no batch.
     encoder = Encoder(options.size, options.patch_size, options.width, options.depth)
     student = Student(encoder, options.width, max(options.depth // 2, 1)).to(data.device)
     teacher = copy.deepcopy(encoder).requires_grad_(False)
@@ -131,8 +132,10 @@ def main() -> None:
 
     while step < options.steps:
         for batch in data:
-            done, warm = step / options.steps, min((step + 1) / 10, 1)
-            optimizer.param_groups[0]["lr"] = options.lr * warm * (1 + math.cos(math.pi * done)) / 2
+            done = step / options.steps
+            warmup = min((step + 1) / 10, 1)
+            cosine = (1 + math.cos(math.pi * done)) / 2
+            optimizer.param_groups[0]["lr"] = options.lr * warmup * cosine
             loss = loss_of(model, teacher, batch)
             optimizer.zero_grad()
             loss.backward()

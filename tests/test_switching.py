@@ -1,13 +1,11 @@
 """The snippets of docs/switching.md run, and each loader that they build gives a batch."""
 
-import re
-from pathlib import Path
-
 import pytest
 import torch
 
+import gpuaug
+from tests.support import manual
 from tests.support.paths import ROOT
-from tests.support.shards import picture
 
 PAGE = ROOT / "docs" / "switching.md"
 
@@ -21,40 +19,53 @@ def images_of(batch):
 def snippets():
     """The page's code before its last section, which is DALI's, and in that section."""
     before, dali = PAGE.read_text().split("\n## From DALI\n")
-    return [re.findall(r"```python\n(.*?)```", text, re.DOTALL) for text in (before, dali)]
+    return manual.blocks(before), manual.blocks(dali)
 
 
-def count_loaders(code, names):
+def count_loaders(blocks, names):
     """Run the snippets in turn, and check a batch of each loader that they build."""
     loaders = 0
-    for snippet in code:
-        exec(snippet, names)
+    for block in blocks:
+        manual.run(block, names)
         if (loader := names.pop("loader", None)) is not None:
             images = images_of(next(iter(loader)))
-            assert images.shape == (64, 3, 224, 224), snippet
-            assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, snippet
+            assert images.shape == (64, 3, 224, 224), block.code
+            assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, block.code
             loaders += 1
     return loaders
 
 
 @pytest.fixture(autouse=True)
 def _image_folder(tmp_path, monkeypatch):
-    pytest.importorskip("webdataset")  # The page writes its shards with it.
     monkeypatch.chdir(tmp_path)
-    for number in range(64):
-        Path(f"train/{number % 2}").mkdir(parents=True, exist_ok=True)
-        picture(number).save(f"train/{number % 2}/{number}.JPEG")
+    manual.write_image_folder()
 
 
 def test_the_loaders_that_need_no_dali_give_normalized_images():
+    pytest.importorskip("webdataset")
     before, (_, replacement, _) = snippets()
-    assert count_loaders([*before, replacement], {}) == 5
+    assert count_loaders([*before, replacement], {}) == 6
 
 
 def test_dalis_loaders_give_normalized_images():
+    pytest.importorskip("webdataset")
     pytest.importorskip("nvidia.dali")
-    (before, dali), names = snippets(), {}
-    for snippet in before:
-        exec(snippet, names)
+    before, dali = snippets()
+    names = {}
+    for block in before:
+        manual.run(block, names)
     del names["loader"]
     assert count_loaders(dali, names) == 3
+
+
+def test_seed_changes_the_batches_and_torchs_seed_does_not():
+    def first_images(torch_seed, seed):
+        folder = gpuaug.ImageFolder("imagenet/train")
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(torch_seed)
+            data = gpuaug.Dataset(folder, 8, transform=gpuaug.RandomResizedCrop(16), seed=seed)
+            return next(iter(data)).images
+
+    images = first_images(torch_seed=0, seed=0)
+    assert torch.equal(images, first_images(torch_seed=1, seed=0))
+    assert not torch.equal(images, first_images(torch_seed=0, seed=1))
