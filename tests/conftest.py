@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 
@@ -89,6 +90,8 @@ def real():
 
 
 def pytest_sessionstart():
+    # What a test finds in the log must not depend on whether the machine code is cached yet.
+    logging.getLogger("gpuaug").addFilter(lambda record: record.module != "compiling")
     # A shell's background job ignores Ctrl-C, which tests send to themselves and their children.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if expected := os.environ.get("EXPECTED_TRITON"):

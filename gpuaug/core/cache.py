@@ -1,4 +1,4 @@
-"""The folder for what can be made again: indexes, copies of shards and demo data."""
+"""The folder for what can be made again: indexes, copies of shards, code and demo data."""
 
 import hashlib
 import logging
@@ -17,6 +17,7 @@ log = logging.getLogger("gpuaug")
 
 
 def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
+    """`chosen`, else $GPUAUG_CACHE_DIR, else gpuaug's folder in the user's cache."""
     if not isinstance(chosen, str | os.PathLike | None):
         raise SettingsError(f"cache_dir must be a path, not {chosen!r}.")
     chosen = chosen or os.environ.get("GPUAUG_CACHE_DIR")
@@ -26,12 +27,12 @@ def folder(chosen: str | os.PathLike[str] | None = None) -> Path:
 
 
 def name_for(path: str | os.PathLike[str]) -> str:
-    """What the cache calls a shard or a folder, by whichever link it is reached."""
+    """The name in the cache of a shard or a folder, the same through every link to it."""
     return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
 
 
 def writable(cache_dir: Path, part: str) -> Path:
-    """The cache if this folder in it can be written, and else a temporary one."""
+    """`cache_dir` if its subfolder `part` can be written, and else a temporary cache."""
     try:
         (cache_dir / part).mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache_dir / part).close()

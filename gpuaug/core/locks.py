@@ -1,6 +1,7 @@
-"""Lets the processes that share a cache share the scanning, with no collective call to hang in."""
+"""File locks, by which processes that share a cache share work with no collective call."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,23 +10,25 @@ from typing import BinaryIO
 
 _POLL_SECONDS = 0.05
 
+_turns: set[BinaryIO] = set()  # The lock files that `turn` has open.
+
 
 @contextmanager
 def turn(path: Path, patience: float) -> Iterator[bool]:
-    """Yields false if another still holds the lock after `patience` seconds.
+    """Wait for a lock, and hold it. Yields False if another still has it after `patience` seconds.
 
     It only saves work: what it guards is written atomically. A killed holder's lock goes with it.
     """
-    deadline, mine = time.monotonic() + patience, True
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(path.open("ab"))
-            while not (mine := _take(file.fileno())) and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
+            file = stack.enter_context(path.open("ab", buffering=0))
+            _turns.add(file)
+            stack.callback(_turns.discard, file)
             stack.callback(release, file)
+            taken = _take(file, patience)
         except OSError:  # Some network file systems have no locks.
-            mine = True
-        yield mine
+            taken = True
+        yield taken
 
 
 @contextmanager
@@ -41,13 +44,26 @@ def holding(file: BinaryIO) -> Iterator[None]:
 
 def release(file: BinaryIO) -> None:
     """Closing is not enough: a forked child, such as a DataLoader's worker, would keep the lock."""
-    with suppress(OSError):
-        fcntl.flock(file, fcntl.LOCK_UN)
+    if not file.closed:
+        with suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def _take(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _take(file: BinaryIO, patience: float) -> bool:
+    deadline = time.monotonic() + patience
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+
+
+def _close_inherited() -> None:
+    """A forked child's copies would keep its parent's locks, should the parent be killed."""
+    while _turns:
+        _turns.pop().close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)

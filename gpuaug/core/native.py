@@ -1,16 +1,18 @@
-"""The decorators for loops that are compiled to machine code, and what numba lacks for them."""
+"""The decorators for loops that are compiled to machine code, and what numba lacks for them.
 
-import sys
+Python calls what is `native` or `brief`. Only native code calls what is `allocating`, a `helper`
+or `inlined`, and that is compiled into its callers.
+"""
+
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-import numba.core.event
 import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.fingerprint import sources_digest
+from gpuaug.core import compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,40 +31,17 @@ def brief(function: F) -> F:
 
 
 def _compiled(function: F, nogil: bool) -> F:
-    options = {"nogil": nogil, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    # numba names its cache after the function, and notices edits to the function's own file only.
-    function.__qualname__ += f"_{sources_digest(function.__module__)}"
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the package nor the home folder is writable.
-        return cast(F, numba.njit(**options)(function))
-
-
-class _Notice(numba.core.event.Listener):  # type: ignore[misc]
-    """Explains the first use's long wait, on a terminal."""
-
-    said = False
-
-    def on_start(self, event: Any) -> None:
-        ours = str(event.data["dispatcher"].py_func.__module__).startswith("gpuaug.")
-        if ours and not self.said and sys.stderr and sys.stderr.isatty():
-            self.said = True
-            print("gpuaug: compiling for first use, which takes up to a minute.", file=sys.stderr)
-
-    def on_end(self, event: Any) -> None:
-        pass
-
-
-numba.core.event.register("numba:compile", _Notice())
+    jitted = compiling.jit(function, nogil=nogil, no_cfunc_wrapper=True, error_model="numpy")
+    return cast(F, jitted)
 
 
 def allocating(function: F) -> F:
-    """For what only native code calls, and what makes arrays."""
+    """A helper that makes arrays, and so must count references."""
     return _callable(function)
 
 
 def helper(function: F) -> F:
-    """For what only native code calls. It counts no references, so it may not allocate."""
+    """A function for native code to call. It counts no references, so it may not allocate."""
     return _callable(function, _nrt=False)
 
 
@@ -83,7 +62,8 @@ def intrinsic(function: Callable[..., Any]) -> Any:
 
 def c_function(name: str, arguments: int) -> Any:
     """A function of the C library whose arguments and result fit 64-bit registers."""
-    return numba.types.ExternalFunction(name, numba.int64(*[numba.int64] * arguments))
+    argument_types = [numba.int64] * arguments
+    return numba.types.ExternalFunction(name, numba.int64(*argument_types))
 
 
 _memmove = c_function("memmove", 3)
@@ -100,4 +80,5 @@ def copy(source: Bytes, start: int, target: Bytes, at: int, count: int) -> int:
 
 @inlined
 def address(array: NDArray[Any]) -> int:
+    """Of the array's first element."""
     return int(np.int64(array.ctypes.data))
