@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import bench, demo, doctor, index, inspect, pack, preview
+from gpuaug.cli import bench, demo, doctor, index, inspect, pack, preview, warmup
 
 _COMMANDS = {
     "demo": demo,
@@ -17,8 +17,9 @@ _COMMANDS = {
     "pack": pack,
     "bench": bench,
     "doctor": doctor,
+    "warmup": warmup,
 }
-# Errors give advice in Python.
+# The library's errors advise Python keywords. On the command line, those are options.
 _AS_OPTIONS = {
     'on_error="skip"': "--on-error skip",
     'decode_on="device"': "--decode-on device",

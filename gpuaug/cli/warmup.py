@@ -1,0 +1,163 @@
+"""Compile all native code ahead of its first use, as when building a container image."""
+
+import argparse
+import io
+import os
+import tarfile
+import tempfile
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+import gpuaug
+from gpuaug.cli import index
+from gpuaug.core import compiling, machine
+from gpuaug.decode.video import containers
+
+_SIDE = 16
+_CROP = [gpuaug.RandomResizedCrop(_SIDE)]
+_COLOUR = [*_CROP, gpuaug.ColorJitter(0.4)]
+_MASKED_SIDE = 224
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It has no options."""
+
+
+def run(options: argparse.Namespace) -> None:
+    parts = dict(_PARTS)
+    if machine.has_triton():
+        # The interpreter needs no GPU, and the host's part is the same. Triton reads this when it
+        # is imported, which has not happened yet.
+        os.environ["TRITON_INTERPRET"] = "1"
+        parts["Triton"] = _triton_backend
+
+    began = perf_counter()
+    with tempfile.TemporaryDirectory(prefix="gpuaug-") as folder:
+        photos = _Photos(Path(folder))
+        for name, part in parts.items():
+            part_began = perf_counter()
+            part(photos)
+            _kept_files()  # Fail at once, and not after all the work.
+            print(f"{name:<12}{perf_counter() - part_began:.1f} s", flush=True)
+
+    print(f"Total       {perf_counter() - began:.1f} s")
+    print(f"Processor   {compiling.processor()}. Any other model or feature set compiles anew.")
+    for kept_in in sorted({file.parent for file in _kept_files()}):
+        print(f"Kept in     {kept_in}")
+
+
+def _kept_files() -> list[Path]:
+    """The machine code of all that has run so far."""
+    files = [file for function in compiling.FUNCTIONS for file in function.files()]
+    if None in files:
+        raise gpuaug.Error(
+            "The compiled code cannot be kept. Run this as a user who can write to the package, "
+            "or set GPUAUG_CACHE_DIR to a folder that can be written, now and in later runs."
+        )
+    return [file for file in files if file]
+
+
+class _Photos:
+    """A few made-up photos, as a shard and as a folder, with a cache of their own."""
+
+    def __init__(self, root: Path) -> None:
+        self.shard = root / "photos.tar"
+        self.folder = root / "photos"
+        self.cache = root / "cache"
+        # Noise makes a JPEG large enough for a seek index.
+        self.pixels = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+        (self.folder / "class").mkdir(parents=True)
+        with tarfile.open(self.shard, "w") as shard:
+            for key, extension in enumerate(["jpg", "jpg", "png"]):
+                path = self.folder / "class" / f"{key}.{extension}"
+                Image.fromarray(self.pixels).save(path, quality=95)
+                _add(shard, path.name, path.read_bytes())
+                _add(shard, f"{key}.cls", b"0")
+
+    def load(self, source: Any, epochs: int = 2, **settings: Any) -> None:
+        """The second epoch uses the seek indexes and caches that the first made."""
+        usual: dict[str, Any] = {
+            "transform": _CROP,
+            "device": "cpu",
+            "backend": "cpu",
+            "cache_dir": self.cache,
+            "threads": 1,
+            "rank": 0,
+            "world_size": 1,
+        }
+        with gpuaug.Dataset(source, 3, **(usual | settings)) as data:
+            for _ in range(epochs):
+                list(data)
+
+
+def _add(shard: tarfile.TarFile, name: str, data: bytes) -> None:
+    member = tarfile.TarInfo(name)
+    member.size = len(data)
+    shard.addfile(member, io.BytesIO(data))
+
+
+def _sources(photos: _Photos) -> None:
+    photos.load(photos.shard)
+    photos.load(gpuaug.ImageFolder(photos.folder))
+    photos.load(gpuaug.InMemory([photos.pixels]))
+
+
+def _decoding(photos: _Photos) -> None:
+    photos.load(photos.shard, decode="scaled")
+    photos.load(photos.shard, decoded_cache_size="1 MB")
+    containers.check_whole(b"")  # The one native part of loading videos, which needs no PyAV.
+
+
+def _index_command(photos: _Photos) -> None:
+    parser = argparse.ArgumentParser()
+    index.configure(parser)
+    options = parser.parse_args([str(photos.shard), "--seek", f"--cache-dir={photos.cache}"])
+    with redirect_stdout(io.StringIO()):
+        index.run(options)
+
+
+def _transforms(photos: _Photos) -> None:
+    for transform in _CROP, _COLOUR, gpuaug.Views(_CROP, _COLOUR):
+        for dtype in torch.float32, torch.float16, torch.bfloat16:
+            for memory_format in torch.contiguous_format, torch.channels_last:
+                photos.load(
+                    photos.shard, transform=transform, dtype=dtype, memory_format=memory_format
+                )
+        _augment(photos, transform, "cpu")
+
+
+def _masks(photos: _Photos) -> None:
+    for masks in gpuaug.MultiBlockMask(), gpuaug.RandomPatchMask(), gpuaug.BlockwiseMask():
+        masks.sample(2, _MASKED_SIDE, device="cpu", backend="cpu")
+    gpuaug.TubeMask().sample(2, (4, _MASKED_SIDE, _MASKED_SIDE), device="cpu", backend="cpu")
+
+
+def _triton_backend(photos: _Photos) -> None:
+    """The host's side. Triton compiles the kernels themselves on the GPU that runs them."""
+    photos.load(photos.shard, epochs=1, backend="triton")
+    photos.load(photos.shard, epochs=1, backend="triton", decode_on="device")
+    _augment(photos, _CROP, "triton")
+
+
+def _augment(photos: _Photos, transform: Any, backend: str) -> None:
+    augment = gpuaug.Augment(transform, backend=backend)
+    image = torch.from_numpy(photos.pixels).permute(2, 0, 1)
+    for images in torch.stack([image, image]), [image, image], [photos.pixels]:
+        augment(images, seed=0)
+
+
+# A test checks that these reach every native function of the package.
+_PARTS: dict[str, Callable[[_Photos], None]] = {
+    "Sources": _sources,
+    "Decoding": _decoding,
+    "Indexing": _index_command,
+    "Transforms": _transforms,
+    "Masks": _masks,
+}

@@ -1,0 +1,91 @@
+"""`gpuaug warmup` leaves nothing to compile."""
+
+import importlib
+import inspect
+import pkgutil
+import subprocess
+import sys
+import types
+
+import numba.extending
+import pytest
+
+import gpuaug
+from gpuaug.cli import main
+from gpuaug.core import code_store, compiling
+from tests.support.paths import ROOT
+
+
+def test_it_reaches_every_native_function_and_the_variants_that_recipes_use(small):
+    pytest.importorskip("triton")
+    # A process of its own, in which no other test has called anything.
+    script = f"from {__name__} import check_warmup; check_warmup({str(small)!r})"
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Kept in" in done.stdout
+
+
+def test_it_fails_if_the_code_cannot_be_kept(monkeypatch, capsys):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")  # So that the command's setting is undone.
+    monkeypatch.setattr(code_store.CodeStore, "find", lambda store, variant: None)
+    assert main(["warmup"]) == 1
+    assert "cannot be kept" in capsys.readouterr().err
+
+
+def check_warmup(shards):
+    skip_kernels()
+    assert main(["warmup"]) == 0
+    for module in pkgutil.walk_packages(gpuaug.__path__, "gpuaug."):
+        if module.name != "gpuaug.__main__":
+            importlib.import_module(module.name)
+    dispatchers = [function.dispatcher for function in compiling.FUNCTIONS]
+    reached = with_callees([each.py_func for each in dispatchers if each.signatures])
+    missed = [full_name(each) for each in dispatchers if each.py_func not in reached]
+    assert not missed, f"gpuaug/cli/warmup.py must reach {missed}."
+
+    warmed = variants(dispatchers)
+    for name in set(gpuaug.recipes.__all__) - {"vjepa"}:
+        with getattr(gpuaug.recipes, name)(shards, 2, device="cpu", backend="cpu") as data:
+            next(iter(data))
+    missed = variants(dispatchers) - warmed
+    assert not missed, f"gpuaug/cli/warmup.py must reach the variants {missed}."
+
+
+def skip_kernels():
+    """The interpreter would take most of the time, and runs no native code."""
+    patch = pytest.MonkeyPatch()
+    patch.setenv("TRITON_INTERPRET", "1")
+    from triton.runtime import KernelInterface
+
+    from gpuaug.pipeline import jpeg_self_test
+
+    patch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *args, **kwargs: None)
+    patch.setattr(jpeg_self_test, "difference", lambda device: None)
+
+
+def with_callees(functions):
+    """A loaded function holds the code of those that it calls, and their dispatchers stay idle."""
+    found = set()
+    while functions:
+        function = functions.pop()
+        if function not in found:
+            found.add(function)
+            functions += named_functions(function)
+    return found
+
+
+def named_functions(function):
+    names = function.__code__.co_names
+    values = [function.__globals__.get(name) for name in names]
+    modules = [value for value in values if isinstance(value, types.ModuleType)]
+    values += [vars(module).get(name) for module in modules for name in names]
+    values = [value.py_func if numba.extending.is_jitted(value) else value for value in values]
+    return [v for v in values if inspect.isfunction(v) and v.__module__.startswith("gpuaug.")]
+
+
+def variants(dispatchers):
+    return {(full_name(each), signature) for each in dispatchers for signature in each.signatures}
+
+
+def full_name(dispatcher):
+    return f"{dispatcher.__module__}.{dispatcher.__name__}"
