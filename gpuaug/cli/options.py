@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import gpuaug
+from gpuaug.core import machine
 from gpuaug.core.errors import Fault
 from gpuaug.sources.shards.paths import is_description
 
@@ -42,7 +43,7 @@ def add_loader(parser: argparse.ArgumentParser) -> None:
     add_masks(parser)
     add = parser.add_argument
     add("--device", help="such as cpu or cuda:0 (default: a GPU if there is one)")
-    add("--backend", choices=("auto", "triton", "torch"), default="auto")
+    add("--backend", choices=machine.BACKENDS, default="auto")
     add("--threads", type=positive, help="decode threads (default: the usable cores)")
     add("--seed", type=int, default=0)
 

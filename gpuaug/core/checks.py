@@ -10,7 +10,8 @@ from gpuaug.core.errors import SettingsError
 
 T = TypeVar("T")
 
-_BYTES = re.compile(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?")
+_BYTES = re.compile(r"(?P<number>\d+\.?\d*) *(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?")
+_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
@@ -23,16 +24,22 @@ def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int
 
 def byte_count(name: str, value: Any) -> int:
     """From a number, or from a text such as "8 GB" or "512MiB". None is 0."""
-    count = value
-    if isinstance(value, str) and (match := _BYTES.fullmatch(value.strip().lower())):
-        count = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
     if value is None:
         return 0
-    if isinstance(count, bool) or not isinstance(count, int | float | Integral):
-        count = -1
-    if not (count == 0 or 1 <= count < 2**62):
+    count: Any = _parse_bytes(value) if isinstance(value, str) else value
+    is_number = isinstance(count, int | float | Integral) and not isinstance(count, bool)
+    if not is_number or not (count == 0 or 1 <= count < 2**62):
         raise SettingsError(f'{name} must be a number of bytes, or like "8 GB", not {value!r}.')
     return int(count)
+
+
+def _parse_bytes(text: str) -> float | None:
+    match = _BYTES.fullmatch(text.strip().lower())
+    if match is None:
+        return None
+    base = 1024 if match["binary"] else 1000
+    unit: int = base ** _POWERS[match["prefix"]]
+    return float(match["number"]) * unit
 
 
 def seed(value: Any) -> int:
@@ -92,6 +99,7 @@ def items(value: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    """Python's own numbers and lists, in place of numpy's or torch's."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 

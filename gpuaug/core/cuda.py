@@ -12,9 +12,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-MAX_LEAD = 8
+MAX_LEAD = 8  # Batches. See Pace.
 
-_held: list[tuple[Any, Any]] = []
+
+class _Held(NamedTuple):
+    borrowed: Any
+    until: Any  # An event.
+
+
+_held: list[_Held] = []
 _holding = threading.Lock()
 
 
@@ -42,7 +48,7 @@ def current(device: torch.device) -> AbstractContextManager[Any]:
 
 
 def host_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Host memory that `device` can copy from while the host goes on."""
+    """Host memory that `device` can copy from asynchronously: pinned, if that is a GPU."""
     with current(device):
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=_is_gpu(device))
 
@@ -98,7 +104,7 @@ class Pace:
     """Keeps the host at most MAX_LEAD batches ahead of the current stream.
 
     A loop of few launches, as with CUDA graphs, could otherwise queue hundreds of steps, each of
-    which holds its upload. The GPU is never idle for this wait: it has all those steps before it.
+    which holds its upload. This wait never idles the GPU, which still has those steps to run.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -116,18 +122,19 @@ class Pace:
 def hold(borrowed: Any, device: torch.device) -> None:
     """Keep another library's memory alive until the work queued so far on `device` is done.
 
-    Its allocator knows nothing of torch's streams, and would reuse it at once. What earlier calls
-    hold is let go here too, without waiting.
+    Its allocator knows nothing of torch's streams, and would reuse it at once. This also frees
+    what earlier calls hold, if their work is done.
     """
     if _is_gpu(device):
         event = _new(torch.cuda.Event, blocking=True)
         event.record(torch.cuda.current_stream(device))
         with _holding, current(device):
-            _held[:] = [*(entry for entry in _held if not entry[0].query()), (event, borrowed)]
+            _held[:] = [held for held in _held if not held.until.query()]
+            _held.append(_Held(borrowed, event))
 
 
 def wait(event: Any, device: torch.device) -> None:
-    """Hold the host until the work before an event is done."""
+    """Block the host until the work before an event is done."""
     if event is not None:
         with current(device):
             event.synchronize()

@@ -7,11 +7,18 @@ NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) do
 
 
 class Error(Exception):
-    """The base of every gpuaug error."""
+    """The base of every gpuaug error. Its message says what is wrong, where, and what to do.
+
+    Catch SettingsError for a wrong argument, and DataError for a bad shard or sample. Any other
+    Error is the fault of neither, such as a server that stays down, and is never skipped.
+    """
 
 
 class SettingsError(Error, ValueError):
-    """An argument is wrong, or cannot work with the other arguments or on this machine."""
+    """An argument is wrong, or cannot work with the other arguments or on this machine.
+
+    Constructors raise it, wherever they can tell without the data. It is also a ValueError.
+    """
 
 
 class EndlessError(Error, TypeError):
@@ -19,7 +26,17 @@ class EndlessError(Error, TypeError):
 
 
 class DataError(Error):
-    """A shard or a sample cannot be read. `key` is None when the shard as a whole is at fault."""
+    """A shard or a sample cannot be read. A Dataset's `on_error` decides whether it is raised.
+
+        def on_error(error):
+            print(error.shard, error.key, error.problem)
+            return True  # Skip it.
+
+    Attributes:
+        shard: The name of the shard, or of whatever else holds the sample.
+        key: The sample's key, or None when the shard as a whole is at fault.
+        problem: The message, without its advice to skip.
+    """
 
     def __init__(self, message: str, shard: str | None = None, key: str | None = None) -> None:
         super().__init__(message)
@@ -33,9 +50,10 @@ class DataError(Error):
 
 
 class Fault(Error):
-    """What is wrong with a sample, said by a stage that does not know which sample it has.
+    """What is wrong with a sample, raised by a stage that does not know which sample it has.
 
-    `problem` continues the sentence "sample 'x' ...". `advice` is an order with no full stop.
+    `problem` continues the sentence "sample 'x' ...". `advice` is an imperative with no full stop.
+    Whoever knows the sample calls `at`, which makes the DataError that users see.
     """
 
     def __init__(self, problem: str, advice: str = "Repair or remove it") -> None:
@@ -52,9 +70,10 @@ class Fault(Error):
 
 
 def blame_function(role: str, error: Exception) -> NoReturn:
-    """Raise what a user's function raised as its sample's fault.
+    """Raise an error from a user's function as a Fault of the sample that it was given.
 
-    gpuaug's errors that are no sample's, such as a server's being down, are never skipped.
+    An Error that no sample caused, such as a server that is down, is raised as it is, so that it is
+    never skipped.
     """
     if isinstance(error, Error) and not isinstance(error, DataError):
         raise error

@@ -13,6 +13,7 @@ _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 
 
 def variable(name: str, default: int) -> int:
+    """A whole number from the environment."""
     text = os.environ.get(name, "").strip()
     try:
         return int(text) if text else default
@@ -41,18 +42,22 @@ def local_ranks() -> int:
 
 def local_tasks() -> int:
     """How many processes srun started on this machine, or 1 without srun."""
-    tasks, node = _srun_tasks(), variable("SLURM_NODEID", 0)
+    tasks = _srun_tasks()
+    node = variable("SLURM_NODEID", 0)
     return tasks[node] if node < len(tasks) else max(tasks, default=1)
 
 
 def _srun_tasks() -> list[int]:
-    """For each machine of the job. "8(x2),4" means 8, 8 and 4."""
+    """How many tasks srun started on each machine of the job. "8(x2),4" means 8, 8 and 4."""
     if "SLURM_PTY_PORT" in os.environ:  # An interactive shell, beside which the other tasks idle.
         return []
-    text, tasks = os.environ.get(_SRUN_TASKS, "").strip(), []
-    for part in text.split(",") if text else ():
-        found = re.fullmatch(r"([1-9]\d*)(?:\(x(\d+)\))?", part)
+    text = os.environ.get(_SRUN_TASKS, "").strip()
+    if not text:
+        return []
+    tasks = []
+    for part in text.split(","):
+        found = re.fullmatch(r"(?P<tasks>[1-9]\d*)(?:\(x(?P<machines>\d+)\))?", part)
         if not found:
             raise SettingsError(f'The variable {_SRUN_TASKS} must be like "8(x2),4", not {text!r}.')
-        tasks += [int(found[1])] * int(found[2] or 1)
+        tasks += [int(found["tasks"])] * int(found["machines"] or 1)
     return tasks

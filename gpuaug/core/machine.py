@@ -61,14 +61,14 @@ def backend(name: str, device: torch.device) -> str:
             return "torch"
         return "triton"
     if not has_triton():
-        raise SettingsError('backend="triton" needs Triton. Install it, or use backend="torch".')
+        raise SettingsError('backend="triton" needs Triton. Install it, or use backend="cpu".')
     if device.type != "cuda" and not (device.type == "cpu" and interpreted()):
         raise SettingsError(
             f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
-            'slow and meant for checks. Use a GPU, or backend="torch".'
+            'slow and meant for checks. Use a GPU, or backend="cpu".'
         )
     if device.type == "cuda" and (lack := toolchain.lack()) and not toolchain.is_prebuilt():
-        raise SettingsError(f'{lack}. Or use backend="torch".')
+        raise SettingsError(f'{lack}. Or use backend="cpu".')
     return name
 
 
@@ -82,6 +82,7 @@ def has_triton() -> bool:
 
 
 def interpreted() -> bool:
+    """Whether Triton runs kernels in its interpreter, on the CPU."""
     import triton
 
     return bool(triton.knobs.runtime.interpret)
@@ -91,19 +92,20 @@ def threads() -> int:
     """This rank's share of the cores that the process may use."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    ranks, tasks = launcher.local_ranks(), launcher.local_tasks()
+    tasks = launcher.local_tasks()
     if tasks > 1:
         # srun may have given each task its own cores, which must not be divided a second time.
         of_all_tasks = launcher.variable("SLURM_CPUS_ON_NODE", max(os.cpu_count() or 1, cores))
         cores = min(cores * tasks, of_all_tasks)
-    return max(math.ceil(min(cores, _quota())) // ranks, 1)
+    return max(math.ceil(min(cores, _quota())) // launcher.local_ranks(), 1)
 
 
 def _quota() -> float:
     """A container's limit in cores, from version 2 or 1 of cgroups."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         try:
-            quota, period = map(int, " ".join((_CGROUP / f).read_text() for f in files).split())
+            text = " ".join((_CGROUP / name).read_text() for name in files)
+            quota, period = map(int, text.split())
         except (OSError, ValueError):  # No such file, or the quota is "max".
             continue
         if quota > 0:

@@ -46,21 +46,31 @@ class RandomKey(NamedTuple):
 
 
 def stream(epoch: int, purpose: Purpose) -> int:
+    """The counter's second word."""
     return epoch << 8 | purpose
 
 
 @native
 def words(seed: np.uint64, stream: int, position: int, draw: int) -> tuple[Any, Any, Any, Any]:
     """Four 32-bit words, each held in an int64."""
-    low, half = np.uint64(0xFFFFFFFF), np.uint64(32)
-    k0, k1 = seed & low, seed >> half
-    c0, c1 = np.uint64(draw), np.uint64(stream)
-    c2, c3 = np.uint64(position) & low, np.uint64(position) >> half
+    low = np.uint64(0xFFFFFFFF)
+    half = np.uint64(32)
+    key0 = seed & low
+    key1 = seed >> half
+    word0 = np.uint64(draw)
+    word1 = np.uint64(stream)
+    word2 = np.uint64(position) & low
+    word3 = np.uint64(position) >> half
     for _ in range(10):
-        a, b = np.uint64(0xD2511F53) * c0, np.uint64(0xCD9E8D57) * c2
-        c0, c1, c2, c3 = (b >> half) ^ c1 ^ k0, b & low, (a >> half) ^ c3 ^ k1, a & low
-        k0, k1 = (k0 + np.uint64(0x9E3779B9)) & low, (k1 + np.uint64(0xBB67AE85)) & low
-    return np.int64(c0), np.int64(c1), np.int64(c2), np.int64(c3)
+        product0 = np.uint64(0xD2511F53) * word0
+        product2 = np.uint64(0xCD9E8D57) * word2
+        word0 = (product2 >> half) ^ word1 ^ key0
+        word1 = product2 & low
+        word2 = (product0 >> half) ^ word3 ^ key1
+        word3 = product0 & low
+        key0 = (key0 + np.uint64(0x9E3779B9)) & low
+        key1 = (key1 + np.uint64(0xBB67AE85)) & low
+    return np.int64(word0), np.int64(word1), np.int64(word2), np.int64(word3)
 
 
 @native

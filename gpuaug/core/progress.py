@@ -13,4 +13,5 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 def progress(items: Iterable[T], title: str, unit: str, total: int | None = None) -> Iterator[T]:
-    yield from _Bar(items, title, total, leave=False, unit=unit, delay=0.5, disable=None)
+    # disable=None hides the bar unless stderr is a terminal.
+    yield from _Bar(items, desc=title, total=total, unit=unit, leave=False, delay=0.5, disable=None)

@@ -24,14 +24,15 @@ class Skipper:
     """Judges the failures of one pass. It runs on the consumer's thread, in delivery order."""
 
     def __init__(self, on_error: OnError, unit: str) -> None:
-        self._on_error, self._unit = on_error, unit
-        self._seen = self._failed = 0
+        self._on_error = on_error
+        self._unit = unit  # "samples" or "shards".
+        self._seen = 0
+        self._failed = 0
 
     def judge(self, errors: Sequence[DataError], out_of: int) -> None:
+        """Raise or log each error. `out_of` is how many samples or shards were tried for them."""
         for error in errors:
-            if not (
-                self._on_error(error) if callable(self._on_error) else self._on_error == "skip"
-            ):
+            if not self._skips(error):
                 raise error
             log.warning("Skipped: %s", error.problem)
         self._seen += out_of
@@ -41,3 +42,8 @@ class Skipper:
                 f"{self._failed:,} of {self._seen:,} {self._unit} cannot be read, which is too "
                 f"many to skip. Check the data and the settings. The latest: {errors[-1].problem}"
             ) from errors[-1]
+
+    def _skips(self, error: DataError) -> bool:
+        if callable(self._on_error):
+            return bool(self._on_error(error))
+        return self._on_error == "skip"

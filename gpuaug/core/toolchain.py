@@ -42,7 +42,7 @@ def is_prebuilt() -> bool:
 
 @cache
 def _complaint(compiler: str) -> str | None:
-    """Slim images may have a compiler without the C library's headers, or without Python's."""
+    """The compiler's first error, if any. Slim images may lack the C headers, or Python's."""
     headers = sysconfig.get_path("include", "posix_prefix")
     command = [compiler, "-E", "-x", "c", f"-I{headers}", "-o", os.devnull, "-"]
     try:
