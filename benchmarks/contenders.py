@@ -15,11 +15,13 @@ from PIL import Image
 import gpuaug
 from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.gpu.backend import StagedCanvas
-from gpuaug.backends.gpu.staging import Slot, StagedBatch
+from gpuaug.backends.gpu.slots import Slot
+from gpuaug.backends.gpu.staging import StagedBatch
 from gpuaug.core import cuda
 
 SIZE = 224
-MEAN, STD = gpuaug.Normalize().mean, gpuaug.Normalize().std
+MEAN = gpuaug.Normalize().mean
+STD = gpuaug.Normalize().std
 
 Batches = Generator[Any, None, None]
 
@@ -38,7 +40,8 @@ class Staging(Backend):
     device = torch.device("cpu")
 
     def __init__(self, slots: int, slot_bytes: int, jpegs: bool) -> None:
-        self._slots, self._slot_bytes = [Slot(self) for _ in range(slots)], slot_bytes
+        self._slots = [Slot(self) for _ in range(slots)]
+        self._slot_bytes = slot_bytes
         self._jpegs = jpegs
 
     def upload(self, host: torch.Tensor, spare: int) -> cuda.Upload:
@@ -46,8 +49,15 @@ class Staging(Backend):
 
     def canvas(self, rows: int, colours: Any, wake: Any) -> Canvas:
         self._slots.append(self._slots.pop(0))
-        load = StagedBatch(self._slots[0], self._slot_bytes, rows, colours, wake, jpegs=self._jpegs)
-        return _Undrawn([], rows, load, self._jpegs)
+        staged = StagedBatch(
+            self._slots[0],
+            budget=self._slot_bytes,
+            rows=rows,
+            colours=colours,
+            wake=wake,
+            decodes_jpegs=self._jpegs,
+        )
+        return _Undrawn([], rows, staged)
 
 
 class _Undrawn(StagedCanvas):

@@ -30,8 +30,11 @@ from benchmarks.contenders import Batches, Staging, dali, ours
 CPU = torch.device("cpu")
 PLACES = "host", "device"
 
-MOST_CPU, MOST_CPU_FIRST_EPOCH, LEAST_TO_DALI = 0.15, 0.6, 9
-MOST_GIL_MICROSECONDS, MOST_UPLOADED_BYTES = 20, 65_000
+MOST_CPU = 0.15
+MOST_CPU_FIRST_EPOCH = 0.6
+LEAST_TO_DALI = 9
+MOST_GIL_MICROSECONDS = 20
+MOST_UPLOADED_BYTES = 65_000
 
 
 class Cost(NamedTuple):
@@ -56,7 +59,8 @@ def cpu_time(batches: Batches, count: int) -> float:
 
 def uploaded(batches: Batches, count: int) -> float:
     """Bytes a photo."""
-    sizes, upload = [], Staging.upload
+    sizes = []
+    upload = Staging.upload
 
     def noting(self: Staging, host: torch.Tensor, spare: int) -> object:
         sizes.append(len(host))
@@ -109,7 +113,8 @@ def write_web_mix(shards: list[str], path: Path) -> list[str]:
     """The same photos, with a quarter saved again as progressive and a twentieth as PNG."""
     with tarfile.open(path, "w") as archive:
         for number, data in enumerate(photos_of(shards)):
-            image, file = Image.open(io.BytesIO(data)), io.BytesIO()
+            image = Image.open(io.BytesIO(data))
+            file = io.BytesIO()
             if number % 4 == 0:
                 image.save(file, "JPEG", quality="keep", progressive=True)
             elif number % 20 == 1:

@@ -20,20 +20,19 @@ from benchmarks import timing
 from benchmarks.contenders import Batches, ours
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.gpu import staging
-from gpuaug.decode import photos
-from gpuaug.decode.jpeg import lanes
-from gpuaug.pipeline.reading import fetch
+from gpuaug.decode.jpeg import jpegs, lanes
+from gpuaug.pipeline.reading import run
 from gpuaug.sources.folders import folder_seeks, indexed_folder
 
 CPU = torch.device("cpu")
 # The calls that run without the GIL.
 _NATIVE = (
-    (fetch, "transfer"),
+    (run, "transfer"),
     (folder_seeks, "transfer"),
     (indexed_folder, "measure"),
-    (photos, "decode_all"),
-    (lanes, "stage_all"),
-    (staging, "_copy_coded"),
+    (jpegs, "decode_all"),
+    (lanes, "write_all"),
+    (staging, "_copy_bytes"),
     (resize_cpu, "resize"),
 )
 _GAP_SECONDS = 15e-6
@@ -63,11 +62,13 @@ def gil_takes(batches: Batches, count: int) -> float:
     """How often per sample a pure Python loop is held up, beyond how often it is when alone."""
 
     def gaps(going: Callable[[], bool]) -> tuple[int, float]:
-        found, began = 0, time.perf_counter()
+        found = 0
+        began = time.perf_counter()
         last = began
         while going():
             now = time.perf_counter()
-            found, last = found + (now - last > _GAP_SECONDS), now
+            found += now - last > _GAP_SECONDS
+            last = now
         return found, last - began
 
     deadline = time.perf_counter() + 1
@@ -90,9 +91,11 @@ def small_calls(going: Callable[[], bool]) -> float:
     """Steps per second of a model so small that it is all Python and dispatch, as on a GPU."""
     torch.manual_seed(0)
     layers = [layer for _ in range(8) for layer in (torch.nn.Linear(8, 8), torch.nn.GELU())]
-    model, inputs = torch.nn.Sequential(*layers), torch.randn(4, 8)
+    model = torch.nn.Sequential(*layers)
+    inputs = torch.randn(4, 8)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=False)
-    steps, began = 0, time.perf_counter()
+    steps = 0
+    began = time.perf_counter()
     while going():
         optimizer.zero_grad()
         model(inputs).square().mean().backward()
@@ -112,17 +115,20 @@ def beside_a_loop(batches: Batches, count: int, alone: float) -> tuple[float, fl
     """
     before = loop_alone(0.5)
     with _under_way(batches):
-        began, used = time.perf_counter(), time.thread_time()
+        began = time.perf_counter()
+        used = time.thread_time()
         with _draining(batches, count) as (consumer, _):
             loop = small_calls(consumer.is_alive)
-        elapsed, used = time.perf_counter() - began, time.thread_time() - used
+        elapsed = time.perf_counter() - began
+        used = time.thread_time() - used
     return alone / elapsed, 2 * loop / (before + loop_alone(0.5)), used / elapsed
 
 
 def seconds(batches: Batches, count: int) -> tuple[float, float]:
     """By the clock, and of all cores together."""
     with _under_way(batches):
-        began, used = time.perf_counter(), time.process_time()
+        began = time.perf_counter()
+        used = time.process_time()
         list(islice(batches, count))
         return time.perf_counter() - began, time.process_time() - used
 
@@ -169,7 +175,8 @@ def measure(load: Callable[..., Batches], threads: int, count: int, rounds: int)
             seconds(batches, count)
         results = []
         for _ in range(rounds):
-            (together, used), (alone, _) = seconds(many, count), seconds(one, count)
+            (together, used) = seconds(many, count)
+            (alone, _) = seconds(one, count)
             beside = beside_a_loop(one, count, alone)
             gil = python_time(many, count), gil_takes(one, count)
             results.append((alone / together, used / together, *gil, *beside))

@@ -32,17 +32,23 @@ from gpuaug.core import machine
 from gpuaug.core.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources.shards.paths import find_shards
 
-FRAMES, FPS, SIZE = 16, 4, 256
-_VIDEOS, _COPIES = 4, 48
+FRAMES = 16
+FPS = 4
+SIZE = 256
+_VIDEOS = 4
+_COPIES = 48
 
 
 def synthetic_video(seed: int, height: int) -> bytes:
     """Ten seconds at 30 fps and 16:9, in x264's default settings: a pan, with moving patches."""
-    rng, width, file = np.random.default_rng(seed), round(height * 8 / 9) * 2, io.BytesIO()
+    rng = np.random.default_rng(seed)
+    width = round(height * 8 / 9) * 2
+    file = io.BytesIO()
     layers = (rng.integers(0, 256, (height // s, width // s, 3), np.uint8) for s in (32, 8, 2))
     big = 2 * width, 2 * height
     scene = sum(np.asarray(Image.fromarray(layer).resize(big)) // 3 for layer in layers)
-    side, speeds = height // 4, rng.uniform(0.005, 0.03, (7, 2))
+    side = height // 4
+    speeds = rng.uniform(0.005, 0.03, (7, 2))
     with av.open(file, "w", "mp4") as container:
         stream = container.add_stream("libx264", 30, width=width, height=height)
         for number in range(300):
@@ -118,7 +124,8 @@ class Clips(torch.utils.data.Dataset):
 
 
 def theirs(shards: list[Path], batch_size: int, threads: int, device: torch.device) -> Batches:
-    clips, masks = Clips(shards), gpuaug.TubeMask.published()
+    clips = Clips(shards)
+    masks = gpuaug.TubeMask.published()
     loader = torch.utils.data.DataLoader(
         clips,
         batch_size,

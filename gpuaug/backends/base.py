@@ -6,36 +6,32 @@ from collections.abc import Callable, Sequence
 import torch
 
 from gpuaug.backends.output import Colours
-from gpuaug.core.coded import Coded
-from gpuaug.core.geometry import Layout, Regions
-from gpuaug.core.native import Bytes, Integers
-
-# Writes these regions of a slice of the photos into a buffer, at these offsets.
-Fill = Callable[[slice, Regions, Bytes, Integers], None]
+from gpuaug.core.geometry import Layout
+from gpuaug.core.payloads import LanePayloads, RgbPayloads
 
 
 class Canvas(ABC):
-    """One batch in the making. Decode threads call `put`, and the consumer the rest."""
+    """One batch in the making. Decode threads `put` payloads, and the loop does the rest."""
 
     cancelled = False
-    decodes_jpegs = False  # Whether it has `put_coded`.
+    decodes_jpegs = False  # Whether it takes `put_lanes`.
 
-    def put(self, layout: Layout, fill: Fill) -> None:
+    def put(self, layout: Layout, decode: RgbPayloads) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
         done = 0
         while done < len(layout.regions) and not self.cancelled:
-            done = self._put_some(layout, done, fill)
+            done = self._put_some(layout, done, decode)
 
     @abstractmethod
-    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
         """Take as many from `first` on as there is room for, and return the next."""
 
-    def put_coded(self, layout: Layout, jpegs: Coded) -> None:
-        """Take those of the layout's photos that `jpegs` holds, for the device to decode."""
+    def put_lanes(self, layout: Layout, payloads: LanePayloads) -> None:
+        """Take those of the layout's photos that have `payloads`, for the device to decode."""
         raise TypeError("This backend takes only pixels.")
 
     def make_room(self) -> None:  # noqa: B027
-        """Answer a `put` that woke the consumer."""
+        """Answer a `put` that has woken the training loop."""
 
     def cancel(self) -> None:
         """Make every `put` return soon."""
@@ -53,4 +49,4 @@ class Canvas(ABC):
 class Backend(ABC):
     @abstractmethod
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
-        """`wake` asks the consumer to call `make_room`."""
+        """`wake` asks the training loop to call `make_room`."""

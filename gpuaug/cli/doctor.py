@@ -15,7 +15,7 @@ import gpuaug
 from gpuaug.cli import self_checks
 from gpuaug.cli.self_checks import Verdict
 from gpuaug.core import cache, cuda, machine, toolchain
-from gpuaug.decode.jpeg import libjpeg
+from gpuaug.decode.jpeg import libjpeg_check
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
 
@@ -32,8 +32,8 @@ def run(options: argparse.Namespace) -> None:
     print(f"CPU         {machine.threads()} threads, {torch.backends.cpu.get_cpu_capability()}")
     extras = ", ".join(name for name in ("webp", "avif") if name in features.get_supported())
     jpeg = f"Pillow's libjpeg-turbo {features.version('libjpeg_turbo')}, called directly"
-    if libjpeg.functions() is None:
-        jpeg = "simplejpeg, at half the speed: install Pillow's wheel for its libjpeg-turbo"
+    if problem := libjpeg_check.verdict().problem:
+        jpeg = f"simplejpeg, at half the speed. libjpeg is not called directly, because {problem}"
     print(f"Decoder     {jpeg}. Other formats: Pillow (with {extras or 'no webp'})")
     print(f"Cache       {cache.folder()}")
 

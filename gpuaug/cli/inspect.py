@@ -18,7 +18,8 @@ from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.progress import progress
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
-from gpuaug.decode.pictures import MAX_PIXELS, open_picture
+from gpuaug.decode.pictures import open_picture
+from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
@@ -124,7 +125,7 @@ def _image(data: bytes) -> dict[str, Any]:
 def _video(data: bytes) -> dict[str, Any]:
     """Decodes the first frame and the last."""
     require_pyav()
-    from gpuaug.decode.video.clips import Frames
+    from gpuaug.decode.video.decoder import Frames
     from gpuaug.decode.video.video import open_video
 
     with open_video(data, MAX_PIXELS) as video:

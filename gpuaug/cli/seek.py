@@ -6,22 +6,23 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 import gpuaug
 from gpuaug.core.buffers import Buffers
+from gpuaug.core.encoded import CHANGED
 from gpuaug.core.errors import Fault
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
 from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
-from gpuaug.decode.jpeg import jpeg_header
+from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import index_all
-from gpuaug.pipeline.reading.fetch import CHANGED, SCRATCH_STATE, Fetch
+from gpuaug.pipeline.reading.fetch import Fetch
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
 
-_RUN, _RUN_BYTES = 64, 8 << 20  # Samples that are read together.
+# Samples are read together until there are so many, or they have so many bytes.
+_RUN = 64
+_RUN_BYTES = 8 << 20
 _QUEUED_RUNS = 128
 
 
@@ -31,7 +32,8 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
     members = Members(image, None, ())
     contents = source.scan()
     Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
-    samples, totals = sum(contents.counts), Counter[str]()
+    samples = sum(contents.counts)
+    totals = Counter[str]()
     work = partial(_index_run, source, members, Buffers(2 * _RUN_BYTES), cache)
     ranges = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
     with Lifetime() as lifetime:
@@ -59,7 +61,8 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
 def _index_run(
     source: Shards, members: Members, buffers: Buffers, cache: Path, numbers: range
 ) -> Counter[str]:
-    counts, fetch = Counter[str](), Fetch(buffers)
+    counts = Counter[str]()
+    fetch = Fetch(buffers)
     for number in numbers:
         record = source.read(number)
         try:
@@ -68,8 +71,8 @@ def _index_run(
         except Fault:  # It has nothing to index.
             counts["imageless"] += 1
         else:
-            scratch = record.seek_index(image)
-            if not (scratch and scratch[1]):
+            _, writable = record.seek_index(image) or (None, False)
+            if not writable:
                 raise _not_kept(cache)
         if fetch.size > _RUN_BYTES or source.crowded or number == numbers[-1]:
             counts += _index(fetch, cache)
@@ -81,12 +84,13 @@ def _index(fetch: Fetch, cache: Path) -> Counter[str]:
     fetch.read()
     for place, fault in fetch.faults.items():
         raise fault.at(fetch.record(place).shard, fetch.record(place).key)
-    headers, _ = jpeg_header.parse_all(fetch.buffer, fetch.spans, False)
+    headers, _ = parse_headers(fetch.buffer, fetch.spans, False)
     usable = index_all(fetch.buffer, fetch.spans, headers)
-    if not fetch.keep_seek_indexes(np.arange(len(headers)), fetch.spans):
+    if not fetch.keep_seek_indexes():
         raise _not_kept(cache)
     fetch.close()
-    return Counter(usable=usable, new=int((fetch.spans[:, SCRATCH_STATE] == CHANGED).sum()))
+    new = int((fetch.spans["seek_index_state"] == CHANGED).sum())
+    return Counter(usable=usable, new=new)
 
 
 def _not_kept(cache: Path) -> gpuaug.Error:

@@ -27,6 +27,7 @@ class Buffers:
                 return spare
         except IndexError:
             pass
+        # With room to spare, so that the next run, which may be larger, fits too.
         return np.empty(min(2 * size, self.limit), np.uint8)
 
     def give_back(self, buffer: Bytes) -> None:

@@ -50,8 +50,10 @@ class Box(NamedTuple):
 
     def clip(self, height: int, width: int) -> "Box":
         """The part that lies inside an image of this size, which may be empty."""
-        top, left = max(self.top, 0), max(self.left, 0)
-        bottom, right = min(self.top + self.height, height), min(self.left + self.width, width)
+        top = max(self.top, 0)
+        left = max(self.left, 0)
+        bottom = min(self.top + self.height, height)
+        right = min(self.left + self.width, width)
         return Box(top, left, max(bottom - top, 0), max(right - left, 0))
 
 
@@ -83,10 +85,12 @@ class Layout(NamedTuple):
 
     def moved(self, part: slice, offset: int) -> tuple[NDArray[np.int64], Crops]:
         """The starts, and the crops as [views, frames, 9], of some photos packed from `offset`."""
-        shift, crops = offset - self.starts[part.start], self.crops[part].swapaxes(0, 1).copy()
+        shift = offset - self.starts[part.start]
+        crops = self.crops[part].swapaxes(0, 1).copy()
         crops[..., OFFSET] += shift
         if self.frames > 1:
-            later, sizes = np.arange(self.frames), np.diff(self.starts)[part] // self.frames
+            later = np.arange(self.frames)
+            sizes = np.diff(self.starts)[part] // self.frames
             crops = crops.repeat(self.frames, axis=1)
             crops[..., ROW] += np.tile(later, len(sizes))
             crops[..., OFFSET] += np.outer(sizes, later).ravel()
@@ -94,13 +98,16 @@ class Layout(NamedTuple):
 
 
 def fitting(starts: NDArray[np.int64], first: int, room: int) -> tuple[slice, int]:
-    """For parts that lie end to end: as `Layout.fitting`."""
+    """Of items that lie end to end: those from `first` on that fit in `room`, but at least one,
+    and their bytes.
+    """
     last = max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
     return slice(first, last), int(starts[last] - starts[first])
 
 
 def shapes_of(sizes: list[Size]) -> Shapes:
-    return np.array([(*size, 0, 0) for size in sizes], SHAPE)
+    """Of photos that are stored upright."""
+    return np.array([(height, width, False, False) for height, width in sizes], SHAPE)
 
 
 def regions_of(boxes: Iterable[Box], reduction: int = 1) -> Regions:
@@ -108,7 +115,7 @@ def regions_of(boxes: Iterable[Box], reduction: int = 1) -> Regions:
 
 
 def box_of(region: Region) -> Box:
-    return Box(*(int(region[side]) for side in Box._fields))
+    return Box(int(region["top"]), int(region["left"]), int(region["height"]), int(region["width"]))
 
 
 def cut(pixels: Pixels, box: Box) -> Pixels:

@@ -21,7 +21,8 @@ def _deep_grey(image: Image.Image) -> Pixels:
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
         return np.asarray(values >> 8, np.uint8)
     # 32-bit values have no agreed range. Take the smallest usual one that holds them.
-    low, high = values.min(), values.max()
+    low = values.min()
+    high = values.max()
     for white in (1, 255, 65535) if image.mode == "F" else (255, 65535):
         if low >= 0 and high <= white:
             return np.asarray(np.rint(values * (255 / white)), np.uint8)

@@ -19,7 +19,7 @@ from gpuaug.dataset import frameworks
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.decoding import Decoding
-from gpuaug.decode.pictures import MAX_PIXELS
+from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.feeds.formats.options import storage_options_of
 from gpuaug.feeds.opening import as_source, open_feed
@@ -183,7 +183,13 @@ class Dataset(Loader):
         )
         plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
         members = Members(None if image is False else image, label, fields, videos=bool(clip))
-        decoding = Decoding(exif, max_pixels, decode, decoded_cache_size)
+        decoding = Decoding(
+            exif=exif,
+            max_pixels=max_pixels,
+            decode=decode,
+            decoded_cache_size=decoded_cache_size,
+            clip=clip,
+        )
         rendering = Rendering(
             dtype=dtype,
             memory_format=memory_format,
@@ -221,7 +227,6 @@ class Dataset(Loader):
                 members,
                 plan=plan,
                 decoding=decoding,
-                clip=clip,
                 rendering=rendering,
                 placement=self._placement,
             )

@@ -1,23 +1,31 @@
-"""Keeps whole decoded photos in memory, up to a budget.
+"""A decoder that keeps the whole photos of another in memory, up to a budget.
 
 Nothing is evicted. Each epoch visits every sample once, so a newcomer is no likelier to be needed
 soon than what it would push out.
 """
 
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Box, regions_of
-from gpuaug.core.native import Integers
-from gpuaug.decode.photos import Packed, Photos
+from gpuaug.core.geometry import SHAPE, Box, Regions, regions_of
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.philox import RandomKey
+from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
+from gpuaug.decode.pasting import PACKED, paste_all
+
+_NO_ROOM = -1
 
 
-class DecodedCache:
-    def __init__(self, budget: int) -> None:
+class CachingDecoder(Decoder):
+    def __init__(self, inner: Decoder, budget: int) -> None:
+        self._inner = inner
         try:
             self._pixels = np.empty(budget, np.uint8)  # The system gives pages as they are written.
         except MemoryError:
@@ -26,50 +34,92 @@ class DecodedCache:
             ) from None
         self._used = 0
         self._lock = threading.Lock()
-        self._offsets: dict[int, int] = {}  # By sample number, from before the pixels are in.
-        # Height, width and offset, once they are.
-        self.images: dict[int, tuple[int, int, int]] = {}
+        # Both by sample number. A photo is reserved before its pixels are in, and kept after.
+        self._reserved: dict[int, int] = {}  # The offset in `_pixels`.
+        self._kept: dict[int, tuple[int, int, int]] = {}  # The fields of PACKED.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
-        return DecodedCache, (len(self._pixels),)
+        return CachingDecoder, (self._inner, len(self._pixels))
 
-    def photos(self, which: Integers, numbers: list[int]) -> Photos:
-        images = [value for i in which.tolist() for value in self.images[numbers[i]]]
-        return Packed(which, self._pixels, np.array(images, np.int64).reshape(-1, 3))
+    def cached(self, numbers: Sequence[int]) -> list[int]:
+        return [place for place, number in enumerate(numbers) if number in self._kept]
 
-    def admit(self, photos: Photos, numbers: list[int], bad: Container[int]) -> Iterator[Photos]:
-        """The same photos, of which those that fit now come from the cache.
+    def open(self, encoded: Encoded, key: RandomKey) -> Iterator[Images | Faults]:
+        if encoded.cached:
+            paths = [DecodePath.CACHED.value] * len(encoded.cached)
+            yield self._from_cache(encoded.cached, encoded.numbers, paths)
+        if encoded.places:
+            for found in self._inner.open(encoded, key):
+                if isinstance(found, Images):
+                    yield from self._admit(found, encoded.numbers)
+                else:
+                    yield found
 
-        Decoding adds the places of those that fail to `bad`, and they are left out.
-        """
-        own = [numbers[i] for i in photos.which.tolist()]
-        offsets = np.array(list(map(self._reserve, own, photos.shapes.tolist())), np.int64)
-        fits = offsets >= 0
+    def _from_cache(
+        self, places: Sequence[int], numbers: Sequence[int], paths: list[int]
+    ) -> Images:
+        # Flat, which numpy reads fastest.
+        fields = [field for place in places for field in self._kept[numbers[place]]]
+        packed = np.array(fields, np.int64).view(PACKED)
+        return _Cached(np.array(places), self._pixels, packed, paths)
+
+    def _admit(self, images: Images, numbers: Sequence[int]) -> Iterator[Images | Faults]:
+        """The same images, of which those that fit now come from the cache."""
+        sizes = (3 * images.shapes["height"] * images.shapes["width"]).tolist()
+        own_numbers = [numbers[place] for place in images.places.tolist()]
+        offsets = np.array(list(map(self._reserve, own_numbers, sizes)), np.int64)
+        fits = offsets != _NO_ROOM
         if fits.any():
-            yield from self._keep(photos.take(fits), offsets[fits], numbers, bad)
+            yield from self._keep(images.take(fits), offsets[fits], numbers)
         if not fits.all():
-            yield photos.take(~fits)
+            yield images.take(~fits)
 
     def _keep(
-        self, photos: Photos, offsets: Integers, numbers: list[int], bad: Container[int]
-    ) -> Iterator[Photos]:
-        sizes = photos.shapes[["height", "width"]].tolist()
+        self, images: Images, offsets: Integers, numbers: Sequence[int]
+    ) -> Iterator[Images | Faults]:
+        sizes = images.shapes[["height", "width"]].tolist()
         whole = regions_of(Box(0, 0, height, width) for height, width in sizes)
-        photos.fill(slice(None), whole, self._pixels, offsets)
-        good = [i for i, place in enumerate(photos.which.tolist()) if place not in bad]
-        for i in good:
-            self.images[numbers[photos.which[i]]] = sizes[i][0], sizes[i][1], int(offsets[i])
-        if good:
-            cached = self.photos(photos.which[good], numbers)
-            cached.ways = [photos.ways[i] for i in good]
-            yield cached
+        outcome = images.fill(slice(None), whole, self._pixels, offsets)
+        places = []
+        paths = []
+        for i, place in enumerate(images.places.tolist()):
+            if place not in outcome.faults:
+                height, width = sizes[i]
+                self._kept[numbers[place]] = (height, width, int(offsets[i]))
+                places.append(place)
+                paths.append(outcome.paths[i])
+        if outcome.faults:
+            yield outcome.faults
+        if places:
+            yield self._from_cache(places, numbers, paths)
 
-    def _reserve(self, number: int, shape: list[int]) -> int:
-        """-1 if there is no room. Threads that meet the same sample write the same bytes."""
-        size = 3 * shape[0] * shape[1]
+    def _reserve(self, number: int, size: int) -> int:
+        """The sample's offset, or _NO_ROOM. Threads that share a sample write the same bytes."""
         with self._lock:
-            if number not in self._offsets and self._used + size <= len(self._pixels):
-                self._offsets[number] = self._used
+            if number not in self._reserved and self._used + size <= len(self._pixels):
+                self._reserved[number] = self._used
                 self._used += size
-            return self._offsets.get(number, -1)
+            return self._reserved.get(number, _NO_ROOM)
+
+
+class _Cached(Images):
+    def __init__(
+        self, places: Integers, pixels: Bytes, packed: NDArray[Any], paths: list[int]
+    ) -> None:
+        """`paths` say how each came into the cache, if that was just now."""
+        shapes = np.zeros(len(places), SHAPE)
+        shapes["height"] = packed["height"]
+        shapes["width"] = packed["width"]
+        super().__init__(places, shapes)
+        self._pixels = pixels
+        self._packed = packed
+        self._paths = paths
+
+    def take(self, chosen: NDArray[np.bool_]) -> Images:
+        paths = list(compress(self._paths, chosen))
+        return _Cached(self.places[chosen], self._pixels, self._packed[chosen], paths)
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
+        paste_all(self._pixels, self._packed[part], regions, out, offsets)
+        return Outcome(self._paths[part], {})

@@ -6,6 +6,7 @@ from gpuaug.core.geometry import Pixels
 from gpuaug.core.native import Bytes, helper, inlined
 
 UNKNOWN = -1
+UPRIGHT = 1
 
 _TAG = 0x0112
 _XMP = np.frombuffer(b"tiff:Orientation", np.uint8)
@@ -14,22 +15,33 @@ _EQUALS, _QUOTE, _CLOSE, _ZERO, _INTEL = b'=">0I'
 
 @helper
 def from_exif(tiff: Bytes) -> int:
-    """The tag's value in an EXIF block. A damaged block says nothing, as in Pillow."""
+    """The tag's value in an EXIF block. UNKNOWN for a damaged block, as in Pillow."""
     table = _number(tiff, 4, 4)
     count = _number(tiff, table, 2)
     for entry in range(table + 2, min(table + 2 + 12 * count, len(tiff)), 12):
         if _number(tiff, entry, 2) == _TAG:
-            kind = _number(tiff, entry + 2, 2)  # TIFF's byte, shorts and longs.
-            size = 1 if kind == 1 else 2 if kind in (3, 8) else 4 if kind in (4, 9) else 0
+            kind = _number(tiff, entry + 2, 2)
+            size = _integer_bytes(kind)
             return _number(tiff, entry + 8, size) if size else UNKNOWN
     return UNKNOWN
+
+
+@helper
+def _integer_bytes(kind: int) -> int:
+    """Of TIFF's byte, shorts and longs. 0 for its other types."""
+    if kind == 1:
+        return 1
+    if kind in (3, 8):
+        return 2
+    return 4 if kind in (4, 9) else 0
 
 
 @helper
 def _number(tiff: Bytes, at: int, size: int) -> int:
     if at < 0 or at + size > len(tiff):
         return UNKNOWN
-    little, value = tiff[0] == _INTEL, 0
+    little = tiff[0] == _INTEL
+    value = 0
     for i in range(size):
         value = value << 8 | tiff[at + size - 1 - i if little else at + i]
     return value
@@ -37,6 +49,7 @@ def _number(tiff: Bytes, at: int, size: int) -> int:
 
 @helper
 def from_xmp(packet: Bytes) -> int:
+    """The digit in tiff:Orientation="6", or in <tiff:Orientation>6."""
     for at in range(len(packet) - len(_XMP) - 2):
         if packet[at] == _XMP[0] and starts_with(packet, at, _XMP):
             end = at + len(_XMP)

@@ -1,10 +1,15 @@
 """Copies rows of a stored image into a packed, upright region that is black beyond the edges."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gpuaug.core.geometry import Box, Region, Regions
+from numpy.typing import NDArray
+
+from gpuaug.core.geometry import Box, Pixels, Region, Regions, box_of, cut, record_type
 from gpuaug.core.native import Bytes, Integers, copy, helper, inlined, native
-from gpuaug.decode.orientation import turn
+from gpuaug.decode.orientation import UPRIGHT, turn
+
+# An upright image whose rows lie end to end in a buffer, from `offset` on.
+PACKED = record_type("height", "width", "offset")
 
 
 class Target(NamedTuple):
@@ -15,18 +20,35 @@ class Target(NamedTuple):
     across: int
 
 
+def paste(image: Pixels, region: Region, out: Bytes, offset: int) -> None:
+    """Write a region of an upright image at `offset`."""
+    pixels = cut(image, box_of(region))
+    out[offset : offset + pixels.size].reshape(pixels.shape)[...] = pixels
+
+
 @helper
 def as_stored(region: Region, height: int, width: int, orientation: int) -> tuple[Box, Target]:
-    """An upright region as a box of a stored image of this size, and its way into the region."""
-    rows, columns, transpose = turn(orientation)
-    top, left, tall, wide = region.top, region.left, region.height, region.width
-    start, down, across = 0, 3 * wide, 3
-    if transpose:
-        top, left, tall, wide, down, across = left, top, wide, tall, across, down
-    if rows:
-        top, start, down = height - top - tall, start + (tall - 1) * down, -down
-    if columns:
-        left, start, across = width - left - wide, start + (wide - 1) * across, -across
+    """An upright region as a box of a stored image of this size, and where that box's pixels go."""
+    rows_reversed, columns_reversed, transposed = turn(orientation)
+    top = region.top
+    left = region.left
+    tall = region.height
+    wide = region.width
+    start = 0
+    down = 3 * wide
+    across = 3
+    if transposed:
+        top, left = left, top
+        tall, wide = wide, tall
+        down, across = across, down
+    if rows_reversed:
+        top = height - top - tall
+        start += (tall - 1) * down
+        down = -down
+    if columns_reversed:
+        left = width - left - wide
+        start += (wide - 1) * across
+        across = -across
     return Box(top, left, tall, wide), Target(start, down, across)
 
 
@@ -34,10 +56,14 @@ def as_stored(region: Region, height: int, width: int, orientation: int) -> tupl
 def aim(
     region: Region, height: int, width: int, orientation: int, out: Bytes, offset: int
 ) -> tuple[Box, Target]:
-    """The part of a stored image of this size that an upright region shows, which may be empty."""
+    """The part of a stored image of this size that an upright region shows, which may be empty,
+    and where it goes in `out`. A region that reaches beyond the image is first made black.
+    """
     box, whole = as_stored(region, height, width, orientation)
-    top, left = max(box.top, 0), max(box.left, 0)
-    rows, columns = min(box.top + box.height, height) - top, min(box.left + box.width, width) - left
+    top = max(box.top, 0)
+    left = max(box.left, 0)
+    rows = min(box.top + box.height, height) - top
+    columns = min(box.left + box.width, width) - left
     if rows < box.height or columns < box.width:
         for at in range(offset, offset + 3 * box.height * box.width):
             out[at] = 0
@@ -53,18 +79,20 @@ def paste_row(line: Bytes, start: int, pixels: int, out: Bytes, target: Target, 
         copy(line, start, out, at, 3 * pixels)
         return
     for source in range(start, start + 3 * pixels, 3):
-        out[at], out[at + 1], out[at + 2] = line[source], line[source + 1], line[source + 2]
+        out[at] = line[source]
+        out[at + 1] = line[source + 1]
+        out[at + 2] = line[source + 2]
         at += target.across
 
 
 @native
 def paste_all(
-    pixels: Bytes, images: Integers, regions: Regions, out: Bytes, offsets: Integers
+    pixels: Bytes, images: NDArray[Any], regions: Regions, out: Bytes, offsets: Integers
 ) -> None:
-    """`images` holds the height, width and offset of packed, upright images in `pixels`."""
+    """Write a region of each of the PACKED `images` in `pixels`, at its offset in `out`."""
     for i in range(len(images)):
-        height, width, offset = images[i, 0], images[i, 1], images[i, 2]
-        box, target = aim(regions[i], height, width, 1, out, offsets[i])
+        image = images[i]
+        box, target = aim(regions[i], image.height, image.width, UPRIGHT, out, offsets[i])
         for row in range(box.height):
-            start = offset + 3 * ((box.top + row) * width + box.left)
+            start = image.offset + 3 * ((box.top + row) * image.width + box.left)
             paste_row(pixels, start, box.width, out, target, row)

@@ -2,13 +2,11 @@
 
 from typing import Protocol
 
-from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
-from gpuaug.decode.jpeg import jpeg_header
+from gpuaug.decode.jpeg.header import parse_header
 from gpuaug.decode.jpeg.whole import JpegPicture
 from gpuaug.decode.pillow import PillowPicture
-
-MAX_PIXELS = 100_000_000
+from gpuaug.decode.size_limit import MAX_PIXELS, check_size
 
 
 class Picture(Protocol):
@@ -19,18 +17,8 @@ class Picture(Protocol):
 
 
 def open_picture(data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Picture:
-    """Know the format by content, and check the size in the header before anything is decoded."""
-    header = jpeg_header.parse(data, exif)
+    """Recognise the format by content, and check the size in the header. Nothing is decoded."""
+    header = parse_header(data, exif)
     picture = JpegPicture(data, header) if header["height"] else PillowPicture(data, exif)
     check_size(picture.height, picture.width, max_pixels)
     return picture
-
-
-def check_size(height: int, width: int, max_pixels: int) -> None:
-    if height * width > max_pixels:
-        raise too_large(height, width, max_pixels)
-
-
-def too_large(height: int, width: int, max_pixels: int) -> Fault:
-    problem = f"is {width:,}x{height:,} pixels, over the limit of {max_pixels:,}"
-    return Fault(problem, "Raise max_pixels")

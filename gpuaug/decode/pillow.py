@@ -1,4 +1,4 @@
-"""Decodes whatever else Pillow opens, into 8-bit RGB."""
+"""Decodes an image of any format that Pillow opens, into 8-bit RGB."""
 
 import io
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from gpuaug.core.rgb import to_rgb
 from gpuaug.decode import orientation
 from gpuaug.decode.video import containers
 
-_READ_TO_THE_END = ("JPEG2000", "PPM")  # Also when they are whole.
+# Pillow reads past the end of these formats even when the file is whole.
+_READ_TO_THE_END = ("JPEG2000", "PPM")
 
 
 class _Watched(io.BytesIO):
@@ -28,9 +29,10 @@ class _Watched(io.BytesIO):
 
 class PillowPicture:
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
-        self._data, self._exif = data, exif
+        self._data = data
+        self._exif = exif
         # Many training scripts set this flag, with which Pillow fills in what is missing.
-        self._file = (_Watched if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO)(data)
+        self._file = _Watched(data) if ImageFile.LOAD_TRUNCATED_IMAGES else io.BytesIO(data)
         with self._faults():
             self._image = Image.open(self._file)
         self.format = self._image.format or "unknown"

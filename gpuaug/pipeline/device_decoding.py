@@ -9,7 +9,7 @@ import torch
 from gpuaug.core import cuda
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import Integers
-from gpuaug.decode.jpeg.regions import DecodePath
+from gpuaug.decode.base import DecodePath
 from gpuaug.pipeline import jpeg_self_test
 from gpuaug.pipeline.stats import Seconds
 
@@ -29,7 +29,7 @@ def check(choice: str, backend: str) -> None:
 
 
 def resolve(choice: str, backend: str, device: torch.device) -> str:
-    """The place. "auto" is the host, since the kernels have not been timed on a GPU."""
+    """ "host" or "device". "auto" is the host, since the kernels have not been timed on a GPU."""
     check(choice, backend)
     return "device" if choice == "device" and _is_exact(device) else "host"
 
@@ -56,7 +56,7 @@ class Adviser:
     def __init__(self) -> None:
         self._began: float | None = None
         self._batches = 0
-        self._waited = 0.0
+        self._waited = 0.0  # For the batches that the device would have made sooner.
 
     def note(self, paths: Integers, seconds: Seconds, waited: float) -> None:
         """A batch was delivered, after the loop had `waited` for it."""
@@ -64,13 +64,17 @@ class Adviser:
             self._began = perf_counter()
             return
         jpegs = (paths == DecodePath.CUT) | (paths == DecodePath.ORDINARY)
-        if seconds.decode > seconds.read + seconds.copy and 2 * jpegs.sum() > len(jpegs):
+        mostly_jpegs = 2 * jpegs.sum() > len(paths)
+        mostly_decoding = seconds.decode > seconds.read + seconds.copy
+        if mostly_jpegs and mostly_decoding:
             self._waited += waited
         self._batches += 1
         if self._batches == _WATCHED_BATCHES:
             if 2 * self._waited > perf_counter() - self._began:
                 _advise()
-            self._began, self._batches, self._waited = perf_counter(), 0, 0.0
+            self._began = perf_counter()
+            self._batches = 0
+            self._waited = 0.0
 
 
 @cache

@@ -8,14 +8,14 @@ import simplejpeg
 import torch
 from PIL import ExifTags, Image
 
-from gpuaug.core import coded, cuda
-from gpuaug.core.buffers import Buffers
+from gpuaug.core import cuda
+from gpuaug.core.encoded import pack
 from gpuaug.core.geometry import Box, Pixels, cut, regions_of
-from gpuaug.core.record import Record
-from gpuaug.decode.jpeg import jpeg_header
-from gpuaug.decode.photos import Jpegs
+from gpuaug.core.payloads import LanePayloads, cut_into_chunks
+from gpuaug.core.record import SEEK_INDEX_RATIO
+from gpuaug.decode.jpeg.header import parse_headers
+from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.pictures import open_picture
-from gpuaug.pipeline.reading.fetch import Fetch
 
 _SIZE = 43, 53  # No multiple of an MCU.
 # One inside the image, one at its far corner, and one that is padded.
@@ -37,15 +37,12 @@ def difference(device: torch.device) -> str | None:
     return f"the pixels differ for {', '.join(wrong)}" if wrong else None
 
 
-def staged(files: Sequence[bytes], boxes: Sequence[Box]) -> coded.Coded | None:
+def staged(files: Sequence[bytes], boxes: Sequence[Box]) -> LanePayloads | None:
     """What the decode threads would hand to the device for an upright box of each JPEG."""
-    fetch = Fetch(Buffers(0), always_index=True)
-    for data in files:
-        fetch.add(Record("", "", ("jpg",), {0: data}), 0)
-    fetch.read()
-    headers, shapes = jpeg_header.parse_all(fetch.buffer, fetch.spans, True)
-    regions = regions_of(boxes)
-    return Jpegs(fetch, np.arange(len(files)), shapes, headers).coded(regions)
+    encoded = pack(files, [len(data) // SEEK_INDEX_RATIO for data in files])
+    headers, shapes = parse_headers(encoded.buffer, encoded.spans, True)
+    jpegs = Jpegs(encoded, headers, np.arange(len(files)), shapes)
+    return jpegs.lanes(regions_of(boxes), borrow=lambda size: np.empty(size, np.uint8))
 
 
 def decode_on_device(
@@ -58,10 +55,11 @@ def decode_on_device(
     if not (jpegs := staged(files, boxes)):
         return found
 
-    chunks, starts = coded.place(jpegs.photos)
-    payloads = cuda.send(torch.from_numpy(jpegs.payloads), device)
+    chunks, starts = cut_into_chunks(jpegs.photos)
+    payloads = cuda.send(torch.from_numpy(jpegs.data), device)
     table = jpegs.photos.view(np.int32).reshape(len(starts), -1)
-    photos, places = cuda.send(torch.from_numpy(table), device), np.flatnonzero(jpegs.taken)
+    photos = cuda.send(torch.from_numpy(table), device)
+    places = np.flatnonzero(jpegs.taken)
     for chunk in chunks:
         out = torch.empty((chunk.rgb_bytes,), dtype=torch.uint8, device=device)
         with cuda.current(device):
@@ -78,7 +76,8 @@ def _jpegs() -> dict[str, bytes]:
         ":".join(name): simplejpeg.encode_jpeg(pixels, _QUALITY, colorsubsampling=name)
         for name in ("444", "422", "420", "440", "411")
     }
-    image, turned = Image.fromarray(pixels), Image.Exif()
+    image = Image.fromarray(pixels)
+    turned = Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
     files |= {
         "grey": _saved(image.convert("L"), quality=100),

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 import gpuaug
-from gpuaug.decode import photos, pillow
+from gpuaug.decode import pillow
+from gpuaug.decode.jpeg import jpegs
 from tests.support.references import assert_same
 from tests.support.shards import TRAIN, encode, load, photo_shard, picture, tar, write
 
@@ -38,7 +39,7 @@ def test_later_epochs_decode_nothing_in_any_format(tmp_path, monkeypatch):
     expected = epochs(load(path, **settings), 2)
     data = load(path, decoded_cache_size="1 MB", **settings)
     first = list(data)
-    monkeypatch.delattr(photos, "decode_all")
+    monkeypatch.delattr(jpegs, "decode_all")
     monkeypatch.delattr(pillow, "to_rgb")
     assert_same(first + list(data), expected)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gpuaug.core import coded
+from gpuaug.core import payloads
 from gpuaug.core.geometry import Box
 from gpuaug.pipeline.jpeg_self_test import staged
 from tests.support.jpegs import indexable, small
@@ -62,7 +62,7 @@ def test_a_crop_that_avoids_the_long_lane_is_taken():
 
 
 def test_a_region_that_shows_nothing_or_is_over_the_budget_is_left_to_the_host():
-    side = 8 * int(coded.CHUNK_BLOCKS**0.5 + 1)
+    side = 8 * int(payloads.CHUNK_BLOCKS**0.5 + 1)
     boxes = [Box(40, 0, 9, 9), Box(0, -9, 9, 9), Box(0, 0, side, side), Box(0, 0, 2000, 2000)]
     assert staged([PLAIN] * 4, boxes).taken.tolist() == [False, False, False, True]
 
@@ -75,12 +75,12 @@ def test_only_the_crops_bits_are_sent_and_none_twice():
 
 
 def test_chunks_keep_to_the_budget_and_count_from_zero():
-    photos = np.zeros(300, coded.PHOTO)
+    photos = np.zeros(300, payloads.PHOTO)
     photos["blocks"] = np.random.default_rng(0).integers(1, 60_000, len(photos))
     photos["lanes"], photos["height"], photos["width"] = 7, photos["blocks"], 64
-    chunks, starts = coded.place(photos)
+    chunks, starts = payloads.cut_into_chunks(photos)
     assert [n for chunk in chunks for n in range(300)[chunk.photos]] == list(range(300))
-    assert len(chunks) <= photos["blocks"].sum() // coded.CHUNK_BLOCKS + 2
+    assert len(chunks) <= photos["blocks"].sum() // payloads.CHUNK_BLOCKS + 2
     for chunk in chunks:
         own = photos[chunk.photos]
         assert 192 * chunk.blocks + chunk.rgb_bytes + 24_576 * len(own) <= 480 << 20

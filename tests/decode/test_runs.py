@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuaug
-from gpuaug.decode import photos
+from gpuaug.decode.jpeg import jpegs
 from tests.support.fuzz import Photo, random_box
 from tests.support.references import levels
 from tests.support.shards import encode, load, picture, rgb, tar, write
@@ -58,11 +58,9 @@ def test_a_progressive_jpeg_that_lacks_its_last_scans_has_pillows_pixels():
 
 
 def test_a_bad_sample_costs_its_neighbours_nothing(tmp_path, monkeypatch):
-    files, decode_all, decoded = [encode(picture(i)) for i in range(16)], photos.decode_all, []
+    files, decode_all, decoded = [encode(picture(i)) for i in range(16)], jpegs.decode_all, []
     files[3], files[9] = files[3][:-300], b"<html>"
-    monkeypatch.setattr(
-        photos, "decode_all", lambda *a: decoded.append(len(a[2])) or decode_all(*a)
-    )
+    monkeypatch.setattr(jpegs, "decode_all", lambda *a: decoded.append(len(a[4])) or decode_all(*a))
     (batch,) = load(shard(tmp_path / "a.tar", files), 16, threads=1, on_error="skip")
     assert (~batch.valid).nonzero().flatten().tolist() == [3, 9]
     assert sum(decoded) == 15 + 3  # Each is tried once more, and then the sample after it.

@@ -15,8 +15,8 @@ from PIL import Image
 
 import gpuaug
 from gpuaug.core.geometry import Box
-from gpuaug.decode.jpeg import libjpeg
-from gpuaug.decode.jpeg.regions import DecodePath
+from gpuaug.decode.base import DecodePath
+from gpuaug.decode.jpeg import libjpeg_check
 from tests.support.fuzz import Photo, random_box, random_jpeg
 from tests.support.paths import ROOT
 from tests.support.references import assert_same
@@ -43,13 +43,13 @@ def test_a_region_has_pillows_pixels_for_any_size_quality_subsampling_and_box(se
             height, width, _ = expected.shape
             corner = Box(height - 1, width - 1, 1, 1)
             for box in corner, *(random_box(rng, height, width) for _ in range(4)):
-                ways, pixels = zip(
+                paths, pixels = zip(
                     *(p.decode(box, reduction) for p in (indexed, plain)), strict=True
                 )
                 assert all(np.array_equal(found, expected[box.slices]) for found in pixels)
-                assert ways[1] == DecodePath.ORDINARY
+                assert paths[1] == DecodePath.ORDINARY
                 if 2 * box.width <= width and not progressive:
-                    assert ways[0] == DecodePath.CUT
+                    assert paths[0] == DecodePath.CUT
                     cuts += 1
     assert cuts > 100
 
@@ -119,8 +119,8 @@ def test_another_photos_index_is_not_used():
     for seed in 0, 1:
         data = encode(picture(seed, 99, 99))
         photo = Photo(data, 400, index)
-        way, pixels = photo.decode(box)
-        assert way == DecodePath.CUT and photo.rebuilt
+        path, pixels = photo.decode(box)
+        assert path == DecodePath.CUT and photo.rebuilt
         assert np.array_equal(pixels, pillows(data)[box.slices])
         index = photo.index.tobytes()
 
@@ -151,15 +151,15 @@ def test_a_cache_that_takes_no_index_costs_speed_only(synthetic, tmp_path, monke
 def test_a_version_1_seek_index_still_opens():
     data, index = ((ROOT / "tests/fixtures" / n).read_bytes() for n in ("photo.jpg", "seek-v1.bin"))
     photo, box = Photo(data, len(data) // 24, index), Box(60, 70, 30, 40)
-    way, pixels = photo.decode(box)
-    assert way == DecodePath.CUT and not photo.rebuilt
+    path, pixels = photo.decode(box)
+    assert path == DecodePath.CUT and not photo.rebuilt
     assert np.array_equal(pixels, pillows(data)[box.slices])
 
 
 @pytest.mark.parametrize("decode", ["exact", "scaled"])
 def test_pixels_are_the_same_where_libjpeg_is_out_of_reach(synthetic, monkeypatch, decode):
     expected, cut = epochs(synthetic, decode=decode)
-    monkeypatch.setattr(libjpeg, "functions", lambda: None)
+    monkeypatch.setattr(libjpeg_check, "verdict", lambda: libjpeg_check.Verdict(None, "planted"))
     batches, none = epochs(synthetic, decode=decode)
     assert_same(batches, expected)
     assert cut and not none

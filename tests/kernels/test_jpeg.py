@@ -6,9 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from gpuaug.core import coded
 from gpuaug.core.geometry import Box
-from gpuaug.decode.jpeg import jpeg_tables as host_tables
+from gpuaug.core.payloads import (
+    HUFFMAN_BYTES,
+    PHOTO,
+    QUANTISATION_BYTES,
+    TABLE_BYTES,
+    cut_into_chunks,
+)
+from gpuaug.decode.jpeg import tables as host_tables
 from gpuaug.pipeline.jpeg_self_test import decode_on_device, staged
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.jpegs import pillows, random_photo, random_region, small
@@ -64,17 +70,17 @@ def test_the_shipped_tiles(monkeypatch):
 
 
 def test_the_host_and_the_kernels_agree_on_the_layout():
-    columns = [getattr(jpeg_photos, name.upper()).value for name in coded.PHOTO.names]
+    columns = [getattr(jpeg_photos, name.upper()).value for name in PHOTO.names]
     assert columns == list(range(jpeg_photos.FIELDS.value))
-    assert jpeg_photos.QUANTISATION_BYTES.value == coded.QUANTISATION_BYTES
-    assert jpeg_photos.HUFFMAN_BYTES.value == coded.HUFFMAN_BYTES
+    assert jpeg_photos.QUANTISATION_BYTES.value == QUANTISATION_BYTES
+    assert jpeg_photos.HUFFMAN_BYTES.value == HUFFMAN_BYTES
     assert jpeg_tables.TAIL.value == host_tables.TAIL
 
 
 def launch(jpegs):
-    ((_, lanes, blocks, size),), starts = coded.place(jpegs.photos)
+    ((_, lanes, blocks, size),), starts = cut_into_chunks(jpegs.photos)
     table = jpegs.photos.view(np.int32).reshape(len(jpegs.photos), -1)
-    payloads, photos = (torch.tensor(a, device=KERNEL_DEVICE) for a in (jpegs.payloads, table))
+    payloads, photos = (torch.tensor(a, device=KERNEL_DEVICE) for a in (jpegs.data, table))
     out = torch.empty(size, dtype=torch.uint8, device=KERNEL_DEVICE)
     jpeg.decode(payloads, photos, out, lanes=lanes, blocks=blocks)
     return np.split(out.cpu().numpy(), starts[1:])
@@ -88,10 +94,10 @@ def test_fuzzed_scans_tables_and_notes_end_in_bounds_and_spare_the_other_photos(
     jpegs = staged(files, boxes)
     # Every other photo is damaged, and so is the last, whose lanes reach for the buffer's end.
     for number in range(0, len(files), 2):
-        payload = jpegs.payloads[jpegs.starts[number] : jpegs.starts[number + 1]]
+        payload = jpegs.data[jpegs.starts[number] : jpegs.starts[number + 1]]
         lanes_at = 8 * jpegs.photos[number]["lanes_at"]
         notes = payload[lanes_at:].reshape(-1, 16)[:, :8]
-        parts = payload[: coded.TABLE_BYTES], payload[coded.TABLE_BYTES : lanes_at], notes
+        parts = payload[:TABLE_BYTES], payload[TABLE_BYTES:lanes_at], notes
         for part, chosen in zip(parts, f"{number // 2 % 7 + 1:03b}", strict=True):
             if chosen == "1":
                 noise = rng.integers(0, 256, part.shape, np.uint8)
@@ -121,6 +127,6 @@ def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, module, n
 def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path):
     plant(monkeypatch, tmp_path, jpeg_huffman, "decode", "len(words) - 1", "len(words)")
     jpegs = staged(FEW, FEW_BOXES)
-    jpegs.payloads[-12:-8] = 0x7F  # The last lane's position.
+    jpegs.data[-12:-8] = 0x7F  # The last lane's position.
     with pytest.raises(triton.TritonError, match="load out of bounds"):
         launch(jpegs)

@@ -161,7 +161,7 @@ sys.modules["av"] = None
 gpuaug.Dataset(gpuaug.InMemory([b""]), 1, clip=gpuaug.Clip(4, 4))
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr.endswith("Install it with: pip install 'gpuaug[video]'\n")
+    assert result.stderr.endswith("Install it with: pip install av\n")
 
 
 @pytest.mark.parametrize("stand_in", [gpuaug.SyntheticBatches, gpuaug.PlaceholderBatches])

@@ -9,8 +9,8 @@ import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core import coded
-from gpuaug.decode.jpeg.regions import DecodePath
+from gpuaug.core import payloads
+from gpuaug.decode.base import DecodePath
 from gpuaug.pipeline import device_decoding, jpeg_self_test
 from gpuaug.pipeline.stats import Seconds
 from gpuaug.sources.shards.paths import find_shards
@@ -88,7 +88,7 @@ def test_a_large_batch_goes_in_chunks_of_five_launches(monkeypatch, tmp_path, on
     assert load(shard(tmp_path, files), decode_on="device", **on_kernel).decode_on == "device"
     decode, chunks = jpeg.decode, []
     monkeypatch.setattr(jpeg, "decode", lambda *a, **k: chunks.append(len(a[1])) or decode(*a, **k))
-    monkeypatch.setattr(coded, "CHUNK_BLOCKS", 450)
+    monkeypatch.setattr(payloads, "CHUNK_BLOCKS", 450)
     assert on_device(shard(tmp_path, files), on_kernel) == 5
     assert chunks == [3, 2]
 
@@ -176,7 +176,7 @@ def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
 
 
 @pytest.mark.parametrize(
-    ("waited", "seconds", "way", "advised"),
+    ("waited", "seconds", "path", "advised"),
     [
         (0.8, (0.1, 1.0, 0.1), DecodePath.CUT, True),
         (0.2, (0.1, 1.0, 0.1), DecodePath.CUT, False),
@@ -186,13 +186,13 @@ def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
     ids=["waits for JPEGs", "hardly waits", "waits for the disk", "waits for PNGs"],
 )
 def test_a_run_that_mostly_waits_for_decoding_is_told_once(
-    monkeypatch, caplog, waited, seconds, way, advised
+    monkeypatch, caplog, waited, seconds, path, advised
 ):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(device_decoding, "perf_counter", lambda: clock.now)
     device_decoding._advise.cache_clear()
     adviser = device_decoding.Adviser()
     for clock.now in range(100):
-        adviser.note(np.full(8, way), Seconds(*seconds), waited)
+        adviser.note(np.full(8, path), Seconds(*seconds), waited)
     told = [r for r in caplog.records if r.levelno == logging.WARNING and "decode_on" in r.message]
     assert len(told) == advised

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
-from gpuaug.core.coded import PHOTO
+from gpuaug.core.payloads import PHOTO
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.colour.steps import ColourStep
 

@@ -9,45 +9,53 @@ from collections import Counter
 import numpy as np
 import simplejpeg
 
+from gpuaug.core.encoded import CHANGED, SPAN, WRITABLE
 from gpuaug.core.geometry import Box, regions_of
 from gpuaug.core.native import native
-from gpuaug.decode.jpeg import jpeg_header, lanes, libjpeg, seek
-from gpuaug.decode.jpeg.regions import DecodePath, decode_all
-from gpuaug.pipeline.reading import fetch
+from gpuaug.decode.base import DecodePath
+from gpuaug.decode.jpeg import lanes, libjpeg, seek
+from gpuaug.decode.jpeg.header import parse_header, parse_headers
+from gpuaug.decode.jpeg.regions import decode_all
 from tests.support.shards import encode, picture
+
+API = libjpeg.find()
+FIRST = np.zeros(1, np.int64)  # As places, and as offsets.
 
 
 class Photo:
-    """One JPEG in a buffer of its own, after `room` bytes for its seek index."""
+    """One JPEG at the end of a buffer of its own, after `room` bytes for its seek index."""
 
     def __init__(self, data, room, index=b""):
         start = -(-room // 8) * 8
         self.buffer = np.frombuffer(bytearray(index.ljust(start, b"\0") + data), np.uint8)
-        self.spans = np.array([[start, len(data), 0, room, fetch.WRITABLE]])
-        self.headers, shapes = jpeg_header.parse_all(self.buffer, self.spans, True)
+        self.spans = np.array([(start, len(data), 0, room, WRITABLE)], SPAN)
+        self.headers, shapes = parse_headers(self.buffer, self.spans, True)
         self.size = list(shapes[["height", "width"]][0].item())
 
     @property
     def index(self):
-        start, _, _, room, _ = self.spans[0]
-        words = _words(self.buffer[start:], self.headers[0], room)
+        (span,) = self.spans
+        words = _words(self.buffer[span["start"] :], self.headers[0], span["seek_index_size"])
         return self.buffer[: 8 * words].view(np.int64)
 
     @property
     def rebuilt(self):
-        return self.spans[0, fetch.SCRATCH_STATE] == fetch.CHANGED
+        return self.spans[0]["seek_index_state"] == CHANGED
 
     def decode(self, box, reduction=1):
         out = np.full((box.height, box.width, 3), 99, np.uint8)
-        rest = regions_of([box], reduction), out.reshape(-1), np.zeros(1, np.int64)
-        (way,) = decode_all(libjpeg.functions(), self.buffer, self.spans, self.headers, *rest)
-        return DecodePath(way), out
+        regions = regions_of([box], reduction)
+        (path,) = decode_all(
+            API, self.buffer, self.spans, self.headers, FIRST, regions, out.ravel(), FIRST
+        )
+        return DecodePath(path), out
 
     def stage(self, box):
         """Whether the device would get it."""
-        files = self.buffer, self.spans, self.headers
-        payloads = np.empty(lanes.room(*files), np.uint8)
-        return bool(lanes.stage_all(*files, regions_of([box]), payloads)[0][0])
+        out = np.empty(lanes.room(self.buffer, self.spans, self.headers, FIRST), np.uint8)
+        regions = regions_of([box])
+        taken, _, _ = lanes.write_all(self.buffer, self.spans, self.headers, FIRST, regions, out)
+        return bool(taken[0])
 
 
 def random_jpeg(rng, **options):
@@ -70,7 +78,7 @@ def random_box(rng, height, width):
 
 
 def damage(rng, data):
-    end = jpeg_header.parse(data, False)["data_at"] if rng.random() < 0.5 else len(data)
+    end = parse_header(data, False)["data_at"] if rng.random() < 0.5 else len(data)
     data = bytearray(data)
     for at in rng.integers(2, end, rng.integers(1, 4)):
         kind = rng.integers(4)
@@ -90,7 +98,8 @@ def _sign(jpeg, index):
 
 
 def main(rounds, seed=0):
-    rng, outcomes = np.random.default_rng(seed), Counter()
+    rng = np.random.default_rng(seed)
+    outcomes = Counter()
     # An EXIF block and an XMP packet that both say "upright".
     exif = b"Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x01\0\0\0\0\0\0\0"
     for _ in range(rounds):
@@ -109,17 +118,17 @@ def main(rounds, seed=0):
             if not 0 < np.prod(photo.size) < 1 << 20:
                 continue
             box = random_box(rng, *photo.size)
-            way, pixels = photo.decode(box)
-            outcomes[way.name] += 1
+            path, pixels = photo.decode(box)
+            outcomes[path.name] += 1
             if photo.stage(box):
-                assert way != DecodePath.REFUSED, (
+                assert path != DecodePath.REFUSED, (
                     "the device would decode what libjpeg complains of"
                 )
                 outcomes["staged"] += 1
-            if way == DecodePath.CUT:
-                plain_way, plain = Photo(data, 0).decode(box)
-                assert plain_way == DecodePath.ORDINARY and np.array_equal(pixels, plain)
-            if way != DecodePath.REFUSED and photo.headers[0]["orientation"] < 2:
+            if path == DecodePath.CUT:
+                plain_path, plain = Photo(data, 0).decode(box)
+                assert plain_path == DecodePath.ORDINARY and np.array_equal(pixels, plain)
+            if path != DecodePath.REFUSED and photo.headers[0]["orientation"] < 2:
                 try:
                     right = simplejpeg.decode_jpeg(data)
                 except ValueError:

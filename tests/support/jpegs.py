@@ -28,7 +28,8 @@ def turned(data, orientation):
 
 def random_photo(rng, largest=90, qualities=(1, 30, 75, 95, 100)):
     sides = np.exp(rng.uniform(0, np.log(largest), 2)).astype(int)
-    image, quality = picture(rng.integers(1000), *sides), int(rng.choice(qualities))
+    image = picture(rng.integers(1000), *sides)
+    quality = int(rng.choice(qualities))
     if rng.random() < 0.2:  # Extreme DC values, and AC values of the largest size.
         image = image.point(lambda level: 255 * (level > 128))
     if rng.random() < 0.3:  # Pillow writes neither.
@@ -53,10 +54,12 @@ def upright(data):
 def random_region(rng, data):
     """A box that shows some of the upright image, and may reach beyond it."""
     reach = int(rng.choice([0, 0, 20]))
-    corner, sides = [], []
+    corner = []
+    sides = []
     for size in upright(data).size[::-1]:
         shown = int(rng.integers(size))
-        first, last = int(rng.integers(-reach, shown + 1)), int(rng.integers(shown, size + reach))
+        first = int(rng.integers(-reach, shown + 1))
+        last = int(rng.integers(shown, size + reach))
         corner.append(first)
         sides.append(last - first + 1)
     return Box(*corner, *sides)

@@ -23,7 +23,8 @@ _READS = {"item", "tolist", "cpu", "numpy", "__bool__", "__int__", "__float__", 
 
 class Stream:
     def __init__(self):
-        self.queue, self.done = deque(), 0
+        self.queue = deque()
+        self.done = 0
 
     def run(self, until=None):
         while self.queue and (until is None or self.done < until):
@@ -37,7 +38,8 @@ class Stream:
 
 class Event:
     def record(self, stream):
-        self.stream, self.after = stream, stream.done + len(stream.queue)
+        self.stream = stream
+        self.after = stream.done + len(stream.queue)
 
     def complete(self):
         self.stream.run(self.after)
@@ -62,7 +64,8 @@ def _address(tensor):
 
 class _Grids:
     def __init__(self, kernel, wrap):
-        self._kernel, self._wrap = kernel, wrap
+        self._kernel = kernel
+        self._wrap = wrap
 
     def __getitem__(self, grid):
         return self._wrap(self._kernel[grid])
@@ -76,7 +79,8 @@ class SimulatedGpu(TorchFunctionMode):
         self.pinned = {}  # Storages by address, which keeps the addresses unique.
         self.launches = 0
         self.threads = set()
-        self._on_device, self._recorded = {}, set()
+        self._on_device = {}
+        self._recorded = set()
         fakes = {
             "is_available": lambda: True,
             "device_count": lambda: 1,
@@ -104,7 +108,8 @@ class SimulatedGpu(TorchFunctionMode):
             monkeypatch.setattr(module, name, self._queued(getattr(module, name)))
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), func.__name__
+        kwargs = dict(kwargs or {})
+        name = func.__name__
         if name == "empty" and str(kwargs.get("device")).startswith("cuda"):
             return self._allocate(*args, dtype=kwargs["dtype"])
         if name == "empty" and kwargs.pop("pin_memory", False):
@@ -169,6 +174,7 @@ class SimulatedGpu(TorchFunctionMode):
 
     @contextmanager
     def _using(self, stream):
-        before, self.current = self.current, stream
+        before = self.current
+        self.current = stream
         yield
         self.current = before

@@ -1,11 +1,11 @@
-"""The torch backend: each decode thread resizes its crops and writes them into the batch."""
+"""The CPU backend: each decode thread resizes its crops and writes them into the batch."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from gpuaug.backends.base import Backend, Canvas, Fill
+from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.painter import Painter
 from gpuaug.backends.cpu.store_cpu import halves
@@ -13,8 +13,9 @@ from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.geometry import Layout
+from gpuaug.core.payloads import RgbPayloads
 
-_SCRATCH_BYTES = 48 << 20
+_SCRATCH_BYTES = 48 << 20  # For the regions that a thread has decoded and not yet resized.
 
 
 class CpuBackend(Backend):
@@ -30,15 +31,17 @@ class _HostCanvas(Canvas):
     def __init__(
         self, painters: list[Painter], scratch: Buffers, rows: int, colours: Colours
     ) -> None:
-        self._painters, self._scratch, self._colours = painters, scratch, colours
+        self._painters = painters
+        self._scratch = scratch
+        self._colours = colours
         self._images = [painter.allocate(rows) for painter in painters]
         self._halves = list(map(halves, self._images))
 
-    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
         part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
         pixels = self._scratch.borrow(size + resize_cpu.OVERREAD)
         offsets, crops = layout.moved(part, 0)
-        fill(part, layout.regions[part], pixels, offsets)
+        decode(part, layout.regions[part], pixels, offsets)
         for view, painter in enumerate(self._painters):
             painter.paint(pixels, crops[view], self._colours[view], self._halves[view])
         self._scratch.give_back(pixels)

@@ -7,14 +7,15 @@ from itertools import cycle
 
 import torch
 
-from gpuaug.backends.base import Backend, Canvas, Fill
+from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.gpu.drawing import Drawing
-from gpuaug.backends.gpu.staging import Chunk, Slot, StagedBatch
+from gpuaug.backends.gpu.slots import Slot
+from gpuaug.backends.gpu.staging import Chunk, StagedBatch
 from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
-from gpuaug.core.coded import Coded
 from gpuaug.core.errors import Error
 from gpuaug.core.geometry import Layout
+from gpuaug.core.payloads import LanePayloads, RgbPayloads
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
@@ -28,55 +29,62 @@ class TritonBackend(Backend):
         self, outputs: Sequence[Output], slots: int, slot_bytes: int, decodes_jpegs: bool = False
     ) -> None:
         uploader = cuda.Uploader(outputs[0].device)
-        self._outputs, self._slot_bytes = outputs, slot_bytes
+        self._outputs = outputs
+        self._slot_bytes = slot_bytes
         self._decodes_jpegs = decodes_jpegs
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
-        frames = self._outputs[0].frames or 1
-        slot, jpegs = next(self._ring), self._decodes_jpegs
-        load = StagedBatch(slot, self._slot_bytes, rows, colours, wake, frames, jpegs)
-        return StagedCanvas(self._outputs, rows, load, jpegs)
+        staged = StagedBatch(
+            next(self._ring),
+            budget=self._slot_bytes,
+            rows=rows,
+            colours=colours,
+            wake=wake,
+            frames=self._outputs[0].frames or 1,
+            decodes_jpegs=self._decodes_jpegs,
+        )
+        return StagedCanvas(self._outputs, rows, staged)
 
 
 class StagedCanvas(Canvas):
-    def __init__(
-        self, outputs: Sequence[Output], rows: int, load: StagedBatch, jpegs: bool
-    ) -> None:
-        self._outputs, self._rows, self._load = outputs, rows, load
-        self.decodes_jpegs = jpegs
+    def __init__(self, outputs: Sequence[Output], rows: int, staged: StagedBatch) -> None:
+        self.decodes_jpegs = staged.decodes_jpegs
+        self._outputs = outputs
+        self._rows = rows
+        self._staged = staged
         self._drawing: Drawing | None = None
 
-    def _put_some(self, layout: Layout, first: int, fill: Fill) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
         check_reach(layout)
-        return self._load.add(layout, first, fill)
+        return self._staged.add_pixels(layout, first, decode)
 
-    def put_coded(self, layout: Layout, jpegs: Coded) -> None:
+    def put_lanes(self, layout: Layout, payloads: LanePayloads) -> None:
         done = 0
-        while done < len(jpegs.photos) and not self.cancelled:
-            done = self._load.add_coded(layout, jpegs, done)
+        while done < len(payloads.photos) and not self.cancelled:
+            done = self._staged.add_lanes(layout, done, payloads)
 
     def make_room(self) -> None:
-        if chunk := self._load.flush():
+        if chunk := self._staged.flush():
             _note_overflow()
             self._draw(chunk)
 
     def cancel(self) -> None:
         super().cancel()
-        self._load.cancel()
+        self._staged.cancel()
 
     def send(self, labels: Sequence[int]) -> None:
-        self._upload = self._load.send(labels)
+        self._upload = self._staged.send(labels)
 
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
-        chunk = self._load.claim(self._upload)
+        chunk = self._staged.claim(self._upload)
         # As a view, the labels would keep the whole upload alive.
         return self._draw(chunk).finish(), chunk.labels.clone()
 
     def _draw(self, chunk: Chunk) -> "Drawing":
         self._drawing = self._drawing or Drawing(self._outputs, self._rows, chunk.colours)
-        if chunk.coded:
-            self._drawing.decode_and_resize(chunk.coded, chunk.pixels, chunk.crops)
+        if chunk.jpegs:
+            self._drawing.decode_and_resize(chunk.jpegs, chunk.pixels, chunk.crops)
         else:
             self._drawing.resize(chunk.pixels, chunk.crops)
         return self._drawing
@@ -95,5 +103,5 @@ def check_reach(layout: Layout) -> None:
         for height, width in layout.regions[["height", "width"]].tolist():
             if 3 * height * width > MAX_REGION_BYTES:
                 raise Error(
-                    f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="torch".'
+                    f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="cpu".'
                 )

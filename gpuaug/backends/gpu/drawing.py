@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gpuaug.backends.gpu.staging import CodedPhotos
+from gpuaug.backends.gpu.staging import StagedJpegs
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
 
@@ -30,7 +30,7 @@ class Drawing:
                 job.resize(pixels, crops[view], **output.filter._asdict())
 
     def decode_and_resize(
-        self, jpegs: CodedPhotos, pixels: torch.Tensor, crops: torch.Tensor
+        self, jpegs: StagedJpegs, pixels: torch.Tensor, crops: torch.Tensor
     ) -> None:
         """The crops that the host decoded share the resize of the first JPEGs."""
         from gpuaug.kernels import jpeg

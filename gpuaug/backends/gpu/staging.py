@@ -1,28 +1,46 @@
-"""Pinned slots that decode threads fill with crops, and that go to the device in one copy."""
+"""How a batch lies in a slot, on the host and again on the device. The parts, in order:
+
+- the labels, as int64;
+- each view's colour parameters, as float32;
+- the crops' descriptors, as float64;
+- a PHOTO for each JPEG that the device decodes;
+- the payloads, of pixels and of lanes, in order of arrival;
+- on the device only, the RGB that it decodes.
+
+A batch whose payloads do not fit goes as several chunks, each laid out like this.
+"""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import coded, cuda
-from gpuaug.core.coded import MAX_PAYLOADS_END, PHOTO, Coded, CodedChunk
-from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, Crops, Layout, fitting
-from gpuaug.core.native import Bytes, Integers, copy, native
+from gpuaug.backends.gpu.slots import Slot, SlotSpace, rounded_up
+from gpuaug.core import cuda
+from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, Crops, Layout
+from gpuaug.core.native import Bytes, Integers, brief, copy, native
+from gpuaug.core.payloads import (
+    MAX_PAYLOADS_END,
+    PHOTO,
+    LaneChunk,
+    LanePayloads,
+    RgbPayloads,
+    cut_into_chunks,
+)
 
-_ALIGNMENT = 256  # Of the RGB that the device decodes.
+_WORD = 8  # The kernels read lane payloads as int64.
+_RGB_ALIGNMENT = 256
 
 
-class CodedPhotos(NamedTuple):
-    """The JPEGs among a slot's contents. Their crops come after all others."""
+class StagedJpegs(NamedTuple):
+    """The JPEGs of a chunk that the device decodes. Their crops come after all others."""
 
     payloads: torch.Tensor
     photos: torch.Tensor  # int32 [photos, fields]
-    chunks: list[CodedChunk]
+    chunks: list[LaneChunk]
     rgb: torch.Tensor  # Where each of `chunks` is decoded to in turn. It is part of `pixels`.
 
 
@@ -33,200 +51,178 @@ class Chunk(NamedTuple):
     crops: torch.Tensor  # [views, frames in this chunk, 9]
     colours: torch.Tensor
     pixels: torch.Tensor
-    coded: CodedPhotos | None
-
-
-class Slot:
-    """A pinned buffer, and the event of the last copy that reads it."""
-
-    def __init__(self, uploader: cuda.Uploader) -> None:
-        self._uploader = uploader
-        self._buffer: torch.Tensor | None = None
-        self._event: Any = None
-
-    def reuse(self, size: int) -> Bytes:
-        """The buffer at this size, once its last copy is done."""
-        cuda.wait(self._event, self._uploader.device)
-        if self._buffer is None or len(self._buffer) != size:
-            self._buffer = None  # Frees it before its successor is made.
-            self._buffer = cuda.host_empty((size,), torch.uint8, self._uploader.device)
-        return self._buffer.numpy()
-
-    def upload(self, size: int, spare: int) -> cuda.Upload:
-        assert self._buffer is not None
-        upload = self._uploader.upload(self._buffer[:size], spare)
-        self._event = upload.event
-        return upload
+    jpegs: StagedJpegs | None
 
 
 class StagedBatch:
-    """One batch's use of a slot: int64 labels, float32 colours, float64 descriptors, the table
-    of any JPEGs that the device decodes, and then regions and payloads.
-
-    Those lie in order of arrival. A thread whose next one does not fit wakes the consumer and
-    waits until that has sent the slot's contents as a chunk.
-    """
+    """One batch's use of a slot. Decode threads add to it, and the training loop sends it."""
 
     def __init__(
         self,
         slot: Slot,
+        *,
         budget: int,
         rows: int,
         colours: Sequence[NDArray[np.float32]],
         wake: Callable[[], None],
         frames: int = 1,
-        jpegs: bool = False,
+        decodes_jpegs: bool = False,
     ) -> None:
-        self._slot, self._budget, self._wake = slot, budget, wake
-        self._rows, self._views = rows, len(colours)
+        self.decodes_jpegs = decodes_jpegs
+        self._slot = slot
+        self._views = len(colours)
         self._colours = np.concatenate(colours, axis=None)
-        self._crops_at = 8 * rows + self._colours.nbytes  # Colours come in pairs.
-        self._photos_at = self._crops_at + 8 * rows * frames * self._views * CROP_FIELDS
-        self._header = self._photos_at + (rows * PHOTO.itemsize if jpegs else 0)
-        self._coded_crops = np.empty((self._views, rows if jpegs else 0, CROP_FIELDS))
-        self._changed = threading.Condition()
-        self._writers = 0
-        self._cancelled = False
-        self._wanted = 0  # The largest region that is waiting for room, in bytes.
-        self._reset()
 
-    def _reset(self) -> None:
-        # A slot outgrows its budget only for a region that would not fit otherwise.
-        self._bytes = self._slot.reuse(max(self._budget, self._header + self._wanted))
-        self._used, self._wanted = self._header, 0
-        self._crops: list[Crops] = []
-        self._photo_table = np.frombuffer(self._bytes[self._photos_at : self._header], PHOTO)
-        self._coded = 0  # How many JPEGs the slot holds.
+        # The parts' bytes. Colours come in pairs, so what follows them is aligned to 8 too.
+        most_crops = rows * frames * self._views
+        most_jpegs = rows if decodes_jpegs else 0
+        self._labels_part = slice(0, 8 * rows)
+        self._colours_part = _after(self._labels_part, self._colours.nbytes)
+        self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)
+        self._photos_part = _after(self._crops_part, most_jpegs * PHOTO.itemsize)
+        self._space = SlotSpace(slot, budget=budget, header=self._photos_part.stop, wake=wake)
 
-    def add(self, layout: Layout, first: int, fill: Callable[..., None]) -> int:
-        """Have as many photos from `first` on as fit written into the slot. Returns the next."""
-        with self._room(layout.starts, first) as (part, at):
+        # What the slot holds now. These tables are written into it when it is sent.
+        self._host_crops: list[Crops] = []
+        self._jpeg_crops = np.empty((self._views, most_jpegs, CROP_FIELDS))
+        self._photos = np.empty(most_jpegs, PHOTO)
+        self._jpeg_count = 0
+        self._counting = threading.Lock()
+
+    def add_pixels(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
+        """Have as many photos from `first` on as fit decoded into the slot. Returns the next."""
+        with self._space.reserve(layout.starts, first) as (part, at):
             if part.stop > first:
                 offsets, crops = layout.moved(part, at)
-                fill(part, layout.regions[part], self._bytes, offsets)
-                self._crops.append(crops)
+                decode(part, layout.regions[part], self._space.memory, offsets)
+                self._host_crops.append(crops)
         return int(part.stop)
 
-    def add_coded(self, layout: Layout, jpegs: Coded, first: int) -> int:
-        """The same for payloads. `first` and the result count among `jpegs` alone."""
-        with self._room(jpegs.starts, first, payloads=True) as (part, at):
-            with self._changed:
-                row = self._coded
-                self._coded += part.stop - first
-            target = self._bytes, at, self._photo_table, self._coded_crops, row
-            _copy_coded(tuple(jpegs), first, part.stop, layout.crops, layout.starts, target)
+    def add_lanes(self, layout: Layout, first: int, payloads: LanePayloads) -> int:
+        """Copy as many `payloads` from `first` on as fit into the slot. Returns the next."""
+        with self._space.reserve(payloads.starts, first, _WORD, MAX_PAYLOADS_END) as (part, at):
+            start = payloads.starts[first]
+            _copy_bytes(payloads.data[start : payloads.starts[part.stop]], self._space.memory, at)
+            with self._counting:
+                entry = self._jpeg_count
+                self._jpeg_count += part.stop - first
+            _list_jpegs(
+                photos=payloads.photos[part],
+                places=payloads.taken.nonzero()[0][part],
+                crops=layout.crops,
+                region_starts=layout.starts,
+                moved_by=at - start,
+                all_photos=self._photos,
+                all_crops=self._jpeg_crops,
+                entry=entry,
+            )
         return int(part.stop)
-
-    @contextmanager
-    def _room(
-        self, starts: Integers, first: int, payloads: bool = False
-    ) -> Iterator[tuple[slice, int]]:
-        """The photos that may be written, which after `cancel` are none, and at which byte."""
-        with self._changed:
-            part, at = slice(first, first), 0
-            while not self._cancelled:
-                start, end = self._used, len(self._bytes)
-                if payloads:
-                    start, end = _rounded_up(start, 8), min(end, MAX_PAYLOADS_END)
-                fit, size = fitting(starts, first, end - start)
-                if size <= end - start:
-                    part, at, self._used = fit, start, start + size
-                    break
-                self._wanted = max(self._wanted, size)
-                self._wake()
-                self._changed.wait()
-            self._writers += 1
-        try:
-            yield part, at
-        finally:
-            with self._changed:
-                self._writers -= 1
-                if self._wanted:
-                    self._changed.notify_all()
 
     def flush(self) -> Chunk | None:
         """If a thread waits for room, send what the slot holds and start it afresh."""
-        with self._changed:
-            if not self._wanted:
-                return None
-            self._changed.wait_for(lambda: not self._writers)
-            chunk = self.claim(self._upload()) if self._crops or self._coded else None
-            self._reset()
-            self._changed.notify_all()
+        return self._space.flush(self._send_chunk)
+
+    def _send_chunk(self) -> Chunk | None:
+        if not (self._host_crops or self._jpeg_count):
+            return None
+        chunk = self.claim(self._upload())
+        self._host_crops = []
+        self._jpeg_count = 0
         return chunk
 
     def send(self, labels: Sequence[int]) -> cuda.Upload:
         """Start the batch's last copy, which usually is its only one."""
-        self._bytes[: 8 * self._rows].view(np.int64)[:] = labels
+        self._space.memory[self._labels_part].view(np.int64)[:] = labels
         return self._upload()
 
-    def _upload(self) -> cuda.Upload:
-        jpegs = self._coded_crops[:, : self._coded]
-        spare = self._place_jpegs(jpegs) if self._coded else 0
-        crops = _joined(self._crops, jpegs) if self._crops else jpegs
-        self._table = slice(self._crops_at, self._crops_at + crops.nbytes)
-        self._bytes[self._table].view(np.float64)[:] = crops.ravel()
-        self._bytes[8 * self._rows : self._crops_at].view(np.float32)[:] = self._colours
-        return self._slot.upload(self._used, spare)
+    def cancel(self) -> None:
+        self._space.cancel()
 
-    def _place_jpegs(self, crops: Crops) -> int:
-        """Give each its place on the device. Returns the bytes that they need after the upload."""
-        self._photos = slice(self._photos_at, self._photos_at + self._coded * PHOTO.itemsize)
-        self._chunks, starts = coded.place(self._photo_table[: self._coded])
-        self._rgb_at = _rounded_up(self._used, _ALIGNMENT)
-        crops[..., OFFSET] += self._rgb_at + starts
-        return self._rgb_at - self._used + max(chunk.rgb_bytes for chunk in self._chunks)
+    def _upload(self) -> cuda.Upload:
+        memory = self._space.memory
+        jpeg_crops = self._jpeg_crops[:, : self._jpeg_count]
+        rgb_bytes = self._write_photos(jpeg_crops) if self._jpeg_count else 0
+        crops = _joined(self._host_crops, jpeg_crops) if self._host_crops else jpeg_crops
+        self._sent_crops = _first(self._crops_part, crops.nbytes)
+        memory[self._sent_crops].view(np.float64)[:] = crops.ravel()
+        memory[self._colours_part].view(np.float32)[:] = self._colours
+        return self._slot.upload(self._space.used, rgb_bytes)
+
+    def _write_photos(self, crops: Crops) -> int:
+        """Say where the device decodes each JPEG to. Returns the bytes needed after the upload."""
+        photos = self._photos[: self._jpeg_count]
+        self._lane_chunks, rgb_starts = cut_into_chunks(photos)
+        self._sent_photos = _first(self._photos_part, photos.nbytes)
+        self._space.memory[self._sent_photos] = photos.view(np.uint8)
+        self._rgb_at = rounded_up(self._space.used, _RGB_ALIGNMENT)
+        crops[..., OFFSET] += self._rgb_at + rgb_starts
+        gap = self._rgb_at - self._space.used
+        return gap + max(chunk.rgb_bytes for chunk in self._lane_chunks)
 
     def claim(self, upload: cuda.Upload) -> Chunk:
+        """The parts of the latest upload, for use on the current stream."""
         buffer = upload.claim()
-        labels = buffer[: 8 * self._rows].view(torch.int64)
-        crops = buffer[self._table].view(torch.float64).view(self._views, -1, CROP_FIELDS)
-        colours = buffer[8 * self._rows : self._crops_at].view(torch.float32)
-        return Chunk(labels, crops, colours, buffer, self._jpegs(buffer) if self._coded else None)
+        return Chunk(
+            labels=buffer[self._labels_part].view(torch.int64),
+            crops=buffer[self._sent_crops].view(torch.float64).view(self._views, -1, CROP_FIELDS),
+            colours=buffer[self._colours_part].view(torch.float32),
+            pixels=buffer,
+            jpegs=self._jpegs(buffer) if self._jpeg_count else None,
+        )
 
-    def _jpegs(self, buffer: torch.Tensor) -> CodedPhotos:
-        photos = buffer[self._photos].view(torch.int32).view(self._coded, -1)
-        return CodedPhotos(buffer[: self._rgb_at], photos, self._chunks, buffer[self._rgb_at :])
+    def _jpegs(self, buffer: torch.Tensor) -> StagedJpegs:
+        return StagedJpegs(
+            payloads=buffer[: self._rgb_at],
+            photos=buffer[self._sent_photos].view(torch.int32).view(self._jpeg_count, -1),
+            chunks=self._lane_chunks,
+            rgb=buffer[self._rgb_at :],
+        )
 
-    def cancel(self) -> None:
-        with self._changed:
-            self._cancelled = True
-            self._changed.notify_all()
+
+def _after(part: slice, size: int) -> slice:
+    return slice(part.stop, part.stop + size)
+
+
+def _first(part: slice, size: int) -> slice:
+    return slice(part.start, part.start + size)
 
 
 @native
-def _copy_coded(
-    jpegs: tuple[Any, ...],
-    first: int,
-    stop: int,
+def _copy_bytes(source: Bytes, target: Bytes, at: int) -> None:
+    copy(source, 0, target, at, len(source))
+
+
+@brief
+def _list_jpegs(
+    photos: NDArray[Any],
+    places: Integers,
     crops: Crops,
     region_starts: Integers,
-    target: tuple[Bytes, int, NDArray[Any], Crops, int],
+    moved_by: int,
+    all_photos: NDArray[Any],
+    all_crops: Crops,
+    entry: int,
 ) -> None:
-    """Payloads go to byte `at` of the slot, and photos and crops to its tables from `row` on.
+    """Add photos, whose payloads have moved by so many bytes, to the tables from `entry` on.
 
-    There, the offset of a crop counts from its own region.
+    `places` are theirs in a layout with these `crops` and `region_starts`. In `all_crops`, the
+    offset of a crop counts from its own region.
     """
-    taken, photos, starts, payloads = jpegs
-    slot, at, slot_photos, slot_crops, row = target
-    copy(payloads, starts[first], slot, at, starts[stop] - starts[first])
-    places = np.flatnonzero(taken)
-    for i in range(first, stop):
-        slot_photos[row] = photos[i]
-        slot_photos[row].payload += (at - starts[first]) // 8
-        for view in range(len(slot_crops)):
+    for i in range(len(photos)):
+        all_photos[entry + i] = photos[i]
+        all_photos[entry + i].payload += moved_by // _WORD
+        for view in range(len(all_crops)):
             for field in range(CROP_FIELDS):
-                slot_crops[view, row, field] = crops[places[i], view, field]
-            slot_crops[view, row, OFFSET] -= region_starts[places[i]]
-        row += 1
+                all_crops[view, entry + i, field] = crops[places[i], view, field]
+            all_crops[view, entry + i, OFFSET] -= region_starts[places[i]]
 
 
-def _joined(from_host: list[Crops], jpegs: Crops) -> Crops:
-    """Of a row that was put twice the later one counts. Only one that the host decodes can fail."""
-    crops = np.concatenate([*from_host, jpegs], axis=1)
+def _joined(host_crops: list[Crops], jpeg_crops: Crops) -> Crops:
+    """One table of all crops. Of a row that was put twice, only the later crop is kept.
+
+    The earlier one is a bad sample's, and those are never left to the device. So the JPEGs' crops
+    all stay, and stay last.
+    """
+    crops = np.concatenate([*host_crops, jpeg_crops], axis=1)
     latest = {row: i for i, row in enumerate(crops[0, :, ROW].tolist())}
     return crops if len(latest) == crops.shape[1] else crops[:, sorted(latest.values())]
-
-
-def _rounded_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit

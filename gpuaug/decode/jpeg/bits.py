@@ -34,10 +34,12 @@ def copy(data: Bytes, start: int, end: int, out: Bytes, position: int) -> int:
     while start < end:
         # This ends on a byte, unless it is the last, so whole words can follow.
         count = min(end - start, WORD - (position & 7))
-        position, start = put(out, position, top(peek(data, start), count), count), start + count
+        position = put(out, position, top(peek(data, start), count), count)
+        start += count
         while end - start > WORD:
             store(out, position >> 3, peek(data, start) >> 8 << 8)
-            position, start = position + WORD, start + WORD
+            position += WORD
+            start += WORD
     return position
 
 
@@ -53,19 +55,25 @@ def unstuff(data: Bytes, at: int, out: Bytes, after_restarts: Integers) -> tuple
         if at + RUN + 2 <= len(data):
             # One byte in 100 is 0xFF, which no branch predicts. So only a marker takes a branch.
             plain = copy_run(data, at, out, length)
-            at, length, found = at + plain, length + plain, plain < RUN
+            at += plain
+            length += plain
+            found = plain < RUN
             if not found & (data[at + 1] != 0):
-                at, length = at + 2 * found, length + found
+                at += 2 * found
+                length += found
                 continue
         out[length] = data[at]
         marker = data[at + 1]
         if data[at] != 0xFF or marker == 0:
-            at, length = at + 1 + (data[at] == 0xFF), length + 1
+            at += 1 + (data[at] == 0xFF)
+            length += 1
         elif marker & 0xF8 == 0xD0:
             out[length + 1] = marker
             if restarts < len(after_restarts):
                 after_restarts[restarts] = length + 2
-            at, length, restarts = at + 2, length + 2, restarts + 1
+            at += 2
+            length += 2
+            restarts += 1
         else:
             return (length if marker == 0xD9 else -1), restarts
     return -1, restarts
@@ -83,5 +91,6 @@ def stuff(data: Bytes, end: int, out: Bytes, length: int) -> int:
         found = (plain < RUN) & (at + plain < end)
         plain = min(plain, end - at)
         out[np.uint64(length + plain + 1)] = 0
-        at, length = at + plain + found, length + plain + 2 * found
+        at += plain + found
+        length += plain + 2 * found
     return length

@@ -21,43 +21,51 @@ _ENDS = 1 << _FAST_BITS  # After the entries by first bits: each length's last c
 _SHIFTS = _ENDS + 17  # what to add to a code of each length to get its number,
 _ENTRIES = _SHIFTS + 17  # entries by number,
 _CODES = _ENTRIES + 256  # and each DC category's code << 8 | length.
-TABLES, COLUMNS = 8, _CODES + _CATEGORIES
+TABLES = 8
+COLUMNS = _CODES + _CATEGORIES
 
 
 @helper
-def read_tables(payload: Bytes, tables: Tables, segment: Bytes) -> int:
-    """Fill zeroed `tables` from the joined DHT payloads, and write the DC tables as a segment.
+def read_tables(dht: Bytes, tables: Tables, segment: Bytes) -> int:
+    """Fill zeroed `tables` from the joined DHT segments, and write the DC tables as a segment.
 
     An optimized DC table lacks the categories that its image does not use. They are appended as
     16-bit codes, which leaves the other codes as they are. Returns the segment's length, or -1.
     """
-    at, length, seen = 0, 4, 0
-    while at < len(payload):
-        name = payload[at]
-        row, end = (name >> 4) * 4 + (name & 15), at + 17
-        if end > len(payload) or name & 0xEC or seen >> row & 1:
+    at = 0
+    length = 4
+    seen = 0
+    while at < len(dht):
+        name = dht[at]
+        row = (name >> 4) * 4 + (name & 15)
+        end = at + 17
+        if end > len(dht) or name & 0xEC or seen >> row & 1:
             return -1
         seen |= 1 << row
         for i in range(at + 1, at + 17):
-            end += payload[i]
-        if end > min(len(payload), at + 17 + (16 if row < 4 else 256)):
+            end += dht[i]
+        if end > min(len(dht), at + 17 + (16 if row < 4 else 256)):
             return -1
-        code = _fill(payload[at:end], tables[row], row < 4)
+        code = _fill(dht[at:end], tables[row], row < 4)
         if row < 4:
             start = length
             for i in range(at, end):
-                segment[length] = payload[i]
+                segment[length] = dht[i]
                 length += 1
             for category in range(_CATEGORIES):
                 if not tables[row, _CODES + category]:
                     tables[row, _CODES + category] = code << 8 | 16
                     segment[start + 16] += 1
                     segment[length] = category
-                    length, code = length + 1, code + 1
+                    length += 1
+                    code += 1
         if code >= 1 << 16:  # Too many codes. The one of all ones is reserved.
             return -1
         at = end
-    segment[0], segment[1], segment[2], segment[3] = 0xFF, 0xC4, 0, length - 2
+    segment[0] = 0xFF
+    segment[1] = 0xC4
+    segment[2] = 0
+    segment[3] = length - 2
     return length
 
 
@@ -72,7 +80,8 @@ def _fill(table: Bytes, row: NDArray[np.int32], dc: bool) -> int:
             if code >> length:
                 return 1 << 16
             symbol = np.int64(table[17 + number])
-            run, size = symbol >> 4, symbol & 15
+            run = symbol >> 4
+            size = symbol & 15
             if dc and symbol < _CATEGORIES:
                 row[_ENTRIES + number] = length + size | size << 8
                 row[_CODES + size] = code << 8 | length
@@ -80,10 +89,12 @@ def _fill(table: Bytes, row: NDArray[np.int32], dc: bool) -> int:
                 step = run + 1 if size or run == 15 else _END_OF_BLOCK
                 row[_ENTRIES + number] = length + size | step << 8
             if length <= _FAST_BITS:
-                free, entry = _FAST_BITS - length, row[_ENTRIES + number]
+                free = _FAST_BITS - length
+                entry = row[_ENTRIES + number]
                 for i in range(1 << free):
                     row[np.uint64((code << free) + i)] = entry
-            code, number = code + 1, number + 1
+            code += 1
+            number += 1
         row[_ENDS + length] = code
     return code
 
@@ -110,13 +121,15 @@ def read_block(data: Bytes, at: int, tables: Tables, dc: int, ac: int) -> tuple[
     entry = _entry(tables, dc, word)
     if not entry:
         return 0, 0, -1
-    used, size = entry & 0xFF, entry >> 8
+    used = entry & 0xFF
+    size = entry >> 8
     difference = top(word << (used - size), size)
     if 2 * difference < 1 << size:
         difference -= (1 << size) - 1
 
     start = at = at + used
-    index, word = 1, peek(data, at)
+    index = 1
+    word = peek(data, at)
     while index < 64:
         # Loaded now, the bits that follow are there by the time that they are wanted.
         later = at + WORD
@@ -125,7 +138,9 @@ def read_block(data: Bytes, at: int, tables: Tables, dc: int, ac: int) -> tuple[
             entry = _entry(tables, ac, word)
             if not entry:
                 return 0, 0, -1
-            word, at, index = word << (entry & 63), at + (entry & 63), index + (entry >> 8)
+            word <<= entry & 63
+            at += entry & 63
+            index += entry >> 8
             if index >= 64:
                 break
         word |= int(np.int64(ahead >> np.uint64(later - at & 63)))

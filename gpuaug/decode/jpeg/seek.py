@@ -8,8 +8,18 @@ import numpy as np
 
 from gpuaug.core.geometry import Box
 from gpuaug.core.native import Bytes, Integers, allocating, copy, helper, inlined
-from gpuaug.decode.jpeg import cutter, jpeg_header
-from gpuaug.decode.jpeg.jpeg_header import Header, segment_end
+from gpuaug.decode.jpeg import cutter
+from gpuaug.decode.jpeg.header import (
+    APP1,
+    APP13,
+    APP15,
+    COMMENT,
+    FILL,
+    HUFFMAN,
+    RESTART_INTERVAL,
+    Header,
+    segment_end,
+)
 from gpuaug.decode.jpeg.libjpeg import CHROMA_MARGIN, with_margin
 from gpuaug.decode.jpeg.wide import load
 
@@ -18,10 +28,9 @@ VERSION = 1
 # The first component's blocks across << 4 | down an MCU: 4:4:4, 4:2:2, 4:4:0, 4:2:0 and 4:1:1.
 _SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41)
 _MIN_WORDS = 16
-_UNSEEKABLE = -1  # As the first note, which otherwise is at position 0.
+_UNSEEKABLE = -1  # Every note of a JPEG that cannot be cut. No real first note is negative.
 # A cut has no restart markers, and needs no comments and no metadata but JFIF's and Adobe's.
-_DROPPED = (jpeg_header.RESTART_INTERVAL, jpeg_header.FILL, 0xFE, 0xEF)
-_APP1, _APP13 = 0xE1, 0xED
+_DROPPED = (RESTART_INTERVAL, FILL, COMMENT, APP15)
 
 
 @helper
@@ -40,13 +49,14 @@ def index_words(jpeg: Bytes, header: Header, room: int) -> int:
 
 @helper
 def is_sound(jpeg: Bytes, index: Integers) -> bool:
+    """Whether the index was built for this JPEG, and is undamaged."""
     return bool(index[0] == _checksum(jpeg, index[1:]))
 
 
 @allocating
 def build(jpeg: Bytes, header: Header, index: Integers) -> None:
-    _, payload = _segments(jpeg, header, header.height, header.width)
-    if not cutter.take_notes(jpeg, payload, scan_of(jpeg, header), index[1:]):
+    _, dht = _segments(jpeg, header, header.height, header.width)
+    if not cutter.take_notes(jpeg, dht, scan_of(jpeg, header), index[1:]):
         for i in range(1, len(index)):
             index[i] = _UNSEEKABLE
     index[0] = _checksum(jpeg, index[1:])
@@ -54,6 +64,7 @@ def build(jpeg: Bytes, header: Header, index: Integers) -> None:
 
 @helper
 def is_usable(index: Integers) -> bool:
+    """For a sound index: whether its JPEG can be cut."""
     return bool(index[1] != _UNSEEKABLE)
 
 
@@ -70,16 +81,17 @@ def cut_out(
     left, columns = _cover(box.left, box.width, wide, header.width, reduction)
     height = min(rows * tall, header.height - top * tall)
     width = min(columns * wide, header.width - left * wide)
-    head, payload = _segments(jpeg, header, height, width)
+    head, dht = _segments(jpeg, header, height, width)
     mcus = Box(top, left, rows, columns)
-    small = cutter.cut(jpeg, head, payload, scan_of(jpeg, header), index[1:], mcus)
+    small = cutter.cut(jpeg, head, dht, scan_of(jpeg, header), index[1:], mcus)
     return small, Box(top * tall, left * wide, height, width)
 
 
 @helper
 def _cover(start: int, length: int, mcu: int, size: int, reduction: int) -> tuple[int, int]:
     """The first MCU and the number of MCUs that a stretch of pixels depends on."""
-    margin, unit = CHROMA_MARGIN if mcu > 8 else 0, mcu // reduction
+    margin = CHROMA_MARGIN if mcu > 8 else 0
+    unit = mcu // reduction
     first, end = with_margin(start, length, margin, -(-size // reduction))
     return first // unit, -(-end // unit) - first // unit
 
@@ -94,32 +106,45 @@ def mcu_size(jpeg: Bytes, header: Header) -> tuple[int, int]:
 @helper
 def scan_of(jpeg: Bytes, header: Header) -> cutter.Scan:
     tall, wide = mcu_size(jpeg, header)
-    across, down, luma = -(-header.width // wide), -(-header.height // tall), tall * wide // 64
+    across = -(-header.width // wide)
+    down = -(-header.height // tall)
+    luma = tall * wide // 64
     selectors = 0
     for i in range(header.channels):
         selectors |= int(np.int64(jpeg[header.scan_at + 6 + 2 * i])) << 8 * i
     blocks = luma + header.channels - 1
     return cutter.Scan(
-        header.data_at, across, across * down, header.interval, luma, blocks, selectors
+        start=header.data_at,
+        across=across,
+        mcus=across * down,
+        interval=header.interval,
+        luma=luma,
+        blocks=blocks,
+        selectors=selectors,
     )
 
 
 @allocating
 def _segments(jpeg: Bytes, header: Header, height: int, width: int) -> tuple[Bytes, Bytes]:
     """What comes before the scan in a cut of this size, and the joined Huffman tables."""
-    head, payload = np.empty(header.scan_at, np.uint8), np.empty(header.scan_at, np.uint8)
-    at, kept, joined = 2, copy(jpeg, 0, head, 0, 2), 0
+    head = np.empty(header.scan_at, np.uint8)
+    dht = np.empty(header.scan_at, np.uint8)
+    at = 2
+    kept = copy(jpeg, 0, head, 0, 2)
+    joined = 0
     while at < header.scan_at:
-        marker, end = int(np.int64(jpeg[at + 1])), segment_end(jpeg, at)
-        if marker == jpeg_header.HUFFMAN:
-            joined = copy(jpeg, at + 4, payload, joined, max(end - at - 4, 0))
-        if not (marker in _DROPPED or _APP1 <= marker <= _APP13):
+        marker = int(np.int64(jpeg[at + 1]))
+        end = segment_end(jpeg, at)
+        if marker == HUFFMAN:
+            joined = copy(jpeg, at + 4, dht, joined, max(end - at - 4, 0))
+        if not (marker in _DROPPED or APP1 <= marker <= APP13):
             kept = copy(jpeg, at, head, kept, end - at)
         if at == header.frame_at:
+            size_at = kept - (end - at) + 5  # The frame's height and width, in two bytes each.
             for i in range(4):
-                head[kept - (end - at) + 5 + i] = (height << 16 | width) >> 24 - 8 * i & 0xFF
+                head[size_at + i] = (height << 16 | width) >> 24 - 8 * i & 0xFF
         at = end
-    return head[:kept], payload[:joined]
+    return head[:kept], dht[:joined]
 
 
 @inlined
@@ -132,11 +157,16 @@ def _mix(state: int, word: int) -> int:
 @helper
 def _checksum(jpeg: Bytes, notes: cutter.Notes) -> int:
     """Four chains side by side, which is several times as fast as zlib's CRC."""
-    a, b, c, d = VERSION, len(jpeg), len(notes), 0
+    a = VERSION
+    b = len(jpeg)
+    c = len(notes)
+    d = 0
     whole = len(jpeg) // 32 * 32
     for at in range(0, whole, 32):
-        a, b = _mix(a, load(jpeg, at)), _mix(b, load(jpeg, at + 8))
-        c, d = _mix(c, load(jpeg, at + 16)), _mix(d, load(jpeg, at + 24))
+        a = _mix(a, load(jpeg, at))
+        b = _mix(b, load(jpeg, at + 8))
+        c = _mix(c, load(jpeg, at + 16))
+        d = _mix(d, load(jpeg, at + 24))
     for at in range(whole, len(jpeg)):
         a = _mix(a, int(np.int64(jpeg[at])))
     for note in notes:

@@ -8,11 +8,12 @@ import simplejpeg
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
 from gpuaug.decode import orientation, pillow
-from gpuaug.decode.jpeg.jpeg_header import Header
+from gpuaug.decode.jpeg.header import Header
 
 _END = b"\xff\xd9"
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 
+# Parts of libjpeg's messages.
 _MISSING = ("premature end of data segment", "Premature end of JPEG file")
 _DAMAGED = ("bad Huffman code", "instead of RST")
 
@@ -21,14 +22,18 @@ class JpegPicture:
     format = "JPEG"
 
     def __init__(self, data: bytes, header: Header, reduction: int = 1) -> None:
-        self._data, self._header, self._reduction = data, header, reduction
-        self.height, self.width = int(header["height"]), int(header["width"])  # As stored.
+        self._data = data
+        self._header = header
+        self._reduction = reduction
+        self.height = int(header["height"])  # As stored.
+        self.width = int(header["width"])
 
     def pixels(self) -> Pixels:
         return orientation.upright(self._stored(), self._header["orientation"])
 
     def _stored(self) -> Pixels:
-        data, header = self._data, self._header
+        data = self._data
+        header = self._header
         ends = data.rfind(_END, header["data_at"]) >= 0
         if not ends:
             # Zeros, as an unfinished download leaves them, would pass for coded data.
@@ -36,14 +41,15 @@ class JpegPicture:
                 raise _truncated()
             data += _END  # If more than the marker is missing, libjpeg runs out of rows.
 
-        # Pillow converts inks and reduces, so then this pass only looks for damage.
-        inks = header["channels"] == 4
-        pixels = np.empty((self.height, self.width, 4 if inks else 3), np.uint8)
+        # Only Pillow converts CMYK and reduces. For those, this pass just looks for damage.
+        cmyk = header["channels"] == 4
+        pixels = np.empty((self.height, self.width, 4 if cmyk else 3), np.uint8)
         remark = _decode_into(pixels, data)
-        # Only in a plain scan is this certain to come after the last row, and not instead of it.
+        # Spare bytes before the end are harmless if libjpeg finds them after the last row. Only
+        # in one scan without restart markers is that certain.
         plain = header["sequential"] and not header["interval"]
         clean = remark is None or (plain and "extraneous bytes before marker 0xd9" in remark)
-        if clean and not inks and self._reduction == 1:
+        if clean and not cmyk and self._reduction == 1:
             return pixels
         # The first remark stops libjpeg, and Pillow would fill what is missing with grey.
         if not clean and (not ends or _lacks_restarts(data, header)):
@@ -67,13 +73,17 @@ def _decode_into(pixels: Pixels, data: bytes) -> str | None:
 
 
 def _lacks_restarts(data: bytes, header: Header) -> bool:
-    height, width, channels, _, sequential, interval, frame_at, _, data_at = header.item()
-    if not (sequential and interval):
+    """Whether the scan has fewer restart markers than its size calls for."""
+    interval = int(header["interval"])
+    if not (header["sequential"] and interval):
         return False
+    channels = int(header["channels"])
+    frame_at = int(header["frame_at"])
     factors = data[frame_at + 11 : frame_at + 10 + 3 * channels : 3] if channels > 1 else b"\x11"
-    wide, tall = 8 * max(1, *(f >> 4 for f in factors)), 8 * max(1, *(f & 15 for f in factors))
-    mcus = -(-width // wide) * -(-height // tall)
-    return bool(len(_RESTART.findall(data, data_at)) < (mcus - 1) // interval)
+    wide = 8 * max(1, *(f >> 4 for f in factors))
+    tall = 8 * max(1, *(f & 15 for f in factors))
+    mcus = -(-header["width"] // wide) * -(-header["height"] // tall)
+    return bool(len(_RESTART.findall(data, header["data_at"])) < (mcus - 1) // interval)
 
 
 def _truncated() -> Fault:

@@ -1,4 +1,4 @@
-"""Unaligned accesses to several bytes at once, which numba has no words for."""
+"""Unaligned accesses to several bytes at once, which numba needs LLVM IR for."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba import int64, void
 
 from gpuaug.core.native import Bytes, address, inlined, intrinsic
 
-RUN = 64
+RUN = 64  # The bytes that `copy_run` takes at once.
 
 _I64 = ir.IntType(64)
 _RUN = ir.VectorType(ir.IntType(8), RUN)

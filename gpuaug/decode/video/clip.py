@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.native import Integers
+from gpuaug.core.philox import RandomKey
 
 MAX_FRAMES = 4096
 
@@ -18,10 +19,22 @@ _SLACK_SECONDS = 0.001
 
 @dataclass(frozen=True)
 class Clip:
-    """The `frames` pictures that are on screen at intervals of 1 / `fps` seconds.
+    """Makes a Dataset read videos (MP4 or WebM), and take one clip from each. It needs PyAV.
 
-    `start` is "random" or "center". A video that is too short has its last frame repeated, or with
-    short="error" is a bad sample.
+    A clip is the `frames` pictures that are on screen at intervals of 1 / `fps` seconds. All of
+    them get the same crop, flip and colours.
+
+        data = gpuaug.Dataset("videos-{000..099}.tar", 8, clip=gpuaug.Clip(frames=16, fps=4))
+        batch = next(iter(data))
+        batch.images         # [8, 3, 16, 224, 224]
+        batch.frame_indices  # [8, 16]: which frames of each video those are
+
+    Args:
+        frames: How many frames a clip has, from 1 to 4,096.
+        fps: How many of them fall in a second of the video, whatever its own rate.
+        start: "random" draws the start anew in each epoch, and "center" takes the middle.
+        short: For a video that is shorter than the clip, "repeat" repeats its last frame, and
+            "error" makes it a bad sample.
     """
 
     frames: int
@@ -42,7 +55,7 @@ class Clip:
 
 
 def check_clip(clip: Clip | None, decode: str, decoded_cache_size: int | str) -> Clip | None:
-    """Dataset's `clip`, beside the options that are for photos only."""
+    """Check Dataset's `clip`, and that no option that is only for photos comes with it."""
     if clip is None:
         return None
     if not isinstance(clip, Clip):
@@ -58,22 +71,23 @@ def require_pyav() -> None:
         import_module("gpuaug.decode.video.video")
     except ImportError as error:
         raise SettingsError(
-            f"Videos need PyAV, which cannot be imported ({error}). "
-            "Install it with: pip install 'gpuaug[video]'"
+            f"Videos need PyAV, which cannot be imported ({error}). Install it with: pip install av"
         ) from error
 
 
-def start_shares(clip: Clip, seed: int, epoch: int, positions: range) -> list[float]:
-    """For each position, how far along its video's possible starts the clip begins, in [0, 1)."""
+def start_shares(clip: Clip, key: RandomKey, count: int) -> list[float]:
+    """For each of `count` rows, how far along its possible starts the clip begins, in [0, 1)."""
     if clip.start == "center":
-        return [0.5] * len(positions)
-    stream = philox.stream(epoch, philox.Purpose.CLIP_START)
-    return list(philox.uniforms(seed, stream, positions, 1)[:, 0])
+        return [0.5] * count
+    stream = philox.stream(key.epoch, philox.Purpose.CLIP_START)
+    positions = range(key.first, key.first + count)
+    return list(philox.uniforms(key.seed, stream, positions, 1)[:, 0])
 
 
 def choose_frames(clip: Clip, times: NDArray[np.float64], share: float) -> Integers:
     """The clip's frames, in a video whose frames appear at these ascending `times`."""
     gaps = np.diff(times)
+    # Half the shortest gap, so that a moment that is rounded down still finds its frame.
     slack = gaps[gaps > 0].min(initial=2 * _SLACK_SECONDS) / 2
     offsets = np.arange(clip.frames) / clip.fps
     starts = int(np.searchsorted(times, times[-1] - offsets[-1] + slack, "right"))

@@ -1,15 +1,19 @@
-"""Knows MP4 and WebM by their content, and finds the cuts that FFmpeg would take for the end."""
+"""Recognises MP4 and WebM by content, and finds the truncation that FFmpeg would not report."""
 
 import numpy as np
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.native import Bytes, brief, helper
 
-MP4, MATROSKA = "mov", "matroska"  # FFmpeg's demuxers, which also read QuickTime and WebM.
+# FFmpeg's demuxers, which also read QuickTime and WebM.
+MP4 = "mov"
+MATROSKA = "matroska"
 
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
 _STILL_BRANDS = (b"avif", b"heic", b"heix", b"mif1")
-_EBML, _SEGMENT, _CLUSTER = b"\x1a\x45\xdf\xa3", 0x18538067, 0x1F43B675
+_EBML = b"\x1a\x45\xdf\xa3"
+_SEGMENT = 0x18538067
+_CLUSTER = 0x1F43B675
 
 
 def demuxer(data: bytes) -> str | None:
@@ -31,7 +35,8 @@ def check_whole(data: bytes) -> None:
 def _boxes_fit(data: bytes) -> bool:
     at = 0
     while at + 8 <= len(data):
-        size, name = int.from_bytes(data[at : at + 4], "big"), data[at + 4 : at + 8]
+        size = int.from_bytes(data[at : at + 4], "big")
+        name = data[at + 4 : at + 8]
         if size == 1:
             size = int.from_bytes(data[at + 8 : at + 16], "big")
         if at + size > len(data):  # Cameras append all sorts of things, which are no boxes.
@@ -42,14 +47,16 @@ def _boxes_fit(data: bytes) -> bool:
 
 @brief
 def _elements_fit(data: Bytes) -> bool:
-    """Steps over every block. After a broken one, FFmpeg goes on at the next cluster."""
-    at, end = 0, len(data)
+    """Checks every block, since FFmpeg silently skips from a broken one to the next cluster."""
+    at = 0
+    end = len(data)
     while at < end:
         name, name_bytes = _number(data, at)
         size, size_bytes = _number(data, at + name_bytes)
         if not (0 < name_bytes <= 4 and size_bytes):
             return False
-        at, marker = at + name_bytes + size_bytes, 1 << 7 * size_bytes
+        at += name_bytes + size_bytes
+        marker = 1 << 7 * size_bytes
         size -= marker
         known = size != marker - 1  # A live recording does not know its sizes.
         if known and at + size > end:
@@ -66,7 +73,8 @@ def _number(data: Bytes, at: int) -> tuple[int, int]:
     """An EBML number, with the bit that marks its length, and that length, or 0 if it is broken."""
     if at >= len(data) or not data[at]:
         return 0, 0
-    length, value = 1, 0
+    length = 1
+    value = 0
     while not data[at] & 256 >> length:
         length += 1
     if at + length > len(data):

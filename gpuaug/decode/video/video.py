@@ -13,7 +13,7 @@ from av.video.frame import PictureType
 
 from gpuaug.core.errors import Fault
 from gpuaug.decode import orientation
-from gpuaug.decode.pictures import check_size
+from gpuaug.decode.size_limit import check_size
 from gpuaug.decode.video import containers
 
 # The demuxer may open no file or URL that a video names. It gets no decoder either: it would try
@@ -53,7 +53,8 @@ def open_video(data: bytes, max_pixels: int) -> Iterator["Video"]:
         begins = f"begins with {data[:24]!r}" if data else "is empty"
         raise Fault(f"is not an MP4 or WebM video: it {begins}", "Convert it")
     containers.check_whole(data)
-    file, options = io.BytesIO(data), dict(_CONFINED)
+    file = io.BytesIO(data)
+    options = dict(_CONFINED)
     with faults(), av.open(file, "r", demuxer, container_options=options, **_ANY_TAGS) as opened:
         yield Video(opened, max_pixels)
 
@@ -67,7 +68,8 @@ class Video:
 
     def __init__(self, container: Any, max_pixels: int) -> None:
         stream = _only_video(container)
-        self._decoder, self._max_pixels = stream.codec_context, max_pixels
+        self._decoder = stream.codec_context
+        self._max_pixels = max_pixels
         self.codec: str = self._decoder.codec.canonical_name
         check_size(self._decoder.height, self._decoder.width, max_pixels)
         self._decoder.thread_count = 1
@@ -95,10 +97,13 @@ class Video:
         numbers = np.full(len(packets), -1)
         numbers[self._places] = np.arange(len(shown))
         for packet, number in zip(packets, numbers.tolist(), strict=True):
-            packet.pts, packet.dts = number, None
+            packet.pts = number
+            packet.dts = None
+        # By how many frames a packet may be stored after its turn to be shown.
         depth = int((np.arange(len(shown)) - numbers[shown]).max())
         self._reorder(depth)
-        # Only H.264's mark is certain: HEVC's covers frames that a higher layer still refers to.
+        # Frames that nothing refers to can be skipped, but only H.264 marks them reliably: HEVC's
+        # mark also covers frames that a higher layer still refers to.
         # Times that show no reordering may be wrong, which only the B-frames would reveal.
         self._skips = self.codec == "h264" and depth > 0
 
@@ -125,10 +130,13 @@ class Video:
 
     def _seek(self, numbers: list[int]) -> dict[int, av.VideoFrame] | None:
         """None if the decoder does not give what the packets promise."""
-        wanted, found, latest = set(numbers), {}, -1
+        wanted = set(numbers)
+        found = {}
+        latest = -1
         for run in self._runs(numbers):
             # A keyframe may be no more than the start of a gradual refresh.
-            key, entered = self._packets[run.start].pts, run.start == 0
+            key = self._packets[run.start].pts
+            entered = run.start == 0
             for frame in self._decode(run, wanted if self._skips else None):
                 if frame.pts is None or frame.is_corrupt or 0 <= frame.pts <= latest:
                     return None
@@ -155,7 +163,8 @@ class Video:
     def _play(self, wanted: set[int]) -> dict[int, av.VideoFrame]:
         """Count through the whole video, for one whose keyframes or times cannot be trusted."""
         self._reorder(_MAX_REORDER)
-        found, count = {}, 0
+        found = {}
+        count = 0
         for frame in self._decode(slice(None), None):
             if frame.pts == -1:
                 continue

@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.buffers import Buffers
+from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
 from gpuaug.core.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.core.members import Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
 from gpuaug.core.record import SEEK_INDEX_RATIO, Record
-from gpuaug.pipeline.reading.fetch import READ_ONLY, START, WRITABLE, Fetched, padded
+from gpuaug.pipeline.reading.run import HOME, TRANSFER, Run
 
 _MAX_DIGITS = 18  # Any such number fits in 64 bits.
 _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"
 
 
-class BulkFetch(Fetched):
-    """`labels` are right but for the samples in `unparsed`, whose records must be asked."""
+class BulkFetch(Run):
+    """It makes a sample's record only if something is unusual about the sample."""
 
     def __init__(
         self,
@@ -30,64 +31,80 @@ class BulkFetch(Fetched):
     ) -> None:
         """Reads about RUN_BYTES of the entries. `record` takes a sample's place."""
         super().__init__(buffers)
-        self._owners, self._record, self._members = entries.owners, record, members
-        self.spans, self._scratches, reads, size = _arrange(entries.table, always_index)
+        self._owners = entries.owners  # They keep the files open.
+        self._record = record
+        self._members = members
+        self.spans, self._homes, reads, size = _arrange(entries.table, always_index)
         self._read(reads, size)
         labels, unparsed = _labels(entries.table, self.spans, self.buffer)
         self.keys = entries.keys[: self.count]
-        self.labels: list[int] = labels.tolist()
-        self.unparsed: list[int] = unparsed.tolist()
+        self.labels = labels.tolist()
+        self.undescribed = unparsed.tolist()
 
-    def record(self, i: int) -> Record:
-        return self._record(i)
+    def record(self, place: int) -> Record:
+        return self._record(place)
 
-    def _image_member(self, i: int) -> int:
-        return self._members.image(self.record(i))
+    def _image_member(self, place: int) -> int:
+        return self._members.image(self.record(place))
 
 
 @brief
-def _arrange(table: NDArray[Any], always_index: bool) -> tuple[Integers, Integers, Integers, int]:
-    """The spans, the scratches' places, the reads and their bytes. A label precedes its image."""
-    spans, scratches = np.empty((len(table), 5), np.int64), np.empty((len(table), 2), np.int64)
-    reads = np.empty((3 * len(table), 4), np.int64)
+def _arrange(
+    entries: NDArray[Any], always_index: bool
+) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
+    """Give each sample's label, image and seek index a part of the buffer, in that order.
+
+    Returns the spans, the seek indexes' homes, the reads, and the buffer's size.
+    """
+    spans = np.empty(len(entries), SPAN)
+    homes = np.empty(len(entries), HOME)
+    reads = np.empty(3 * len(entries), TRANSFER)
     samples = planned = size = 0
-    while samples < len(table) and size <= RUN_BYTES:
-        entry = table[samples]
+    while samples < len(entries) and size <= RUN_BYTES:
+        entry = entries[samples]
         stored = entry.seek_file != NO_SEEK_INDEX
-        scratch_size = entry.image_size // SEEK_INDEX_RATIO if stored or always_index else 0
-        start = size + padded(entry.label_size)
-        scratch_start = start + padded(entry.image_size)
-        for read in (
-            (entry.file, entry.label_at, entry.label_size, size),
-            (entry.file, entry.image_at, entry.image_size, start),
-            (entry.seek_file, entry.seek_at, scratch_size if stored else 0, scratch_start),
-        ):
-            if read[2]:
-                _fill(reads[planned], read)
-                planned += 1
-        state = WRITABLE if stored and entry.seek_writable else READ_ONLY
-        _fill(spans[samples], (start, entry.image_size, scratch_start, scratch_size, state))
-        _fill(scratches[samples], (entry.seek_file, entry.seek_at))
-        samples, size = samples + 1, scratch_start + padded(scratch_size)
-    return spans[:samples], scratches[:samples], reads[:planned], size
+        span = spans[samples]
+        span.start = size + padded(entry.label_size)
+        span.size = entry.image_size
+        span.seek_index_start = span.start + padded(span.size)
+        span.seek_index_size = span.size // SEEK_INDEX_RATIO if stored or always_index else 0
+        span.seek_index_state = WRITABLE if stored and entry.seek_writable else READ_ONLY
+        home = homes[samples]
+        home.file = entry.seek_file
+        home.offset = entry.seek_at
+
+        planned += _plan(reads[planned], entry.file, entry.label_at, entry.label_size, size)
+        planned += _plan(reads[planned], entry.file, entry.image_at, span.size, span.start)
+        if stored:
+            planned += _plan(
+                reads[planned], home.file, home.offset, span.seek_index_size, span.seek_index_start
+            )
+        size = span.seek_index_start + padded(span.seek_index_size)
+        samples += 1
+    return spans[:samples], homes[:samples], reads[:planned], size
 
 
 @helper
-def _fill(row: Integers, values: tuple[int, ...]) -> None:
-    for i in range(len(values)):
-        row[i] = values[i]
+def _plan(read: Any, file: int, offset: int, size: int, start: int) -> bool:
+    """Fill in a TRANSFER. Returns whether it is needed, which an empty one is not."""
+    read.file = file
+    read.offset = offset
+    read.size = size
+    read.start = start
+    return size != 0
 
 
 @brief
-def _labels(table: NDArray[Any], spans: Integers, buffer: Bytes) -> tuple[Integers, Integers]:
+def _labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integers, Integers]:
     """The labels, and the places of those that are not just digits."""
-    labels, unparsed = np.empty(len(spans), np.int64), np.empty(len(spans), np.int64)
+    labels = np.empty(len(spans), np.int64)
+    unparsed = np.empty(len(spans), np.int64)
     count = 0
     for i in range(len(spans)):
-        labels[i] = table[i].label
-        size = table[i].label_size
+        labels[i] = entries[i].label
+        size = entries[i].label_size
         if size:
-            labels[i] = _number(buffer[spans[i, START] - padded(size) :][:size])
+            labels[i] = _number(buffer[spans[i].start - padded(size) :][:size])
             if labels[i] < 0:
                 unparsed[count] = i
                 count += 1
@@ -96,7 +113,7 @@ def _labels(table: NDArray[Any], spans: Integers, buffer: Bytes) -> tuple[Intege
 
 @helper
 def _number(text: Bytes) -> int:
-    """Digits and perhaps a line's end, or else -1. What was read short has zero bytes."""
+    """The value of digits and perhaps a line's end. Else -1, as for the zeros of a short read."""
     digits = len(text)
     while digits and text[digits - 1] in (_NEWLINE, _RETURN):
         digits -= 1

@@ -6,11 +6,16 @@ which say what is wrong with it.
 
 import numpy as np
 
-from gpuaug.core.coded import HUFFMAN_BYTES, QUANTISATION_BYTES, TABLE_BYTES
 from gpuaug.core.native import Bytes, copy, helper
-from gpuaug.decode.jpeg.jpeg_header import (
+from gpuaug.core.payloads import HUFFMAN_BYTES, QUANTISATION_BYTES, TABLE_BYTES
+from gpuaug.decode.jpeg.header import (
+    APP0,
+    APP14,
+    APP15,
+    COMMENT,
     FILL,
     HUFFMAN,
+    QUANTISATION,
     RESTART_INTERVAL,
     Header,
     segment_end,
@@ -18,43 +23,52 @@ from gpuaug.decode.jpeg.jpeg_header import (
 )
 from gpuaug.decode.orientation import starts_with
 
-_QUANTISATION, _COMMENT, _APP0, _APP14, _APP15 = 0xDB, 0xFE, 0xE0, 0xEE, 0xEF
-_JFIF, _ADOBE, _RGB = (np.frombuffer(name, np.uint8) for name in (b"JFIF\0", b"Adobe", b"RGB"))
-_JFIF_BYTES, _ADOBE_BYTES = 14, 12  # libjpeg ignores shorter segments.
-_NO_TRANSFORM, _YCBCR = -1, 1
-_MAX_SIDE = 65500
+_JFIF = np.frombuffer(b"JFIF\0", np.uint8)
+_ADOBE = np.frombuffer(b"Adobe", np.uint8)
+_RGB = np.frombuffer(b"RGB", np.uint8)
+# libjpeg ignores shorter segments.
+_JFIF_BYTES = 14
+_ADOBE_BYTES = 12
+# The colour transform that Adobe's segment names.
+_NO_TRANSFORM = -1
+_YCBCR = 1
+_MAX_SIDE = 65500  # libjpeg's limit.
 # As in kernels/jpeg_tables.py: codes of more bits must lie within the last patterns of 16 bits.
-_SHORT_BITS, TAIL = 10, 2048
+_SHORT_BITS = 10
+TAIL = 2048
 _REFUSED = -1
 
 
 @helper
 def copy_tables(jpeg: Bytes, header: Header, out: Bytes) -> bool:
-    """For a JPEG that may have a seek index. `out` takes TABLE_BYTES."""
+    """Fill TABLE_BYTES of `out`, or return False. The JPEG must be able to have a seek index."""
     for i in range(TABLE_BYTES):
         out[i] = 0
-    at, quantised, coded = 2, 0, 0  # The last two have a bit for each table that was found.
-    jfif, transform = False, _NO_TRANSFORM
+    at = 2
+    quantisation_found = huffman_found = 0  # A bit for each table.
+    jfif = False
+    transform = _NO_TRANSFORM
     while at < header.scan_at:
-        marker, end = jpeg[at + 1], segment_end(jpeg, at)
+        marker = jpeg[at + 1]
+        end = segment_end(jpeg, at)
         body = jpeg[at + 4 : max(end, at + 4)]
         if marker != FILL and end < at + 4:
             return False
-        if marker == _QUANTISATION:
-            quantised |= _copy_quantisation(jpeg, header, body, out)
+        if marker == QUANTISATION:
+            quantisation_found |= _copy_quantisation(jpeg, header, body, out)
         elif marker == HUFFMAN:
-            coded |= _copy_huffman(jpeg, header, body, out)
-        elif marker == _APP0 and len(body) >= _JFIF_BYTES and starts_with(body, 0, _JFIF):
+            huffman_found |= _copy_huffman(jpeg, header, body, out)
+        elif marker == APP0 and len(body) >= _JFIF_BYTES and starts_with(body, 0, _JFIF):
             jfif = True
             if body[5] != 1:  # The major version.
                 return False
-        elif marker == _APP14 and len(body) >= _ADOBE_BYTES and starts_with(body, 0, _ADOBE):
+        elif marker == APP14 and len(body) >= _ADOBE_BYTES and starts_with(body, 0, _ADOBE):
             transform = int(np.int64(body[11]))
         elif not (at == header.frame_at or _is_harmless(marker, len(body))):
             return False
         at = end
     grey = header.channels == 1
-    if quantised != (1 if grey else 0b111) or coded != (0b11 if grey else 0b1111):
+    if quantisation_found != (1 if grey else 0b111) or huffman_found != (0b11 if grey else 0b1111):
         return False
     return _is_plain(jpeg, header) and (grey or jfif or _is_ycbcr(jpeg, header, transform))
 
@@ -63,28 +77,32 @@ def copy_tables(jpeg: Bytes, header: Header, out: Bytes) -> bool:
 def _is_harmless(marker: int, size: int) -> bool:
     if marker == RESTART_INTERVAL:
         return size == 2
-    return marker in (FILL, _COMMENT) or _APP0 <= marker <= _APP15
+    return marker in (FILL, COMMENT) or APP0 <= marker <= APP15
 
 
 @helper
 def _is_plain(jpeg: Bytes, header: Header) -> bool:
     """Whether the frame's and the scan's own segments are those of a baseline JPEG."""
-    components, selectors = header.frame_at + 10, header.scan_at + 5
+    components = header.frame_at + 10
+    selectors = header.scan_at + 5
     if max(header.height, header.width) > _MAX_SIDE or jpeg[selectors - 1] != header.channels:
         return False
-    if short(jpeg, header.data_at - 3) != 63 or jpeg[header.data_at - 1]:  # All coefficients whole.
+    # The scan must hold coefficients 0 to 63, with all of their bits.
+    if short(jpeg, header.data_at - 3) != 63 or jpeg[header.data_at - 1]:
         return False
     if header.channels == 1:
         sampling = jpeg[components + 1]
         return bool(1 <= sampling >> 4 <= 4 and 1 <= sampling & 15 <= 4)
-    luma, blue, red = jpeg[components], jpeg[components + 3], jpeg[components + 6]
+    luma = jpeg[components]
+    blue = jpeg[components + 3]
+    red = jpeg[components + 6]
     distinct = luma != blue and luma != red and blue != red
     return bool(distinct and jpeg[selectors + 3] == jpeg[selectors + 5])
 
 
 @helper
 def _is_ycbcr(jpeg: Bytes, header: Header, transform: int) -> bool:
-    """Without a JFIF segment, Adobe's says so, or else the components' names."""
+    """For a JPEG without a JFIF segment. Adobe's segment decides, or else the components' names."""
     if transform != _NO_TRANSFORM:
         return transform == _YCBCR
     named_rgb = True
@@ -115,7 +133,8 @@ def _copy_huffman(jpeg: Bytes, header: Header, segment: Bytes, out: Bytes) -> in
         size = _table_size(segment[at:])
         if size == _REFUSED:
             return _REFUSED
-        ac, number = int(np.int64(segment[at] >> 4)), segment[at] & 15
+        ac = int(np.int64(segment[at] >> 4))
+        number = segment[at] & 15
         for chroma in range(min(header.channels, 2)):
             selector = jpeg[header.scan_at + 6 + 2 * chroma]
             if (selector & 15 if ac else selector >> 4) == number:
@@ -128,10 +147,14 @@ def _copy_huffman(jpeg: Bytes, header: Header, segment: Bytes, out: Bytes) -> in
 
 @helper
 def _table_size(table: Bytes) -> int:
-    """The bytes of a name, 16 counts and the symbols, or _REFUSED. The notes check the codes."""
+    """The bytes of a name, 16 counts and the symbols, or _REFUSED.
+
+    The codes themselves are checked when the seek index is built.
+    """
     if len(table) < 17 or table[0] & 0xEC:
         return _REFUSED
-    size, patterns = 17, 0
+    size = 17
+    patterns = 0
     for bits in range(1, 17):
         count = int(np.int64(table[bits]))
         if count and bits > _SHORT_BITS and patterns < (1 << 16) - TAIL:

@@ -1,6 +1,7 @@
-"""Crops of JPEGs that are still coded, as the decode threads hand them to the device.
+"""What a decoder makes of a region for a backend: RGB pixels, or JPEG lanes for the device.
 
-A photo's payload is a whole number of 8-byte words:
+A lane is a stretch of a JPEG's scan that one GPU thread decodes. The lane payload of one photo is
+a whole number of 8-byte words:
 
 - three quantisation tables of 64 bytes, in zigzag order;
 - four Huffman tables (luma DC and AC, chroma DC and AC) of 16 counts and 256 symbols;
@@ -9,12 +10,19 @@ A photo's payload is a whole number of 8-byte words:
   from the payload's start. The second is first block << 32 | blocks to skip << 16 | blocks to keep.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.geometry import Regions
 from gpuaug.core.native import Bytes, Integers, brief, helper
+
+# RGB payloads are made on demand, so that they are decoded straight into the backend's memory.
+# Called with (part, regions, out, offsets), it writes a region of each photo in the slice `part`,
+# upright and packed, at its offset in `out`. The backend ignores the result.
+RgbPayloads = Callable[[slice, Regions, Bytes, Integers], object]
 
 QUANTISATION_BYTES = 3 * 64
 HUFFMAN_BYTES = 16 + 256
@@ -55,17 +63,17 @@ PHOTO = np.dtype([(name, np.int32) for name in _FIELDS])
 Photo = Any  # One record of that type.
 
 
-class Coded(NamedTuple):
-    """Some of a run's photos, with their payloads end to end."""
+class LanePayloads(NamedTuple):
+    """The payloads of those among a few photos that the device can decode."""
 
-    taken: NDArray[np.bool_]  # For each photo of the run, whether it is among these.
-    photos: NDArray[Any]
+    taken: NDArray[np.bool_]  # For each of the few, whether it is among these.
+    photos: NDArray[Any]  # Of PHOTO.
     starts: Integers  # [photos + 1]: the payloads' first bytes.
-    payloads: Bytes
+    data: Bytes  # The payloads, end to end.
 
 
-class CodedChunk(NamedTuple):
-    """Photos that are decoded together, with their sums."""
+class LaneChunk(NamedTuple):
+    """Photos that the kernels decode together, and their totals."""
 
     photos: slice
     lanes: int
@@ -79,23 +87,26 @@ def cost(blocks: int, pixels: int) -> int:
     return max(blocks, pixels // 64 + 1) + _LOOKUP_BLOCKS
 
 
-def place(photos: NDArray[Any]) -> tuple[list[CodedChunk], Integers]:
+def cut_into_chunks(photos: NDArray[Any]) -> tuple[list[LaneChunk], Integers]:
     """Cut photos into chunks, and number their lanes, blocks and RGB bytes within those.
 
     Returns the chunks, and the byte at which each photo's RGB begins.
     """
-    chunks, first, rgb_starts = [], 0, np.empty(len(photos), np.int64)
+    chunks = []
+    first = 0
+    rgb_starts = np.empty(len(photos), np.int64)
     while first < len(photos):
-        stop, lanes, blocks, rgb_bytes = _place_chunk(photos, first, CHUNK_BLOCKS, rgb_starts)
-        chunks.append(CodedChunk(slice(first, stop), lanes, blocks, rgb_bytes))
+        stop, lanes, blocks, rgb_bytes = _fill_chunk(photos, first, CHUNK_BLOCKS, rgb_starts)
+        chunks.append(LaneChunk(slice(first, stop), lanes, blocks, rgb_bytes))
         first = stop
     return chunks, rgb_starts
 
 
 @brief
-def _place_chunk(
+def _fill_chunk(
     photos: NDArray[Any], first: int, budget: int, rgb_starts: Integers
 ) -> tuple[int, int, int, int]:
+    """Returns where the chunk ends, and its lanes, blocks and RGB bytes."""
     spent = lanes = blocks = rgb_bytes = 0
     for i in range(first, len(photos)):
         photo = photos[i]
@@ -103,7 +114,9 @@ def _place_chunk(
         spent += cost(photo.blocks, pixels)
         if spent > budget and i > first:
             return i, lanes, blocks, rgb_bytes
-        photo.first_lane, photo.first_block, rgb_starts[i] = lanes, blocks, rgb_bytes
+        photo.first_lane = lanes
+        photo.first_block = blocks
+        rgb_starts[i] = rgb_bytes
         photo.corner += rgb_bytes
         lanes += photo.lanes
         blocks += photo.blocks

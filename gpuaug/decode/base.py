@@ -1,0 +1,77 @@
+"""The interface of decoders, which work in two steps: sizes first, and then a region's payload.
+
+Between the two the crop is drawn, so that no more than the crop need be decoded. A decoder raises
+nothing for a bad image: it returns the fault beside the image's place in the run.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.encoded import Encoded
+from gpuaug.core.errors import Fault
+from gpuaug.core.geometry import Regions, Shapes
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.payloads import LanePayloads
+from gpuaug.core.philox import RandomKey
+
+Faults = dict[int, Fault]  # By place in the run.
+
+
+class DecodePath(IntEnum):
+    """How a row's pixels were made, which `stats()` counts."""
+
+    REFUSED = 0  # Not yet: libjpeg has left it to the decoder that can say what is wrong.
+    ORDINARY = 1  # A baseline JPEG, without its seek index.
+    CUT = 2  # A baseline JPEG, of which the seek index picked the crop's bits.
+    CACHED = 3  # Copied from the decoded cache.
+    DEVICE = 4  # Like CUT, and decoded by the device.
+    HOST_ONLY = 5  # What the device never takes: progressive JPEGs, other formats, clips.
+
+
+class Outcome(NamedTuple):
+    """Of decoding a few images on the host."""
+
+    paths: list[int]  # Each image's DecodePath.
+    faults: Faults  # The regions of these images hold anything, and their rows must be replaced.
+
+
+class Images(ABC):
+    """Some images of a run that are decoded together. Their sizes are known."""
+
+    reducible = False  # Whether a region may ask for a reduced size.
+    frame_indices: Integers | None = None  # [clips, frames], if each image is a clip.
+
+    def __init__(self, places: Integers, shapes: Shapes) -> None:
+        self.places = places
+        self.shapes = shapes
+
+    @abstractmethod
+    def take(self, chosen: NDArray[np.bool_]) -> "Images":
+        """Only these of the images."""
+
+    @abstractmethod
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
+        """Decode on the host. This method is the images' `RgbPayloads`."""
+
+    def lanes(self, regions: Regions, borrow: Callable[[int], Bytes]) -> LanePayloads | None:
+        """Of the regions that the device can decode, if any. They lie in memory from `borrow`."""
+        return None
+
+
+class Decoder(ABC):
+    """Many threads share one."""
+
+    frames: int | None = None  # In each image, if images are clips.
+
+    def cached(self, numbers: Sequence[int]) -> list[int]:
+        """The places of those samples whose images it has already, and that need not be read."""
+        return []
+
+    @abstractmethod
+    def open(self, encoded: Encoded, key: RandomKey) -> Iterator[Images | Faults]:
+        """Every image of the run, in a group of its kind or as a fault. `key` is the first's."""

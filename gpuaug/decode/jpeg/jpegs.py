@@ -1,0 +1,74 @@
+"""The JPEGs of a run, and the ways to their regions: libjpeg, the device, or a whole decode."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.encoded import Encoded
+from gpuaug.core.errors import Fault
+from gpuaug.core.geometry import Regions, Shapes
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.payloads import LanePayloads
+from gpuaug.decode.base import DecodePath, Faults, Images, Outcome
+from gpuaug.decode.jpeg import lanes, libjpeg_check
+from gpuaug.decode.jpeg.header import Headers
+from gpuaug.decode.jpeg.regions import decode_all
+from gpuaug.decode.jpeg.whole import JpegPicture
+from gpuaug.decode.pasting import paste
+
+# As plain integers, because they are compared for each image.
+_REFUSED = DecodePath.REFUSED.value
+_ORDINARY = DecodePath.ORDINARY.value
+_HOST_ONLY = DecodePath.HOST_ONLY.value
+
+
+class Jpegs(Images):
+    reducible = True
+
+    def __init__(
+        self, encoded: Encoded, headers: Headers, places: Integers, shapes: Shapes
+    ) -> None:
+        """`headers` are the whole run's, by place."""
+        super().__init__(places, shapes)
+        self._encoded = encoded
+        self._headers = headers
+
+    def take(self, chosen: NDArray[np.bool_]) -> Images:
+        kept = chosen.nonzero()[0]
+        return Jpegs(self._encoded, self._headers, self.places.take(kept), self.shapes.take(kept))
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
+        encoded = self._encoded
+        places = self.places[part]
+        api = libjpeg_check.verdict().api
+        if api is None:
+            paths = [_REFUSED] * len(places)
+        else:
+            paths = decode_all(
+                api, encoded.buffer, encoded.spans, self._headers, places, regions, out, offsets
+            ).tolist()
+
+        faults: Faults = {}
+        for i, sequential in enumerate(self._headers["sequential"].take(places).tolist()):
+            if paths[i] == _REFUSED:
+                paths[i] = _ORDINARY
+                place = int(places[i])
+                reduction = int(regions[i]["reduction"])
+                picture = JpegPicture(encoded.file(place), self._headers[place], reduction)
+                try:
+                    paste(picture.pixels(), regions[i], out, offsets[i])
+                except Fault as fault:
+                    faults[place] = fault
+            if not sequential:
+                paths[i] = _HOST_ONLY
+        return Outcome(paths, faults)
+
+    def lanes(self, regions: Regions, borrow: Callable[[int], Bytes]) -> LanePayloads | None:
+        buffer = self._encoded.buffer
+        spans = self._encoded.spans
+        out = borrow(lanes.room(buffer, spans, self._headers, self.places))
+        taken, photos, starts = lanes.write_all(
+            buffer, spans, self._headers, self.places, regions, out
+        )
+        return LanePayloads(taken, photos, starts, out[: starts[-1]]) if len(photos) else None

@@ -1,0 +1,104 @@
+"""The rows of a batch of images: their canvas, and what is recorded about each."""
+
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from gpuaug.backends.base import Canvas
+from gpuaug.core.geometry import SEEN, Box, Layout, Regions
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.payloads import LanePayloads
+from gpuaug.core.philox import RandomKey
+from gpuaug.decode.base import DecodePath, Faults, Images
+from gpuaug.pipeline.rows import Rows
+from gpuaug.pipeline.stats import Seconds, Stats
+
+_COUNTED_PATHS = {
+    "seek_decodes": (DecodePath.CUT, DecodePath.DEVICE),
+    "ordinary_decodes": (DecodePath.ORDINARY, DecodePath.HOST_ONLY),
+    "cache_hits": (DecodePath.CACHED,),
+    "device_decodes": (DecodePath.DEVICE,),
+}
+
+
+class ImageRows(Rows):
+    """The pixels are on the `canvas`. In the methods that put some there, `own` are their rows."""
+
+    def __init__(
+        self, count: int, key: RandomKey, canvas: Canvas, *, views: int, frames: int | None
+    ) -> None:
+        super().__init__(count, key)
+        self.canvas = canvas
+        self.quick = canvas.decodes_jpegs
+        self.paths = np.zeros(count, np.int64)  # Each row's DecodePath.
+        self._seen = np.zeros((count, views), SEEN)
+        self._frame_indices = np.zeros((count, frames or 0), np.int64)
+        self._copy_seconds: list[float] = []
+
+    def put_lanes(self, own: Integers, layout: Layout, payloads: LanePayloads) -> None:
+        """Stage JPEGs for the device. The rows that are not `taken` still need `put_pixels`."""
+        began = perf_counter()
+        self.canvas.put_lanes(layout, payloads)
+        self._copy_seconds.append(perf_counter() - began)
+        self._seen[own] = layout.seen
+        self.paths[own] = DecodePath.DEVICE.value
+
+    def put_pixels(self, own: Integers, layout: Layout, images: Images) -> Faults:
+        """Decode on the host, straight into the canvas's memory."""
+        self._seen[own] = layout.seen
+        if images.frame_indices is not None:
+            self._frame_indices[own] = images.frame_indices
+            layout = layout.of_clips(images.frame_indices.shape[1])
+        faults: Faults = {}
+        decode_seconds = 0.0
+
+        def decode(part: slice, regions: Regions, out: Bytes, offsets: Integers) -> None:
+            nonlocal decode_seconds
+            began = perf_counter()
+            outcome = images.fill(part, regions, out, offsets)
+            decode_seconds += perf_counter() - began
+            self.paths[own[part]] = outcome.paths
+            faults.update(outcome.faults)
+            outcome.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
+
+        began = perf_counter()
+        self.canvas.put(layout, decode)
+        self._copy_seconds.append(perf_counter() - began - decode_seconds)
+        return faults
+
+    def boxes(self) -> list[torch.Tensor]:
+        """For each view, [rows, 4]."""
+        return [
+            torch.from_numpy(np.stack([view[side] for side in Box._fields], axis=1))
+            for view in self._seen.T
+        ]
+
+    def flipped(self) -> list[torch.Tensor]:
+        """For each view, [rows]."""
+        return [torch.from_numpy(view["flipped"] != 0) for view in self._seen.T]
+
+    def frame_indices(self) -> torch.Tensor | None:
+        """[rows, frames], if the images are clips."""
+        return torch.from_numpy(self._frame_indices) if self._frame_indices.shape[1] else None
+
+    def cancel(self) -> None:
+        super().cancel()
+        self.canvas.cancel()
+
+    def make_room(self) -> None:
+        self.canvas.make_room()
+
+    def send(self) -> None:
+        self.canvas.send(self.labels)
+
+    def total_seconds(self) -> Seconds:
+        """A run reports the canvas's time as part of its decoding, and here it is taken out."""
+        runs = super().total_seconds()
+        copy = sum(self._copy_seconds)
+        return Seconds(read=runs.read, decode=runs.decode - copy, copy=copy)
+
+    def stats(self) -> Stats:
+        taken = np.bincount(self.paths, minlength=len(DecodePath)).tolist()
+        counts = {name: sum(taken[p] for p in paths) for name, paths in _COUNTED_PATHS.items()}
+        return super().stats() | counts

@@ -1,0 +1,72 @@
+"""Reads the next run of a task's samples, in bulk where they are plain."""
+
+from collections.abc import Container, Iterable
+
+from gpuaug.core.buffers import Buffers
+from gpuaug.core.entries import RUN_BYTES
+from gpuaug.core.errors import Fault
+from gpuaug.core.members import Members
+from gpuaug.core.record import Record
+from gpuaug.pipeline.reading.bulk_fetch import BulkFetch
+from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.pipeline.reading.run import Run
+from gpuaug.pipeline.rows import read_records
+from gpuaug.sources.base import FileSource, Source
+
+
+class RunReader:
+    """A run holds the first one or more of the samples asked for: about RUN_BYTES at most.
+
+    The images at the places in `cached` are not read. With `always_index`, an image that has no
+    stored seek index gets room for one, which decoding on the device needs.
+    """
+
+    def __init__(self, source: Source, members: Members) -> None:
+        self._source = source
+        self._members = members
+        self._buffers = Buffers(2 * RUN_BYTES)
+
+    def read(self, numbers: list[int], cached: list[int], *, always_index: bool) -> Run:
+        run = self._read_in_bulk(numbers, cached, always_index)
+        if run is None:
+            records = read_records(self._source, numbers)
+            run = self.read_records(records, set(cached), always_index=always_index)
+        return run
+
+    def read_records(
+        self, records: Iterable[Record | Fault], cached: Container[int] = (), *, always_index: bool
+    ) -> Run:
+        fetch = Fetch(self._buffers, always_index)
+        for place, record in enumerate(records):
+            if isinstance(record, Fault):
+                fetch.add_fault(record)
+                continue
+            try:
+                fetch.add(record, self._members.image(record), wanted=place not in cached)
+            except Fault as fault:
+                fetch.add_fault(fault)
+            if fetch.size > RUN_BYTES:
+                break
+        fetch.read()
+        return fetch
+
+    def _read_in_bulk(
+        self, numbers: list[int], cached: list[int], always_index: bool
+    ) -> Run | None:
+        """None unless the first sample is plain."""
+        source = self._source
+        if not (isinstance(source, FileSource) and self._members.plain):
+            return None
+        if cached and source.opens_each_image:  # Its entries would open the cached files too.
+            return None
+        entries = source.entries(numbers, self._members)
+        if not entries:
+            return None
+        if cached:
+            unread = [place for place in cached if place < len(entries.table)]
+            entries.table["image_size"][unread] = 0
+
+        def record(place: int) -> Record:
+            return source.read(numbers[place])
+
+        return BulkFetch(entries, record, self._members, self._buffers, always_index)
