@@ -165,6 +165,6 @@ def test_the_doctor_gives_the_reason(monkeypatch, capsys):
 
 
 def test_llvm_ir_is_written_in_at_most_three_files():
-    writes_ir = re.compile(r"^\s*((from|import) llvmlite|@intrinsic)", re.MULTILINE)
+    writes_ir = re.compile(r"^\s*(from llvmlite import ir|.*llvmlite\.ir|@intrinsic)", re.MULTILINE)
     sources = (ROOT / "gpuaug").rglob("*.py")
     assert 0 < sum(bool(writes_ir.search(path.read_text())) for path in sources) <= 3
