@@ -8,6 +8,8 @@ from gpuaug.order.base import Numbers
 
 Words = Any  # An array of uint64, or one such number as an int.
 
+RANDOM_LIMIT = 2**40  # So large that a remainder of a number below it is as good as uniform.
+
 _ROUNDS = 8
 _FEW = 16  # Up to so many values, Python's integers are faster than a pass of numpy.
 _MIN_SIDE = 4  # A smaller network favours some permutations.
@@ -18,8 +20,8 @@ def permute(
 ) -> Numbers:
     """Map each value through a permutation of range(size). Each name has its own permutation.
 
-    A Feistel network permutes a square of at least `size` numbers. Following it until the value is
-    back in range permutes the range.
+    A Feistel network permutes a square of at least `size` numbers. Applying it again until the
+    value is back in range ("cycle walking") permutes the range. A size of 0 or 1 moves nothing.
     """
     out = values.astype(np.uint64)
     limits = np.full_like(out, sizes)
@@ -31,7 +33,9 @@ def permute(
         out[walking] = _feistel(out[walking], sides[walking], keys[walking])
         walking = walking[out[walking] >= limits[walking]]
     for i in walking.tolist():
-        side, key, limit = int(sides[i]), int(keys[i]), int(limits[i])
+        side = int(sides[i])
+        key = int(keys[i])
+        limit = int(limits[i])
         value = _feistel(int(out[i]), side, key)
         while value >= limit:
             value = _feistel(value, side, key)
@@ -39,10 +43,18 @@ def permute(
     return out.astype(np.int64)
 
 
+def random_numbers(seed: int, stream: int, names: Numbers) -> Numbers:
+    """A number below RANDOM_LIMIT for each name."""
+    return permute(seed, stream, np.zeros_like(names), RANDOM_LIMIT, names)
+
+
 def _feistel(values: Words, side: Words, key: Words) -> Words:
+    """Each round adds a hash of one half to the other, which can be undone, and swaps them."""
     left, right = divmod(values, side)
     for turn in range(_ROUNDS):
-        left, right = right, (left + (_mix(key + right * _ROUNDS + turn) >> 1)) % side
+        # Without its top bit, the sum cannot wrap around, so arrays and ints give the same.
+        hashed = _mix(key + right * _ROUNDS + turn) >> 1
+        left, right = right, (left + hashed) % side
     return left * side + right
 
 
@@ -55,4 +67,5 @@ def _mix(words: Words) -> Words:
 
 
 def _wrapped(words: Words) -> Words:
+    """Make an int wrap around at 64 bits, as an array does by itself."""
     return words % 2**64 if isinstance(words, int) else words

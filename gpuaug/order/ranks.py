@@ -11,40 +11,27 @@ from gpuaug.core.errors import SettingsError
 
 @dataclass(frozen=True)
 class Ranks:
-    """What the user said. `resolve` finds the rest, and never communicates."""
+    """The arguments `rank`, `world_size` and `group`. A group is kept as a list of its ranks."""
 
     rank: int | None = None
     world_size: int | None = None
     group: Any = None
 
     def __post_init__(self) -> None:
+        last_rank = None
         if self.world_size is not None:
-            checks.integer("world_size", self.world_size)
+            last_rank = checks.integer("world_size", self.world_size) - 1
         if self.rank is not None:
-            checks.integer("rank", self.rank, 0, self.world_size and self.world_size - 1)
+            checks.integer("rank", self.rank, 0, last_rank)
         if self.group is None:
             return
-        if (self.rank, self.world_size) != (None, None):
+        if self.rank is not None or self.world_size is not None:
             raise SettingsError("group gives the rank and the world_size. Pass it or them.")
-        if isinstance(self.group, int):  # What new_group returns to a rank that it leaves out.
-            raise _outsider()
-        if hasattr(self.group, "get_group"):
-            if self.group.ndim != 1:
-                raise SettingsError('group must be one dimension of the mesh, as mesh["dp"].')
-            checks.settle(self, group=self.group.get_group())
-        if dist.is_available() and isinstance(self.group, dist.ProcessGroup):
-            checks.settle(self, group=dist.get_process_group_ranks(self.group))
-        members = [checks.integer("A rank in group", rank, 0) for rank in checks.items(self.group)]
-        if len(set(members)) != max(len(members), 1):
-            raise SettingsError(f"group must name one or more ranks, once each, not {members}.")
-        checks.settle(self, group=members)
+        checks.settle(self, group=_members(self.group))
 
     def resolve(self) -> tuple[int, int]:
-        """From torch.distributed, else torchrun's variables, else (0, 1)."""
-        if dist.is_available() and dist.is_initialized():
-            rank, size = dist.get_rank(), dist.get_world_size()
-        else:
-            rank, size = launcher.variable("RANK", -1), launcher.variable("WORLD_SIZE", 1)
+        """(rank, world size). The launcher supplies what was not given. It never communicates."""
+        rank, size = _launched()
         size = self.world_size or size
         if rank < 0 and self.rank is None and size > 1:
             raise SettingsError(
@@ -59,9 +46,34 @@ class Ranks:
                 raise _outsider()
             return self.group.index(rank), len(self.group)
         size = checks.integer("world_size", size)
-        if self.rank is None:
-            return checks.integer("rank", rank if size > 1 else 0, 0, size - 1), size
-        return checks.integer("rank", self.rank, 0, size - 1), size
+        if self.rank is not None:
+            rank = self.rank
+        elif size == 1:  # As when one rank of many validates on all the data.
+            rank = 0
+        return checks.integer("rank", rank, 0, size - 1), size
+
+
+def _launched() -> tuple[int, int]:
+    """(rank, world size) from torch.distributed, else from torchrun. An unknown rank is -1."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return launcher.variable("RANK", -1), launcher.variable("WORLD_SIZE", 1)
+
+
+def _members(group: Any) -> list[int]:
+    """The ranks in a process group, in one dimension of a device mesh, or in a list."""
+    if isinstance(group, int):  # What new_group returns to a rank that it leaves out.
+        raise _outsider()
+    if hasattr(group, "get_group"):
+        if group.ndim != 1:
+            raise SettingsError('group must be one dimension of the mesh, as mesh["dp"].')
+        group = group.get_group()
+    if dist.is_available() and isinstance(group, dist.ProcessGroup):
+        group = dist.get_process_group_ranks(group)
+    members = [checks.integer("A rank in group", rank, 0) for rank in checks.items(group)]
+    if not members or len(set(members)) < len(members):
+        raise SettingsError(f"group must name one or more ranks, once each, not {members}.")
+    return members
 
 
 def _outsider() -> SettingsError:

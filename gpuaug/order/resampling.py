@@ -9,36 +9,47 @@ from gpuaug.core import philox
 from gpuaug.core.philox import Purpose
 from gpuaug.order.base import Order
 from gpuaug.order.permutation import permute
-from gpuaug.order.shuffling import LANES, Shuffle, Shuffling
+from gpuaug.order.shuffling import LANES, Shuffling
+from gpuaug.order.windows import first_slots, lane_of, window_size
 
-_SPAN = 64  # Draws of each lane.
+_SUBSTITUTE_DRAWS = 64  # A bad sample's substitute is sought among so many draws for each slot.
 
 
 class DrawnShards(Order):
-    """Its samples are numbered as `Resampled` reads them.
+    """Each lane fills its slots of every global batch from one drawn shard after another.
 
-    Each lane owns slots full[l]:full[l + 1] of every global batch, and fills them from one drawn
-    shard after another. `size` is no lap here, but how far afield a substitute is sought.
+    `windows` explains lanes and slots. The feed draws the shards: here, draw d stands for the
+    sample numbers from d * samples_per_shard on, and lane n takes draws n, n + LANES and so on.
+    This order has no laps, so `size` only says how far away a substitute may be sought.
     """
 
     def __init__(self, samples_per_shard: int, shuffling: Shuffling, layout: int) -> None:
-        self._each = samples_per_shard
-        self._layout = layout
+        self.size = _SUBSTITUTE_DRAWS * layout * samples_per_shard
+        self._per_draw = samples_per_shard
+        self._batch_size = layout
         self._seed = shuffling.seed
-        self.size = _SPAN * layout * self._each
         lanes = min(LANES, layout)
-        self._full = np.arange(lanes + 1) * layout // lanes
-        windows: dict[Shuffle, int] = {"window": -(-shuffling.buffer // lanes), False: 1}
-        self._window = windows.get(shuffling.kind, self._each)
+        self._first_slots = first_slots(layout, lanes)
+        self._lane_slots = np.diff(self._first_slots)
+        if shuffling.kind == "window":
+            self._window = window_size(shuffling.buffer, lanes)
+        elif shuffling.kind:
+            self._window = samples_per_shard
+        else:
+            self._window = 1
 
     def samples(self, positions: Sequence[int]) -> list[int]:
-        full, each = self._full, self._each
-        step, slot = np.divmod(np.asarray(positions, np.int64), self._layout)
-        lane = full.searchsorted(slot, "right") - 1
-        turn, place = np.divmod(step * np.diff(full)[lane] + slot - full[lane], each)
-        within = place % self._window
-        window = (turn * LANES + lane) * each + place - within
-        length = np.minimum(each - place + within, self._window)
+        step, slot = np.divmod(np.asarray(positions, np.int64), self._batch_size)
+        lane = lane_of(slot, self._first_slots)
+        offset = step * self._lane_slots[lane] + slot - self._first_slots[lane]
+        earlier_draws, in_draw = np.divmod(offset, self._per_draw)
+        draw = earlier_draws * LANES + lane
+
+        # Windows do not reach across draws, so a draw's last window may be short.
+        within = in_draw % self._window
+        window = in_draw - within
+        length = np.minimum(self._per_draw - window, self._window)
+        start = draw * self._per_draw + window
         stream = philox.stream(0, Purpose.SAMPLE_ORDER)
-        numbers = window + permute(self._seed, stream, within, length, window)
+        numbers = start + permute(self._seed, stream, within, sizes=length, names=start)
         return cast("list[int]", numbers.tolist())

@@ -23,7 +23,8 @@ def identity(
     """The data and the settings without which a cursor means nothing."""
     shuffle = shuffling.kind
     if callable(shuffle):  # Functions cannot be compared, but what they return can.
-        shuffle = f"function {zlib.crc32(shuffling.permutation(0, samples).astype('<i8').data):08x}"
+        first_lap = shuffling.permutation(0, samples).astype("<i8")
+        shuffle = f"function {zlib.crc32(first_lap.data):08x}"
     return {
         "samples": samples,
         "digest": digest,
@@ -43,7 +44,10 @@ def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
 def parse(
     state: Any, identity: Mapping[str, Any], recognises: Callable[[str], bool] | None = None
 ) -> Cursor:
-    """`recognises` says whether a digest other than the identity's is of the same data."""
+    """The cursor in a saved state. Raises SettingsError unless the state matches `identity`.
+
+    `recognises` says whether a digest other than the identity's is of the same data.
+    """
     if not isinstance(state, Mapping) or "version" not in state:
         raise SettingsError("This is no state from gpuaug's state_dict().")
     if state["version"] != VERSION:
@@ -66,16 +70,19 @@ def parse(
     ]
     if differences:
         raise SettingsError(f"The state is from other data or settings: {'; '.join(differences)}.")
-    steps, lap = identity.get("steps_per_epoch"), identity.get("samples")
+    return _cursor(state, identity)
+
+
+def _cursor(state: Mapping[str, Any], identity: Mapping[str, Any]) -> Cursor:
+    steps = identity.get("steps_per_epoch")  # A number, "endless" or None.
+    samples = identity.get("samples")
+    last_step = steps - 1 if isinstance(steps, int) else None
+    # With steps_per_epoch, the position runs on from lap to lap.
+    last_position = samples - 1 if isinstance(samples, int) and not steps else None
+    layout = state["layout"]
     return Cursor(
-        checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
-        checks.integer("The state's step", state["step"], 0, _below(steps)),
-        checks.integer(
-            "The state's position", state["position"], 0, None if steps else _below(lap)
-        ),
-        None if state["layout"] is None else checks.integer("The state's layout", state["layout"]),
+        epoch=checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
+        step=checks.integer("The state's step", state["step"], 0, last_step),
+        position=checks.integer("The state's position", state["position"], 0, last_position),
+        layout=None if layout is None else checks.integer("The state's layout", layout),
     )
-
-
-def _below(bound: Any) -> int | None:
-    return bound - 1 if isinstance(bound, int) else None

@@ -14,8 +14,9 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Part
-from gpuaug.order.mixture import Mixture, Strand
+from gpuaug.order.mixture import Mixture
 from gpuaug.order.shuffling import Shuffling
+from gpuaug.order.strands import Strand
 from tests.support.blends import named, records, stored, text_shards, texts
 from tests.support.paths import FIXTURES
 from tests.support.server import Server
