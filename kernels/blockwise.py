@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, layout, thin, words
+from gpuaug.kernels.choice import below, launch_options, thin, words
 
 # gpuaug.masks.blockwise_cpu explains these.
 _TRIES = tl.constexpr(10)
@@ -18,6 +18,11 @@ _LOG_ASPECT = tl.constexpr(78_904)
 _VIEW_DRAWS = tl.constexpr(1 << 20)
 _PRIORITY_DRAWS = tl.constexpr(1 << 19)
 
+# The fields of a row of `table`.
+_GOAL = tl.constexpr(0)
+_OFFSET = tl.constexpr(1)
+_FIELDS = tl.constexpr(2)
+
 
 @triton.jit
 def _side(area: tl.tensor, log_aspect: tl.tensor) -> tl.tensor:
@@ -25,9 +30,10 @@ def _side(area: tl.tensor, log_aspect: tl.tensor) -> tl.tensor:
     aspect = (1 << 28) + log_aspect
     for _ in tl.static_range(_SQUARINGS):
         aspect = aspect * aspect >> 28
-    # The half keeps the root so far from a whole number that an approximate one floors alike.
-    twice = tl.sqrt((area * aspect >> 34).to(tl.float32) + 0.5)
-    return (twice.to(tl.int32) + 1) >> 1
+    # The GPU's root is approximate. Adding a half keeps the true root far enough from any whole
+    # number that both round down to the same one.
+    halves = tl.sqrt((area * aspect >> 34).to(tl.float32) + 0.5)
+    return (halves.to(tl.int32) + 1) >> 1
 
 
 @triton.jit(do_not_specialize=["seed", "stream", "first", "batch", "complete"])
@@ -48,22 +54,29 @@ def _blockwise(
 ) -> None:
     PATCHES: tl.constexpr = ROWS * COLUMNS
     row = tl.program_id(0)
-    position, draws = first + row % batch, row // batch * _VIEW_DRAWS
-    goal, offset = tl.load(table + 2 * row).to(tl.int32), tl.load(table + 2 * row + 1)
+    position = first + row % batch
+    first_draw = row // batch * _VIEW_DRAWS
+    goal = tl.load(table + _FIELDS * row + _GOAL).to(tl.int32)
+    offset = tl.load(table + _FIELDS * row + _OFFSET)
     patch = tl.arange(0, BLOCK)
-    y, x, real = patch // COLUMNS, patch % COLUMNS, patch < PATCHES
+    y = patch // COLUMNS
+    x = patch % COLUMNS
+    in_grid = patch < PATCHES
 
-    masked = patch < 0
+    # Add blocks until the goal is met, or too many in a row do not fit.
+    masked = patch < 0  # All false.
     count = 0
     misses = 0
-    draw = draws
+    draw = first_draw
     while (count < goal) & (misses < _TRIES):
         limit = tl.minimum(goal - count, PATCHES // 2)
         share, tilt, down, across = words(seed, stream, position, draw)
         area = _MIN_AREA * 256 + (share.to(tl.int64) * (limit - _MIN_AREA) >> 24)
         log_aspect = (tilt.to(tl.int64) * _LOG_ASPECT >> 31) - _LOG_ASPECT
-        height, width = _side(area, log_aspect), _side(area, -log_aspect)
-        top, left = below(down, ROWS - height + 1), below(across, COLUMNS - width + 1)
+        height = _side(area, log_aspect)
+        width = _side(area, -log_aspect)
+        top = below(down, ROWS - height + 1)
+        left = below(across, COLUMNS - width + 1)
         fresh = (y >= top) & (y < top + height) & (x >= left) & (x < left + width) & ~masked
         gain = tl.sum(fresh.to(tl.int32))
         fits = (height < ROWS) & (width < COLUMNS) & (gain > 0) & (gain <= limit)
@@ -72,15 +85,15 @@ def _blockwise(
         misses = tl.where(fits, 0, misses + 1)
         draw += 1
     if (complete != 0) & (count < goal):
-        free = real & ~masked
-        masked |= thin(seed, stream, position, draws + _PRIORITY_DRAWS, free, goal - count)
+        free = in_grid & ~masked
+        masked |= thin(seed, stream, position, first_draw + _PRIORITY_DRAWS, free, goal - count)
         count = goal
 
     flat = row.to(tl.int64) * PATCHES + patch
-    slot = offset + tl.cumsum(masked.to(tl.int32), 0) - 1
-    tl.store(masks + flat, masked, real)
-    tl.store(indices + slot, flat, masked)
-    tl.store(weights + slot, tl.div_rn(1.0, tl.maximum(count, 1).to(tl.float32)), masked)
+    index = offset + tl.cumsum(masked.to(tl.int32), 0) - 1
+    tl.store(masks + flat, masked, in_grid)
+    tl.store(indices + index, flat, masked)
+    tl.store(weights + index, tl.div_rn(1.0, tl.maximum(count, 1).to(tl.float32)), masked)
     tl.store(total, offset + count, row == tl.num_programs(0) - 1)
 
 
@@ -100,10 +113,11 @@ def blockwise(
 ) -> None:
     """Fill the masks of all views, view-major, of `batch` samples at positions `first` onwards.
 
-    `masks` is bool [rows, patches], `indices` int64 [N], `weights` float32 [N] and `total` int64
-    [1]. `table` is int64 [rows, 2]: how many patches a row aims at, and how many the rows before
+    `masks` is bool [masks, patches], `indices` int64 [N], `weights` float32 [N] and `total` int64
+    [1]. `table` is int64 [masks, 2]: how many patches a mask aims at, and how many those before
     it have. With `complete`, single patches make up for what blocks leave short of the aim.
     """
+    rows, columns = grid
     _blockwise[(len(masks),)](
         masks,
         indices,
@@ -115,7 +129,7 @@ def blockwise(
         first,
         batch,
         int(complete),
-        ROWS=grid[0],
-        COLUMNS=grid[1],
-        **layout(grid[0] * grid[1]),
+        ROWS=rows,
+        COLUMNS=columns,
+        **launch_options(rows * columns),
     )

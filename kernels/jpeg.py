@@ -1,4 +1,12 @@
-"""Decode the crops of a batch of JPEGs to packed RGB, bit for bit as libjpeg does."""
+"""Decode the crops of a batch of JPEGs to packed RGB, bit for bit as libjpeg does.
+
+`jpeg_photos` describes the input. Each of the four kernels has a module:
+
+    jpeg_tables   Huffman tables as the files have them -> lookups
+    jpeg_huffman  coded bits -> coefficients
+    jpeg_idct     coefficients -> planes of luma and chroma
+    jpeg_colour   planes -> RGB
+"""
 
 import torch
 
@@ -8,8 +16,9 @@ from gpuaug.kernels import jpeg_colour, jpeg_huffman, jpeg_idct, jpeg_tables
 def decode(
     payloads: torch.Tensor, photos: torch.Tensor, out: torch.Tensor, *, lanes: int, blocks: int
 ) -> None:
-    """Five launches, one of which zeroes. `lanes` and `blocks` are the sums over `photos`.
+    """Takes five launches: the four kernels, and one that zeroes the coefficients.
 
+    `lanes` and `blocks` are the sums over `photos`.
     `payloads` and `out` are uint8, and `payloads` is a whole number of 8-byte words.
     """
     shape = len(photos), jpeg_tables.TABLES.value, jpeg_tables.ENTRIES.value

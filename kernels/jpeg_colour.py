@@ -28,15 +28,20 @@ from gpuaug.kernels.jpeg_photos import (
     WIDTH,
 )
 
-_GREY, _FULL, _SUBSAMPLED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
+# The kinds of photo, each of which has code of its own: no chroma, 4:4:4, and all others.
+_GREY = tl.constexpr(0)
+_FULL = tl.constexpr(1)
+_SUBSAMPLED = tl.constexpr(2)
 
 # Rows and columns at a time. With two 32-thread warps, a thread has 4 pixels of one column.
 TILE = (8, 32)
 _WARPS = 2
 _INTERPRETED_TILE = (128, 256)
-# In all: a band each for 256 usual crops, and enough to fill a GPU with a few large ones.
+# Programs in a launch. That gives each band of 256 usual crops a program of its own, and still
+# fills a GPU if there are only a few large crops.
 _PROGRAMS = 8192
-_LEAST_SHARES, _MOST_SHARES = 32, 512
+_MIN_PER_PHOTO = 32
+_MAX_PER_PHOTO = 512
 
 
 @triton.jit
@@ -53,7 +58,7 @@ def _sample(plane: tl.tensor, offset: tl.tensor) -> tl.tensor:
 def _neighbours(
     pixel: tl.tensor, last: tl.tensor, factor: tl.tensor, smooth: tl.tensor
 ) -> tl.tuple:
-    """Along one axis, a pixel's chroma sample and the next nearest. Unless `smooth`, it has one."""
+    """Along one axis, a pixel's chroma sample and the next nearest, or unless `smooth` the same."""
     shift = factor >> 1  # The factor is 1, 2 or 4.
     near = pixel >> shift
     return near, _clamp(near + smooth * (2 * (pixel & 1) - 1), last >> shift)
@@ -61,17 +66,20 @@ def _neighbours(
 
 @triton.jit
 def _upsampled(plane: tl.tensor, lines: tl.tuple, columns: tl.tuple, bias: tl.tensor) -> tl.tensor:
-    """Weights of 9, 3, 3 and 1 sixteenths."""
-    near = 3 * _sample(plane, lines[0] + columns[0]) + _sample(plane, lines[1] + columns[0])
-    far = 3 * _sample(plane, lines[0] + columns[1]) + _sample(plane, lines[1] + columns[1])
+    """The four nearest chroma samples, with weights of 9, 3, 3 and 1 sixteenths."""
+    near_line, far_line = lines
+    near_column, far_column = columns
+    near = 3 * _sample(plane, near_line + near_column) + _sample(plane, far_line + near_column)
+    far = 3 * _sample(plane, near_line + far_column) + _sample(plane, far_line + far_column)
     return (3 * near + far + bias) >> 4
 
 
 @triton.jit
 def _rgb(luma: tl.tensor, blue: tl.tensor, red: tl.tensor) -> tl.tuple:
-    """Factors have 16 bits after the point."""
+    """JFIF's conversion from YCbCr. Its factors have 16 bits after the point."""
     rounded = (luma << 16) + 32768
-    blue, red = blue - 128, red - 128
+    blue = blue - 128
+    red = red - 128
     return (
         _clamp((rounded + 91881 * red) >> 16, 255),
         _clamp((rounded - 22554 * blue - 46802 * red) >> 16, 255),
@@ -88,13 +96,19 @@ def _paint(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    down, across = tl.load(photo + LUMA_DOWN), tl.load(photo + LUMA_ACROSS)
-    smooth_down, smooth_across = tl.load(photo + SMOOTH_DOWN), tl.load(photo + SMOOTH_ACROSS)
-    top, left = tl.load(photo + TOP), tl.load(photo + LEFT)
-    height, width = tl.load(photo + HEIGHT), tl.load(photo + WIDTH)
-    last_y, last_x = tl.load(photo + LAST_Y), tl.load(photo + LAST_X)
+    down = tl.load(photo + LUMA_DOWN)
+    across = tl.load(photo + LUMA_ACROSS)
+    smooth_down = tl.load(photo + SMOOTH_DOWN)
+    smooth_across = tl.load(photo + SMOOTH_ACROSS)
+    top = tl.load(photo + TOP)
+    left = tl.load(photo + LEFT)
+    height = tl.load(photo + HEIGHT)
+    width = tl.load(photo + WIDTH)
+    last_y = tl.load(photo + LAST_Y)
+    last_x = tl.load(photo + LAST_X)
     corner = tl.load(photo + CORNER)
-    row_step, column_step = tl.load(photo + ROW_STEP), tl.load(photo + COLUMN_STEP)
+    row_step = tl.load(photo + ROW_STEP)
+    column_step = tl.load(photo + COLUMN_STEP)
     # Offsets into `planes`. The stride and the size are those of a chroma plane.
     stride = 8 * tl.load(photo + MCU_COLUMNS)
     size = 8 * tl.load(photo + MCU_ROWS) * stride
@@ -122,11 +136,13 @@ def _paint(
             else:
                 lines = blue_at + near_y * stride, blue_at + far_y * stride
                 columns = _neighbours(x, last_x, across, smooth_across)
-                # libjpeg rounds up and down in turn, which differs if it smooths both ways.
+                # libjpeg rounds up and down at alternate pixels, so that errors cancel. Its biases
+                # are 8 and 7 sixteenths if it smooths along both axes, and else 4 and 8.
                 odd = tl.where(smooth_across != 0, x, y) & 1
                 bias = tl.where((smooth_across & smooth_down) != 0, 8 - odd, 4 + 4 * odd)
                 blue = _upsampled(planes, lines, columns, bias)
-                channels = _rgb(luma, blue, _upsampled(planes + size, lines, columns, bias))
+                red = _upsampled(planes + size, lines, columns, bias)
+                channels = _rgb(luma, blue, red)
             inside = (y == top + row) & (x == left + column)
             target = out + (corner + row * row_step + column * column_step).to(tl.uint32)
             for i in tl.static_range(3):
@@ -152,8 +168,9 @@ def _jpeg_colour(
 def convert(photos: torch.Tensor, planes: torch.Tensor, out: torch.Tensor) -> None:
     """Write each photo's region into the bytes of `out`."""
     if triton.knobs.runtime.interpret:
-        (rows, columns), shares = _INTERPRETED_TILE, 2
+        rows, columns = _INTERPRETED_TILE
+        per_photo = 2
     else:
         rows, columns = TILE
-        shares = min(max(_PROGRAMS // len(photos), _LEAST_SHARES), _MOST_SHARES)
-    _jpeg_colour[len(photos), shares](photos, planes, out, rows, columns, num_warps=_WARPS)
+        per_photo = min(max(_PROGRAMS // len(photos), _MIN_PER_PHOTO), _MAX_PER_PHOTO)
+    _jpeg_colour[len(photos), per_photo](photos, planes, out, rows, columns, num_warps=_WARPS)

@@ -35,7 +35,11 @@ _WARPS = 2
 
 @triton.jit
 def _transform(v: tl.tuple, OFFSET: tl.constexpr, SHIFT: tl.constexpr) -> tl.tuple:
-    """Eight values along one axis, plus OFFSET, rounded. Factors have 13 bits after the point."""
+    """The inverse DCT of eight values along one axis, less SHIFT low bits, plus OFFSET.
+
+    It is the Loeffler-Ligtenberg-Moschytz factorisation. The factors are sums of cosines, with 13
+    bits after the point. The even and the odd frequencies are worked out apart, and then combined.
+    """
     bias: tl.constexpr = (OFFSET << SHIFT) + (1 << (SHIFT - 1))
     plus = ((v[0] + v[4]) << 13) + bias
     minus = ((v[0] - v[4]) << 13) + bias
@@ -65,7 +69,10 @@ def _transform(v: tl.tuple, OFFSET: tl.constexpr, SHIFT: tl.constexpr) -> tl.tup
 
 @triton.jit
 def _dequantised(coefficients: tl.tensor, factors: tl.tensor) -> tl.tuple:
-    """A block's 64 values in zigzag order. Both pointers are to 64-bit words."""
+    """A block's 64 values in zigzag order. Both pointers are to 64-bit words.
+
+    A word has four coefficients or eight factors, so this takes only 24 loads.
+    """
     values: tl.tuple = ()
     for i in tl.static_range(8):
         eight_factors = tl.load(factors + i)
@@ -87,17 +94,22 @@ def _packed(samples: tl.tuple, FIRST: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _place(photo: tl.tensor, block: tl.tensor) -> tl.tuple:
+def _destination(photo: tl.tensor, block: tl.tensor) -> tl.tuple:
     """A block's component, its first row in the planes, and their stride, in 8-byte words."""
     first = tl.load(photo + FIRST_BLOCK)
-    rows, columns = tl.load(photo + MCU_ROWS), tl.load(photo + MCU_COLUMNS)
-    down, across = tl.load(photo + LUMA_DOWN), tl.load(photo + LUMA_ACROSS)
+    rows = tl.load(photo + MCU_ROWS)
+    columns = tl.load(photo + MCU_COLUMNS)
+    down = tl.load(photo + LUMA_DOWN)
+    across = tl.load(photo + LUMA_ACROSS)
     mcu_blocks = tl.load(photo + MCU_BLOCKS).to(tl.uint32)
     own = (block - first).to(tl.uint32)
-    mcu, part = own // mcu_blocks, (own % mcu_blocks).to(tl.int32)
+    mcu = own // mcu_blocks
+    part = (own % mcu_blocks).to(tl.int32)
     row = (mcu // columns.to(tl.uint32)).to(tl.int32)
     column = mcu.to(tl.int32) - row * columns
 
+    # An MCU has its luma blocks row by row, and then one block each of Cb and Cr. A chroma plane
+    # has a block for each MCU, so `part` such planes come before this block's own.
     component = tl.maximum(part - down * across + 1, 0)
     luma_row = row * down + (part >> (across >> 1))  # `across` is 1, 2 or 4.
     in_luma = (8 * luma_row * columns + column) * across + (part & (across - 1))
@@ -116,25 +128,27 @@ def _jpeg_idct(
     blocks: tl.int32,
     TILE: tl.constexpr,
 ) -> None:
+    """`longs` is the payloads, as 64-bit numbers."""
     # Spare threads repeat the last block, so that no access needs a mask.
     block = tl.minimum(tl.program_id(0) * TILE + tl.arange(0, TILE), blocks - 1)
     photo = photos + owner(photos, count, block, FIRST_BLOCK) * FIELDS
-    component, at, stride = _place(photo, block)
+    component, at, stride = _destination(photo, block)
     factors = longs + (tl.load(photo + PAYLOAD) + 8 * component)
     values = _dequantised(coefficients + 16 * block, factors)
 
-    # Columns first: each pass rounds, so the order shows in the result.
+    # Columns first: each pass rounds, so the order shows in the result. The first keeps two bits
+    # after the point. The second drops those too, divides by 8, and centres the samples on 128.
     by_column: tl.tuple = ()
     for x in tl.static_range(8):
         column: tl.tuple = ()
         for y in tl.static_range(8):
             column += (values[_ZIGZAG[8 * y + x]],)
-        by_column += _transform(column, 0, 11)
+        by_column += _transform(column, OFFSET=0, SHIFT=11)
     for y in tl.static_range(8):
         row: tl.tuple = ()
         for x in tl.static_range(8):
             row += (by_column[8 * x + y],)
-        samples = _transform(row, 128, 18)
+        samples = _transform(row, OFFSET=128, SHIFT=18)
         tl.store(planes + (at + y * stride), _packed(samples, 0) | (_packed(samples, 4) << 32))
 
 
@@ -144,7 +158,8 @@ def transform(
     """Fill `planes`, which is uint8 [blocks, 64]."""
     blocks = len(coefficients)
     tile = interpreted_tile(blocks, 1 << 16)
-    tile = tile or _WARPS * triton.runtime.driver.active.get_current_target().warp_size
+    if tile is None:
+        tile = _WARPS * triton.runtime.driver.active.get_current_target().warp_size
     _jpeg_idct[(triton.cdiv(blocks, tile),)](
         payloads.view(torch.int64),
         photos,

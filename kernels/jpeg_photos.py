@@ -1,4 +1,4 @@
-"""What the JPEG kernels are told of each photo. `gpuaug.coded` writes it, and explains it.
+"""What the JPEG kernels are told of each photo. `gpuaug.core.coded` explains each field.
 
 `payloads` is a buffer of bytes with a payload for each photo, and `photos` is int32 [N, FIELDS].
 The kernels trust `photos`. They end and stay in bounds whatever the payloads hold.
@@ -7,7 +7,7 @@ The kernels trust `photos`. They end and stay in bounds whatever the payloads ho
 import triton
 import triton.language as tl
 
-# The columns of `photos`.
+# The fields of a row of `photos`. Triton has no structures, so each is an offset.
 PAYLOAD = tl.constexpr(0)
 FIRST_LANE = tl.constexpr(1)
 FIRST_BLOCK = tl.constexpr(2)
@@ -39,7 +39,10 @@ HUFFMAN_BYTES = tl.constexpr(16 + 256)
 
 @triton.jit
 def owner(photos: tl.tensor, count: tl.tensor, items: tl.tensor, FIRST: tl.constexpr) -> tl.tensor:
-    """The number of the photo that each lane or block belongs to, by bisecting the column FIRST."""
+    """Which of the `count` photos each lane or block belongs to, by bisection.
+
+    FIRST is FIRST_LANE if `items` are lanes, and FIRST_BLOCK if they are blocks.
+    """
     found = tl.zeros_like(items)
     candidates = count
     while candidates > 1:
@@ -50,5 +53,8 @@ def owner(photos: tl.tensor, count: tl.tensor, items: tl.tensor, FIRST: tl.const
 
 
 def interpreted_tile(items: int, most: int) -> int | None:
-    """The interpreter pays per operation and not per value, so it takes few, wide tiles."""
+    """The interpreter pays per operation and not per value, so it takes few, wide tiles.
+
+    The result is None where kernels are compiled.
+    """
     return min(triton.next_power_of_2(items), most) if triton.knobs.runtime.interpret else None

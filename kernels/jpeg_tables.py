@@ -2,9 +2,9 @@
 
 Nearly every photo has tables of its own, so they are uploaded as the file has them.
 
-With the next 16 bits of the data as `pattern`, the entry is number `place(pattern)`: codes of up to
-10 bits are told apart by their first 10, and the last TAIL patterns each have an entry. The host
-sends only tables whose longer codes all lie there.
+With the next 16 bits of the data as `pattern`, the entry is `entry_of(pattern)`. The first 10
+bits tell short codes apart. Longer codes come last among the patterns, so the last TAIL patterns
+each have an entry of their own. The host sends only tables whose longer codes all lie there.
 """
 
 import torch
@@ -38,7 +38,8 @@ TILE = 1024  # It divides ENTRIES.
 
 
 @triton.jit
-def place(pattern: tl.tensor) -> tl.tensor:
+def entry_of(pattern: tl.tensor) -> tl.tensor:
+    """The second term is the larger just for the patterns of the tail."""
     return tl.maximum(pattern >> _IGNORED_BITS, pattern - _TAIL_SHIFT)
 
 
@@ -59,23 +60,30 @@ def _jpeg_tables(
     index = tl.program_id(1) * TILE + tl.arange(0, TILE)
     pattern = tl.where(index < _SHORT_ENTRIES, index << _IGNORED_BITS, index + _TAIL_SHIFT)
 
-    # Codes of each length take the patterns that follow those of all shorter codes. `first` is
-    # what to add to a code of that length to get its symbol's number.
-    length, first = tl.zeros_like(index), tl.zeros_like(index)
-    taken, shorter = 0, 0
+    # A table has the count of codes of each length, and then their symbols. Codes of each length
+    # take the patterns that follow those of all shorter codes. `to_number` is what to add to a
+    # code of that length to get its symbol's number.
+    length = tl.zeros_like(index)
+    to_number = tl.zeros_like(index)
+    taken = 0  # Patterns of the shorter codes.
+    shorter = 0  # The number of those codes.
     for bits in tl.static_range(1, 17):
         count = tl.load(counts + bits - 1).to(tl.int32)
         reached = pattern >= taken
         length = tl.where(reached, bits, length)
-        first = tl.where(reached, shorter - (taken >> (16 - bits)), first)
+        to_number = tl.where(reached, shorter - (taken >> (16 - bits)), to_number)
         taken += count << (16 - bits)
         shorter += count
-    number = first + (pattern >> (16 - length))
+    number = to_number + (pattern >> (16 - length))
 
+    # An AC symbol is a run of zeros and the size of the value after it, in bits. With a size of 0
+    # it ends the block, unless it is a run of 15 and a zero value. A DC symbol is only a size.
     symbol = tl.load(counts + 16 + (number & 255)).to(tl.int32)
-    zeros, size = symbol >> 4, tl.minimum(symbol & 15, _LARGEST_SIZE)
+    zeros = symbol >> 4
+    size = tl.minimum(symbol & 15, _LARGEST_SIZE)
     step = tl.where((size > 0) | (zeros == 15), zeros + 1, _END_OF_BLOCK)
-    step = tl.where(table % 2 == 0, 1, step)
+    is_dc = table % 2 == 0
+    step = tl.where(is_dc, 1, step)
     entry = (length + size) | (size << SIZE_SHIFT) | (step << STEP_SHIFT)
     entry = tl.where(pattern < taken, entry, _INVALID)
     tl.store(lookups + (table * ENTRIES + index), entry.to(tl.uint16))

@@ -7,16 +7,25 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, layout, smallest, words
+from gpuaug.kernels.choice import PRIORITY_SHIFT, TIER_SHIFT, below, launch_options, smallest, words
 
 # A draw's number is one of these bases plus a count. Draws for the targets start at 0.
 _CONTEXT_DRAWS = tl.constexpr(1 << 28)
 _PRIORITY_DRAWS = tl.constexpr(2 << 28)
 
-_RUNTIME = "seed stream first batch target_h target_w context_h context_w least width"
+# The tiers of patches. A context takes its block's first, and free ones only if it is too short.
+_IN_CONTEXT = tl.constexpr(0)
+_FREE = tl.constexpr(1)
+_IN_TARGET = tl.constexpr(2)
+
+# These change from batch to batch, which must not compile the kernel again.
+_VARYING = """
+    seed stream first batch target_height target_width context_height context_width min_context
+    width
+"""
 
 
-@triton.jit(do_not_specialize=_RUNTIME.split())
+@triton.jit(do_not_specialize=_VARYING.split())
 def _multiblock(
     contexts: tl.tensor,
     targets: tl.tensor,
@@ -26,11 +35,11 @@ def _multiblock(
     stream: tl.uint32,
     first: tl.int64,
     batch: tl.int32,
-    target_h: tl.int32,
-    target_w: tl.int32,
-    context_h: tl.int32,
-    context_w: tl.int32,
-    least: tl.int32,
+    target_height: tl.int32,
+    target_width: tl.int32,
+    context_height: tl.int32,
+    context_width: tl.int32,
+    min_context: tl.int32,
     width: tl.int32,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -45,23 +54,26 @@ def _multiblock(
     sample = tl.program_id(0).to(tl.int64)
     position = first + sample
     patch = tl.arange(0, BLOCK)
-    y, x = patch // COLUMNS, patch % COLUMNS
-    area = target_h * target_w
+    y = patch // COLUMNS
+    x = patch % COLUMNS
+    area = target_height * target_width
 
     # Draw the targets until they leave room for a context. The last attempt stacks them on one
     # spot, which the caller has checked to be enough.
-    taken = patch >= PATCHES
+    taken = patch >= PATCHES  # What pads the tile beyond the grid is never free.
     room = 0
     attempt = 0
-    while (room < least) & (attempt <= TRIES):
+    while (room < min_context) & (attempt <= TRIES):
         taken = patch >= PATCHES
         for target in range(TARGETS):
             draw = attempt * TARGETS + tl.where(attempt < TRIES, target, 0)
             down, across, _, _ = words(seed, stream, position, draw)
-            top = below(down, ROWS - target_h + REACH)
-            left = below(across, COLUMNS - target_w + REACH)
-            taken |= (y >= top) & (y < top + target_h) & (x >= left) & (x < left + target_w)
-            inside = (top + patch // target_w) * COLUMNS + left + patch % target_w
+            top = below(down, ROWS - target_height + REACH)
+            left = below(across, COLUMNS - target_width + REACH)
+            in_rows = (y >= top) & (y < top + target_height)
+            taken |= in_rows & (x >= left) & (x < left + target_width)
+            # Here `patch` counts within the block, and `inside` is that patch's index in the grid.
+            inside = (top + patch // target_width) * COLUMNS + left + patch % target_width
             row = targets + (sample + target * batch) * area
             tl.store(row + patch, inside, patch < area)
         room = tl.sum((~taken).to(tl.int32))
@@ -69,27 +81,28 @@ def _multiblock(
     tl.store(union + sample * PATCHES + patch, taken, patch < PATCHES)
 
     for context in range(CONTEXTS):
-        seen = patch < 0
+        seen = patch < 0  # All false.
         length = 0
         attempt = 0
-        while (length < least) & (attempt < TRIES):
+        while (length < min_context) & (attempt < TRIES):
             draw = _CONTEXT_DRAWS + context * TRIES + attempt
             down, across, _, _ = words(seed, stream, position, draw)
-            top = below(down, ROWS - context_h + REACH)
-            left = below(across, COLUMNS - context_w + REACH)
-            seen = (y >= top) & (y < top + context_h) & (x >= left) & (x < left + context_w)
+            top = below(down, ROWS - context_height + REACH)
+            left = below(across, COLUMNS - context_width + REACH)
+            in_rows = (y >= top) & (y < top + context_height)
+            seen = in_rows & (x >= left) & (x < left + context_width)
             seen &= ~taken
             length = tl.sum(seen.to(tl.int32))
             attempt += 1
-        length = tl.minimum(tl.maximum(length, least), width)
+        length = tl.minimum(tl.maximum(length, min_context), width)
 
         # One choice both cuts a long context and completes a short one: take the smallest keys.
-        # A key is a tier (context, other free patch, target), a random priority, and the patch.
-        keys = tl.where(seen, 0, tl.where(taken, 2, 1)).to(tl.int64) << 48 | patch
+        tier = tl.where(seen, _IN_CONTEXT, tl.where(taken, _IN_TARGET, _FREE))
+        keys = tier.to(tl.int64) << TIER_SHIFT | patch
         if not PUBLISHED:
             draws = _PRIORITY_DRAWS + context * PATCHES + patch
             priority, _, _, _ = words(seed, stream, position, draws)
-            keys |= priority.to(tl.int64) << 16
+            keys |= priority.to(tl.int64) << PRIORITY_SHIFT
         kept = smallest(keys, length)
 
         row = contexts + (sample + context * batch) * width
@@ -111,17 +124,20 @@ def multiblock(
     grid: tuple[int, int],
     target_size: tuple[int, int],
     context_size: tuple[int, int],
-    least: int,
+    min_context: int,
     tries: int,
     published: bool,
 ) -> None:
     """Fill the masks of the samples at positions `first` onwards.
 
     `contexts` is int64 [C, B, K], `targets` int64 [T, B, area], `lengths` int64 [C, B] and `union`
-    bool [B, patches]. A context has `least` patches or more. One longer than K is cut, and one
-    shorter is padded with its last index.
+    bool [B, patches]. A context has `min_context` patches or more. One longer than K is cut, and
+    one shorter is padded with its last index.
     """
     count, batch, width = contexts.shape
+    rows, columns = grid
+    target_height, target_width = target_size
+    context_height, context_width = context_size
     _multiblock[(batch,)](
         contexts,
         targets,
@@ -131,15 +147,17 @@ def multiblock(
         stream,
         first,
         batch,
-        *target_size,
-        *context_size,
-        least,
+        target_height,
+        target_width,
+        context_height,
+        context_width,
+        min_context,
         width,
-        ROWS=grid[0],
-        COLUMNS=grid[1],
+        ROWS=rows,
+        COLUMNS=columns,
         TARGETS=len(targets),
         CONTEXTS=count,
         TRIES=tries,
         PUBLISHED=published,
-        **layout(grid[0] * grid[1]),
+        **launch_options(rows * columns),
     )

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import layout, thin
+from gpuaug.kernels.choice import launch_options, thin
 
 
 @triton.jit(do_not_specialize=["seed", "stream", "first", "width"])
@@ -24,14 +24,14 @@ def _random_patch(
 ) -> None:
     sample = tl.program_id(0).to(tl.int64)
     patch = tl.arange(0, BLOCK)
-    real = patch < PATCHES
-    kept = thin(seed, stream, first + sample, 0, real, width)
+    in_grid = patch < PATCHES
+    kept = thin(seed, stream, first + sample, 0, in_grid, width)
     # The kept patches and then the others, each ascending: a prefix sum gives that without a sort.
     so_far = tl.cumsum(kept.to(tl.int32), 0)
-    slot = tl.where(kept, so_far - 1, width + patch - so_far)
-    tl.store(keep + sample * width + slot, patch, kept)
-    tl.store(mask + sample * PATCHES + patch, tl.where(kept, 0.0, 1.0), real)
-    tl.store(restore + sample * PATCHES + patch, slot, real)
+    index = tl.where(kept, so_far - 1, width + patch - so_far)
+    tl.store(keep + sample * width + index, patch, kept)
+    tl.store(mask + sample * PATCHES + patch, tl.where(kept, 0.0, 1.0), in_grid)
+    tl.store(restore + sample * PATCHES + patch, index, in_grid)
 
 
 def random_patch(
@@ -57,5 +57,5 @@ def random_patch(
         first,
         keep.shape[1],
         PATCHES=patches,
-        **layout(patches, per_warp=64),
+        **launch_options(patches, per_warp=64),
     )

@@ -8,14 +8,17 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, layout, thin, words
+from gpuaug.kernels.choice import below, launch_options, thin, words
 
-_PRIORITY_DRAWS = tl.constexpr(1 << 19)  # Added to `draws`, at which the blocks' own start.
+_PRIORITY_DRAWS = tl.constexpr(1 << 19)  # From `first_draw`. The draws before it place the blocks.
 
-_RUNTIME = "seed stream first draws depth blocks height width context_k target_k published"
+# These change from batch to batch, which must not compile the kernel again.
+_VARYING = """
+    seed stream first first_draw depth blocks height width context_length target_length published
+"""
 
 
-@triton.jit(do_not_specialize=_RUNTIME.split())
+@triton.jit(do_not_specialize=_VARYING.split())
 def _tube(
     contexts: tl.tensor,
     targets: tl.tensor,
@@ -23,13 +26,13 @@ def _tube(
     seed: tl.uint64,
     stream: tl.uint32,
     first: tl.int64,
-    draws: tl.int32,
+    first_draw: tl.int32,
     depth: tl.int32,
     blocks: tl.int32,
     height: tl.int32,
     width: tl.int32,
-    context_k: tl.int32,
-    target_k: tl.int32,
+    context_length: tl.int32,
+    target_length: tl.int32,
     published: tl.int32,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -38,38 +41,43 @@ def _tube(
 ) -> None:
     PATCHES: tl.constexpr = ROWS * COLUMNS
     sample = tl.program_id(0).to(tl.int64)
-    position, is_target = first + sample, tl.program_id(1) == 1
+    position = first + sample
+    is_target = tl.program_id(1) == 1
     patch = tl.arange(0, BLOCK)
-    y, x, real = patch // COLUMNS, patch % COLUMNS, patch < PATCHES
+    y = patch // COLUMNS
+    x = patch % COLUMNS
+    in_grid = patch < PATCHES
 
     # Draw the blocks until they leave a context. The last attempt stacks them on one spot, which
     # the caller has checked to be enough.
-    taken = real
+    taken = in_grid
     attempt = 0
     while (tl.sum(taken.to(tl.int32)) == PATCHES) & (attempt <= TRIES):
-        taken = patch < 0
+        taken = patch < 0  # All false.
         block = 0
         while block < tl.where(attempt < TRIES, blocks, 1):
-            down, across, _, _ = words(seed, stream, position, draws + attempt * blocks + block)
-            top, left = below(down, ROWS - height + 1), below(across, COLUMNS - width + 1)
+            draw = first_draw + attempt * blocks + block
+            down, across, _, _ = words(seed, stream, position, draw)
+            top = below(down, ROWS - height + 1)
+            left = below(across, COLUMNS - width + 1)
             taken |= (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
             block += 1
         attempt += 1
 
-    kept = real & (taken == is_target)
-    length = tl.where(is_target, target_k, context_k)
+    kept = in_grid & (taken == is_target)
+    length = tl.where(is_target, target_length, context_length)
     if published == 0:
-        kept = thin(seed, stream, position, draws + _PRIORITY_DRAWS, kept, length // depth)
+        kept = thin(seed, stream, position, first_draw + _PRIORITY_DRAWS, kept, length // depth)
 
     # Frame after frame, until the row is full. That is where the published cut falls.
     count = tl.sum(kept.to(tl.int32))
-    slot = tl.cumsum(kept.to(tl.int32), 0) - 1
+    index = tl.cumsum(kept.to(tl.int32), 0) - 1
     row = tl.where(is_target, targets, contexts) + sample * length
     frame = 0
     while frame < depth:
-        tl.store(row + slot, frame * PATCHES + patch, kept & (slot < length))
-        tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, real & is_target)
-        slot += count
+        tl.store(row + index, frame * PATCHES + patch, kept & (index < length))
+        tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, in_grid & is_target)
+        index += count
         frame += 1
 
 
@@ -81,7 +89,7 @@ def tube(
     seed: int,
     stream: int,
     first: int,
-    draws: int,
+    first_draw: int,
     grid: tuple[int, int],
     blocks: int,
     size: tuple[int, int],
@@ -93,7 +101,9 @@ def tube(
     `contexts` and `targets` are int64 [B, K], each as wide as its shortest row, and `union` is
     bool [B, depth * patches].
     """
-    patches = grid[0] * grid[1]
+    rows, columns = grid
+    height, width = size
+    patches = rows * columns
     _tube[(len(union), 2)](
         contexts,
         targets,
@@ -101,15 +111,16 @@ def tube(
         seed,
         stream,
         first,
-        draws,
+        first_draw,
         union.shape[1] // patches,
         blocks,
-        *size,
+        height,
+        width,
         contexts.shape[1],
         targets.shape[1],
         int(published),
-        ROWS=grid[0],
-        COLUMNS=grid[1],
+        ROWS=rows,
+        COLUMNS=columns,
         TRIES=tries,
-        **layout(patches, per_warp=64),
+        **launch_options(patches, per_warp=64),
     )

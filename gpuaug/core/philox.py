@@ -32,6 +32,7 @@ class Purpose(IntEnum):
     CLIP_START = 11
     BLEND = 16
     COOKING = 17
+    MASKS = 18  # For any new kind of mask. A Dataset has one kind, so they can share it.
 
 
 class RandomKey(NamedTuple):

@@ -1,11 +1,12 @@
-"""What every kind of mask offers, which is all that a Dataset knows of it."""
+"""What every kind of mask offers: settings (`Masks`), and a sampler that is fitted to a size."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import torch
 
@@ -13,27 +14,30 @@ from gpuaug.core import checks, machine
 from gpuaug.core.batch import Batch
 from gpuaug.core.batch_step import AddFields, BatchContext, ImageShape
 
-Shape = tuple[int, ...]
-
 MAX_VIEWS = 256
 
 
-class Sampler(Protocol):
-    def draw(
-        self,
-        seed: int,
-        epoch: int,
-        start: int,
-        positions: range,
-        device: torch.device,
-        backend: str,
-    ) -> dict[str, Any]:
-        """The fields for this rank's `positions`, in the global batch that begins at `start`."""
+class MaskSampler(ABC):
+    """Draws masks for images of one size. It keeps no state from batch to batch."""
+
+    @abstractmethod
+    def draw(self, context: BatchContext) -> dict[str, Any]:
+        """The fields for the rows at `context.positions`, on `context.device`.
+
+        A row's random numbers must be keyed by its position, and those that all rows share by
+        `context.start`. Then masks depend neither on the number of ranks nor on resuming.
+        """
+
+    def add_fields(self, batch: Batch, context: BatchContext) -> None:
+        batch.update(self.draw(context))
 
 
 @dataclass(frozen=True)
 class Masks(ABC):
-    """Settings that check themselves, and do not yet know the size of the images."""
+    """A `BatchStep`: settings that check themselves, and do not yet know the size of the images.
+
+    A kind of mask is a frozen dataclass that derives from this, and has `fields` and `sampler`.
+    """
 
     patch_size: int = 16
 
@@ -46,21 +50,16 @@ class Masks(ABC):
         """The fields that these masks add to a batch."""
 
     @abstractmethod
-    def sampler(self, shape: Shape, views: int = 1) -> Sampler:
+    def sampler(self, shape: ImageShape, views: int = 1) -> MaskSampler:
         """Fit the settings to a shape, or raise SettingsError.
 
         `shape` is the first view's (H, W) or (T, H, W), and `views` leading views have it.
         """
 
     def fit(self, shapes: Sequence[ImageShape]) -> AddFields:
-        """As a `BatchStep`. Masks are for the first view, and the next that have its shape."""
+        """What a Dataset calls. Masks are for the first view, and the next that have its shape."""
         alike = list(takewhile(lambda shape: shape == shapes[0], shapes))
-        sampler = self.sampler(shapes[0], len(alike))
-
-        def add_fields(batch: Batch, context: BatchContext) -> None:
-            batch.update(sampler.draw(**context._asdict()))
-
-        return add_fields
+        return self.sampler(shapes[0], views=len(alike)).add_fields
 
     def sample(
         self,
@@ -75,22 +74,49 @@ class Masks(ABC):
     ) -> Batch:
         """The mask fields alone, as a Dataset on one rank gives them `step` batches in.
 
-        For clips, `image_size` is (frames, height, width).
+        Args:
+            batch_size: The number of samples.
+            image_size: A side, (height, width), or for clips (frames, height, width).
+            views: How many views of each sample have that size.
+            seed: As for a Dataset.
+            step: The number of the batch in epoch 0.
+            device: As for a Dataset.
+            backend: As for a Dataset. All backends give the same masks.
         """
         start = checks.integer("step", step, 0) * checks.integer("batch_size", batch_size)
-        sampler = _sampler(self, _shape(image_size), checks.integer("views", views, 1, MAX_VIEWS))
-        positions, where = range(start, start + batch_size), machine.device(device)
-        backend = machine.backend(backend, where)
-        return Batch(sampler.draw(checks.seed(seed), 0, start, positions, where, backend))
+        shape = _check_shape(image_size)
+        sampler = _cached_sampler(self, shape, checks.integer("views", views, 1, MAX_VIEWS))
+        device = machine.device(device)
+        context = BatchContext(
+            backend=machine.backend(backend, device),
+            device=device,
+            seed=checks.seed(seed),
+            epoch=0,
+            start=start,
+            positions=range(start, start + batch_size),
+        )
+        return Batch(sampler.draw(context))
+
+
+class Published:
+    """Mixed into a kind of mask, for the variant that has the quirks of its paper's code."""
+
+    quirks: ClassVar[bool] = True
+
+    def __repr__(self: Any) -> str:
+        kind = type(self).__name__.removeprefix("Published")
+        names = [field.name for field in dataclasses.fields(self)]
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{kind}.published({settings})"
 
 
 # Making one may take a thousand trial draws, and `sample` is called at every step.
 @lru_cache(maxsize=16)
-def _sampler(settings: Masks, shape: Shape, views: int) -> Sampler:
+def _cached_sampler(settings: Masks, shape: ImageShape, views: int) -> MaskSampler:
     return settings.sampler(shape, views)
 
 
-def _shape(image_size: Any) -> Shape:
+def _check_shape(image_size: Any) -> ImageShape:
     sides = checks.items(image_size)
     if len(sides) == 3:
         return tuple(checks.integer("image_size", side) for side in sides)

@@ -9,10 +9,17 @@ from numpy.typing import NDArray
 
 from gpuaug.core import philox
 
-_ONE = 1 << 32  # A probability of 1, in fixed point.
+_ONE = 1 << 32  # One mask, in fixed point.
+
+# The draws of `by_position`. They are keyed by a position, by a pair's number, and by 0.
+_VIEW_DRAW = 0
+_RATIO_DRAW = 1
+_PHASE_DRAW = 2
 
 
 class Quota(NamedTuple):
+    """The settings that the goals depend on."""
+
     patches: int
     views: int
     ratio: tuple[float, float]
@@ -30,32 +37,50 @@ def by_position(quota: Quota, seed: int, stream: int, positions: range) -> Goals
     Masks are dealt out at even intervals along the epoch, each to a random view of its sample.
     Masks 2k and 2k + 1 have opposite ratios, so only the two at the ends of a run can be unpaired.
     """
-    patches, views, (low, high), probability = quota
-    turns = (philox.uniforms(seed, stream, positions, 1)[:, 0] * views).astype(np.int64)
-    phase = int(philox.uniforms(seed, stream, range(1), 3)[0, 2] * _ONE)
-    stride = round(probability * _ONE) * views
-    earlier, rest = divmod(positions.start * stride + phase, _ONE)
-    # The number of each sample's first mask, counted from the start of the run's first pair.
-    dealt = earlier % 2 + (rest + stride * np.arange(len(positions) + 1)) // _ONE
-    numbers = dealt[:-1] + (np.arange(views)[:, None] + turns) % views
+    low, high = quota.ratio
+    views = quota.views
+    # The positions before p have (p * rate + phase) // _ONE masks in all.
+    rate = round(quota.probability * _ONE) * views
+    phase = int(_uniforms(seed, stream, range(1), _PHASE_DRAW)[0] * _ONE)
+    earlier_masks, fraction = divmod(positions.start * rate + phase, _ONE)
+    # Masks are numbered from the start of the first pair here. Sample i has those from
+    # bounds[i] up to bounds[i + 1].
+    first_pair, first_mask = divmod(earlier_masks, 2)
+    bounds = first_mask + (fraction + rate * np.arange(len(positions) + 1)) // _ONE
 
-    pairs = range(earlier // 2, earlier // 2 + int(numbers.max()) // 2 + 1)
-    shares = philox.uniforms(seed, stream, pairs, 2)[numbers // 2, 1]
-    ratios = low + (high - low) * np.where(numbers % 2, 1 - shares, shares)
-    counts = np.where(numbers < dealt[1:], patches * ratios, 0).astype(np.int64)
-    most = -(-len(positions) * stride // _ONE)
-    return Goals(counts.ravel(), math.ceil(patches * (most * (low + high) / 2 + high - low)))
+    # A sample's views take its masks in turn, from a random view on, until there are none left.
+    rotation = (_uniforms(seed, stream, positions, _VIEW_DRAW) * views).astype(np.int64)
+    numbers = bounds[:-1] + (np.arange(views)[:, None] + rotation) % views  # [views, B]
+    is_masked = numbers < bounds[1:]
+
+    pair, is_second = np.divmod(numbers, 2)
+    pairs = range(first_pair, first_pair + int(pair.max()) + 1)
+    shares = _uniforms(seed, stream, pairs, _RATIO_DRAW)[pair]
+    ratios = low + (high - low) * np.where(is_second, 1 - shares, shares)
+    counts = np.where(is_masked, quota.patches * ratios, 0).astype(np.int64)
+
+    # A pair has the mean ratio. Each of two unpaired masks may exceed that by half the range.
+    most_masks = (len(positions) * rate + _ONE - 1) // _ONE
+    upperbound = math.ceil(quota.patches * (most_masks * (low + high) / 2 + high - low))
+    return Goals(counts.ravel(), upperbound)
 
 
 def by_batch(quota: Quota, seed: int, stream: int, positions: range) -> Goals:
     """As published: one ratio from each of as many equal intervals, shuffled over the batch."""
-    patches, views, ratio, probability = quota
-    rows = views * len(positions)
-    masked = int(rows * probability)
+    low, high = quota.ratio
+    rows = quota.views * len(positions)
+    masked = int(rows * quota.probability)
     # In torch's float32, whose rounding decides the published bound.
-    edges = torch.linspace(*ratio, masked + 1, dtype=torch.float32, device="cpu")
-    ends = (patches * edges).double().numpy()
-    keys, shares = philox.uniforms(seed, stream, positions, 2 * views).T.reshape(2, rows)
+    ratios = torch.linspace(low, high, masked + 1, dtype=torch.float32, device="cpu")
+    edges = (quota.patches * ratios).double().numpy()
+    # Two numbers for each row: one shuffles the rows, and one picks from an interval.
+    keys, shares = philox.uniforms(seed, stream, positions, 2 * quota.views).T.reshape(2, rows)
+    masked_rows = keys.argsort(kind="stable")[:masked]
     counts = np.zeros(rows, np.int64)
-    counts[keys.argsort(kind="stable")[:masked]] = ends[:-1] + np.diff(ends) * shares[:masked]
-    return Goals(counts, int(np.floor(ends[1:]).sum()))
+    counts[masked_rows] = edges[:-1] + np.diff(edges) * shares[:masked]
+    return Goals(counts, upperbound=int(np.floor(edges[1:]).sum()))
+
+
+def _uniforms(seed: int, stream: int, keys: range, draw: int) -> NDArray[np.float64]:
+    """That one draw for each key."""
+    return philox.uniforms(seed, stream, keys, draw + 1)[:, draw]

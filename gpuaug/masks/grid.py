@@ -4,25 +4,36 @@ import math
 from numbers import Real
 from typing import Any
 
+from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import SettingsError
-from gpuaug.masks.base import Masks, Shape
+from gpuaug.masks.base import Masks
 
-Size = tuple[int, int]  # Rows and columns of patches.
+GridSize = tuple[int, int]  # Rows and columns of patches, of a whole image or of a block.
 
 MAX_BLOCKS = 256
-_MAX_PATCHES = 128 * 128  # A program holds one image's patches in registers.
+_MAX_PATCHES = 128 * 128  # A kernel's program holds one image's patches in registers.
+
+# Blocks that leave no room for a context are drawn again, up to TRIES times, before a fallback.
+# Settings are accepted only if a share of MIN_SUCCESS among TRIALS draws leaves room. So at worst
+# 0.9^64 = 0.1% of samples reach the fallback.
+TRIES = 64
+TRIALS = 1000
+MIN_SUCCESS = 0.1
 
 
-def image_grid(settings: Masks, shape: Shape) -> Size:
+def image_grid(settings: Masks, shape: ImageShape) -> GridSize:
+    """Raises SettingsError unless `shape` is an image's, and is cut evenly into patches."""
     if len(shape) != 2:
         raise SettingsError(
             f"{type(settings).__name__} masks images, not clips of {'x'.join(map(str, shape))}. "
             "Use TubeMask."
         )
-    (height, width), patch = shape, settings.patch_size
+    height, width = shape
+    patch = settings.patch_size
     if height % patch or width % patch:
         raise SettingsError(f"patch_size={patch} does not divide images of {height}x{width}.")
-    rows, columns = height // patch, width // patch
+    rows = height // patch
+    columns = width // patch
     if rows * columns > _MAX_PATCHES:
         raise SettingsError(
             f"{rows}x{columns} patches are more than {_MAX_PATCHES:,}. Raise patch_size."
@@ -36,18 +47,26 @@ def check_share(name: str, value: Any) -> float:
     return float(value)
 
 
-def mix(ends: tuple[float, float], share: float) -> float:
-    return ends[0] + (ends[1] - ends[0]) * float(share)
+def interpolate(interval: tuple[float, float], share: float) -> float:
+    low, high = interval
+    return low + (high - low) * float(share)
 
 
-def block_size(area: int, aspect: float, limit: Size) -> Size:
-    height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-    return max(min(height, limit[0]), 1), max(min(width, limit[1]), 1)
+def block_size(area: int, aspect: float, limit: GridSize) -> GridSize:
+    """A block of about `area` patches, whose height / width is about `aspect`."""
+    max_height, max_width = limit
+    height = min(round(math.sqrt(area * aspect)), max_height)
+    width = min(round(math.sqrt(area / aspect)), max_width)
+    return max(height, 1), max(width, 1)
 
 
-def largest_blocks(area: int, aspects: tuple[float, float], limit: Size) -> list[Size]:
+def largest_blocks(area: int, aspects: tuple[float, float], limit: GridSize) -> list[GridSize]:
     """The widest block of each height that `block_size` gives within a range of aspects."""
-    (low, wide), (tall, _) = (block_size(area, aspect, limit) for aspect in aspects)
-    # Before rounding, the sides multiply to `area`, and a height h was at least h - 0.5.
-    taller = [(h, min(wide, round(area / (h - 0.5)) or 1)) for h in range(low + 1, tall + 1)]
-    return [(low, wide), *taller]
+    shortest, widest = block_size(area, min(aspects), limit)
+    tallest, _ = block_size(area, max(aspects), limit)
+    blocks = [(shortest, widest)]
+    for height in range(shortest + 1, tallest + 1):
+        # Before rounding, the sides multiplied to `area`, and this side was at least height - 0.5.
+        width = max(round(area / (height - 0.5)), 1)
+        blocks.append((height, min(width, widest)))
+    return blocks

@@ -9,18 +9,29 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core import checks, cuda, philox
+from gpuaug.core.batch_step import BatchContext, ImageShape
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import native
-from gpuaug.masks.base import Masks, Shape
+from gpuaug.masks.base import Masks, MaskSampler
 from gpuaug.masks.choice import thin
 from gpuaug.masks.grid import check_share, image_grid
-
-_FIELDS = "ids_keep", "mask", "ids_restore"
 
 
 @dataclass(frozen=True)
 class RandomPatchMask(Masks):
-    """Hides `ratio` of each image's patches. Every subset of that size is equally likely."""
+    """Hides `ratio` of each image's patches. Every subset of that size is equally likely.
+
+    These are MAE's masks, under its names:
+
+        batch = next(iter(gpuaug.Dataset(shards, 256, masks=gpuaug.RandomPatchMask())))
+        batch.ids_keep     # int64 [B, kept]: the visible patches, ascending
+        batch.mask         # float32 [B, patches]: 1 where hidden
+        batch.ids_restore  # int64 [B, patches]: each patch's index among visible + hidden
+
+    Args:
+        patch_size: The side of a patch, in pixels.
+        ratio: The share of the patches that is hidden.
+    """
 
     _: KW_ONLY
     ratio: float = 0.75
@@ -33,9 +44,9 @@ class RandomPatchMask(Masks):
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return _FIELDS
+        return "ids_keep", "mask", "ids_restore"
 
-    def sampler(self, shape: Shape, views: int = 1) -> "RandomPatchSampler":
+    def sampler(self, shape: ImageShape, views: int = 1) -> "RandomPatchSampler":
         patches = math.prod(image_grid(self, shape))
         kept = int(patches * (1 - self.ratio))
         if not kept:
@@ -46,36 +57,29 @@ class RandomPatchMask(Masks):
 
 
 @dataclass(frozen=True)
-class RandomPatchSampler:
+class RandomPatchSampler(MaskSampler):
     patches: int
     kept: int
 
-    def draw(
-        self,
-        seed: int,
-        epoch: int,
-        start: int,
-        positions: range,
-        device: torch.device,
-        backend: str,
-    ) -> dict[str, Any]:
-        stream, rows = philox.stream(epoch, philox.Purpose.RANDOM_PATCHES), len(positions)
-        where = device if backend == "triton" else "cpu"
-        out = [
-            torch.empty((rows, self.kept), dtype=torch.int64, device=where),
-            torch.empty((rows, self.patches), dtype=torch.float32, device=where),
-            torch.empty((rows, self.patches), dtype=torch.int64, device=where),
-        ]
-        if backend == "triton":
-            from gpuaug.kernels import random_patch
+    def draw(self, context: BatchContext) -> dict[str, Any]:
+        on_device = context.backend == "triton"
+        where = context.device if on_device else "cpu"
+        rows = len(context.positions)
+        keep = torch.empty((rows, self.kept), dtype=torch.int64, device=where)
+        mask = torch.empty((rows, self.patches), dtype=torch.float32, device=where)
+        restore = torch.empty((rows, self.patches), dtype=torch.int64, device=where)
+        fields = {"ids_keep": keep, "mask": mask, "ids_restore": restore}
 
-            with cuda.current(device):
-                random_patch.random_patch(*out, seed=seed, stream=stream, first=positions.start)
-        else:
-            keep, mask, restore = (tensor.numpy() for tensor in out)
-            _fill(keep, mask, restore, np.uint64(seed), stream, positions.start)
-            out = [cuda.send(tensor, device) for tensor in out]
-        return dict(zip(_FIELDS, out, strict=True))
+        stream = philox.stream(context.epoch, philox.Purpose.RANDOM_PATCHES)
+        first = context.positions.start
+        if on_device:
+            from gpuaug.kernels.random_patch import random_patch
+
+            with cuda.current(context.device):
+                random_patch(keep, mask, restore, seed=context.seed, stream=stream, first=first)
+            return fields
+        _fill(keep.numpy(), mask.numpy(), restore.numpy(), np.uint64(context.seed), stream, first)
+        return {name: cuda.send(tensor, context.device) for name, tensor in fields.items()}
 
 
 @native
@@ -88,7 +92,8 @@ def _fill(
     first: int,
 ) -> None:
     """The host's twin of the kernel."""
-    width, patches = keep.shape[1], mask.shape[1]
+    width = keep.shape[1]
+    patches = mask.shape[1]
     kept = np.empty(patches, np.bool_)
     for sample in range(len(keep)):
         kept[:] = True

@@ -3,31 +3,52 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 
 from gpuaug.core import checks, cuda, philox
+from gpuaug.core.batch_step import BatchContext, ImageShape
 from gpuaug.core.errors import SettingsError
 from gpuaug.masks import tube_cpu
-from gpuaug.masks.base import Masks, Shape
-from gpuaug.masks.grid import MAX_BLOCKS, block_size, check_share, image_grid, largest_blocks, mix
-from gpuaug.masks.tube_cpu import Tubes
+from gpuaug.masks.base import Masks, MaskSampler, Published
+from gpuaug.masks.grid import (
+    MAX_BLOCKS,
+    MIN_SUCCESS,
+    TRIALS,
+    TRIES,
+    block_size,
+    check_share,
+    image_grid,
+    interpolate,
+    largest_blocks,
+)
+from gpuaug.masks.tube_cpu import TubeInputs
 
 _MAX_KINDS = 16
-# Settings are accepted only if 1 draw in 10 leaves a context, so at worst 0.9^64 = 0.1% of clips
-# run out of tries.
-_TRIES, _TRIALS, _MIN_SUCCESS = 64, 1000, 0.1
 
 
 @dataclass(frozen=True)
 class TubeMask(Masks):
-    """Targets that cover the same patches in every frame. The context is the rest.
+    """V-JEPA's targets, which cover the same patches in every frame. The context is the rest.
 
-    Each (count, scale) in `blocks` is one kind of mask: the union of `count` blocks that each
-    cover `scale` of a frame. The aspect is height / width, and is drawn once per step, the same on
-    all ranks. Contexts and targets are cut to the batch's shortest by dropping random tubes.
+    Contexts and targets are cut to the batch's shortest by dropping random tubes.
+
+        clip = gpuaug.Clip(frames=16, fps=4)
+        data = gpuaug.Dataset(shards, 24, clip=clip, masks=gpuaug.TubeMask())
+        batch = next(iter(data))
+        batch.context_masks  # For each kind of mask, int64 [B, K]: its tokens, ascending
+        batch.target_masks   # The same
+        batch.target_unions  # For each kind, bool [B, tokens]: the targets before the cut
+
+    Args:
+        patch_size: The side of a patch, in pixels.
+        tubelet_size: The frames that one token spans.
+        blocks: A (count, scale) for each kind of mask, which is the union of `count` blocks that
+            each cover `scale` of a frame.
+        aspect: The range of a block's height / width. It is drawn once per step, the same on all
+            ranks.
     """
 
     _: KW_ONLY
@@ -59,75 +80,76 @@ class TubeMask(Masks):
         """
         return PublishedTubeMask(patch_size, **settings)
 
-    def sampler(self, shape: Shape, views: int = 1) -> "TubeSampler":
+    def sampler(self, shape: ImageShape, views: int = 1) -> "TubeSampler":
         return TubeSampler(self, shape)
 
 
-class PublishedTubeMask(TubeMask):
-    quirks: ClassVar[bool] = True
+class PublishedTubeMask(Published, TubeMask):
+    """What `TubeMask.published` returns."""
 
 
-class TubeSampler:
-    def __init__(self, settings: TubeMask, shape: Shape) -> None:
+class TubeSampler(MaskSampler):
+    def __init__(self, settings: TubeMask, shape: ImageShape) -> None:
         if len(shape) != 3:
             raise SettingsError(
                 f"TubeMask masks clips of (frames, height, width), not images of "
                 f"{'x'.join(map(str, shape))}. Use MultiBlockMask."
             )
-        if shape[0] % settings.tubelet_size:
+        frames, height, width = shape
+        if frames % settings.tubelet_size:
             raise SettingsError(
-                f"tubelet_size={settings.tubelet_size} does not divide clips of {shape[0]} frames."
+                f"tubelet_size={settings.tubelet_size} does not divide clips of {frames} frames."
             )
         self._settings = settings
-        self._depth = shape[0] // settings.tubelet_size
-        self._grid = image_grid(settings, shape[1:])
+        self._depth = frames // settings.tubelet_size
+        self._grid = image_grid(settings, (height, width))
         self._areas = [int(math.prod(self._grid) * scale) for _, scale in settings.blocks]
         self._check_room()
 
-    def draw(
-        self,
-        seed: int,
-        epoch: int,
-        start: int,
-        positions: range,
-        device: torch.device,
-        backend: str,
-    ) -> dict[str, Any]:
-        fill = on_device if backend == "triton" else on_host
-        kinds = [fill(tubes, device) for tubes in self.kinds(seed, epoch, start, positions)]
-        return {name: [kind[i] for kind in kinds] for i, name in enumerate(self._settings.fields)}
+    def draw(self, context: BatchContext) -> dict[str, Any]:
+        place = on_device if context.backend == "triton" else on_host
+        kinds = self.inputs(context.seed, context.epoch, context.start, context.positions)
+        masks = [place(kind, context.device) for kind in kinds]
+        return {
+            "context_masks": [mask.contexts for mask in masks],
+            "target_masks": [mask.targets for mask in masks],
+            "target_unions": [mask.union for mask in masks],
+        }
 
-    def kinds(self, seed: int, epoch: int, start: int, positions: range) -> list[Tubes]:
+    def inputs(self, seed: int, epoch: int, start: int, positions: range) -> list[TubeInputs]:
+        """For each kind. Draws the sizes of the blocks, which the whole global batch shares."""
         settings = self._settings
         stream = philox.stream(epoch, philox.Purpose.TUBE_SIZES)
         (shares,) = philox.uniforms(seed, stream, range(start, start + 1), len(settings.blocks))
-        aspects = [mix(settings.aspect, shares[0] if settings.quirks else s) for s in shares]
-        return [
-            Tubes(
-                np.uint64(seed),
-                philox.stream(epoch, philox.Purpose.TUBES),
-                positions.start,
-                len(positions),
-                kind * tube_cpu.KIND_DRAWS,
-                self._depth,
-                self._grid,
-                count,
-                block_size(self._areas[kind], aspects[kind], self._grid),
-                _TRIES,
-                settings.quirks,
+        kinds = []
+        for kind, (count, _) in enumerate(settings.blocks):
+            aspect = interpolate(settings.aspect, shares[0] if settings.quirks else shares[kind])
+            inputs = TubeInputs(
+                seed=np.uint64(seed),
+                stream=philox.stream(epoch, philox.Purpose.TUBES),
+                first=positions.start,
+                batch=len(positions),
+                first_draw=kind * tube_cpu.KIND_DRAWS,
+                depth=self._depth,
+                grid=self._grid,
+                blocks=count,
+                size=block_size(self._areas[kind], aspect, self._grid),
+                tries=TRIES,
+                published=settings.quirks,
             )
-            for kind, (count, _) in enumerate(settings.blocks)
-        ]
+            kinds.append(inputs)
+        return kinds
 
     def _check_room(self) -> None:
         """Refuse settings under which blocks of some size seldom or never leave a context."""
         rows, columns = self._grid
-        for trial, area in zip(self.kinds(0, 0, 0, range(_TRIALS)), self._areas, strict=True):
+        trials = self.inputs(seed=0, epoch=0, start=0, positions=range(TRIALS))
+        for trial, area in zip(trials, self._areas, strict=True):
             for height, width in largest_blocks(area, self._settings.aspect, self._grid):
                 if trial.blocks * height * width < rows * columns:
-                    continue
+                    continue  # There is room even if no blocks overlap.
                 taken = tube_cpu.place(trial._replace(size=(height, width)), redraw=False)
-                if 1 - taken.all(axis=1).mean() < _MIN_SUCCESS:
+                if 1 - taken.all(axis=1).mean() < MIN_SUCCESS:
                     raise SettingsError(
                         f"{trial.blocks} blocks of {height}x{width} seldom or never leave any of "
                         f"{rows}x{columns} patches for the context. Use fewer or smaller blocks "
@@ -135,34 +157,50 @@ class TubeSampler:
                     )
 
 
-def on_host(tubes: Tubes, device: torch.device) -> list[torch.Tensor]:
-    taken = tube_cpu.place(tubes)
-    contexts, targets = (tube_cpu.select(tubes, among) for among in (~taken, taken))
-    arrays = contexts, targets, np.tile(taken, tubes.depth)
-    return [cuda.send(torch.from_numpy(array), device) for array in arrays]
+class _Tensors(NamedTuple):
+    """Of one kind of mask."""
+
+    contexts: torch.Tensor  # int64 [B, K]
+    targets: torch.Tensor  # int64 [B, K]
+    union: torch.Tensor  # bool [B, tokens]
 
 
-def on_device(tubes: Tubes, device: torch.device) -> list[torch.Tensor]:
-    from gpuaug.kernels import tube
+def on_host(inputs: TubeInputs, device: torch.device) -> _Tensors:
+    taken = tube_cpu.place(inputs)
+    return _Tensors(
+        contexts=cuda.send(torch.from_numpy(tube_cpu.select(inputs, ~taken)), device),
+        targets=cuda.send(torch.from_numpy(tube_cpu.select(inputs, taken)), device),
+        union=cuda.send(torch.from_numpy(np.tile(taken, inputs.depth)), device),
+    )
+
+
+def on_device(inputs: TubeInputs, device: torch.device) -> _Tensors:
+    from gpuaug.kernels.tube import tube
 
     # The host places the same blocks to learn the outputs' widths without asking the GPU.
-    taken = tube_cpu.place(tubes)
-    widths = (tube_cpu.shortest(tubes, among) for among in (~taken, taken))
-    out = [torch.empty((tubes.batch, width), dtype=torch.int64, device=device) for width in widths]
-    tokens = tubes.depth * taken.shape[1]
-    out.append(torch.empty((tubes.batch, tokens), dtype=torch.bool, device=device))
+    taken = tube_cpu.place(inputs)
+    context_length = tube_cpu.shortest(inputs, ~taken)
+    target_length = tube_cpu.shortest(inputs, taken)
+    tokens = inputs.depth * math.prod(inputs.grid)
+    out = _Tensors(
+        contexts=torch.empty((inputs.batch, context_length), dtype=torch.int64, device=device),
+        targets=torch.empty((inputs.batch, target_length), dtype=torch.int64, device=device),
+        union=torch.empty((inputs.batch, tokens), dtype=torch.bool, device=device),
+    )
     with cuda.current(device):
-        tube.tube(
-            *out,
-            seed=int(tubes.seed),
-            stream=tubes.stream,
-            first=tubes.first,
-            draws=tubes.draws,
-            grid=tubes.grid,
-            blocks=tubes.blocks,
-            size=tubes.size,
-            tries=tubes.tries,
-            published=tubes.published,
+        tube(
+            out.contexts,
+            out.targets,
+            out.union,
+            seed=int(inputs.seed),
+            stream=inputs.stream,
+            first=inputs.first,
+            first_draw=inputs.first_draw,
+            grid=inputs.grid,
+            blocks=inputs.blocks,
+            size=inputs.size,
+            tries=inputs.tries,
+            published=inputs.published,
         )
     return out
 

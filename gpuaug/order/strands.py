@@ -14,9 +14,10 @@ moves each run to a random start of its own.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug.core import philox
 from gpuaug.order.base import Numbers
@@ -59,6 +60,9 @@ class _Stream(NamedTuple):
     lanes: int = 1
     window: int = 1
     run: int = 1
+
+
+_StreamRecords = NDArray[Any]  # A structured array with those fields.
 
 
 def _stream(strand: Strand, total_quota: int, shuffling: Shuffling, batch_size: int) -> _Stream:
@@ -104,7 +108,7 @@ class Streams:
         own_number = np.where(stream["shuffled"], shuffled, in_lap) % stream["size"]
         return cast("Numbers", stream["first"] + own_number)
 
-    def _place_in_lanes(self, stream: Numbers, in_lap: Numbers, key: Numbers) -> Numbers:
+    def _place_in_lanes(self, stream: _StreamRecords, in_lap: Numbers, key: Numbers) -> Numbers:
         """Steps 1 and 2. If the lanes do not divide the lap, the first few are one place longer."""
         offset, lane = np.divmod(in_lap, stream["lanes"])
         shortest, longer_lanes = np.divmod(stream["lap_size"], stream["lanes"])
@@ -118,7 +122,7 @@ class Streams:
         moved = permute(self._seed, _WINDOWS, within, length, names=(key << _KEY_SHIFT) + start)
         return cast("Numbers", start + moved)
 
-    def _move_runs(self, stream: Numbers, place: Numbers, key: Numbers) -> Numbers:
+    def _move_runs(self, stream: _StreamRecords, place: Numbers, key: Numbers) -> Numbers:
         """Step 3."""
         run, within = np.divmod(place, stream["run"])
         full_runs = stream["lap_size"] // stream["run"]

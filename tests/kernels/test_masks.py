@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gpuaug import BlockwiseMask, RandomPatchMask, TubeMask
+from gpuaug.core.batch_step import BatchContext
 from gpuaug.masks import tube, tube_cpu
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.mutants import plant
@@ -38,7 +39,8 @@ POSITIONS = range(2**32 - 1, 2**32 + (200 if GPU else 1))
 def draw(case, device, backend):
     """With the largest seed and epoch, and positions on both sides of 32 bits."""
     masks, shape = CASES[case]
-    return masks.sampler(shape, 2).draw(2**64 - 1, 2**24 - 1, 5, POSITIONS, device, backend)
+    context = BatchContext(2**64 - 1, 2**24 - 1, 5, POSITIONS, device, backend)
+    return masks.sampler(shape, 2).draw(context)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -47,11 +49,11 @@ def test_the_kernel_equals_the_host(case):
 
 
 def test_tubes_that_never_leave_room_are_stacked():
-    (tubes,) = TubeMask(blocks=[(1, 0.5)]).sampler((2, 16, 32)).kinds(0, 0, 0, range(1))
+    (tubes,) = TubeMask(blocks=[(1, 0.5)]).sampler((2, 16, 32)).inputs(0, 0, 0, range(1))
     tubes = tubes._replace(blocks=10, tries=1)
     assert tube_cpu.place(tubes, redraw=False).all()
     context, target, union = tube.on_device(tubes, DEVICE)
-    assert_same([context, target, union], tube.on_host(tubes, CPU))
+    assert_same([context, target, union], list(tube.on_host(tubes, CPU)))
     assert sorted([context.item(), target.item()]) == [0, 1]
 
 
@@ -76,7 +78,7 @@ def test_the_bounds_check_catches_a_planted_uncut_row(monkeypatch, tmp_path):
     import triton
 
     module = importlib.import_module("gpuaug.kernels.tube")
-    plant(monkeypatch, tmp_path, module, "tube", "kept & (slot < length)", "kept")
+    plant(monkeypatch, tmp_path, module, "tube", "kept & (index < length)", "kept")
     with pytest.raises(triton.TritonError, match="store out of bounds"):
         test_the_kernel_equals_the_host("tube, published")
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gpuaug import MultiBlockMask
-from gpuaug.masks.multiblock_sampler import BlockSampler
+from gpuaug.masks.multiblock import MultiBlockSampler
 from tests.conftest import KERNEL_DEVICE
 from tests.support.mutants import plant
 from tests.support.references import assert_same
@@ -25,16 +25,16 @@ CASES = {
 }
 
 
-def compare(sampler, blocks):
-    kernel = sampler.fields(blocks, torch.device(KERNEL_DEVICE), "triton")
-    assert_same(kernel, sampler.fields(blocks, torch.device("cpu"), "torch"))
+def compare(sampler, inputs):
+    kernel = sampler.fields(inputs, torch.device(KERNEL_DEVICE), "triton")
+    assert_same(kernel, sampler.fields(inputs, torch.device("cpu"), "torch"))
     return kernel
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_kernel_equals_the_host(case):
-    sampler, rows = BlockSampler(*CASES[case]), 2 if case == "completed" else 6
-    compare(sampler, sampler.blocks(7, 3, 100, range(104, 104 + rows)))
+    sampler, rows = MultiBlockSampler(*CASES[case]), 2 if case == "completed" else 6
+    compare(sampler, sampler.inputs(7, 3, 100, range(104, 104 + rows)))
 
 
 @pytest.mark.parametrize(
@@ -42,13 +42,13 @@ def test_the_kernel_equals_the_host(case):
     [(2**64 - 1, 2**24 - 1, 2**40), (2**31, 2**23, 2**32 - 1), (1, 0, 2**31 - 1)],
 )
 def test_large_seeds_epochs_and_positions(seed, epoch, first):
-    sampler = BlockSampler(*CASES["default"])
-    compare(sampler, sampler.blocks(seed, epoch, first, range(first, first + 2)))
+    sampler = MultiBlockSampler(*CASES["default"])
+    compare(sampler, sampler.inputs(seed, epoch, first, range(first, first + 2)))
 
 
 def test_targets_that_never_leave_room_are_stacked():
-    sampler = BlockSampler(MultiBlockMask(keep="all", target_size=6), (224, 224))
-    masks = compare(sampler, sampler.blocks(0, 0, 0, range(1))._replace(least=160))
+    sampler = MultiBlockSampler(MultiBlockMask(keep="all", target_size=6), (224, 224))
+    masks = compare(sampler, sampler.inputs(0, 0, 0, range(1))._replace(min_context=160))
     first, *others = masks["target_masks"]
     assert all(torch.equal(first, other) for other in others)
     assert sorted([*first[0].tolist(), *masks["context_masks"][0][0].tolist()]) == [*range(196)]

@@ -7,6 +7,7 @@ import torch
 
 import gpuaug
 from gpuaug import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
+from gpuaug.core.batch_step import BatchContext
 from tests.support.references import assert_same
 from tests.support.shards import load
 
@@ -28,7 +29,7 @@ UNCUT = {
 
 def uncut(case, seed=1, epoch=2, positions=range(1000, 1023)):
     masks, shape, pick = UNCUT[case]
-    fields = masks.sampler(shape, 2).draw(seed, epoch, 1000, positions, CPU, "torch")
+    fields = masks.sampler(shape, 2).draw(BatchContext(seed, epoch, 1000, positions, CPU, "torch"))
     assert tuple(fields) == masks.fields
     return torch.cat(pick(fields), dim=1)
 
@@ -53,6 +54,13 @@ def test_sample_gives_a_datasets_masks(small, masks):
     for dataset in pickle.loads(pickle.dumps(data)), data:
         expected = [masks.sample(4, 16, seed=3, step=step, device="cpu") for step in range(5)]
         assert_same([list(fields) for fields in dataset], [[*b.values()] for b in expected])
+
+
+@pytest.mark.parametrize("kind", [MultiBlockMask, TubeMask, BlockwiseMask])
+def test_a_repr_is_the_call_that_makes_the_masks(kind):
+    for masks in kind(14), kind.published(14):
+        assert eval(repr(masks), vars(gpuaug).copy()) == masks
+    assert kind.published(14) != kind(14)
 
 
 @pytest.mark.parametrize("kind", [MultiBlockMask, RandomPatchMask, BlockwiseMask])

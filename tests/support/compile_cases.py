@@ -77,7 +77,7 @@ def multiblock(side: int, module: ModuleType, batch: Batch, published: bool = Fa
         grid=(side, side),
         target_size=(size, size),
         context_size=(size, size),
-        least=size,
+        min_context=size,
         tries=64,
         published=published,
     )
@@ -99,7 +99,7 @@ def tube(module: ModuleType, batch: Batch) -> None:
         torch.empty(rows, size, dtype=torch.int64),
         torch.empty(rows, size * 256, dtype=torch.bool),
         **batch.position,
-        draws=size,
+        first_draw=size,
         grid=(16, 16),
         blocks=size,
         size=(size, size),

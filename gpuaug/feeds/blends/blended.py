@@ -16,8 +16,8 @@ from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.origins import Renumbered
-from gpuaug.order.strands import Strand
 from gpuaug.order.shuffling import LANES
+from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.catalog import Catalog
