@@ -76,7 +76,8 @@ def _stream(strand: Strand, total_quota: int, shuffling: Shuffling, batch_size: 
         shuffled=True,
         with_replacement=with_replacement,
     )
-    # The sources share the lanes, and so the open files, but each rank should have one of each.
+    # The sources share the lanes, and so the open files, but each rank should have a lane
+    # of every source.
     share_of_lanes = min(LANES, batch_size) * strand.quota // total_quota
     likely_ranks = max(batch_size // _RANK_ROWS, 1)
     lanes = min(max(share_of_lanes, likely_ranks), LANES)

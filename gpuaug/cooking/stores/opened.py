@@ -13,7 +13,7 @@ from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.threads import Workers
 from gpuaug.feeds.blends.blend import Part
 from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.feeds.formats.files import Files
+from gpuaug.feeds.formats.files import DescriptionFiles
 from gpuaug.feeds.formats.metadataset import FOLDER
 from gpuaug.feeds.formats.prepared import Prepared
 from gpuaug.feeds.opening import as_source
@@ -78,7 +78,9 @@ class Stores:
                 raise SettingsError(f"{urls.shown(path)} is no folder on this machine.")
             look = (is_folder or urls.scheme(path)) and not name.startswith(FOLDER)
             if look and (
-                prepared := Prepared.find(Files(self._reading.storage.network, False), path)
+                prepared := Prepared.find(
+                    DescriptionFiles(self._reading.storage.network, False), path
+                )
             ):
                 return self._open(prepared.whole(), scanned)
             if is_folder:

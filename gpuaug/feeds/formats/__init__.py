@@ -1,5 +1,5 @@
 """Reads other tools' descriptions of datasets as blends. Nothing that they name is imported.
 
-`opening` has `open_source`. Energon's metadatasets and prepared folders, and WebDataset's
-multi-shard YAML, each have a module.
+Read `opening` first, which has `open_source`. `metadataset` and `prepared` read Energon's files,
+and `multishard` WebDataset's. They find files through `files`, and walk them as `entry`'s values.
 """

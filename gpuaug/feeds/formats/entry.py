@@ -27,14 +27,18 @@ _TAG = "tag:yaml.org,2002:"
 
 @dataclass(frozen=True)
 class Entry:
-    """A key that is missing has the value None."""
+    """Its methods raise SettingsError, with the file and the key, for a value of the wrong type.
+
+    Indexing by a missing key gives an entry too. Its value is None, and it is false.
+    """
 
     value: Any
     file: str
     key: str = ""  # As splits.train.blend[0].weight.
 
     def __str__(self) -> str:
-        return urls.shown(self.file) + f": {self.key}" * bool(self.key)
+        file = urls.shown(self.file)
+        return f"{file}: {self.key}" if self.key else file
 
     def __bool__(self) -> bool:
         return self.value is not None
@@ -43,13 +47,15 @@ class Entry:
         return key in self.mapping()
 
     def __getitem__(self, key: str) -> "Entry":
-        return self._below(key, self.mapping().get(key))
+        whole_key = f"{self.key}.{key}" if self.key else key
+        return Entry(self.mapping().get(key), self.file, whole_key)
 
     def error(self, problem: str) -> SettingsError:
         return SettingsError(f"{self}: {problem}")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
+        """Put this entry's place before the message of any SettingsError raised inside."""
         try:
             yield
         except SettingsError as error:
@@ -61,9 +67,11 @@ class Entry:
         return self.value
 
     def named(self) -> dict[str, "Entry"]:
+        """The entries below this one by key, or none if this one is missing."""
         return {key: self[key] for key in self.mapping()} if self else {}
 
     def allow(self, known: Collection[str]) -> None:
+        """Refuse any other key."""
         for key in self.mapping():
             if key not in known:
                 like = difflib.get_close_matches(key, known, 1)
@@ -81,7 +89,7 @@ class Entry:
         return self.value
 
     def texts(self) -> list[str]:
-        """From one or a list."""
+        """From a list of names, or from a single one."""
         return [item.text() for item in ([self] if isinstance(self.value, str) else self.items())]
 
     def number(self) -> float:
@@ -93,9 +101,6 @@ class Entry:
             raise self._expected("a number")
         return int(value) if isinstance(value, float) and value.is_integer() else value
 
-    def _below(self, key: str, value: Any) -> "Entry":
-        return Entry(value, self.file, f"{self.key}.{key}" if self.key else key)
-
     def _expected(self, what: str) -> SettingsError:
         found = urls.hide(f"{self.value!r:.60}") if self else "nothing"
         return self.error(f"expected {what}, but found {found}.")
@@ -105,7 +110,7 @@ def parse(data: bytes, file: str) -> Entry:
     import yaml
 
     if file.endswith(".json"):
-        with suppress(ValueError):  # Faster. YAML reads JSON too, and words the error.
+        with suppress(ValueError):  # On failure the slower YAML parser says what is wrong.
             return Entry(json.loads(data), file)
     try:
         return Entry(yaml.load(data, _loader()), file)
@@ -124,10 +129,11 @@ def _loader() -> Any:
     def mapping(loader: Any, node: Any) -> dict[str, Any]:
         seen = set()
         for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in seen:
+            if not isinstance(key, yaml.ScalarNode):
+                problem = "a key is not a name"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            if key.value in seen:
                 problem = f"the key {key.value} comes twice"
-                if not isinstance(key, yaml.ScalarNode):
-                    problem = "a key is not a name"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
         loader.flatten_mapping(node)

@@ -12,11 +12,15 @@ from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
 
 
-class Files:
+class DescriptionFiles:
+    """Reads and parses each file once."""
+
     def __init__(self, network: Network, allow_pipe: bool) -> None:
-        self._network, self.allow_pipe = network, allow_pipe
+        self._network = network
+        self.allow_pipe = allow_pipe
         self._found: dict[str, Entry | None] = {}
-        self.refusal = ""  # Why a remote file was not found, which may only be forbidden.
+        # A sentence for errors: how a server refused the last file, which may exist but be private.
+        self.refusal = ""
 
     def find(self, *names: str) -> Entry | None:
         """The content of the first of these files that exists."""
@@ -62,13 +66,15 @@ def join(folder: str, name: str) -> str:
     if not urls.scheme(folder) or name.startswith("/"):
         return posixpath.normpath(posixpath.join(folder, name))
     joined = urls.within(folder, name)
-    url, mark, query = joined.partition("?") if urls.is_http(joined) else (joined, "", "")
-    scheme, _, path = url.partition("://")
+    scheme, _, rest = joined.partition("://")
+    if not urls.is_http(joined):
+        return f"{scheme}://{posixpath.normpath(rest)}"
+    path, mark, query = rest.partition("?")  # The query may hold slashes and dots of its own.
     return f"{scheme}://{posixpath.normpath(path)}{mark}{query}"
 
 
 def expand(entry: Entry, names: Iterable[str]) -> list[str]:
-    """Brace patterns."""
+    """The names that patterns such as "shard-{00..99}.tar" stand for."""
     from braceexpand import braceexpand
 
     try:

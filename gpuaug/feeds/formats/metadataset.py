@@ -9,21 +9,25 @@ from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats import multishard
 from gpuaug.feeds.formats.entry import Entry
-from gpuaug.feeds.formats.files import Files, join
+from gpuaug.feeds.formats.files import DescriptionFiles, join
 from gpuaug.feeds.formats.prepared import META, Prepared, check_module, choose_split
 from gpuaug.sources.shards.paths import is_description, unwrap
 from gpuaug.sources.storage import urls
 
 _MULTIPLIER = "shuffle_over_epochs_multiplier"
-_CONFIGS = "split_config", "dataset_config"
-_COMMON = "path", "split_part", "subflavors", _MULTIPLIER, *_CONFIGS
-_V1, _V2 = (*_COMMON, "subflavor"), (*_COMMON, "subset", "aux")
+_CONFIG_KEYS = "split_config", "dataset_config"
+# The keys that a part may have, in each version.
+_COMMON_KEYS = "path", "split_part", "subflavors", _MULTIPLIER, *_CONFIG_KEYS
+_V1_KEYS = *_COMMON_KEYS, "subflavor"
+_V2_KEYS = *_COMMON_KEYS, "subset", "aux"
+# For each key that lists parts, the key with which such a part gives its amount.
 _AMOUNTS = {"blend": "weight", "blend_epochized": "repetitions"}
-FOLDER = "filesystem://"
+
+FOLDER = "filesystem://"  # Before the path of an auxiliary source that is a folder of loose files.
 
 
 class Described(Blend):
-    """A blend that is known by its file."""
+    """What `open_source` returns: a Blend that was read from a file or a prepared folder."""
 
     def __init__(self, parts: list[Part], file: str) -> None:
         super().__init__(parts)
@@ -33,24 +37,34 @@ class Described(Blend):
     def __str__(self) -> str:
         return self._file
 
+    def __repr__(self) -> str:
+        count = len(self.parts)
+        parts = "1 part" if count == 1 else f"{count} parts"
+        return f"<Blend of {parts} from {self._file!r}>"
+
 
 class Walk:
-    def __init__(self, files: Files, concatenate: bool) -> None:
-        self._files, self._concatenate = files, concatenate
-        self._above: list[tuple[str, str]] = []  # The files being read, each with its split.
+    """Turns a description into a blend, following the paths in it to further descriptions."""
+
+    def __init__(self, files: DescriptionFiles, concatenate: bool) -> None:
+        self._files = files
+        self._concatenate = concatenate
+        # The files being read, outermost first, each with its split. A repeat would be a cycle.
+        self._above: list[tuple[str, str]] = []
 
     def open(self, path: str, split: str) -> Described:
         if is_description(path):
-            return self._document(self._files.require(path), split, split != "train")
+            return self._document(self._files.require(path), split, needs_splits=split != "train")
         if not (prepared := Prepared.find(self._files, path)):
             raise SettingsError(
                 f"{urls.shown(path)}: no YAML file, and no folder with {META}/.info.json. Plain "
                 f"shards go to gpuaug.Dataset or gpuaug.Blend as they are.{self._files.refusal}"
             )
-        shards, subflavors = prepared.split(split, None, None)
+        shards, subflavors = prepared.split(split)
         return Described([Part(shards, subflavors=subflavors)], path)
 
     def _document(self, document: Entry, split: str, needs_splits: bool) -> Described:
+        """Either tool's YAML. `needs_splits` says that a split was asked for by name."""
         if "splits" in document or "__class__" in document:
             self._above.append((_identify(document.file), split))
             parts = self._metadataset(document, split)
@@ -75,30 +89,31 @@ class Walk:
             if "datasets" not in entry and any(key in entry for key in (*_AMOUNTS, "path")):
                 raise entry.error("this form needs __class__: MetadatasetV2.")
             entry.allow(("datasets",))
-            return self._listed(entry["datasets"], split, _V1, "weight")
+            return self._listed(entry["datasets"], split, _V1_KEYS, "weight")
         key = next((key for key in _AMOUNTS if key in entry), None)
         if key is None:
-            _check_keys(entry, (*_V2, *_AMOUNTS))
+            _check_keys(entry, (*_V2_KEYS, *_AMOUNTS))
             return [self._part(entry, split)]
         _check_keys(entry, (key, "subset"))
-        parts = self._listed(entry[key], split, _V2, _AMOUNTS[key])
+        parts = self._listed(entry[key], split, _V2_KEYS, _AMOUNTS[key])
         if not (subset := _subset(entry["subset"])):
             return parts
         with entry.blamed():
             return [Part(Blend(parts), subset=subset)]
 
     def _listed(self, entries: Entry, split: str, keys: tuple[str, ...], amount: str) -> list[Part]:
+        """A list of parts, each of which may have `keys` and the key `amount`."""
         parts = []
         for entry in entries.items():
             _check_keys(entry, (*keys, amount))
             given = entry[amount].number() if amount in entry else 1
             parts.append(self._part(entry, split, **{amount: given}))
-        with entries.blamed():
+        with entries.blamed():  # A Blend checks the parts against each other.
             return list(Blend(parts).parts)
 
     def _part(self, entry: Entry, split: str, **options: Any) -> Part:
         source, subflavors = self._source(entry, split)
-        if entry["subflavor"]:  # The form before there were several.
+        if entry["subflavor"]:  # Energon's older form, with only one.
             subflavors = subflavors | {"__subflavor__": entry["subflavor"].value}
         if entry["subflavors"]:
             subflavors = subflavors | entry["subflavors"].mapping()
@@ -108,18 +123,20 @@ class Walk:
         subset = _subset(entry["subset"])
         with entry.blamed():
             part = Part(source, subset=subset, subflavors=subflavors, aux=aux, **options)
-        if self._concatenate:
+        if self._concatenate:  # The amount and the multiplier have been checked, and are dropped.
             return Part(source, subset=subset, subflavors=subflavors, aux=aux)
         return part
 
     def _source(self, entry: Entry, split: str) -> tuple[Blend | ShardSet, dict[str, Any]]:
-        """With the subflavors that it has of its own."""
+        """What a part's path leads to, and the subflavors that a prepared folder gives itself."""
         path = self._path(entry["path"])
         split = str(entry["split_part"].value) if entry["split_part"] else split
         if prepared := Prepared.find(self._files, path):
-            return prepared.split(split, *(entry[k].text() if entry[k] else None for k in _CONFIGS))
+            configs = {key: entry[key].text() for key in _CONFIG_KEYS if entry[key]}
+            return prepared.split(split, **configs)
         nested = is_description(path)
-        for key in _CONFIGS if nested else (*_CONFIGS, "split_part"):
+        meaningless = _CONFIG_KEYS if nested else (*_CONFIG_KEYS, "split_part")
+        for key in meaningless:
             if entry[key]:
                 raise entry[key].error(f"{urls.shown(path)} is no folder with {META}.")
         if not nested:
@@ -129,12 +146,14 @@ class Walk:
             raise entry["path"].error(f"the metadatasets form a cycle: {circle}.")
         if (document := self._files.find(path)) is None:
             raise entry["path"].error(f"there is no file {urls.shown(path)}.{self._files.refusal}")
-        return self._document(document, split, bool(entry["split_part"])), {}
+        return self._document(document, split, needs_splits=bool(entry["split_part"])), {}
 
     def _aux(self, entry: Entry) -> ShardSet | str:
+        """An auxiliary source: shards, or the path of a folder after FOLDER."""
         if isinstance(entry.value, dict):
-            entry.allow(("fs_path",) if "fs_path" in entry else ("path",))
-            is_folder, entry = "fs_path" in entry, entry["fs_path"] or entry["path"]
+            is_folder = "fs_path" in entry
+            entry.allow(("fs_path",) if is_folder else ("path",))
+            entry = entry["fs_path"] or entry["path"]
         else:
             is_folder = entry.text().startswith(("filesystem+", FOLDER))
         path = self._path(entry, FOLDER)
@@ -148,6 +167,7 @@ class Walk:
         return prepared.whole() if prepared else self._plain(path, entry)
 
     def _path(self, entry: Entry, prefix: str = "") -> str:
+        """A relative path counts from the folder of the file that names it."""
         name = unwrap(entry.text().removeprefix(prefix))
         self._files.check_pipes([name], entry)
         return name if urls.is_stream(name) else join(join(entry.file, ".."), name)
@@ -177,6 +197,7 @@ def _subset(entry: Entry) -> Any:
 
 
 def _end(entry: Entry) -> Any:
+    """One end of a subset, as a Part takes it: a number, a percentage, or None for "end"."""
     text = entry.value.strip() if isinstance(entry.value, str) else ""
     if text == "end":
         return None
@@ -184,4 +205,5 @@ def _end(entry: Entry) -> Any:
 
 
 def _identify(file: str) -> str:
+    """The same for all paths to one file, also through links."""
     return file if urls.scheme(file) else os.path.realpath(file)

@@ -1,4 +1,4 @@
-"""WebDataset's multi-shard YAML."""
+"""Reads WebDataset's multi-shard YAML as the parts of a blend."""
 
 import os
 
@@ -6,16 +6,17 @@ from gpuaug.core import checks
 from gpuaug.feeds.blends.blend import Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.entry import Entry
-from gpuaug.feeds.formats.files import Files, expand
+from gpuaug.feeds.formats.files import DescriptionFiles, expand
+from gpuaug.order.strands import WITH_REPLACEMENT
 from gpuaug.sources.storage import urls
 
 
-def parts(document: Entry, files: Files, concatenate: bool) -> list[Part]:
+def parts(document: Entry, files: DescriptionFiles, concatenate: bool) -> list[Part]:
     document.allow(("prefix", "buckets", "datasets"))
     return [_part(entry, document, files, concatenate) for entry in document["datasets"].items()]
 
 
-def _part(entry: Entry, document: Entry, files: Files, concatenate: bool) -> Part:
+def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: bool) -> Part:
     entry.allow(("name", "buckets", "shards", "choose", "resample"))
     buckets = (entry if "buckets" in entry else document)["buckets"]
     folders = buckets.texts() if buckets.value else []
@@ -29,7 +30,9 @@ def _part(entry: Entry, document: Entry, files: Files, concatenate: bool) -> Par
     names = [prefix + os.path.join(folder, shard) for shard in shards]  # noqa: PTH118
     files.check_pipes(names, entry["shards"])
 
-    choose, resample = _count(entry, "choose", len(names)), _count(entry, "resample", None)
+    # Both give the shards in an epoch: `choose` without replacement, and `resample` with it.
+    choose = _count(entry, "choose", most=len(names))
+    resample = _count(entry, "resample", most=None)
     if choose and resample:
         raise entry["resample"].error("give choose or resample, not both.")
     name = str(entry["name"].value) if entry["name"] else None
@@ -41,7 +44,7 @@ def _part(entry: Entry, document: Entry, files: Files, concatenate: bool) -> Par
         source,
         repetitions=(choose or resample) / len(names),
         subflavors=subflavors,
-        shuffle_over_epochs_multiplier=-1 if resample else 1,
+        shuffle_over_epochs_multiplier=WITH_REPLACEMENT if resample else 1,
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads other tools' descriptions of datasets as blends. Nothing that they name is imported."""
+"""`open_source`, which opens another tool's description of a dataset as a blend."""
 
 import os
 import re
@@ -8,15 +8,11 @@ from typing import Any
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.blend import Blend
-from gpuaug.feeds.formats.files import Files
-from gpuaug.feeds.formats.metadataset import FOLDER, Walk
-from gpuaug.feeds.formats.options import storage_options_of
-from gpuaug.feeds.formats.prepared import Prepared
+from gpuaug.feeds.formats.files import DescriptionFiles
+from gpuaug.feeds.formats.metadataset import Walk
 from gpuaug.sources.shards.paths import unwrap
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
-
-__all__ = ["FOLDER", "Files", "Prepared", "open_source", "storage_options_of"]
 
 _VALIDATION = re.compile(r"(val|valid|validation|eval|dev|test)(?![a-z])", re.IGNORECASE)
 
@@ -31,8 +27,21 @@ def open_source(
 ) -> Blend:
     """One split of an Energon metadataset or prepared folder, or WebDataset's multi-shard YAML.
 
-    With `concatenate`, an epoch has every sample once, whatever the weights and repetitions. That
-    is the default for a split with a name such as "val" or "test". docs/blends.md has the formats.
+    The files are only read as data: nothing that they name is imported.
+
+        train = gpuaug.Dataset(gpuaug.open_source("mix.yaml"), 256)
+        val = gpuaug.Dataset(gpuaug.open_source("mix.yaml", split="val"), 256, shuffle=False)
+
+    Args:
+        path: A YAML file or a prepared folder, on this machine or at a URL.
+        split: The split's name.
+        concatenate: Give every sample once in an epoch, whatever the weights and repetitions. That
+            is the default for a split with a name such as "val" or "test".
+        allow_pipe: Run the `pipe:` commands that the files name. Otherwise they are an error.
+        storage_options: As for a Dataset, which takes them over for the shards.
+
+    Returns:
+        A Blend, for a Dataset or as a part of another blend. docs/blends.md has the formats.
     """
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise SettingsError(f"path must name a YAML file or a prepared folder, not {path!r:.80}.")
@@ -43,7 +52,7 @@ def open_source(
     name = unwrap(os.fspath(path))
     if not urls.scheme(name):
         name = os.path.abspath(name)  # noqa: PTH100
-    files = Files(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
+    files = DescriptionFiles(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
     blend = Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
     blend.storage_options = dict(storage_options or {})
     return blend

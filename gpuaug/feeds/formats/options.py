@@ -11,7 +11,11 @@ from gpuaug.sources.storage import urls
 
 
 def storage_options_of(source: Any, root: Any) -> Mapping[str, Any] | None:
-    """Those that `open_source` was given. They may be secret, so no other URL gets them unasked."""
+    """The options that `open_source` was given for this source, if any.
+
+    They may hold credentials, and a Dataset uses one set for all URLs. So if `source` or `root` has
+    a URL that was not opened with them, this raises SettingsError rather than send them there.
+    """
     found = list(_options(source)) if isinstance(source, Blend | Part) else []
     if not isinstance(source, Described):
         found += _options(root)
@@ -24,7 +28,7 @@ def storage_options_of(source: Any, root: Any) -> Mapping[str, Any] | None:
 
 
 def _options(source: Any) -> Iterator[Mapping[str, Any]]:
-    """For each description, and for each URL beside them."""
+    """The options of each description in `source`, and empty ones for each other URL."""
     if isinstance(source, Described):
         if source.storage_options or any(map(_has_url, source.parts)):
             yield source.storage_options

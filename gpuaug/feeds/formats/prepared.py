@@ -7,7 +7,7 @@ from typing import Any
 from gpuaug.feeds.blends.mapped import FieldMap, parse_field
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.entry import Entry
-from gpuaug.feeds.formats.files import Files, expand, join
+from gpuaug.feeds.formats.files import DescriptionFiles, expand, join
 from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.paths import is_description, is_shard_name
 from gpuaug.sources.storage import urls
@@ -16,40 +16,48 @@ META = ".nv-meta"
 MODULE = "megatron.energon"
 
 _KEYS = "__module__", "__class__", "sample_type", "field_map", "subflavors"
-_CODE = "sample_loader", "part_filter"
+_CODE_KEYS = "sample_loader", "part_filter"  # They name Python functions, which are not run.
 
 log = logging.getLogger("gpuaug")
 
 
 class Prepared:
-    def __init__(self, files: Files, folder: str, info: Entry) -> None:
-        self._files, self._folder, self._name = files, folder, urls.shown(folder)
+    """A folder with META in it. `info` is its .info.json, which counts each shard's samples."""
+
+    def __init__(self, files: DescriptionFiles, folder: str, info: Entry) -> None:
+        self._files = files
+        self._folder = folder
+        self._name = urls.shown(folder)
         info.allow(("energon_version", "shard_counts"))
         self._counts = info["shard_counts"]
         self._shards = self._counts.mapping()
 
     @classmethod
-    def find(cls, files: Files, folder: str) -> "Prepared | None":
+    def find(cls, files: DescriptionFiles, folder: str) -> "Prepared | None":
+        """None if the path is not that of a prepared folder."""
         is_shard = urls.is_stream(folder) or is_shard_name(urls.split(folder)[1])
-        if is_description(folder) or (is_shard and urls.is_remote(folder)):  # Spares requests.
+        # A remote path that is named like a shard is taken for one, which saves two requests.
+        if is_description(folder) or (is_shard and urls.is_remote(folder)):
             return None
-        info = files.find(*(join(folder, f"{META}/.info.{kind}") for kind in ("json", "yaml")))
+        info = files.find(join(folder, f"{META}/.info.json"), join(folder, f"{META}/.info.yaml"))
         return None if info is None else cls(files, folder, info)
 
     def whole(self) -> ShardSet:
-        """As an auxiliary dataset, which has no splits."""
+        """All its shards, as for an auxiliary source, which has no splits."""
         return ShardSet(self._name, [join(self._folder, shard) for shard in self._shards])
 
     def split(
-        self, name: str, split_config: str | None, dataset_config: str | None
+        self, name: str, split_config: str | None = None, dataset_config: str | None = None
     ) -> tuple[ShardSet, dict[str, Any]]:
-        """The shards, and their subflavors."""
-        usual = "split.yaml", "split.json"
-        splits = self._files.require(*map(self._meta, [split_config] if split_config else usual))
+        """A split's shards, and their subflavors. The configs name other files in META."""
+        if split_config:
+            splits = self._files.require(self._meta(split_config))
+        else:
+            splits = self._files.require(self._meta("split.yaml"), self._meta("split.json"))
         splits.allow(("split_parts", "exclude"))
         part = choose_split(splits["split_parts"], name)
-        gone, keys = self._exclusions(splits["exclude"])
-        shards = [shard for shard in expand(part, part.texts()) if shard not in gone]
+        excluded, keys = self._exclusions(splits["exclude"])
+        shards = [shard for shard in expand(part, part.texts()) if shard not in excluded]
         if not shards:
             raise part.error("this split has no shards.")
         if unknown := next((shard for shard in shards if shard not in self._shards), None):
@@ -68,26 +76,30 @@ class Prepared:
         return join(self._folder, f"{META}/{name}")
 
     def _exclusions(self, entry: Entry) -> tuple[Collection[str], dict[str, set[str]]]:
-        """Whole shards, and keys by shard. Both may have slashes."""
-        gone: set[str] = set()
+        """The excluded shards, and the excluded keys of other shards.
+
+        An item is SHARD or SHARD/KEY. Both may hold slashes, so each slash is tried as the divider.
+        """
+        excluded: set[str] = set()
         keys: dict[str, set[str]] = {}
         for name in expand(entry, entry.texts() if entry else ()):
-            ends = (i for i, letter in enumerate(name) if letter == "/")
+            slashes = (i for i, letter in enumerate(name) if letter == "/")
             if name in self._shards:
-                gone.add(name)
-            elif end := next((i for i in ends if name[:i] in self._shards), None):
+                excluded.add(name)
+            elif end := next((i for i in slashes if name[:i] in self._shards), None):
                 keys.setdefault(name[:end], set()).add(tar.normal(name[end + 1 :]))
             else:
                 log.warning("%s: %r is no shard or SHARD/KEY, and excludes nothing.", entry, name)
-        return gone, keys
+        return excluded, keys
 
     def _config(self, name: str | None) -> tuple[FieldMap, dict[str, Any]]:
+        """The field map and the subflavors. Only a file that was asked for must exist."""
         read = self._files.require if name else self._files.find
         if (config := read(self._meta(name or "dataset.yaml"))) is None:
             return {}, {}
-        config.allow((*_KEYS, *_CODE))
+        config.allow((*_KEYS, *_CODE_KEYS))
         check_module(config)
-        if code := next((config[key] for key in _CODE if key in config), None):
+        if code := next((config[key] for key in _CODE_KEYS if key in config), None):
             log.warning("%s is not run, so records have their members as they are stored.", code)
         fields = {}
         for field, entry in config["field_map"].named().items():
@@ -104,7 +116,7 @@ def choose_split(splits: Entry, name: str) -> Entry:
 
 
 def check_module(entry: Entry) -> None:
-    """A class of the user's own could mean anything."""
+    """Refuse classes that are not Energon's own. What they do is code, which is not run."""
     module = entry["__module__"]
     if module and not f"{module.text()}.".startswith(f"{MODULE}."):
         raise module.error(f"{module.text()} is not supported, only the classes of {MODULE}.")

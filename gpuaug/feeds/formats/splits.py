@@ -14,9 +14,10 @@ def write(folder: Path, splits: Mapping[str, Mapping[str, int]]) -> None:
     counts = {shard: count for shards in splits.values() for shard, count in shards.items()}
     parts = {name: list(shards) for name, shards in splits.items()}
     (folder / META).mkdir()
-    for name, text in {
+    texts = {
         ".info.json": json.dumps({"shard_counts": counts}, indent=2) + "\n",
         "split.yaml": yaml.safe_dump({"split_parts": parts, "exclude": []}, sort_keys=False),
         "dataset.yaml": f"__module__: {MODULE}\n__class__: CrudeWebdataset\n",
-    }.items():
+    }
+    for name, text in texts.items():
         (folder / META / name).write_text(text)
