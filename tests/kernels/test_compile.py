@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import machine_code
 from tests.support.compile_cases import CASES
-from tests.support.compiler import TARGETS, Usage, compile_kernels
+from tests.support.compiler import TARGETS, Usage
 from tests.support.mutants import write_mutant
 
 pytestmark = pytest.mark.kernel
@@ -68,10 +68,11 @@ def faults(budget: Budget, report: list[Usage]) -> dict[str, list[str]]:
 
 
 @pytest.mark.parametrize("module", CASES)
-def test_the_kernels_fit_their_budget_on_every_target(module):
+def test_the_kernels_fit_their_budget_on_every_target(compiler, module):
     budget = BUDGETS[module]
     cases = budget.cases or list(CASES[module])
-    report = compile_kernels(module, cases=cases)
+    # Stores and instructions are budgeted only for the kernels that write images.
+    report = compiler.report(module, cases=cases, disassemble=budget.wide_stores)
     expected = [(target, case) for target in TARGETS for case in cases] * budget.launches
     assert sorted((usage["target"], usage["case"]) for usage in report) == sorted(expected)
     assert not faults(budget, report)
@@ -95,23 +96,23 @@ UNALIGNED = '["table", "pixels", "crops"]'
     ],
     ids=["spill", "float16 on a T4", "registers", "instructions", "narrow", "variants"],
 )
-def test_the_budget_catches_a_planted_fault(tmp_path, target, old, new, fault):
+def test_the_budget_catches_a_planted_fault(compiler, tmp_path, target, old, new, fault):
     mutant = write_mutant("gpuaug.kernels.resize", old, new, tmp_path)
-    report = compile_kernels("resize", targets=[target], cases=[machine_code.CASE], file=mutant)
+    report = compiler.report("resize", targets=[target], cases=[machine_code.CASE], file=mutant)
     assert fault in faults(BUDGETS["resize"], report)
 
 
-def test_the_budget_catches_planted_faults_in_a_later_pass(tmp_path):
+def test_the_budget_catches_planted_faults_in_a_later_pass(compiler, tmp_path):
     budget = BUDGETS["recolour"]
     mutant = write_mutant("gpuaug.kernels.recolour", '["table"]', '["out"]', tmp_path)
-    report = compile_kernels("recolour", targets=["sm_90"], cases=budget.cases, file=mutant)
+    report = compiler.report("recolour", targets=["sm_90"], cases=budget.cases, file=mutant)
     assert set(faults(budget, report)) >= {"recompiles", "narrow stores"}
 
 
-def test_a_planted_fault_that_the_interpreter_accepts_does_not_compile(tmp_path):
+def test_a_planted_fault_that_the_interpreter_accepts_does_not_compile(compiler, tmp_path):
     mutant = write_mutant("gpuaug.kernels.resize", "        j += 1\n", "        break\n", tmp_path)
     with pytest.raises(AssertionError, match=r"(?s)does not compile.*Break"):
-        compile_kernels("resize", targets=["sm_90"], cases=[machine_code.CASE], file=mutant)
+        compiler.report("resize", targets=["sm_90"], cases=[machine_code.CASE], file=mutant)
 
 
 def test_instructions_count_once_for_each_trip_of_their_loops():

@@ -3,7 +3,6 @@
 import pytest
 
 from benchmarks import jpeg_code
-from tests.support.compiler import compile_kernels
 
 pytestmark = pytest.mark.kernel
 
@@ -17,8 +16,8 @@ INSTRUCTIONS = {
 REGISTERS = {"_jpeg_tables": 128, "_jpeg_huffman": 48, "_jpeg_idct": 128, "_jpeg_colour": 64}
 
 
-def test_the_machine_code_keeps_to_its_budget():
-    report = {usage["kernel"]: usage for usage in compile_kernels("jpeg", targets=["sm_90"])}
+def test_the_machine_code_keeps_to_its_budget(compiler):
+    report = {usage["kernel"]: usage for usage in compiler.report("jpeg", targets=["sm_90"])}
     counts = jpeg_code.instructions(report)
     assert {name: count for name, count in counts.items() if count > INSTRUCTIONS[name]} == {}
     assert counts.keys() == INSTRUCTIONS.keys()

@@ -11,11 +11,16 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import traceback
 from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tests.support import mutants
+from tests.support.paths import ROOT
 
 # Triton's backend, the architecture, and the threads of a warp.
 TARGETS = {
@@ -29,52 +34,129 @@ TARGETS = {
 Usage = dict[str, Any]  # What one kernel of one case takes on one target: see `stand_in.measure`.
 
 
-def compile_kernels(
-    module: str, *, targets: Sequence[str] = (), cases: Sequence[str] = (), file: Path | None = None
-) -> list[Usage]:
-    """The report for a module of `gpuaug.kernels`, or for a changed copy of it in `file`.
+class Compiler:
+    """A process that compiles on request. It takes seconds to start, so tests share one.
 
-    It takes another process, because Triton chooses between compiling and interpreting at import,
+    It must be another process, because Triton chooses between compiling and interpreting at import,
     and because the stand-in driver replaces the real one.
     """
-    command = [sys.executable, "-m", "tests.support.compiler", module]
-    if targets:
-        command += ["--targets", *targets]
-    if cases:
-        command += ["--cases", *cases]
-    if file:
-        command += ["--file", str(file)]
-    root = Path(__file__).parents[2]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-    assert done.returncode == 0, f"{module} does not compile: {done.stderr[-3000:]}"
-    return json.loads(done.stdout)
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+
+    def report(
+        self,
+        module: str,
+        *,
+        targets: Sequence[str] = (),
+        cases: Sequence[str] = (),
+        file: Path | None = None,
+        disassemble: bool = True,
+    ) -> list[Usage]:
+        """The report for a module of `gpuaug.kernels`, or for a changed copy of it in `file`.
+
+        Without `disassemble`, which takes 0.3 s a kernel, it may lack stores and instructions.
+        """
+        request = {
+            "module": module,
+            "targets": list(targets),
+            "cases": list(cases),
+            "file": file and str(file),
+            "disassemble": disassemble,
+        }
+        try:
+            reply = self._ask(request)
+        except BaseException:  # Its reply may still come, and would be taken for the next one's.
+            self.close()
+            raise
+        assert "error" not in reply, f"{module} does not compile: {reply['error'][-3000:]}"
+        return reply["report"]
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._log.close()
+            self._process = None
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        if not self._process:
+            self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", "from tests.support.compiler import serve; serve()"],
+                cwd=ROOT,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                text=True,
+            )
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        if line := self._process.stdout.readline():
+            return json.loads(line)
+        # LLVM aborts on some faults. The next request starts a new process.
+        self._log.seek(0)
+        error = f"The compiler's process ended. {self._log.read()}"
+        self.close()
+        return {"error": error}
+
+
+def compile_kernels(module: str, **options: Any) -> list[Usage]:
+    """`Compiler.report`, in a process of its own."""
+    with closing(Compiler()) as compiler:
+        return compiler.report(module, **options)
+
+
+def serve() -> None:
+    """Answer each line of JSON on stdin with one on stdout."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Triton prints when ptxas fails.
+    for line in sys.stdin:
+        try:
+            reply = {"report": _report(**json.loads(line))}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+@cache
+def _driver() -> Any:
+    os.environ.pop("TRITON_INTERPRET", None)  # Before Triton is imported.
+    from tests.support import stand_in
+
+    return stand_in.install()
+
+
+def _report(
+    module: str,
+    targets: Sequence[str],
+    cases: Sequence[str],
+    file: str | None,
+    disassemble: bool = True,
+) -> list[Usage]:
+    driver = _driver()
+    from tests.support import stand_in
+    from tests.support.compile_cases import CASES
+
+    kernels = mutants.load(file) if file else importlib.import_module(f"gpuaug.kernels.{module}")
+    report = []
+    for target in targets or TARGETS:
+        driver.choose(*TARGETS[target])  # A new device, on which nothing has been launched yet.
+        for case in cases or CASES[module]:
+            usages = stand_in.measure(driver, kernels, CASES[module][case], disassemble)
+            report += [{"target": target, "case": case, **usage} for usage in usages]
+    return report
 
 
 def main() -> None:
-    os.environ.pop("TRITON_INTERPRET", None)  # Before Triton is imported.
-    from tests.support import stand_in
+    _driver()
     from tests.support.compile_cases import CASES
 
     parser = argparse.ArgumentParser()
     parser.add_argument("module", choices=CASES)
-    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--cases", nargs="+")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, default=[])
+    parser.add_argument("--cases", nargs="+", default=[])
     parser.add_argument("--file")
-    options = parser.parse_args()
-
-    driver = stand_in.install()
-    if options.file:
-        module = mutants.load(options.file)
-    else:
-        module = importlib.import_module(f"gpuaug.kernels.{options.module}")
-    cases = CASES[options.module]
-    report = []
-    for target in options.targets:
-        driver.choose(*TARGETS[target])
-        for case in options.cases or cases:
-            usages = stand_in.measure(driver, module, cases[case])
-            report += [{"target": target, "case": case, **usage} for usage in usages]
-    print(json.dumps(report))
+    print(json.dumps(_report(**vars(parser.parse_args()))))
 
 
 if __name__ == "__main__":

@@ -70,15 +70,18 @@ def _dump(cubin: Path, flag: str) -> str:
     return subprocess.check_output(command, text=True, stderr=subprocess.PIPE)
 
 
-def nvidia_usage(cubin: Path) -> dict[str, Any]:
-    usage, code = _dump(cubin, "-res-usage"), _dump(cubin, "-sass")
-    widths = re.findall(r"\bSTG\.E(?:\.[US]?(\d+))?", code)
+def nvidia_resources(cubin: Path) -> dict[str, Any]:
+    usage = _dump(cubin, "-res-usage")
     return {
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spill_bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
-        "stores": sorted(int(width or 32) for width in widths),
-        **nvidia_loops(code),
     }
+
+
+def nvidia_instructions(cubin: Path) -> dict[str, Any]:
+    code = _dump(cubin, "-sass")
+    widths = re.findall(r"\bSTG\.E(?:\.[US]?(\d+))?", code)
+    return {"stores": sorted(int(width or 32) for width in widths), **nvidia_loops(code)}
 
 
 def amd_usage(code: str) -> dict[str, Any]:

@@ -60,7 +60,9 @@ def install() -> StandInDriver:
     return driver
 
 
-def measure(driver: StandInDriver, module: ModuleType, case: Case) -> list[dict[str, Any]]:
+def measure(
+    driver: StandInDriver, module: ModuleType, case: Case, disassemble: bool
+) -> list[dict[str, Any]]:
     """What each kernel that a case launches takes, in the order of the launches."""
     driver.launched.clear()
     case(module, BATCHES[0])
@@ -68,15 +70,17 @@ def measure(driver: StandInDriver, module: ModuleType, case: Case) -> list[dict[
     for batch in BATCHES[1:]:
         case(module, batch)
     recompiles = len(driver.launched) > len(variants)
-    return [_usage(variant) | {"recompiles": recompiles} for variant in variants]
+    return [_usage(variant, disassemble) | {"recompiles": recompiles} for variant in variants]
 
 
-def _usage(variant: Variant) -> dict[str, Any]:
+def _usage(variant: Variant, disassemble: bool) -> dict[str, Any]:
     source, metadata = variant
     if metadata.target.backend == "hip":
         usage = disassembly.amd_usage(variant.stage("amdgcn").read_text())
     else:
-        usage = disassembly.nvidia_usage(variant.stage("cubin"))
+        usage = disassembly.nvidia_resources(variant.stage("cubin"))
+        if disassemble:
+            usage |= disassembly.nvidia_instructions(variant.stage("cubin"))
     names = source.fn.arg_names
     return {
         "kernel": metadata.name,
