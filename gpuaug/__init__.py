@@ -1,6 +1,6 @@
 """Tar shards in, augmented batches with I-JEPA masks out."""
 
-from gpuaug import recipes
+from gpuaug import pickling, recipes
 from gpuaug.augment import Augment
 from gpuaug.cooking.cooker import Cooker
 from gpuaug.cooking.settings import Packing
@@ -19,23 +19,18 @@ from gpuaug.sources.folders.folder import ImageFolder
 from gpuaug.sources.lmdb.source import Lmdb
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.shards.synthetic import synthetic_shards
-from gpuaug.transforms.colour.steps import (
-    ColorJitter,
-    GaussianBlur,
-    RandomApply,
-    RandomGrayscale,
-    RandomSolarize,
-)
-from gpuaug.transforms.plan import Views
-from gpuaug.transforms.steps import (
-    CenterCrop,
-    Normalize,
-    RandomCrop,
-    RandomHorizontalFlip,
-    RandomResizedCrop,
-    RandomVerticalFlip,
-    Resize,
-)
+from gpuaug.transforms.colour.blur import GaussianBlur
+from gpuaug.transforms.colour.grayscale import RandomGrayscale
+from gpuaug.transforms.colour.jitter import ColorJitter
+from gpuaug.transforms.colour.random_apply import RandomApply
+from gpuaug.transforms.colour.solarize import RandomSolarize
+from gpuaug.transforms.geometric.center_crop import CenterCrop
+from gpuaug.transforms.geometric.flips import RandomHorizontalFlip, RandomVerticalFlip
+from gpuaug.transforms.geometric.random_crop import RandomCrop
+from gpuaug.transforms.geometric.random_resized_crop import RandomResizedCrop
+from gpuaug.transforms.geometric.resize import Resize
+from gpuaug.transforms.normalize import Normalize
+from gpuaug.transforms.views import Views
 
 __version__ = "0.1.0"
 
@@ -77,3 +72,5 @@ __all__ = [
     "recipes",
     "synthetic_shards",
 ]
+
+pickling.install(__name__)

@@ -1,6 +1,6 @@
 """The fused transform on its own, for images that are already decoded."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,19 +12,40 @@ from gpuaug.backends.gpu.drawing import Drawing
 from gpuaug.backends.output import Colours, Output, check_format
 from gpuaug.core import arrays, checks, cuda, machine
 from gpuaug.core.arrays import Pictures
-from gpuaug.core.errors import SettingsError
+from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.geometry import Box, Layout, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.decode.photos import Arrays
 from gpuaug.transforms.plan import Misfit, Plan, Transform
 
+_PICKLE_VERSION = 1
+
+
+class _Settings(NamedTuple):
+    plan: Plan
+    device: torch.device | None
+    dtype: torch.dtype
+    memory_format: torch.memory_format
+    backend: str
+
 
 class Augment(torch.nn.Module):
-    """Takes a uint8 batch or a list of images of any sizes, and returns [B, 3, H, W],
-    or for `Views` a list of those. Another library's images are read by DLPack.
+    """The fused transform as a module, for images that are already decoded.
 
-    The result is on `device`, or else where the first image is.
+        augment = gpuaug.Augment([gpuaug.RandomResizedCrop(224), gpuaug.Normalize()], device="cuda")
+        images = augment(uint8_batch)  # [B, 3, 224, 224]
+
+    It takes a uint8 batch, or a list of tensors, arrays or Pillow images of any sizes. Another
+    library's images are read by DLPack. It returns [B, 3, H, W], or for `Views` a list of those.
+    Each image draws its own random numbers.
+
+    Args:
+        transform: A step, a list of steps, `Views`, or a pipeline of torchvision's.
+        device: Where the result goes. By default, where the first image is.
+        dtype: torch.float32, torch.float16 or torch.bfloat16.
+        memory_format: torch.contiguous_format or torch.channels_last.
+        backend: "triton", "cpu", or "auto" for Triton wherever it can run on the device.
     """
 
     def __init__(
@@ -37,14 +58,73 @@ class Augment(torch.nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
+        self._configure(transform, device, dtype, memory_format, backend)
+
+    def _configure(
+        self,
+        transform: Transform,
+        device: str | int | torch.device | None,
+        dtype: torch.dtype,
+        memory_format: torch.memory_format,
+        backend: str,
+    ) -> None:
         check_format(dtype, memory_format)
-        self._plan = Plan(transform)
-        self._device = None if device is None else machine.parse_device(device)
-        self._format = dtype, memory_format
-        self._backend = checks.choice("backend", backend, machine.BACKENDS)
+        self._settings = _Settings(
+            plan=Plan(transform),
+            device=None if device is None else machine.parse_device(device),
+            dtype=dtype,
+            memory_format=memory_format,
+            backend=checks.choice("backend", backend, machine.BACKENDS),
+        )
 
     def extra_repr(self) -> str:
-        return "\n".join(repr(step) for view in self._plan.views for step in view.steps)
+        settings = self._settings
+        lines = [repr(settings.plan.description)]
+        if settings.device is not None:
+            lines.append(f"device={str(settings.device)!r}")
+        if settings.dtype != torch.float32:
+            lines.append(f"dtype={settings.dtype}")
+        if settings.memory_format != torch.contiguous_format:
+            lines.append(f"memory_format={settings.memory_format}")
+        if settings.backend != "auto":
+            lines.append(f"backend={settings.backend!r}")
+        return ",\n".join(lines)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only public classes and plain values, so that a saved model outlives the internals."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        settings = state.pop("_settings")
+        state["gpuaug"] = {
+            "version": _PICKLE_VERSION,
+            "transform": settings.plan.description,
+            "device": None if settings.device is None else str(settings.device),
+            "dtype": str(settings.dtype).removeprefix("torch."),
+            "memory_format": str(settings.memory_format).removeprefix("torch."),
+            "backend": settings.backend,
+        }
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if "gpuaug" in state:
+            saved = state.pop("gpuaug")
+            if saved["version"] > _PICKLE_VERSION:
+                raise Error(
+                    f"This Augment was pickled in format {saved['version']}, and this gpuaug reads "
+                    f"formats up to {_PICKLE_VERSION}. Update gpuaug."
+                )
+            transform = saved["transform"]
+            device = saved["device"]
+            dtype = getattr(torch, saved["dtype"])
+            memory_format = getattr(torch, saved["memory_format"])
+            backend = saved["backend"]
+        else:  # From before the format had a version. Of its plan, only the steps are read.
+            transform = state.pop("_plan").description
+            device = state.pop("_device")
+            dtype, memory_format = state.pop("_format")
+            backend = state.pop("_backend")
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._configure(transform, device, dtype, memory_format, backend)
 
     def forward(self, images: Any, *, seed: int | None = None) -> Any:
         """Without `seed`, each call takes one from torch's generator, as torchvision's steps do."""
@@ -58,21 +138,32 @@ class Augment(torch.nn.Module):
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
-        plan, count = self._plan, len(pictures)
-        draw = RandomKey(checks.seed(seed), 0, 0)
+        settings = self._settings
+        plan = settings.plan
+        count = len(pictures)
+        key = RandomKey(checks.seed(seed), epoch=0, first=0)
         try:
-            layout = plan.lay_out(arrays.shapes(pictures), draw, np.arange(count))
+            layout = plan.lay_out(arrays.shapes(pictures), key, np.arange(count))
         except Misfit as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
-        colours = plan.colours(draw, count)
+        colours = plan.colours(key, count)
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
-        device = machine.device(self._device or getattr(first, "device", "cpu"))
+        device = machine.device(settings.device or getattr(first, "device", "cpu"))
         sizes = plan.sizes or map(_one_size, layout.sizes.swapaxes(0, 1))
         outputs = [
-            Output(size, view.filter, view.gain, view.bias, *self._format, device, view.slots(size))
+            Output(
+                size=size,
+                filter=view.filter,
+                gain=view.gain,
+                bias=view.bias,
+                dtype=settings.dtype,
+                memory_format=settings.memory_format,
+                device=device,
+                program=view.program(size),
+            )
             for size, view in zip(sizes, plan.views, strict=True)
         ]
-        if machine.backend(self._backend, device) == "torch":
+        if machine.backend(settings.backend, device) == "torch":
             views = _on_host(pictures, layout, colours, outputs)
         else:
             views = _on_device(pictures, layout, colours, outputs)
@@ -108,13 +199,16 @@ def _on_device(
     pictures: Pictures, layout: Layout, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
     check_reach(layout)
-    device, count = outputs[0].device, len(pictures)
+    device = outputs[0].device
+    count = len(pictures)
     if in_place.is_dense(pictures, device):
-        pixels, crops = in_place.locate(*in_place.made_readable(pictures, layout))
+        batch, layout = in_place.made_readable(pictures, layout)
+        pixels, crops = in_place.locate(batch, layout)
     elif isinstance(pictures, list) and in_place.readable(pictures, layout, device):
         pixels, crops = in_place.locate(pictures, layout)
     else:
-        pixels, crops = _pack(pictures, layout, device), layout.moved(slice(0, count), 0)[1]
+        pixels = _pack(pictures, layout, device)
+        _, crops = layout.moved(slice(0, count), 0)
     drawn = torch.from_numpy(np.concatenate(colours, axis=None))
     drawing = Drawing(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
     drawing.resize(pixels, cuda.send(torch.from_numpy(crops), device))
@@ -125,9 +219,9 @@ def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Ten
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
     regions = [Box(*box) for box in layout.regions[list(Box._fields)].tolist()]
     offsets = layout.starts.tolist()
-    shape = (offsets[-1],)
     on_host = all(str(picture.device) == "cpu" for picture in pictures)
-    packed = (cuda.host_empty if on_host else torch.empty)(shape, dtype=torch.uint8, device=device)
+    empty = cuda.host_empty if on_host else torch.empty
+    packed = empty((offsets[-1],), dtype=torch.uint8, device=device)
     for picture, region, start, end in zip(pictures, regions, offsets, offsets[1:], strict=False):
         target = packed[start:end].view(region.height, region.width, 3)
         inside = region.clip(*picture.shape[:2])

@@ -1,31 +1,40 @@
-"""The colour operations that take one pixel at a time, for other kernels to call on their tiles.
+"""Operations on a tile of pixels, and how the kernels apply those that a sample has drawn.
 
-Values are levels in 0..255. A sample's parameters are a row of (operation, amount) pairs, one per
-slot. All threads of a program work on one sample, so they branch together.
+Values are levels in 0..255. A sample's parameters are a row of (code, amount) pairs, one for each
+substep. All threads of a program work on one sample, so they branch together.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-# The values of gpuaug.transforms.recolouring.Operation, which also gives the amounts' units.
-BRIGHTNESS = tl.constexpr(1)
-SATURATION = tl.constexpr(2)
-HUE = tl.constexpr(4)
-SOLARIZE = tl.constexpr(8)
-CONTRAST = tl.constexpr(16)
-BLUR = tl.constexpr(32)
+
+class Pointwise(NamedTuple):
+    """An operation that takes one pixel at a time, and so can join any launch."""
+
+    function: Any  # A `triton.jit` function from (r, g, b, amount, mean) to (r, g, b).
+    needs_mean: bool = False  # Of the frame's luma. That costs a launch. Without it, `mean` is 0.
+
+
+class Stencil(NamedTuple):
+    """An operation that reads a pixel's neighbours, and so opens a launch of its own."""
+
+    function: Any  # A `triton.jit` function that loads a tile, with `blur.gaussian`'s arguments.
+    down: int  # Its radii.
+    across: int
+    separable: bool = False  # Whether it may run once down, and then once across.
 
 
 class Epilogue(NamedTuple):
     """What a kernel does to its tile before it stores it."""
 
-    table: torch.Tensor | None = None  # float32 [B, 2 * slots], contiguous.
-    first: int = 0  # The slots to apply.
+    table: torch.Tensor | None = None  # float32 [B, 2 * substeps], contiguous.
+    first: int = 0  # The substeps to apply.
     stop: int = 0
-    operations: int = 0  # All that they may hold. No other is compiled.
+    functions: tuple[Any, ...] = ()  # The `Pointwise` functions that those may hold.
+    codes: tuple[int, ...] = ()  # Of each function.
     sums: torch.Tensor | None = None  # float32 [frames, tiles], to receive each tile's luma.
 
     @property
@@ -53,6 +62,27 @@ def _blend(
 
 
 @triton.jit
+def brightness(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
+    return _blend(r, g, b, factor, 0.0)
+
+
+@triton.jit
+def contrast(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
+    return _blend(r, g, b, factor, mean)
+
+
+@triton.jit
+def saturation(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
+    return _blend(r, g, b, factor, _luma(r, g, b))
+
+
+@triton.jit
 def _primary(distance: tl.tensor, chroma: tl.tensor) -> tl.tensor:
     """How much of a primary there is in a hue at `distance` from its complement, up to 9 sixths."""
     one_way = tl.abs(distance)
@@ -60,16 +90,17 @@ def _primary(distance: tl.tensor, chroma: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _turn_hue(r: tl.tensor, g: tl.tensor, b: tl.tensor, turns: tl.tensor) -> tl.tuple:
+def hue(r: tl.tensor, g: tl.tensor, b: tl.tensor, turns: tl.tensor, mean: tl.tensor) -> tl.tuple:
     """Hue is counted in sixths of a turn times the chroma, which spares every division."""
-    most, least = tl.maximum(tl.maximum(r, g), b), tl.minimum(tl.minimum(r, g), b)
+    most = tl.maximum(tl.maximum(r, g), b)
+    least = tl.minimum(tl.minimum(r, g), b)
     chroma = most - least
-    hue = tl.where(g == most, b - r + 2.0 * chroma, r - g + 4.0 * chroma)
-    hue = tl.where(r == most, g - b, hue) + 6.0 * turns * chroma
+    angle = tl.where(g == most, b - r + 2.0 * chroma, r - g + 4.0 * chroma)
+    angle = tl.where(r == most, g - b, angle) + 6.0 * turns * chroma
     return (
-        least + _primary(hue - 3.0 * chroma, chroma),
-        least + _primary(hue + chroma, chroma),
-        least + _primary(hue - chroma, chroma),
+        least + _primary(angle - 3.0 * chroma, chroma),
+        least + _primary(angle + chroma, chroma),
+        least + _primary(angle - chroma, chroma),
     )
 
 
@@ -80,32 +111,34 @@ def _solarize(value: tl.tensor, threshold: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def solarize(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, threshold: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
+    return _solarize(r, threshold), _solarize(g, threshold), _solarize(b, threshold)
+
+
+@triton.jit
 def adjust(
     r: tl.tensor,
     g: tl.tensor,
     b: tl.tensor,
     parameters: tl.tensor,
     mean: tl.tensor,
+    functions: tl.tuple,
+    CODES: tl.constexpr,
     FIRST: tl.constexpr,
     STOP: tl.constexpr,
-    OPERATIONS: tl.constexpr,
 ) -> tl.tuple:
-    """Apply slots FIRST to STOP of the row at `parameters`. Only contrast reads `mean`.
+    """Apply substeps FIRST to STOP of the row at `parameters`.
 
-    The loop is not unrolled, so a random order needs one copy of each operation's code.
+    The outer loop is not unrolled, so a random order needs one copy of each function's code.
     """
-    for slot in range(FIRST, STOP):
-        operation, amount = tl.load(parameters + 2 * slot), tl.load(parameters + 2 * slot + 1)
-        if BRIGHTNESS & OPERATIONS and operation == BRIGHTNESS:
-            r, g, b = _blend(r, g, b, amount, 0.0)
-        if CONTRAST & OPERATIONS and operation == CONTRAST:
-            r, g, b = _blend(r, g, b, amount, mean)
-        if SATURATION & OPERATIONS and operation == SATURATION:
-            r, g, b = _blend(r, g, b, amount, _luma(r, g, b))
-        if HUE & OPERATIONS and operation == HUE:
-            r, g, b = _turn_hue(r, g, b, amount)
-        if SOLARIZE & OPERATIONS and operation == SOLARIZE:
-            r, g, b = _solarize(r, amount), _solarize(g, amount), _solarize(b, amount)
+    for substep in range(FIRST, STOP):
+        code = tl.load(parameters + 2 * substep)
+        amount = tl.load(parameters + 2 * substep + 1)
+        for i in tl.static_range(len(functions)):
+            if code == CODES[i]:
+                r, g, b = functions[i](r, g, b, amount, mean)
     return r, g, b
 
 
@@ -117,17 +150,19 @@ def luma_sum(
 
     Each part is stored on its own, because atomics would add them in a varying order.
     """
-    row, column = tl.arange(0, r.shape[0])[:, None], tl.arange(0, r.shape[1])[None, :]
+    row = tl.arange(0, r.shape[0])[:, None]
+    column = tl.arange(0, r.shape[1])[None, :]
     return tl.sum(tl.sum(tl.where((row < rows) & (column < columns), _luma(r, g, b), 0.0), 1), 0)
 
 
 @triton.jit
 def normalize(level: tl.tensor, gain: tl.tensor, bias: tl.tensor) -> tl.tensor:
-    """level * gain + bias, never beyond the value of white. Every pass ends with this.
+    """level * gain + bias, never beyond the value of white. Every launch ends with this.
 
     A filter's rounding errors take white a little above 255. The limit comes between the product
     and the sum, so that they cannot be fused: float32 holds 2 / 255 too large, and only the rounded
     product takes white to 1 and not to 1.0000001 with a bias of -1.
     """
-    size, sign = tl.abs(gain), tl.where(gain < 0.0, -1.0, 1.0)
+    size = tl.abs(gain)
+    sign = tl.where(gain < 0.0, -1.0, 1.0)
     return tl.minimum(level * size, 255.0 * size) * sign + bias

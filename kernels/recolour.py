@@ -1,39 +1,33 @@
 """Resize and recolour a batch, with a further launch only where pixels depend on other pixels.
 
-The slots are cut into passes. The first is the resize kernel's epilogue. Contrast opens another,
-because it needs the mean of what came before, and so does a blur. Between passes, the batch is
-planar float32 levels.
+The first operations are the resize kernel's epilogue. One that needs the image's mean opens another
+launch, and so does a stencil. Between launches, the batch is planar float32 levels.
 """
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from gpuaug.kernels import resize
-from gpuaug.kernels.colour import BLUR, CONTRAST, Epilogue, adjust, luma_sum, normalize
+from gpuaug.kernels.colour import Epilogue, Pointwise, Stencil, adjust, luma_sum, normalize
 from gpuaug.kernels.resize import store
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
 _WARPS = 4
-# A blur of up to 5x5 takes one pass. A larger one takes two: 18 loads a value for 9x9, and not 81.
+# A separable stencil over 5x5 takes two launches: 18 loads a value for 9x9, and not 81.
 _DIRECT_TAPS = 25
 _SUMS_AT_ONCE = tl.constexpr(128)
-_LEAST_SIGMA = tl.constexpr(0.01)  # Already no blur at all, and its square cannot underflow.
 
-Slots = tuple[tuple[int, int, int], ...]  # The operations each may hold, and a blur's two radii.
-
-
-@triton.jit
-def _reflect(index: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    return SIZE - 1 - tl.abs(SIZE - 1 - tl.abs(index))
+Operations = Sequence[Pointwise | Stencil]  # The first has code 1.
+Substeps = tuple[tuple[int, ...], ...]  # The codes that each may hold.
 
 
 @triton.jit
-def _load(
+def load_tile(
     source: tl.tensor,
     offsets: tl.tensor,
     inside: tl.tensor,
@@ -50,41 +44,6 @@ def _load(
     if not CONTIGUOUS:
         r, g, b = r.reshape(SHAPE), g.reshape(SHAPE), b.reshape(SHAPE)
     return r, g, b
-
-
-@triton.jit
-def _blurred(
-    source: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
-    slot: tl.tensor,
-    PLANE: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
-    DOWN: tl.constexpr,
-    ACROSS: tl.constexpr,
-) -> tl.tuple:
-    """A sample that is not to be blurred reads one tap."""
-    on = (tl.load(slot) == BLUR).to(tl.int32)
-    sigma = tl.maximum(tl.load(slot + 1), _LEAST_SIGMA)
-    falloff = -0.5 / (sigma * sigma)
-    inside = (row < HEIGHT) & (column < WIDTH)
-    r = tl.zeros(inside.shape, tl.float32)
-    g, b, weights = r, r, 0.0
-    i = -DOWN * on
-    while i <= DOWN * on:
-        line = _reflect(row + i, HEIGHT) * WIDTH
-        j = -ACROSS * on
-        while j <= ACROSS * on:
-            offsets = line + (_reflect(column + j, WIDTH) if ACROSS else column)
-            red, green, blue = _load(source, offsets, inside, PLANE, ACROSS == 0)
-            weight = tl.exp((i * i + j * j) * falloff)
-            r, g, b = r + weight * red, g + weight * green, b + weight * blue
-            weights += weight
-            j += 1
-        i += 1
-    scale = 1.0 / weights
-    return r * scale, g * scale, b * scale
 
 
 @triton.jit
@@ -109,6 +68,8 @@ def _recolour(
     bias0: tl.float32,
     bias1: tl.float32,
     bias2: tl.float32,
+    functions: tl.tuple,
+    stencil: triton.JITFunction,
     FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -116,7 +77,8 @@ def _recolour(
     PARAMETERS: tl.constexpr,
     FIRST: tl.constexpr,
     STOP: tl.constexpr,
-    OPERATIONS: tl.constexpr,
+    CODES: tl.constexpr,
+    STENCIL_CODE: tl.constexpr,
     DOWN: tl.constexpr,
     ACROSS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -126,23 +88,27 @@ def _recolour(
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     AREA: tl.constexpr = HEIGHT * WIDTH
     PLANE: tl.constexpr = FRAMES * AREA
-    frame, tile = tl.program_id(0) // TILES, tl.program_id(0) % TILES
-    first_row, first_column = tile // ABREAST * ROWS, tile % ABREAST * COLUMNS
+    frame = tl.program_id(0) // TILES
+    tile = tl.program_id(0) % TILES
+    first_row = tile // ABREAST * ROWS
+    first_column = tile % ABREAST * COLUMNS
     row = first_row + tl.arange(0, ROWS)[:, None]
     column = first_column + tl.arange(0, COLUMNS)[None, :]
+    # The frame's red plane: each earlier clip has two more planes for each of its frames.
     source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
     parameters = table + frame // FRAMES * PARAMETERS
 
-    if BLUR & OPERATIONS:
-        slot = parameters + 2 * FIRST
-        r, g, b = _blurred(source, row, column, slot, PLANE, HEIGHT, WIDTH, DOWN, ACROSS)
+    if STENCIL_CODE:
+        chosen = tl.load(parameters + 2 * FIRST) == STENCIL_CODE
+        amount = tl.load(parameters + 2 * FIRST + 1)
+        r, g, b = stencil(source, row, column, chosen, amount, PLANE, HEIGHT, WIDTH, DOWN, ACROSS)
     else:
         inside = (row < HEIGHT) & (column < WIDTH)
-        r, g, b = _load(source, row * WIDTH + column, inside, PLANE, True)
+        r, g, b = load_tile(source, row * WIDTH + column, inside, PLANE, True)
     mean = 0.0
-    if CONTRAST & OPERATIONS:
+    if earlier_sums is not None:
         mean = _total(earlier_sums + frame * TILES, TILES) / AREA
-    r, g, b = adjust(r, g, b, parameters, mean, FIRST, STOP, OPERATIONS)
+    r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, STOP)
     if sums is not None:
         part = luma_sum(r, g, b, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.program_id(0), part)
@@ -150,41 +116,70 @@ def _recolour(
     store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
 
 
-class _Pass(NamedTuple):
-    first: int
+class _Launch(NamedTuple):
+    first: int  # Its substeps.
     stop: int
-    operations: int
-    down: int = 0
+    codes: tuple[int, ...] = ()  # Of the pointwise operations that those may hold.
+    needs_mean: bool = False
+    stencil: int = 0  # The code of the stencil that its first substep may hold.
+    down: int = 0  # That stencil's radii in this launch.
     across: int = 0
 
 
+class _Target(NamedTuple):
+    """Where a launch writes, and what it does to a tile first."""
+
+    images: torch.Tensor
+    gain: Sequence[float]
+    bias: Sequence[float]
+    epilogue: Epilogue
+
+
 @cache
-def _passes(slots: Slots) -> tuple[_Pass, ...]:
-    passes = [_Pass(0, 0, 0)]
-    for index, (operations, down, across) in enumerate(slots):
-        if down and across and (2 * down + 1) * (2 * across + 1) > _DIRECT_TAPS:
-            passes.append(_Pass(index, index + 1, operations, down, 0))
-            passes.append(_Pass(index, index + 1, operations, 0, across))
-        elif operations & (BLUR.value | CONTRAST.value):
-            passes.append(_Pass(index, index + 1, operations, down, across))
-        else:
-            last = passes[-1]
-            passes[-1] = last._replace(stop=index + 1, operations=last.operations | operations)
-    return tuple(passes)
+def _launches(operations: tuple[Pointwise | Stencil, ...], substeps: Substeps) -> list[_Launch]:
+    """The resize, and then those of `_recolour`."""
+    launches = [_Launch(0, 0)]
+    for index, codes in enumerate(substeps):
+        held = {code: operations[code - 1] for code in codes}
+        stencils = {code: each for code, each in held.items() if isinstance(each, Stencil)}
+        pointwise = {code: each for code, each in held.items() if isinstance(each, Pointwise)}
+        if len(stencils) > 1:
+            raise ValueError("A substep may hold only one stencil.")
+        for code, stencil in stencils.items():
+            launches += _stencil_launches(index, code, stencil)
+        needs_mean = any(each.needs_mean for each in pointwise.values())
+        if needs_mean and not stencils:
+            launches.append(_Launch(index, index))
+        last = launches[-1]
+        launches[-1] = last._replace(
+            stop=index + 1,
+            codes=tuple(sorted({*last.codes, *pointwise})),
+            needs_mean=last.needs_mean or needs_mean,
+        )
+    return launches
 
 
-class Job:
+def _stencil_launches(substep: int, code: int, stencil: Stencil) -> list[_Launch]:
+    whole = _Launch(substep, substep, stencil=code, down=stencil.down, across=stencil.across)
+    taps = (2 * stencil.down + 1) * (2 * stencil.across + 1)
+    if stencil.separable and stencil.down and stencil.across and taps > _DIRECT_TAPS:
+        return [whole._replace(across=0), whole._replace(down=0)]
+    return [whole]
+
+
+class KernelChain:
     """Fills one `out`: `resize` each chunk of its crops, then `finish` once, all on one stream.
 
     `out`, `gain`, `bias` and `tile` are as for `resize.resize`. `table` is float32
-    [B, 2 * len(slots)] on the device, a row per row of `out`, which the frames of a clip share.
-    With no slots it may be None, and the job is a plain resize.
+    [B, 2 * len(substeps)] on the device, a row per row of `out`, which the frames of a clip share.
+    With no substeps it may be None, and the chain is a plain resize.
     """
 
     def __init__(
         self,
         out: torch.Tensor,
-        slots: Slots,
+        operations: Operations,
+        substeps: Substeps,
         table: torch.Tensor | None,
         *,
         gain: Sequence[float],
@@ -192,84 +187,100 @@ class Job:
         tile: Sequence[int] | None = None,
     ) -> None:
         height, width = out.shape[-2:]
-        if any(down >= height or across >= width for _, down, across in slots):
-            raise ValueError(f"A blur reaches further than a {height}x{width} image can reflect.")
-        wanted = (len(out), 2 * len(slots)), torch.float32, True
-        if slots and (table is None or (table.shape, table.dtype, table.is_contiguous()) != wanted):
-            raise ValueError(f"The table must be contiguous float32 of shape {wanted[0]}.")
-        self._out, self._table, self._affine = out, table if slots else None, (gain, bias)
-        self._passes = _passes(slots)
+        self._launches = _launches(tuple(operations), substeps)
+        if any(launch.down >= height or launch.across >= width for launch in self._launches):
+            raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
+        if substeps:
+            _check_table(table, (len(out), 2 * len(substeps)))
+        self._out = out
+        self._operations = operations
+        self._table = table if substeps else None
+        self._gain = gain
+        self._bias = bias
         self._frames = out.shape[2] if out.ndim == 5 else 1
-        rows, columns = tile[:2] if tile else resize.fitted_tile(height, width)
-        self._tile, self._rows, self._columns = tile, rows, columns
-        self._tiles = resize.count_tiles(height, width, rows, columns)
-        self._resized = self._prepare(0)
+        self._tile = tile
+        self._rows, self._columns = tile[:2] if tile else resize.fitted_tile(height, width)
+        self._tiles = resize.count_tiles(height, width, self._rows, self._columns)
+        self._resized = self._target(0)
 
     def resize(
         self, pixels: torch.Tensor, crops: torch.Tensor, *, cubic: bool, antialias: bool
     ) -> None:
-        target, gain, bias, epilogue = self._resized
         resize.resize(
             pixels,
             crops,
-            target,
-            gain=gain,
-            bias=bias,
+            self._resized.images,
+            gain=self._resized.gain,
+            bias=self._resized.bias,
             cubic=cubic,
             antialias=antialias,
             tile=self._tile,
-            epilogue=epilogue,
+            epilogue=self._resized.epilogue,
         )
 
     def finish(self) -> None:
-        levels, _, _, earlier = self._resized
-        del self._resized  # So that the allocator can give its memory to the pass after next.
-        for index, this in enumerate(self._passes[1:], 1):
-            target, gain, bias, epilogue = self._prepare(index)
-            _recolour[(len(target) * self._frames * self._tiles,)](
-                levels,
-                earlier.sums,
-                epilogue.table,
-                epilogue.sums,
-                target,
-                *gain,
-                *bias,
+        earlier = self._resized
+        del self._resized  # So that the allocator can give its memory to the launch after next.
+        for index, launch in enumerate(self._launches[1:], 1):
+            target = self._target(index)
+            images = target.images
+            _recolour[(len(images) * self._frames * self._tiles,)](
+                earlier.images,
+                earlier.epilogue.sums,
+                target.epilogue.table,
+                target.epilogue.sums,
+                images,
+                *target.gain,
+                *target.bias,
+                target.epilogue.functions,
+                self._function(launch.stencil) if launch.stencil else None,
                 FRAMES=self._frames,
-                HEIGHT=target.shape[-2],
-                WIDTH=target.shape[-1],
-                PLANAR=target.is_contiguous(),
-                PARAMETERS=epilogue.parameters,
-                FIRST=this.first,
-                STOP=this.stop,
-                OPERATIONS=this.operations,
-                DOWN=this.down,
-                ACROSS=this.across,
+                HEIGHT=images.shape[-2],
+                WIDTH=images.shape[-1],
+                PLANAR=images.is_contiguous(),
+                PARAMETERS=target.epilogue.parameters,
+                FIRST=launch.first,
+                STOP=launch.stop,
+                CODES=launch.codes,
+                STENCIL_CODE=launch.stencil,
+                DOWN=launch.down,
+                ACROSS=launch.across,
                 ROWS=self._rows,
                 COLUMNS=self._columns,
                 num_warps=_WARPS,
             )
-            levels, earlier = target, epilogue
+            earlier = target
 
-    def _prepare(
-        self, index: int
-    ) -> tuple[torch.Tensor, Sequence[float], Sequence[float], Epilogue]:
-        """Where a pass writes, with what gain and bias, and what it does first."""
-        out, epilogue = self._out, Epilogue(self._table, *self._passes[index][:3])
-        if index + 1 == len(self._passes):
-            return out, *self._affine, epilogue
-        if self._passes[index + 1].operations & CONTRAST.value:
+    def _function(self, code: int) -> Any:
+        return self._operations[code - 1].function
+
+    def _target(self, index: int) -> _Target:
+        out = self._out
+        launch = self._launches[index]
+        functions = tuple(map(self._function, launch.codes))
+        epilogue = Epilogue(self._table, launch.first, launch.stop, functions, launch.codes)
+        if index + 1 == len(self._launches):
+            return _Target(out, self._gain, self._bias, epilogue)
+        if self._launches[index + 1].needs_mean:
             shape = len(out) * self._frames, self._tiles
             sums = torch.empty(shape, dtype=torch.float32, device=out.device)
             epilogue = epilogue._replace(sums=sums)
         levels = torch.empty(out.shape, dtype=torch.float32, device=out.device)
-        return levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue
+        return _Target(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
+
+
+def _check_table(table: torch.Tensor | None, shape: tuple[int, int]) -> None:
+    wanted = shape, torch.float32
+    if table is None or (table.shape, table.dtype) != wanted or not table.is_contiguous():
+        raise ValueError(f"The table must be contiguous float32 of shape {shape}.")
 
 
 def recolour(
     pixels: torch.Tensor,
     crops: torch.Tensor,
     out: torch.Tensor,
-    slots: Slots,
+    operations: Operations,
+    substeps: Substeps,
     table: torch.Tensor | None,
     *,
     gain: Sequence[float],
@@ -278,6 +289,6 @@ def recolour(
     antialias: bool,
 ) -> None:
     """`resize.resize` with colour, for `crops` that name every frame of `out`."""
-    job = Job(out, slots, table, gain=gain, bias=bias)
-    job.resize(pixels, crops, cubic=cubic, antialias=antialias)
-    job.finish()
+    chain = KernelChain(out, operations, substeps, table, gain=gain, bias=bias)
+    chain.resize(pixels, crops, cubic=cubic, antialias=antialias)
+    chain.finish()

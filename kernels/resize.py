@@ -23,14 +23,19 @@ from gpuaug.kernels.colour import Epilogue, adjust, luma_sum, normalize
 # Output pixel i is centred at origin + (i + 0.5) * step. A flip is a negative step.
 # A pixel centred outside the crop is black. Offsets within one crop are 32-bit, to save registers.
 FIELDS = tl.constexpr(9)
+_OFFSET = tl.constexpr(1)
+_STRIDE = tl.constexpr(2)
+_DOWN = tl.constexpr(3)
+_ACROSS = tl.constexpr(6)
 
 # Output rows and columns per program, and crop rows per band. With two 32-thread warps, a thread
 # spreads its set-up over 16 pixels, which is as many as fit in 128 registers.
 TILE = (32, 32, 16)
 _WARPS = 2
 _REGISTERS = 128
-# Triton uses none on a T4 (sm_75). There the tile fits its registers only if the product down takes
-# float32: with float16 factors it spills up to 1.3 KB, and with twice the warps still 0.3 KB.
+# Triton uses no tensor cores on a T4 (sm_75). There the tile fits its registers only if the
+# product down takes float32: with float16 factors it spills up to 1.3 KB, and with twice the warps
+# still 0.3 KB.
 _FIRST_ARCH_WITH_TENSOR_CORES = 80
 _AMD_REGISTER_FILE = 512  # Per lane, shared by the waves of an execution unit.
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.
@@ -99,7 +104,8 @@ def _across(
     """Red, green and blue of the crop rows at byte offsets `lines`, resized across."""
     width, left, taps, dx, shrink = columns
     red = tl.zeros((lines.shape[0], left.shape[1]), tl.int32)
-    green, blue, weights = red, red, tl.zeros(left.shape, tl.int32)
+    green, blue = red, red
+    weights = tl.zeros(left.shape, tl.int32)
     j = 0
     while j < taps:
         # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
@@ -132,7 +138,8 @@ def _down(
     converted back, into further registers.
     """
     if TENSOR_CORES:
-        coarse, band = weight.to(tl.float16), band.to(tl.float16)
+        coarse = weight.to(tl.float16)
+        band = band.to(tl.float16)
         total = tl.dot(coarse.T, band, total)
         if CUBIC:
             total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
@@ -217,6 +224,7 @@ def _resize(
     bias0: tl.float32,
     bias1: tl.float32,
     bias2: tl.float32,
+    functions: tl.tuple,  # Not a constexpr, so that Triton keys its cache on each one's source.
     FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -225,27 +233,30 @@ def _resize(
     ANTIALIAS: tl.constexpr,
     PARAMETERS: tl.constexpr,
     STOP: tl.constexpr,
-    OPERATIONS: tl.constexpr,
+    CODES: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     BAND: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> None:
-    ACROSS: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
-    TILES: tl.constexpr = ACROSS * ((HEIGHT + ROWS - 1) // ROWS)
+    ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+    TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
     tile = tl.program_id(0) % TILES
-    first_row, first_column = tile // ACROSS * ROWS, tile % ACROSS * COLUMNS
+    first_row = tile // ABREAST * ROWS
+    first_column = tile % ABREAST * COLUMNS
 
-    source = pixels + tl.load(crop + 1).to(tl.int64)
-    stride = tl.load(crop + 2).to(tl.int32)
+    source = pixels + tl.load(crop + _OFFSET).to(tl.int64)
+    stride = tl.load(crop + _STRIDE).to(tl.int32)
     # Output rows lie along the last axis too, so that a thread does the float64 work of only one.
     row = first_row + tl.arange(0, ROWS)[None, :]
-    height, top, taps, dy, shrink = _axis(crop + 3, row, CUBIC, ANTIALIAS)
-    columns = _axis(crop + 6, first_column + tl.arange(0, COLUMNS)[None, :], CUBIC, ANTIALIAS)
+    height, top, taps, dy, shrink = _axis(crop + _DOWN, row, CUBIC, ANTIALIAS)
+    column = first_column + tl.arange(0, COLUMNS)[None, :]
+    columns = _axis(crop + _ACROSS, column, CUBIC, ANTIALIAS)
     # Flipped, the tile's last row comes first in the crop.
-    one_end = _axis(crop + 3, first_row, CUBIC, ANTIALIAS)[1]
-    other_end = _axis(crop + 3, tl.minimum(first_row + ROWS, HEIGHT) - 1, CUBIC, ANTIALIAS)[1]
+    one_end = _axis(crop + _DOWN, first_row, CUBIC, ANTIALIAS)[1]
+    last_row = tl.minimum(first_row + ROWS, HEIGHT) - 1
+    other_end = _axis(crop + _DOWN, last_row, CUBIC, ANTIALIAS)[1]
     y = tl.minimum(one_end, other_end)
     stop = tl.minimum(tl.maximum(one_end, other_end) + taps, height)
 
@@ -271,7 +282,7 @@ def _resize(
 
     if STOP:
         parameters = table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS
-        red, green, blue = adjust(red, green, blue, parameters, 0.0, 0, STOP, OPERATIONS)
+        red, green, blue = adjust(red, green, blue, parameters, 0.0, functions, CODES, 0, STOP)
     if sums is not None:
         part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.load(crop).to(tl.int32) * TILES + tile, part)
@@ -293,8 +304,8 @@ def _tuning(coloured: bool) -> dict[str, int]:
 def _device_tuning(device: int, coloured: bool) -> dict[str, int]:
     """`device` is the current one. It keys the cache, which spares each launch a query.
 
-    Left alone, ptxas may take 168 registers, and fewer programs share an SM. On AMD, colour
-    takes 148.
+    Left alone, ptxas may take 168 registers, and fewer programs share an SM. On AMD, a kernel
+    with colour operations takes 148.
     """
     target = triton.runtime.driver.active.get_current_target()
     if target.backend != "cuda":
@@ -336,7 +347,7 @@ def resize(
     """
     height, width = out.shape[-2:]
     if tile is None and triton.knobs.runtime.interpret:
-        tile = fitted_tile(height, width, max(crops[:, 3].int().tolist(), default=0))
+        tile = fitted_tile(height, width, max(crops[:, _DOWN.value].int().tolist(), default=0))
     rows, columns, band = tile or TILE
     epilogue = epilogue or Epilogue()
     programs = len(crops) * count_tiles(height, width, rows, columns)
@@ -348,6 +359,7 @@ def resize(
         out,
         *gain,
         *bias,
+        epilogue.functions,
         FRAMES=out.shape[2] if out.ndim == 5 else 1,
         HEIGHT=height,
         WIDTH=width,
@@ -356,7 +368,7 @@ def resize(
         ANTIALIAS=antialias,
         PARAMETERS=epilogue.parameters,
         STOP=epilogue.stop,
-        OPERATIONS=epilogue.operations,
+        CODES=epilogue.codes,
         ROWS=rows,
         COLUMNS=columns,
         BAND=band,

@@ -3,19 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.geometry import Filter, Size
+from gpuaug.core.step import Floats, PixelProgram
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 
-# For each view, what `Recolouring.draw` gave for the batch.
-Colours = Sequence[NDArray[np.float32]]
+# For each view, the table of its `PixelProgram` for one batch.
+Colours = Sequence[Floats]
 
 
 def check_format(
@@ -37,7 +36,7 @@ class Output:
     dtype: torch.dtype
     memory_format: torch.memory_format
     device: torch.device
-    slots: tuple[tuple[int, int, int], ...] = ()  # Of its `Recolouring`.
+    program: PixelProgram  # What follows the resize.
     frames: int | None = None  # Of a clip.
 
     @property

@@ -23,6 +23,12 @@ from gpuaug.decode.video import containers
 _SIDE = 16
 _CROP = [gpuaug.RandomResizedCrop(_SIDE)]
 _COLOUR = [*_CROP, gpuaug.ColorJitter(0.4)]
+# Each step has native code of its own, whatever the batch's format.
+_EVERY_STEP = gpuaug.Views(
+    [gpuaug.Resize(_SIDE), gpuaug.CenterCrop(_SIDE), gpuaug.RandomHorizontalFlip()],
+    [gpuaug.Resize((_SIDE, _SIDE)), gpuaug.RandomCrop(_SIDE), gpuaug.GaussianBlur(3)],
+    [*_CROP, gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1), gpuaug.RandomSolarize(128)],
+)
 _MASKED_SIDE = 224
 
 
@@ -124,7 +130,7 @@ def _index_command(photos: _Photos) -> None:
 
 
 def _transforms(photos: _Photos) -> None:
-    for transform in _CROP, _COLOUR, gpuaug.Views(_CROP, _COLOUR):
+    for transform in _CROP, _COLOUR, _EVERY_STEP:
         for dtype in torch.float32, torch.float16, torch.bfloat16:
             for memory_format in torch.contiguous_format, torch.channels_last:
                 photos.load(

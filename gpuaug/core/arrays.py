@@ -19,12 +19,13 @@ _CHANNELS = (1, 3, 4)
 
 
 def images_of(batch: Any) -> Pictures:
-    """`channels_last` of each image in a 4-D batch, a list, or a list's like: DALI's TensorList."""
+    """`channels_last` of each image in a 4-D batch or in a sequence, such as DALI's TensorList."""
     if _is_borrowed(batch):
         tensor = _borrow(batch, "The batch")
         planar = _stated_order(batch)
     else:
-        tensor, planar = batch, None
+        tensor = batch
+        planar = None
     if hasattr(tensor, "__dlpack__"):
         fits = tensor.ndim == 4
     else:
@@ -66,7 +67,8 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
     if isinstance(image, Image.Image):
         image = to_rgb(image)
     elif _is_borrowed(image):
-        image, planar = _borrow(image, name), _stated_order(image)
+        planar = _stated_order(image)
+        image = _borrow(image, name)
     if not isinstance(image, np.ndarray | torch.Tensor):
         raise SettingsError(f"{name} must be a tensor, array or Pillow image, not {type(image)}.")
     if str(image.dtype) not in ("uint8", "torch.uint8"):
@@ -89,7 +91,7 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
 
 
 def _borrow(array: Any, name: str) -> torch.Tensor:
-    """torch tells the producer its current stream, and the producer makes that wait."""
+    """By DLPack's protocol, the producer makes torch's current stream wait for the pixels."""
     try:
         return from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

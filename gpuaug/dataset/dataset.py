@@ -38,8 +38,9 @@ from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
 from gpuaug.sources.storage.settings import Storage
+from gpuaug.transforms.geometric.center_crop import CenterCrop
+from gpuaug.transforms.geometric.resize import Resize
 from gpuaug.transforms.plan import Plan, Transform
-from gpuaug.transforms.steps import CenterCrop, Resize
 
 
 class Dataset(Loader):

@@ -7,8 +7,8 @@ from itertools import cycle, islice
 from typing import Any
 
 from gpuaug.decode.video.clip import Clip
+from gpuaug.transforms.geometric.random_crop import RandomCrop
 from gpuaug.transforms.plan import Plan, Transform
-from gpuaug.transforms.steps import RandomCrop
 
 
 def photo_side(transform: Transform | None) -> int:

@@ -19,6 +19,8 @@ _MIB = 1 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Rendering:
+    """Dataset's settings that only the backends need."""
+
     dtype: torch.dtype
     memory_format: torch.memory_format
     frames: int | None  # Of a clip.
@@ -47,12 +49,13 @@ class Rendering:
                 dtype=self.dtype,
                 memory_format=self.memory_format,
                 device=placement.device,
-                slots=view.slots(size),
+                program=view.program(size),
                 frames=self.frames,
             )
             for size, view in zip(sizes, plan.views, strict=True)
         ]
-        decodes_jpegs = placement.decode_on == "device"  # This refuses it on the CPU backend.
+        # Read for either backend, because `decode_on` raises if the CPU's was asked for "device".
+        decodes_jpegs = placement.decode_on == "device"
         if placement.backend == "torch":
             return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.

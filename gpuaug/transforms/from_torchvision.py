@@ -2,60 +2,41 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
-from enum import Enum
 from types import FunctionType
 from typing import Any
 
 import torch
 
-from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.transforms import steps
-from gpuaug.transforms.colour import steps as colour
-from gpuaug.transforms.steps import Step
+from gpuaug.core.step import Phase
+from gpuaug.transforms.geometric.base import is_antialiased
+from gpuaug.transforms.geometric.center_crop import CenterCrop
+from gpuaug.transforms.geometric.resize import Resize
+from gpuaug.transforms.normalize import Normalize
+from gpuaug.transforms.reading import Held, for_images
+from gpuaug.transforms.step import TWINS, Step
 
+_TENSORS = Held.BYTES, Held.LEVELS, Held.FLOATS
 
-class _Held(Enum):
-    """What torchvision would hand to a step. Some of its steps act differently on each."""
-
-    UNKNOWN = "Pillow images or tensors"
-    PILLOW = "Pillow images"
-    BYTES = "uint8 tensors"
-    LEVELS = "floats from 0 to 255"
-    FLOATS = "float tensors"
-
-
-_TENSORS = _Held.BYTES, _Held.LEVELS, _Held.FLOATS
-
-# Steps that have a namesake here, whose fields are attributes of torchvision's.
-_TWINS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(steps.Resize, steps.CenterCrop, steps.RandomCrop, steps.RandomResizedCrop),
-        *(steps.RandomHorizontalFlip, steps.RandomVerticalFlip, steps.Normalize),
-        *(colour.ColorJitter, colour.RandomGrayscale, colour.GaussianBlur, colour.RandomSolarize),
-    )
-}
 # The first of these in a pipeline tells what the steps before it are handed.
 _TAKES = {
-    "ToTensor": _Held.PILLOW,
-    "PILToTensor": _Held.PILLOW,
-    "ToImage": _Held.UNKNOWN,
-    "ToPILImage": _Held.UNKNOWN,
-    "MaybeToTensor": _Held.UNKNOWN,
-    "MaybePILToTensor": _Held.UNKNOWN,
-    "ImageClassification": _Held.UNKNOWN,  # What a model's weights.transforms() returns.
-    "ToDtype": _Held.BYTES,
-    "ConvertImageDtype": _Held.BYTES,
-    "Normalize": _Held.FLOATS,
+    "ToTensor": Held.PILLOW,
+    "PILToTensor": Held.PILLOW,
+    "ToImage": Held.UNKNOWN,
+    "ToPILImage": Held.UNKNOWN,
+    "MaybeToTensor": Held.UNKNOWN,
+    "MaybePILToTensor": Held.UNKNOWN,
+    "ImageClassification": Held.UNKNOWN,  # What a model's weights.transforms() returns.
+    "ToDtype": Held.BYTES,
+    "ConvertImageDtype": Held.BYTES,
+    "Normalize": Held.FLOATS,
 }
-_IDLE = "RGB", "ToPureTensor", "Identity"
+_IDLE = "RGB", "ToPureTensor", "Identity"  # They change nothing in an RGB image.
 _GROUPS = "Compose", "Sequential"
-_TIMM_CROP = "RandomResizedCropAndInterpolation"
-_KNOWN = {*_TWINS, *_TAKES, *_IDLE, *_GROUPS, _TIMM_CROP, "Grayscale", "RandomApply"}
+_KNOWN = {*_TAKES, *_IDLE, *_GROUPS}  # Beside these, each step names its own twins.
 
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data.transforms"
+# What a subclass may override and still behave as its base.
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
 # Given a whole batch, one of torchvision's random steps draws once for all of its images.
@@ -92,7 +73,7 @@ def check(item: Any) -> None:
     """Refuse what is no step that can be fused, wherever it stands."""
     if isinstance(item, type):
         raise SettingsError(f"transform holds the class {item.__name__}. Call it: add (...).")
-    if not (isinstance(item, Step) or _name(item) in _KNOWN):
+    if not (isinstance(item, Step) or _name(item)):
         kind = type(item)
         what = f"a {kind.__module__}.{kind.__qualname__}"
         if isinstance(item, FunctionType):
@@ -104,9 +85,10 @@ def check(item: Any) -> None:
 
 def convert(items: Sequence[Any]) -> tuple[Step, ...]:
     """gpuaug's steps for a flat list that may mix them with torchvision's."""
-    reader = _Reader(next((_TAKES[n] for n in map(_name, items) if n in _TAKES), _Held.UNKNOWN))
+    inputs = (_TAKES[name] for name in map(_name, items) if name in _TAKES)
+    reader = _Reader(next(inputs, Held.UNKNOWN))
     converted = reader.read(items)
-    if reader.held is _Held.BYTES:
+    if reader.held is Held.BYTES:
         raise SettingsError(
             "transform ends in uint8 tensors, and a fused pass makes floats. End it with "
             "ToDtype(torch.float32, scale=True) for 0 to 1, or without scale for 0 to 255."
@@ -118,7 +100,7 @@ def _name(item: Any) -> str:
     """The library class that `item` behaves as, or "". A subclass may only set arguments."""
     ancestry = type(item).__mro__
     base = next((kind for kind in ancestry if kind.__module__.startswith(_MODULES)), object)
-    if base.__name__ not in _KNOWN:
+    if base.__name__ not in _KNOWN and base.__name__ not in TWINS:
         return ""
     own = [vars(kind) for kind in ancestry if kind not in base.__mro__]
     changed = [
@@ -142,9 +124,9 @@ def _name(item: Any) -> str:
 class _Reader:
     """Goes down a pipeline, keeping track of what torchvision would hold at each step."""
 
-    def __init__(self, held: _Held) -> None:
+    def __init__(self, held: Held) -> None:
         self.held = held
-        self._assumed = held is _Held.FLOATS  # No step makes them, so their range is a guess.
+        self.range_is_assumed = held is Held.FLOATS
 
     def read(self, items: Sequence[Any]) -> list[Step]:
         converted: list[Step] = []
@@ -157,135 +139,71 @@ class _Reader:
                 raise SettingsError(f"{type(item).__name__} cannot be fused: {error}") from None
         return converted
 
+    def read_nested(self, items: Iterable[Any]) -> list[Step]:
+        inner = flatten(items)
+        if conversions := [name for name in map(_name, inner) if name in _TAKES]:
+            raise SettingsError(f"it holds {conversions[0]}. Move that out of it.")
+        return self.read(inner)
+
     def scaling(self) -> list[Step]:
         """gpuaug's values run to 1, so unscaled floats are a Normalize that multiplies by 255."""
-        return [steps.Normalize([0], [1 / 255])] if self.held is _Held.LEVELS else []
+        return [Normalize([0], [1 / 255])] if self.held is Held.LEVELS else []
 
     def _place(self, step: Step) -> list[Step]:
-        if isinstance(step, colour.ColourStep) and self.held is _Held.LEVELS:
+        """The step, after any scaling that it needs."""
+        if step.phase is Phase.PIXEL and self.held is Held.LEVELS:
             raise SettingsError(
                 f"it would get {self.held.value}, and takes 1 for white. Move it before ToDtype."
             )
-        if not isinstance(step, steps.Normalize):
+        if step.phase is not Phase.NORMALIZED:
             return [step]
-        scaling, self.held = self.scaling(), _Held.FLOATS
+        scaling = self.scaling()
+        self.held = Held.FLOATS
         return [*scaling, step]
 
     def _steps(self, name: str, item: Any) -> list[Step]:
-        if name in _TWINS:
-            return [self._twin(_TWINS[name], item)]
-        if name == "RandomApply":
-            inner = flatten(item.transforms)
-            if changes := [found for found in map(_name, inner) if found in _TAKES]:
-                raise SettingsError(f"it holds {changes[0]}. Move that out of it.")
-            return [colour.RandomApply(self.read(inner), item.p)]  # type: ignore[arg-type]
-        if name == "Grayscale":
-            if item.num_output_channels != 3:
-                raise SettingsError("a batch has three channels. Pass num_output_channels=3.")
-            return [colour.RandomGrayscale(1.0)]
-        if name == _TIMM_CROP:
-            if isinstance(item.interpolation, Sequence):
-                raise SettingsError('it draws a filter. Pass interpolation="bicubic".')
-            self._smooth(item.interpolation, antialias=True)
-            return [steps.RandomResizedCrop(item.size, item.scale, item.ratio, item.interpolation)]
+        if name in TWINS:
+            return [TWINS[name].from_twin(name, item, self)]
         if name == "ImageClassification":
-            if self.held is _Held.LEVELS:
-                raise SettingsError(f"it would get {self.held.value}. Remove the ToDtype.")
-            smooth = self._smooth(item.interpolation, item.antialias)
-            resize = steps.Resize(item.resize_size, item.interpolation, antialias=smooth)
-            return [resize, steps.CenterCrop(item.crop_size), steps.Normalize(item.mean, item.std)]
+            return self._preset(item)
         if name not in _IDLE:
             self.held = self._after(name, item)
         return []
 
-    def _twin(self, kind: Any, item: Any) -> Any:
-        settings = {field.name: getattr(item, field.name) for field in fields(kind)}
-        if "antialias" in settings:
-            settings["antialias"] = self._smooth(item.interpolation, item.antialias)
-        if kind is steps.RandomCrop:
-            settings["fill"] = _for_images(item.fill)
-            if item.padding and any(".v2." in base.__module__ for base in type(item).__mro__):
-                left, right, top, bottom = item.padding  # v2 keeps it in an order of its own.
-                settings["padding"] = left, top, right, bottom
-        if kind is colour.RandomSolarize:
-            settings["threshold"] = self._threshold(item.threshold)
-        if kind is steps.Normalize and self.held in (_Held.PILLOW, _Held.BYTES):
-            raise SettingsError(
-                f"it would get {self.held.value}, which torchvision refuses too. Put ToTensor, or "
-                "ToDtype(torch.float32, scale=True), before it."
-            )
-        if kind is steps.Normalize and self._assumed and min(checks.numbers("std", item.std)) > 1:
-            raise SettingsError(
-                "its std is for values up to 255, and nothing before it makes those. Divide mean "
-                "and std by 255, or put ToImage and ToDtype(torch.float32) before it."
-            )
-        return kind(**settings)
+    def _preset(self, item: Any) -> list[Step]:
+        if self.held is Held.LEVELS:
+            raise SettingsError(f"it would get {self.held.value}. Remove the ToDtype.")
+        antialias = is_antialiased(item.interpolation, item.antialias, self.held)
+        return [
+            Resize(item.resize_size, item.interpolation, antialias=antialias),
+            CenterCrop(item.crop_size),
+            Normalize(item.mean, item.std),
+        ]
 
-    def _smooth(self, interpolation: Any, antialias: bool | None) -> bool:
-        """Whether a resize is antialiased. Pillow's always is, whatever it was asked."""
-        bicubic = steps.Resize(1, interpolation).filter.cubic
-        if bicubic and self.held in (_Held.LEVELS, _Held.FLOATS):
-            raise SettingsError(
-                f"on {self.held.value}, bicubic overshoots black and white, and a fused pass "
-                "clamps. Resize first, and then convert with ToTensor or ToDtype."
-            )
-        if not antialias and self.held is _Held.UNKNOWN:
-            raise SettingsError(
-                f"antialias={antialias} holds for tensors and not for Pillow images, and "
-                "nothing says which it gets. Pass antialias=True, or put ToImage before it."
-            )
-        return bool(antialias) or self.held is _Held.PILLOW
-
-    def _threshold(self, threshold: float) -> float:
-        """gpuaug's reads a number below 1 as a share of white, and one above 1 as a level."""
-        if self.held is _Held.FLOATS:
-            if threshold > 1:
-                raise SettingsError(
-                    f"threshold={threshold} is above every value of {self.held.value}. Divide it "
-                    "by 255, or move the step before ToTensor or ToDtype."
-                )
-            return 255 if threshold == 1 else threshold
-        if 0 < threshold <= 1 and self.held is _Held.UNKNOWN:
-            raise SettingsError(
-                f"threshold={threshold} depends on whether white is 1 or 255, and nothing says "
-                "which. Give it as a level, such as 128, or put ToTensor before it."
-            )
-        return threshold / 255 if threshold <= 1 else threshold
-
-    def _after(self, name: str, item: Any) -> _Held:
+    def _after(self, name: str, item: Any) -> Held:
         """What a step that only converts hands on."""
-        held, tensor = self.held, self.held in _TENSORS
+        held = self.held
+        tensor = held in _TENSORS
         if name in ("ToDtype", "ConvertImageDtype"):
-            return self._cast(_for_images(item.dtype), getattr(item, "scale", True))
+            return self._cast(for_images(item.dtype), getattr(item, "scale", True))
         if name == "ToPILImage":
-            if held in (_Held.LEVELS, _Held.FLOATS) or item.mode not in (None, "RGB"):
+            if held in (Held.LEVELS, Held.FLOATS) or item.mode not in (None, "RGB"):
                 raise SettingsError("it would round the values or change their mode. Remove it.")
-            return _Held.PILLOW
+            return Held.PILLOW
         if tensor and name in ("ToTensor", "PILToTensor"):
             raise SettingsError(f"it takes Pillow images, and would get {held.value}. Remove it.")
         if tensor:
             return held
-        return _Held.FLOATS if name in ("ToTensor", "MaybeToTensor") else _Held.BYTES
+        return Held.FLOATS if name in ("ToTensor", "MaybeToTensor") else Held.BYTES
 
-    def _cast(self, dtype: Any, scale: bool) -> _Held:
-        if dtype is None or (dtype == torch.uint8 and self.held is _Held.BYTES):
+    def _cast(self, dtype: Any, scale: bool) -> Held:
+        if dtype is None or (dtype == torch.uint8 and self.held is Held.BYTES):
             return self.held
         if dtype != torch.float32 or self.held not in _TENSORS:
             raise SettingsError(
                 f"it would turn {self.held.value} into {dtype}. Convert tensors to torch.float32 "
                 "here, and pass dtype= to the Dataset or Augment for float16 or bfloat16."
             )
-        if self.held is _Held.BYTES:
-            return _Held.FLOATS if scale else _Held.LEVELS
+        if self.held is Held.BYTES:
+            return Held.FLOATS if scale else Held.LEVELS
         return self.held
-
-
-def _for_images(setting: Any) -> Any:
-    """v2 takes some settings as a dict by the type of the input."""
-    if not isinstance(setting, dict):
-        return setting
-    named = [v for k, v in setting.items() if getattr(k, "__name__", "") in ("Image", "Tensor")]
-    found = named or [setting.get("others")]
-    if any(value != found[0] for value in found):
-        raise SettingsError(f"{setting} treats images by their type. Give one value for all.")
-    return found[0]

@@ -1,103 +1,70 @@
 """Fuses each view's steps into one crop, resize and flip, then its colour, then one affine map."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuaug.core import philox
-from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Filter, Layout, Shapes, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.transforms import from_torchvision
-from gpuaug.transforms.colour.recolouring import Recolouring, Slot
-from gpuaug.transforms.colour.steps import ColourStep
-from gpuaug.transforms.geometric.layout import lay_out
-from gpuaug.transforms.geometric.moves import MAX_ARGUMENTS
-from gpuaug.transforms.steps import CenterCrop, Crop, Flip, Normalize, Resampling, Step
+from gpuaug.core.step import Floats, Phase, PixelProgram
+from gpuaug.transforms.colour.base import PixelStep
+from gpuaug.transforms.colour.recolouring import Recolouring
+from gpuaug.transforms.geometric.base import GeometricStep, Misfit
+from gpuaug.transforms.geometric.layout import FILTER, describe, open_windows
+from gpuaug.transforms.geometric.windows import Windows
+from gpuaug.transforms.normalize import NormalizedStep
+from gpuaug.transforms.step import Step
+from gpuaug.transforms.views import Transform, Views, as_views
 
-
-@dataclass(frozen=True, init=False)
-class Views:
-    """Several images from each sample, from one decode. Each argument is one view's steps."""
-
-    views: tuple[tuple[Any, ...], ...]
-
-    def __init__(self, *views: Any) -> None:
-        only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
-        nested = {_several(item) for item in only}
-        if len(nested) > 1:
-            raise SettingsError(
-                "Views got one list that mixes steps with groups of steps, which may be one view "
-                "or several. Give each view as an argument: Views(first, second)."
-            )
-        listed = only if True in nested else views
-        if not listed:
-            raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
-        object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
-
-
-_Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
-Transform = _Item | Sequence[_Item]
-
-
-class Misfit(Fault):
-    """One of the photos that are laid out together does not suit the transform."""
-
-    def __init__(self, photo: int, problem: str, advice: str) -> None:
-        super().__init__(problem, advice)
-        self.photo = photo
+__all__ = ["Misfit", "Plan", "Transform", "ViewPlan"]
 
 
 class ViewPlan:
-    """Output value = level * gain + bias, per channel, with levels in 0..255."""
+    """One view's steps, by phase. An output value is level * gain + bias, for each channel."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
-        # A flip can be moved past any other step, so it may stand anywhere.
-        ordered = [step for step in steps if not isinstance(step, Flip)]
-        _check_order(ordered)
+        self.geometry = [step for step in steps if isinstance(step, GeometricStep)]
+        self.filter = _only_filter(self.geometry)
+        _check_order(steps)
 
-        self.colour = Recolouring([step for step in steps if isinstance(step, ColourStep)])
-        self.filter = Filter()
-        self.size: Size | None = None
-        self.gain, self.bias = [1 / 255] * 3, [0.0] * 3
-        for step in ordered:
+        self.size: Size | None = None  # If it depends on the photo.
+        for step in self.geometry:
             self.size = step.size_after(self.size)
-            if isinstance(step, Resampling):
-                self.filter = step.filter
-            if isinstance(step, Normalize):
-                for channel, (mean, std) in enumerate(zip(step.mean, step.std, strict=True)):
-                    self.gain[channel] /= std
-                    self.bias[channel] = (self.bias[channel] - mean) / std
-        if self.size:
-            self.colour.check_size(*self.size)
 
-    def slots(self, size: Size) -> tuple[Slot, ...]:
-        """The colour slots, for images of this size."""
-        self.colour.check_size(*size)
-        return self.colour.slots
+        self.colour = Recolouring([step for step in steps if isinstance(step, PixelStep)])
+        if self.size:
+            self.colour.check_size(self.size)
+
+        self.gain = [1 / 255] * 3
+        self.bias = [0.0] * 3
+        for last in (step for step in steps if isinstance(step, NormalizedStep)):
+            for i in range(3):
+                self.gain[i], self.bias[i] = last.fold(i, self.gain[i], self.bias[i])
+
+    def program(self, size: Size) -> PixelProgram:
+        """What the backends run after the resize, for images of this size."""
+        if size != self.size:
+            self.colour.check_size(size)
+        return self.colour.program
 
 
 class Plan:
     def __init__(self, transform: Transform) -> None:
-        self.listed, views = _as_views(transform)  # Whether a batch holds a list of views.
+        self.listed, views = as_views(transform)  # Whether a batch holds a list of views.
         self.views = [ViewPlan(steps) for steps in views]
-        self._filters = np.array([view.filter for view in self.views])
-        program, draws = [], 0
-        for number, view in enumerate(self.views):
-            for step in view.steps:
-                if move := step.move:
-                    padding = [0] * (1 + MAX_ARGUMENTS - len(move))
-                    program.append([number, move[0], draws, *move[1:], *padding])
-                draws += step.draws
-        self._program = np.array(program, np.float64).reshape(-1, 3 + MAX_ARGUMENTS)
+        self._filters = np.array([view.filter for view in self.views], FILTER)
         sizes = [view.size for view in self.views if view.size]
         self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan holds compiled functions, so a copy is made anew from the steps."""
+        return Plan, (self.description,)
 
     @property
     def description(self) -> Any:
@@ -105,40 +72,56 @@ class Plan:
         views = [list(view.steps) for view in self.views]
         return Views(*views) if self.listed else views[0]
 
-    def colours(self, draw: RandomKey, rows: int) -> list[NDArray[np.float32]]:
-        """Each view's colour parameters for a whole batch."""
-        positions, none = range(draw.first, draw.first + rows), np.empty((rows, 0), np.float32)
+    def colours(self, key: RandomKey, rows: int) -> list[Floats]:
+        """The table of each view's `PixelProgram`, for a whole batch."""
+        positions = range(key.first, key.first + rows)
+        none = np.empty((rows, 0), np.float32)
         return [
-            view.colour.draw(draw.seed, draw.epoch, positions, number) if view.colour else none
+            view.colour.draw(key.seed, key.epoch, positions, number) if view.colour else none
             for number, view in enumerate(self.views)
         ]
 
     def lay_out(
         self,
         shapes: Shapes,
-        draw: RandomKey,
+        key: RandomKey,
         rows: Integers,
         reduce: bool = False,
         sizes: Sequence[Size] = (),
     ) -> Layout:
-        """With `reduce`, a region is measured at the smallest size that enlarges no view.
+        """Draw every view of the photos in these rows of a batch, or raise `Misfit`.
 
-        `sizes` are those that the views must come out in, if that depends on the photo.
+        With `reduce`, a region is measured at the smallest size that enlarges no view. `sizes` are
+        those that the views must come out in, if that depends on the photo.
         """
-        key = np.uint64(draw.seed), philox.stream(draw.epoch, philox.Purpose.TRANSFORM), draw.first
-        *fields, (photo, line) = lay_out(self._program, self._filters, shapes, reduce, *key, rows)
-        if photo >= 0:
-            (height, width), crop = shapes[photo].item()[:2], self._program[line, 3:]
-            raise Misfit(
-                photo,
-                f"is {height} high and {width} wide, which is too small for "
-                f"RandomCrop(({crop[0]:.0f}, {crop[1]:.0f}))",
-                "Pass pad_if_needed=True, or resize it to at least that size before the crop",
-            )
-        layout = Layout(*fields)
+        stream = philox.stream(key.epoch, philox.Purpose.TRANSFORM)
+        windows = open_windows(
+            shapes, len(self.views), np.uint64(key.seed), stream, key.first, rows
+        )
+        if misfit := self._move(windows):
+            shape = shapes[misfit.photo]
+            problem = f"is {shape['height']} high and {shape['width']} wide, which is "
+            raise Misfit(misfit.photo, problem + misfit.problem, misfit.advice)
+        regions, starts, crops, seen, found = describe(windows, self._filters, shapes, rows, reduce)
+        layout = Layout(regions, starts, crops, seen, found)
         if sizes and not self.sizes:
             _check_sizes(layout, sizes)
         return layout
+
+    def _move(self, windows: Windows) -> Misfit | None:
+        """Apply every geometric step. Returns the first photo that one of them cannot take."""
+        first_draws = windows["dice"]["first"]
+        draws = 0  # The views take their random numbers one after another.
+        earliest = None
+        for number, view in enumerate(self.views):
+            own = windows[number]
+            for step in view.geometry:
+                first_draws[number] = draws
+                draws += step.draws
+                misfit = step.move(own)
+                if misfit and (not earliest or misfit.photo <= earliest.photo):
+                    earliest = misfit
+        return earliest
 
 
 def _check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
@@ -152,67 +135,30 @@ def _check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
                 )
 
 
-def _as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
-    """Steps that follow a Views apply to each of its views."""
-    items = _listed(transform)
-    if items and isinstance(items[0], Views):
-        shared = _as_steps(items[1:])
-        return True, [from_torchvision.convert(view + shared) for view in items[0].views]
-    return False, [from_torchvision.convert(_as_steps(items))]
-
-
-def _listed(transform: Any) -> tuple[Any, ...]:
-    return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
-
-
-def _several(transform: Any) -> bool:
-    return isinstance(transform, Sequence) or from_torchvision.is_group(transform)
-
-
-def _as_steps(transform: Any) -> tuple[Any, ...]:
-    """torchvision's are not converted yet: what one does depends on the steps after it."""
-    steps = _listed(transform)
-    for step in steps:
-        if isinstance(step, Views):
-            raise SettingsError(
-                "Views must come first in transform, and only once. Put earlier steps in each view."
-            )
-        from_torchvision.check(step)
-    return steps
-
-
-def _check_order(steps: Sequence[Step]) -> None:
-    resizes = [type(step).__name__ for step in steps if isinstance(step, Resampling)]
+def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
+    resizes = [type(step).__name__ for step in steps if step.filter]
     if len(resizes) > 1:
         raise SettingsError(
             f"transform resizes more than once ({', '.join(resizes)}), and a fused pass resizes "
             f"once. Keep only {resizes[-1]}."
         )
-    for first, second in pairwise(steps):
-        if isinstance(first, Normalize) and not isinstance(second, Normalize):
+    return next((step.filter for step in steps if step.filter), Filter())
+
+
+def _check_order(steps: Sequence[Step]) -> None:
+    for step in steps:
+        if step.phase is Phase.BATCH:
             raise SettingsError(
-                f"transform has Normalize before {type(second).__name__}. Move it to the end."
+                f"{type(step).__name__} acts on whole batches. Take it out of transform."
             )
-        if isinstance(first, ColourStep) and not isinstance(second, ColourStep | Normalize):
-            earlier, later = type(first).__name__, type(second).__name__
+    for first, second in pairwise(step for step in steps if not step.commutes):
+        earlier = type(first).__name__
+        later = type(second).__name__
+        if first.phase is Phase.PIXEL and second.phase is Phase.GEOMETRY:
             raise SettingsError(
                 f"transform has {earlier} before {later}, and a fused pass changes colours after "
                 f"it crops and resizes, which can give other pixels. Move {earlier} after {later}."
             )
-        if isinstance(first, CenterCrop) and isinstance(second, CenterCrop):
-            raise SettingsError("transform has two CenterCrops in a row. Keep one.")
-    _check_padding(steps)
-
-
-def _check_padding(steps: Sequence[Step]) -> None:
-    """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
-    for first, second in pairwise(step for step in steps if isinstance(step, Crop | Resampling)):
-        if isinstance(first, Crop) and isinstance(second, Crop):
-            size = first.size_after(None)
-            second.size_after(size)
-            if second.pads(size):
-                earlier, later = type(first).__name__, type(second).__name__
-                raise SettingsError(
-                    f"{later} pads what {earlier} has cut to {size}, and a fused pass would show "
-                    f"the photo there. Remove {earlier}, or keep {later} within {size}, unpadded."
-                )
+        if first.phase > second.phase:
+            raise SettingsError(f"transform has {earlier} before {later}. Move it to the end.")
+        second.check_after(first)

@@ -4,14 +4,23 @@ import numpy as np
 import pytest
 import torch
 
+from gpuaug import ColorJitter, GaussianBlur
 from gpuaug.transforms.colour.recolouring import Recolouring
-from gpuaug.transforms.colour.steps import ColorJitter, GaussianBlur
 from tests.conftest import GPU, KERNEL_DEVICE
-from tests.support.colours import BIAS, GAIN, PIPELINES, TOLERANCE, blank, error, pictures
+from tests.support.colours import (
+    BIAS,
+    GAIN,
+    PIPELINES,
+    TOLERANCE,
+    blank,
+    error,
+    for_kernels,
+    pictures,
+)
 from tests.support.mutants import plant
 
 triton = pytest.importorskip("triton")
-from gpuaug.kernels import colour, recolour, resize  # noqa: E402
+from gpuaug.kernels import blur, colour, recolour, resize  # noqa: E402
 
 pytestmark = pytest.mark.kernel
 
@@ -32,10 +41,10 @@ def run(steps, shape, tile=None, **layout):
     out, program = blank(shape, device=KERNEL_DEVICE, **layout), Recolouring(steps)
     images = pictures(out[:, 0, ..., 0, 0].numel(), *shape[-2:])
     pixels, crops, table = upload(images, program, len(out))
-    job = recolour.Job(out, program.slots, table, **AFFINE, tile=tile)
+    chain = recolour.KernelChain(out, *for_kernels(program), table, **AFFINE, tile=tile)
     for chunk in crops.chunk(2):
-        job.resize(pixels, chunk, **FILTER)
-    job.finish()
+        chain.resize(pixels, chunk, **FILTER)
+    chain.finish()
     return out.cpu(), images, program, table.cpu().numpy()
 
 
@@ -64,7 +73,7 @@ def test_colour_follows_a_real_resize():
     crops[:, 5], crops[:, 8] = 20 / 13, 30 / 37
     levels, out = (blank((2, 3, 13, 37), device=KERNEL_DEVICE) for _ in range(2))
     resize.resize(pixels, crops, levels, gain=[1.0] * 3, bias=[0.0] * 3, **options)
-    recolour.recolour(pixels, crops, out, program.slots, table, **AFFINE, **options)
+    recolour.recolour(pixels, crops, out, *for_kernels(program), table, **AFFINE, **options)
     assert error(out, levels.cpu().numpy(), program, table.cpu().numpy()) <= TOLERANCE
 
 
@@ -114,25 +123,26 @@ def test_only_a_mean_or_a_blur_costs_a_launch(monkeypatch, steps, launches):
         blank(images.shape, device=KERNEL_DEVICE),
         upload(images, program, 1),
     )
-    recolour.recolour(pixels, crops, out, program.slots, table, **AFFINE, **FILTER)
+    recolour.recolour(pixels, crops, out, *for_kernels(program), table, **AFFINE, **FILTER)
     assert error(out, images, program, table.cpu().numpy()) <= TOLERANCE
     assert len(grids) == launches
 
 
 def test_a_table_that_does_not_fit_is_refused():
-    out, slots = blank((2, 3, 8, 8)), Recolouring(PIPELINES["hue"]).slots
+    out = blank((2, 3, 8, 8))
+    operations, substeps = for_kernels(Recolouring(PIPELINES["hue"]))
     for table in None, torch.zeros(1, 2), torch.zeros(2, 2).double(), torch.zeros(2, 4)[:, :2]:
         with pytest.raises(ValueError, match=r"float32 of shape \(2, 2\)"):
-            recolour.Job(out, slots, table, **AFFINE)
+            recolour.KernelChain(out, operations, substeps, table, **AFFINE)
 
 
 @pytest.mark.parametrize(
     ("module", "name", "old", "new", "pipeline"),
     [
         (colour, "_luma", "0.2989", "0.2999", "grey"),
-        (colour, "_turn_hue", "6.0 * turns", "6.01 * turns", "hue"),
+        (colour, "hue", "6.0 * turns", "6.01 * turns", "hue"),
         (recolour, "_recolour", "TILES) / AREA", "TILES) / (AREA + 1)", "contrast"),
-        (recolour, "_reflect", "tl.abs(index)", "tl.maximum(index, 0)", "large blur"),
+        (blur, "_reflect", "tl.abs(index)", "tl.maximum(index, 0)", "large blur"),
     ],
     ids=["luma", "hue", "mean", "edge repeated"],
 )

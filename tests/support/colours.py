@@ -1,17 +1,19 @@
 """Colour pipelines and images to test with, and torchvision's answer for drawn parameters."""
 
+from enum import Enum
+
 import numpy as np
 import torch
 from torchvision.transforms.v2 import functional as vision
 
-from gpuaug.transforms.colour.recolouring import Operation
-from gpuaug.transforms.colour.steps import (
+from gpuaug import (
     ColorJitter,
     GaussianBlur,
     RandomApply,
     RandomGrayscale,
     RandomSolarize,
 )
+from gpuaug.transforms.colour import jitter, solarize
 
 GAIN, BIAS = (1.0, 0.5, 0.25), (0.0, -3.0, 7.0)
 TOLERANCE = 0.02  # Levels.
@@ -43,11 +45,23 @@ PIPELINES = {
     ],
 }
 
+
+class Effect(Enum):
+    """Names the steps' operations. Each size of blur is an operation of its own."""
+
+    BRIGHTNESS = jitter.BRIGHTNESS
+    CONTRAST = jitter.CONTRAST
+    SATURATION = jitter.SATURATION
+    HUE = jitter.HUE
+    SOLARIZE = solarize.SOLARIZE
+    BLUR = "any with radii"
+
+
 _POINTWISE = {
-    Operation.BRIGHTNESS: vision.adjust_brightness,
-    Operation.CONTRAST: vision.adjust_contrast,
-    Operation.SATURATION: vision.adjust_saturation,
-    Operation.HUE: vision.adjust_hue,
+    Effect.BRIGHTNESS: vision.adjust_brightness,
+    Effect.CONTRAST: vision.adjust_contrast,
+    Effect.SATURATION: vision.adjust_saturation,
+    Effect.HUE: vision.adjust_hue,
 }
 
 
@@ -59,9 +73,24 @@ def pictures(count, height, width):
     return images.astype(np.uint8)
 
 
-def operations(row):
+def effect(recolouring, code):
+    """What a code of its table stands for, or None."""
+    if not code:
+        return None
+    operation = recolouring.program.operations[int(code) - 1]
+    return Effect.BLUR if any(operation.radii) else Effect(operation)
+
+
+def operations(recolouring, row):
     """What a row of parameters does, in order."""
-    return [(Operation(code), amount) for code, amount in row.reshape(-1, 2).tolist() if code]
+    pairs = row.reshape(-1, 2).tolist()
+    return [(effect(recolouring, code), amount) for code, amount in pairs if code]
+
+
+def for_kernels(recolouring):
+    """The `operations` and `substeps` of a KernelChain."""
+    program = recolouring.program
+    return [operation.load_kernel() for operation in program.operations], program.substeps
 
 
 def _kernel_sizes(steps):
@@ -72,25 +101,27 @@ def _kernel_sizes(steps):
             yield list(step.kernel_size)
 
 
-def torchvision_levels(pixels, program, row):
+def torchvision_levels(pixels, recolouring, row):
     """The float result in levels, and the pixels that came too near a threshold to compare."""
     image = torch.from_numpy(pixels) / 255
-    near, sizes = torch.zeros(pixels.shape[1:], dtype=torch.bool), _kernel_sizes(program.steps)
-    for slot, (code, amount) in zip(program.slots, row.reshape(-1, 2).tolist(), strict=True):
-        size = next(sizes) if slot.operations == Operation.BLUR else None
-        if code == Operation.BLUR:
+    near, sizes = torch.zeros(pixels.shape[1:], dtype=torch.bool), _kernel_sizes(recolouring.steps)
+    pairs = row.reshape(-1, 2).tolist()
+    for codes, (code, amount) in zip(recolouring.program.substeps, pairs, strict=True):
+        size = next(sizes) if effect(recolouring, codes[0]) == Effect.BLUR else None
+        code = effect(recolouring, code)
+        if code == Effect.BLUR:
             image = vision.gaussian_blur(image, size, [max(amount, 1e-3)])
-        elif code == Operation.SOLARIZE:
+        elif code == Effect.SOLARIZE:
             near |= ((image * 255 - amount).abs() < TOLERANCE).any(0)
             image = vision.solarize(image, amount / 255)
-        elif code == Operation.SATURATION and amount == 0:
+        elif code == Effect.SATURATION and amount == 0:
             image = vision.rgb_to_grayscale(image, 3)
         elif code:
             image = _POINTWISE[code](image, amount)
     return image * 255, near
 
 
-def error(batch, images, program, table):
+def error(batch, images, recolouring, table):
     """The largest difference from torchvision, in levels. NaN if a value was left unwritten.
 
     `batch` is [B, 3, H, W] or [B, 3, T, H, W], made from `images` [B * T, 3, H, W].
@@ -100,7 +131,7 @@ def error(batch, images, program, table):
     found = found.reshape(-1, *found.shape[-3:]).movedim(-1, 1)
     errors = []
     for number, pixels in enumerate(images):
-        expected, near = torchvision_levels(pixels, program, table[number // frames])
+        expected, near = torchvision_levels(pixels, recolouring, table[number // frames])
         assert near.float().mean() < 0.05
         errors.append((found[number] - expected)[:, ~near].abs().max())
     return torch.stack(errors).max().item()

@@ -14,8 +14,8 @@ import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
 from gpuaug.core.payloads import PHOTO
+from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
-from gpuaug.transforms.colour.steps import ColourStep
 
 
 class Batch(NamedTuple):
@@ -58,12 +58,16 @@ def resize(
     module.resize(*_upload(batch.rows), out, gain=gain, bias=gain, cubic=cubic, antialias=antialias)
 
 
-def recolour(steps: Sequence[ColourStep], images: Images, module: ModuleType, batch: Batch) -> None:
-    rows, program = batch.rows, Recolouring(steps)
+def recolour(steps: Sequence[PixelStep], images: Images, module: ModuleType, batch: Batch) -> None:
+    rows = batch.rows
+    program = Recolouring(steps).program
+    operations = [operation.load_kernel() for operation in program.operations]
     table = torch.empty(rows * (1 + program.width))[rows:].view(rows, -1)
     gain = [1.0 / rows] * 3
     options = {"gain": gain, "bias": gain, "cubic": True, "antialias": True}
-    module.recolour(*_upload(rows), images.empty(rows), program.slots, table, **options)
+    pixels, crops = _upload(rows)
+    out = images.empty(rows)
+    module.recolour(pixels, crops, out, operations, program.substeps, table, **options)
 
 
 def multiblock(side: int, module: ModuleType, batch: Batch, published: bool = False) -> None:

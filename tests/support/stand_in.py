@@ -85,7 +85,11 @@ def _usage(variant: Variant, disassemble: bool) -> dict[str, Any]:
     return {
         "kernel": metadata.name,
         "types": source.signature,  # By argument. One that is None has the type "constexpr".
-        "constants": {names[path[0]]: value for path, value in source.constants.items()},
+        "constants": {
+            names[path[0]]: value
+            for path, value in source.constants.items()
+            if isinstance(value, int | float | None)  # Not the functions, which JSON cannot hold.
+        },
         "threads": metadata.num_warps * metadata.target.warp_size,
         "shared_bytes": metadata.shared,
         "column_major": disassembly.column_major(variant.stage("ttgir").read_text()),

@@ -1,0 +1,1 @@
+"""Models of a new source, step and mask, each in one file."""

@@ -10,22 +10,23 @@ from scipy import stats
 from torchvision.transforms import v2
 
 import gpuaug
-from gpuaug.transforms.colour.recolouring import Operation, Recolouring
-from gpuaug.transforms.colour.steps import (
+from gpuaug import (
     ColorJitter,
     GaussianBlur,
     RandomApply,
     RandomGrayscale,
     RandomSolarize,
 )
-from tests.support.colours import operations
+from gpuaug.transforms.colour.recolouring import Recolouring
+from tests.support.colours import Effect, operations
 
 SAMPLES = 2000
-JITTER = [Operation.BRIGHTNESS, Operation.CONTRAST, Operation.SATURATION, Operation.HUE]
+JITTER = [Effect.BRIGHTNESS, Effect.CONTRAST, Effect.SATURATION, Effect.HUE]
 
 
 def drawn(*steps):
-    return [operations(row) for row in Recolouring(steps).draw(0, 0, range(SAMPLES), 0)]
+    recolouring = Recolouring(steps)
+    return [operations(recolouring, row) for row in recolouring.draw(0, 0, range(SAMPLES), 0)]
 
 
 def theirs(step):
@@ -86,9 +87,9 @@ def test_nested_chances_pick_the_steps_that_torchvisions_do(monkeypatch):
     # Each of torchvision's steps notes that it ran.
     ran, others = [], []
     for kind, operation in [
-        (v2.RandomGrayscale, Operation.SATURATION),
-        (v2.GaussianBlur, Operation.BLUR),
-        (v2.RandomSolarize, Operation.SOLARIZE),
+        (v2.RandomGrayscale, Effect.SATURATION),
+        (v2.GaussianBlur, Effect.BLUR),
+        (v2.RandomSolarize, Effect.SOLARIZE),
     ]:
         monkeypatch.setattr(kind, "transform", lambda _, x, __, o=operation: ran.append(o) or x)
     compose = v2.Compose(
@@ -105,22 +106,22 @@ def test_nested_chances_pick_the_steps_that_torchvisions_do(monkeypatch):
 
 
 def test_a_draw_depends_on_seed_epoch_position_and_view_and_nothing_else():
-    program = Recolouring([ColorJitter(0.4), RandomApply([GaussianBlur(3)])])
-    base = program.draw(1, 2, range(SAMPLES), 3)
+    recolouring = Recolouring([ColorJitter(0.4), RandomApply([GaussianBlur(3)])])
+    base = recolouring.draw(1, 2, range(SAMPLES), 3)
     assert base.dtype == np.float32
-    assert np.array_equal(Recolouring(program.steps).draw(1, 2, range(70, 90), 3), base[70:90])
+    assert np.array_equal(Recolouring(recolouring.steps).draw(1, 2, range(70, 90), 3), base[70:90])
     for seed, epoch, first, view in (2, 2, 0, 3), (1, 3, 0, 3), (1, 2, 1, 3), (1, 2, 0, 4):
-        other = program.draw(seed, epoch, range(first, first + SAMPLES), view)
+        other = recolouring.draw(seed, epoch, range(first, first + SAMPLES), view)
         across = np.corrcoef(base[:, 1:].T, other[:, 1:].T)[:3, 3:]
         assert np.abs(across).max() < 4 / SAMPLES**0.5
 
 
-def test_steps_that_change_nothing_take_no_slot():
+def test_steps_that_change_nothing_take_no_substep():
     idle = [ColorJitter(), ColorJitter(0, (1, 1), 0, 0), GaussianBlur(1), RandomGrayscale(0)]
-    program = Recolouring([*idle, RandomApply([GaussianBlur(9)], 0), RandomApply(idle)])
-    assert not program
-    assert program.draw(0, 0, range(4), 0).shape == (4, 0)
-    assert Recolouring([*idle, RandomGrayscale()]).slots == ((Operation.SATURATION, 0, 0),)
+    recolouring = Recolouring([*idle, RandomApply([GaussianBlur(9)], 0), RandomApply(idle)])
+    assert not recolouring
+    assert recolouring.draw(0, 0, range(4), 0).shape == (4, 0)
+    assert Recolouring([*idle, RandomGrayscale()]).program == ((Effect.SATURATION.value,), ((1,),))
 
 
 @pytest.mark.parametrize(("threshold", "level"), [(128, 128), (192.0, 192), (0.5, 127.5), (0, 0)])
@@ -152,7 +153,7 @@ def test_a_threshold_is_a_share_below_1_and_a_level_above(threshold, level):
         (lambda: RandomApply([gpuaug.RandomHorizontalFlip()]), "RandomHorizontalFlip.*its own p"),
         (lambda: RandomApply([gpuaug.CenterCrop(8)]), "CenterCrop.*every sample"),
         (lambda: RandomApply([v2.RandomInvert()]), "RandomInvert, which cannot be fused"),
-        (lambda: Recolouring([GaussianBlur((9, 3))]).check_size(9, 4), r"at most \(7, 17\)"),
+        (lambda: Recolouring([GaussianBlur((9, 3))]).check_size((9, 4)), r"at most \(7, 17\)"),
     ],
 )
 def test_wrong_settings_are_refused(build, message):

@@ -8,31 +8,40 @@ import numpy as np
 import torch
 
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.store_cpu import ENCODINGS, Floats, Halves
+from gpuaug.backends.cpu.store_cpu import ENCODINGS, Halves
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
 from gpuaug.core.geometry import Crops
 from gpuaug.core.native import Bytes
+from gpuaug.core.step import Floats
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
 
 
 class Painter:
-    """Makes one view's images."""
-
     def __init__(self, output: Output) -> None:
         self.output = output
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
-        radii = np.array([slot[1:] for slot in output.slots], np.int64).reshape(-1, 2)
-        self._shaping = output.size, (output.filter.cubic, output.filter.antialias), radii
-        self._storing = np.array([output.gain, output.bias], float), ENCODINGS[output.dtype]
+        self._filter = output.filter.cubic, output.filter.antialias
+        self._operations = resize_cpu.compile_operations(output.program.operations)
+        self._affine = np.array([output.gain, output.bias], float)
+        self._encoding = ENCODINGS[output.dtype]
 
     def allocate(self, rows: int) -> torch.Tensor:
         return self.output.allocate(rows, self._empty)
 
     def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Halves) -> None:
-        drawn = colours if self.output.slots else None
-        resize_cpu.resize(pixels, crops, *self._shaping, drawn, *self._storing, out)
+        resize_cpu.resize(
+            pixels,
+            crops,
+            self.output.size,
+            self._filter,
+            self._operations,
+            colours,
+            self._affine,
+            self._encoding,
+            out,
+        )
 
     def _empty(
         self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device

@@ -5,14 +5,14 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core.native import helper
+from gpuaug.core.step import Floats, f32
 
-Floats = NDArray[np.float32]
-f32 = np.float32
 # [B, 3, T, H * W] or [B, 1, T, H * W * 3] values. numba has no 16-bit floats, and as 16-bit halves
 # all dtypes share one compilation.
 Halves = NDArray[np.uint16]
 # [2, 3]: each channel's gain and bias. In float64, so that level / 255 comes out as in ToTensor.
 Affine = NDArray[np.float64]
+_GAIN, _BIAS = range(2)
 
 _FLOAT32, _FLOAT16, _BFLOAT16 = range(3)
 ENCODINGS = {torch.float32: _FLOAT32, torch.float16: _FLOAT16, torch.bfloat16: _BFLOAT16}
@@ -23,7 +23,8 @@ SPARE = 3 * _BLOCK
 
 def halves(images: torch.Tensor) -> Halves:
     """A view of [B, 3, H, W] or [B, 3, T, H, W], contiguous or channels-last."""
-    planar, frames = images.is_contiguous(), images.shape[2] if images.ndim == 5 else 1
+    planar = images.is_contiguous()
+    frames = images.shape[2] if images.ndim == 5 else 1
     bits = images.view(torch.int32 if images.element_size() == 4 else torch.int16).numpy()
     ordered = bits if planar else np.moveaxis(bits, 1, -1)
     return ordered.reshape(len(bits), 3 if planar else 1, frames, -1).view(np.uint16)
@@ -34,16 +35,18 @@ def store(
     levels: Floats, affine: Affine, encoding: int, spare: Floats, out: Halves, frame: int, at: int
 ) -> None:
     """Write three planes of levels into one row of a batch, from pixel `at` of a frame on."""
-    area, planar = len(levels) // 3, len(out) == 3
+    area = len(levels) // 3
+    planar = len(out) == 3
     per_pixel = 1 if planar else 3
     for channel in range(len(out)):
         target = out[channel, frame]
         for start in range(0, area, _BLOCK):
-            first, count = (at + start) * per_pixel, min(_BLOCK, area - start) * per_pixel
+            first = (at + start) * per_pixel
+            count = min(_BLOCK, area - start) * per_pixel
             values = (target.view(f32)[first:] if encoding == _FLOAT32 else spare)[:count]
             source = levels[channel * area + start :]
             if planar:
-                normalize(source, affine[0, channel], affine[1, channel], values)
+                _normalize(source, affine[_GAIN, channel], affine[_BIAS, channel], values)
             else:
                 _interleave(source, source[area:], source[2 * area :], affine, values)
             if encoding == _FLOAT16:
@@ -53,15 +56,15 @@ def store(
 
 
 @helper
-def normalize(levels: Floats, gain: float | f32, bias: float | f32, values: Floats) -> None:
+def _normalize(levels: Floats, gain: float, bias: float, values: Floats) -> None:
     for i in range(len(values)):
         values[i] = levels[i] * gain + bias
 
 
 @helper
 def _interleave(r: Floats, g: Floats, b: Floats, affine: Affine, values: Floats) -> None:
-    gain0, gain1, gain2 = affine[0, 0], affine[0, 1], affine[0, 2]
-    bias0, bias1, bias2 = affine[1, 0], affine[1, 1], affine[1, 2]
+    gain0, gain1, gain2 = affine[_GAIN]
+    bias0, bias1, bias2 = affine[_BIAS]
     for i in range(len(values) // 3):
         values[3 * i] = r[i] * gain0 + bias0
         values[3 * i + 1] = g[i] * gain1 + bias1
@@ -70,6 +73,7 @@ def _interleave(r: Floats, g: Floats, b: Floats, affine: Affine, values: Floats)
 
 @helper
 def _to_bfloat16(values: Floats, halves: Halves) -> None:
+    """The upper half of the bits, rounded to nearest, and to even in a tie."""
     for i in range(len(values)):
         bits = f32(values[i]).view(np.uint32)
         halves[i] = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
@@ -80,10 +84,11 @@ def _to_float16(values: Floats, halves: Halves) -> None:
     """Adding 2**13 times the value's power of two makes the adder round it to 10 bits."""
     for i in range(len(values)):
         size = abs(values[i])
-        size = size if size < f32(2**16) else f32(2**16)  # Which comes out as infinity.
+        size = size if size < f32(2**16) else f32(2**16)  # 2**16 comes out as infinity.
         normal = size if size > f32(2**-14) else f32(2**-14)
         power = np.uint32(f32(normal).view(np.uint32) & 0x7F800000)
         rounded = f32(size + np.uint32(power).view(f32) * f32(2**13)).view(np.uint32)
         sign = f32(values[i]).view(np.uint32) >> 16 & 0x8000
-        # The leading 1 is among the rounded bits, and adds one to the exponent.
+        # The exponent's bias falls from 127 to 15, and by one more for the leading 1, which is
+        # among the rounded bits.
         halves[i] = sign + (power >> 13) - (113 << 10) + (rounded & 0xFFF)

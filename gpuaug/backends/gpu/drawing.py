@@ -16,28 +16,38 @@ class Drawing:
         """`colours` holds the views' tables end to end."""
         from gpuaug.kernels import recolour
 
-        self._outputs, self._images = outputs, [output.allocate(rows) for output in outputs]
-        tables = colours.split_with_sizes([2 * rows * len(output.slots) for output in outputs])
-        self._jobs = []
-        for output, out, table in zip(outputs, self._images, tables, strict=True):
-            table = table.view(rows, 2 * len(output.slots))
-            job = recolour.Job(out, output.slots, table, gain=output.gain, bias=output.bias)
-            self._jobs.append(job)
+        self._outputs = outputs
+        self._images = [output.allocate(rows) for output in outputs]
+        tables = colours.split_with_sizes([rows * output.program.width for output in outputs])
+        self._chains = [
+            recolour.KernelChain(
+                out,
+                [operation.load_kernel() for operation in output.program.operations],
+                output.program.substeps,
+                table.view(rows, output.program.width),
+                gain=output.gain,
+                bias=output.bias,
+            )
+            for output, out, table in zip(outputs, self._images, tables, strict=True)
+        ]
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
         with cuda.current(pixels.device):
-            for view, (output, job) in enumerate(zip(self._outputs, self._jobs, strict=True)):
-                job.resize(pixels, crops[view], **output.filter._asdict())
+            for view, chain in enumerate(self._chains):
+                cubic, antialias = self._outputs[view].filter
+                chain.resize(pixels, crops[view], cubic=cubic, antialias=antialias)
 
     def decode_and_resize(
         self, jpegs: StagedJpegs, pixels: torch.Tensor, crops: torch.Tensor
     ) -> None:
-        """The crops that the host decoded share the resize of the first JPEGs."""
+        """`crops` starts with those that the host decoded. They join the first chunk's resize."""
         from gpuaug.kernels import jpeg
 
-        from_host, done = crops.shape[1] - len(jpegs.photos), 0
+        from_host = crops.shape[1] - len(jpegs.photos)
+        done = 0
         for chunk in jpegs.chunks:
-            photos, end = jpegs.photos[chunk.photos], from_host + chunk.photos.stop
+            photos = jpegs.photos[chunk.photos]
+            end = from_host + chunk.photos.stop
             with cuda.current(pixels.device):
                 jpeg.decode(
                     jpegs.payloads, photos, jpegs.rgb, lanes=chunk.lanes, blocks=chunk.blocks
@@ -47,6 +57,6 @@ class Drawing:
 
     def finish(self) -> list[torch.Tensor]:
         with cuda.current(self._outputs[0].device):
-            for job in self._jobs:
-                job.finish()
+            for chain in self._chains:
+                chain.finish()
         return self._images

@@ -28,7 +28,7 @@ def readable(pictures: list[Any], layout: Layout, device: torch.device) -> bool:
 def made_readable(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
     """A batch as it is if it can be read in place, and else one packed copy of it.
 
-    That has the black which the regions need, so their layout changes.
+    The copy is padded with the black that the regions reach into, which moves them in the layout.
     """
     above, before, below, after = _reach(layout.regions, arrays.shapes(batch))
     if above or before or below or after:
@@ -43,11 +43,13 @@ def made_readable(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, La
 def locate(pictures: Pictures, layout: Layout) -> tuple[torch.Tensor, Crops]:
     """The image at the lowest address, and descriptors whose offsets count from there."""
     if isinstance(pictures, torch.Tensor):
-        lowest, offsets = 0, np.arange(len(pictures)) * pictures.stride(0)
+        lowest = 0
+        offsets = np.arange(len(pictures)) * pictures.stride(0)
         strides = np.full(len(offsets), pictures.stride(1))
     else:
         addresses = np.array([picture.data_ptr() for picture in pictures], np.uint64)
-        lowest, offsets = int(addresses.argmin()), (addresses - addresses.min()).astype(np.int64)
+        lowest = int(addresses.argmin())
+        offsets = (addresses - addresses.min()).astype(np.int64)
         strides = np.array([picture.stride(0) for picture in pictures])
     return pictures[lowest], _moved(layout.crops, layout.starts, layout.regions, offsets, strides)
 
@@ -75,14 +77,11 @@ def _reach(regions: Regions, shapes: Shapes) -> tuple[int, int, int, int]:
     """How far any region reaches beyond its image: above, before, below and after."""
     above = before = below = after = 0
     for i in range(len(regions)):
-        top, left, height, width = (
-            regions[i].top,
-            regions[i].left,
-            regions[i].height,
-            regions[i].width,
-        )
-        above, below = max(above, -top), max(below, top + height - shapes[i].height)
-        before, after = max(before, -left), max(after, left + width - shapes[i].width)
+        region = regions[i]
+        above = max(above, -region.top)
+        before = max(before, -region.left)
+        below = max(below, region.top + region.height - shapes[i].height)
+        after = max(after, region.left + region.width - shapes[i].width)
     return above, before, below, after
 
 

@@ -1,6 +1,7 @@
-"""Draws the views of a few photos in one native call, and finds the region that they share."""
+"""Opens a window on each photo for each view, and describes the moved windows as a `Layout`."""
 
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,146 +17,177 @@ from gpuaug.core.geometry import (
     STRIDE,
     Crops,
     Region,
+    Regions,
     Seen,
     Shape,
     Shapes,
 )
 from gpuaug.core.native import Integers, brief, helper
-from gpuaug.transforms.geometric import moves, spans
-from gpuaug.transforms.geometric.spans import Span
+from gpuaug.transforms.geometric.windows import WINDOW, Span, Window, Windows
 
-# [steps, 3 + MAX_ARGUMENTS]: the view, the move, its first draw, and its arguments.
-Program = NDArray[np.float64]
+FILTER = np.dtype([("cubic", np.bool_), ("antialias", np.bool_)])
+Filters = NDArray[np.void]  # One for each view.
 
 MAX_REDUCTION = 8
 _FAR = 1 << 62
 
 
+class _Footprint(NamedTuple):
+    """The pixels of one axis that an output depends on, and how it samples them."""
+
+    first: int
+    end: int
+    origin: float  # Output pixel i is centred at origin + (i + 0.5) * step.
+    step: float
+
+
 @brief
-def lay_out(
-    program: Program,
-    filters: NDArray[np.bool_],
-    shapes: Shapes,
-    reduce: bool,
-    seed: np.uint64,
-    stream: int,
-    first: int,
-    rows: Integers,
-) -> tuple[Any, ...]:
-    """A `Layout`'s fields, for the photos in these rows of a batch that starts at `first`.
+def open_windows(
+    shapes: Shapes, views: int, seed: np.uint64, stream: int, first: int, rows: Integers
+) -> Windows:
+    """[views, photos], each showing its whole photo. The batch starts at position `first`."""
+    windows = np.zeros((views, len(shapes)), WINDOW)
+    for view in range(views):
+        for photo in range(len(shapes)):
+            window = windows[view, photo]
+            _open(window.down, shapes[photo].height)
+            _open(window.across, shapes[photo].width)
+            window.dice.seed = seed
+            window.dice.stream = stream
+            window.dice.position = first + rows[photo]
+    return windows
 
-    Then a photo that is too small for a move, or -1, and that line of the program.
-    """
-    photos, views = len(shapes), len(filters)
-    regions, starts = np.zeros(photos, REGION), np.zeros(photos + 1, np.int64)
-    boxes, sizes = np.zeros((photos, views), SEEN), np.zeros((photos, views, 2), np.int64)
-    crops, drawn = np.empty((photos, views, CROP_FIELDS)), np.zeros((views, 2, 6), np.int64)
-    corners, misfit = np.zeros((views, 2), np.int64), (-1, -1)
-    for i in range(photos):
-        dice = moves.Dice(seed, stream, first + rows[i], 0)
-        line = _draw(program, shapes[i], dice, drawn, boxes[i], sizes[i])
-        if line >= 0 and misfit[0] < 0:
-            misfit = i, line
-        regions[i].reduction = _reduction(drawn, shapes[i]) if reduce else 1
-        _describe(drawn, filters, shapes[i], regions[i], crops[i], corners)
+
+@helper
+def _open(span: Span, size: int) -> None:
+    span.length = span.resized = span.size = size
+
+
+@brief
+def describe(
+    windows: Windows, filters: Filters, shapes: Shapes, rows: Integers, reduce: bool
+) -> tuple[Regions, Integers, Crops, Seen, Integers]:
+    """A `Layout`'s regions, starts, crops, seen and sizes, for photos in these rows of a batch."""
+    views, photos = windows.shape
+    regions = np.zeros(photos, REGION)
+    starts = np.zeros(photos + 1, np.int64)
+    crops = np.empty((photos, views, CROP_FIELDS))
+    seen = np.zeros((photos, views), SEEN)
+    sizes = np.zeros((photos, views, 2), np.int64)
+    corners = np.zeros((views, 2), np.int64)
+    for photo in range(photos):
+        own = windows[:, photo]
+        region = regions[photo]
+        region.reduction = _reduction(own, shapes[photo]) if reduce else 1
+        _find_region(own, filters, shapes[photo], region, crops[photo], corners)
+        starts[photo + 1] = starts[photo] + 3 * region.height * region.width
         for view in range(views):
-            crops[i, view, ROW] = rows[i]
-            crops[i, view, OFFSET] += starts[i]
-        starts[i + 1] = starts[i] + 3 * regions[i].height * regions[i].width
-    return regions, starts, crops, boxes, sizes, misfit
+            down = corners[view, 0] - region.top
+            across = corners[view, 1] - region.left
+            crops[photo, view, ROW] = rows[photo]
+            crops[photo, view, OFFSET] = starts[photo] + 3 * (down * region.width + across)
+            crops[photo, view, STRIDE] = 3 * region.width
+            sizes[photo, view, 0] = own[view].down.size
+            sizes[photo, view, 1] = own[view].across.size
+            _note_seen(own[view], seen[photo, view])
+    return regions, starts, crops, seen, sizes
 
 
 @helper
-def _draw(
-    program: Program,
-    shape: Shape,
-    dice: moves.Dice,
-    drawn: Integers,
-    boxes: Seen,
-    sizes: Integers,
-) -> int:
-    """Returns a line of the program that the photo is too small for, or -1."""
-    at, misfit = 0, -1
-    for view in range(len(drawn)):
-        both = spans.whole(shape.height), spans.whole(shape.width)
-        while at < len(program) and program[at, 0] == view:
-            dice = moves.Dice(dice.seed, dice.stream, dice.position, int(program[at, 2]))
-            move, arguments = int(program[at, 1]), program[at][3:]
-            if not moves.fits(move, arguments, both[0].size, both[1].size):
-                misfit = at
-            both = moves.apply(move, arguments, dice, both[0], both[1])
-            at += 1
-        for axis in range(2):
-            span = both[axis]
-            for field in range(6):
-                drawn[view, axis, field] = span[field]
-            sizes[view, axis] = span.size
-        down, across = both
-        seen = boxes[view]
-        seen.top = round(spans.origin(down))
-        seen.left = round(spans.origin(across))
-        seen.height = max(round(down.size * spans.scale(down)), 1)
-        seen.width = max(round(across.size * spans.scale(across)), 1)
-        seen.flipped = across.flipped
-    return misfit
-
-
-@helper
-def _span(fields: Integers) -> Span:
-    return Span(fields[0], fields[1], fields[2], fields[3], fields[4], fields[5])
-
-
-@helper
-def _reduction(drawn: Integers, shape: Shape) -> int:
-    """The largest at which no view is enlarged. A padded edge would blur, so it rules out any."""
-    reduction = MAX_REDUCTION
-    for view in range(len(drawn)):
-        for axis in range(2):
-            span = _span(drawn[view, axis])
-            while reduction > 1 and (
-                span.length < reduction * span.resized
-                or spans.pads(span, (shape.height, shape.width)[axis])
-            ):
-                reduction //= 2
-    return reduction
-
-
-@helper
-def _describe(
-    drawn: Integers,
-    filters: NDArray[np.bool_],
+def _find_region(
+    windows: Windows,
+    filters: Filters,
     shape: Shape,
     region: Region,
     crops: Crops,
     corners: Integers,
 ) -> None:
-    """Fill in the region, and the descriptors with offsets from its first byte.
+    """Fill in the box that covers all views of a photo, and each view's axes and top left pixel."""
+    reduction = region.reduction
+    # A reduced photo is rounded up to whole pixels at the end at which it is stored last.
+    above = -shape.height % reduction if shape.rows_reversed else 0
+    before = -shape.width % reduction if shape.columns_reversed else 0
+    top = left = _FAR
+    bottom = right = -_FAR
+    for view in range(len(windows)):
+        cubic = filters[view].cubic
+        antialias = filters[view].antialias
+        down = _footprint(windows[view].down, cubic, antialias, reduction, above)
+        across = _footprint(windows[view].across, cubic, antialias, reduction, before)
+        _note_axis(down, crops[view], ROWS)
+        _note_axis(across, crops[view], COLUMNS)
+        corners[view, 0] = down.first
+        corners[view, 1] = across.first
+        top = min(top, down.first)
+        left = min(left, across.first)
+        bottom = max(bottom, down.end)
+        right = max(right, across.end)
+    region.top = top
+    region.left = left
+    region.height = bottom - top
+    region.width = right - left
 
-    `corners` is scratch, for where each view begins in the photo.
-    """
-    for axis in range(2):
-        # A reduced photo is rounded up to whole pixels at the end at which it is stored last.
-        shift = (
-            -(shape.height, shape.width)[axis] % region.reduction
-            if (shape.rows_reversed, shape.columns_reversed)[axis]
-            else 0
-        )
-        low, high, at = _FAR, -_FAR, COLUMNS if axis else ROWS
-        for view in range(len(drawn)):
-            span, cubic, antialias = _span(drawn[view, axis]), filters[view, 0], filters[view, 1]
-            first, end, origin, step = spans.footprint(
-                span, cubic, antialias, region.reduction, shift
-            )
-            crops[view, at], crops[view, at + 1] = end - first, origin - first
-            crops[view, at + 2], corners[view, axis] = step, first
-            low, high = min(low, first), max(high, end)
-        if axis:
-            region.left, region.width = low, high - low
-        else:
-            region.top, region.height = low, high - low
-    for view in range(len(drawn)):
-        down, across = corners[view, 0] - region.top, corners[view, 1] - region.left
-        crops[view, OFFSET], crops[view, STRIDE] = (
-            3 * (down * region.width + across),
-            3 * region.width,
-        )
+
+@helper
+def _note_axis(footprint: _Footprint, crop: Crops, column: int) -> None:
+    crop[column] = footprint.end - footprint.first
+    crop[column + 1] = footprint.origin - footprint.first
+    crop[column + 2] = footprint.step
+
+
+@helper
+def _note_seen(window: Window, seen: Region) -> None:
+    seen.top = round(_origin(window.down))
+    seen.left = round(_origin(window.across))
+    seen.height = max(round(window.down.size * _scale(window.down)), 1)
+    seen.width = max(round(window.across.size * _scale(window.across)), 1)
+    seen.flipped = window.across.flipped
+
+
+@helper
+def _reduction(windows: Windows, shape: Shape) -> int:
+    """The largest that every view of a photo allows."""
+    reduction = MAX_REDUCTION
+    for view in range(len(windows)):
+        while reduction > 1 and not (
+            _allows(windows[view].down, shape.height, reduction)
+            and _allows(windows[view].across, shape.width, reduction)
+        ):
+            reduction //= 2
+    return reduction
+
+
+@helper
+def _allows(span: Span, size: int, reduction: int) -> bool:
+    """Not if the output would be enlarged, or shows padding, whose edge would blur."""
+    first_cut_inside = span.start >= 0 and span.start + span.length <= size
+    second_cut_inside = span.offset >= 0 and span.offset + span.size <= span.resized
+    return bool(first_cut_inside and second_cut_inside and span.length >= reduction * span.resized)
+
+
+@helper
+def _scale(span: Span) -> float:
+    return float(span.length / span.resized)
+
+
+@helper
+def _origin(span: Span) -> float:
+    """Where the output begins in the photo. Fractional when a crop follows a resize."""
+    return float(span.start + span.offset * _scale(span))
+
+
+@helper
+def _footprint(span: Span, cubic: bool, antialias: bool, reduction: int, shift: int) -> _Footprint:
+    """Measured on the photo at 1/`reduction` size, which begins `shift` pixels before it."""
+    begin = (_origin(span) + shift) / reduction
+    step = _scale(span) / reduction
+    support = (2.0 if cubic else 1.0) * (max(step, 1.0) if antialias else 1.0)
+    margin = 0.0 if span.length == span.resized else support
+    low = (span.start + shift) // reduction
+    high = -(-(span.start + span.length + shift) // reduction)
+    # An output that lies wholly in the padding still gets one pixel, which it does not show.
+    first = min(max(math.floor(begin - margin), low), high - 1)
+    end = max(min(math.ceil(begin + span.size * step + margin), high), first + 1)
+    if span.flipped:
+        return _Footprint(first, end, begin + span.size * step, -step)
+    return _Footprint(first, end, begin, step)

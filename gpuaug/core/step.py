@@ -1,0 +1,48 @@
+"""What the steps of a transform hand to the backends, which know no step by name."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+f32 = np.float32
+Floats = NDArray[np.float32]
+Planes = NDArray[np.float32]  # [3, height, width], contiguous, in levels from 0 to 255.
+Radii = tuple[int, int]  # (down, across)
+
+
+class Phase(IntEnum):
+    """When a step acts. A fused pass goes through these in order."""
+
+    GEOMETRY = 0  # Before decoding: it chooses the pixels.
+    PIXEL = 1  # On the resized image, in levels from 0 to 255.
+    NORMALIZED = 2  # As the values are stored.
+    BATCH = 3  # On the finished batch, as a `BatchStep`.
+
+
+class Operation(NamedTuple):
+    """One thing that a pixel step can do to an image, by an amount drawn for each sample."""
+
+    # A `@native` function of (planes, amount, radii), which changes the planes in place.
+    on_cpu: Callable[[Planes, f32, Radii], None]
+    # Imports the Triton code, and returns it as a `Pointwise` or `Stencil` of kernels/colour.py.
+    load_kernel: Callable[[], Any]
+    radii: Radii = (0, 0)  # How far from a pixel it reads.
+
+
+class PixelProgram(NamedTuple):
+    """All the pixel steps of one view, as a row of substeps.
+
+    In each substep a sample undergoes at most one operation. Its row of the view's float32 table
+    holds a pair for each: that operation's code, or 0 for none, and the amount.
+    """
+
+    operations: tuple[Operation, ...] = ()  # The first has code 1.
+    substeps: tuple[tuple[int, ...], ...] = ()  # The codes that each may hold.
+
+    @property
+    def width(self) -> int:
+        """Of the table."""
+        return 2 * len(self.substeps)

@@ -1,0 +1,49 @@
+"""RandomGrayscale: a saturation of 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
+from gpuaug.transforms.colour.jitter import SATURATION
+from gpuaug.transforms.reading import Reader
+from gpuaug.transforms.step import Step
+
+
+@dataclass(frozen=True)
+class RandomGrayscale(PixelStep):
+    """Put the luma in all three channels, at random.
+
+        gpuaug.RandomGrayscale(0.2)
+
+    Args:
+        p: The probability, for each sample.
+    """
+
+    p: float = 0.1
+
+    twins = ("RandomGrayscale", "Grayscale")
+
+    def __post_init__(self) -> None:
+        checks.settle(self, p=checks.probability(self.p))
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        if name == "RandomGrayscale":
+            return cls(twin.p)
+        if twin.num_output_channels != 3:
+            raise SettingsError("a batch has three channels. Pass num_output_channels=3.")
+        return cls(1.0)
+
+    @property
+    def substeps(self) -> Sequence[Substep]:
+        return [(SATURATION,)] if self.p else []
+
+    @property
+    def draws(self) -> int:
+        return 3 if self.p else 0  # Only the first is used. The others keep later draws in place.
+
+    def draw(self, random: Uniforms) -> Drawn:
+        return Drawn(chosen=random[:, :1] < self.p, amounts=0.0)

@@ -1,0 +1,78 @@
+"""RandomApply: several pixel steps that a sample takes together or not at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each
+from gpuaug.transforms.reading import Reader
+from gpuaug.transforms.step import Step
+
+
+@dataclass(frozen=True)
+class RandomApply(PixelStep):
+    """Apply all of some colour steps, or none of them, at random.
+
+        gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)
+
+    Args:
+        transforms: A list of gpuaug's colour steps, which may hold another RandomApply.
+        p: The probability, for each sample.
+    """
+
+    transforms: Sequence[PixelStep]
+    p: float = 0.5
+
+    twins = ("RandomApply",)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, list | tuple) or not self.transforms:
+            raise SettingsError(
+                f"RandomApply takes a list of one or more steps, not {self.transforms!r}."
+            )
+        for step in self.transforms:
+            _check_wrapped(step)
+        checks.settle(self, transforms=tuple(self.transforms), p=checks.probability(self.p))
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        return cls(reader.read_nested(twin.transforms), twin.p)
+
+    @property
+    def substeps(self) -> Sequence[Substep]:
+        return [each for step in self.transforms for each in step.substeps] if self.p else []
+
+    @property
+    def draws(self) -> int:
+        return 1 + sum(step.draws for step in self.transforms) if self.p else 0
+
+    def draw(self, random: Uniforms) -> Drawn:
+        chosen, amounts = draw_each(self.transforms, random[:, 1:], len(self.substeps))
+        return Drawn(chosen * (random[:, :1] < self.p), amounts)
+
+    def check_size(self, size: Size) -> None:
+        if self.p:
+            for step in self.transforms:
+                step.check_size(size)
+
+
+def _check_wrapped(step: object) -> None:
+    if isinstance(step, PixelStep):
+        return
+    if isinstance(step, type):
+        raise SettingsError(f"RandomApply holds the class {step.__name__}. Call it: add (...).")
+    kind = type(step)
+    if isinstance(step, Step):
+        advice = "Give it its own p" if hasattr(step, "p") else "Apply it to every sample"
+        raise SettingsError(
+            f"RandomApply holds {kind.__name__}, and only colour steps can be applied at random. "
+            f"{advice}, outside RandomApply."
+        )
+    raise SettingsError(
+        f"RandomApply holds a {kind.__module__}.{kind.__qualname__}, which cannot be fused. Use "
+        "gpuaug's ColorJitter, RandomGrayscale, GaussianBlur, RandomSolarize or RandomApply in it, "
+        "or apply that step to the batch."
+    )

@@ -1,0 +1,122 @@
+"""What a geometric step provides, and the two families of them: crops and resizes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from gpuaug.core import checks
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.geometry import Filter, Size
+from gpuaug.core.step import Phase
+from gpuaug.transforms.geometric.windows import Windows
+from gpuaug.transforms.reading import Held, Reader
+from gpuaug.transforms.step import Step
+
+_PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
+
+
+class Misfit(Fault):
+    """One of the photos that are laid out together does not suit the transform."""
+
+    def __init__(self, photo: int, problem: str, advice: str) -> None:
+        super().__init__(problem, advice)
+        self.photo = photo
+
+
+class GeometricStep(Step, ABC):
+    phase = Phase.GEOMETRY
+
+    @abstractmethod
+    def move(self, windows: Windows) -> Misfit | None:
+        """Change the windows of a run of photos in place. Returns the first that it cannot take.
+
+        That `Misfit`'s problem continues "is 9 high and 9 wide, which is ...".
+        It runs with the GIL on the decode threads, so its loop is a `@brief` function.
+        """
+
+    def size_after(self, size: Size | None) -> Size | None:
+        """None stands for a size that depends on the photo."""
+        return size
+
+    @property
+    def filter(self) -> Filter | None:
+        """How it resizes, if it does."""
+        return None
+
+
+@dataclass(frozen=True)
+class Crop(GeometricStep):
+    """A step that cuts out `size` and does not resize."""
+
+    size: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        checks.settle(self, size=checks.size("size", self.size))
+
+    def size_after(self, size: Size | None) -> Size:
+        return cast(Size, self.size)
+
+    def pads(self, size: Size) -> bool:
+        """Whether it may reach beyond the edges of an image of this size."""
+        height, width = self.size_after(None)
+        return height > size[0] or width > size[1]
+
+    def check_after(self, previous: Step) -> None:
+        """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
+        if not isinstance(previous, Crop):
+            return
+        size = previous.size_after(None)
+        self.size_after(size)  # It has its own error for a size that it cannot take at all.
+        if self.pads(size):
+            earlier = type(previous).__name__
+            later = type(self).__name__
+            raise SettingsError(
+                f"{later} pads what {earlier} has cut to {size}, and a fused pass would show "
+                f"the photo there. Remove {earlier}, or keep {later} within {size}, unpadded."
+            )
+
+
+class Resampling(GeometricStep):
+    """A step that resizes. A view has at most one."""
+
+    interpolation: Any
+    antialias: bool
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        settings = cls._settings_of(twin)
+        settings["antialias"] = is_antialiased(twin.interpolation, twin.antialias, reader.held)
+        return cls(**settings)
+
+    @property
+    def filter(self) -> Filter:
+        return Filter(cubic=self.interpolation == "bicubic", antialias=self.antialias)
+
+    def _check_filter(self) -> None:
+        name = _filter_name(self.interpolation)
+        checks.settle(self, interpolation=name, antialias=checks.flag("antialias", self.antialias))
+        if name == "bicubic" and not self.antialias:
+            raise SettingsError('Bicubic is always antialiased. Use "bilinear", or antialias=True.')
+
+
+def is_antialiased(interpolation: Any, antialias: bool | None, held: Held) -> bool:
+    """Whether a resize of torchvision's is. Pillow's always is, whatever it was asked."""
+    if _filter_name(interpolation) == "bicubic" and held in (Held.LEVELS, Held.FLOATS):
+        raise SettingsError(
+            f"on {held.value}, bicubic overshoots black and white, and a fused pass "
+            "clamps. Resize first, and then convert with ToTensor or ToDtype."
+        )
+    if not antialias and held is Held.UNKNOWN:
+        raise SettingsError(
+            f"antialias={antialias} holds for tensors and not for Pillow images, and "
+            "nothing says which it gets. Pass antialias=True, or put ToImage before it."
+        )
+    return bool(antialias) or held is Held.PILLOW
+
+
+def _filter_name(interpolation: Any) -> str:
+    # torchvision's InterpolationMode and Pillow's Resampling are enums of str and of int.
+    given = getattr(interpolation, "value", interpolation)
+    name = _PILLOW_FILTERS.get(given, given) if isinstance(given, int) else given
+    return cast(str, checks.choice("interpolation", name, ("bilinear", "bicubic")))

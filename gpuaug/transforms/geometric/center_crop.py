@@ -1,0 +1,46 @@
+"""CenterCrop: keep the middle."""
+
+from dataclasses import dataclass
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.core.native import brief, helper
+from gpuaug.transforms.geometric.base import Crop
+from gpuaug.transforms.geometric.windows import Span, Windows, crop
+from gpuaug.transforms.step import Step
+
+
+@dataclass(frozen=True)
+class CenterCrop(Crop):
+    """Keep the middle of the image. A smaller image is padded with black.
+
+        [gpuaug.Resize(256), gpuaug.CenterCrop(224)]
+
+    Args:
+        size: (height, width), or the side of a square.
+    """
+
+    twins = ("CenterCrop",)
+
+    def check_after(self, previous: Step) -> None:
+        if isinstance(previous, CenterCrop):
+            raise SettingsError("transform has two CenterCrops in a row. Keep one.")
+        super().check_after(previous)
+
+    def move(self, windows: Windows) -> None:
+        _crop_centers(windows, self.size_after(None))
+
+
+@brief
+def _crop_centers(windows: Windows, size: Size) -> None:
+    height, width = size
+    for window in windows:
+        _center(window.down, height)
+        _center(window.across, width)
+
+
+@helper
+def _center(span: Span, size: int) -> None:
+    """Like torchvision, round a margin half to even, and put odd padding's extra pixel last."""
+    spare = span.size - size
+    crop(span, round(spare / 2) if spare >= 0 else -(-spare // 2), size)

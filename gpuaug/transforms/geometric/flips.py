@@ -1,0 +1,58 @@
+"""RandomHorizontalFlip and RandomVerticalFlip."""
+
+from dataclasses import dataclass
+
+from gpuaug.core import checks
+from gpuaug.core.native import brief
+from gpuaug.transforms.geometric.base import GeometricStep
+from gpuaug.transforms.geometric.windows import Windows, flip, roll
+
+
+@dataclass(frozen=True)
+class Flip(GeometricStep):
+    p: float = 0.5
+
+    commutes = True
+    draws = 1
+
+    def __post_init__(self) -> None:
+        checks.settle(self, p=checks.probability(self.p))
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(Flip):
+    """Mirror left and right, at random. It may stand anywhere in a transform.
+
+        [gpuaug.RandomResizedCrop(224), gpuaug.RandomHorizontalFlip()]
+
+    Args:
+        p: The probability, for each sample.
+    """
+
+    twins = ("RandomHorizontalFlip",)
+
+    def move(self, windows: Windows) -> None:
+        _flip_some(windows, self.p, vertical=False)
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(Flip):
+    """Mirror top and bottom, at random. It may stand anywhere in a transform.
+
+        [gpuaug.RandomResizedCrop(224), gpuaug.RandomVerticalFlip()]
+
+    Args:
+        p: The probability, for each sample.
+    """
+
+    twins = ("RandomVerticalFlip",)
+
+    def move(self, windows: Windows) -> None:
+        _flip_some(windows, self.p, vertical=True)
+
+
+@brief
+def _flip_some(windows: Windows, p: float, vertical: bool) -> None:
+    for window in windows:
+        if roll(window.dice, 0) < p:
+            flip(window.down if vertical else window.across)

@@ -1,0 +1,117 @@
+"""RandomCrop: pad, and keep a fixed size at a random place."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, cast
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.core.native import brief, helper
+from gpuaug.transforms.geometric.base import Crop, Misfit
+from gpuaug.transforms.geometric.windows import Span, Windows, crop, roll
+from gpuaug.transforms.reading import Reader, for_images
+from gpuaug.transforms.step import Step
+
+_PADDING_MODES = "constant", "edge", "reflect", "symmetric"
+
+Padding = tuple[int, int, int, int]  # (left, top, right, bottom)
+
+
+@dataclass(frozen=True)
+class RandomCrop(Crop):
+    """Pad the image with black, then keep `size` at a random place.
+
+        gpuaug.RandomCrop(32, padding=4)
+
+    Args:
+        size: (height, width), or the side of a square.
+        padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
+        pad_if_needed: Pad an image that is still too small. Otherwise it is a bad sample.
+        fill: torchvision's. Where there is padding, it must be 0.
+        padding_mode: torchvision's. Where there is padding, it must be "constant".
+    """
+
+    padding: int | Sequence[int] | None = None
+    _: KW_ONLY
+    pad_if_needed: bool = False
+    fill: Any = 0
+    padding_mode: str = "constant"
+
+    twins = ("RandomCrop",)
+    draws = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        sides = checks.items(0 if self.padding is None else self.padding)
+        if len(sides) not in (1, 2, 4):
+            raise SettingsError(f"padding needs 1, 2 or 4 numbers, not {self.padding!r}.")
+        padding = tuple(checks.integer("padding", side, 0) for side in sides) * (4 // len(sides))
+        needed = checks.flag("pad_if_needed", self.pad_if_needed)
+        checks.settle(self, padding=padding, pad_if_needed=needed)
+        checks.choice("padding_mode", self.padding_mode, _PADDING_MODES)
+        black = self.fill is None or not any(checks.numbers("fill", self.fill))
+        if (needed or any(padding)) and not (black and self.padding_mode == "constant"):
+            name = "fill" if self.padding_mode == "constant" else "padding_mode"
+            raise SettingsError(
+                f"RandomCrop pads only with black, not with {name}={getattr(self, name)!r}. Leave "
+                f"{name} out, or store the images padded and crop them with no padding."
+            )
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        settings = cls._settings_of(twin)
+        settings["fill"] = for_images(twin.fill)
+        if twin.padding and any(".v2." in base.__module__ for base in type(twin).__mro__):
+            left, right, top, bottom = twin.padding  # v2 keeps it in an order of its own.
+            settings["padding"] = left, top, right, bottom
+        return cls(**settings)
+
+    def size_after(self, size: Size | None) -> Size:
+        wanted = cast(Size, self.size)
+        if size and not (self.pad_if_needed or _fits(size, wanted, cast(Padding, self.padding))):
+            raise SettingsError(
+                f"RandomCrop({self.size}) is larger than the {size} that the step before it makes. "
+                "Lower its size, or pass pad_if_needed=True."
+            )
+        return wanted
+
+    def pads(self, size: Size) -> bool:
+        return any(checks.items(self.padding)) or super().pads(size)
+
+    def move(self, windows: Windows) -> Misfit | None:
+        photo = _crop_anywhere(windows, cast(Size, self.size), cast(Padding, self.padding))
+        if photo < 0 or self.pad_if_needed:
+            return None
+        return Misfit(
+            photo,
+            f"too small for RandomCrop({self.size})",
+            "Pass pad_if_needed=True, or resize it to at least that size before the crop",
+        )
+
+
+@brief
+def _crop_anywhere(windows: Windows, size: Size, padding: Padding) -> int:
+    """Returns the first photo that needed more padding, or -1."""
+    height, width = size
+    left, top, right, bottom = padding
+    too_small = -1
+    for photo, window in enumerate(windows):
+        if too_small < 0 and not _fits((window.down.size, window.across.size), size, padding):
+            too_small = photo
+        _anywhere(window.down, height, top, bottom, roll(window.dice, 0))
+        _anywhere(window.across, width, left, right, roll(window.dice, 1))
+    return too_small
+
+
+@helper
+def _fits(image: Size, size: Size, padding: Padding) -> bool:
+    left, top, right, bottom = padding
+    return top + image[0] + bottom >= size[0] and left + image[1] + right >= size[1]
+
+
+@helper
+def _anywhere(span: Span, size: int, before: int, after: int, share: float) -> None:
+    """What is still missing after the padding is added at both ends, as pad_if_needed does."""
+    spare = before + span.size + after - size
+    crop(span, int(share * (abs(spare) + 1)) - before + min(spare, 0), size)

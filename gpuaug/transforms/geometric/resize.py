@@ -1,0 +1,83 @@
+"""Resize: to a fixed size, or by the shorter side."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, cast
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.core.native import brief, helper
+from gpuaug.transforms.geometric.base import Resampling
+from gpuaug.transforms.geometric.windows import Windows, resize
+
+
+@dataclass(frozen=True)
+class Resize(Resampling):
+    """Resize the image. A view can resize once.
+
+        [gpuaug.Resize(256), gpuaug.CenterCrop(224)]
+
+    Args:
+        size: (height, width), or the length of the shorter side, which keeps the proportions.
+        interpolation: "bilinear" or "bicubic", or torchvision's or Pillow's name for either.
+        max_size: With one number as `size`, a limit on the longer side.
+        antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
+    """
+
+    size: int | Sequence[int]
+    interpolation: Any = "bilinear"
+    _: KW_ONLY
+    max_size: int | None = None
+    antialias: bool = True
+
+    twins = ("Resize",)
+
+    def __post_init__(self) -> None:
+        self._check_filter()
+        size = checks.size("size", self.size)
+        one_side = len(checks.items(self.size)) == 1
+        checks.settle(self, size=size[0] if one_side else size)
+        if self.max_size is not None:
+            if not one_side:
+                raise SettingsError("max_size needs a single number as size, not (height, width).")
+            checks.settle(self, max_size=checks.integer("max_size", self.max_size, size[0] + 1))
+
+    def size_after(self, size: Size | None) -> Size | None:
+        if isinstance(self.size, int):
+            return size and _by_shorter_side(size, self.size, self.max_size or 0)
+        return cast(Size, self.size)
+
+    def move(self, windows: Windows) -> None:
+        if isinstance(self.size, int):
+            _resize_shorter(windows, self.size, self.max_size or 0)
+        else:
+            _resize_both(windows, cast(Size, self.size))
+
+
+@brief
+def _resize_both(windows: Windows, size: Size) -> None:
+    height, width = size
+    for window in windows:
+        resize(window.down, height)
+        resize(window.across, width)
+
+
+@brief
+def _resize_shorter(windows: Windows, side: int, max_size: int) -> None:
+    for window in windows:
+        height, width = _by_shorter_side((window.down.size, window.across.size), side, max_size)
+        resize(window.down, height)
+        resize(window.across, width)
+
+
+@helper
+def _by_shorter_side(size: Size, side: int, max_size: int) -> Size:
+    """A `max_size` of 0 is no limit."""
+    height, width = size
+    short = side
+    long = int(side * max(height, width) / min(height, width))
+    if max_size and long > max_size:
+        short = max(int(max_size * short / long), 1)
+        long = max_size
+    return (long, short) if width <= height else (short, long)

@@ -1,0 +1,54 @@
+"""The part of a photo that a view shows, and what cropping, resizing and flipping do to it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core import philox
+from gpuaug.core.geometry import record_type
+from gpuaug.core.native import helper
+
+# One axis of a window: cut `length` pixels from `start`, resize them to `resized`, keep `size` from
+# `offset`, and reverse those if `flipped`. What either cut takes from beyond an edge is black.
+SPAN = record_type("start", "length", "resized", "offset", "size", "flipped")
+# What keys the random numbers of one step for one photo. `first` is the step's first draw.
+DICE = np.dtype(
+    [("seed", np.uint64), ("stream", np.int64), ("position", np.int64), ("first", np.int64)]
+)
+WINDOW = np.dtype([("down", SPAN), ("across", SPAN), ("dice", DICE)])
+
+# Single records, which native code changes in place, and an array of them.
+Span = Any
+Dice = Any
+Window = Any
+Windows = NDArray[Any]
+
+
+@helper
+def roll(dice: Dice, draw: int) -> float:
+    """The step's random number `draw`, in [0, 1)."""
+    word = philox.words(dice.seed, dice.stream, dice.position, dice.first + draw)[0]
+    return float(word / 2.0**32)
+
+
+@helper
+def crop(span: Span, offset: int, size: int) -> None:
+    """`offset` is measured on the output so far, flip included."""
+    span.offset += span.size - offset - size if span.flipped else offset
+    span.size = size
+
+
+@helper
+def resize(span: Span, size: int) -> None:
+    """Only for a span that has not been resized yet."""
+    span.start += span.offset
+    span.length = span.size
+    span.resized = size
+    span.offset = 0
+    span.size = size
+
+
+@helper
+def flip(span: Span) -> None:
+    span.flipped = 1 - span.flipped

@@ -1,0 +1,36 @@
+"""What a step is told when it reads its twin in a pipeline of torchvision's."""
+
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any, Protocol
+
+from gpuaug.core.errors import SettingsError
+
+
+class Held(Enum):
+    """What torchvision would hand to a step. Some of its steps act differently on each."""
+
+    UNKNOWN = "Pillow images or tensors"
+    PILLOW = "Pillow images"
+    BYTES = "uint8 tensors"
+    LEVELS = "floats from 0 to 255"
+    FLOATS = "float tensors"
+
+
+class Reader(Protocol):
+    held: Held
+    range_is_assumed: bool  # The pipeline starts from floats, and no step says what white is.
+
+    def read_nested(self, items: Iterable[Any]) -> list[Any]:
+        """gpuaug's steps for the transforms that the twin holds."""
+
+
+def for_images(setting: Any) -> Any:
+    """v2 takes some settings as a dict by the type of the input."""
+    if not isinstance(setting, dict):
+        return setting
+    named = [v for k, v in setting.items() if getattr(k, "__name__", "") in ("Image", "Tensor")]
+    found = named or [setting.get("others")]
+    if any(value != found[0] for value in found):
+        raise SettingsError(f"{setting} treats images by their type. Give one value for all.")
+    return found[0]

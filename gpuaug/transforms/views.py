@@ -1,0 +1,76 @@
+"""Views, and how the forms that a `transform` may take become a list of steps for each view."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.transforms import from_torchvision
+from gpuaug.transforms.step import Step
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Views:
+    """Several images from each sample, from one decode. A batch's `images` is then a list.
+
+        large = [gpuaug.RandomResizedCrop(224, scale=(0.4, 1.0))]
+        small = [gpuaug.RandomResizedCrop(96, scale=(0.05, 0.4))]
+        transform = [gpuaug.Views(large, large, small), gpuaug.Normalize()]
+
+    It comes first in a transform, and the steps after it apply to every view. Each view draws its
+    own random numbers.
+
+    Args:
+        views: One argument for each view: a step, a list of steps, or a torchvision Compose.
+    """
+
+    views: tuple[tuple[Any, ...], ...]
+
+    def __init__(self, *views: Any) -> None:
+        only = views[0] if len(views) == 1 and isinstance(views[0], Sequence) else ()
+        nested = {_several(item) for item in only}
+        if len(nested) > 1:
+            raise SettingsError(
+                "Views got one list that mixes steps with groups of steps, which may be one view "
+                "or several. Give each view as an argument: Views(first, second)."
+            )
+        listed = only if True in nested else views
+        if not listed:
+            raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
+        object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
+
+    def __repr__(self) -> str:
+        return f"Views({', '.join(repr(list(view)) for view in self.views)})"
+
+
+_Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
+Transform = _Item | Sequence[_Item]
+
+
+def as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
+    """Whether it has a Views, and each view's steps, with those that follow the Views."""
+    items = _listed(transform)
+    if items and isinstance(items[0], Views):
+        shared = _as_steps(items[1:])
+        return True, [from_torchvision.convert(view + shared) for view in items[0].views]
+    return False, [from_torchvision.convert(_as_steps(items))]
+
+
+def _listed(transform: Any) -> tuple[Any, ...]:
+    return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
+
+
+def _several(transform: Any) -> bool:
+    return isinstance(transform, Sequence) or from_torchvision.is_group(transform)
+
+
+def _as_steps(transform: Any) -> tuple[Any, ...]:
+    """torchvision's are not converted yet: what one does depends on the steps after it."""
+    steps = _listed(transform)
+    for step in steps:
+        if isinstance(step, Views):
+            raise SettingsError(
+                "Views must come first in transform, and only once. Put earlier steps in each view."
+            )
+        from_torchvision.check(step)
+    return steps

@@ -1,0 +1,98 @@
+"""Old pickles load and give the same results, and new ones name nothing internal."""
+
+import copy
+import io
+import pickle
+import pickletools
+import subprocess
+import sys
+import zipfile
+
+import pytest
+import torch
+
+import gpuaug
+from tests.fixtures.make_pickles import ARCHIVE, modules, result, settings
+
+forms = pytest.mark.parametrize("suffix", ["pickle", "pt"])
+
+
+def old(name, suffix):
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        saved = archive.read(f"{name}.{suffix}")
+    if suffix == "pickle":
+        return pickle.loads(saved)
+    return torch.load(io.BytesIO(saved), weights_only=False)
+
+
+def assert_released_result(name, module):
+    torch.testing.assert_close(result(module), old("results", "pt")[name])
+
+
+def named_modules(value):
+    """The strings in its pickle that could name a module of gpuaug's."""
+    strings = (argument for _, argument, _ in pickletools.genops(pickle.dumps(value)))
+    return {text for text in strings if isinstance(text, str) and text.startswith("gpuaug")}
+
+
+@forms
+def test_old_settings_load_as_equal_ones(suffix):
+    checkpoint = old("checkpoint", suffix)["hyper_parameters"]
+    for name, value in settings().items():
+        assert old(name, suffix) == checkpoint[name] == value
+    batch = old("batch", suffix)
+    assert type(batch) is gpuaug.Batch
+    assert (batch.images.sum(), batch.sample_keys) == (6, ["a", "b"])
+
+
+@forms
+def test_old_modules_give_the_results_that_they_gave(suffix):
+    checkpoint = old("checkpoint", suffix)["hyper_parameters"]
+    for name, module in modules().items():
+        for loaded in old(name, suffix), checkpoint[name]:
+            assert_released_result(name, loaded)
+            assert (repr(loaded), loaded.training) == (repr(module), module.training)
+            assert named_modules(loaded) == {"gpuaug"}
+    assert_released_result("torchvision views", gpuaug.Augment(old("torchvision views", suffix)))
+
+
+def test_an_old_pickle_loads_before_gpuaug_is_imported():
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer))"
+    with zipfile.ZipFile(ARCHIVE) as archive:
+        saved = archive.read("flip.pickle")
+    done = subprocess.run([sys.executable, "-c", code], input=saved, capture_output=True)
+    assert done.stdout.strip() == b"RandomHorizontalFlip(p=0.4)", done.stderr
+
+
+def test_every_public_name_pickles_under_gpuaug():
+    public = [getattr(gpuaug, name) for name in gpuaug.__all__ if name != "recipes"]
+    everything = [*public, *settings().values(), gpuaug.Batch(a=1)]
+    assert named_modules(everything) == {"gpuaug"}
+    assert pickle.loads(pickle.dumps(everything)) == everything
+
+
+def test_modules_survive_torch_save_and_copying():
+    for name, module in modules().items():
+        file = io.BytesIO()
+        torch.save(module, file)
+        assert_released_result(name, torch.load(io.BytesIO(file.getvalue()), weights_only=False))
+        assert_released_result(name, copy.deepcopy(module))
+
+
+def test_an_augment_from_a_later_version_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gpuaug.augment, "_PICKLE_VERSION", 2)
+        saved = pickle.dumps(gpuaug.Augment([]))
+    with pytest.raises(gpuaug.Error, match=r"format 2.*Update gpuaug"):
+        pickle.loads(saved)
+
+
+def test_public_names_import_from_their_old_modules():
+    from gpuaug.errors import DataError
+
+    from gpuaug.masks import TubeMask
+    from gpuaug.transforms import Resize
+    from gpuaug.transforms.colour import ColorJitter
+
+    for kind in DataError, TubeMask, Resize, ColorJitter:
+        assert kind is getattr(gpuaug, kind.__name__)
