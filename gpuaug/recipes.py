@@ -1,6 +1,12 @@
 """Datasets with the settings and the batch layout of published training loops.
 
-Each takes any Dataset keyword, which replaces the published value. docs/recipes.md lists those.
+    data = gpuaug.recipes.ijepa("train-{000..099}.tar", 128, patch_size=14, seed=0)
+    for (images, labels), masks_enc, masks_pred in data:
+        ...
+
+A recipe returns a Dataset that yields what the published loop unpacks, already on the device.
+`source` and `batch_size` are the Dataset's, and `size` is the side of the images. Any other Dataset
+keyword replaces the published value. docs/recipes.md lists those values.
 """
 
 from __future__ import annotations
@@ -19,7 +25,13 @@ _PAIR = "images", "labels"
 def ijepa(
     source: Any, batch_size: int, *, size: int = 224, patch_size: int = 14, **options: Any
 ) -> gpuaug.Dataset:
-    """I-JEPA's `([images, labels], masks_enc, masks_pred)`. `patch_size` must be the model's."""
+    """I-JEPA's crops and block masks. `patch_size` must be the model's.
+
+        for (images, labels), masks_enc, masks_pred in ijepa(shards, 128, patch_size=14): ...
+
+    The masks are lists of one and of four int64 [B, K] tensors of patch indices. `options` are
+    Dataset keywords, which replace the published values.
+    """
     published = {
         "transform": [gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0)), gpuaug.Normalize()],
         "masks": gpuaug.MultiBlockMask.published(patch_size),
@@ -29,7 +41,7 @@ def ijepa(
     return _dataset(source, batch_size, published, options)
 
 
-# Layouts are functions of the module, and not lambdas, so that the Datasets pickle.
+# The batch layouts are module-level functions, and not lambdas, so that the Datasets pickle.
 def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
     return [batch.images, batch.labels], batch.context_masks, batch.target_masks
 
@@ -37,7 +49,13 @@ def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
 def vjepa(
     source: Any, batch_size: int, *, size: int = 256, patch_size: int = 16, **options: Any
 ) -> gpuaug.Dataset:
-    """V-JEPA 2's `[([[clips], labels, [frame_indices]], masks_enc, masks_pred)]`."""
+    """V-JEPA 2's clips of 16 frames at 4 fps, and tube masks. `patch_size` must be the model's.
+
+        for [([[clips], labels, [frame_indices]], masks_enc, masks_pred)] in vjepa(videos, 24): ...
+
+    The masks are lists of two int64 [B, K] tensors of token indices. `options` are Dataset
+    keywords, which replace the published values.
+    """
     crop = gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0), ratio=(0.75, 1.35), antialias=False)
     published = {
         "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
@@ -56,7 +74,12 @@ def _vjepa_batch(batch: gpuaug.Batch) -> list[tuple[Any, ...]]:
 
 
 def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpuaug.Dataset:
-    """MAE's `(images, labels)`. The model draws the masks."""
+    """MAE's bicubic crops and flips. There are no masks, because the model draws them.
+
+        for images, labels in mae(shards, 64): ...
+
+    `options` are Dataset keywords, which replace the published values.
+    """
     crop = gpuaug.RandomResizedCrop(size, scale=(0.2, 1.0), interpolation="bicubic")
     published = {
         "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
@@ -75,7 +98,14 @@ def dinov2(
     patch_size: int = 16,
     **options: Any,
 ) -> gpuaug.Dataset:
-    """DINOv2's dict of two global and eight local views, view-major and in float16, with masks."""
+    """DINOv2's two global views of `size`, eight local ones of `local_size`, and iBOT's masks.
+
+        for batch in dinov2(shards, 64):
+            crops = batch["collated_global_crops"]  # float16 [2 * B, 3, size, size], view by view
+
+    The dict also has "collated_local_crops" and the fields of BlockwiseMask. `patch_size` must be
+    the model's. `options` are Dataset keywords, which replace the published values.
+    """
 
     def view(side: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> list[Any]:
         return [
@@ -91,10 +121,11 @@ def dinov2(
     if local_size == size:
         raise gpuaug.SettingsError(f"local_size must differ from size, which is {size} too.")
     # The published code names blurs of 1, 0.1 and 0.5, and applies them at one minus that.
+    local_views = [view(local_size, (0.05, 0.32), blur=0.5)] * 8
     views = gpuaug.Views(
         view(size, (0.32, 1.0), blur=0.0),
         view(size, (0.32, 1.0), blur=0.9, solarize=0.2),
-        *[view(local_size, (0.05, 0.32), blur=0.5)] * 8,
+        *local_views,
     )
     published = {
         "transform": views,
@@ -108,7 +139,8 @@ def dinov2(
 
 
 def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
-    views, masked = batch.images, len(batch.collated_masks) // len(batch.labels)
+    views = batch.images
+    masked = len(batch.collated_masks) // len(batch.labels)  # The global views, which come first.
     if not isinstance(views, list) or len({view.shape for view in views[masked:]}) != 1:
         raise gpuaug.SettingsError(
             "dinov2's transform must be Views: global ones of one size, then local ones of another."
@@ -123,7 +155,12 @@ def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
 def imagenet_train(
     source: Any, batch_size: int, *, size: int = 224, **options: Any
 ) -> gpuaug.Dataset:
-    """`(images, labels)` for supervised training, as in PyTorch's ImageNet example."""
+    """Random crops and flips for supervised training, as in PyTorch's ImageNet example.
+
+        for images, labels in imagenet_train(shards, 256): ...
+
+    `options` are Dataset keywords, which replace the published values.
+    """
     steps = [gpuaug.RandomResizedCrop(size), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
     published = {"transform": steps, "label": "cls", "output": _PAIR}
     return _dataset(source, batch_size, published, options)
@@ -132,7 +169,12 @@ def imagenet_train(
 def imagenet_eval(
     source: Any, batch_size: int, *, size: int = 224, **options: Any
 ) -> gpuaug.Dataset:
-    """`(images, labels)` in order: the middle 224 of each photo at 256, or in that proportion."""
+    """Photos in order, resized to 256 and cropped to the middle 224, or in proportion to `size`.
+
+        for images, labels in imagenet_eval(shards, 256): ...
+
+    `options` are Dataset keywords, which replace the published values.
+    """
     crop = gpuaug.CenterCrop(size)
     if not hasattr(size, "__index__"):
         raise gpuaug.SettingsError(f"size must be one number, not {size!r}. Or pass a transform.")
@@ -150,7 +192,7 @@ def _dataset(
 ) -> gpuaug.Dataset:
     settings = published | options
     data = gpuaug.Dataset(source, batch_size, **settings)
-    if "output" not in options and (lost := _without_place(published, settings)):
+    if "output" not in options and (lost := _misfit(published, settings)):
         raise gpuaug.SettingsError(
             f"The recipe's batch layout does not fit {lost}={settings[lost]!r}. Pass output too: "
             "None for a Batch with every field, or a function of that."
@@ -158,9 +200,10 @@ def _dataset(
     return data
 
 
-def _without_place(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
+def _misfit(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
     """A keyword whose results the published layout would drop, or could not be filled from."""
-    wanted, found = (getattr(each.get("masks"), "fields", ()) for each in (published, settings))
+    wanted = getattr(published.get("masks"), "fields", ())
+    found = getattr(settings.get("masks"), "fields", ())
     if wanted != found:
         return "masks"
     return next((name for name in ("fields", "collate", "provenance") if settings.get(name)), None)

@@ -23,5 +23,7 @@ import gpuaug, gpuaug.kernels.resize as kernel, numpy
 print(kernel.__file__, *gpuaug.Augment(gpuaug.Resize(4))([numpy.zeros((8, 8), "uint8")]).shape)
 """
     environment = os.environ | {"PYTHONPATH": str(site)}
+    # The checkout's machine code serves the wheel too, which saves compiling it again.
+    environment["GPUAUG_CACHE_DIR"] = str(ROOT / "gpuaug" / "__pycache__")
     output = subprocess.check_output([sys.executable, "-c", script], cwd=site, env=environment)
     assert output.decode() == f"{site}/gpuaug/kernels/resize.py 1 3 4 4\n"

@@ -1,4 +1,8 @@
-"""The `gpuaug` command. Each subcommand is a module with `configure` and `run`."""
+"""Layer 5: the `gpuaug` command.
+
+Each subcommand is a module with `configure` and `run`, and one line in `_COMMANDS`. The module's
+docstring is its help. Read demo.py first. options.py has the options that several share.
+"""
 
 import argparse
 import os

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from time import perf_counter
+from typing import Any
 
 import torch
 
@@ -11,8 +12,6 @@ from gpuaug.cli import options as shared
 from gpuaug.core import cuda
 from gpuaug.core.progress import progress
 from gpuaug.pipeline import device_decoding
-
-_WAYS = "seek_decodes", "ordinary_decodes", "cache_hits"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,24 +34,27 @@ def add_timing(parser: argparse.ArgumentParser, seconds: int) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    # `demo` comes here too, without these options.
-    names = "decode", "decode_on", "decoded_cache_size"
-    settings = {name: value for name, value in vars(options).items() if name in names}
+    measure(
+        options,
+        decode=options.decode,
+        decode_on=options.decode_on,
+        decoded_cache_size=options.decoded_cache_size,
+    )
+
+
+def measure(options: argparse.Namespace, **settings: Any) -> None:
+    """Time the Dataset that the options describe, and print a report."""
     dtype = getattr(torch, options.dtype)
     with shared.dataset(options, options.batch_size, dtype=dtype, **settings) as data:
         where = cuda.describe(data.device)
         print(f"Backend     {data.backend} on {where}, {data.threads} decode threads")
         batches = _endless(data)
-        for _ in progress(range(len(data)), "Warming up", "batch"):
-            next(batches)
-            if data.stats()["batches"] == 1:  # Compiling is over.
-                deadline = perf_counter() + options.seconds
-            elif perf_counter() > deadline:
-                break
+        _warm_up(data, batches, options.seconds)
         first_epoch = data.epoch == 0
 
         cuda.synchronize(data.device)
-        before, began = data.stats(), perf_counter()
+        before = data.stats()
+        began = perf_counter()
         for second in progress(range(options.seconds), "Timing", "s"):
             while perf_counter() < began + second + 1:
                 next(batches)
@@ -60,17 +62,37 @@ def run(options: argparse.Namespace) -> None:
         elapsed = perf_counter() - began
         spent = {name: total - before[name] for name, total in data.stats().items()}
 
-    samples = max(spent["samples"], 1)
-    read, decode, copy = (1e3 * spent[f"{s}_seconds"] / samples for s in ("read", "decode", "copy"))
-    last = "stage" if data.backend == "triton" else "resize"
-    cut, ordinary, cached = (spent[way] for way in _WAYS)
-    print(f"Throughput  {spent['samples'] / elapsed:,.0f} images/s over {elapsed:.1f} s")
-    print(f"Per image   read {read:.2f}, decode {decode:.2f}, {last} {copy:.2f} ms of a thread")
-    print(f"Decodes     {cut:,} by seek index, {ordinary:,} ordinary, {cached:,} from the cache")
-    if data.decode_on == "device":
-        print(f"On device   {spent['device_decodes']:,} of those by seek index")
+    _report(data, spent, elapsed)
     if first_epoch:
         print("This was within the first epoch. If it built seek indexes, later ones are faster.")
+
+
+def _warm_up(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch], seconds: int) -> None:
+    """For one epoch, or for `seconds` after the first batch, which may wait for compilers."""
+    deadline = None
+    for _ in progress(range(len(data)), "Warming up", "batch"):
+        next(batches)
+        if deadline is None:
+            deadline = perf_counter() + seconds
+        elif perf_counter() > deadline:
+            break
+
+
+def _report(data: gpuaug.Dataset, spent: dict[str, Any], elapsed: float) -> None:
+    """`spent` is what `data.stats()` gained in `elapsed` seconds."""
+    samples = max(spent["samples"], 1)
+    read = 1e3 * spent["read_seconds"] / samples
+    decode = 1e3 * spent["decode_seconds"] / samples
+    copy = 1e3 * spent["copy_seconds"] / samples
+    last = "stage" if data.backend == "triton" else "resize"
+    print(f"Throughput  {spent['samples'] / elapsed:,.0f} images/s over {elapsed:.1f} s")
+    print(f"Per image   read {read:.2f}, decode {decode:.2f}, {last} {copy:.2f} ms of a thread")
+    print(
+        f"Decodes     {spent['seek_decodes']:,} by seek index, "
+        f"{spent['ordinary_decodes']:,} ordinary, {spent['cache_hits']:,} from the cache"
+    )
+    if data.decode_on == "device":
+        print(f"On device   {spent['device_decodes']:,} of those by seek index")
 
 
 def _endless(data: gpuaug.Dataset) -> Iterator[gpuaug.Batch]:

@@ -12,6 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--samples", type=shared.positive, default=256, help="(default: 256)")
     bench.add_timing(parser, seconds=3)
     shared.add_loader(parser)
+    # The options of `bench` and `preview` that the demo does not offer.
     parser.set_defaults(image=None, label="cls", on_error="raise", count=8, recipe=None)
     parser.set_defaults(split=None)
 
@@ -19,5 +20,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     options.shards = gpuaug.synthetic_shards(samples=options.samples)
     print(f"Data        {options.samples:,} synthetic photos in {options.shards[0].parent}")
-    bench.run(options)
+    bench.measure(options)
     preview.run(options)

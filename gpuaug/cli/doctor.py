@@ -65,8 +65,8 @@ def _version(package: str) -> str:
 
 def _report(name: str, check: Callable[[], Verdict]) -> bool:
     try:
-        passed, detail = check()
+        verdict = check()
     except Exception as error:  # A broken driver or compiler is what this command is for.
-        passed, detail = False, repr(error)
-    print(f"{name:<12}{'ok' if passed else 'FAILED'}: {detail}", flush=True)
-    return passed
+        verdict = Verdict(False, repr(error))
+    print(f"{name:<12}{'ok' if verdict.passed else 'FAILED'}: {verdict.detail}", flush=True)
+    return verdict.passed

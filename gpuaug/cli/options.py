@@ -9,7 +9,8 @@ from gpuaug.core import machine
 from gpuaug.core.errors import Fault
 from gpuaug.sources.shards.paths import is_description
 
-SIZE, PATCH_SIZE = 224, 16
+SIZE = 224
+PATCH_SIZE = 16
 
 
 def positive(text: str) -> int:
@@ -55,6 +56,7 @@ def add_on_error(parser: argparse.ArgumentParser) -> None:
 
 
 def judge_damage(fault: list[str] | None, shard: str, on_error: str) -> None:
+    """Raise or print the damage that a scan found, given as the arguments of a Fault."""
     if fault:
         error = Fault(*fault).at(shard)
         if on_error == "raise":

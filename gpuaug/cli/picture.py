@@ -1,5 +1,6 @@
 """Draws a batch: a column for each sample, with its views or frames and what its masks show."""
 
+import math
 from collections.abc import Iterator
 from itertools import cycle
 
@@ -8,12 +9,20 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import gpuaug
+from gpuaug.core.members import NO_LABEL
 
-_COLUMNS, _SIDE, _GAP, _MARGIN, _CAPTION = 8, 168, 6, 70, 22
+_COLUMNS = 8  # Samples side by side. Further ones start a new band below.
+# In pixels:
+_SIDE = 168  # Of a panel.
+_GAP = 6  # Between panels.
+_MARGIN = 70  # On the left, for the panels' names.
+_CAPTION = 22  # Above a band, for the samples' keys and labels.
+
+_KEY_LENGTH = 14  # Of a longer key, only the end fits.
 _TARGET_COLOURS = ("#ff3b30", "#00c7ff", "#ffd60a", "#e14bff")
 _DIMMED = 0.15
 
-Panels = Iterator[tuple[str, Image.Image]]  # Each with the name of its row.
+Panels = Iterator[tuple[str, Image.Image]]  # Each with the name to print in the margin.
 
 
 def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
@@ -22,20 +31,29 @@ def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
     columns = [list(_panels(batch, row, patch_size)) for row in rows]
     cell = _SIDE + _GAP
     band = _CAPTION + len(columns[0]) * cell
-    size = _MARGIN + min(len(rows), _COLUMNS) * cell, -(-len(rows) // _COLUMNS) * band
-    sheet = Image.new("RGB", size, "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
+    width = _MARGIN + min(len(rows), _COLUMNS) * cell
+    height = math.ceil(len(rows) / _COLUMNS) * band
+    sheet = Image.new("RGB", (width, height), "white")
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(13)
 
     for place, (row, panels) in enumerate(zip(rows, columns, strict=True)):
-        x, y = _MARGIN + place % _COLUMNS * cell, place // _COLUMNS * band + _CAPTION
-        label = int(batch.labels[row])
-        key = ascii(batch.sample_keys[row])[1:-1][-14:]
-        pen.text((x, y - 4), key if label == -100 else f"{key}: {label}", "black", font, "ld")
+        x = _MARGIN + place % _COLUMNS * cell
+        y = _CAPTION + place // _COLUMNS * band
+        pen.text((x, y - 4), _caption(batch, row), fill="black", font=font, anchor="ld")
         for i, (name, panel) in enumerate(panels):
-            sheet.paste(panel, (x, y + i * cell))
+            top = y + i * cell
+            sheet.paste(panel, (x, top))
             if x == _MARGIN:
-                pen.text((x - 8, y + i * cell + _SIDE // 2), name, "black", font, "rm")
+                pen.text((x - 8, top + _SIDE // 2), name, fill="black", font=font, anchor="rm")
     return sheet
+
+
+def _caption(batch: gpuaug.Batch, row: int) -> str:
+    escaped = ascii(batch.sample_keys[row])[1:-1]  # Without the quotes. The font is ASCII only.
+    key = escaped[-_KEY_LENGTH:]
+    label = int(batch.labels[row])
+    return key if label == NO_LABEL else f"{key}: {label}"
 
 
 def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:
@@ -62,7 +80,7 @@ def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:
 
 
 def _clip(batch: gpuaug.Batch, row: int, frames: np.ndarray, patch_size: int) -> Panels:
-    """Three frames, then each kind of mask on the first. Its tokens have the lowest numbers."""
+    """Three frames, then each mask on the first frame, whose tokens have the lowest numbers."""
     for frame in sorted({0, len(frames) // 2, len(frames) - 1}):
         yield f"frame {frame}", _panel(frames[frame])
     for kind, masks in enumerate(zip(batch.context_masks, batch.target_masks, strict=True), 1):
@@ -89,7 +107,9 @@ def _panel(
 
 
 def _quartered(images: list[np.ndarray]) -> Image.Image:
-    panel, step = Image.new("RGB", (_SIDE, _SIDE), "white"), _SIDE // 2 + 1
+    """Up to four small views in one panel."""
+    panel = Image.new("RGB", (_SIDE, _SIDE), "white")
+    step = _SIDE // 2 + 1
     for i, image in enumerate(images):
         panel.paste(_panel(image, side=step - 2), (i % 2 * step, i // 2 * step))
     return panel
@@ -100,7 +120,8 @@ def _outlined(image: np.ndarray, blocks: list[list[int]], patch_size: int) -> Im
     side = len(image) // patch_size
     unit = _SIDE / side
     for block, colour in zip(blocks, cycle(_TARGET_COLOURS)):
-        (top, left), (bottom, right) = divmod(block[0], side), divmod(block[-1], side)
+        top, left = divmod(block[0], side)
+        bottom, right = divmod(block[-1], side)
         corners = left * unit, top * unit, (right + 1) * unit - 1, (bottom + 1) * unit - 1
         ImageDraw.Draw(panel).rectangle(corners, outline=colour, width=2)
     return panel

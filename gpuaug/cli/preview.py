@@ -37,7 +37,8 @@ def _picture_path(text: str) -> Path:
 
 def run(options: argparse.Namespace) -> None:
     settings = {"prefetch": 1, "shuffle": "global"}
-    with (_recipe if options.recipe else _usual)(options, settings) as data:
+    open_dataset = _recipe if options.recipe else _usual
+    with open_dataset(options, settings) as data:
         sheet = picture.draw(next(iter(data)), options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +60,8 @@ def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dat
     if options.size:
         settings["size"] = options.size
     if own := inspect.signature(recipe).parameters.get("patch_size"):
-        settings["patch_size"] = options.patch_size = options.patch_size or own.default
+        options.patch_size = options.patch_size or own.default
+        settings["patch_size"] = options.patch_size
     elif recipe is gpuaug.recipes.mae:  # Its model draws masks like these.
         options.patch_size = options.patch_size or shared.PATCH_SIZE
         settings["masks"] = gpuaug.RandomPatchMask(options.patch_size)

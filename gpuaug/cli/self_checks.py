@@ -34,14 +34,14 @@ def decoder() -> Verdict:
 
 def _pixels(steps: Sequence[Any], device: torch.device) -> Verdict:
     kernel = _load(_noise(), steps, device=device, backend="triton")
-    host = _load(_noise(), steps, device="cpu", backend="torch")
+    host = _load(_noise(), steps, device="cpu", backend="cpu")
     error = 255 * float((kernel - host).abs().max())
     return Verdict(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
 
 
 def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> Verdict:
     kernel = masks.sample(4, size, device=device, backend="triton")
-    host = masks.sample(4, size, device="cpu", backend="torch")
+    host = masks.sample(4, size, device="cpu", backend="cpu")
     differing = [name for name in host if not _same(kernel[name], host[name])]
     return Verdict(not differing, f"{', '.join(differing)} differ" if differing else "identical")
 
@@ -64,7 +64,7 @@ _RECOLOURED = [
     gpuaug.GaussianBlur(3),
 ]
 
-# A test holds that these launch every kernel in kernels/.
+# A test checks that these launch every kernel in kernels/.
 KERNELS: dict[str, Callable[[torch.device], Verdict]] = {
     "Bilinear": partial(_pixels, _resized("bilinear")),
     "Bicubic": partial(_pixels, _resized("bicubic")),

@@ -161,9 +161,9 @@ def _augment(photos: _Photos, transform: Any, backend: str) -> None:
 
 # A test checks that these reach every native function of the package.
 _PARTS: dict[str, Callable[[_Photos], None]] = {
+    "Masks": _masks,  # A short part comes first, to learn early if nothing can be kept.
     "Sources": _sources,
     "Decoding": _decoding,
     "Indexing": _index_command,
     "Transforms": _transforms,
-    "Masks": _masks,
 }

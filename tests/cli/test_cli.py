@@ -44,6 +44,11 @@ def test_bench_reports_a_rate(small, capsys):
     assert re.search(r"1 decode threads\nThroughput +[1-9][\d,]* images/s", capsys.readouterr().out)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "torch"])
+def test_the_cpu_backend_has_two_names(small, tmp_path, backend):
+    assert main(["preview", str(small), "--backend", backend, "-o", str(tmp_path / "a.png")]) == 0
+
+
 def test_inspect_describes_the_shards(small, capsys):
     assert main(["inspect", str(small), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
