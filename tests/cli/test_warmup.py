@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import types
 
 import numba.extending
 import pytest
+import torch
 
 import gpuaug
 from gpuaug.cli import main
@@ -16,10 +18,10 @@ from gpuaug.core import code_store, compiling
 from tests.support.paths import ROOT
 
 
-def test_it_reaches_every_native_function_and_the_variants_that_recipes_use(small):
+def test_it_reaches_every_native_function_and_the_variants_that_runs_use(synthetic):
     pytest.importorskip("triton")
     # A process of its own, in which no other test has called anything.
-    script = f"from {__name__} import check_warmup; check_warmup({str(small)!r})"
+    script = f"from {__name__} import check_warmup; check_warmup({str(synthetic[0])!r})"
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Kept in" in done.stdout
@@ -32,7 +34,7 @@ def test_it_fails_if_the_code_cannot_be_kept(monkeypatch, capsys):
     assert "cannot be kept" in capsys.readouterr().err
 
 
-def check_warmup(shards):
+def check_warmup(synthetic):
     skip_kernels()
     assert main(["warmup"]) == 0
     for module in pkgutil.walk_packages(gpuaug.__path__, "gpuaug."):
@@ -45,10 +47,26 @@ def check_warmup(shards):
 
     warmed = variants(dispatchers)
     for name in set(gpuaug.recipes.__all__) - {"vjepa"}:
-        with getattr(gpuaug.recipes, name)(shards, 2, device="cpu", backend="cpu") as data:
+        with getattr(gpuaug.recipes, name)(synthetic, 2, device="cpu", backend="cpu") as data:
             next(iter(data))
+    load_in_other_shapes(synthetic)
     missed = variants(dispatchers) - warmed
     assert not missed, f"gpuaug/cli/warmup.py must reach the variants {missed}."
+
+
+def load_in_other_shapes(shard):
+    """numba compiles anew for an array that is not contiguous, which can depend on its shape."""
+    crop = [gpuaug.RandomResizedCrop(16)]
+    padded = [gpuaug.Resize(16), gpuaug.RandomCrop(24, padding=4), gpuaug.GaussianBlur(3)]
+    places = [{"backend": "cpu"}, {"backend": "triton"}, {"decode_on": "device"}]
+    for transform in crop, padded, gpuaug.Views(crop, crop, padded):
+        for rows, place in itertools.product([1, 5], places):
+            settings = {"device": "cpu", "backend": "triton", "seed": 2**64 - 1} | place
+            with gpuaug.Dataset(shard, rows, transform=transform, **settings) as data:
+                next(iter(data))
+        for rows, backend in itertools.product([1, 5], ["cpu", "triton"]):
+            images = torch.zeros(rows, 3, 20, 30, dtype=torch.uint8)
+            gpuaug.Augment(transform, backend=backend)(images)
 
 
 def skip_kernels():
