@@ -21,7 +21,7 @@ from gpuaug.transforms.normalize import NormalizedStep
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Transform, Views, as_views
 
-__all__ = ["Misfit", "Plan", "Transform", "ViewPlan"]
+__all__ = ["Misfit", "Plan", "Transform"]
 
 
 class ViewPlan:
@@ -33,7 +33,7 @@ class ViewPlan:
         self.filter = _only_filter(self.geometry)
         _check_order(steps)
 
-        self.size: Size | None = None  # If it depends on the photo.
+        self.size: Size | None = None  # It stays None if it depends on the photo.
         for step in self.geometry:
             self.size = step.size_after(self.size)
 
@@ -43,9 +43,10 @@ class ViewPlan:
 
         self.gain = [1 / 255] * 3
         self.bias = [0.0] * 3
-        for last in (step for step in steps if isinstance(step, NormalizedStep)):
+        scalings = [step for step in steps if isinstance(step, NormalizedStep)]
+        for scaling in scalings:
             for i in range(3):
-                self.gain[i], self.bias[i] = last.fold(i, self.gain[i], self.bias[i])
+                self.gain[i], self.bias[i] = scaling.fold(i, self.gain[i], self.bias[i])
 
     def program(self, size: Size) -> PixelProgram:
         """What the backends run after the resize, for images of this size."""
@@ -55,6 +56,8 @@ class ViewPlan:
 
 
 class Plan:
+    """A checked transform: what to decode of each photo, and each view's random choices."""
+
     def __init__(self, transform: Transform) -> None:
         self.listed, views = as_views(transform)  # Whether a batch holds a list of views.
         self.views = [ViewPlan(steps) for steps in views]

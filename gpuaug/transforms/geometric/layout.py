@@ -1,7 +1,7 @@
 """Opens a window on each photo for each view, and describes the moved windows as a `Layout`."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,7 +136,8 @@ def _note_axis(footprint: _Footprint, crop: Crops, column: int) -> None:
 
 
 @helper
-def _note_seen(window: Window, seen: Region) -> None:
+def _note_seen(window: Window, seen: Any) -> None:
+    """`seen` is a record of type SEEN."""
     seen.top = round(_origin(window.down))
     seen.left = round(_origin(window.across))
     seen.height = max(round(window.down.size * _scale(window.down)), 1)
