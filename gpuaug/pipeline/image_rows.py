@@ -33,6 +33,8 @@ class ImageRows(Rows):
         self.quick = canvas.decodes_jpegs
         self.paths = np.zeros(count, np.int64)  # Each row's DecodePath.
         self._seen = np.zeros((count, views), SEEN)
+        # The same memory. numpy takes several times as long to assign records as plain integers.
+        self._seen_integers = self._seen.view(np.int64)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
         self._copy_seconds: list[float] = []
 
@@ -41,12 +43,12 @@ class ImageRows(Rows):
         began = perf_counter()
         self.canvas.put_lanes(layout, payloads)
         self._copy_seconds.append(perf_counter() - began)
-        self._seen[own] = layout.seen
+        self._note_views(own, layout)
         self.paths[own] = DecodePath.DEVICE.value
 
     def put_pixels(self, own: Integers, layout: Layout, images: Images) -> Faults:
         """Decode on the host, straight into the canvas's memory."""
-        self._seen[own] = layout.seen
+        self._note_views(own, layout)
         if images.frame_indices is not None:
             self._frame_indices[own] = images.frame_indices
             layout = layout.of_clips(images.frame_indices.shape[1])
@@ -66,6 +68,9 @@ class ImageRows(Rows):
         self.canvas.put(layout, decode)
         self._copy_seconds.append(perf_counter() - began - decode_seconds)
         return faults
+
+    def _note_views(self, own: Integers, layout: Layout) -> None:
+        self._seen_integers[own] = layout.seen.view(np.int64)
 
     def boxes(self) -> list[torch.Tensor]:
         """For each view, [rows, 4]."""
