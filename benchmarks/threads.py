@@ -32,7 +32,7 @@ _NATIVE = (
     (indexed_folder, "measure"),
     (jpegs, "decode_all"),
     (lanes, "write_all"),
-    (staging, "_copy_bytes"),
+    (staging, "_copy_lanes"),
     (resize_cpu, "resize"),
 )
 _GAP_SECONDS = 15e-6
@@ -42,9 +42,9 @@ def python_time(batches: Batches, count: int) -> float:
     """An upper bound on the GIL's microseconds a sample: all CPU time outside the native calls."""
     native: list[float] = []
 
-    def timed(function: Callable[..., Any], *arguments: Any) -> Any:
+    def timed(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         began = time.thread_time()
-        result = function(*arguments)
+        result = function(*arguments, **keywords)
         native.append(time.thread_time() - began)
         return result
 

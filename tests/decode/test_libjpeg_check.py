@@ -19,6 +19,7 @@ from tests.support.references import assert_same
 from tests.support.shards import load
 
 C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+CALLBACKS = []  # Native code has only their addresses, so this keeps them alive.
 DO_NOTHING = C_FUNCTION(lambda *_: 0)
 CROP = gpuaug.RandomResizedCrop(32, scale=(0.05, 0.5))
 
@@ -41,7 +42,8 @@ def replace(monkeypatch, name, wrapper):
     real = C_FUNCTION(int(api[number]))
     planted = C_FUNCTION(lambda *arguments: wrapper(real, *arguments))
     api[number] = address(planted)
-    monkeypatch.setattr(libjpeg, "find", lambda keep_alive=planted: api)
+    CALLBACKS.append(planted)
+    monkeypatch.setattr(libjpeg, "find", lambda: api)
 
 
 def missing_function(monkeypatch):
@@ -133,11 +135,10 @@ def test_nothing_is_written_into_a_decompressor_with_another_layout(monkeypatch,
         return real(info, *rest)
 
     replace(monkeypatch, "jpeg_read_header", read_header)
-    keep_alive = libjpeg.find
     replace(monkeypatch, "jpeg_destroy_decompress", destroy)
     assert libjpeg_check.verdict().problem == "it refuses a whole JPEG"
     before, after = seen
-    assert before == after and keep_alive
+    assert before == after
 
 
 def test_pillows_libjpeg_is_checked_once_for_all_threads(monkeypatch, caplog):
@@ -164,7 +165,9 @@ def test_the_doctor_gives_the_reason(monkeypatch, capsys):
     assert re.search("Decoder +simplejpeg.*for a cropped JPEG", capsys.readouterr().out)
 
 
-def test_llvm_ir_is_written_in_at_most_three_files():
+def test_llvm_ir_is_written_in_at_most_three_small_files():
     writes_ir = re.compile(r"^\s*(from llvmlite import ir|.*llvmlite\.ir|@intrinsic)", re.MULTILINE)
-    sources = (ROOT / "gpuaug").rglob("*.py")
-    assert 0 < sum(bool(writes_ir.search(path.read_text())) for path in sources) <= 3
+    sources = [path.read_text() for path in (ROOT / "gpuaug").rglob("*.py")]
+    lengths = [len(text.splitlines()) for text in sources if writes_ir.search(text)]
+    assert 0 < len(lengths) <= 3
+    assert max(lengths) <= 120

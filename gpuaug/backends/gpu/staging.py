@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from gpuaug.backends.gpu.slots import Slot, SlotSpace, rounded_up
 from gpuaug.core import cuda
 from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, Crops, Layout
-from gpuaug.core.native import Bytes, Integers, brief, copy, native
+from gpuaug.core.native import Bytes, Integers, copy, native
 from gpuaug.core.payloads import (
     MAX_PAYLOADS_END,
     PHOTO,
@@ -101,17 +101,20 @@ class StagedBatch:
     def add_lanes(self, layout: Layout, first: int, payloads: LanePayloads) -> int:
         """Copy as many `payloads` from `first` on as fit into the slot. Returns the next."""
         with self._space.reserve(payloads.starts, first, _WORD, MAX_PAYLOADS_END) as (part, at):
-            start = payloads.starts[first]
-            _copy_bytes(payloads.data[start : payloads.starts[part.stop]], self._space.memory, at)
             with self._counting:
                 entry = self._jpeg_count
                 self._jpeg_count += part.stop - first
-            _list_jpegs(
-                photos=payloads.photos[part],
-                places=payloads.taken.nonzero()[0][part],
+            _copy_lanes(
+                data=payloads.data,
+                starts=payloads.starts,
+                photos=payloads.photos,
+                taken=payloads.taken,
+                first=first,
+                stop=part.stop,
                 crops=layout.crops,
                 region_starts=layout.starts,
-                moved_by=at - start,
+                memory=self._space.memory,
+                at=at,
                 all_photos=self._photos,
                 all_crops=self._jpeg_crops,
                 entry=entry,
@@ -188,33 +191,36 @@ def _first(part: slice, size: int) -> slice:
 
 
 @native
-def _copy_bytes(source: Bytes, target: Bytes, at: int) -> None:
-    copy(source, 0, target, at, len(source))
-
-
-@brief
-def _list_jpegs(
+def _copy_lanes(
+    data: Bytes,
+    starts: Integers,
     photos: NDArray[Any],
-    places: Integers,
+    taken: NDArray[np.bool_],
+    first: int,
+    stop: int,
     crops: Crops,
     region_starts: Integers,
-    moved_by: int,
+    memory: Bytes,
+    at: int,
     all_photos: NDArray[Any],
     all_crops: Crops,
     entry: int,
 ) -> None:
-    """Add photos, whose payloads have moved by so many bytes, to the tables from `entry` on.
+    """Copy the payloads first:stop to byte `at`, and their photos and crops to `entry` onwards.
 
-    `places` are theirs in a layout with these `crops` and `region_starts`. In `all_crops`, the
-    offset of a crop counts from its own region.
+    In `all_crops`, the offset of a crop counts from its own region. The arguments are the fields
+    of a LanePayloads and a Layout, because numba is slow to take a NamedTuple from Python.
     """
-    for i in range(len(photos)):
-        all_photos[entry + i] = photos[i]
-        all_photos[entry + i].payload += moved_by // _WORD
+    copy(data, starts[first], memory, at, starts[stop] - starts[first])
+    places = np.flatnonzero(taken)  # In the layout.
+    for i in range(first, stop):
+        all_photos[entry] = photos[i]
+        all_photos[entry].payload += (at - starts[first]) // _WORD
         for view in range(len(all_crops)):
             for field in range(CROP_FIELDS):
-                all_crops[view, entry + i, field] = crops[places[i], view, field]
-            all_crops[view, entry + i, OFFSET] -= region_starts[places[i]]
+                all_crops[view, entry, field] = crops[places[i], view, field]
+            all_crops[view, entry, OFFSET] -= region_starts[places[i]]
+        entry += 1
 
 
 def _joined(host_crops: list[Crops], jpeg_crops: Crops) -> Crops:
