@@ -28,7 +28,7 @@ SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
 
 def write_manifest(path: Path) -> None:
     entries = (
-        (manifest.Entry(f"train-{i:06d}.tar", 2**30, PER_SHARD, f"{i:016x}", i, None, 0), b"")
+        (manifest.ManifestRow(f"train-{i:06d}.tar", 2**30, PER_SHARD, f"{i:016x}", i, None, 0), b"")
         for i in range(SHARDS)
     )
     with path.open("wb") as file:

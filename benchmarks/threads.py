@@ -22,14 +22,14 @@ from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.gpu import staging
 from gpuaug.decode.jpeg import jpegs, lanes
 from gpuaug.pipeline.reading import run
-from gpuaug.sources.folders import folder_seeks, indexed_folder
+from gpuaug.sources.folders import indexed, seeks
 
 CPU = torch.device("cpu")
 # The calls that run without the GIL.
 _NATIVE = (
     (run, "transfer"),
-    (folder_seeks, "transfer"),
-    (indexed_folder, "measure"),
+    (seeks, "transfer"),
+    (indexed, "measure"),
     (jpegs, "decode_all"),
     (lanes, "write_all"),
     (staging, "_copy_lanes"),

@@ -15,7 +15,7 @@ from gpuaug.masks.blockwise import BlockwiseMask
 from gpuaug.masks.multiblock import MultiBlockMask
 from gpuaug.masks.random_patch import RandomPatchMask
 from gpuaug.masks.tube import TubeMask
-from gpuaug.sources.folders.folder import ImageFolder
+from gpuaug.sources.folders.source import ImageFolder
 from gpuaug.sources.lmdb.source import Lmdb
 from gpuaug.sources.memory import InMemory
 from gpuaug.sources.shards.synthetic import synthetic_shards

@@ -2,26 +2,34 @@
 
 import argparse
 import multiprocessing
-import os
 import signal
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
-import gpuaug
-from gpuaug.cli import index_remote, seek
 from gpuaug.cli import options as shared
+from gpuaug.cli import seek
+from gpuaug.cli.manifest_plan import plan_manifest
 from gpuaug.core import cache, machine
+from gpuaug.core.errors import Error
 from gpuaug.core.progress import progress
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest
-from gpuaug.sources.shards.manifest import SUFFIX, Entry
+from gpuaug.sources.shards.base import Place
+from gpuaug.sources.shards.census import warn_of_ignored
+from gpuaug.sources.shards.local.open_files import OpenFiles
+from gpuaug.sources.shards.manifest import SUFFIX, ManifestRow
 from gpuaug.sources.shards.paths import locate
-from gpuaug.sources.shards.shard import Shard
-from gpuaug.sources.shards.source import warn_of_ignored
+from gpuaug.sources.shards.pool import places_of
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.network import Network
+
+_Described = tuple[ManifestRow, bytes]  # A shard, and its saved index.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,87 +45,77 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    folder, workers = cache.folder(options.cache_dir), options.workers or machine.threads()
+    cache_dir = cache.folder(options.cache_dir)
+    workers = options.workers or machine.threads()
     if options.output or not options.seek:
-        _write_manifest(options, folder, workers)
+        chosen = str(options.output or "")
+        print(write_manifest(options.shards, chosen, cache_dir, options.on_error, workers))
     if options.seek:
-        print(seek.build(options.shards, folder, options.image, options.on_error, workers))
+        print(seek.build(options.shards, cache_dir, options.image, options.on_error, workers))
 
 
-def _write_manifest(options: argparse.Namespace, cache_dir: Path, workers: int) -> None:
-    storage = Storage()
-    names = locate(options.shards, storage)
-    if any(urls.split(name)[1].endswith(SUFFIX) for name in names):
-        raise gpuaug.SettingsError(f"Name the shards to index, and not a {SUFFIX} file.")
-    chosen = str(options.output or "")
-    if urls.scheme(chosen) or any(map(urls.is_remote, names)):
-        index_remote.write(names, chosen, cache_dir, storage.network, options.on_error)
-        return
-    shards = [Path(os.path.normpath(name)) for name in names]
-    output = _output(shards, Path(chosen) if chosen else None)
-    if not chosen.endswith(SUFFIX):
-        _check_replaces_nothing(output, shards)
+def write_manifest(
+    given: list[str], chosen: str, cache_dir: Path, on_error: str, workers: int
+) -> str:
+    """`chosen` is --output, or empty. Returns a summary."""
+    reading = Reading(cache_dir=cache_dir, seek_index=False)
+    network = reading.storage.network
+    output, shards, names = plan_manifest(locate(given, reading.storage), chosen, network)
+    place = places_of(shards, reading, OpenFiles())[0]  # The plan has them all in one.
     counts = []
 
-    def entries(pool: ProcessPoolExecutor) -> Iterator[tuple[Entry, bytes]]:
-        scans = progress(
-            pool.map(partial(_scan, cache_dir), shards), "Indexing", "shard", len(shards)
-        )
-        for shard, (entry, stored) in zip(shards, scans, strict=True):
-            shared.judge_damage(entry.fault, str(shard), options.on_error)
-            counts.append(entry.samples)
-            below = shard.is_relative_to(output.parent)
-            yield (
-                entry._replace(name=str(shard.relative_to(output.parent) if below else shard)),
-                stored,
-            )
+    def rows(scans: Iterator[_Described]) -> Iterator[_Described]:
+        shown = progress(scans, "Indexing", "shard", len(shards))
+        for shard, name, (row, stored) in zip(shards, names, shown, strict=True):
+            shared.judge_damage(row.fault, urls.shown(shard), on_error)
+            counts.append(row.samples)
+            yield row._replace(name=name), stored
 
-    # Forked workers need not import torch again. Ctrl-C is left to this process.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else None)
-    workers = min(workers, len(shards))
-    pool = ProcessPoolExecutor(workers, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    # Scanning files keeps a core busy, whereas downloads mostly wait.
+    mapping = partial(_in_processes, workers) if place.has_files else place.mapping
+    with mapping(partial(_describe, place), shards) as scans, _writing(output, network) as file:
+        manifest.write(file, rows(scans))
+    return f"Wrote {urls.shown(output)}: {sum(counts):,} samples in {len(shards):,} shards"
+
+
+def _describe(place: Place, shard: str) -> _Described:
+    with place.whole(shard) as (plain, index):
+        warn_of_ignored({urls.shown(shard): index.summary})
+        return manifest.describe(plain, index)
+
+
+@contextmanager
+def _in_processes(
+    workers: int, work: Callable[[str], _Described], shards: list[str]
+) -> Iterator[Iterator[_Described]]:
+    pool = ProcessPoolExecutor(
+        max_workers=min(workers, len(shards)),
+        # Forked workers need not import torch again.
+        mp_context=multiprocessing.get_context("fork" if sys.platform == "linux" else None),
+        initializer=signal.signal,  # Ctrl-C is left to this process.
+        initargs=(signal.SIGINT, signal.SIG_IGN),
+    )
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with cache.writing(output) as file:
-            manifest.write(file, entries(pool))
-    except OSError as error:
-        raise gpuaug.Error(f"Cannot write {output} ({error.strerror}). Pass --output.") from error
+        yield pool.map(work, shards)
     finally:
         pool.shutdown(cancel_futures=True)
         signal.signal(signal.SIGTERM, before)
-    print(f"Wrote {output}: {sum(counts):,} samples in {len(shards):,} shards")
 
 
-def _output(shards: list[Path], chosen: Path | None) -> Path:
-    if chosen and chosen.suffix == SUFFIX:
-        return Path(os.path.normpath(chosen.absolute()))
-    if chosen and chosen.suffix and not chosen.is_dir():
-        raise gpuaug.SettingsError(f"--output must be a folder or end in {SUFFIX}, not {chosen}.")
-    folder = chosen or os.path.commonpath([shard.parent for shard in shards])
-    name = manifest.usual_name(shard.name for shard in shards)
-    return Path(os.path.normpath(Path(folder, name).absolute()))
-
-
-def _check_replaces_nothing(output: Path, shards: list[Path]) -> None:
-    try:
-        names = manifest.Manifest(output).column("name")
-    except gpuaug.Error:  # There is none, or none worth keeping.
+@contextmanager
+def _writing(output: str, network: Network) -> Iterator[BinaryIO]:
+    """Others see the manifest whole or not at all."""
+    if urls.is_remote(output):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "manifest")
+            with path.open("wb") as file:
+                yield file
+            network.put(path, output)
         return
-    others = {output.parent / name for name in names}.difference(shards)
-    if kept := min(filter(Path.exists, others), default=None):
-        raise gpuaug.SettingsError(
-            f"{output} also covers {kept.name}, which would be dropped. Name all its shards, or "
-            f"pass --output FILE{SUFFIX}."
-        )
-
-
-def _scan(cache_dir: Path, path: Path) -> tuple[Entry, bytes]:
     try:
-        found, plain = Shard(path, cache_dir).index()
-        with plain.open("rb") as file:
-            described = manifest.describe(file, found)
+        with cache.writing(Path(output)) as file:
+            yield file
     except OSError as error:
-        raise gpuaug.Error(f"{path}: cannot be read ({error.strerror}).") from None
-    warn_of_ignored({str(path): found.summary})
-    return described
+        raise Error(f"Cannot write {output} ({error.strerror}). Pass --output.") from error

@@ -20,7 +20,7 @@ import numpy as np
 import gpuaug
 from gpuaug.cli import index
 from gpuaug.cli import options as shared
-from gpuaug.core import checks
+from gpuaug.core import checks, machine
 from gpuaug.core.errors import Fault
 from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
@@ -166,10 +166,14 @@ def _write_shard(path: Path, samples: Iterable[Sample], energon: bool) -> int:
 
 def _write_manifest(folder: Path) -> None:
     """The shards are about to move, so their indexes are of no use in the cache."""
-    parser = argparse.ArgumentParser()
-    index.configure(parser)
-    with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
-        index.run(parser.parse_args([str(folder.absolute()), "--cache-dir", cache]))
+    with tempfile.TemporaryDirectory() as cache_dir:
+        index.write_manifest(
+            [str(folder.absolute())],
+            chosen="",
+            cache_dir=Path(cache_dir),
+            on_error="raise",
+            workers=machine.threads(),
+        )
 
 
 @contextlib.contextmanager

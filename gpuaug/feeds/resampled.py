@@ -27,6 +27,7 @@ from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents
+from gpuaug.sources.shards.pool import ShardPool
 from gpuaug.sources.shards.source import Shards
 
 _SAMPLES_PER_SHARD = 1000
@@ -45,7 +46,7 @@ class ResampledFeed(PlainFeed):
     ) -> None:
         self._each = shuffling.samples_per_shard or _SAMPLES_PER_SHARD
         streaming = replace(batching, steps_per_epoch=batching.steps_per_epoch or math.inf)
-        source = Resampled(shards, shuffling.seed, self._each)
+        source = Resampled(shards.pool, shuffling.seed, self._each)
         super().__init__(source, shuffling, streaming, on_error)
         self._skipped: set[int] = set()
         self._skipper = Skipper(on_error, "shards")
@@ -81,9 +82,10 @@ class ResampledFeed(PlainFeed):
 
 
 class _DrawnShard(NamedTuple):
-    shards: list[int]  # The last gives the samples. Any before it have none.
+    shard: int
     start: int  # The sample that comes first.
-    samples: int  # In the last shard.
+    samples: int
+    tried: list[int]  # The shards without samples that were drawn before it, and then itself.
 
 
 class Resampled(Renumbered):
@@ -91,8 +93,8 @@ class Resampled(Renumbered):
     shard and wraps at the end. The numbers have no end.
     """
 
-    def __init__(self, shards: Shards, seed: int, size: int) -> None:
-        self._shards = shards
+    def __init__(self, pool: ShardPool, seed: int, size: int) -> None:
+        self._pool = pool
         self._seed = seed
         self._size = size
         self._draws = Lru[_DrawnShard](_KEPT_DRAWS)
@@ -100,27 +102,29 @@ class Resampled(Renumbered):
         self.faults: dict[int, DataError] = {}  # Of the shards that have been drawn so far.
 
     def __str__(self) -> str:
-        return str(self._shards)
+        return str(self._pool)
 
     @property
     def crowded(self) -> bool:
-        return self._shards.crowded
+        return self._pool.open_files.crowded
 
     def scan(self) -> Contents:
         """Only the files' names are known. A URL's query may hold a signature, which changes."""
-        names = [path.partition("?")[0].rpartition("/")[2] for path in self._shards.paths]
+        names = [path.partition("?")[0].rpartition("/")[2] for path in self._pool.names]
         digest = hashlib.sha256(ascii((names, self._size)).encode()).hexdigest()[:16]
         return Contents([self._size] * len(names), digest, [])
 
     def read(self, number: int) -> Record:
-        self._shards.wait(number)
-        return self._shards.read_in(*self._find(number))
+        if ahead := self._pool.ahead:
+            ahead.wait(number)
+        shard, within = self._find(number)
+        return self._pool.shard(shard).record(within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        if self._shards.remote:
+        if not self._pool.in_bulk:
             return None
         shards, within = np.array(list(zip(*map(self._find, numbers), strict=True)))
-        return self._shards.entries_in(shards, within, members)
+        return self._pool.entries(shards, within, members)
 
     def sample_keys(self) -> Iterator[str]:
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
@@ -128,50 +132,48 @@ class Resampled(Renumbered):
     def own_number(self, number: int) -> None:
         """The other shards' counts are not known."""
 
-    def read_ahead(
-        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
-    ) -> Iterator[Assignment]:
-        first = list(islice(assignments, 1))
-        for assignment in first:  # One shard's measures tell how far ahead the cache can reach.
-            self._draw(assignment.numbers[0] // self._size)
-        return self._shards.read_ahead_as(
-            lifetime,
-            chain(first, assignments),
-            attrgetter("numbers"),
-            window,
-            self._fetch,
-            self._draw_of,
-        )
-
     def close(self) -> None:
-        self._shards.close()
+        self._pool.close()
 
     def shards_drawn_for(self, numbers: list[int]) -> Iterator[int]:
         for which in dict.fromkeys(number // self._size for number in numbers):
-            yield from self._draw(which).shards
+            yield from self._draw(which).tried
+
+    def read_ahead(
+        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
+    ) -> Iterator[Assignment]:
+        """As `ShardPool.read_ahead`, with this source as the `Numbering`."""
+        first = list(islice(assignments, 1))
+        for assignment in first:  # One shard's size tells how far ahead the cache can reach.
+            self._draw(assignment.numbers[0] // self._size)
+        batches = chain(first, assignments)
+        numbers_of = attrgetter("numbers")
+        return self._pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
+
+    def neighbours(self, number: int) -> range:
+        first = number - number % self._size
+        return range(first, first + self._size)
+
+    def fetch(self, numbers: range) -> None:
+        which, place = divmod(numbers.start, self._size)
+        drawn = self._draw(which)
+        first = (drawn.start + place) % drawn.samples
+        end = first + min(len(numbers), drawn.samples)
+        shard = self._pool.shard(drawn.shard)
+        shard.fetch(range(first, min(end, drawn.samples)))
+        shard.fetch(range(end - drawn.samples))  # Those after the wrap, if there are any.
 
     def _find(self, number: int) -> tuple[int, int]:
         """A sample's shard, and its number within that."""
         which, place = divmod(number, self._size)
-        shards, start, samples = self._draw(which)
-        return shards[-1], (start + place) % samples
-
-    def _draw_of(self, number: int) -> range:
-        first = number - number % self._size
-        return range(first, first + self._size)
-
-    def _fetch(self, numbers: range) -> None:
-        which, place = divmod(numbers.start, self._size)
-        shards, start, samples = self._draw(which)
-        first = (start + place) % samples
-        end = first + min(len(numbers), samples)
-        for within in range(first, min(end, samples)), range(end - samples):  # It may wrap.
-            self._shards.fetch_in(shards[-1], within)
+        drawn = self._draw(which)
+        return drawn.shard, (drawn.start + place) % drawn.samples
 
     def _draw(self, which: int) -> _DrawnShard:
         if known := self._draws.get(which):
             return known
-        total, tried = len(self._shards.paths), {}
+        total = len(self._pool.names)
+        tried = {}
         for attempt in count():
             key = struct.pack("<3Q", self._seed, which, attempt)
             shard, start = divmod(int.from_bytes(hashlib.sha256(key).digest(), "little"), 2**64)
@@ -182,16 +184,16 @@ class Resampled(Renumbered):
             if len(tried) == total:
                 cause = next((f" {fault.problem}" for fault in list(self.faults.values())), "")
                 raise Error(f"{self}: there are no samples to read.{cause}")
-        draw = _DrawnShard(list(tried), start % samples, samples)
-        self._draws.put(which, draw, 1)
-        return draw
+        drawn = _DrawnShard(shard, start % samples, samples, list(tried))
+        self._draws.put(which, drawn, 1)
+        return drawn
 
     def _count(self, shard: int) -> int:
         if shard not in self._counts:
-            samples, fault = self._shards.survey(shard)
+            samples, fault = self._pool.census.count(shard)
             if fault:
                 self.faults[shard] = fault
             elif not samples and shard not in self._counts:  # Another thread may have said so.
-                log.warning("%s has no samples, so others are drawn.", self._shards.paths[shard])
+                log.warning("%s has no samples, so others are drawn.", self._pool.names[shard])
             self._counts[shard] = samples
         return self._counts[shard]

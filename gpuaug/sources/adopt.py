@@ -1,8 +1,8 @@
 """Gives a source that the caller made the settings of the Dataset that reads it."""
 
 from gpuaug.sources.base import Source
-from gpuaug.sources.folders.folder import ImageFolder
-from gpuaug.sources.folders.indexed_folder import IndexedFolder
+from gpuaug.sources.folders.indexed import IndexedFolder
+from gpuaug.sources.folders.source import ImageFolder
 from gpuaug.sources.limit import limited
 from gpuaug.sources.settings import Reading
 

@@ -28,7 +28,7 @@ class MapStyle(Source):
         if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
             raise SettingsError(
                 f"A {type(dataset).__name__} cannot be a source, which needs len() and items by "
-                "number. Store its items with gpuaug.Lmdb.write(path, items) first."
+                "number. RemoteCache its items with gpuaug.Lmdb.write(path, items) first."
             )
         self._dataset: Any = dataset
         self._turn = nullcontext() if getattr(dataset, "thread_safe", False) else threading.Lock()

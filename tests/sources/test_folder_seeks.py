@@ -7,8 +7,8 @@ import pytest
 
 import gpuaug
 from gpuaug.core.members import Members
-from gpuaug.sources.folders import indexed_folder
-from gpuaug.sources.folders.folder_seeks import FolderSeeks
+from gpuaug.sources.folders import indexed
+from gpuaug.sources.folders.seeks import FolderSeeks
 from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, write
@@ -76,8 +76,10 @@ def test_a_subclass_that_reads_in_its_own_way_is_obeyed(root):
 
 
 def test_no_more_files_are_opened_than_one_run_reads(root, monkeypatch):
-    monkeypatch.setattr(indexed_folder, "RUN_BYTES", (root / "cat/0.JPEG").stat().st_size)
-    source = indexed_folder.IndexedFolder(gpuaug.ImageFolder(root), None, 1 << 20)
+    monkeypatch.setattr(
+        "gpuaug.sources.folders.indexed.RUN_BYTES", (root / "cat/0.JPEG").stat().st_size
+    )
+    source = indexed.IndexedFolder(gpuaug.ImageFolder(root), None, 1 << 20)
     entries = source.entries(list(range(8)), Members(None, "auto", ()))
     assert entries.keys == ["cat/0.JPEG", "cat/1.JPEG"]
 

@@ -10,7 +10,6 @@ import torch
 from torchvision.transforms.functional import to_tensor
 
 import gpuaug
-from gpuaug.sources.lmdb import lmdb_file
 from tests.support.shards import encode, keys, load, picture, samples
 
 NO_IMAGE = {"image": False, "transform": None}
@@ -155,8 +154,8 @@ def test_written_images_load_as_batches(tmp_path):
 
 
 def test_a_written_file_is_laid_out_as_yogadls_however_it_grows(tmp_path, monkeypatch):
-    monkeypatch.setattr(lmdb_file, "_FIRST_MAP_BYTES", 1 << 16)
-    monkeypatch.setattr(lmdb_file, "_COMMIT_BYTES", 1 << 16)
+    monkeypatch.setattr("gpuaug.sources.lmdb.file._FIRST_MAP_BYTES", 1 << 16)
+    monkeypatch.setattr("gpuaug.sources.lmdb.file._COMMIT_BYTES", 1 << 16)
     records = [(bytes([n]) * 30_000, n) for n in range(COUNT)]
     gpuaug.Lmdb.write(tmp_path / "a", iter(records), shapes=((), ()), types=("string", "int64"))
     with lmdb.open(str(tmp_path / "a"), subdir=False) as env, env.begin() as transaction:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from gpuaug.sources.shards import manifest as format
-from gpuaug.sources.shards.shard import Shard
+from gpuaug.sources.shards.local.tar_file import TarFile
 from tests.support.shards import TRAIN, encode, load, picture, tar, write
 
 
@@ -25,8 +25,9 @@ def manifest(folder):
     entries = []
     with tempfile.TemporaryDirectory() as cache:
         for path in sorted(folder.glob("*.tar*")):
-            found, plain = Shard(path, Path(cache)).index()
-            with plain.open("rb") as file:
+            shard = TarFile(path, Path(cache))
+            found = shard.index()
+            with shard.plain_path(found).open("rb") as file:
                 entry, stored = format.describe(file, found)
             entries.append((entry._replace(name=path.name), stored))
     with (folder / "train.gpuaug").open("wb") as file:

@@ -20,8 +20,8 @@ from gpuaug.order.shuffling import LANES
 from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
 from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.ahead import ELSEWHERE
 from gpuaug.sources.shards.catalog import Catalog
-from gpuaug.sources.shards.remote.ahead import ELSEWHERE
 from gpuaug.sources.shards.source import Shards
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class Blended(Renumbered):
         return leaf.read(own)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        if not self._shards or self._shards.remote or not self._as_stored:
+        if not self._shards or not self._shards.pool.in_bulk or not self._as_stored:
             return None
         return self._shards.entries(self._in_shards(numbers), members)
 

@@ -28,7 +28,7 @@ class ShardSet:
         """Patterns are expanded here, so only now is it certain that none hides a command."""
         where = self.where or self.name
         try:
-            found = Catalog(self.names, storage)
+            found = Catalog.find(self.names, storage)
         except SettingsError as error:
             if self.where:
                 raise SettingsError(f"{where}: {error}") from None

@@ -20,7 +20,7 @@ from gpuaug.core.rgb import to_rgb
 from gpuaug.sources.base import Contents
 from gpuaug.sources.items import ItemRecord
 from gpuaug.sources.limit import Limited
-from gpuaug.sources.lmdb.lmdb_file import open_file, write_file
+from gpuaug.sources.lmdb.file import open_file, write_file
 from gpuaug.sources.lmdb.pickles import Makers, NotPlainError, load_plain
 from gpuaug.sources.storage.settings import local_path
 
@@ -64,7 +64,7 @@ class Lmdb(Limited):
         types: Any = None,
         allow_pickle: bool = False,
     ) -> "Lmdb":
-        """Store the records in a new file, and open it. Tensors and Pillow images become arrays."""
+        """RemoteCache the records in a new file, and open it. Tensors and Pillow images become arrays."""
         path = local_path("An LMDB file", path)
         checked = not checks.flag("allow_pickle", allow_pickle)
         if os.path.lexists(path):
@@ -196,7 +196,7 @@ def _dump(value: Any, name: str, checked: bool) -> bytes:
     except NotPlainError as found:
         raise SettingsError(
             f"{name} holds {found}, which could not be read back without running its pickle. "
-            "Store plain containers, numbers and arrays, or pass allow_pickle=True."
+            "RemoteCache plain containers, numbers and arrays, or pass allow_pickle=True."
         ) from None
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise SettingsError(f"{name} cannot be stored ({error}).") from error

@@ -1,24 +1,24 @@
-"""What an epoch has been told of a shard, which the shard must bear out when it is opened."""
+"""What an epoch has been told of a shard, which the shard must match when it is opened."""
 
 from typing import NamedTuple
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.shards.index import Summary
 from gpuaug.sources.shards.manifest import Manifest
-from gpuaug.sources.shards.reader import changed
+from gpuaug.sources.shards.sidecars import SidecarCount
 
 
 class Claim(NamedTuple):
     samples: int
-    digest: str | None  # None if only the count is known,
-    sidecar: str = ""  # from this file.
+    digest: str | None  # None if only the count is known.
+    sidecar: str = ""  # The file that such a count is from.
     manifest: Manifest | None = None
-    number: int = 0  # In the manifest.
+    row: int = 0  # In the manifest.
 
     def check(self, shard: str, found: Summary) -> None:
-        """Never a DataError, which could be skipped: the samples' numbers do not hold."""
+        """Never raises a DataError, which could be skipped: the samples' numbers do not hold."""
         if self.digest is None and (found.count != self.samples or found.fault):
-            damage = f" and {found.fault[0]}" if found.fault else ""
+            damage = f" and {found.problem}" if found.fault else ""
             raise Error(
                 f"{shard}: the shard has {found.count:,} samples{damage}, but {self.sidecar} says "
                 f"{self.samples:,}. Correct or delete that file, or run gpuaug index."
@@ -28,5 +28,26 @@ class Claim(NamedTuple):
         if self.manifest is None:
             raise changed(shard)
         raise Error(
-            f"{shard}: the shard is not as {self.manifest.path} says. Run gpuaug index again."
+            f"{shard}: the shard is not as {self.manifest.name} says. Run gpuaug index again."
         )
+
+
+class Tally(NamedTuple):
+    """What counting found out about a shard that no manifest covers."""
+
+    claim: Claim
+    size: int  # Of the plain tar, as far as it is known.
+    summary: Summary | None = None  # None if a sidecar's count was trusted.
+
+    @staticmethod
+    def indexed(summary: Summary) -> "Tally":
+        return Tally(Claim(summary.count, summary.digest), summary.plain_size, summary)
+
+    @staticmethod
+    def counted(count: SidecarCount, size: int) -> "Tally":
+        return Tally(Claim(count.samples, digest=None, sidecar=count.file), size)
+
+
+def changed(shard: str) -> Error:
+    """Not a DataError, which could be skipped: the samples' numbers no longer hold."""
+    return Error(f"{shard}: the shard changed while it was in use. Make a new Dataset.")

@@ -1,7 +1,7 @@
 """Knows a compressed shard by its content, and unpacks it so that it can be read by offset.
 
 The modules' own `open` functions will not do: lzma's and zstd's refuse the zeros that bsdtar pads
-a stream with, and bz2's stops without a word at bytes that it does not know.
+a stream with, and bz2's stops silently at bytes that it does not know.
 """
 
 import importlib
@@ -23,7 +23,8 @@ _DECODERS: dict[bytes, Callable[[], Any]] = {
 }
 _CHUNK = 1 << 20
 # A shard may unpack to the larger of these: so many bytes, and so many times its own size.
-_ANY_SHARD_BYTES, _MAX_RATIO = 1 << 30, 200
+_ANY_SHARD_BYTES = 1 << 30
+_MAX_RATIO = 200
 
 
 class Sink(Protocol):
@@ -50,7 +51,8 @@ def head(file: BinaryIO) -> bytes:
 
 def decompress(file: BinaryIO, out: Sink) -> Fault | None:
     """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
-    data, limit = b"", max(_ANY_SHARD_BYTES, _MAX_RATIO * os.fstat(file.fileno()).st_size)
+    data = b""
+    limit = max(_ANY_SHARD_BYTES, _MAX_RATIO * os.fstat(file.fileno()).st_size)
     while True:
         data = data.lstrip(b"\0")
         if len(data) < _CHUNK // 2 and (more := file.read(_CHUNK)):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
-from gpuaug.sources.shards.tar import Entry, Listing
+from gpuaug.sources.shards.tar import Listing, TarMember
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
 _SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
@@ -11,9 +11,11 @@ _SPARE_STRAYS = 4  # So that a shard of one image may still hold a few other fil
 _PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
 
 
-class Sample(NamedTuple):
+class Group(NamedTuple):
+    """The files of one sample."""
+
     key: str
-    members: list[tuple[str, Entry]]  # By extension, which is there twice if a key was reused.
+    members: list[tuple[str, TarMember]]  # By extension, which is there twice if a key was reused.
 
     @property
     def extensions(self) -> set[str]:
@@ -24,27 +26,29 @@ class Sample(NamedTuple):
         return any(kind(extension) in IMAGE_EXTENSIONS for extension, _ in self.members)
 
 
-def group(listing: Listing) -> tuple[list[Sample], list[str]]:
+def group(listing: Listing) -> tuple[list[Group], list[str]]:
     """The samples in order of first appearance, and the names of the files that belong to none."""
-    found: dict[tuple[int, str], Sample] = {}
-    ignored, scattered = [], False
-    sample: Sample | None = None
-    for entry in listing.entries:
-        if is_litter(entry.name):
+    found: dict[tuple[int, str], Group] = {}
+    ignored = []
+    scattered = False  # Whether any sample's members lie apart.
+    sample: Group | None = None
+    for member in listing.members:
+        if is_litter(member.name):
             continue
-        key, extension = _split(entry.name)
+        key, extension = _split(member.name)
         if key and extension:
-            previous, sample = sample, found.setdefault((entry.archive, key), Sample(key, []))
+            previous = sample
+            sample = found.setdefault((member.archive, key), Group(key, []))
             scattered |= sample is not previous and bool(sample.members)
-            sample.members.append((extension, entry))
+            sample.members.append((extension, member))
         else:
-            ignored.append(entry.name)
+            ignored.append(member.name)
 
     samples = _join_archives(list(found.values()))
     if listing.fault:
         samples = _whole(samples, listing.cut, scattered or len(samples) < len(found))
     strays = _strays(samples)
-    ignored += [entry.name for i in sorted(strays) for _, entry in samples[i].members]
+    ignored += [member.name for i in sorted(strays) for _, member in samples[i].members]
     return [sample for i, sample in enumerate(samples) if i not in strays], ignored
 
 
@@ -56,21 +60,21 @@ def _split(name: str) -> tuple[str, str]:
 
 
 def is_litter(name: str) -> bool:
-    """What operating systems and tools leave in folders. It is skipped without a word."""
+    """What operating systems and tools leave in folders. It is skipped silently."""
     *folders, base = name.split("/")
     if base.startswith("._") or base.lower() in _SYSTEM_FILES:
         return True
     return not _SYSTEM_FOLDERS.isdisjoint(folders)
 
 
-def _join_archives(samples: list[Sample]) -> list[Sample]:
+def _join_archives(samples: list[Group]) -> list[Group]:
     """Across joined archives, a key is one sample if its members differ (images, then labels),
     and several if they do not (archives that each count from 0).
     """
     joined = []
-    by_key: dict[str, list[Sample]] = {}
+    by_key: dict[str, list[Group]] = {}
     # All that an image can join. Searching `by_key` would be quadratic in the number of archives.
-    imageless: dict[str, list[Sample]] = {}
+    imageless: dict[str, list[Group]] = {}
     for sample in samples:
         has_image = sample.has_image
         namesakes = (imageless if has_image else by_key).get(sample.key, ())
@@ -84,16 +88,17 @@ def _join_archives(samples: list[Sample]) -> list[Sample]:
     return joined
 
 
-def _complete_each_other(a: Sample, b: Sample) -> bool:
+def _complete_each_other(a: Group, b: Group) -> bool:
     return a.extensions.isdisjoint(b.extensions) and not (a.has_image and b.has_image)
 
 
-def _whole(samples: list[Sample], cut: str | None, scattered: bool) -> list[Sample]:
+def _whole(samples: list[Group], cut: str | None, scattered: bool) -> list[Group]:
     """In a shard that ends early, drop the samples that the end may have taken a member from."""
     if not samples:
         return []
     usual = max((sample.extensions for sample in samples), key=len)
-    safe, cut_key = 0 if scattered else len(samples) - 1, cut and _split(cut)[0]
+    safe = 0 if scattered else len(samples) - 1  # So many are known to be whole.
+    cut_key = cut and _split(cut)[0]
     return samples[:safe] + [
         sample
         for sample in samples[safe:]
@@ -101,7 +106,7 @@ def _whole(samples: list[Sample], cut: str | None, scattered: bool) -> list[Samp
     ]
 
 
-def _strays(samples: list[Sample]) -> set[int]:
+def _strays(samples: list[Group]) -> set[int]:
     """Files such as README.txt or labels.csv: no image, and nothing like them beside one.
 
     Any other key without an image stays a sample, so that the missing image is reported.
@@ -114,7 +119,7 @@ def _strays(samples: list[Sample]) -> set[int]:
     with_image = len(samples) - len(imageless)
     few = with_image > 0 and len(imageless) <= with_image + _SPARE_STRAYS
 
-    def stray(sample: Sample) -> bool:
+    def stray(sample: Group) -> bool:
         stem = sample.key.rpartition("/")[2].lower()
         if stem in _PAPERWORK or (stem.startswith("__") and stem.endswith("__")):
             return True

@@ -1,23 +1,39 @@
-"""A shard's index: where each member of each sample lies. docs/shards.md gives the file format."""
+"""A shard's index: where each member of each sample lies. docs/formats.md gives the file format."""
 
 import hashlib
 import json
+import struct
 import zipfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
-from gpuaug.sources.shards.grouping import Sample
+from gpuaug.sources.shards.grouping import group
+from gpuaug.sources.shards.sample import SparseMaps, TarSample
+from gpuaug.sources.shards.tar import BLOCK, Listing
+from gpuaug.sources.storage.pieces import ByteRange
 
 VERSION = 1
 
 ANY_BYTES = "surrogateescape"  # Names in a tar need not be UTF-8.
+
+# Where a sample begins: its first row in `Index.members`, and its first byte in `Index.keys`.
+START = np.dtype([("member", "<i8"), ("key", "<i8")])
+MEMBER = np.dtype([("extension", "<i8"), ("offset", "<i8"), ("size", "<i8")])
+_START_BYTES = START.itemsize
+_MEMBER_BYTES = MEMBER.itemsize
+
+# These read a few rows faster than numpy does.
+_TWO_STARTS = struct.Struct("<4q")
+_MEMBER = struct.Struct("<3q")
+
+_IGNORED_NAMES = 5
 
 
 @dataclass(frozen=True)
@@ -29,65 +45,68 @@ class Summary:
     count: int
     digest: str  # Of the keys, the extensions and the sizes.
     fault: list[str] | None  # The problem and the advice, if the shard ends early.
-    ignored: list[str]  # The first few files that belong to no sample,
-    ignored_count: int  # and how many there are.
+    ignored: list[str]  # The first few files that belong to no sample.
+    ignored_count: int
+
+    @property
+    def size(self) -> int:
+        """Of the shard as it is stored."""
+        return self.stamp[0]
+
+    @property
+    def plain_size(self) -> int:
+        return self.size if self.unpacked is None else self.unpacked
+
+    @property
+    def problem(self) -> str | None:
+        return self.fault[0] if self.fault else None
 
 
 @dataclass(frozen=True)
 class Index:
+    """Its tables are kept as stored. `starts` and `members` are views with named fields."""
+
     summary: Summary
     keys: bytes  # Joined, which takes a fraction of the memory of a list.
+    start_bytes: bytes
+    member_bytes: bytes
     extensions: list[str]
-    starts: NDArray[np.int64]  # [count + 1, 2]: a sample's first member, and its key's first byte.
-    members: NDArray[np.int64]  # [members, 3]: extension number, offset, size.
-    sparse: dict[str, list[tuple[int, int]]]  # The runs of a sparse member, by its offset.
+    sparse: SparseMaps
+
+    @property
+    def starts(self) -> NDArray[Any]:
+        """A START for each sample, and one for the end."""
+        return np.frombuffer(self.start_bytes, START)
+
+    @property
+    def members(self) -> NDArray[Any]:
+        return np.frombuffer(self.member_bytes, MEMBER)
 
     @property
     def nbytes(self) -> int:
-        return len(self.keys) + self.starts.nbytes + self.members.nbytes
+        return len(self.keys) + len(self.start_bytes) + len(self.member_bytes)
 
-    def sample(self, number: int) -> tuple[str, tuple[str, ...], list[list[int]]]:
-        """A sample's key, its members' names, and their rows of `members`."""
-        (first, start), (last, end) = self.starts[number : number + 2].tolist()
-        members = self.members[first:last].tolist()
-        names = tuple([self.extensions[member[0]] for member in members])
-        return self.keys[start:end].decode(errors=ANY_BYTES), names, members
+    def sample(self, number: int) -> TarSample:
+        first, key_start, end, key_end = _TWO_STARTS.unpack_from(
+            self.start_bytes, number * _START_BYTES
+        )
+        rows = self.member_bytes[first * _MEMBER_BYTES : end * _MEMBER_BYTES]
+        members = list(_MEMBER.iter_unpack(rows))
+        names = tuple([self.extensions[extension] for extension, _, _ in members])
+        key = self.keys[key_start:key_end].decode(errors=ANY_BYTES)
+        return TarSample(key, names, members, self.sparse)
 
     def sample_keys(self) -> Iterator[str]:
-        ends = pairwise(self.starts[:, 1].tolist())
+        ends = pairwise(self.starts["key"].tolist())
         return (self.keys[start:end].decode(errors=ANY_BYTES) for start, end in ends)
 
-    @staticmethod
-    def build(
-        samples: list[Sample],
-        ignored: list[str],
-        fault: Fault | None,
-        stamp: list[int],
-        unpacked: int | None,
-    ) -> "Index":
-        entries = [member for sample in samples for member in sample.members]
-        numbers = {name: i for i, name in enumerate(sorted({name for name, _ in entries}))}
-        rows = [(numbers[name], entry.offset, entry.size) for name, entry in entries]
-        content = [(s.key, sorted((name, e.size) for name, e in s.members)) for s in samples]
-        summary = Summary(
-            stamp,
-            unpacked,
-            len(samples),
-            hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
-            [fault.problem, fault.advice] if fault else None,
-            ignored[:5],
-            len(ignored),
-        )
-        keys = [sample.key.encode(errors=ANY_BYTES) for sample in samples]
-        lengths = [(len(s.members), len(key)) for s, key in zip(samples, keys, strict=True)]
-        return Index(
-            summary,
-            b"".join(keys),
-            list(numbers),
-            np.cumsum([(0, 0), *lengths], axis=0),
-            np.array(rows, np.int64).reshape(-1, 3),
-            {str(entry.offset): entry.sparse for _, entry in entries if entry.sparse is not None},
-        )
+    def hull(self, numbers: range) -> ByteRange:
+        """One range that covers those of all these samples, found without listing them."""
+        firsts = self.starts["member"]
+        members = self.members[firsts[numbers.start] : firsts[numbers.stop]]
+        start = int(members["offset"].min()) - BLOCK
+        end = int((members["offset"] + members["size"]).max())
+        return max(start, 0), end
 
     def save(self, file: BinaryIO) -> None:
         names = {"extensions": self.extensions, "sparse": self.sparse}
@@ -95,8 +114,46 @@ class Index:
             archive.writestr("summary", json.dumps({"version": VERSION} | asdict(self.summary)))
             archive.writestr("names", json.dumps(names))
             archive.writestr("keys", self.keys)
-            archive.writestr("starts", self.starts.astype("<i8").tobytes())
-            archive.writestr("members", self.members.astype("<i8").tobytes())
+            archive.writestr("starts", self.start_bytes)
+            archive.writestr("members", self.member_bytes)
+
+
+def build(
+    listing: Listing,
+    stamp: list[int],
+    unpacked: int | None = None,
+    unpacking_fault: Fault | None = None,
+) -> Index:
+    """`stamp` and `unpacked` are as in a `Summary`."""
+    groups, ignored = group(listing)
+    # A tar that is cut inside a file names that file, which says more than the decompressor does.
+    fault = listing.fault if listing.cut else unpacking_fault or listing.fault
+    content = [(g.key, sorted((name, member.size) for name, member in g.members)) for g in groups]
+    summary = Summary(
+        stamp=stamp,
+        unpacked=unpacked,
+        count=len(groups),
+        digest=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
+        fault=[fault.problem, fault.advice] if fault else None,
+        ignored=ignored[:_IGNORED_NAMES],
+        ignored_count=len(ignored),
+    )
+    members = [pair for g in groups for pair in g.members]
+    extensions = sorted({name for name, _ in members})
+    numbers = {name: number for number, name in enumerate(extensions)}
+    rows = [(numbers[name], member.offset, member.size) for name, member in members]
+    keys = [g.key.encode(errors=ANY_BYTES) for g in groups]
+    starts = np.zeros(len(groups) + 1, START)
+    starts["member"][1:] = np.cumsum([len(g.members) for g in groups])
+    starts["key"][1:] = np.cumsum([len(key) for key in keys])
+    return Index(
+        summary,
+        keys=b"".join(keys),
+        start_bytes=starts.tobytes(),
+        member_bytes=np.array(rows, MEMBER).tobytes(),
+        extensions=extensions,
+        sparse={str(m.offset): m.sparse for _, m in members if m.sparse is not None},
+    )
 
 
 def load(file: Path | BinaryIO) -> Index | None:
@@ -106,12 +163,16 @@ def load(file: Path | BinaryIO) -> Index | None:
             summary = json.loads(archive.read("summary"))
             if summary.pop("version") != VERSION:
                 return None
-            return Index(
+            names = json.loads(archive.read("names"))
+            found = Index(
                 Summary(**summary),
                 keys=archive.read("keys"),
-                starts=np.frombuffer(archive.read("starts"), "<i8").reshape(-1, 2),
-                members=np.frombuffer(archive.read("members"), "<i8").reshape(-1, 3),
-                **json.loads(archive.read("names")),
+                start_bytes=archive.read("starts"),
+                member_bytes=archive.read("members"),
+                extensions=names["extensions"],
+                sparse=names["sparse"],
             )
     except Exception:  # Whatever is wrong with it, a scan makes a new one.
         return None
+    ragged = len(found.start_bytes) % _START_BYTES or len(found.member_bytes) % _MEMBER_BYTES
+    return None if ragged else found

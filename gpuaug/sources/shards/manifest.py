@@ -1,4 +1,4 @@
-"""The counts and indexes of many shards in one file. docs/shards.md gives the format."""
+"""The counts and indexes of many shards in one file. docs/formats.md gives the format."""
 
 import contextlib
 import io
@@ -9,11 +9,12 @@ import struct
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.shards import index
 from gpuaug.sources.shards.index import Index
+from gpuaug.sources.shards.tar import BLOCK
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
 
@@ -25,14 +26,14 @@ _FOOTER = struct.Struct("<QI")  # The table's length and its CRC-32.
 _SPOTS = 32
 
 
-class Entry(NamedTuple):
-    """One shard."""
+class ManifestRow(NamedTuple):
+    """One shard. The fields' names are those of the stored columns."""
 
     name: str  # Relative to the manifest's folder, else absolute or a URL.
     size: int
     samples: int
     digest: str
-    spots: int
+    spots: int  # A checksum of some members' headers.
     fault: list[str] | None
     end: int  # Of its index in the manifest. It begins where the one before ends.
 
@@ -40,54 +41,57 @@ class Entry(NamedTuple):
 class Manifest:
     """Holds the table in columns, since a hundred thousand small objects are slow to make."""
 
-    def __init__(self, path: Path | str, network: Network | None = None) -> None:
-        """With a `network`, the path is a URL."""
-        self.location = str(path)
-        self.path = path = urls.shown(self.location) if network else self.location
-        self._file = _Remote(network, self.location) if network else _Local(Path(path))
+    def __init__(self, location: Path | str, network: Network | None = None) -> None:
+        """With a `network`, the location is a URL."""
+        self.location = str(location)
+        self.name = urls.shown(self.location) if network else self.location
+        self._file = _Remote(network, self.location) if network else _Local(Path(location))
         try:
-            if self._file.read(0, len(_MAGIC)) != _MAGIC:
-                raise ValueError("it does not begin like one")
-            end = self._file.size() - _FOOTER.size
-            length, crc = _FOOTER.unpack(self._file.read(end, end + _FOOTER.size))
-            table = self._file.read(end - length, end) if length <= end else b""
-            if not table or zlib.crc32(table) != crc:
-                raise ValueError("it is cut short or damaged")
-            self._columns = json.loads(table)
+            columns = json.loads(self._read_table())
         except (OSError, ValueError) as error:
-            raise Error(f"{path}: cannot read the manifest ({error}). Run gpuaug index.") from error
-        if (version := self._columns["version"]) != VERSION:
-            raise Error(f"{path}: the manifest has version {version}. Upgrade gpuaug to read it.")
+            message = f"{self.name}: cannot read the manifest ({error}). Run gpuaug index."
+            raise Error(message) from error
+        if (version := columns["version"]) != VERSION:
+            raise Error(
+                f"{self.name}: the manifest has version {version}. Upgrade gpuaug to read it."
+            )
+        self.names: list[str] = columns["name"]
+        self.sizes: list[int] = columns["size"]
+        self.samples: list[int] = columns["samples"]
+        self.digests: list[str] = columns["digest"]
+        self.faults: list[list[str] | None] = columns["fault"]
+        self._spots: list[int] = columns["spots"]
+        self._ends: list[int] = columns["end"]
 
-    def __getitem__(self, number: int) -> Entry:
-        return Entry(*(self._columns[field][number] for field in Entry._fields))
-
-    def summary(self, number: int) -> tuple[int, str, list[str] | None]:
-        columns = self._columns
-        return columns["samples"][number], columns["digest"][number], columns["fault"][number]
-
-    def column(self, field: str) -> list[Any]:
-        return cast("list[Any]", self._columns[field])
-
-    def stored(self, number: int) -> Index | None:
+    def stored(self, row: int) -> Index | None:
         """The index that is stored, if it is whole and of a plain tar."""
-        entry, start = self[number], self[number - 1].end if number else len(_MAGIC)
+        start = self._ends[row - 1] if row else len(_MAGIC)
         try:
-            found = index.load(io.BytesIO(self._file.read(start, entry.end)))
+            found = index.load(io.BytesIO(self._file.read(start, self._ends[row])))
         except OSError:
             return None
-        plain = found and found.summary.unpacked is None and found.summary.digest == entry.digest
-        return found if plain else None
-
-    def index(self, number: int, shard: Path) -> Index | None:
-        """The stored index, if the plain tar at `shard` still looks as it says."""
-        entry, found = self[number], self.stored(number)
-        if not found:
+        if found is None or found.summary.unpacked is not None:
             return None
-        with contextlib.suppress(OSError):
-            if shard.stat().st_size == entry.size and spots(shard, found) == entry.spots:
-                return found
+        return found if found.summary.digest == self.digests[row] else None
+
+    def index(self, row: int, shard: Path) -> Index | None:
+        """The stored index, if the plain tar at `shard` still looks as it says."""
+        if found := self.stored(row):
+            with contextlib.suppress(OSError), shard.open("rb", buffering=0) as file:
+                same_size = shard.stat().st_size == self.sizes[row]
+                if same_size and _spots(file, found) == self._spots[row]:
+                    return found
         return None
+
+    def _read_table(self) -> bytes:
+        if self._file.read(0, len(_MAGIC)) != _MAGIC:
+            raise ValueError("it does not begin like one")
+        end = self._file.size() - _FOOTER.size
+        length, crc = _FOOTER.unpack(self._file.read(end, end + _FOOTER.size))
+        table = self._file.read(end - length, end) if length <= end else b""
+        if not table or zlib.crc32(table) != crc:
+            raise ValueError("it is cut short or damaged")
+        return table
 
 
 class _Local(NamedTuple):
@@ -104,7 +108,8 @@ class _Local(NamedTuple):
 
 class _Remote:
     def __init__(self, network: Network, url: str) -> None:
-        self._network, self._found = network, network.find(url)
+        self._network = network
+        self._found = network.find(url)
         self._whole = None if self._found.ranges else network.read(self._found)
 
     def size(self) -> int:
@@ -122,33 +127,37 @@ def usual_name(shards: Iterable[str]) -> str:
     return (re.sub(r"[-_ ]*\d*$", "", prefix) or "shards") + SUFFIX
 
 
-def spots(shard: Path, found: Index) -> int:
-    with shard.open("rb", buffering=0) as file:
-        return _spots(file, found)
-
-
 def _spots(plain: BinaryIO, found: Index) -> int:
     """A checksum of some members' headers. Unlike a date, it survives a copy of the shard."""
-    offsets = sorted(offset for offset in found.members[:, 1].tolist() if offset > 0)
+    offsets = sorted(offset for offset in found.members["offset"].tolist() if offset > 0)
     chosen = {offsets[(len(offsets) - 1) * i // _SPOTS] for i in range(_SPOTS + 1) if offsets}
-    return zlib.crc32(b"".join(os.pread(plain.fileno(), 512, at - 512) for at in sorted(chosen)))
+    headers = (os.pread(plain.fileno(), BLOCK, offset - BLOCK) for offset in sorted(chosen))
+    return zlib.crc32(b"".join(headers))
 
 
-def describe(plain: BinaryIO, found: Index) -> tuple[Entry, bytes]:
+def describe(plain: BinaryIO, found: Index) -> tuple[ManifestRow, bytes]:
     """A shard as `write` takes it, but for its name."""
-    summary, stored, spots = found.summary, io.BytesIO(), _spots(plain, found)
+    stored = io.BytesIO()
     found.save(stored)
-    entry = Entry("", summary.stamp[0], summary.count, summary.digest, spots, summary.fault, 0)
-    return entry, stored.getvalue()
+    row = ManifestRow(
+        name="",
+        size=found.summary.size,
+        samples=found.summary.count,
+        digest=found.summary.digest,
+        spots=_spots(plain, found),
+        fault=found.summary.fault,
+        end=0,
+    )
+    return row, stored.getvalue()
 
 
-def write(file: BinaryIO, entries: Iterable[tuple[Entry, bytes]]) -> None:
+def write(file: BinaryIO, shards: Iterable[tuple[ManifestRow, bytes]]) -> None:
     """Each shard comes with its saved index. Their `end` is filled in here."""
     file.write(_MAGIC)
     rows = []
-    for entry, stored in entries:
+    for row, stored in shards:
         file.write(stored)
-        rows.append(entry._replace(end=file.tell()))
-    columns = dict(zip(Entry._fields, zip(*rows, strict=True), strict=True))
+        rows.append(row._replace(end=file.tell()))
+    columns = {name: [getattr(row, name) for row in rows] for name in ManifestRow._fields}
     table = json.dumps({"version": VERSION, **columns}, separators=(",", ":")).encode()
     file.write(table + _FOOTER.pack(len(table), zlib.crc32(table)))

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
-from gpuaug.sources.shards import compression
+from gpuaug.sources.shards import compression, tar
 from gpuaug.sources.shards.manifest import SUFFIX
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
@@ -28,7 +28,7 @@ log = logging.getLogger("gpuaug")
 
 
 def as_names(given: Any) -> list[Any]:
-    """From one name or many."""
+    """A list of names, from one name or any collection of them."""
     if isinstance(given, Set):  # Its order differs from rank to rank.
         return sorted(given, key=str)
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
@@ -36,8 +36,8 @@ def as_names(given: Any) -> list[Any]:
 
 
 def is_description(name: str) -> bool:
-    """Whether it is for `open_source`."""
-    return not urls.is_stream(name) and urls.split(name)[1].lower().endswith((".yaml", ".yml"))
+    """Whether it names a YAML file, which describes shards and is for `open_source`."""
+    return not urls.is_stream(name) and urls.split(name).name.lower().endswith((".yaml", ".yml"))
 
 
 def is_shard_name(name: str) -> bool:
@@ -45,7 +45,7 @@ def is_shard_name(name: str) -> bool:
 
 
 def find_shards(names: Sequence[Any]) -> list[Path]:
-    """For those who can use local files only."""
+    """As `locate`, for callers that can use local files only."""
     found = locate(names, Storage())
     if remote := next(filter(urls.is_remote, found), None):
         raise SettingsError(f"{urls.shown(remote)}: only local shards can be used here.")
@@ -98,7 +98,7 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
 
 
 def resolve(name: str, storage: Storage) -> str:
-    """From the root, if there is one."""
+    """A name as a path or a URL, taken from the storage's root if there is one."""
     if urls.is_stream(name):
         return name
     name = unwrap(name)
@@ -134,7 +134,7 @@ def _list(name: str, network: Network) -> list[str]:
         if pattern or not base:
             raise SettingsError(str(error)) from None
         found = []
-    found = sorted((url for url in found if not urls.split(url)[1].startswith(".")), key=_natural)
+    found = sorted((url for url in found if not urls.split(url).name.startswith(".")), key=_natural)
     if shards := [url for url in found if _SHARD_NAME.search(url)] or (found if pattern else []):
         return shards
     if pattern or found or not base or folder.endswith("://"):
@@ -188,7 +188,7 @@ def _is_shard(path: Path) -> bool:
     if kind(path.name.lower()) in IMAGE_EXTENSIONS or not path.is_file():
         return False
     with path.open("rb") as file:
-        if compression.head(file)[257:262] != b"ustar":
+        if not tar.has_magic(compression.head(file)):
             return False
     if _LEFTOVER_NAME.search(path.name):
         log.warning("%s is left out, as a copy or an unfinished download.", path)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.sources.shards import tar
-from gpuaug.sources.shards.tar import BLOCK, Entry, Listing
+from gpuaug.sources.shards.tar import BLOCK, Listing, TarMember
 
-Read = Callable[[int, int], bytes]  # A shard's bytes, from a start to an end.
+ReadRange = Callable[[int, int], bytes]  # A shard's bytes, from a start to an end.
 
 _DALI = re.compile(rb"v1\.\d+ \d+\s")
 _MAX_GAP = 6 * BLOCK  # Between members: the pax headers of a folder and of a file.
@@ -23,7 +23,7 @@ DISAGREES = "%s does not agree with its shard, which is scanned instead."
 log = logging.getLogger("gpuaug")
 
 
-class Count(NamedTuple):
+class SidecarCount(NamedTuple):
     """From Energon or img2dataset. It is checked when the shard is opened."""
 
     file: str
@@ -31,14 +31,14 @@ class Count(NamedTuple):
     offsets: NDArray[np.int64] | None = None  # Of each sample's first header, and of the end.
 
 
-class Members(NamedTuple):
+class DaliIndex(NamedTuple):
     """From DALI. It says all that a scan would."""
 
     file: str
     text: bytes
 
 
-def find(shard: str, read: Callable[[str], bytes | None]) -> Count | Members | None:
+def find(shard: str, read: Callable[[str], bytes | None]) -> SidecarCount | DaliIndex | None:
     """`shard` is a file's name, and `read` gives the content of another in its folder."""
     stem = re.sub(r"\.(tar(\.\w+)?|tgz)$", "", shard)
     for name in dict.fromkeys([f"{stem}.idx", f"{shard}.idx", f"{stem}_stats.json"]):
@@ -50,21 +50,21 @@ def find(shard: str, read: Callable[[str], bytes | None]) -> Count | Members | N
     return None
 
 
-def _parse(name: str, data: bytes) -> Count | Members:
+def _parse(name: str, data: bytes) -> SidecarCount | DaliIndex:
     if name.endswith(".json"):
         samples = json.loads(data)["successes"]  # "count" includes the downloads that failed.
         if type(samples) is not int or samples < 0:
             raise ValueError(samples)
-        return Count(name, samples)
+        return SidecarCount(name, samples)
     if _DALI.match(data):
-        return Members(name, data)
+        return DaliIndex(name, data)
     offsets = np.frombuffer(data, "<i8")
     if offsets[0] < 0 or (offsets % BLOCK).any() or (np.diff(offsets) <= 0).any():
         raise ValueError(offsets)
-    return Count(name, len(offsets) - 1, offsets)
+    return SidecarCount(name, len(offsets) - 1, offsets)
 
 
-def believable(count: Count, size: int | None, read: Read) -> bool:
+def believable(count: SidecarCount, size: int | None, read: ReadRange) -> bool:
     """Whether a tar begins and ends as it should. A cut one is scanned, to find its whole samples.
 
     `size` is None if the shard cannot be read by offset.
@@ -84,53 +84,56 @@ def believable(count: Count, size: int | None, read: Read) -> bool:
     return fits
 
 
-def listing(members: Members, size: int, read: Read, spots: int = _SPOTS) -> Listing | None:
+def listing(sidecar: DaliIndex, size: int, read: ReadRange, spots: int = _SPOTS) -> Listing | None:
     """None, with a warning, unless it covers the plain tar and agrees with some of its headers."""
     try:
-        entries = _entries(members.text)
+        members = _parse_dali(sidecar.text)
     except ValueError:
-        entries = []
-    ends = [0, *(entry.offset + entry.size + -entry.size % BLOCK for entry in entries)]
+        members = []
+    ends = [0, *(member.offset + member.size + -member.size % BLOCK for member in members)]
     # DALI leaves out links. They show as wider gaps, so gaps of each width are looked into.
-    by_gap: dict[int, list[Entry]] = {}
-    for entry, end in zip(entries, ends[:-1], strict=True):
-        by_gap.setdefault(entry.offset - end, []).append(entry)
-    chosen = {
+    by_gap: dict[int, list[TarMember]] = {}
+    for member, end in zip(members, ends[:-1], strict=True):
+        by_gap.setdefault(member.offset - end, []).append(member)
+    chosen = {  # Spread evenly over the members that follow a gap of each width.
         (gap, alike[(len(alike) - 1) * i // spots])
         for gap, alike in by_gap.items()
         for i in range(spots + 1)
     }
     if (
-        entries
+        members
         and all(BLOCK <= gap <= _MAX_GAP for gap in by_gap)
         and _ends_at(ends[-1], size, read)
-        and all(_leads_to(read(e.offset - gap, e.offset), e) for gap, e in chosen)
+        and all(_leads_to(read(m.offset - gap, m.offset), m) for gap, m in chosen)
     ):
-        return Listing(entries, None, None)
-    log.warning(DISAGREES, members.file)
+        return Listing(members, fault=None, cut=None)
+    log.warning(DISAGREES, sidecar.file)
     return None
 
 
-def _leads_to(headers: bytes, entry: Entry) -> bool:
-    announced = tar.announces(headers[-BLOCK:], entry.name, entry.size)
-    return announced and _files(headers) == [entry.name]
+def _leads_to(headers: bytes, member: TarMember) -> bool:
+    announced = tar.announces(headers[-BLOCK:], member.name, member.size)
+    return announced and _files(headers) == [member.name]
 
 
 def _files(part: bytes) -> list[str]:
     """The names of the files that begin in a part of a tar."""
-    entries, _, cut = tar.list_bytes(part)
-    return [entry.name for entry in entries] + ([cut] if cut else [])
+    listed = tar.list_bytes(part)
+    names = [member.name for member in listed.members]
+    return [*names, listed.cut] if listed.cut else names
 
 
-def _entries(text: bytes) -> list[Entry]:
+def _parse_dali(text: bytes) -> list[TarMember]:
     head, *lines = text.decode(errors="surrogateescape").strip().split("\n")
     if int(head.split()[1]) != len(lines):
         raise ValueError(head)
     words = (word for line in lines for word in line.split())
-    rows = zip(words, words, words, words, strict=True)
-    entries = [Entry(tar.normal(name), int(at), int(size), 0) for _, at, size, name in rows]
-    return sorted(entries, key=lambda entry: entry.offset)
+    rows = zip(words, words, words, words, strict=True)  # An extension, offset, size and name.
+    members = [
+        TarMember(tar.normal(name), int(at), int(size), archive=0) for _, at, size, name in rows
+    ]
+    return sorted(members, key=lambda member: member.offset)
 
 
-def _ends_at(end: int, size: int, read: Read) -> bool:
+def _ends_at(end: int, size: int, read: ReadRange) -> bool:
     return end >= 0 and BLOCK <= size - end <= _MAX_TAIL and read(end, end + BLOCK) == bytes(BLOCK)

@@ -17,20 +17,29 @@ from gpuaug.core.errors import Fault
 NOWHERE = -1  # The offset of a link whose target is not in the archive.
 BLOCK = tarfile.BLOCKSIZE
 
+# The fields of a header.
+_NAME = slice(0, 100)
+_SIZE = slice(124, 136)
+_CHECKSUM = slice(148, 156)
+_TYPE = 156
+_MAGIC = slice(257, 262)
+
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
 _LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 _SHORT_NAME = 96  # It fits a header, with a ./ before it.
 # tar pads an archive to whole records. More zeros than that are an unfinished download's.
-_USUAL_PADDING, _MAX_RECORD_BYTES = 128 << 10, 16 << 20
+_USUAL_PADDING = 128 << 10
+_MAX_RECORD_BYTES = 16 << 20
 # A size and a checksum in octal, the type of a regular file, and no prefix to the name.
 # GNU headers never have one. Incremental archives keep a date there, which tarfile takes for one.
 _PLAIN_HEADER = re.compile(
-    rb"(?s).{124}([0-7]{11}).{13}([0-7]{6})\0 0(?:.{188}\0.{166}|.{100}ustar  \0.{247})"
+    rb"(?s).{124}(?P<size>[0-7]{11}).{13}(?P<checksum>[0-7]{6})\0 0"
+    rb"(?:.{188}\0.{166}|.{100}ustar  \0.{247})"
 )
 
 
-class Entry(NamedTuple):
+class TarMember(NamedTuple):
     name: str
     offset: int
     size: int
@@ -39,7 +48,7 @@ class Entry(NamedTuple):
 
 
 class Listing(NamedTuple):
-    entries: list[Entry]
+    members: list[TarMember]
     fault: Fault | None  # Why the list ends early.
     cut: str | None  # The name of a file of which only the beginning is there.
 
@@ -63,13 +72,17 @@ def list_bytes(data: bytes) -> Listing:
         return _Scan(file).run()
 
 
+def has_magic(header: bytes) -> bool:
+    return header[_MAGIC] == b"ustar"
+
+
 def announces(header: bytes, name: str, size: int) -> bool:
-    """Whether this can be the header of such a file. Long and foreign names are kept elsewhere."""
-    if len(header) != BLOCK or header[124:136].strip(b"\0 ").lstrip(b"0") != _octal(size):
+    """Whether this can be the header of such a file. Only short ASCII names are stored in it."""
+    if len(header) != BLOCK or header[_SIZE].strip(b"\0 ").lstrip(b"0") != _octal(size):
         return False
     if len(name) > _SHORT_NAME or not name.isascii():
         return True
-    base = header[:100].partition(b"\0")[0].rpartition(b"/")[2]
+    base = header[_NAME].partition(b"\0")[0].rpartition(b"/")[2]
     return base.lower() == name.rpartition("/")[2].lower().encode()
 
 
@@ -79,28 +92,32 @@ def _octal(number: int) -> bytes:
 
 class _Scan:
     def __init__(self, file: io.BufferedReader) -> None:
-        self._file, self._size = file, file.seek(0, io.SEEK_END)
-        self._entries: list[Entry] = []
-        self._by_name: dict[str, Entry] = {}
+        self._file = file
+        self._size = file.seek(0, io.SEEK_END)
+        self._members: list[TarMember] = []
+        self._by_name: dict[str, TarMember] = {}
         self._links: dict[str, str] = {}
         self._cut: str | None = None
 
     def run(self) -> Listing:
         fault = None
         try:
-            at, archive = self._archive(0, 0), 1
+            at = self._archive(0, 0)
+            archive = 0
             while at < self._size:
-                at, archive = self._archive(at, archive), archive + 1
+                archive += 1
+                at = self._archive(at, archive)
         except Fault as found:
             fault = found
-        return Listing([self._follow(entry) for entry in self._entries], fault, self._cut)
+        return Listing([self._follow(member) for member in self._members], fault, self._cut)
 
     def _archive(self, at: int, number: int) -> int:
         """Read one archive, and return where the next one would begin."""
         self._file.seek(at)
         try:
             archive: Any = tarfile.TarFile(fileobj=self._file, encoding="utf-8")
-            archive.offset, archive.firstmember = at, None  # It has read one header already.
+            archive.offset = at  # It has read one header already, which is read again.
+            archive.firstmember = None
             while info := self._plain(archive) or archive.next():
                 archive.members.clear()
                 if archive.offset <= at:  # A negative size.
@@ -116,20 +133,20 @@ class _Scan:
         self._file.seek(min(archive.offset, self._size))
         block = self._file.read(BLOCK)
         match = _PLAIN_HEADER.fullmatch(block)
-        # Adler-32 begins as 1 plus the sum of the bytes. The checksum counts itself as 8 spaces.
-        if not match or int(match[2], 8) != (zlib.adler32(block) & 0xFFFF) + 255 - sum(
-            block[148:156]
-        ):
+        # Adler-32's low half is 1 plus the sum of the bytes. A checksum counts itself as 8 spaces.
+        checksum = (zlib.adler32(block) & 0xFFFF) - 1 - sum(block[_CHECKSUM]) + 8 * 0x20
+        if not match or int(match["checksum"], 8) != checksum:
             self._file.seek(-len(block), io.SEEK_CUR)
             return None
-        info = tarfile.TarInfo(block[:100].partition(b"\0")[0].decode(errors="surrogateescape"))
-        info.size, info.offset_data = int(match[1], 8), archive.offset + BLOCK
+        info = tarfile.TarInfo(block[_NAME].partition(b"\0")[0].decode(errors="surrogateescape"))
+        info.size = int(match["size"], 8)
+        info.offset_data = archive.offset + BLOCK
         archive.offset = info.offset_data + -(-info.size // BLOCK) * BLOCK
         return info
 
     def _add(self, info: tarfile.TarInfo, archive: int, end: int) -> None:
         name = normal(info.name)
-        entry = Entry(name, info.offset_data, info.size, archive, info.sparse)  # type: ignore[arg-type]
+        member = TarMember(name, info.offset_data, info.size, archive, info.sparse)  # type: ignore[arg-type]
         if end > self._size and info.isreg():
             have = self._size - info.offset_data
             if info.sparse or have < info.size:
@@ -137,17 +154,17 @@ class _Scan:
                 problem = f"is cut short: {name!r} ends after {have:,} of {info.size:,} bytes"
                 raise Fault(problem, "Download it again")
         if info.islnk() and (target := self._by_name.get(normal(info.linkname))):
-            entry = target._replace(name=name, archive=archive)
+            member = target._replace(name=name, archive=archive)
             if target.name in self._links:
                 self._links[name] = self._links[target.name]
         elif info.islnk() or info.issym():
-            entry = Entry(name, NOWHERE, 0, archive)
+            member = TarMember(name, NOWHERE, 0, archive)
             folder = posixpath.dirname(name) if info.issym() else ""
             self._links[name] = posixpath.normpath(posixpath.join(folder, info.linkname))
         elif not info.isreg():
             return
-        self._entries.append(entry)
-        self._by_name[name] = entry
+        self._members.append(member)
+        self._by_name[name] = member
 
     def _end(self, at: int) -> int:
         """Check for the end marker at `at`, and skip the zeros that follow it."""
@@ -170,21 +187,25 @@ class _Scan:
             return Fault("is an empty file", "Download it again")
         if at == 0 and block[16:20] == _LMDB_MAGIC:
             return Fault("is an LMDB file, not a tar archive", "Open it with gpuaug.Lmdb(path)")
-        if at == 0 and block[257:262] != b"ustar":
+        if at == 0 and not has_magic(block):
             return Fault(f"is not a tar archive: it begins with {block[:24]!r}", "Check the file")
         # A long name or a pax header takes further blocks, and the cut may be in those.
-        if len(block) < BLOCK or (block[156] in b"xgLK" and self._size - at < 4 * BLOCK):
+        if len(block) < BLOCK or (block[_TYPE] in b"xgLK" and self._size - at < 4 * BLOCK):
             problem = f"is cut short: it ends after {self._size:,} bytes without tar's end marker"
             return Fault(problem, "Download it again")
         return Fault(f"is damaged: there is no valid tar header at byte {at:,}", "Fetch it again")
 
-    def _follow(self, entry: Entry) -> Entry:
+    def _follow(self, member: TarMember) -> TarMember:
         """Give a symbolic link the bytes of its target, which may come later in the archive."""
-        target = entry
+        target = member
         for _ in range(_MAX_LINK_HOPS):
             if target.offset == NOWHERE:
                 target = self._by_name.get(self._links[target.name], target)
-        return target._replace(name=entry.name, archive=entry.archive) if target != entry else entry
+        return (
+            target._replace(name=member.name, archive=member.archive)
+            if target != member
+            else member
+        )
 
 
 def normal(name: str) -> str:

@@ -50,8 +50,8 @@ def failure(status: int, detail: str = "") -> Exception:
         return Absent(f"{said}. Check the name and the credentials")
     if status in (404, 410):
         return Absent(f"{said}. Check the name")
-    passing = status in (408, 429) or (status >= 500 and status != 501)
-    return ConnectionError(said) if passing else Refused(said)
+    temporary = status in (408, 429) or (status >= 500 and status != 501)
+    return ConnectionError(said) if temporary else Refused(said)
 
 
 def byte_range(start: int, end: int | None) -> str:

@@ -19,7 +19,9 @@ _VERSIONS = "ETag etag generation md5Hash sha mtime LastModified last_modified u
 
 class FileSystem(Driver):
     def __init__(self, given: Any, options: Mapping[str, Any], timeout: float) -> None:
-        self._given, self._options, self._timeout = given, options, timeout
+        self._given = given
+        self._options = options
+        self._timeout = timeout
 
     @asynccontextmanager
     async def get(self, url: str, start: int, end: int | None) -> AsyncIterator[Reply]:

@@ -54,9 +54,10 @@ class Http(Driver):
 
     def _proxy(self, url: URL) -> str | None:
         """aiohttp's own `trust_env` looks this up for each request, on further threads."""
-        key = url.scheme, url.host or ""
+        host = url.host or ""
+        key = (url.scheme, host)
         if key not in self._proxies:
-            direct = urllib.request.proxy_bypass(key[1])
+            direct = urllib.request.proxy_bypass(host)
             self._proxies[key] = None if direct else urllib.request.getproxies().get(url.scheme)
         return self._proxies[key]
 

@@ -20,9 +20,11 @@ from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Driver, Refused, Reply
 from gpuaug.sources.storage.session import Session
 
-TIMEOUT, RETRIES = 20.0, 10
+TIMEOUT = 20.0
+RETRIES = 10
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0  # Seconds. The pause doubles with each retry.
+_FIRST_PAUSE = 0.1  # Seconds. The pause doubles with each retry.
+_LONGEST_PAUSE = 10.0
 _HEAD_BYTES = 512
 _S3 = "s3", "s3a"
 _JITTER = random.SystemRandom()  # Ranks that share a seed must not retry in step.
@@ -32,14 +34,14 @@ T = TypeVar("T")
 log = logging.getLogger("gpuaug")
 
 
-class Found(NamedTuple):
+class RemoteFile(NamedTuple):
     """An object as it was first seen. Every later read must find it the same."""
 
     url: str
     size: int | None
     version: str
-    ranges: bool
-    head: bytes
+    ranges: bool  # Whether the server gives parts of it.
+    head: bytes  # Its first bytes.
 
 
 class Network:
@@ -61,16 +63,20 @@ class Network:
         number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
         if not (number and 0 < timeout < math.inf):
             raise SettingsError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
-        self._options, self.filesystem = dict(options or {}), filesystem
-        self.timeout, self.retries = float(timeout), checks.integer("retries", retries, 0)
+        self._options = dict(options or {})
+        self.filesystem = filesystem
+        self.timeout = float(timeout)
+        self.retries = checks.integer("retries", retries, 0)
         self._session: Session | None = None
-        self._holders, self._lock = 0, threading.RLock()
+        self._holders = 0
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self._options, self.filesystem, self.timeout, self.retries)
 
     def check_scheme(self, url: str) -> None:
-        scheme, name = urls.scheme(url), urls.shown(url)
+        scheme = urls.scheme(url)
+        name = urls.shown(url)
         if self.filesystem is not None or scheme is None or urls.is_http(url):
             return
         if scheme in _S3:
@@ -78,7 +84,7 @@ class Network:
                 advice = "Use the AWS configuration, or key and secret in storage_options"
                 raise SettingsError(f"{name}: an S3 URL cannot hold credentials. {advice}.")
             if not importlib.util.find_spec("s3fs"):
-                raise SettingsError(f"{name}: S3 needs s3fs. Run pip install 'gpuaug[s3]'.")
+                raise SettingsError(f"{name}: S3 needs s3fs. Run pip install s3fs.")
             return
         import fsspec
 
@@ -117,8 +123,8 @@ class Network:
         if session := self._session:
             session.check()
 
-    def find(self, url: str) -> Found:
-        async def attempt(driver: Driver) -> Found:
+    def find(self, url: str) -> RemoteFile:
+        async def attempt(driver: Driver) -> RemoteFile:
             async with driver.get(url, 0, _HEAD_BYTES) as reply:
                 head = b""
                 async for chunk in reply.chunks:
@@ -127,12 +133,13 @@ class Network:
             if len(head) < min(reply.size or 0, _HEAD_BYTES):
                 raise ConnectionError("the reply was cut short")
             ranges = reply.start == 0 and reply.size is not None
-            return Found(url, reply.size, reply.version, ranges, head[:_HEAD_BYTES])
+            return RemoteFile(url, reply.size, reply.version, ranges, head[:_HEAD_BYTES])
 
         return self._run(url, attempt)
 
-    def read(self, found: Found, start: int = 0, end: int | None = None) -> bytes:
-        if (found.size if end is None else end) in range(len(found.head) + 1):
+    def read(self, found: RemoteFile, start: int = 0, end: int | None = None) -> bytes:
+        stop = found.size if end is None else end
+        if stop is not None and 0 <= stop <= len(found.head):
             return found.head[start:end]
         out = io.BytesIO()
         self.copy(found, start, end, out.write)
@@ -146,7 +153,7 @@ class Network:
             return None
 
     def copy(
-        self, found: Found, start: int, end: int | None, write: Callable[[bytes], Any]
+        self, found: RemoteFile, start: int, end: int | None, write: Callable[[bytes], Any]
     ) -> None:
         """`write` gets each byte once and in order, on the network's thread."""
         at = start
@@ -186,7 +193,8 @@ class Network:
 
     def pause(self, name: str, failures: int, problem: str) -> float:
         """The seconds to wait after so many failures in a row. Raises if they are too many."""
-        problem, name = urls.hide(problem).rstrip("."), urls.shown(name)
+        problem = urls.hide(problem).rstrip(".")
+        name = urls.shown(name)
         if failures > self.retries:
             reason = (
                 f"{name}: cannot be read after {failures:,} attempts ({problem}). Check the "
@@ -202,26 +210,32 @@ class Network:
     def _run(
         self, url: str, attempt: Callable[[Driver], Awaitable[T]], reached: Callable[[], int] = int
     ) -> T:
-        """Libraries' exceptions may quote a signed URL, so none is chained to what is raised."""
+        """Repeat `attempt` until it succeeds. Failures count anew whenever `reached` has grown.
+
+        Libraries' exceptions may quote a signed URL, so none is chained to what is raised.
+        """
 
         async def persist() -> T:
             failures = 0
             while True:
-                before, kind = reached(), None
+                before = reached()
+                refusal: type[Refused] | None = None
                 try:
                     return await attempt(self._driver(session, url))
                 except Refused as error:
-                    kind, problem = type(error), str(error)
+                    refusal = type(error)
+                    problem = str(error)
                 except Error:
                     raise
                 except TypeError as error:
-                    kind, problem = Refused, f"storage_options do not fit ({error})"
+                    refusal = Refused
+                    problem = f"storage_options do not fit ({error})"
                 except (TimeoutError, asyncio.TimeoutError):
                     problem = f"no answer for {self.timeout:g} s"
                 except Exception as error:  # Each library has its own kinds.
                     problem = str(error) or type(error).__name__
-                if kind:
-                    raise kind(f"{urls.shown(url)}: {urls.hide(problem)}.")
+                if refusal:
+                    raise refusal(f"{urls.shown(url)}: {urls.hide(problem)}.")
                 failures = 1 if reached() > before else failures + 1
                 await asyncio.sleep(self.pause(url, failures, problem))
 
@@ -251,6 +265,7 @@ class _Local(Error):
     """Carries the disk's OSError past the retries, which are for the network's."""
 
 
-def _check_same(found: Found, reply: Reply) -> None:
-    if reply.version != found.version or reply.size not in (None, found.size or reply.size):
+def _check_same(found: RemoteFile, reply: Reply) -> None:
+    other_size = bool(found.size) and reply.size is not None and reply.size != found.size
+    if other_size or reply.version != found.version:
         raise Refused("it changed while it was in use. Make a new Dataset")

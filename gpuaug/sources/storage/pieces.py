@@ -1,4 +1,4 @@
-"""The byte ranges of one remote shard that the cache holds, each in a file named after it."""
+"""The byte ranges of one remote file that the cache holds, each in a file named after it."""
 
 import contextlib
 import os
@@ -7,12 +7,9 @@ import threading
 from bisect import bisect_right
 from pathlib import Path
 
-from gpuaug.sources.shards.tar import BLOCK
-from gpuaug.sources.storage.store import PIECE, Partial, Store
+from gpuaug.sources.storage.cache import PIECE, PartialFile, RemoteCache
 
-Span = tuple[int, int]  # A start and an end.
-
-GAP = 8 * BLOCK  # Bytes between members that are fetched along: padding and long headers.
+ByteRange = tuple[int, int]  # A start and an end.
 
 _NAME = re.compile(rf"(\d+)-(\d+)\{PIECE}")
 
@@ -20,10 +17,11 @@ _NAME = re.compile(rf"(\d+)-(\d+)\{PIECE}")
 class Pieces:
     """Another process may remove a piece at any time, which then counts as missing."""
 
-    def __init__(self, store: Store, folder: Path) -> None:
-        self._store, self.folder = store, folder
+    def __init__(self, cache: RemoteCache, folder: Path) -> None:
+        self._cache = cache
+        self.folder = folder
         self._lock = threading.Lock()
-        self._spans: list[Span] = []  # None lies within another, so the ends are in order too.
+        self._ranges: list[ByteRange] = []  # None lies within another, so ends are in order too.
         self.refresh()
 
     def refresh(self) -> None:
@@ -33,19 +31,25 @@ class Pieces:
                 if match := _NAME.fullmatch(path.name):
                     self._add((int(match[1]), int(match[2])))
 
-    def path(self, piece: Span) -> str:
-        return f"{self.folder}/{piece[0]}-{piece[1]}{PIECE}"
+    def path(self, piece: ByteRange) -> str:
+        start, end = piece
+        return f"{self.folder}/{start}-{end}{PIECE}"
 
-    def holding(self, start: int, end: int) -> Span | None:
-        spans = self._spans
-        place = bisect_right(spans, (start, 1 << 63)) - 1
-        return spans[place] if place >= 0 and spans[place][1] >= end else None
+    def holding(self, start: int, end: int) -> ByteRange | None:
+        """The piece that has all of these bytes, if there is one."""
+        ranges = self._ranges
+        place = bisect_right(ranges, (start, 1 << 63)) - 1
+        if place < 0:
+            return None
+        _, piece_end = ranges[place]
+        return ranges[place] if piece_end >= end else None
 
-    def touch(self, piece: Span) -> bool:
+    def touch(self, piece: ByteRange) -> bool:
         """Mark a piece as just used. False if it is gone, or was cut short by a power failure."""
+        start, end = piece
         path = Path(self.path(piece))
         with contextlib.suppress(OSError):
-            if path.stat().st_size == piece[1] - piece[0]:
+            if path.stat().st_size == end - start:
                 os.utime(path)
                 return True
         self._forget(piece)
@@ -54,42 +58,46 @@ class Pieces:
     def read(self, start: int, end: int) -> bytes | None:
         if not (piece := self.holding(start, end)):
             return None
+        piece_start, _ = piece
         with contextlib.suppress(OSError):
             file = os.open(self.path(piece), os.O_RDONLY)
             try:
-                if len(data := os.pread(file, end - start, start - piece[0])) == end - start:
+                if len(data := os.pread(file, end - start, start - piece_start)) == end - start:
                     return data
             finally:
                 os.close(file)
         self._forget(piece)
         return None
 
-    def publish(self, partial: Partial, start: int) -> Path:
+    def publish(self, partial: PartialFile, start: int) -> Path:
         piece = start, start + partial.tell()
-        path = self._store.publish(partial, Path(self.path(piece)).name)
+        path = self._cache.publish(partial, Path(self.path(piece)).name)
         self._add(piece)
         return path
 
-    def _add(self, piece: Span) -> None:
+    def _add(self, piece: ByteRange) -> None:
+        start, end = piece
         with self._lock:  # The list is replaced, never changed, so that readers need no lock.
-            if not self.holding(*piece):
-                spans = self._spans
-                first = last = bisect_right(spans, (piece[0], -1))
-                while last < len(spans) and spans[last][1] <= piece[1]:
+            if not self.holding(start, end):
+                ranges = self._ranges
+                first = last = bisect_right(ranges, (start, -1))
+                while last < len(ranges) and ranges[last][1] <= end:
                     last += 1
-                self._spans = [*spans[:first], piece, *spans[last:]]
+                self._ranges = [*ranges[:first], piece, *ranges[last:]]
 
-    def _forget(self, piece: Span) -> None:
+    def _forget(self, piece: ByteRange) -> None:
         with self._lock:
-            self._spans = [span for span in self._spans if span != piece]
+            self._ranges = [other for other in self._ranges if other != piece]
 
 
-def merged(spans: list[Span], gap: int) -> list[Span]:
+def merged(ranges: list[ByteRange], gap: int) -> list[ByteRange]:
     """Join those that lie at most `gap` bytes apart."""
-    joined: list[Span] = []
-    for start, end in sorted(spans):
-        if joined and start <= joined[-1][1] + gap:
-            joined[-1] = joined[-1][0], max(joined[-1][1], end)
-        else:
-            joined.append((start, end))
+    joined: list[ByteRange] = []
+    for start, end in sorted(ranges):
+        if joined:
+            last_start, last_end = joined[-1]
+            if start <= last_end + gap:
+                joined[-1] = (last_start, max(last_end, end))
+                continue
+        joined.append((start, end))
     return joined

@@ -26,7 +26,8 @@ class S3(Driver):
         }
         own = {"config_kwargs": config, "asynchronous": True, "skip_instance_cache": True}
         own["cache_regions"] = False  # The one client follows a bucket to its region.
-        self._fs, self._client = s3fs.S3FileSystem(**{**options, **own}), None
+        self._fs = s3fs.S3FileSystem(**{**options, **own})
+        self._client: Any = None
         self._fs.retries = 1
 
     @asynccontextmanager
@@ -65,7 +66,8 @@ class S3(Driver):
                     raise
                 yield Reply(0, "", start, driver.nothing())
                 return
-            about, body = found["ResponseMetadata"], found["Body"]
+            about = found["ResponseMetadata"]
+            body = found["Body"]
             async with body:
                 chunks = body.iter_chunks(_CHUNK)
                 yield driver.reply(about["HTTPStatusCode"], about["HTTPHeaders"], chunks)

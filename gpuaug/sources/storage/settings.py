@@ -30,7 +30,7 @@ class Storage:
 
 
 def local_path(what: str, path: Any) -> Path:
-    """For all but shards. As a path, a URL would name a local folder such as "s3:"."""
+    """An absolute path. A URL is refused, since as a path it would name a folder such as "s3:"."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise SettingsError(f"{what} is named by a path, not by {path!r}.")
     if urls.scheme(name := os.fspath(path)):

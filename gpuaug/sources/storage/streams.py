@@ -10,19 +10,19 @@ import time
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.cache import PartialFile
 from gpuaug.sources.storage.network import Network
-from gpuaug.sources.storage.store import Partial
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.05  # Between looks at whether the Dataset was closed.
 
 
-def copy_stdin(out: Partial, network: Network) -> None:
+def copy_stdin(out: PartialFile, network: Network) -> None:
     """With no timeout, since it could not be tried again."""
     _drain(sys.stdin.fileno(), out, network, float("inf"))
 
 
-def copy_command(name: str, out: Partial, network: Network) -> None:
+def copy_command(name: str, out: PartialFile, network: Network) -> None:
     """A command that stalls or breaks off runs again from the start."""
     failures = 0
     while problem := _run(name, out, network):
@@ -34,7 +34,7 @@ def copy_command(name: str, out: Partial, network: Network) -> None:
         out.truncate(0)
 
 
-def _run(name: str, out: Partial, network: Network) -> str | None:
+def _run(name: str, out: PartialFile, network: Network) -> str | None:
     """What went wrong, if it is worth another try."""
     with subprocess.Popen(
         name.removeprefix(urls.PIPE),
@@ -61,9 +61,10 @@ def _run(name: str, out: Partial, network: Network) -> str | None:
     return f"the command failed with status {status}" if status else None
 
 
-def _drain(source: int, out: Partial, network: Network, timeout: float) -> bool:
+def _drain(source: int, out: PartialFile, network: Network, timeout: float) -> bool:
     """False if it stalls."""
-    waiting, deadline = select.poll(), time.monotonic() + timeout
+    waiting = select.poll()
+    deadline = time.monotonic() + timeout
     waiting.register(source, select.POLLIN)
     while time.monotonic() < deadline:
         network.check()

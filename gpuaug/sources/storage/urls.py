@@ -1,15 +1,23 @@
 """Names of remote shards: which they are, their neighbours, and how to show them safely."""
 
 import re
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-STDIN, PIPE = "-", "pipe:"
+STDIN = "-"
+PIPE = "pipe:"
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 # A secret key may hold slashes. It is told from a path by a colon that no port follows.
 _USER = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/)[^\s@]*@(?:[^/\s]*@)?|[^/\s]*@)")
 _QUERY = re.compile(r"(://[^?\s]*\?)(?:[^\s'\"]|'(?=\w))+")
 _PLACE = re.compile(r"[a-z][a-z0-9+.-]+://[^\s'\"]+|(?<![^\s'\"])[\w./-]+\.t(?:ar|gz)[\w.]*")
+
+
+class UrlParts(NamedTuple):
+    folder: str  # With its last slash.
+    name: str
+    query: str  # With its question mark.
 
 
 def scheme(name: str) -> str | None:
@@ -30,11 +38,11 @@ def is_http(name: str) -> bool:
     return scheme(name) in ("http", "https")
 
 
-def split(url: str) -> tuple[str, str, str]:
-    """The folder with its slash, the file's name, and the query with its question mark."""
+def split(url: str) -> UrlParts:
+    """Of a path too. Only HTTP URLs have queries."""
     path, mark, query = url.partition("?") if is_http(url) else (url, "", "")
     folder, slash, name = path.rpartition("/")
-    return folder + slash, unquote(name) if is_http(url) else name, mark + query
+    return UrlParts(folder + slash, unquote(name) if is_http(url) else name, mark + query)
 
 
 def beside(url: str, name: str) -> str:
@@ -59,11 +67,14 @@ def hide(text: str) -> str:
 
 
 def shown(name: str) -> str:
-    """Any word of a command may be a secret, so only the program and the shard are kept."""
+    """A name without its secrets. An absolute path has none.
+
+    Any word of a command may be one, so only the program and the shard are kept.
+    """
     if name == STDIN:
         return "standard input"
     if not name.startswith(PIPE):
-        if "@" not in name and "?" not in name:
+        if name.startswith("/") or ("@" not in name and "?" not in name):
             return name
         return hide(name.replace(" ", "%20"))
     program, _, rest = name.removeprefix(PIPE).strip().partition(" ")

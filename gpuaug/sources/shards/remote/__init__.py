@@ -1,1 +1,5 @@
-"""Shards that are not on a local disk: behind a URL, a command or standard input."""
+"""Shards behind a URL, a command or standard input.
+
+`place` counts and opens them, `shard` finds the samples in an open one, and `mirror` gives its
+bytes, from the cache where it can.
+"""

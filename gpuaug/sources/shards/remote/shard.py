@@ -1,187 +1,120 @@
-"""Finds the samples in a remote shard, by whatever says where they lie, and checks them."""
+"""An open remote shard, which checks what it was told against the tar headers that it reads."""
 
+import ctypes
+import os
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
 
-from gpuaug.core.lru import Lru
-from gpuaug.core.record import Record
-from gpuaug.sources.seek_file import SeekFile
-from gpuaug.sources.shards import sidecars, tar
+from gpuaug.core.record import Extent, Record
+from gpuaug.sources.shards.base import CPaths, Shard
 from gpuaug.sources.shards.claim import Claim
-from gpuaug.sources.shards.grouping import group
 from gpuaug.sources.shards.index import Index
-from gpuaug.sources.shards.remote.copy import Copy
-from gpuaug.sources.shards.remote.record import Layout, RemoteRecord
-from gpuaug.sources.shards.sidecars import Count, Members
-from gpuaug.sources.shards.tar import BLOCK, NOWHERE
-from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.network import Network
-from gpuaug.sources.storage.pieces import Span
-
-_LISTED = "listed.index"  # Made from DALI's, and not by a scan.
+from gpuaug.sources.shards.record import TarRecord
+from gpuaug.sources.shards.remote.hints import Hints, SampleMap
+from gpuaug.sources.shards.remote.mirror import Mirror
+from gpuaug.sources.shards.remote.seek_files import SeekFiles
+from gpuaug.sources.shards.sample import parse_sample
+from gpuaug.sources.shards.sidecars import SidecarCount
+from gpuaug.sources.storage.pieces import ByteRange
 
 
-def survey(copy: Copy, network: Network, counts: bool, wait: bool) -> Index | Count:
-    """For a shard with no manifest. With `counts`, a mere count will do."""
-    sidecar = _sidecar(copy, network)
-    if isinstance(sidecar, Count) and counts and _believable(copy, sidecar):
-        return sidecar
-    return copy.scanned() or _listed(copy, sidecar) or copy.scan(wait)
-
-
-def _sidecar(copy: Copy, network: Network) -> Count | Members | None:
-    url = copy.found.url
-    if urls.is_stream(url):
-        return None
-    return sidecars.find(
-        urls.split(url)[1], lambda name: network.read_if_there(urls.beside(url, name))
-    )
-
-
-def _believable(copy: Copy, count: Count) -> bool:
-    return sidecars.believable(count, copy.found.size if copy.seekable else None, copy.read)
-
-
-def _listed(copy: Copy, sidecar: Count | Members | None) -> Index | None:
-    if not (isinstance(sidecar, Members) and copy.seekable):
-        return None
-    if found := copy.recall(_LISTED):
-        return found
-    # Few spots do here, since each sample's headers are compared when it is read.
-    size = copy.found.size or 0
-    if not (listing := sidecars.listing(sidecar, size, copy.read, spots=1)):
-        return None
-    found = Index.build(*group(listing), None, [size, 0, 0], None)
-    copy.keep(_LISTED, found)
-    return found
-
-
-class Said(NamedTuple):
-    """Where a shard's samples are said to lie."""
-
-    where: Index | Count
-    checked: bytearray  # For each sample: whether its tar headers have been found to agree.
-
-
-class RemoteShard:
+class RemoteShard(Shard):
     """What a manifest or a sidecar says is believed until a tar header disagrees with it.
 
-    Then the shard is scanned, and the result must bear the claim out.
+    Then the shard is scanned, and the result must match the claim. It holds no file open, so the
+    cache may evict its bytes, which are then fetched again.
     """
+
+    _mirror: Mirror  # From the first use on.
 
     def __init__(
         self,
-        open_copy: Callable[[], Copy],
-        network: Network,
+        name: str,
         claim: Claim,
         limit: int,
-        kept: Lru[Said],
+        connect: Callable[[], Mirror],
+        hints: Hints,
+        seek_files: SeekFiles,
     ) -> None:
-        """`kept` has what was said of shards in earlier passes."""
-        self._open_copy, self._network, self._kept = open_copy, network, kept
-        self._claim, self._limit = claim, limit
+        """`connect` makes a request, so it waits for the first use, when no shared lock is held."""
+        self.name = name
+        self.limit = limit
+        self._claim = claim
+        self._connect = connect
+        self._hints = hints
+        self._seek_files = seek_files
         self._lock = threading.Lock()
-        self._map: tuple[Index | Count, bool] | None = None  # And whether a scan made it.
-        self._checked = bytearray()
-        self.copy: Copy
-
-    def fetch(self, numbers: range) -> None:
-        found, scanned = self._map or self._open()
-        if not numbers:
-            return
-        if not (isinstance(found, Index) and self.copy.has(*_hull(found, numbers))):
-            self.copy.fetch([span for number in numbers for span in self._spans(found, number)])
-        if not scanned and not all(self._checked[numbers.start : numbers.stop]):
-            self._check(found, numbers)
-
-    def record(self, number: int, seeks: Callable[[Copy], SeekFile | None]) -> Record:
-        found, scanned = self._map or self._open()
-        layout = Layout(*found.sample(number), found.sparse) if isinstance(found, Index) else None
-        if layout and (scanned or self._checked[number]):
-            return RemoteRecord(self.copy, layout, [], self._limit, seeks(self.copy))
-        parts = [(span[0], self.copy.read(*span)) for span in self._spans(found, number)]
-        if parts and not layout:
-            layout = _parse(*parts[0])
-        if layout and layout.matches_headers(parts, self._limit):
-            return RemoteRecord(self.copy, layout, parts, self._limit, seeks(self.copy))
-        with self._lock:
-            self._map = self._scan()
-        return self.record(number, seeks)
+        self._map: SampleMap | None = None
 
     def index(self) -> Index:
         """A sidecar that has only offsets knows no keys, so then the shard is scanned."""
-        found, _ = self._map or self._open()
-        return found if isinstance(found, Index) else self._scan()[0]
+        where, _ = self._map or self._open()
+        return where if isinstance(where, Index) else self._scan()
 
-    def _check(self, found: Index | Count, numbers: range) -> None:
-        """Many at once take a fraction of the time. `record` sees to those that are left."""
-        if isinstance(found, Index):
-            start, end = _hull(found, numbers)
-            if data := self.copy.pieces.read(start, end):
-                for number in numbers:
-                    layout = Layout(*found.sample(number), found.sparse)
-                    self._checked[number] = layout.matches_headers([(start, data)], self._limit)
-
-    def _spans(self, found: Index | Count, number: int) -> list[Span]:
-        if isinstance(found, Index):
-            return Layout(*found.sample(number), found.sparse).spans(self._limit)
-        assert found.offsets is not None
-        start, end = found.offsets[number : number + 2].tolist()
-        return [(start, end)] if end - start <= self._limit else []
-
-    def _open(self) -> tuple[Index | Count, bool]:
+    def record(self, number: int) -> Record:
+        where, checked = self._map or self._open()
+        sample = where.sample(number) if isinstance(where, Index) else None
+        if sample and (checked is None or checked[number]):
+            return TarRecord(self, sample, self._seek_files.of(self._mirror))
+        fetched = [(start, self.read(start, end)) for start, end in self._ranges(where, number)]
+        if fetched and not sample:
+            start, data = fetched[0]
+            sample = parse_sample(start, data)
+        if sample and sample.matches_headers(fetched, self.limit):
+            return TarRecord(self, sample, self._seek_files.of(self._mirror), fetched)
         with self._lock:
-            if not self._map:
-                self.copy = self._open_copy()
-                said = self._said() if self.copy.seekable and not self.copy.scanned() else None
-                self._map = (said, False) if said else self._scan()
+            self._map = SampleMap(self._scan(), checked=None)
+        return self.record(number)
+
+    def read(self, start: int, end: int) -> bytes:
+        return self._mirror.read(start, end)
+
+    def extent(self, offset: int, size: int, paths: CPaths) -> Extent | None:
+        pieces = self._mirror.pieces
+        piece = pieces.holding(offset, offset + size)
+        if piece is None:
+            return None
+        if piece not in paths:
+            paths[piece] = ctypes.create_string_buffer(os.fsencode(pieces.path(piece)))
+        piece_start, _ = piece
+        return -ctypes.addressof(paths[piece]), offset - piece_start, size
+
+    def fetch(self, numbers: range) -> None:
+        where, checked = self._map or self._open()
+        if not numbers:
+            return
+        if not (isinstance(where, Index) and self._mirror.has(where.hull(numbers))):
+            self._mirror.fetch([each for n in numbers for each in self._ranges(where, n)])
+        if checked is not None and isinstance(where, Index):
+            self._check_headers(where, numbers, checked)
+
+    def _check_headers(self, index: Index, numbers: range, checked: bytearray) -> None:
+        """Many at once take a fraction of the time. `record` checks those that are left."""
+        if all(checked[numbers.start : numbers.stop]):
+            return
+        start, end = index.hull(numbers)
+        if data := self._mirror.pieces.read(start, end):
+            for number in numbers:
+                checked[number] = index.sample(number).matches_headers([(start, data)], self.limit)
+
+    def _ranges(self, where: Index | SidecarCount, number: int) -> list[ByteRange]:
+        if isinstance(where, Index):
+            return where.sample(number).ranges(self.limit)
+        assert where.offsets is not None
+        start, end = where.offsets[number : number + 2].tolist()
+        return [(start, end)] if end - start <= self.limit else []
+
+    def _open(self) -> SampleMap:
+        with self._lock:
+            if self._map is None:
+                self._mirror = self._connect()
+                if self._mirror.seekable and not self._mirror.scanned():
+                    self._map = self._hints.map_of(self._mirror, self._claim)
+            if self._map is None:
+                self._map = SampleMap(self._scan(), checked=None)
             return self._map
 
-    def _said(self) -> Index | Count | None:
-        key = hash((self.copy.folder, self._claim.samples, self._claim.digest))
-        if not (said := self._kept.get(key)):
-            if not (found := self._ask()):
-                return None
-            said = Said(found, bytearray(self._claim.samples))
-            self._kept.put(key, said, self._claim.samples)
-        self._checked = said.checked
-        return said.where
-
-    def _ask(self) -> Index | Count | None:
-        claim, copy = self._claim, self.copy
-        found: Index | None
-        if claim.manifest:
-            same = claim.manifest[claim.number].size == copy.found.size
-            found = claim.manifest.stored(claim.number) if same else None
-        elif not (found := copy.recall(_LISTED)):
-            sidecar = _sidecar(copy, self._network)
-            if isinstance(sidecar, Count):
-                usable = sidecar.offsets is not None and sidecar.samples == claim.samples
-                return sidecar if usable and _believable(copy, sidecar) else None
-            found = _listed(copy, sidecar)
-        return found if found and found.summary.digest == claim.digest else None
-
-    def _scan(self) -> tuple[Index, bool]:
-        found = self.copy.scan()
-        self._claim.check(self.copy.name, found.summary)
-        return found, True
-
-
-def _hull(found: Index, numbers: range) -> Span:
-    """All that these samples' spans lie in, in a fraction of the time that listing them takes."""
-    _, offsets, sizes = found.members[slice(*found.starts[[numbers.start, numbers.stop], 0])].T
-    return max(int(offsets.min()) - BLOCK, 0), int((offsets + sizes).max())
-
-
-def _parse(start: int, data: bytes) -> Layout | None:
-    """The one sample that these bytes should hold."""
-    listing = tar.list_bytes(data + bytes(2 * BLOCK))
-    samples, _ = group(listing)
-    if listing.fault or len(samples) != 1:
-        return None
-    ((key, members),) = samples
-    if any(entry.offset == NOWHERE or entry.sparse is not None for _, entry in members):
-        return None
-    rows = [[0, start + entry.offset, entry.size] for _, entry in members]
-    return Layout(key, tuple(name for name, _ in members), rows, {})
+    def _scan(self) -> Index:
+        found = self._mirror.scan()
+        self._claim.check(self.name, found.summary)
+        return found

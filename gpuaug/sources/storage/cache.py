@@ -1,4 +1,4 @@
-"""The part of the cache that has a size, which all processes that share it keep to together.
+"""The part of the cache that holds remote files, whose size all processes keep to together.
 
 A file takes its room before it is written: it is made at full length, under a lock, and added to
 a running total. So the folder is never over its size, and is walked only when the total says that
@@ -22,12 +22,14 @@ from gpuaug.core.cache import writable
 from gpuaug.core.locks import release
 
 VERSION = 1
-PIECE = ".piece"  # A shard's bytes. Other files are notes on it, which save more than they take.
+PIECE = ".piece"  # A remote file's own bytes. All other files are indexes of them.
 
 _PARTIAL = ".partial"
 _OVERHEAD = 8 << 10  # For a file's last block and its folder.
-_LOW_WATER = 0.9
-_NOTES_SHARE = 1 / 3  # Up to this, notes outlast pieces, which a long epoch would flush them with.
+_LOW_WATER = 0.9  # A sweep frees the cache down to this share, so that sweeps are rare.
+# Up to this share of the cache, indexes are evicted after pieces. They are small and costly to
+# make, and an epoch that is larger than the cache would otherwise flush them all.
+_INDEX_SHARE = 1 / 3
 _MAX_STEP = 16 << 20  # By which a file of unknown size takes room.
 _POLL_SECONDS = 0.05
 
@@ -37,14 +39,15 @@ class NoRoom(OSError):
 
 
 class _File(NamedTuple):
-    used: int
-    cost: int
+    used: int  # When, in nanoseconds.
+    cost: int  # In bytes.
     path: Path
 
 
-class Store:
+class RemoteCache:
     def __init__(self, cache_dir: Path, size: int | None) -> None:
-        self._cache_dir, self._size = cache_dir, size
+        self._cache_dir = cache_dir
+        self._size = size
 
     @cached_property
     def folder(self) -> Path:
@@ -64,7 +67,7 @@ class Store:
     @contextmanager
     def partial(
         self, folder: Path, size: int, patience: float = 0, check: Callable[[], None] = lambda: None
-    ) -> Iterator["Partial"]:
+    ) -> Iterator["PartialFile"]:
         """A file that is deleted unless it is published. Raises OSError if it has no room.
 
         For `patience` seconds, it waits for room that files in use are taking.
@@ -82,7 +85,7 @@ class Store:
                 with self._room(more, room, patience, check):
                     return file.truncate(room + more)
 
-            yield Partial(path, file, size, grow, check)
+            yield PartialFile(path, file, size, grow, check)
 
     def lock(self, folder: Path) -> Path:
         """A lock file for work on a shard's folder. They are few and empty, and stay."""
@@ -92,7 +95,9 @@ class Store:
     def _room(
         self, more: int, had: int, patience: float, check: Callable[[], None]
     ) -> Iterator[None]:
-        size, deadline = self.size, time.monotonic() + patience
+        """Take `more` bytes for a file that `had` some. The block runs under the lock."""
+        size = self.size
+        deadline = time.monotonic() + patience
         while had + more <= size:
             with self._ledger() as ledger:
                 noted = os.pread(ledger, 8, 0)
@@ -111,6 +116,7 @@ class Store:
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
+        """The locked descriptor of the file that holds the running total."""
         self.folder.mkdir(parents=True, exist_ok=True)
         ledger = os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666)
         try:
@@ -124,11 +130,12 @@ class Store:
         """Remove what dead processes left, then the least recently used. Returns the total."""
         files = [f for f in self._files() if not (f.path.suffix == _PARTIAL and _remove(f.path))]
         total = sum(file.cost for file in files)
-        notes, spared = 0, set()
+        indexes = 0
+        spared = set()
         for file in sorted(files, reverse=True):
             if file.path.suffix not in (PIECE, _PARTIAL):
-                notes += file.cost
-                if notes <= size * _NOTES_SHARE:
+                indexes += file.cost
+                if indexes <= size * _INDEX_SHARE:
                     spared.add(file)
         for file in sorted(files, key=lambda file: (file in spared, file.used)):
             if total > goal and _remove(file.path):
@@ -141,14 +148,14 @@ class Store:
                 status = path.stat()
                 yield _File(status.st_mtime_ns, status.st_size + _OVERHEAD, path)
 
-    def publish(self, partial: "Partial", name: str) -> Path:
+    def publish(self, partial: "PartialFile", name: str) -> Path:
         """Under the lock, or a sweep could miss the file under both of its names."""
         partial.file.truncate(partial.tell())
         with self._ledger():
             return partial.path.replace(partial.path.with_name(name))
 
 
-class Partial:
+class PartialFile:
     """Is written from front to back, and takes more room as it needs it."""
 
     def __init__(
@@ -159,8 +166,12 @@ class Partial:
         grow: Callable[[int, int], int],
         check: Callable[[], None],
     ) -> None:
-        self.path, self.file = path, file
-        self._room, self._grow, self._check, self._end = room, grow, check, 0
+        self.path = path
+        self.file = file
+        self._room = room
+        self._grow = grow
+        self._check = check
+        self._end = 0
 
     def write(self, data: bytes) -> None:
         self._check()
@@ -169,7 +180,8 @@ class Partial:
         left = memoryview(data)
         while left:
             done = os.pwrite(self.file.fileno(), left, self._end)
-            left, self._end = left[done:], self._end + done
+            left = left[done:]
+            self._end += done
 
     def tell(self) -> int:
         return self._end

@@ -13,9 +13,8 @@ from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.record import SEEK_INDEX_RATIO, Extent, Record
 from gpuaug.core.transfer import measure
 from gpuaug.sources.base import Contents, FileSource, sample_keys
-from gpuaug.sources.folders import folder_seeks
-from gpuaug.sources.folders.folder import FileRecord, ImageFolder, member_name
-from gpuaug.sources.folders.folder_seeks import NO_PART, FolderSeeks
+from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks, path_for
+from gpuaug.sources.folders.source import FileRecord, ImageFolder, member_name
 
 _JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
 
@@ -79,7 +78,7 @@ class IndexedFolder(FileSource):
     def _seeks(self) -> FolderSeeks | None:
         if self._cache_dir is None:
             return None
-        path = folder_seeks.path_for(self._cache_dir, str(self), self._contents.digest)
+        path = path_for(self._cache_dir, str(self), self._contents.digest)
         try:
             return FolderSeeks(path, len(self._folder))
         except OSError:

@@ -1,0 +1,102 @@
+"""Counts and opens the shards that lie on a local disk."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from gpuaug.core.errors import Error
+from gpuaug.core.lru import Lru
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards import sidecars
+from gpuaug.sources.shards.base import Place, Shard
+from gpuaug.sources.shards.claim import Claim, Tally
+from gpuaug.sources.shards.index import Index
+from gpuaug.sources.shards.local.open_files import OpenFiles
+from gpuaug.sources.shards.local.shard import LocalShard
+from gpuaug.sources.shards.local.tar_file import TarFile
+from gpuaug.sources.shards.manifest import Manifest
+
+# As many shards as the first batches open anyway are scanned, whatever counts lie beside them.
+_MAX_CHECKED = 96
+_MAX_INDEX_BYTES = 256 << 20  # About 3 million samples.
+
+log = logging.getLogger("gpuaug")
+
+
+class Disk(Place):
+    opened: OpenFiles
+    has_files = True
+
+    def __init__(self, reading: Reading, open_files: OpenFiles) -> None:
+        self._reading = reading
+        self.opened = open_files
+        self._indexes = Lru[tuple[TarFile, Index]](_MAX_INDEX_BYTES)  # They outlast open files.
+
+    def open(self, number: int, path: str, claim: Claim) -> Shard:
+        shard = self.opened.still_open(number) or self._open(number, path, claim)
+        self.opened.keep(number, shard)
+        return shard
+
+    def tally(self, path: str, trust_count: bool, wait: bool = True) -> Tally:
+        if trust_count and (counted := self._counted(path)):
+            return counted
+        try:
+            return Tally.indexed(self._file(path).index(wait=wait).summary)
+        except OSError as error:
+            raise _unreadable(path, error) from error
+
+    def tally_all(self, paths: Sequence[str], trust_count: bool) -> list[Tally]:
+        if not trust_count or len(paths) > _MAX_CHECKED:
+            return super().tally_all(paths, trust_count)
+        counts = [self._counted(path) for path in paths]
+        tallies = super().tally_all(paths, trust_count=False)
+        for counted, scanned in zip(counts, tallies, strict=True):
+            if counted and counted.claim.samples != scanned.claim.samples:
+                log.warning(sidecars.DISAGREES, counted.claim.sidecar)
+        return tallies
+
+    @contextmanager
+    def whole(self, path: str) -> Iterator[tuple[BinaryIO, Index]]:
+        file = self._file(path)
+        try:
+            index = file.index()
+            with file.plain_path(index).open("rb") as plain:
+                yield plain, index
+        except OSError as error:
+            raise Error(f"{path}: cannot be read ({error.strerror}).") from None
+
+    def close(self) -> None:
+        self.opened.clear()
+
+    def _file(self, path: str) -> TarFile:
+        return TarFile(Path(path), self._reading.cache_dir)
+
+    def _counted(self, path: str) -> Tally | None:
+        try:
+            count = self._file(path).count()
+        except OSError as error:
+            raise _unreadable(path, error) from error
+        return Tally.counted(count, size=0) if count else None
+
+    def _open(self, number: int, path: str, claim: Claim) -> Shard:
+        try:
+            file, known = self._indexes.get(number) or (self._file(path), None)
+            if known is None and claim.manifest:
+                known = file.index_in(claim.manifest, claim.row)
+            index = file.index(known)
+            seek_path = file.seek_path if self._reading.seek_index else None
+            limit = self._reading.max_member_bytes
+            shard = LocalShard(path, file.plain_path(index), index, limit, seek_path)
+        except OSError as error:
+            raise _unreadable(path, error, claim.manifest) from error
+        claim.check(path, index.summary)
+        self._indexes.put(number, (file, index), index.nbytes)
+        return shard
+
+
+def _unreadable(path: str, error: OSError, manifest: Manifest | None = None) -> Error:
+    """Never skipped: it may be so on this rank alone, which the others would then wait for."""
+    named = f" It is named by {manifest.name}." if manifest else ""
+    return Error(f"{path}: the shard cannot be read ({error.strerror}).{named}")

@@ -1,0 +1,80 @@
+"""An open shard on a local disk."""
+
+import os
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from gpuaug.core.entries import NO_SEEK_INDEX
+from gpuaug.core.errors import Fault
+from gpuaug.core.members import Members
+from gpuaug.core.record import Extent, Record
+from gpuaug.sources.seek_file import SeekFile
+from gpuaug.sources.shards.base import CPaths, NativeShard, Shard
+from gpuaug.sources.shards.claim import changed
+from gpuaug.sources.shards.index import Index
+from gpuaug.sources.shards.record import TarRecord
+
+
+class LocalShard(Shard):
+    """The file closes when the last reference goes, so no thread loses it in mid-read."""
+
+    def __init__(
+        self, name: str, plain: Path, index: Index, limit: int, seek_path: Path | None
+    ) -> None:
+        """`plain` is the tar that the index is of: the shard itself, or its unpacked copy."""
+        self.name = name
+        self.limit = limit
+        self._index = index
+        self._file = os.open(plain, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._file).atexit = False
+        try:
+            self._seek_file = SeekFile(seek_path) if seek_path else None
+        except OSError:
+            self._seek_file = None
+        self._native: dict[tuple[Members, bool], NativeShard] = {}
+
+    def index(self) -> Index:
+        return self._index
+
+    def record(self, number: int) -> Record:
+        return TarRecord(self, self._index.sample(number), self._seek_file)
+
+    def read(self, start: int, end: int) -> bytes:
+        data = b""
+        while (at := start + len(data)) < end:
+            try:
+                more = os.pread(self._file, end - at, at)
+            except OSError as error:
+                raise Fault(f"cannot be read ({error.strerror})", "Check the disk") from error
+            if not more:
+                raise changed(self.name)
+            data += more
+        return data
+
+    def extent(self, offset: int, size: int, paths: CPaths) -> Extent:
+        return self._file, offset, size
+
+    def fetch(self, numbers: range) -> None:
+        """They are on this machine already."""
+
+    def native(self, members: Members) -> NativeShard | None:
+        index = self._index
+        if index.sparse:
+            return None
+        writable = self._seek_file is not None and self._seek_file.writable
+        native = self._native.get((members, writable))
+        if native is None:
+            native = self._native[members, writable] = NativeShard(
+                starts=index.starts,
+                members=index.members,
+                keys=np.frombuffer(index.keys, np.uint8),
+                roles=np.array([members.role(name) for name in index.extensions], np.int64),
+                file=self._file,
+                seek_file=self._seek_file.descriptor if self._seek_file else NO_SEEK_INDEX,
+                seek_writable=writable,
+                limit=min(self.limit, sys.maxsize),
+            )
+        return native

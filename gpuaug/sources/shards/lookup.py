@@ -1,0 +1,127 @@
+"""Looks a run of plain samples up in their shards' indexes, with one native call for each shard."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.entries import ENTRY, IMAGE, LABEL, Entries
+from gpuaug.core.members import NO_LABEL, Members
+from gpuaug.core.native import Bytes, Integers, brief, helper
+from gpuaug.core.record import SEEK_INDEX_RATIO
+from gpuaug.sources.shards.base import NativeShard, Shard
+from gpuaug.sources.shards.index import ANY_BYTES
+from gpuaug.sources.shards.tar import NOWHERE
+
+_KEY_BYTES = 512  # On average over a run. Longer keys end it early.
+_MAX_LABEL_BYTES = 64
+
+
+class _Query(NamedTuple):
+    """The samples that are asked for, and the room for the answer."""
+
+    shards: Integers
+    within: Integers
+    needs_label: bool
+    table: NDArray[Any]  # An ENTRY for each sample.
+    keys: Bytes  # End to end, each with a zero after it.
+
+
+class Lookup:
+    """Goes through the samples in order. Each is a shard's number, and its own within that."""
+
+    def __init__(self, shards: Integers, within: Integers, members: Members) -> None:
+        table = np.empty(len(shards), ENTRY)
+        keys = np.empty(_KEY_BYTES * len(shards), np.uint8)
+        self._query = _Query(shards, within, members.needs_label, table, keys)
+        self._members = members
+        self._owners: list[Shard] = []
+        self._done = 0
+        self._key_end = 0
+        self._stopped = False
+
+    @property
+    def next_shard(self) -> int | None:
+        """None at the end, or at a sample that is not plain."""
+        shards = self._query.shards
+        ended = self._stopped or self._done == len(shards)
+        return None if ended else int(shards[self._done])
+
+    def advance(self, shard: Shard) -> None:
+        """Through the next samples, as long as they are in this shard."""
+        native = shard.native(self._members)
+        if native is None:
+            self._stopped = True
+            return
+        self._owners.append(shard)
+        self._done, self._key_end, self._stopped = _advance(
+            native, self._query, self._done, self._key_end
+        )
+
+    def entries(self) -> Entries | None:
+        joined = self._query.keys[: self._key_end].tobytes()
+        keys = joined.decode(errors=ANY_BYTES).split("\0")[:-1]
+        return Entries(self._query.table[: self._done], keys, self._owners) if keys else None
+
+
+@brief
+def _advance(shard: NativeShard, query: _Query, done: int, key_end: int) -> tuple[int, int, bool]:
+    """Returns the new `done` and `key_end`, and whether it met a sample that is not plain."""
+    shard_number = query.shards[done]
+    while done < len(query.shards) and query.shards[done] == shard_number:
+        start = shard.starts[query.within[done]]
+        end = shard.starts[query.within[done] + 1]
+        members = shard.members[start.member : end.member]
+        key = shard.keys[start.key : end.key]
+        entry = query.table[done]
+        plain = _find_members(members, shard.roles, shard.limit, query.needs_label, entry)
+        if not (plain and _copy_key(key, query.keys[key_end:])):
+            return done, key_end, True
+        entry.file = shard.file
+        entry.seek_file = shard.seek_file
+        entry.seek_at = entry.image_at // SEEK_INDEX_RATIO
+        entry.seek_writable = shard.seek_writable
+        done += 1
+        key_end += len(key) + 1
+    return done, key_end, False
+
+
+@helper
+def _find_members(
+    members: NDArray[Any], roles: Integers, limit: int, needs_label: bool, entry: Any
+) -> bool:
+    """Fill in where the image and the label lie. Returns whether the sample is plain."""
+    images = 0
+    labels = 0
+    entry.label_at = 0
+    entry.label_size = 0
+    entry.label = NO_LABEL
+    for i in range(len(members)):
+        role = roles[members[i]["extension"]]
+        offset = members[i]["offset"]
+        size = members[i]["size"]
+        if role and (offset == NOWHERE or not 0 < size <= limit):
+            return False
+        if role & IMAGE:
+            entry.image_at = offset
+            entry.image_size = size
+            images += 1
+        if role & LABEL:
+            entry.label_at = offset
+            entry.label_size = size
+            labels += 1
+    labelled_well = labels == 1 or (labels == 0 and not needs_label)
+    return bool(images == 1 and labelled_well and entry.label_size <= _MAX_LABEL_BYTES)
+
+
+@helper
+def _copy_key(key: Bytes, out: Bytes) -> bool:
+    """With a zero after it. False if there is no room, or if it holds a zero itself."""
+    if len(key) >= len(out):
+        return False
+    for i in range(len(key)):
+        if not key[i]:
+            return False
+        out[i] = key[i]
+    out[len(key)] = 0
+    return True

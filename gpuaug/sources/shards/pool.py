@@ -1,0 +1,93 @@
+"""Gives a source's shards by number, opened on demand. Only this module asks where one lies."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from gpuaug.core.entries import Entries
+from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.members import Members
+from gpuaug.core.native import Integers
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.ahead import Numbering, ReadAhead
+from gpuaug.sources.shards.base import Place, Shard
+from gpuaug.sources.shards.catalog import Catalog
+from gpuaug.sources.shards.census import Census
+from gpuaug.sources.shards.local.open_files import OpenFiles
+from gpuaug.sources.shards.local.place import Disk
+from gpuaug.sources.shards.lookup import Lookup
+from gpuaug.sources.shards.remote.place import Remote
+from gpuaug.sources.storage import urls
+
+T = TypeVar("T")
+
+
+def places_of(paths: Sequence[str], reading: Reading, open_files: OpenFiles) -> list[Place]:
+    """The place of each shard. All local shards share one, and all remote shards another."""
+    disk = Disk(reading, open_files)
+    remote_shards = sum(map(urls.is_remote, paths))
+    if not remote_shards:
+        return [disk] * len(paths)
+    remote = Remote(reading, remote_shards)
+    return [remote if urls.is_remote(path) else disk for path in paths]
+
+
+class ShardPool:
+    """It numbers no samples, so that a source may number them in any way."""
+
+    def __init__(self, catalog: Catalog, reading: Reading, at_once: int = 0) -> None:
+        """`at_once` is how many shards a blend's order reads side by side."""
+        self._paths = catalog.paths
+        self.open_files = OpenFiles(at_once)
+        self._places = places_of(self._paths, reading, self.open_files)
+        self._distinct_places = list(dict.fromkeys(self._places))
+        self.in_bulk = all(place.has_files for place in self._distinct_places)
+        # As they may be shown. The paths of files hold no secrets.
+        self.names = self._paths if self.in_bulk else list(map(urls.shown, self._paths))
+        self.census = Census(catalog, self._places, self.names)
+        self.ahead: ReadAhead | None = None  # During a pass. Wait for it before reading a sample.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"ahead": None}
+
+    def __str__(self) -> str:
+        others = len(self.names) - 1
+        return f"{self.names[0]} and {others:,} more" if others else self.names[0]
+
+    def shard(self, number: int) -> Shard:
+        """One that the census has counted."""
+        place = self._places[number]
+        if shard := place.opened.get(number):
+            return shard
+        return place.open(number, self._paths[number], self.census.claim(number))
+
+    def entries(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
+        """As for a `FileSource`, if `in_bulk`. A sample is a shard, and a number within it."""
+        lookup = Lookup(shards, within, members)
+        while (number := lookup.next_shard) is not None:
+            lookup.advance(self.shard(number))
+            if self.open_files.crowded:
+                break
+        return lookup.entries()
+
+    def read_ahead(
+        self,
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
+        window: int,
+        numbering: Numbering,
+    ) -> Iterator[T]:
+        """Pass the batches on, and fetch their remote samples well before each is given.
+
+        Neighbouring samples are due within `window` samples of each other, if they are due at all.
+        """
+        for place in self._distinct_places:
+            if ahead := place.read_ahead(lifetime, numbering, window):
+                self.ahead = ahead
+                return ahead.follow(batches, numbers_of)
+        return batches
+
+    def close(self) -> None:
+        self.ahead = None
+        for place in self._distinct_places:
+            place.close()

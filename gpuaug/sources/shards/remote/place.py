@@ -1,0 +1,158 @@
+"""Counts and opens remote shards, and starts the threads that fetch them ahead."""
+
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from gpuaug.core import launcher
+from gpuaug.core.errors import Error
+from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.lru import Lru
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.ahead import Numbering, ReadAhead
+from gpuaug.sources.shards.base import Place, Shard
+from gpuaug.sources.shards.catalog import Catalog
+from gpuaug.sources.shards.claim import Claim, Tally
+from gpuaug.sources.shards.index import Index
+from gpuaug.sources.shards.remote import hints
+from gpuaug.sources.shards.remote.hints import Hints
+from gpuaug.sources.shards.remote.mirror import Downloads, Mirror
+from gpuaug.sources.shards.remote.seek_files import SeekFiles
+from gpuaug.sources.shards.remote.shard import RemoteShard
+from gpuaug.sources.shards.remote.sizes import Sizes
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.cache import RemoteCache, discard
+from gpuaug.sources.storage.network import RemoteFile
+
+T = TypeVar("T")
+
+_THREADS = 32  # Requests in flight. At 30 ms each, that is 1,000 a second.
+_REQUEST_BYTES = 4 << 20
+_MAX_SAMPLES = 3 << 20  # Whose indexes are kept in memory.
+_MAX_HORIZON = 1 << 18
+_AHEAD_SHARE = 1 / 4  # Of the cache: what the ranks of a machine may know of ahead.
+
+_LOOKING = threading.Lock()  # For manifests.
+
+
+class Remote(Place):
+    has_files = False
+
+    def __init__(self, reading: Reading, shards: int) -> None:
+        self._reading = reading
+        self._network = reading.storage.network
+        self._cache = RemoteCache(reading.cache_dir, reading.storage.size)
+        self._sizes = Sizes(shards)
+        self._has_found_manifests = False
+        # A stream has no version, so what it gave is good for this Dataset and its copies only.
+        self._stream_version = uuid.uuid4().hex
+        self._start_afresh()
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = "_reading _network _cache _sizes _has_found_manifests _stream_version"
+        return {name: vars(self)[name] for name in kept.split()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Make what a copy of the Dataset does not inherit."""
+        self.opened = Lru[Shard](_MAX_SAMPLES)
+        self._lock = threading.RLock()
+        self._downloads = Downloads()
+        self._hints = Hints(_MAX_SAMPLES)
+        self._seek_files = SeekFiles(self._cache, self._sizes, self._reading.seek_index)
+        self._stdin: Mirror | None = None
+        self._pins = ExitStack()  # Keeps what standard input gave in the cache.
+        self._stream_folders: set[Path] = set()
+        weakref.finalize(self, _discard_streams, os.getpid(), self._pins, self._stream_folders)
+
+    def open(self, number: int, path: str, claim: Claim) -> Shard:
+        with self._lock:
+            shard = self.opened.get(number)  # Another thread may have been quicker.
+            if shard is None:
+                shard = RemoteShard(
+                    name=urls.shown(path),
+                    claim=claim,
+                    limit=self._reading.max_member_bytes,
+                    connect=partial(self._mirror, path),
+                    hints=self._hints,
+                    seek_files=self._seek_files,
+                )
+                self.opened.put(number, shard, claim.samples)
+            return shard
+
+    def tally(self, path: str, trust_count: bool, wait: bool = True) -> Tally:
+        with self._network.held():
+            return hints.tally(self._mirror(path), trust_count, wait)
+
+    def whole(self, path: str) -> AbstractContextManager[tuple[BinaryIO, Index]]:
+        return self._mirror(path).whole()
+
+    def close(self) -> None:
+        self.opened.clear()
+        self._seek_files.close()
+
+    @contextmanager
+    def mapping(self, work: Callable[[str], T], paths: Sequence[str]) -> Iterator[Iterator[T]]:
+        """The threads end with the block, also in the middle of a request."""
+        with self._network.held() as session:
+            pool = ThreadPoolExecutor(_THREADS, "gpuaug-scan")
+            try:
+                yield pool.map(work, paths)
+            except BaseException:
+                session.end()
+                raise
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def find_manifests(self, catalog: Catalog) -> None:
+        if not self._has_found_manifests:
+            with _LOOKING, self._network.held():
+                if not self._has_found_manifests:
+                    catalog.find_remote_manifests(self._network)
+                    self._has_found_manifests = True
+
+    def note_size(self, samples: int, size: int) -> None:
+        self._sizes.note(samples, size)
+
+    def read_ahead(self, lifetime: Lifetime, numbering: Numbering, window: int) -> ReadAhead:
+        self.close()
+        sample_bytes = self._sizes.per_sample
+        room = self._cache.size * _AHEAD_SHARE / launcher.local_ranks()
+        horizon = max(min(2 * window, int(room / sample_bytes), _MAX_HORIZON), 1)
+        longest = max(_REQUEST_BYTES // sample_bytes, 1)
+        self._network.hold_for(lifetime)
+        return ReadAhead(lifetime.start_workers(_THREADS), numbering, horizon, longest)
+
+    def _mirror(self, path: str) -> Mirror:
+        if not urls.is_stream(path):
+            return Mirror(self._network.find(path), self._network, self._cache, self._downloads)
+        stream = RemoteFile(path, size=None, version=self._stream_version, ranges=False, head=b"")
+        mirror = Mirror(stream, self._network, self._cache, self._downloads)
+        self._stream_folders.add(mirror.folder)
+        if path != urls.STDIN:
+            return mirror
+        with self._lock:
+            if not self._stdin:
+                self._stdin = mirror
+                self._pins.enter_context(mirror.whole())
+            if not self._stdin.scanned():
+                raise Error("Reading standard input broke off, and it cannot be read again.")
+            return self._stdin
+
+
+def _discard_streams(owner: int, pins: ExitStack, folders: set[Path]) -> None:
+    """A forked child leaves them to the process that owns them."""
+    if os.getpid() == owner:
+        pins.close()
+        for folder in folders:
+            discard(folder)
