@@ -27,9 +27,8 @@ def blend(samples: list[dict[str, Any]], folder: Path, shards_each: int) -> gpua
     """The sources differ in size. That is also their weight, so that the work stays the same."""
     ends = np.cumsum(1 + np.arange(SOURCES) % 3)
     parts = []
-    for i, own in enumerate(
-        np.split(np.arange(len(samples)), ends[:-1] * len(samples) // ends[-1])
-    ):
+    cuts = ends[:-1] * len(samples) // ends[-1]
+    for i, own in enumerate(np.split(np.arange(len(samples)), cuts)):
         paths = [str(folder / f"{shards_each}-{i}-{j}.tar") for j in range(shards_each)]
         for path, numbers in zip(paths, np.array_split(own, shards_each), strict=True):
             with TarWriter(path, encoder=False) as shard:

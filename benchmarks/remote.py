@@ -30,7 +30,8 @@ from tests.support.remote import cached_bytes
 from tests.support.server import Server
 
 DELAY = 0.03
-MIN_SPEED, MAX_FETCHED = 0.9, 1.2
+MIN_SPEED = 0.9
+MAX_FETCHED = 1.2
 RANKS = 3, 8, 24
 SHARD_SAMPLES = 1000  # As gpuaug pack writes them.
 
@@ -100,7 +101,8 @@ def speeds(sources: dict[str, str], options: Any) -> list[bool]:
     print("|---" * 7 + "|")
     met = []
     for epoch, name in enumerate(["First, with an empty cache", "Second"]):
-        disk, http = rates["disk", epoch], rates["http", epoch]
+        disk = rates["disk", epoch]
+        http = rates["http", epoch]
         medians = f"{statistics.median(disk):,.0f} | {statistics.median(http):,.0f}"
         ratios = timing.ratio(http, disk), timing.ratio(http, rates["prompt", epoch])
         print(f"| {name} | {medians} | {' | '.join(ratios)} |")
@@ -125,7 +127,9 @@ def fetched(url: str, pipe: Connection, size: int, batch_size: int) -> list[bool
 
 
 def bounded(url: str, pipe: Connection, size: int, options: Any) -> list[bool]:
-    limit, sizes, done = size // 4, [0], threading.Event()
+    limit = size // 4
+    sizes = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.1):

@@ -7,7 +7,8 @@ from typing import Any
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.blends.leaves import Leaf, Node
 
-_COLUMNS = "{:>8}  {:>13}  {:>13}  {}"
+_HEAD = f"{'Weight':>8}  {'Samples':>13}  {'Per epoch':>13}  Source"
+_ROW = "{weight:>8.2%}  {samples:>13,}  {per_epoch:>13,}  {name}"
 
 
 def describe(source: Blended) -> dict[str, Any]:
@@ -34,15 +35,15 @@ def _node(node: Node, amounts: dict[Leaf, Fraction], total: Fraction) -> dict[st
 
 
 def text(tree: dict[str, Any]) -> str:
-    head = _COLUMNS.format("Weight", "Samples", "Per epoch", "Source")
-    return "\n".join([head, *_lines(tree, 0)])
+    return "\n".join([_HEAD, *_lines(tree, 0)])
 
 
 def _lines(node: dict[str, Any], depth: int) -> Iterator[str]:
     notes = [f"{name}={value}" for name, value in node.get("subflavors", {}).items()]
     notes += (f"aux {name}" for name in node.get("aux", ()))
-    name = "  " * depth + node["name"] + f" ({', '.join(notes)})" * bool(notes)
-    numbers = f"{node['weight']:.2%}", f"{node['samples']:,}", f"{node['per_epoch']:,}"
-    yield _COLUMNS.format(*numbers, name)
+    name = "  " * depth + node["name"]
+    if notes:
+        name += f" ({', '.join(notes)})"
+    yield _ROW.format_map(node | {"name": name})
     for part in node.get("parts", ()):
         yield from _lines(part, depth + 1)

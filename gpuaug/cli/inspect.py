@@ -48,9 +48,8 @@ def run(options: argparse.Namespace) -> None:
     blend = isinstance(given, gpuaug.Blend)
     opened = Blended if blend else Shards
     source = opened(given, Reading(cache_dir=cache.folder(), seek_index=False))
-    members = [
-        Members(options.image, shared.label(options), (), videos) for videos in (False, True)
-    ]
+    of_images = Members(options.image, shared.label(options), ())
+    of_videos = Members(options.image, shared.label(options), (), videos=True)
     masks = _masks(options)
     counts, _, faults = source.scan(exact=True)
     total = sum(counts)
@@ -63,7 +62,9 @@ def run(options: argparse.Namespace) -> None:
         lifetime.on_close(source.close)
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
-        found = _examine(source, members, shown, faults, texts=blend and not options.image)
+        found = _examine(
+            source, of_images, of_videos, shown, faults, texts=blend and not options.image
+        )
     tree = blend_tree.describe(source) if isinstance(source, Blended) else None
     report = {
         **({"blend": tree} if tree else {}),
@@ -84,19 +85,21 @@ def run(options: argparse.Namespace) -> None:
 
 def _examine(
     source: Source,
-    members: list[Members],
+    of_images: Members,
+    of_videos: Members,
     numbers: Iterable[int],
     faults: list[gpuaug.DataError],
     texts: bool,
 ) -> dict[str, Any]:
-    """With `texts`, a sample needs no image."""
+    """Decode these samples, and add to `faults`. With `texts`, a sample needs no image."""
     seen: dict[str, list[Any]] = defaultdict(list)
     for number in numbers:
         record = source.read(number)
         seen["members"] += record
         if texts and _PICTURES.isdisjoint(map(kind, record)):
             continue
-        chooser = members[any(kind(name) in VIDEO_EXTENSIONS for name in record)]
+        has_video = any(kind(name) in VIDEO_EXTENSIONS for name in record)
+        chooser = of_videos if has_video else of_images
         try:
             data = record.read(chooser.image(record))
             facts = _video(data) if containers.demuxer(data) else _image(data)
@@ -129,15 +132,20 @@ def _video(data: bytes) -> dict[str, Any]:
     from gpuaug.decode.video.video import open_video
 
     with open_video(data, MAX_PIXELS) as video:
-        count, span = len(video.times), float(video.times[-1])
+        count = len(video.times)
+        span = float(video.times[-1])
         height, width = Frames(0, video, np.array([0, count - 1]), exif=True).size
     fps = (count - 1) / span if span else 0.0
-    timing = {"frames": count, "fps": round(fps, 2), "seconds": round(fps and count / fps, 2)}
+    seconds = count / fps if fps else 0.0
+    timing = {"frames": count, "fps": round(fps, 2), "seconds": round(seconds, 2)}
     return {"formats": video.codec, "height": height, "width": width, **timing}
 
 
 def _masks(options: argparse.Namespace) -> dict[str, Any]:
-    masks, context, target, share = gpuaug.MultiBlockMask(options.patch_size), [], [], []
+    masks = gpuaug.MultiBlockMask(options.patch_size)
+    context = []
+    target = []
+    share = []
     for step in range(_MASK_STEPS):
         batch = masks.sample(options.batch_size, options.size, step=step, device="cpu")
         context.append(batch.context_masks[0].shape[1])
@@ -167,7 +175,8 @@ def _text(report: dict[str, Any]) -> str:
     def tally(name: str) -> str:
         return ", ".join(f"{key} {count:,}" for key, count in [*report[name].items()][:8]) or "none"
 
-    labels, masks = report["labels"], report["masks"]
+    labels = report["labels"]
+    masks = report["masks"]
     classes = f"{len(labels):,} distinct, {min(labels)} to {max(labels)}" if labels else "none"
     missing = f"; {report['unlabelled']:,} samples have no label" if report["unlabelled"] else ""
     lines = [

@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,10 +29,15 @@ from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
 from gpuaug.sources.storage.settings import local_path
 
-Sample = tuple[str, dict[str, bytes]]  # A key, and the members by extension.
-
 _UNFINISHED = ".unfinished"
 _SPLIT = re.compile(r"\s*([A-Za-z][\w-]*)\s*=\s*(\d+\.?\d*|\.\d+)\s*", re.ASCII)
+
+
+class _Packed(NamedTuple):
+    """One sample as it goes into a shard."""
+
+    key: str
+    members: dict[str, bytes]  # By extension.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    source, out = gpuaug.ImageFolder(options.folder), local_path("OUT", options.out)
+    source = gpuaug.ImageFolder(options.folder)
+    out = local_path("OUT", options.out)
     if out.resolve().is_relative_to(Path(str(source)).resolve()):
         raise gpuaug.SettingsError(f"{out} would become a class of {source}. Choose another OUT.")
     if not len(source):
@@ -63,10 +70,11 @@ def run(options: argparse.Namespace) -> None:
             splits.write(folder, written)
     sizes = {name: sum(shards.values()) for name, shards in written.items()}
     packed = sum(sizes.values())
-    each = f" ({', '.join(f'{name} {size:,}' for name, size in sizes.items())})"
-    skipped = f", {len(source) - packed:,} skipped" * (packed < len(source))
+    each = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+    in_splits = f" ({each})" if options.split else ""
+    skipped = f", {len(source) - packed:,} skipped" if packed < len(source) else ""
     print(
-        f"Wrote {out}: {packed:,} samples{each * bool(options.split)} of {len(source.classes):,} "
+        f"Wrote {out}: {packed:,} samples{in_splits} of {len(source.classes):,} "
         f"classes in {sum(map(len, written.values())):,} shards{skipped}"
     )
 
@@ -111,22 +119,24 @@ def _write_split(
     """The samples in each shard, by its path from `folder`. The split "" is the folder itself."""
     (folder / split).mkdir(exist_ok=True)
     counts: dict[str, int] = {}
-    for part in progress(np.array_split(numbers, -(-len(numbers) // most)), "Packing", "shard"):
+    parts = np.array_split(numbers, math.ceil(len(numbers) / most))
+    for part in progress(parts, "Packing", "shard"):
         samples = _samples(source, part.tolist(), skipper)
         if first := next(samples, None):  # DALI refuses an empty shard.
             shard = Path(split, f"shard-{len(counts):06d}.tar").as_posix()
-            counts[shard] = _write_shard(folder / shard, chain([first], samples), bool(split))
+            counts[shard] = _write_shard(
+                folder / shard, chain([first], samples), energon=bool(split)
+            )
     if not counts:
-        raise gpuaug.Error(
-            f"{source}: none of the {split + ' ' if split else ''}images can be read."
-        )
+        images = f"{split} images" if split else "images"
+        raise gpuaug.Error(f"{source}: none of the {images} can be read.")
     _write_manifest(folder / split)
     return counts
 
 
 def _samples(
     source: gpuaug.ImageFolder, numbers: Sequence[int], skipper: Skipper
-) -> Iterator[Sample]:
+) -> Iterator[_Packed]:
     """Keys are numbers, since readers cut a name at its first dot, and DALI's index at a space."""
     for number in numbers:
         record = source.read(number)
@@ -138,12 +148,14 @@ def _samples(
             skipper.judge([fault.at(record.shard, record.key)], 1)
             continue
         skipper.judge([], 1)
-        yield f"{number:08d}", members | {"json": json.dumps({"path": record.key}).encode()}
+        members["json"] = json.dumps({"path": record.key}).encode()
+        yield _Packed(f"{number:08d}", members)
 
 
-def _write_shard(path: Path, samples: Iterable[Sample], energon: bool) -> int:
+def _write_shard(path: Path, samples: Iterable[_Packed], energon: bool) -> int:
     """With DALI's index beside it, and Energon's if asked. Returns the number of samples."""
-    lines, ends = [], [0]
+    lines = []
+    ends = [0]
     with path.open("xb") as file:
         with tarfile.open(fileobj=file, mode="w", format=tarfile.USTAR_FORMAT) as archive:
             for key, members in samples:

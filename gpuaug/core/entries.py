@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 # What a member is for, as bits.
-IMAGE, LABEL = 1, 2
+IMAGE = 1
+LABEL = 2
 NO_SEEK_INDEX = -1
 # Samples are read together until they have this many bytes.
 RUN_BYTES = 32 << 20
@@ -20,8 +21,8 @@ _FIELDS = [
     "image_at",
     "image_size",
     "label_at",
-    "label_size",  # 0 if there is nothing to read,
-    "label",  # and this is the label.
+    "label_size",  # 0 if there is nothing to read.
+    "label",  # The label itself, if there is nothing to read.
     "seek_file",  # Or NO_SEEK_INDEX. The size follows from the image's.
     "seek_at",
     "seek_writable",
@@ -30,6 +31,6 @@ ENTRY = np.dtype([(name, np.int64) for name in _FIELDS])
 
 
 class Entries(NamedTuple):
-    table: NDArray[Any]
+    table: NDArray[Any]  # An ENTRY for each sample.
     keys: list[str]
     owners: Sequence[Any]  # They keep the table's files open, and its paths in memory.

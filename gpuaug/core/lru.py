@@ -8,8 +8,11 @@ T = TypeVar("T")
 
 
 class Lru(Generic[T]):
+    """Its values' costs add up to at most the budget, unless it has only one value."""
+
     def __init__(self, budget: int) -> None:
-        self._budget, self._total = budget, 0
+        self._budget = budget
+        self._total = 0
         self._entries: OrderedDict[int, tuple[T, int]] = OrderedDict()
         self._lock = threading.RLock()  # The garbage collector may call `clear` at any point.
 
@@ -25,12 +28,14 @@ class Lru(Generic[T]):
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)
-            return self._entries[key][0]
+            value, _ = self._entries[key]
+            return value
 
     def put(self, key: int, value: T, cost: int) -> None:
         with self._lock:
             if key in self._entries:
-                self._total -= self._entries.pop(key)[1]
+                _, old_cost = self._entries.pop(key)
+                self._total -= old_cost
             self._entries[key] = value, cost
             self._total += cost
             while self._total > self._budget and len(self._entries) > 1:

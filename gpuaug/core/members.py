@@ -20,7 +20,7 @@ NO_LABEL = -100  # What cross_entropy ignores.
 
 Label = str | Callable[[Record], Any] | None
 
-_REMEMBERED = 256
+_REMEMBERED = 256  # Combinations of members' names.
 _LISTED = 4  # Members named in a message.
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 # Around a number: white space, quotes, and the end marks of C strings and of DOS files.
@@ -34,6 +34,8 @@ _BYTE_ORDER_MARKS = [
 
 
 class Members:
+    """Which members a Dataset takes of each sample, by its `image`, `label` and `fields`."""
+
     def __init__(
         self, image: str | None, label: Label, fields: str | Sequence[str], videos: bool = False
     ) -> None:
@@ -48,7 +50,9 @@ class Members:
             raise SettingsError(f'fields must name members, as ("txt", "json"), not {fields!r}.')
         if not (image is None or (isinstance(image, str) and image)):
             raise SettingsError(f'image must name a member, as "jpg" or "jpg;png", not {image!r}.')
-        self._image, self._label, self.names = image, label, tuple(names)
+        self._image = image
+        self._label = label
+        self.names = tuple(names)
         self._videos = videos
         self._places: dict[tuple[str, ...], int] = {}
         self.needs_label = label == "cls"
@@ -76,17 +80,16 @@ class Members:
             return _require(record, self._image)
         videos = [name for name in record if kind(name) in VIDEO_EXTENSIONS]
         images = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
-        noun, found = "image", images
+        noun = "video" if self._videos else "image"
+        found = images
         if self._videos:  # InMemory calls whatever it holds "image".
-            noun, found = "video", videos or [name for name in images if name == "image"]
+            found = videos or [name for name in images if name == "image"]
         if len(found) == 1:
             return found[0]
         if found:
-            raise Fault(
-                f"has several {noun}s ({_listed(found)}), since a key ends at the first dot",
-                "Rename the files"
-                + f', choose one with image="{found[0]}"' * (len(found) <= _LISTED),
-            )
+            problem = f"has several {noun}s ({_listed(found)}), since a key ends at the first dot"
+            choose = f', choose one with image="{found[0]}"' if len(found) <= _LISTED else ""
+            raise Fault(problem, f"Rename the files{choose}")
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP)
         advice = (
@@ -107,7 +110,8 @@ class Members:
                 blame_function("the label function", error)
             return NO_LABEL if value is None else _integer(value, "the label function")
         if self._label.startswith("json:"):
-            return _json_label(_decode(record, _require(record, "json")), self._label[5:])
+            document = _decode(record, _require(record, "json"))
+            return _json_label(document, self._label.removeprefix("json:"))
         name = _find(record, "cls") if self._label == "auto" else _require(record, "cls")
         return NO_LABEL if name is None else _integer(record[name], f".{name}")
 
@@ -189,7 +193,7 @@ def _json_label(document: Any, field: str) -> int:
 def _integer(value: Any, where: str) -> int:
     """A whole number however it is written: 7, "007", "7.0" or numpy's "7.000e+00"."""
     if isinstance(value, bytes):
-        if value.isdigit() and len(value) < 19:
+        if value.isdigit() and len(value) < 19:  # It fits 64 bits.
             return int(value)
         try:
             value = _text(value)

@@ -12,7 +12,8 @@ _IMAGE_EXTENSIONS = """
     mpo pbm pcx pgm png pnm ppm psd qoi sgi tga tif tiff webp
 """
 IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
-# Grouping does not know of these. Keys without an image are samples where they prevail.
+# Grouping does not know of these. A video is a sample because a shard's keys without an image are
+# kept as samples where they are the majority.
 VIDEO_EXTENSIONS = frozenset(("m4v", "mkv", "mov", "mp4", "webm"))
 
 
@@ -44,8 +45,15 @@ class Record(Mapping[str, Any]):
     origin = Origin()  # Outside a blend.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
-        """`held` has the members that are in memory, by their place in `names`."""
-        self.shard, self.key, self.names, self.held = shard, key, names, held
+        """`shard` and `key` name the sample in errors.
+
+        `held` has the members that are in memory, by their place in `names`. A subclass gives the
+        others through `read`.
+        """
+        self.shard = shard
+        self.key = key
+        self.names = names
+        self.held = held
 
     @property
     def subflavors(self) -> Mapping[str, Any]:
@@ -53,10 +61,11 @@ class Record(Mapping[str, Any]):
 
     @property
     def stored(self) -> "Record":
-        """With the members that are in the shard, which a field map may hide or add to."""
+        """The record as the shard has it, before a field map hid members or added some."""
         return self
 
     def read(self, member: int) -> Any:
+        """A member's content, by its place in `names`. Raises Fault if it cannot be read."""
         return self.held[member]
 
     def extents(self) -> Sequence[Extent | None]:
@@ -71,6 +80,7 @@ class Record(Mapping[str, Any]):
         """Writing the seek index has failed."""
 
     def place(self, name: str) -> int:
+        """Where a member is in `names`."""
         if self.names.count(name) > 1:
             raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
         return self.names.index(name)

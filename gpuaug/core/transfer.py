@@ -1,42 +1,56 @@
 """Reads, writes and measures many files in one native call."""
 
 import os
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug.core.native import Bytes, Integers, address, c_function, native
 
-_pread, _pwrite = c_function("pread", 4), c_function("pwrite", 4)
-_open, _close, _lseek = c_function("open", 2), c_function("close", 1), c_function("lseek", 3)
+# An `Extent`, and where its bytes start in a buffer.
+TRANSFER = np.dtype([(name, np.int64) for name in ("file", "offset", "size", "start")])
+
+_pread = c_function("pread", 4)
+_pwrite = c_function("pwrite", 4)
+_open = c_function("open", 2)
+_close = c_function("close", 1)
+_lseek = c_function("lseek", 3)
 # Opening a pipe would otherwise wait for a writer.
 _READING = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
 
 
 @native
-def transfer(table: Integers, buffer: Bytes, write: bool) -> bool:
-    """Each row is a file, an offset, a size and a start in `buffer`. The size becomes the number of
-    bytes left over, which a read gives as zeros. Returns whether there are any.
-
-    A file is a descriptor, or minus the address of a path, as in an `Extent`.
+def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
+    """Read or write each TRANSFER. Its size becomes the number of bytes left over, which a read
+    gives as zeros. Returns whether there are any.
     """
     short = False
     for row in table:
-        file, offset, left, start = row[0], row[1], row[2], row[3]
+        file = row["file"]
+        offset = row["offset"]
+        left = row["size"]
+        start = row["start"]
         if start < 0 or start + left > len(buffer):
             raise IndexError("A transfer reaches out of its buffer.")
-        if row[0] < 0:  # If it cannot be opened, the read fails.
-            file = np.int32(_open(-row[0], _READING))
+        by_path = file < 0
+        if by_path:  # If it cannot be opened, the read fails.
+            file = np.int32(_open(-file, _READING))
         while left > 0:
             at = address(buffer) + start
             done = _pwrite(file, at, left, offset) if write else _pread(file, at, left, offset)
             if done <= 0:
                 break
-            offset, left, start = offset + done, left - done, start + done
-        if row[0] < 0 <= file:
+            offset += done
+            left -= done
+            start += done
+        if by_path and file >= 0:
             _close(file)
-        for i in range(0 if write else left):
-            buffer[start + i] = 0
-        row[2], short = left, short or left > 0
+        if not write:
+            for i in range(left):
+                buffer[start + i] = 0
+        row["size"] = left
+        short = short or left > 0
     return short
 
 
@@ -46,7 +60,8 @@ def measure(paths: Bytes, count: int, enough: int) -> tuple[Integers, Integers]:
 
     Files are opened only until those so far have `enough` bytes.
     """
-    files, sizes = np.empty(count, np.int64), np.full(count, -1, np.int64)
+    files = np.empty(count, np.int64)
+    sizes = np.full(count, -1, np.int64)
     at = total = 0
     for i in range(count):
         if total > enough:

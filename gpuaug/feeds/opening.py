@@ -13,20 +13,16 @@ from gpuaug.order.schedule import Batching
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
-from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.shards.source import Shards
 
 
 def as_source(given: Any, reading: Reading) -> Source:
-    if isinstance(given, Source):
-        return adopt(given, reading)
     if isinstance(given, Blend | Part):
         return Blended(given, reading)
-    if is_map_style(given):
-        return MapStyle(given)
-    return Shards(as_names(given), reading)
+    source = adopt(given, reading)
+    return Shards(as_names(given), reading) if source is None else source
 
 
 def open_feed(

@@ -1,16 +1,25 @@
-"""Gives a source that the caller made the settings of the Dataset that reads it."""
+"""Makes a source of an object that the caller gave, under the settings of the Dataset."""
+
+from typing import Any
 
 from gpuaug.sources.base import Source
 from gpuaug.sources.folders.indexed import IndexedFolder
 from gpuaug.sources.folders.source import ImageFolder
-from gpuaug.sources.limit import limited
+from gpuaug.sources.limit import Limited
+from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.settings import Reading
 
 
-def adopt(source: Source, reading: Reading) -> Source:
-    """The source itself is not changed, since other Datasets may have it too."""
+def adopt(given: Any, reading: Reading) -> Source | None:
+    """None for anything else, such as the names of shards.
+
+    What was given is not changed, since other Datasets may have it too.
+    """
     # A subclass with its own `read` may give other samples than the files.
-    if isinstance(source, ImageFolder) and type(source).read is ImageFolder.read:
-        cache_dir = reading.cache_dir if reading.seek_index else None
-        return IndexedFolder(source, cache_dir, reading.max_member_bytes)
-    return limited(source, reading.max_member_bytes)
+    if isinstance(given, ImageFolder) and type(given).read is ImageFolder.read:
+        return IndexedFolder(given, reading)
+    if isinstance(given, Limited):
+        return given.limited_to(reading.max_member_bytes)
+    if isinstance(given, Source):
+        return given
+    return MapStyle(given) if is_map_style(given) else None

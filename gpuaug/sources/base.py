@@ -11,13 +11,19 @@ from gpuaug.core.record import Record
 
 
 class Contents(NamedTuple):
-    counts: list[int]  # Samples per shard. Samples are numbered through all shards.
-    digest: str  # Tells this data from other data, wherever it is stored.
+    counts: list[int]  # Samples per shard, or just the total. Samples are numbered through all.
+    digest: str  # Tells this data from other data wherever it is stored, so states can be checked.
     faults: list[DataError]  # Shards that are damaged. Their whole samples are counted.
 
 
 class Source(ABC):
-    """Records by number."""
+    """Records by number. A subclass needs `scan` and `read`, and should pickle.
+
+    Its `str()` names it in errors.
+    """
+
+    def __str__(self) -> str:
+        return type(self).__name__
 
     @abstractmethod
     def scan(self) -> Contents:
@@ -36,7 +42,7 @@ class Source(ABC):
 class FileSource(Source):
     """A source that keeps files open, and can say where samples lie in them without reading any."""
 
-    opens_each_image = False  # Whether `entries` must, for want of an index.
+    opens_each_image = False  # Whether `entries` opens each image's file to learn its size.
 
     @abstractmethod
     def entries(self, numbers: list[int], members: Members) -> Entries | None:

@@ -12,7 +12,8 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
 
 # The first of these that an item has also goes by the name that Members looks for.
-_IMAGE_NAMES, _LABEL_NAMES = ("img", "0"), ("label", "target", "1")
+_IMAGE_NAMES = ("img", "0")
+_LABEL_NAMES = ("label", "target", "1")
 
 
 class ItemRecord(Record):
@@ -27,7 +28,7 @@ class ItemRecord(Record):
             _alias(members, "image", _IMAGE_NAMES)
         if "cls" not in members:
             _alias(members, "cls", _LABEL_NAMES)
-        super().__init__(source, key, (*members,), dict(enumerate(members.values())))
+        super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._images: dict[int, Any] = {}
 
     def read(self, member: int) -> Any:

@@ -13,12 +13,13 @@ class Limited(Source):
 
     _limit = MAX_MEMBER_BYTES
 
-
-def limited(source: Source, limit: int) -> Source:
-    if isinstance(source, Limited) and limit != source._limit:
-        source = copy.copy(source)  # Other Datasets may have it too.
-        source._limit = limit
-    return source
+    def limited_to(self, limit: int) -> "Limited":
+        """A copy if the limit is another, since other Datasets may have this source too."""
+        if limit == self._limit:
+            return self
+        other = copy.copy(self)
+        other._limit = limit
+        return other
 
 
 def check_size(what: str, size: int, limit: int) -> None:

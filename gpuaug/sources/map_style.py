@@ -28,7 +28,7 @@ class MapStyle(Source):
         if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
             raise SettingsError(
                 f"A {type(dataset).__name__} cannot be a source, which needs len() and items by "
-                "number. RemoteCache its items with gpuaug.Lmdb.write(path, items) first."
+                "number. Store its items with gpuaug.Lmdb.write(path, items) first."
             )
         self._dataset: Any = dataset
         self._turn = nullcontext() if getattr(dataset, "thread_safe", False) else threading.Lock()
@@ -48,7 +48,7 @@ class MapStyle(Source):
     def read(self, number: int) -> Record:
         try:
             with self._turn:
-                record = ItemRecord(*self.locate(number), self._dataset[number])
+                record = ItemRecord(str(self), str(number), self._dataset[number])
                 for value in record.held.values():
                     if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
                         value.load()
@@ -58,7 +58,7 @@ class MapStyle(Source):
 
 
 def is_map_style(given: Any) -> bool:
-    """As against the names of shards, which may come in any kind of list."""
+    """Whether it holds samples, and not the names of shards, which come in lists too."""
     if isinstance(given, Dataset):
         return True
     indexed = isinstance(given, Sized) and hasattr(given, "__getitem__")

@@ -14,9 +14,16 @@ from gpuaug.sources.base import Contents, Source
 
 
 class InMemory(Source):
-    """uint8 tensors or arrays, Pillow images or encoded files' bytes, of any sizes.
+    """Images that are already in memory, as the source of a `Dataset`.
 
-    Tensors and arrays on the CPU are not copied. Keys default to "0", "1" and so on.
+        source = gpuaug.InMemory(torch.zeros(100, 3, 32, 32, dtype=torch.uint8), range(100))
+        data = gpuaug.Dataset(source, 16)
+
+    Args:
+        images: A list of uint8 tensors or arrays, Pillow images or encoded files' bytes, of any
+            sizes, or a batch as one tensor or array. Those on the CPU are not copied.
+        labels: A whole number for each image, if they have labels.
+        keys: A name for each image. The default is "0", "1" and so on.
     """
 
     def __init__(
@@ -38,6 +45,10 @@ class InMemory(Source):
     def __str__(self) -> str:
         return "memory"
 
+    def __repr__(self) -> str:
+        labels = "no labels" if self._labels is None else "with labels"
+        return f"<{type(self).__name__}: {len(self._images):,} images, {labels}>"
+
     def scan(self) -> Contents:
         sizes = [len(image) if isinstance(image, bytes) else image.shape for image in self._images]
         digest = hashlib.sha256(ascii((self._keys, sizes)).encode()).hexdigest()[:16]
@@ -47,7 +58,9 @@ class InMemory(Source):
         members = {"image": self._images[number]}
         if self._labels is not None:
             members["cls"] = self._labels[number]
-        return Record(str(self), self._keys[number], (*members,), dict(enumerate(members.values())))
+        return Record(
+            str(self), self._keys[number], tuple(members), dict(enumerate(members.values()))
+        )
 
 
 def _stored(image: Any, name: str) -> Any:

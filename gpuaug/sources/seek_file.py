@@ -13,7 +13,9 @@ from pathlib import Path
 
 from gpuaug.core.record import SEEK_INDEX_RATIO, Extent
 
-_RESERVE_SHARE, _RESERVE_BYTES = 0.1, 20 << 30  # The lesser is left free on the disk.
+# The lesser of these is left free on the disk.
+_RESERVE_SHARE = 0.1
+_RESERVE_BYTES = 20 << 30
 
 
 def size(shard_bytes: int) -> int:
@@ -27,9 +29,10 @@ class SeekFile:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             self.writable = self.has_room()
-            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT * create, 0o666)
+            self.descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o666)
         except OSError:
-            self.descriptor, self.writable = os.open(path, os.O_RDONLY), False
+            self.descriptor = os.open(path, os.O_RDONLY)
+            self.writable = False
         weakref.finalize(self, os.close, self.descriptor).atexit = False
 
     def has_room(self) -> bool:
@@ -37,4 +40,5 @@ class SeekFile:
         return disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
 
     def part(self, offset: int, size: int) -> Extent:
+        """Where the seek index of the shard's member at this offset lies."""
         return self.descriptor, offset // SEEK_INDEX_RATIO, size // SEEK_INDEX_RATIO

@@ -9,6 +9,7 @@ import gpuaug
 from gpuaug.core.members import Members
 from gpuaug.sources.folders import indexed
 from gpuaug.sources.folders.seeks import FolderSeeks
+from gpuaug.sources.settings import Reading
 from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, write
@@ -79,7 +80,8 @@ def test_no_more_files_are_opened_than_one_run_reads(root, monkeypatch):
     monkeypatch.setattr(
         "gpuaug.sources.folders.indexed.RUN_BYTES", (root / "cat/0.JPEG").stat().st_size
     )
-    source = indexed.IndexedFolder(gpuaug.ImageFolder(root), None, 1 << 20)
+    reading = Reading(cache_dir=root, max_member_bytes=1 << 20, seek_index=False)
+    source = indexed.IndexedFolder(gpuaug.ImageFolder(root), reading)
     entries = source.entries(list(range(8)), Members(None, "auto", ()))
     assert entries.keys == ["cat/0.JPEG", "cat/1.JPEG"]
 

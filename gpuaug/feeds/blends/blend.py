@@ -1,6 +1,7 @@
 """What a user says about a mixture of sources. Nothing here looks at the data."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -9,16 +10,33 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.sources.base import Source
+from gpuaug.sources.storage import urls
 
 End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
 
 _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) *%")
 _MAX_MULTIPLIER = 2**20
+_SHOWN_PARTS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Part:
-    """A source, or another blend, with its role in a `Blend`. docs/blends.md has the options."""
+    """A source, or another blend, with its role in a `Blend`.
+
+        gpuaug.Part("web-{0000..0999}.tar", weight=3, subset=("0%", "90%"))
+
+    Args:
+        source: Anything that a `Dataset` takes as its source, but for another Part.
+        weight: Its share, relative to the other parts of the same blend.
+        repetitions: Instead of a weight, its laps in an epoch, which may be a fraction.
+        subset: (start, stop) in stored order, as (1000, None) or ("0%", "90%").
+        subflavors: Tags for its samples, which appear as `record.subflavors` and choose a cooker.
+        aux: Stores by name, in which a cooker can look up other members.
+        shuffle_over_epochs_multiplier: How many laps are shuffled together. -1 draws with
+            replacement, and None keeps the stored order.
+    """
 
     source: Any
     _: KW_ONLY
@@ -47,11 +65,28 @@ class Part:
         if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
             raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
+    def __repr__(self) -> str:
+        shown = [_shown(self.source)]
+        for name in ("weight", "repetitions", "subset", "subflavors"):
+            if (value := getattr(self, name)) not in (None, {}):
+                shown.append(f"{name}={value!r}")
+        if self.aux:
+            stores = ", ".join(f"{name!r}: {_shown(store)}" for name, store in self.aux.items())
+            shown.append(f"aux={{{stores}}}")
+        if self.shuffle_over_epochs_multiplier != 1:
+            shown.append(f"shuffle_over_epochs_multiplier={self.shuffle_over_epochs_multiplier}")
+        return f"Part({', '.join(shown)})"
+
 
 class Blend:
-    """A mixture of sources and of other blends, which `Dataset` takes as its source.
+    """A mixture of sources and of other blends, as the source of a `Dataset`.
 
-    Its parts have weights or repetitions. With neither, an epoch has every sample once.
+        blend = gpuaug.Blend([gpuaug.Part(web, weight=3), gpuaug.Part(curated, weight=1)])
+        data = gpuaug.Dataset(blend, 256)
+
+    Args:
+        parts: `Part`s and bare sources. They have weights or repetitions, not some of each. With
+            neither, an epoch has every sample once.
     """
 
     def __init__(self, parts: Iterable[Any]) -> None:
@@ -75,6 +110,12 @@ class Blend:
     def __str__(self) -> str:
         return "blend"
 
+    def __repr__(self) -> str:
+        shown = [repr(part) for part in self.parts[:_SHOWN_PARTS]]
+        if len(self.parts) > _SHOWN_PARTS:
+            shown.append(f"... {len(self.parts) - _SHOWN_PARTS:,} more")
+        return f"Blend([{', '.join(shown)}])"
+
 
 def is_weighted(blend: Blend) -> bool:
     return any(part.weight is not None for part in blend.parts)
@@ -85,17 +126,35 @@ def cut(size: int, subsets: Sequence[tuple[End, End]], name: str) -> range:
 
     Shares are combined and rounded in floating point, so that Energon's splits fall the same.
     """
-    run, low, high = range(size), 0.0, 1.0
+    run = range(size)
+    low = 0.0
+    high = 1.0
     for start, stop in subsets:
         if isinstance(start, str) and isinstance(stop, str):
-            first, width = _share(start), _share(stop) - _share(start)
-            whole = (low, high) == (0.0, 1.0)
-            low, high = first + low * width, _share(stop) if whole else first + high * width
+            first = _share(start)
+            width = _share(stop) - first
+            whole = low == 0 and high == 1
+            low = first + low * width
+            high = _share(stop) if whole else first + high * width
         elif max(int(start or 0), int(stop or 0)) > size:
             raise SettingsError(f"{name}: the subset {start, stop} exceeds its {size:,} samples.")
         else:
             run = range(int(start or 0), int(stop or size))
     return run[int(len(run) * low) : int(len(run) * high)]
+
+
+def _shown(source: Any) -> str:
+    """For a repr, so it reads no data and leaves out what a URL or a command may hold in secret."""
+    if isinstance(source, str | os.PathLike):
+        return repr(urls.shown(os.fsdecode(source)))
+    if isinstance(source, Blend | Part | ShardSet):
+        return repr(source)
+    if isinstance(source, Source) and type(source).__repr__ is not object.__repr__:
+        return repr(source)
+    if isinstance(source, list | tuple) and source:
+        more = f", ... {len(source) - 1:,} more" if len(source) > 1 else ""
+        return f"[{_shown(source[0])}{more}]"
+    return f"<{type(source).__name__}>"
 
 
 def _share(end: str) -> float:
@@ -111,7 +170,7 @@ def _is_plain(source: Any) -> bool:
 
 
 def _lasting(source: Any) -> Any:
-    """What Path.glob gives could serve only one Dataset, and would not pickle."""
+    """An iterator, as from Path.glob, could serve only one Dataset and would not pickle."""
     return list(source) if isinstance(source, Iterator) else source
 
 
@@ -131,14 +190,17 @@ def _subset(value: Any) -> tuple[End, End] | None:
         raise SettingsError(
             f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {value!r}.'
         )
-    start, stop = ends[0] or 0, ends[1]
+    start, stop = ends
+    start = start or 0
     if isinstance(start, str) or isinstance(stop, str):
-        start, stop = start or "0%", "100%" if stop is None else stop
+        start = start or "0%"
+        stop = "100%" if stop is None else stop
         if not (isinstance(start, str) and isinstance(stop, str)):
             raise SettingsError(f"subset takes two numbers or two percentages, not {value!r}.")
         ordered = _share(start) < _share(stop)
     else:
-        start, stop = int(start), None if stop is None else int(stop)
+        start = int(start)
+        stop = None if stop is None else int(stop)
         ordered = stop is None or start < stop
     if not ordered:
         raise SettingsError(f"subset must start before it stops, not {value!r}.")

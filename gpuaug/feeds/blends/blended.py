@@ -47,13 +47,14 @@ class Blended(Renumbered):
             self._shards = Shards(catalog, reading, at_once)
             self._sources.insert(0, self._shards)
         self._as_stored = all(leaf.as_stored for leaf in self._leaves)
-        self._firsts = [0]
+        self._firsts = [0]  # The number of each leaf's first sample, then the total.
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
         self._digests: list[str] = []
 
     def __str__(self) -> str:
         others = len(self._leaves) - 1
-        return self._leaves[0].name + f" and {others:,} more" * (others > 0)
+        first = self._leaves[0].name
+        return f"{first} and {others:,} more" if others else first
 
     @property
     def crowded(self) -> bool:
@@ -66,23 +67,28 @@ class Blended(Renumbered):
 
     def scan(self, exact: bool = False) -> Contents:
         """`exact` is as for `Shards`."""
-        found = {id(s): s.scan(exact) if isinstance(s, Shards) else s.scan() for s in self._sources}
+        found = {
+            id(source): source.scan(exact) if isinstance(source, Shards) else source.scan()
+            for source in self._sources
+        }
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]
         if self._shards:
-            Section.share_out(self._sections, self._shards, found[id(self._shards)])
+            Section.attach_all(self._sections, self._shards, found[id(self._shards)])
         for leaf in self._leaves:
             leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
         self.amounts = self.tree.amounts()
-        if not self.tree.weighted:
-            self.amounts = [Fraction(max(int(n), n > 0)) for n in self.amounts]
+        if not self.tree.weighted:  # Round down to whole samples, but not to none.
+            self.amounts = [Fraction(max(int(n), 1) if n else 0) for n in self.amounts]
         counts = [count for leaf in self._leaves for count in leaf.counts]
         self._firsts = [0, *accumulate(len(leaf.kept) for leaf in self._leaves)]
         return Contents(counts, self._digest(), faults)
 
     def recognises(self, digest: str) -> bool:
+        """As for `Shards`."""
         mixing, _, shards = digest.partition("+")
-        if not self._shards or mixing != self._digest().partition("+")[0]:
+        own_mixing, _, _ = self._digest().partition("+")
+        if not self._shards or mixing != own_mixing:
             return False
         return self._shards.recognises(shards)
 
@@ -101,12 +107,14 @@ class Blended(Renumbered):
 
     def sample_keys(self) -> Iterator[str]:
         for leaf in self._leaves:
-            run, excluded = leaf.kept.run, set(leaf.kept.excluded)
+            run = leaf.kept.run
+            excluded = set(leaf.kept.excluded)
             keys = enumerate(sample_keys(leaf.source))
             yield from (key for own, key in keys if own in run and own not in excluded)
 
     def own_number(self, number: int) -> int:
-        return self._find(number)[1]
+        _, own = self._find(number)
+        return own
 
     def read_ahead(
         self,
@@ -141,19 +149,26 @@ class Blended(Renumbered):
         return leaf, leaf.kept[number - self._firsts[place]]
 
     def _in_shards(self, numbers: list[int]) -> list[int]:
+        """The same samples as the source of all shards numbers them."""
         found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
         return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
     def strands(self) -> list[Strand]:
         scale = _PERIOD / sum(self.amounts) if self.tree.weighted else 1
         return [
-            Strand(first, len(leaf.kept), math.ceil(amount * scale), leaf.multiplier, leaf.shard)
+            Strand(
+                first,
+                len(leaf.kept),
+                math.ceil(amount * scale),
+                leaf.multiplier,
+                leaf.samples_per_shard,
+            )
             for first, leaf, amount in zip(self._firsts, self._leaves, self.amounts, strict=False)
             if amount
         ]
 
     def _digest(self) -> str:
-        """That of the shards stays apart, since they may know it by another name."""
+        """The shards' digest follows after a plus, since they may recognise another as theirs."""
         others = self._digests[1:] if self._shards else self._digests
         leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
         mixing: Any = others, leaves, list(map(tuple, self.strands())), self.tree.weighted

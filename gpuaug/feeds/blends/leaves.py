@@ -16,7 +16,6 @@ from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
-from gpuaug.sources.map_style import MapStyle, is_map_style
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.storage import urls
@@ -26,7 +25,9 @@ class Kept:
     """A run of a source's samples, less a few."""
 
     def __init__(self, run: range, excluded: Sequence[int] = ()) -> None:
-        self.run, self.excluded = run, sorted(number for number in excluded if number in run)
+        self.run = run
+        self.excluded = sorted(number for number in excluded if number in run)
+        # For each excluded sample, how many kept ones come before it.
         self._steps = [number - run.start - i for i, number in enumerate(self.excluded)]
 
     def __len__(self) -> int:
@@ -36,6 +37,7 @@ class Kept:
         return self.run.start + place + bisect_right(self._steps, place)
 
     def before(self, number: int) -> int:
+        """How many of the kept samples have a lower number."""
         return bisect_left(self.run, number) - bisect_left(self.excluded, number)
 
 
@@ -44,19 +46,22 @@ class Leaf:
 
     def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
         source = opener.open(parts[-1].source)
-        self.source, self.name, self._parts = source, str(source), parts
+        self.source = source
+        self.name = str(source)
+        self._parts = parts
         self._fields = source.shards.fields if isinstance(source, Section) else {}
-        inside_out = parts[::-1]
+        inside_out = parts[::-1]  # So that an outer part's value wins.
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
         aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
         self.origin = SourceOrigin(self.name, subflavors, source=source, aux=aux)
         self.multiplier: int | None = 1
         for part in parts:
             self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
-        self.kept, self.counts = Kept(range(0)), [0]
+        self.kept = Kept(range(0))
+        self.counts = [0]  # The kept samples in each shard.
 
     def measure(self, counts: Sequence[int]) -> None:
-        """From the samples in each of the source's shards."""
+        """Work out which samples are kept, from the counts of the source's shards."""
         run = cut(sum(counts), [part.subset for part in self._parts if part.subset], self.name)
         self.kept = Kept(run, self.source.excluded if isinstance(self.source, Section) else ())
         ends = map(self.kept.before, accumulate(counts, initial=0))
@@ -82,15 +87,18 @@ class Leaf:
         return [self.name] * len(self.counts)
 
     @property
-    def shard(self) -> int:
-        """The mean samples of a shard, or 0 if there are no shards."""
+    def samples_per_shard(self) -> int:
+        """On average, or 0 if there are no shards."""
         used = sum(map(bool, self.counts))
         return len(self.kept) // used if isinstance(self.source, Section) and used else 0
 
 
 class Node:
+    """A leaf, or a blend of other nodes. `parts` lead to it from the root."""
+
     def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
-        self.part, given = parts[-1], parts[-1].source
+        self.part = parts[-1]
+        given = self.part.source
         inner = given.parts if isinstance(given, Blend) else ()
         self.children = [Node([*parts, part], opener) for part in inner]
         self.leaf = None if inner else Leaf(parts, opener)
@@ -118,6 +126,7 @@ class Node:
         return [n * factor for amounts, factor in zip(below, factors, strict=True) for n in amounts]
 
     def _by_weight(self, lengths: list[Fraction]) -> list[Fraction]:
+        """The factor on each child's length that gives it its share, and keeps the total."""
         weights = [_exact(child.part.weight) for child in self.children]
         for child, weight, length in zip(self.children, weights, lengths, strict=True):
             if weight and not length:
@@ -125,7 +134,7 @@ class Node:
                 raise SettingsError(f"{name} has a weight in the blend, but no samples.")
         pairs = list(zip(weights, lengths, strict=True))
         unit = sum((length for weight, length in pairs if weight), Fraction()) / sum(weights)
-        return [weight and unit * weight / length for weight, length in pairs]
+        return [unit * weight / length if weight else Fraction() for weight, length in pairs]
 
 
 class Opener:
@@ -142,16 +151,17 @@ class Opener:
         return self.sources[key]
 
     def _open(self, given: Any) -> Source:
-        if isinstance(given, Source):
-            return adopt(given, self._reading)
-        if isinstance(given, ShardSet):
-            return Section(given, self._reading.storage)
-        if is_map_style(given):
-            return MapStyle(given)
-        names = as_names(given)
-        first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
-        name = urls.shown(first) + f" and {len(names) - 1:,} more" * (len(names) > 1)
-        return Section(ShardSet(name, names, pipes=True), self._reading.storage)
+        source = adopt(given, self._reading)
+        if source is not None:
+            return source
+        shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
+        return Section(shards, self._reading.storage)
+
+
+def _named_shards(names: list[Any]) -> ShardSet:
+    first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
+    more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+    return ShardSet(urls.shown(first) + more, names, pipes=True)
 
 
 def _exact(amount: float | None) -> Fraction:

@@ -22,6 +22,10 @@ def parse_field(text: str) -> Field:
     return [[member.lower(), *keys] for member, *keys in paths]
 
 
+def _format_field(field: Field) -> str:
+    return ",".join(member + "".join(f"[{key}]" for key in keys) for member, *keys in field)
+
+
 class Mapped(Record):
     """Fields come decoded, but for images. A field "image" hides the members that are images, and
     a field "label" also goes by "cls".
@@ -37,11 +41,14 @@ class Mapped(Record):
             if not ("image" in fields and kind(name) in IMAGE_EXTENSIONS)
         }
         places |= dict.fromkeys(fields)
+        # An image that is a whole member keeps its place, so that native code can read it.
         image = next((path for path in fields.get("image", ()) if path[0] in record), ())
         if len(image) == 1 and record.names.count(image[0]) == 1:
             places["image"] = record.place(image[0])
         super().__init__(record.shard, record.key, tuple(places), {})
-        self._record, self._fields, self._places = record, fields, list(places.values())
+        self._record = record
+        self._fields = fields
+        self._places = list(places.values())
 
     @property
     def stored(self) -> Record:
@@ -67,7 +74,7 @@ class Mapped(Record):
                 if field == "image" and not isinstance(value, bytes):
                     raise Fault(f"has a {type(value).__name__} as its image", "Check the field_map")
                 return value
-        wanted = ",".join(n + "".join(f"[{k}]" for k in keys) for n, *keys in self._fields[field])
+        wanted = _format_field(self._fields[field])
         raise Fault(f"has no {wanted} for the field {field!r}", "Check the field_map")
 
     def extents(self) -> Sequence[Extent | None]:

@@ -19,12 +19,16 @@ log = logging.getLogger("gpuaug")
 
 
 class Section(FileSource):
+    """It can be read once it is attached to that source."""
+
     _whole: Shards
     _contents: Contents
     _own: range  # Its shards among all.
+    _first: int  # The number of its first sample among all.
 
     def __init__(self, shards: ShardSet, storage: Storage) -> None:
-        self.shards, self.catalog, self._first = shards, shards.catalog(storage), 0
+        self.shards = shards
+        self.catalog = shards.catalog(storage)
         self.paths: list[str] = []  # As they may be shown.
         self.excluded: list[int] = []  # Samples' numbers.
 
@@ -32,18 +36,22 @@ class Section(FileSource):
         return self.shards.name
 
     @staticmethod
-    def share_out(sections: Sequence["Section"], whole: Shards, contents: Contents) -> None:
-        """`whole` has these sections' shards in this order, and was scanned."""
-        shard = first = 0
+    def attach_all(sections: Sequence["Section"], whole: Shards, contents: Contents) -> None:
+        """`whole` has these sections' shards in this order, and its scan gave `contents`."""
         damaged = {fault.shard for fault in contents.faults}
+        start = 0
+        first = 0
         for section in sections:
-            own = slice(shard, shard + len(section.catalog.paths))
-            section._whole, section._first, section._own = whole, first, range(shard, own.stop)
-            section._contents = Contents(contents.counts[own], contents.digest, [])
-            section.paths = whole.paths[own]
+            stop = start + len(section.catalog.paths)
+            section._whole = whole
+            section._own = range(start, stop)
+            section._first = first
+            section._contents = Contents(contents.counts[start:stop], contents.digest, [])
+            section.paths = whole.paths[start:stop]
             section._check_counts(damaged)
             section._exclude()
-            shard, first = own.stop, first + sum(contents.counts[own])
+            first += sum(section._contents.counts)
+            start = stop
 
     def scan(self) -> Contents:
         return self._contents
@@ -64,7 +72,7 @@ class Section(FileSource):
         self._whole.close()
 
     def _check_counts(self, damaged: set[str | None]) -> None:
-        """Energon counts a stray file, such as README.txt, as a sample."""
+        """Against Energon's, which are higher where it took a file like README.txt for a sample."""
         for shard, count, expected in zip(
             self._own, self._contents.counts, self.shards.counts or (), strict=False
         ):
@@ -80,7 +88,8 @@ class Section(FileSource):
                 )
 
     def _exclude(self) -> None:
-        firsts, self.excluded = [0, *accumulate(self._contents.counts)], []
+        firsts = [0, *accumulate(self._contents.counts)]
+        self.excluded = []
         for shard, keys in self.shards.excluded.items():
             stored = self._whole.index(self._own[shard]).sample_keys()
             found = {n: key for n, key in enumerate(stored, firsts[shard]) if key in keys}

@@ -13,7 +13,7 @@ from gpuaug.sources.storage.settings import Storage
 NO_PIPES = "it names a command or standard input. If you trust the file, pass allow_pipe=True."
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ShardSet:
     name: str
     names: Sequence[Any]  # As a Dataset takes them. With `counts`, each is one shard.
@@ -21,8 +21,12 @@ class ShardSet:
     counts: Sequence[int] | None = None  # What the file says of each shard.
     excluded: Mapping[int, Collection[str]] = field(default_factory=dict)  # Keys, by shard.
     fields: FieldMap = field(default_factory=dict)
-    pipes: bool = False
-    where: str = ""  # The file and the key.
+    pipes: bool = False  # Whether a name may be a command or standard input.
+    where: str = ""  # The file and the key that describe them, for errors.
+
+    def __repr__(self) -> str:
+        """Without the names, which may hold secrets."""
+        return f"<shards of {self.name}>"
 
     def catalog(self, storage: Storage) -> Catalog:
         """Patterns are expanded here, so only now is it certain that none hides a command."""

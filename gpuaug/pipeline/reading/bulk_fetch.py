@@ -12,7 +12,8 @@ from gpuaug.core.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.core.members import Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
 from gpuaug.core.record import SEEK_INDEX_RATIO, Record
-from gpuaug.pipeline.reading.run import HOME, TRANSFER, Run
+from gpuaug.core.transfer import TRANSFER
+from gpuaug.pipeline.reading.run import HOME, Run
 
 _MAX_DIGITS = 18  # Any such number fits in 64 bits.
 _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"

@@ -6,7 +6,8 @@ from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, padded
 from gpuaug.core.errors import Fault
 from gpuaug.core.record import SEEK_INDEX_RATIO, Record
-from gpuaug.pipeline.reading.run import HOME, TRANSFER, Run
+from gpuaug.core.transfer import TRANSFER
+from gpuaug.pipeline.reading.run import HOME, Run
 
 # Labels and captions are read along unasked, since they mostly share the image's pages.
 _SMALL_BYTES = 16 << 10

@@ -11,14 +11,12 @@ from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import CHANGED, Encoded, Spans
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels, record_type
-from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.native import Bytes
 from gpuaug.core.record import Record
-from gpuaug.core.transfer import transfer
+from gpuaug.core.transfer import TRANSFER, transfer
 
 # Where a seek index is stored. The file is as in an `Extent`.
 HOME = record_type("file", "offset")
-# One row of `transfer`'s table. Afterwards its size is the number of bytes that were left over.
-TRANSFER = record_type("file", "offset", "size", "start")
 
 
 class Run(ABC):
@@ -88,7 +86,7 @@ class Run(ABC):
         writes["offset"] = self._homes["offset"][changed]
         writes["size"] = self.spans["seek_index_size"][changed]
         writes["start"] = self.spans["seek_index_start"][changed]
-        if not transfer(_as_table(writes), self.buffer, True):
+        if not transfer(writes, self.buffer, True):
             return True
         for place in changed[writes["size"] != 0].tolist():
             self.record(place).lose_seek_index()
@@ -106,7 +104,7 @@ class Run(ABC):
     def _read(self, reads: NDArray[Any], size: int) -> set[int]:
         """Fill the buffer. Returns the starts of the TRANSFERs that came out short."""
         self.buffer = self.borrow(size)
-        if not (len(reads) and transfer(_as_table(reads), self.buffer, False)):
+        if not (len(reads) and transfer(reads, self.buffer, False)):
             return set()
         short = set(reads["start"][reads["size"] != 0].tolist())
         for place, (start, length) in enumerate(self.spans[["start", "size"]].tolist()):
@@ -123,7 +121,3 @@ class Run(ABC):
     def _read_alone(self, place: int) -> Any:
         """The image through its record, which can say what is wrong with it."""
         return self.record(place).read(self._image_member(place))
-
-
-def _as_table(transfers: NDArray[Any]) -> Integers:
-    return transfers.view(np.int64).reshape(len(transfers), -1)

@@ -1,1 +1,5 @@
-"""Trees of image files as a source, and the seek indexes that are kept for them."""
+"""Trees of image files as a source.
+
+`source` has the class that users make, `indexed` reads it in bulk for one Dataset, and `seeks`
+keeps its seek indexes.
+"""

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gpuaug.core.transfer import measure
 from gpuaug.sources.base import Contents, FileSource, sample_keys
 from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks, path_for
 from gpuaug.sources.folders.source import FileRecord, ImageFolder, member_name
+from gpuaug.sources.settings import Reading
 
 _JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
 
@@ -22,12 +22,13 @@ _JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
 class IndexedFolder(FileSource):
     opens_each_image = True
 
-    def __init__(self, folder: ImageFolder, cache_dir: Path | None, limit: int) -> None:
-        """Without `cache_dir`, no seek index is kept."""
-        self._folder, self._cache_dir, self._limit = folder, cache_dir, limit
+    def __init__(self, folder: ImageFolder, reading: Reading) -> None:
+        self._folder = folder
+        self._reading = reading
+        self._limit = reading.max_member_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return IndexedFolder, (self._folder, self._cache_dir, self._limit)
+        return IndexedFolder, (self._folder, self._reading)
 
     def __str__(self) -> str:
         return str(self._folder)
@@ -52,15 +53,19 @@ class IndexedFolder(FileSource):
 
         table = np.zeros(len(keys), ENTRY)
         table["file"], sizes = measure(paths, len(keys), RUN_BYTES)
-        table["image_size"], table["label"] = sizes, labels if labelled else NO_LABEL
-        # What is wrong with any other file is for its record to say.
+        table["image_size"] = sizes
+        table["label"] = labels if labelled else NO_LABEL
+        # The run ends before the first file that is empty, missing or too large. Its record
+        # says what is wrong.
         plain = np.logical_and.accumulate((sizes > 0) & (sizes <= self._limit))
         table["seek_file"] = NO_SEEK_INDEX
         if seeks := self._seeks:
             indexed = plain & [name in _JPEGS for name in names]
-            offsets = seeks.parts(np.array(numbers), indexed * (sizes // SEEK_INDEX_RATIO))
+            seek_sizes = np.where(indexed, sizes // SEEK_INDEX_RATIO, 0)
+            offsets = seeks.parts(np.array(numbers), seek_sizes)
             table["seek_file"][offsets != NO_PART] = seeks.descriptor
-            table["seek_at"], table["seek_writable"] = offsets, seeks.writable
+            table["seek_at"] = offsets
+            table["seek_writable"] = seeks.writable
         count = int(plain.sum())
         return Entries(table[:count], list(keys[:count]), (paths, seeks)) if count else None
 
@@ -76,9 +81,9 @@ class IndexedFolder(FileSource):
 
     @cached_property
     def _seeks(self) -> FolderSeeks | None:
-        if self._cache_dir is None:
+        if not self._reading.seek_index:
             return None
-        path = path_for(self._cache_dir, str(self), self._contents.digest)
+        path = path_for(self._reading.cache_dir, str(self), self._contents.digest)
         try:
             return FolderSeeks(path, len(self._folder))
         except OSError:
@@ -96,7 +101,8 @@ class _IndexedRecord(FileRecord):
         number: int,
     ) -> None:
         super().__init__(root, key, label, limit)
-        self._seeks, self._number = seeks, number
+        self._seeks = seeks
+        self._number = number
 
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._seeks is None or self.names[member] not in _JPEGS:

@@ -8,18 +8,21 @@ carry their own checksums, so a race between ranks or a damaged table costs spee
 import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug.core.cache import name_for
 from gpuaug.core.locks import holding
 from gpuaug.core.native import Integers
-from gpuaug.core.transfer import transfer
+from gpuaug.core.transfer import TRANSFER, transfer
 from gpuaug.sources.seek_file import SeekFile
 
 VERSION = 1
 
-_ROW_BYTES = 16
+_ROW = np.dtype([("offset", np.int64), ("size", np.int64)])
+_ROW_BYTES = _ROW.itemsize
 NO_PART = -1
 
 
@@ -38,10 +41,11 @@ class FolderSeeks(SeekFile):
 
     def parts(self, numbers: Integers, sizes: Integers) -> Integers:
         """The offsets of these samples' parts. NO_PART where the size is 0, or there is no room."""
-        rows = np.empty((len(numbers), 2), np.int64)
+        rows = np.empty(len(numbers), _ROW)
         self._transfer(numbers, rows, write=False)
-        offsets, end = rows[:, 0].copy(), os.fstat(self.descriptor).st_size
-        known = (rows[:, 1] == sizes) & (offsets > self._table_end) & (offsets <= end - sizes)
+        offsets: Integers = rows["offset"].copy()
+        end = os.fstat(self.descriptor).st_size
+        known = (rows["size"] == sizes) & (offsets > self._table_end) & (offsets <= end - sizes)
         offsets[~known] = NO_PART
         new = ~known & (sizes > 0)
         if self.writable and new.any():
@@ -62,17 +66,22 @@ class FolderSeeks(SeekFile):
             if not self.has_room() or file.write(bytes(total)) != total:
                 raise OSError("The disk is full.")
             offsets: Integers = file.tell() - total + sizes.cumsum() - sizes
-        self._transfer(numbers, np.stack([offsets, sizes], axis=1), write=True)
+        rows = np.empty(len(numbers), _ROW)
+        rows["offset"] = offsets
+        rows["size"] = sizes
+        self._transfer(numbers, rows, write=True)
         return offsets
 
-    def _transfer(self, numbers: Integers, rows: Integers, write: bool) -> None:
-        extents = np.full((len(numbers), 4), (self.descriptor, 0, _ROW_BYTES, 0), np.int64)
-        extents[:, 1] = _ROW_BYTES * numbers
-        extents[:, 3] = _ROW_BYTES * np.arange(len(numbers))
-        transfer(extents, rows.view(np.uint8).reshape(-1), write)
+    def _transfer(self, numbers: Integers, rows: NDArray[Any], write: bool) -> None:
+        table = np.empty(len(numbers), TRANSFER)
+        table["file"] = self.descriptor
+        table["offset"] = _ROW_BYTES * numbers
+        table["size"] = _ROW_BYTES
+        table["start"] = _ROW_BYTES * np.arange(len(numbers))
+        transfer(table, rows.view(np.uint8), write)
 
     def _remove_older(self) -> None:
-        """Those from before files were added to the folder, or taken out."""
+        """Delete this folder's seek files from before images were added or taken out."""
         for other in self.path.parent.glob(f"{self.path.name.partition('-')[0]}-*"):
             if other != self.path:
                 with contextlib.suppress(OSError):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.progress import progress
@@ -24,10 +25,26 @@ _SHOWN = 3
 log = logging.getLogger("gpuaug")
 
 
-class ImageFolder(Limited):
-    """The images below `root`, labelled by their top folder as torchvision numbers them.
+class _Files(NamedTuple):
+    keys: list[str]  # In torchvision's order.
+    class_ends: list[int]  # Among the keys.
 
-    A key is a file's path from `root`. If `root` has no folders, its images have no labels.
+
+class ImageFolder(Limited):
+    """A tree of image files with a folder for each class, as the source of a `Dataset`.
+
+        source = gpuaug.ImageFolder("imagenet/train")
+        data = gpuaug.Dataset(source, 256)
+
+    Classes and samples are numbered as by torchvision's ImageFolder. A sample's key is its file's
+    path from `root`. The files are listed when they are first needed.
+
+    Args:
+        root: A local folder. If it holds no folders, its images have no labels.
+
+    Attributes:
+        classes: The class folders' names, in the order of their labels.
+        class_to_idx: Each class's label, by its name.
     """
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
@@ -46,15 +63,19 @@ class ImageFolder(Limited):
     def __str__(self) -> str:
         return str(self._root)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self._root)!r})"
+
     def __len__(self) -> int:
-        return len(self._files[0])
+        return len(self._files.keys)
 
     def scan(self) -> Contents:
-        digest = hashlib.sha256(ascii(self._files).encode()).hexdigest()[:16]
+        digest = hashlib.sha256(ascii(tuple(self._files)).encode()).hexdigest()[:16]
         return Contents([len(self)], digest, [])
 
     def read(self, number: int) -> Record:
-        return FileRecord(str(self), *self._sample(number), self._limit)
+        key, label = self._sample(number)
+        return FileRecord(str(self), key, label, self._limit)
 
     def _sample(self, number: int) -> tuple[str, int | None]:
         """A key and its label."""
@@ -62,8 +83,7 @@ class ImageFolder(Limited):
         return keys[number], bisect_right(ends, number) if self.classes else None
 
     @cached_property
-    def _files(self) -> tuple[list[str], list[int]]:
-        """The keys in torchvision's order, and where each class ends among them."""
+    def _files(self) -> _Files:
         ignored: list[str] = []
         try:
             _, loose = self._list("", ignored)
@@ -79,7 +99,7 @@ class ImageFolder(Limited):
             self._warn("Classes without images keep their numbers", empty)
         self._warn("Files that are not images are left out", sorted(ignored))
         keys = [key for keys in found for key in keys] if self.classes else loose
-        return keys, list(accumulate(map(len, found)))
+        return _Files(keys, list(accumulate(map(len, found))))
 
     def _walk(
         self, folder: str, above: tuple[Path, ...], ignored: list[str]

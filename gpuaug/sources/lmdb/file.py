@@ -23,7 +23,8 @@ class LmdbFile:
     """Read-only and without a lock file. It closes when the last reference goes."""
 
     def __init__(self, path: Path, size: int) -> None:
-        self._path, lmdb = path, _library()
+        self._path = path
+        lmdb = _library()
         try:
             self._env = lmdb.open(
                 str(path), subdir=False, readonly=True, lock=False, readahead=False
@@ -75,13 +76,15 @@ def write_file(path: Path, pairs: Iterable[tuple[bytes, bytes]]) -> None:
     options = {"subdir": False, "lock": False, "sync": False, "mode": 0o666}
     try:
         with lmdb.open(os.fspath(partial), map_size=_FIRST_MAP_BYTES, **options) as env:
-            waiting, size = [], 0
-            for pair in pairs:
-                waiting.append(pair)
-                size += len(pair[1])
+            waiting = []
+            size = 0
+            for key, value in pairs:
+                waiting.append((key, value))
+                size += len(value)
                 if size > _COMMIT_BYTES:
                     _commit(env, waiting)
-                    waiting, size = [], 0
+                    waiting = []
+                    size = 0
             _commit(env, waiting)
             env.sync(True)
         partial.replace(path)

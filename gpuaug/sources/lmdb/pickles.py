@@ -57,19 +57,21 @@ class _Dtype:
         return self._code in ("O8", "O4")
 
     def make(self) -> np.dtype[Any]:
-        _, byte_order, subarray, names, fields, *rest = self._state
+        _, byte_order, subarray, names, fields, itemsize, *rest = self._state
         spec: Any = self._code
         if subarray:
-            spec = subarray[0].make(), subarray[1]
+            base, shape = subarray
+            spec = (base.make(), shape)
         elif names:
             spec = {
                 "names": names,
                 "formats": [fields[name][0].make() for name in names],
                 "offsets": [fields[name][1] for name in names],
-                "itemsize": rest[0],
+                "itemsize": itemsize,
             }
         elif spec in ("M8", "m8"):
-            unit, count, *_ = rest[3][1]
+            _alignment, _flags, metadata = rest
+            unit, count, *_ = metadata[1]
             spec += f"[{count}{unit.decode()}]"
         made: np.dtype[Any] = np.dtype(spec)
         if made.hasobject:
@@ -83,9 +85,8 @@ class _Array:
 
     def __setstate__(self, state: Any) -> None:
         _, shape, dtype, fortran, data = state
-        if isinstance(data, list) and _Dtype.is_object(
-            dtype
-        ):  # Python objects, such as TensorFlow's strings.
+        # A list holds Python objects, such as TensorFlow's strings.
+        if isinstance(data, list) and _Dtype.is_object(dtype):
             self.made = np.fromiter(_settle(data, {}), object, len(data)).reshape(shape)
         else:
             self.made = _array(data, dtype, shape, "F" if fortran else "C")

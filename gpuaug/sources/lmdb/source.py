@@ -25,7 +25,7 @@ from gpuaug.sources.lmdb.pickles import Makers, NotPlainError, load_plain
 from gpuaug.sources.storage.settings import local_path
 
 _PROTOCOL = 4  # Fixed, so that a newer Python does not change the files.
-_DIGESTED = 16  # Records. Keys alone are the same in all files of one length.
+_DIGESTED = 16  # Records in the digest, since all files of one length have equal keys.
 _ANY_BYTES = "surrogateescape"
 
 _FRAMEWORK = "tensorflow.python.framework"
@@ -37,9 +37,18 @@ _TENSORFLOW: Makers = {
 
 
 class Lmdb(Limited):
-    """Only plain containers, numbers and numpy arrays load, unless `allow_pickle` is true.
+    """An LMDB file of pickled records, laid out as yogadl's cache, as the source of a `Dataset`.
 
-    Then the file can run any code.
+        source = gpuaug.Lmdb.write("train.mdb", [(image, label), ...])  # Once.
+        data = gpuaug.Dataset(gpuaug.Lmdb("train.mdb"), 256)
+
+    A record is an image, a tuple that begins with one, or a dict. `len(source)`, `source.keys()`
+    and `source[key]` give the records as they were stored. It needs the lmdb package.
+
+    Args:
+        path: The local file, or a folder that holds it as data.mdb.
+        allow_pickle: Whether to load records that hold more than plain containers, numbers and
+            numpy arrays. Such a file can run any code, so allow it only for files that you trust.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
@@ -64,7 +73,11 @@ class Lmdb(Limited):
         types: Any = None,
         allow_pickle: bool = False,
     ) -> "Lmdb":
-        """RemoteCache the records in a new file, and open it. Tensors and Pillow images become arrays."""
+        """Store the records in a new file, and open it. Tensors and Pillow images become arrays.
+
+        `shapes` and `types` are stored as given, for yogadl. Without `allow_pickle`, a record that
+        would need it to load is refused.
+        """
         path = local_path("An LMDB file", path)
         checked = not checks.flag("allow_pickle", allow_pickle)
         if os.path.lexists(path):
@@ -84,6 +97,10 @@ class Lmdb(Limited):
 
     def __str__(self) -> str:
         return str(self._path)
+
+    def __repr__(self) -> str:
+        allowed = ", allow_pickle=True" if self._allow_pickle else ""
+        return f"{type(self).__name__}({str(self._path)!r}{allowed})"
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -133,7 +150,8 @@ class Lmdb(Limited):
         return str(self), self._keys[number]
 
     def read(self, number: int) -> Record:
-        return ItemRecord(*self.locate(number), self._load(self._keys[number], limit=self._limit))
+        key = self._keys[number]
+        return ItemRecord(str(self), key, self._load(key, limit=self._limit))
 
     @cached_property
     def _key_set(self) -> frozenset[str]:
@@ -196,7 +214,7 @@ def _dump(value: Any, name: str, checked: bool) -> bytes:
     except NotPlainError as found:
         raise SettingsError(
             f"{name} holds {found}, which could not be read back without running its pickle. "
-            "RemoteCache plain containers, numbers and arrays, or pass allow_pickle=True."
+            "Store plain containers, numbers and arrays, or pass allow_pickle=True."
         ) from None
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise SettingsError(f"{name} cannot be stored ({error}).") from error

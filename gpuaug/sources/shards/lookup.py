@@ -1,6 +1,6 @@
 """Looks a run of plain samples up in their shards' indexes, with one native call for each shard."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from gpuaug.core.entries import ENTRY, IMAGE, LABEL, Entries
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
 from gpuaug.core.record import SEEK_INDEX_RATIO
-from gpuaug.sources.shards.base import NativeShard, Shard
+from gpuaug.sources.shards.base import Shard
 from gpuaug.sources.shards.index import ANY_BYTES
 from gpuaug.sources.shards.tar import NOWHERE
 
@@ -17,24 +17,15 @@ _KEY_BYTES = 512  # On average over a run. Longer keys end it early.
 _MAX_LABEL_BYTES = 64
 
 
-class _Query(NamedTuple):
-    """The samples that are asked for, and the room for the answer."""
-
-    shards: Integers
-    within: Integers
-    needs_label: bool
-    table: NDArray[Any]  # An ENTRY for each sample.
-    keys: Bytes  # End to end, each with a zero after it.
-
-
 class Lookup:
     """Goes through the samples in order. Each is a shard's number, and its own within that."""
 
     def __init__(self, shards: Integers, within: Integers, members: Members) -> None:
-        table = np.empty(len(shards), ENTRY)
-        keys = np.empty(_KEY_BYTES * len(shards), np.uint8)
-        self._query = _Query(shards, within, members.needs_label, table, keys)
+        self._shards = shards
+        self._within = within
         self._members = members
+        self._table = np.empty(len(shards), ENTRY)
+        self._keys = np.empty(_KEY_BYTES * len(shards), np.uint8)  # Each ends in a zero.
         self._owners: list[Shard] = []
         self._done = 0
         self._key_end = 0
@@ -43,9 +34,8 @@ class Lookup:
     @property
     def next_shard(self) -> int | None:
         """None at the end, or at a sample that is not plain."""
-        shards = self._query.shards
-        ended = self._stopped or self._done == len(shards)
-        return None if ended else int(shards[self._done])
+        ended = self._stopped or self._done == len(self._shards)
+        return None if ended else int(self._shards[self._done])
 
     def advance(self, shard: Shard) -> None:
         """Through the next samples, as long as they are in this shard."""
@@ -54,33 +44,63 @@ class Lookup:
             self._stopped = True
             return
         self._owners.append(shard)
+        # Field by field and by position: numba is slow to take named tuples and keywords, and
+        # with the global shuffle there is a call for each sample.
         self._done, self._key_end, self._stopped = _advance(
-            native, self._query, self._done, self._key_end
+            native.starts,
+            native.members,
+            native.keys,
+            native.roles,
+            native.file,
+            native.seek_file,
+            native.seek_writable,
+            native.limit,
+            self._shards,
+            self._within,
+            self._members.needs_label,
+            self._table,
+            self._keys,
+            self._done,
+            self._key_end,
         )
 
     def entries(self) -> Entries | None:
-        joined = self._query.keys[: self._key_end].tobytes()
-        keys = joined.decode(errors=ANY_BYTES).split("\0")[:-1]
-        return Entries(self._query.table[: self._done], keys, self._owners) if keys else None
+        keys = self._keys[: self._key_end].tobytes().decode(errors=ANY_BYTES).split("\0")[:-1]
+        return Entries(self._table[: self._done], keys, self._owners) if keys else None
 
 
 @brief
-def _advance(shard: NativeShard, query: _Query, done: int, key_end: int) -> tuple[int, int, bool]:
+def _advance(
+    starts: NDArray[Any],
+    members: NDArray[Any],
+    keys: Bytes,
+    roles: Integers,
+    file: int,
+    seek_file: int,
+    seek_writable: bool,
+    limit: int,
+    shards: Integers,
+    within: Integers,
+    needs_label: bool,
+    table: NDArray[Any],
+    found_keys: Bytes,
+    done: int,
+    key_end: int,
+) -> tuple[int, int, bool]:
     """Returns the new `done` and `key_end`, and whether it met a sample that is not plain."""
-    shard_number = query.shards[done]
-    while done < len(query.shards) and query.shards[done] == shard_number:
-        start = shard.starts[query.within[done]]
-        end = shard.starts[query.within[done] + 1]
-        members = shard.members[start.member : end.member]
-        key = shard.keys[start.key : end.key]
-        entry = query.table[done]
-        plain = _find_members(members, shard.roles, shard.limit, query.needs_label, entry)
-        if not (plain and _copy_key(key, query.keys[key_end:])):
+    shard = shards[done]
+    while done < len(shards) and shards[done] == shard:
+        start = starts[within[done]]
+        end = starts[within[done] + 1]
+        key = keys[start.key : end.key]
+        entry = table[done]
+        plain = _find_members(members[start.member : end.member], roles, limit, needs_label, entry)
+        if not (plain and _copy_key(key, found_keys[key_end:])):
             return done, key_end, True
-        entry.file = shard.file
-        entry.seek_file = shard.seek_file
+        entry.file = file
+        entry.seek_file = seek_file
         entry.seek_at = entry.image_at // SEEK_INDEX_RATIO
-        entry.seek_writable = shard.seek_writable
+        entry.seek_writable = seek_writable
         done += 1
         key_end += len(key) + 1
     return done, key_end, False

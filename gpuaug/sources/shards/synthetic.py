@@ -30,10 +30,19 @@ def synthetic_shards(
     classes: int = 10,
     seed: int = 0,
 ) -> list[Path]:
-    """Write JPEG shards of ImageNet's sizes and bytes, unless they are there, and return them.
+    """Write shards of made-up JPEGs, unless they are there already, and return their paths.
 
-    A picture is a landscape with shapes in it, whose colour and corners give the label.
-    The default folder is in the cache.
+        data = gpuaug.Dataset(gpuaug.synthetic_shards(), 64)
+
+    The pictures have ImageNet's sizes and bytes. Each is a landscape with shapes in it, whose
+    colour and corners give the label.
+
+    Args:
+        folder: Where to write them. The default is a folder in gpuaug's cache.
+        samples: How many pictures there are in all.
+        shards: How many files they are divided into.
+        classes: How many different labels there are.
+        seed: Another seed gives other pictures.
     """
     checks.integer("samples", samples)
     checks.integer("shards", shards)
@@ -64,7 +73,8 @@ def synthetic_shards(
 def _sample(classes: int, seed: int, number: int) -> dict[str, str | bytes]:
     rng = np.random.default_rng([seed, number])
     label = int(rng.integers(classes))
-    scene = _landscape(rng, *_SIZES[rng.choice(len(_SIZES), p=_SHARES)])
+    width, height = _SIZES[rng.choice(len(_SIZES), p=_SHARES)]
+    scene = _landscape(rng, width, height)
     _add_shapes(rng, scene, label, classes)
     file = io.BytesIO()
     subsampling = "4:4:4" if rng.random() < _FULL_CHROMA_SHARE else "4:2:0"
@@ -79,7 +89,8 @@ def _colour(hue: float, saturation: float, value: float) -> tuple[int, ...]:
 def _landscape(rng: np.random.Generator, width: int, height: int) -> Image.Image:
     sky = [[_colour(rng.uniform(0.53, 0.63), 0.5, 0.85)], [_colour(rng.random(), 0.15, 0.95)]]
     scene = Image.fromarray(np.array(sky, np.uint8)).resize((width, height))
-    draw, hue = ImageDraw.Draw(scene), rng.uniform(0.08, 0.35)
+    draw = ImageDraw.Draw(scene)
+    hue = rng.uniform(0.08, 0.35)
     x = np.linspace(0, width, 48)
     for depth in (0.4, 0.55, 0.75):
         y = height * (depth + rng.normal(0, 0.012, len(x)).cumsum())

@@ -67,14 +67,14 @@ def hide(text: str) -> str:
 
 
 def shown(name: str) -> str:
-    """A name without its secrets. An absolute path has none.
+    """A name without its secrets.
 
     Any word of a command may be one, so only the program and the shard are kept.
     """
     if name == STDIN:
         return "standard input"
     if not name.startswith(PIPE):
-        if name.startswith("/") or ("@" not in name and "?" not in name):
+        if "://" not in name or ("@" not in name and "?" not in name):
             return name
         return hide(name.replace(" ", "%20"))
     program, _, rest = name.removeprefix(PIPE).strip().partition(" ")
