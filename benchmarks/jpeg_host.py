@@ -130,10 +130,12 @@ def write_web_mix(shards: list[str], path: Path) -> list[str]:
 def to_dali(shards: list[str], epoch: int, options: argparse.Namespace) -> float | None:
     if not (name := loaders.dali_name()):
         return None
-    settings = shards, options.batch_size, options.threads, CPU, True
+    settings = {"batch_size": options.batch_size, "threads": options.threads, "device": CPU}
+    load_ours = partial(ours, shards, host_stage=True, decode_on="device", **settings)
+    load_dali = partial(dali, shards, host_stage=True, **settings)
     measures = {
-        "gpuaug": lambda: timing.rate(ours(*settings, decode_on="device"), 3 * epoch, 80, CPU),
-        name: lambda: timing.rate(dali(*settings), epoch, 2 * epoch, CPU),
+        "gpuaug": lambda: timing.rate(load_ours(), 3 * epoch, 80, CPU),
+        name: lambda: timing.rate(load_dali(), epoch, 2 * epoch, CPU),
     }
     rates = timing.take_turns(measures, options.rounds)
     timing.report("Images", rates, CPU, options.threads)
@@ -144,7 +146,7 @@ def main() -> None:
     parser = timing.parser(__doc__, rounds=11)
     parser.set_defaults(batch_size=256)
     options = parser.parse_args()
-    with timing.shards(options.shards) as shards, tempfile.TemporaryDirectory() as scratch:
+    with timing.shards(options.shards) as shards, tempfile.TemporaryDirectory() as temporary:
         epoch = len(gpuaug.Dataset(shards, options.batch_size, drop_last=True))
 
         def costs(
@@ -155,8 +157,10 @@ def main() -> None:
 
         cpu, gil, sent = costs(shards, cpu_time, threads.python_time, uploaded)
         (first,) = costs(shards, cpu_time, longer=2, first_epoch=True)
-        folder = costs(write_folder(shards, Path(scratch, "photos")), cpu_time, threads.python_time)
-        web = costs(write_web_mix(shards, Path(scratch, "web.tar")), cpu_time, uploaded, longer=1)
+        folder = costs(
+            write_folder(shards, Path(temporary, "photos")), cpu_time, threads.python_time
+        )
+        web = costs(write_web_mix(shards, Path(temporary, "web.tar")), cpu_time, uploaded, longer=1)
         rows = {
             "CPU time, µs": cpu,
             "GIL held at most, µs": gil,

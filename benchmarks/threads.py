@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -173,26 +173,43 @@ def measure(load: Callable[..., Batches], threads: int, count: int, rounds: int)
     with contextlib.closing(load(1)) as one, contextlib.closing(load(threads)) as many:
         for batches in one, many, one, many:
             seconds(batches, count)
-        results = []
-        for _ in range(rounds):
-            (together, used) = seconds(many, count)
-            (alone, _) = seconds(one, count)
-            beside = beside_a_loop(one, count, alone)
-            gil = python_time(many, count), gil_takes(one, count)
-            results.append((alone / together, used / together, *gil, *beside))
-    rows = {
-        f"{threads} threads against one": "{:.2f}x",
-        "Cores that they keep busy": "{:.2f}",
-        "GIL held per sample, at most": "{:.0f} µs",
-        "GIL taken per sample": "{:.2f} times",
-        "Speed that one decode thread keeps beside the loop": "{:.0%}",
-        "Speed that the loop keeps": "{:.0%}",
-        "Time in which the loop is running": "{:.0%}",
-    }
-    medians = map(statistics.median, zip(*results, strict=True))
+        results = [_one_round(one, many, count) for _ in range(rounds)]
+    median = Round._make(map(statistics.median, zip(*results, strict=True)))
     return {
-        name: form.format(value) for (name, form), value in zip(rows.items(), medians, strict=True)
+        f"{threads} threads against one": f"{median.speedup:.2f}x",
+        "Cores that they keep busy": f"{median.busy_cores:.2f}",
+        "GIL held per sample, at most": f"{median.gil_microseconds:.0f} µs",
+        "GIL taken per sample": f"{median.gil_takes:.2f} times",
+        "Speed that one decode thread keeps beside the loop": f"{median.loader_keeps:.0%}",
+        "Speed that the loop keeps": f"{median.loop_keeps:.0%}",
+        "Time in which the loop is running": f"{median.loop_runs:.0%}",
     }
+
+
+class Round(NamedTuple):
+    speedup: float
+    busy_cores: float
+    gil_microseconds: float
+    gil_takes: float
+    loader_keeps: float
+    loop_keeps: float
+    loop_runs: float
+
+
+def _one_round(one: Batches, many: Batches, count: int) -> Round:
+    """`one` has a single decode thread, and `many` has several."""
+    together, used = seconds(many, count)
+    alone, _ = seconds(one, count)
+    loader_keeps, loop_keeps, loop_runs = beside_a_loop(one, count, alone)
+    return Round(
+        speedup=alone / together,
+        busy_cores=used / together,
+        gil_microseconds=python_time(many, count),
+        gil_takes=gil_takes(one, count),
+        loader_keeps=loader_keeps,
+        loop_keeps=loop_keeps,
+        loop_runs=loop_runs,
+    )
 
 
 if __name__ == "__main__":

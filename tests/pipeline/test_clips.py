@@ -212,3 +212,8 @@ def test_vjepa_masks_match_the_measured_collator(real):
             found[f"{part}_length"] = np.array([i.shape[1] for i in indices])
             found[f"{part}_frequency"] = np.array(counts) / 24
         assert largest_z(found, json.loads(path.read_text())[f"vjepa_{blocks}_blocks"]) < 5
+
+
+def test_a_clip_shows_its_settings_and_explains_each():
+    assert repr(gpuaug.Clip(16, 4)) == "Clip(frames=16, fps=4.0, start='random', short='repeat')"
+    assert all(f"{name}: " in gpuaug.Clip.__doc__ for name in vars(gpuaug.Clip(16, 4)))

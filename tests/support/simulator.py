@@ -49,8 +49,9 @@ class Event:
 
 def _alias(tensor):
     """The same memory, without keeping the tensor from being freed."""
-    layout = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-    return torch.zeros(0, dtype=tensor.dtype).set_(*layout)
+    alias = torch.zeros(0, dtype=tensor.dtype)
+    storage = tensor.untyped_storage()
+    return alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _array(tensor):
