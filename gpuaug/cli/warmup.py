@@ -19,17 +19,12 @@ import gpuaug
 from gpuaug.cli import index
 from gpuaug.core import compiling, machine
 from gpuaug.decode.video import containers
+from gpuaug.masks.base import Masks
+from gpuaug.transforms.step import Step
 
 _SIDE = 16
 _CROP = [gpuaug.RandomResizedCrop(_SIDE)]
 _COLOUR = [*_CROP, gpuaug.ColorJitter(0.4)]
-# Each step has native code of its own, whatever the batch's format.
-_EVERY_STEP = gpuaug.Views(
-    [gpuaug.Resize(_SIDE), gpuaug.CenterCrop(_SIDE), gpuaug.RandomHorizontalFlip()],
-    [gpuaug.Resize((_SIDE, _SIDE)), gpuaug.RandomCrop(_SIDE), gpuaug.GaussianBlur(3)],
-    [*_CROP, gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1), gpuaug.RandomSolarize(128)],
-)
-_MASKED_SIDE = 224
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +125,10 @@ def _index_command(photos: _Photos) -> None:
 
 
 def _transforms(photos: _Photos) -> None:
-    for transform in _CROP, _COLOUR, _EVERY_STEP:
+    every_step = gpuaug.Views(
+        [[kind(*arguments)] for kind in _exported(Step) for arguments in kind.examples]
+    )
+    for transform in _CROP, _COLOUR, every_step:
         for dtype in torch.float32, torch.float16, torch.bfloat16:
             for memory_format in torch.contiguous_format, torch.channels_last:
                 photos.load(
@@ -140,9 +138,14 @@ def _transforms(photos: _Photos) -> None:
 
 
 def _masks(photos: _Photos) -> None:
-    for masks in gpuaug.MultiBlockMask(), gpuaug.RandomPatchMask(), gpuaug.BlockwiseMask():
-        masks.sample(2, _MASKED_SIDE, device="cpu", backend="cpu")
-    gpuaug.TubeMask().sample(2, (4, _MASKED_SIDE, _MASKED_SIDE), device="cpu", backend="cpu")
+    for kind in _exported(Masks):
+        kind().sample(2, kind.example_shape, device="cpu", backend="cpu")
+
+
+def _exported(base: type) -> list[Any]:
+    """The public classes that derive from `base`, so that a new one needs no entry here."""
+    public = [getattr(gpuaug, name) for name in gpuaug.__all__]
+    return [kind for kind in public if isinstance(kind, type) and issubclass(kind, base)]
 
 
 def _triton_backend(photos: _Photos) -> None:

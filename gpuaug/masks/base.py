@@ -41,6 +41,9 @@ class Masks(ABC):
 
     patch_size: int = 16
 
+    # A shape that the default settings fit. `gpuaug warmup` draws masks for it.
+    example_shape: ClassVar[ImageShape] = (224, 224)
+
     def __post_init__(self) -> None:
         checks.settle(self, patch_size=checks.integer("patch_size", self.patch_size))
 

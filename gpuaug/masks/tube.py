@@ -58,6 +58,8 @@ class TubeMask(Masks):
 
     quirks: ClassVar[bool] = False
 
+    example_shape = (4, 224, 224)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.settle(

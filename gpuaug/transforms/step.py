@@ -19,6 +19,8 @@ class Step:
     phase: ClassVar[Phase]
     twins: ClassVar[tuple[str, ...]] = ()  # The names that `from_twin` reads. Not inherited.
     commutes: ClassVar[bool] = False  # Whether it gives the same pixels wherever it stands.
+    # Arguments with which `gpuaug warmup` builds it. Together they reach all its native code.
+    examples: ClassVar[tuple[tuple[Any, ...], ...]] = ((),)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -34,6 +34,7 @@ class GaussianBlur(PixelStep):
     sigma: float | Sequence[float] = (0.1, 2.0)
 
     twins = ("GaussianBlur",)
+    examples = ((3,),)
 
     def __post_init__(self) -> None:
         sides = [checks.integer("kernel_size", side) for side in checks.items(self.kernel_size)]

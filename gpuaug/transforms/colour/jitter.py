@@ -44,6 +44,7 @@ class ColorJitter(PixelStep):
     hue: Spread = None
 
     twins = ("ColorJitter",)
+    examples = ((0.4, 0.4, 0.2, 0.1),)
 
     def __post_init__(self) -> None:
         checks.settle(

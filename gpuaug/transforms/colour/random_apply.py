@@ -8,6 +8,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each
+from gpuaug.transforms.colour.grayscale import RandomGrayscale
 from gpuaug.transforms.reading import Reader
 from gpuaug.transforms.step import Step
 
@@ -27,6 +28,7 @@ class RandomApply(PixelStep):
     p: float = 0.5
 
     twins = ("RandomApply",)
+    examples = (([RandomGrayscale()],),)
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, list | tuple) or not self.transforms:

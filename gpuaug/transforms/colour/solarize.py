@@ -32,6 +32,7 @@ class RandomSolarize(PixelStep):
     p: float = 0.5
 
     twins = ("RandomSolarize",)
+    examples = ((128,),)
 
     def __post_init__(self) -> None:
         found = checks.numbers("threshold", self.threshold)

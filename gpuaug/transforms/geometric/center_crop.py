@@ -21,6 +21,7 @@ class CenterCrop(Crop):
     """
 
     twins = ("CenterCrop",)
+    examples = ((16,),)
 
     def check_after(self, previous: Step) -> None:
         if isinstance(previous, CenterCrop):

@@ -39,6 +39,7 @@ class RandomCrop(Crop):
     padding_mode: str = "constant"
 
     twins = ("RandomCrop",)
+    examples = ((16,),)
     draws = 2
 
     def __post_init__(self) -> None:

@@ -42,6 +42,7 @@ class RandomResizedCrop(Resampling):
     antialias: bool = True
 
     twins = ("RandomResizedCrop", _TIMM_TWIN)
+    examples = ((16,),)
     draws = 2 + 2 * _ATTEMPTS  # The corner, then an area and a ratio for each attempt.
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ class Resize(Resampling):
     antialias: bool = True
 
     twins = ("Resize",)
+    examples = ((16,), ((16, 16),))
 
     def __post_init__(self) -> None:
         self._check_filter()
