@@ -61,7 +61,7 @@ class Staging(Backend):
 
 
 class _Undrawn(StagedCanvas):
-    def _draw(self, chunk: Any) -> Any:
+    def _paint(self, chunk: Any) -> Any:
         return SimpleNamespace(finish=lambda: [chunk.pixels])
 
 

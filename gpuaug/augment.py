@@ -8,7 +8,7 @@ import torch
 from gpuaug.backends.cpu.backend import CpuBackend
 from gpuaug.backends.gpu import in_place
 from gpuaug.backends.gpu.backend import check_reach
-from gpuaug.backends.gpu.drawing import Drawing
+from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.output import Colours, Output, check_format
 from gpuaug.core import arrays, checks, cuda, machine
 from gpuaug.core.arrays import Pictures
@@ -210,9 +210,9 @@ def _on_device(
         pixels = _pack(pictures, layout, device)
         _, crops = layout.moved(slice(0, count), 0)
     drawn = torch.from_numpy(np.concatenate(colours, axis=None))
-    drawing = Drawing(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
-    drawing.resize(pixels, cuda.send(torch.from_numpy(crops), device))
-    return drawing.finish()
+    painting = Painting(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
+    painting.resize(pixels, cuda.send(torch.from_numpy(crops), device))
+    return painting.finish()
 
 
 def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Keeps pickles loading wherever the code lies: public names are saved under `gpuaug` itself, and
-the module names in older pickles still resolve.
+the module names in older pickles still resolve. The price is that inspect.getsource looks for a
+public class in the wrong file.
 """
 
 import sys

@@ -7,7 +7,7 @@ import torch
 
 from gpuaug.backends.output import Colours
 from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import LanePayloads, RgbPayloads
+from gpuaug.core.payloads import DecodeInto, LanePayloads
 
 
 class Canvas(ABC):
@@ -16,14 +16,14 @@ class Canvas(ABC):
     cancelled = False
     decodes_jpegs = False  # Whether it takes `put_lanes`.
 
-    def put(self, layout: Layout, decode: RgbPayloads) -> None:
+    def put(self, layout: Layout, decode: DecodeInto) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
         done = 0
         while done < len(layout.regions) and not self.cancelled:
             done = self._put_some(layout, done, decode)
 
     @abstractmethod
-    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         """Take as many from `first` on as there is room for, and return the next."""
 
     def put_lanes(self, layout: Layout, payloads: LanePayloads) -> None:

@@ -13,7 +13,7 @@ from PIL import features
 
 import gpuaug
 from gpuaug.cli import self_checks
-from gpuaug.cli.self_checks import Verdict
+from gpuaug.cli.self_checks import Finding
 from gpuaug.core import cache, cuda, machine, toolchain
 from gpuaug.decode.jpeg import libjpeg_check
 
@@ -37,11 +37,11 @@ def run(options: argparse.Namespace) -> None:
     print(f"Decoder     {jpeg}. Other formats: Pillow (with {extras or 'no webp'})")
     print(f"Cache       {cache.folder()}")
 
-    checks: dict[str, Callable[[], Verdict]] = {"JPEG": self_checks.decoder}
+    checks: dict[str, Callable[[], Finding]] = {"JPEG": self_checks.decoder}
     if not machine.has_triton():
         print("Kernels     not checked: Triton is not installed")
     elif device.type == "cuda" and (lack := toolchain.lack()):
-        checks["Compiler"] = lambda: Verdict(False, f"{lack}.")
+        checks["Compiler"] = lambda: Finding(False, f"{lack}.")
     else:
         if device.type != "cuda":
             # Triton reads this when it is imported, which has not happened yet.
@@ -63,10 +63,10 @@ def _version(package: str) -> str:
         return "unknown" if package == "triton" and machine.has_triton() else "missing"
 
 
-def _report(name: str, check: Callable[[], Verdict]) -> bool:
+def _report(name: str, check: Callable[[], Finding]) -> bool:
     try:
         verdict = check()
     except Exception as error:  # A broken driver or compiler is what this command is for.
-        verdict = Verdict(False, repr(error))
+        verdict = Finding(False, repr(error))
     print(f"{name:<12}{'ok' if verdict.passed else 'FAILED'}: {verdict.detail}", flush=True)
     return verdict.passed

@@ -16,7 +16,7 @@ from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import index_all
-from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
 
@@ -62,34 +62,34 @@ def _index_run(
     source: Shards, members: Members, buffers: Buffers, cache: Path, numbers: range
 ) -> Counter[str]:
     counts = Counter[str]()
-    fetch = Fetch(buffers)
+    record_run = RecordRun(buffers)
     for number in numbers:
         record = source.read(number)
         try:
             image = members.image(record)
-            fetch.add(record, image)
+            record_run.add(record, image)
         except Fault:  # It has nothing to index.
             counts["imageless"] += 1
         else:
             _, writable = record.seek_index(image) or (None, False)
             if not writable:
                 raise _not_kept(cache)
-        if fetch.size > _RUN_BYTES or source.crowded or number == numbers[-1]:
-            counts += _index(fetch, cache)
-            fetch = Fetch(buffers)
+        if record_run.size > _RUN_BYTES or source.crowded or number == numbers[-1]:
+            counts += _index(record_run, cache)
+            record_run = RecordRun(buffers)
     return counts
 
 
-def _index(fetch: Fetch, cache: Path) -> Counter[str]:
-    fetch.read()
-    for place, fault in fetch.faults.items():
-        raise fault.at(fetch.record(place).shard, fetch.record(place).key)
-    headers, _ = parse_headers(fetch.buffer, fetch.spans, False)
-    usable = index_all(fetch.buffer, fetch.spans, headers)
-    if not fetch.keep_seek_indexes():
+def _index(record_run: RecordRun, cache: Path) -> Counter[str]:
+    record_run.read()
+    for place, fault in record_run.faults.items():
+        raise fault.at(record_run.record(place).shard, record_run.record(place).key)
+    headers, _ = parse_headers(record_run.buffer, record_run.spans, False)
+    usable = index_all(record_run.buffer, record_run.spans, headers)
+    if not record_run.keep_seek_indexes():
         raise _not_kept(cache)
-    fetch.close()
-    new = int((fetch.spans["seek_index_state"] == CHANGED).sum())
+    record_run.close()
+    new = int((record_run.spans["seek_index_state"] == CHANGED).sum())
     return Counter(usable=usable, new=new)
 
 

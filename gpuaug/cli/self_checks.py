@@ -18,37 +18,37 @@ from gpuaug.pipeline import jpeg_self_test
 _TOLERANCE = 1.5
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     passed: bool
     detail: str
 
 
-def decoder() -> Verdict:
+def decoder() -> Finding:
     file = io.BytesIO()
     Image.fromarray(_noise()[0]).save(file, "JPEG")
     images = _load([file.getvalue()], [], device="cpu")
     levels = (255 * images[0]).round().permute(1, 2, 0).numpy()
     error = np.abs(levels - np.asarray(Image.open(file))).max()
-    return Verdict(error <= _TOLERANCE, f"within {error:.0f} levels of Pillow")
+    return Finding(error <= _TOLERANCE, f"within {error:.0f} levels of Pillow")
 
 
-def _pixels(steps: Sequence[Any], device: torch.device) -> Verdict:
+def _pixels(steps: Sequence[Any], device: torch.device) -> Finding:
     kernel = _load(_noise(), steps, device=device, backend="triton")
     host = _load(_noise(), steps, device="cpu", backend="cpu")
     error = 255 * float((kernel - host).abs().max())
-    return Verdict(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
+    return Finding(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
 
 
-def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> Verdict:
+def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> Finding:
     kernel = masks.sample(4, size, device=device, backend="triton")
     host = masks.sample(4, size, device="cpu", backend="cpu")
     differing = [name for name in host if not _same(kernel[name], host[name])]
-    return Verdict(not differing, f"{', '.join(differing)} differ" if differing else "identical")
+    return Finding(not differing, f"{', '.join(differing)} differ" if differing else "identical")
 
 
-def _jpegs(device: torch.device) -> Verdict:
+def _jpegs(device: torch.device) -> Finding:
     problem = jpeg_self_test.difference(device)
-    return Verdict(not problem, problem or "JPEGs that the device decodes are identical")
+    return Finding(not problem, problem or "JPEGs that the device decodes are identical")
 
 
 def _resized(interpolation: str) -> list[Any]:
@@ -65,7 +65,7 @@ _RECOLOURED = [
 ]
 
 # A test checks that these launch every kernel in kernels/.
-KERNELS: dict[str, Callable[[torch.device], Verdict]] = {
+KERNELS: dict[str, Callable[[torch.device], Finding]] = {
     "Bilinear": partial(_pixels, _resized("bilinear")),
     "Bicubic": partial(_pixels, _resized("bicubic")),
     "Colour": partial(_pixels, _RECOLOURED),

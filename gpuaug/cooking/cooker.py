@@ -20,19 +20,20 @@ class Context:
     """A cooker's second argument. Most use little of it, so each part is made when asked for."""
 
     def __init__(
-        self, stores: Stores, origin: SourceOrigin, provenance: Provenance, key: RandomKey
+        self, stores: Stores, origin: SourceOrigin, provenance: Provenance, key: RandomKey, row: int
     ) -> None:
         self._stores = stores
         self._origin = origin
         self._provenance = provenance
         self._key = key
+        self._row = row
         self._rng: np.random.Generator | None = None
 
     @property
     def rng(self) -> np.random.Generator:
         """A pure function of the seed, the epoch and the position."""
         if self._rng is None:
-            seed, epoch, position = self._key
+            seed, epoch, position = self._key.from_row(self._row)
             stream = philox.stream(epoch, philox.Purpose.COOKING)
             counter = np.array([0, 0, position, stream], np.uint64)
             self._rng = np.random.Generator(np.random.Philox(counter=counter, key=seed))

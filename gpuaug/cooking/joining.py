@@ -18,7 +18,7 @@ from gpuaug.sources.settings import Reading
 def with_cooking(
     feed: PlainFeed, stage: RecordStage[Any], cooking: Cooking, reading: Reading, on_error: OnError
 ) -> tuple[Feed, RowStage[Any]]:
-    if not cooking.fields:
+    if not cooking.enabled:
         return feed, stage
     kitchen = Kitchen(feed, cooking.cookers or (), reading, provenance=cooking.provenance)
     if not cooking.packing:

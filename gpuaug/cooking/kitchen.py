@@ -12,8 +12,8 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.origins import SourceOrigin, own_number
 from gpuaug.feeds.plain import PlainFeed
-from gpuaug.pipeline.reading.fetch import Fetch
-from gpuaug.sources.base import is_crowded
+from gpuaug.pipeline.reading.record_run import RecordRun
+from gpuaug.sources.base import FileSource, blame
 from gpuaug.sources.settings import Reading
 
 _READ_BYTES = 1 << 20  # Of each thread's buffer, which the small members of most runs fit.
@@ -26,11 +26,17 @@ class Kitchen:
         self, feed: PlainFeed, cookers: Sequence[Cooker], reading: Reading, *, provenance: bool
     ) -> None:
         self.source = feed.source
+        self._files = feed.source if isinstance(feed.source, FileSource) else None
         self._cookers = cookers
         self._provenance = provenance
         self._buffers = Buffers(_READ_BYTES)
         self._only_origin = feed.origins[0]  # Outside a blend, records do not carry theirs.
         self._stores = Stores(feed.origins if cookers else [], reading)
+
+    @property
+    def crowded(self) -> bool:
+        """As for its source. It is asked for each sample, where `isinstance` would be slow."""
+        return self._files is not None and self._files.crowded
 
     def start(self, lifetime: Lifetime) -> None:
         self._stores.start(lifetime)
@@ -42,34 +48,34 @@ class Kitchen:
                 yield record
                 continue
             try:
-                yield self._cook(record, numbers[i], key.from_row(i))
+                yield self._cook(record, numbers[i], key, i)
             except Fault as fault:
                 yield fault
 
     def blame(self, fault: Fault, number: int) -> DataError:
-        return fault.at(*self.source.locate(number))
+        return blame(self.source, fault, number)
 
     def _records(self, numbers: list[int]) -> Iterator[Record | Fault]:
         """Small members are read together: a thread may wait long for the GIL after each read."""
-        fetch = Fetch(self._buffers)
-        run: list[Record | Fault] = []
+        run = RecordRun(self._buffers)
+        records: list[Record | Fault] = []
         for count, number in enumerate(numbers, 1):
-            before = fetch.size
+            before = run.size
             try:
                 record = self.source.read(number)
-                fetch.add(record, image=-1, wanted=False)
-                run.append(record)
+                run.add_small_members(record)
+                records.append(record)
             except Fault as fault:
-                run.append(fault)
+                records.append(fault)
             # A record that adds nothing to read may have large members in memory.
-            if count == len(numbers) or fetch.size == before or is_crowded(self.source):
-                fetch.read()
-                fetch.close()
-                yield from run
-                fetch = Fetch(self._buffers)
-                run = []
+            if count == len(numbers) or run.size == before or self.crowded:
+                run.read()
+                run.close()
+                yield from records
+                run = RecordRun(self._buffers)
+                records = []
 
-    def _cook(self, record: Record, number: int, key: RandomKey) -> CookedSample:
+    def _cook(self, record: Record, number: int, key: RandomKey, row: int) -> CookedSample:
         sample = CookedSample(None, Provenance(record.shard, record.key), record)
         origin = record.origin if isinstance(record.origin, SourceOrigin) else self._only_origin
         if self._provenance:
@@ -83,7 +89,7 @@ class Kitchen:
             sample.provenance.add(read)
         if self._cookers:
             cooker = self._choose(record)
-            context = Context(self._stores, origin, sample.provenance, key)
+            context = Context(self._stores, origin, sample.provenance, key, row)
             sample.cook("the cooker", cooker.cook, RawSample(record), context)
             sample.pending = cooker.finish
         return sample

@@ -52,8 +52,12 @@ class Cooking:
         checks.settle(self, provenance=checks.flag("provenance", self.provenance))
 
     @property
+    def enabled(self) -> bool:
+        return bool(self.cookers or self.provenance)
+
+    @property
     def fields(self) -> tuple[str, ...]:
-        """Those that it adds to a batch. If there are none, nothing is cooked."""
+        """Those that it adds to a batch."""
         wanted = {"samples": self.cookers, "provenance": self.provenance}
         return tuple(name for name in wanted if wanted[name])
 

@@ -15,7 +15,6 @@ from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage
 from gpuaug.pipeline.stats import Seconds
-from gpuaug.sources.base import is_crowded
 
 
 class CookedStage(RowStage[Rows]):
@@ -28,9 +27,9 @@ class CookedStage(RowStage[Rows]):
     def image_shapes(self) -> list[ImageShape]:
         return self._inner.image_shapes
 
-    def start(self, current: Pass) -> None:
-        self._kitchen.start(current)
-        self._inner.prepare(current.schedule.samples, self._record_for_size)
+    def start(self, epoch_pass: Pass) -> None:
+        self._kitchen.start(epoch_pass)
+        self._inner.prepare(epoch_pass.schedule.samples, self._record_for_size)
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
         rows: Rows = self._inner.begin(count, key, wake)
@@ -39,9 +38,9 @@ class CookedStage(RowStage[Rows]):
     def load(self, rows: Rows, first: int, numbers: list[int]) -> Loaded:
         began = perf_counter()
         samples = []
-        for sample in self._samples(numbers, rows.key.from_row(first)):
+        for sample in self._samples(numbers, rows.random_key.from_row(first)):
             samples.append(sample)
-            if rows.cancelled or is_crowded(self._kitchen.source):
+            if rows.cancelled or self._kitchen.crowded:
                 break
         # Only now are they finished, so that the run's lazy references have loaded side by side.
         records = [self._finish(sample, rows, row) for row, sample in enumerate(samples, first)]
@@ -55,7 +54,7 @@ class CookedStage(RowStage[Rows]):
             loaded.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
             done += loaded.length
         length = len(records)
-        samples.clear()  # It holds these lists too.
+        samples.clear()  # A fault's traceback holds these two lists as well.
         records.clear()
         return Loaded(length, faults)
 

@@ -39,9 +39,7 @@ class CodeStore:
 
     @property
     def folders(self) -> list[Path]:
-        """In order of preference. Without source to tell stale code by, there are none."""
-        if self._digest is None:
-            return []
+        """In order of preference."""
         package = sys.modules[self._module.partition(".")[0]]
         parents = [Path(next(iter(package.__path__)), "__pycache__"), cache.folder()]
         if numba.config.CACHE_DIR:
@@ -60,7 +58,7 @@ class CodeStore:
         folder = self._writable_folder()
         if folder is None:
             places = " or ".join(str(folder) for folder in self.folders)
-            raise OSError(f"cannot write to {places}" if places else "its source is not installed")
+            raise OSError(f"cannot write to {places}")
         with cache.writing(folder / f"{self._name(variant)}.code") as file:
             file.write(hashlib.sha256(code).digest() + code)
         self._delete_stale(folder)

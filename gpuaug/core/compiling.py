@@ -25,6 +25,7 @@ from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
 from gpuaug.core.code_store import CodeStore
+from gpuaug.core.fingerprint import sources_digest
 
 # Those of numba's settings that change the code.
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
@@ -44,7 +45,9 @@ os.register_at_fork(
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """numba.njit, with the result kept on disk."""
     dispatcher = numba.njit(**options)(function)
-    if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
+    # Source alone does not decide a closure's code, and a script's source may not be readable.
+    can_be_kept = not function.__closure__ and sources_digest(function.__module__) is not None
+    if can_be_kept and dispatcher is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
         native_function = NativeFunction(dispatcher)
         dispatcher._cache = native_function
         dispatcher.compile = native_function.compile

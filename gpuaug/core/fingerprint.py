@@ -2,8 +2,8 @@
 
 numba builds helpers, constants and types from other modules into a function. A module can reach
 only what it imports, so the digest covers the module and, in turn, all that it imports from its
-own top-level package. It is a function of those files' contents alone: not of their place, their
-time stamps, or which of them are loaded.
+own top-level package and from gpuaug. It is a function of those files' contents alone: not of their
+place, their time stamps, or which of them are loaded.
 """
 
 import ast
@@ -15,7 +15,7 @@ from importlib.util import resolve_name
 from typing import NamedTuple
 
 
-class _Source(NamedTuple):
+class _ModuleText(NamedTuple):
     text: bytes
     package: str  # Where its relative imports start.
 
@@ -39,7 +39,7 @@ def sources_digest(module: str) -> str | None:
 
 
 @cache
-def _source(module: str) -> _Source | None:
+def _source(module: str) -> _ModuleText | None:
     """Read from a folder or a zip file, without importing anything but the top-level package."""
     top, _, below = module.partition(".")
     if top == "__main__":
@@ -51,18 +51,18 @@ def _source(module: str) -> _Source | None:
     path = below.replace(".", "/")
     as_package = root / f"{path}/__init__.py".lstrip("/")
     if as_package.is_file():
-        return _Source(as_package.read_bytes(), module)
+        return _ModuleText(as_package.read_bytes(), module)
     as_module = root / f"{path}.py"
     if as_module.is_file():
-        return _Source(as_module.read_bytes(), module.rpartition(".")[0])
+        return _ModuleText(as_module.read_bytes(), module.rpartition(".")[0])
     return None
 
 
 @cache
-def _imports(source: _Source) -> list[str]:
-    top = source.package.partition(".")[0]
+def _imports(source: _ModuleText) -> list[str]:
+    tops = {source.package.partition(".")[0], "gpuaug"}
     statements = _statements(ast.parse(source.text))
-    return [name for statement in statements for name in _imported(statement, source.package, top)]
+    return [name for statement in statements for name in _imported(statement, source.package, tops)]
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
@@ -73,15 +73,15 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
             yield from _statements(statement)
 
 
-def _imported(statement: ast.AST, package: str, top: str) -> Iterator[str]:
-    """The modules within `top` that a statement takes names from."""
+def _imported(statement: ast.AST, package: str, tops: set[str]) -> Iterator[str]:
+    """The modules within these top-level packages that a statement takes names from."""
     if isinstance(statement, ast.Import):
         for alias in statement.names:
-            if alias.name.partition(".")[0] == top:
+            if alias.name.partition(".")[0] in tops:
                 yield alias.name
     elif isinstance(statement, ast.ImportFrom):
         parent = resolve_name("." * statement.level + (statement.module or ""), package)
-        if parent.partition(".")[0] == top:
+        if parent.partition(".")[0] in tops:
             for alias in statement.names:
                 child = f"{parent}.{alias.name}"
                 yield child if _source(child) else parent

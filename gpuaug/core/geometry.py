@@ -28,10 +28,18 @@ Seen = NDArray[Any]
 Shape = Any
 Region = Any
 
-# [..., 9]: the descriptors that kernels/resize.py explains.
+# [..., CROP_FIELDS]: the descriptors that kernels/resize.py explains. They go to the kernel as
+# plain floats, and numpy copies those faster than records, so constants name their columns.
 Crops = NDArray[np.float64]
 CROP_FIELDS = 9
-ROW, OFFSET, STRIDE, ROWS, COLUMNS = 0, 1, 2, 3, 6
+ROW = 0  # Of the output.
+OFFSET = 1  # The crop's first byte.
+STRIDE = 2  # Bytes from one of its rows to the next.
+DOWN = 3  # The first of three columns for the vertical axis,
+ACROSS = 6  # and for the horizontal one. From there:
+AXIS_SIZE = 0
+AXIS_ORIGIN = 1
+AXIS_STEP = 2
 
 
 class Box(NamedTuple):

@@ -22,7 +22,7 @@ from gpuaug.core.native import Bytes, Integers, brief, helper
 # RGB payloads are made on demand, so that they are decoded straight into the backend's memory.
 # Called with (part, regions, out, offsets), it writes a region of each photo in the slice `part`,
 # upright and packed, at its offset in `out`. The backend ignores the result.
-RgbPayloads = Callable[[slice, Regions, Bytes, Integers], object]
+DecodeInto = Callable[[slice, Regions, Bytes, Integers], object]
 
 QUANTISATION_BYTES = 3 * 64
 HUFFMAN_BYTES = 16 + 256

@@ -221,7 +221,7 @@ class Dataset(Loader):
         )
 
         feed = open_feed(as_source(source, reading), shuffling, batching, on_error)
-        stage: RecordStage[Any] = FieldStage(feed.source, members, self._placement)
+        stage: RecordStage[Any]
         if has_images:
             stage = ImageStage(
                 feed.source,
@@ -231,6 +231,8 @@ class Dataset(Loader):
                 rendering=rendering,
                 placement=self._placement,
             )
+        else:
+            stage = FieldStage(feed.source, members, self._placement)
         self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
         if stage.image_shapes:  # Then a step that does not fit them can fail now.
             self._fit_batch_steps()
@@ -344,23 +346,23 @@ class Dataset(Loader):
         assignment, rows, skipped = self._pipeline.take()
         rows.waited = perf_counter() - began
 
-        at = assignment.batch.at
+        at = assignment.global_batch.at
         batch = self._stage.collate(rows)
         batch.update(epoch=at.epoch, step=at.step)
         for add_fields in self._field_adders:
             context = BatchContext(
                 seed=assignment.key.seed,
-                epoch=assignment.key.epoch,
+                epoch=assignment.global_batch.lap,
                 start=at.position,
-                positions=assignment.batch.share.span,
+                positions=assignment.global_batch.share.span,
                 device=self.device,
                 backend=self.backend,
             )
             add_fields(batch, context)
         result = shape_output(batch, self._output)
-        self._pace.step()
+        self._pace.step()  # Waits if the host is many batches ahead of the GPU.
         stats.add(self._stats, rows.stats() | {"skipped": skipped})
-        return result, assignment.batch.after
+        return result, assignment.global_batch.after
 
 
 def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:
@@ -369,7 +371,7 @@ def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking
         return
     if shuffling.resample:
         raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
-    if cooking.fields:
+    if cooking.enabled:
         raise SettingsError(
             "decoded_cache_size cannot go with cookers, collate, packing or provenance."
         )

@@ -91,7 +91,7 @@ class Loader(IterableDataset[Any], ABC):
 
     @property
     def _endless(self) -> bool:
-        """Whether a batch that is read ahead and dropped is data lost."""
+        """Whether it is one stream without epochs, which never returns to a dropped batch."""
         return False
 
     def _move(self, to: Cursor, cause: str) -> None:

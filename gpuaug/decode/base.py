@@ -25,7 +25,7 @@ Faults = dict[int, Fault]  # By place in the run.
 class DecodePath(IntEnum):
     """How a row's pixels were made, which `stats()` counts."""
 
-    REFUSED = 0  # Not yet: libjpeg has left it to the decoder that can say what is wrong.
+    REFUSED = 0  # libjpeg would not take it. It is then decoded whole, which finds any fault.
     ORDINARY = 1  # A baseline JPEG, without its seek index.
     CUT = 2  # A baseline JPEG, of which the seek index picked the crop's bits.
     CACHED = 3  # Copied from the decoded cache.
@@ -56,7 +56,7 @@ class Images(ABC):
 
     @abstractmethod
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
-        """Decode on the host. This method is the images' `RgbPayloads`."""
+        """Decode a region of each image in `part` on the host, to its offset in `out`."""
 
     def lanes(self, regions: Regions, borrow: Callable[[int], Bytes]) -> LanePayloads | None:
         """Of the regions that the device can decode, if any. They lie in memory from `borrow`."""

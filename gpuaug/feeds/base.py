@@ -13,7 +13,7 @@ from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 class Assignment(NamedTuple):
     """What this rank loads for one global batch."""
 
-    batch: GlobalBatch
+    global_batch: GlobalBatch
     numbers: list[int]  # For each row but a filler, what the row stage loads.
     key: RandomKey
     # From a position to the numbers that are tried in turn, for a filler or a bad sample's row.
@@ -21,7 +21,7 @@ class Assignment(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """The samples that a batch answers for."""
+    """How many samples were read to make a batch, and the errors among them."""
 
     samples: int
     errors: list[DataError]  # Of those that were left out before they had a row.

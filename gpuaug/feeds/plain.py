@@ -78,7 +78,10 @@ class PlainFeed(Feed):
         return self._read_ahead(lifetime, assignments, window)
 
     def judge_shards(self, numbers: list[int]) -> None:
-        """These samples are due. Here, damaged shards were all put to `on_error` by the scan."""
+        """Put the damaged shards among those of a due batch to `on_error`.
+
+        Only a feed that finds damage as it goes has work here. This one found it all in its scan.
+        """
 
     @property
     def _has_shards(self) -> bool:

@@ -39,7 +39,7 @@ class FieldStage(RecordStage[Rows]):
                 faults[length] = record
             else:
                 try:
-                    self._describe(rows, first + length, record)
+                    self._fill_fields(rows, first + length, record)
                 except Fault as fault:
                     faults[length] = fault
             length += 1
@@ -48,4 +48,4 @@ class FieldStage(RecordStage[Rows]):
 
     def collate(self, rows: Rows) -> Batch:
         labels = torch.tensor(rows.labels, dtype=torch.int64, device="cpu")
-        return self._described(rows, cuda.send(labels, self._placement.device))
+        return self._collate_fields(rows, cuda.send(labels, self._placement.device))

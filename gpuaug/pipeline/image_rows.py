@@ -23,7 +23,7 @@ _COUNTED_PATHS = {
 
 
 class ImageRows(Rows):
-    """The pixels are on the `canvas`. In the methods that put some there, `own` are their rows."""
+    """The pixels are on the `canvas`."""
 
     def __init__(
         self, count: int, key: RandomKey, canvas: Canvas, *, views: int, frames: int | None
@@ -34,23 +34,23 @@ class ImageRows(Rows):
         self.paths = np.zeros(count, np.int64)  # Each row's DecodePath.
         self._seen = np.zeros((count, views), SEEN)
         # The same memory. numpy takes several times as long to assign records as plain integers.
-        self._seen_integers = self._seen.view(np.int64)
+        self._seen_integers = self._seen.view(np.int64).reshape(count, views, -1)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
         self._copy_seconds: list[float] = []
 
-    def put_lanes(self, own: Integers, layout: Layout, payloads: LanePayloads) -> None:
+    def put_lanes(self, row_numbers: Integers, layout: Layout, payloads: LanePayloads) -> None:
         """Stage JPEGs for the device. The rows that are not `taken` still need `put_pixels`."""
         began = perf_counter()
         self.canvas.put_lanes(layout, payloads)
         self._copy_seconds.append(perf_counter() - began)
-        self._note_views(own, layout)
-        self.paths[own] = DecodePath.DEVICE.value
+        self._note_views(row_numbers, layout)
+        self.paths[row_numbers] = DecodePath.DEVICE.value
 
-    def put_pixels(self, own: Integers, layout: Layout, images: Images) -> Faults:
+    def put_pixels(self, row_numbers: Integers, layout: Layout, images: Images) -> Faults:
         """Decode on the host, straight into the canvas's memory."""
-        self._note_views(own, layout)
+        self._note_views(row_numbers, layout)
         if images.frame_indices is not None:
-            self._frame_indices[own] = images.frame_indices
+            self._frame_indices[row_numbers] = images.frame_indices
             layout = layout.of_clips(images.frame_indices.shape[1])
         faults: Faults = {}
         decode_seconds = 0.0
@@ -60,7 +60,7 @@ class ImageRows(Rows):
             began = perf_counter()
             outcome = images.fill(part, regions, out, offsets)
             decode_seconds += perf_counter() - began
-            self.paths[own[part]] = outcome.paths
+            self.paths[row_numbers[part]] = outcome.paths
             faults.update(outcome.faults)
             outcome.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
 
@@ -69,14 +69,14 @@ class ImageRows(Rows):
         self._copy_seconds.append(perf_counter() - began - decode_seconds)
         return faults
 
-    def _note_views(self, own: Integers, layout: Layout) -> None:
-        self._seen_integers[own] = layout.seen.view(np.int64)
+    def _note_views(self, row_numbers: Integers, layout: Layout) -> None:
+        self._seen_integers[row_numbers] = layout.seen[..., None].view(np.int64)
 
     def boxes(self) -> list[torch.Tensor]:
-        """For each view, [rows, 4]."""
+        """For each view, [rows, 4]. A SEEN record begins with its box."""
         return [
-            torch.from_numpy(np.stack([view[side] for side in Box._fields], axis=1))
-            for view in self._seen.T
+            torch.from_numpy(self._seen_integers[:, view, : len(Box._fields)].copy())
+            for view in range(self._seen.shape[1])
         ]
 
     def flipped(self) -> list[torch.Tensor]:

@@ -4,7 +4,8 @@
 2. The decoder opens them, which gives each image's size.
 3. The plan lays them out: it draws their views, and finds the region that those need.
 4. That region becomes a payload on the backend's canvas: JPEG lanes for the device, or pixels.
-5. `collate` has the canvas finish the images, and makes the batch.
+5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
+   images, and makes the batch.
 
 A bad sample's fault is added to `run.faults` at whichever step finds it, and goes back to `Job`.
 """
@@ -64,7 +65,7 @@ class ImageStage(RecordStage[ImageRows]):
         self._adviser: Adviser | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy may live in another process, so it makes its own backend."""
+        """A copy may live in another process, so it makes its row_numbers backend."""
         return vars(self) | {"_backend": None, "_adviser": None}
 
     @property
@@ -88,18 +89,18 @@ class ImageStage(RecordStage[ImageRows]):
         began = perf_counter()
         cached = self._decoder.cached(numbers)
         run = self._reader.read(numbers, cached, always_index=rows.canvas.decodes_jpegs)
-        self._describe_run(rows, first, run)
+        self._fill_run_fields(rows, first, run)
         rows.seconds.append(Seconds(read=perf_counter() - began))
         return self._decode_run(rows, first, run, numbers, cached)
 
     def fill(self, rows: ImageRows, first: int, records: Iterable[Record | Fault]) -> Loaded:
         began = perf_counter()
         run = self._reader.read_records(records, always_index=rows.canvas.decodes_jpegs)
-        self._describe_run(rows, first, run)
+        self._fill_run_fields(rows, first, run)
         rows.seconds.append(Seconds(read=perf_counter() - began))
         return self._decode_run(rows, first, run, numbers=(), cached=())
 
-    def _describe_run(self, rows: ImageRows, first: int, run: Run) -> None:
+    def _fill_run_fields(self, rows: ImageRows, first: int, run: Run) -> None:
         """Fill in the keys, the labels and the fields."""
         described = slice(first, first + len(run.keys))
         rows.sample_keys[described] = run.keys
@@ -107,7 +108,7 @@ class ImageStage(RecordStage[ImageRows]):
         for place in run.undescribed:
             if place not in run.faults:
                 try:
-                    self._describe(rows, first + place, run.record(place))
+                    self._fill_fields(rows, first + place, run.record(place))
                 except Fault as fault:
                     run.faults[place] = fault
 
@@ -115,7 +116,9 @@ class ImageStage(RecordStage[ImageRows]):
         self, rows: ImageRows, first: int, run: Run, numbers: Sequence[int], cached: Sequence[int]
     ) -> Loaded:
         began = perf_counter()
-        for found in self._decoder.open(run.encoded(numbers, cached), rows.key.from_row(first)):
+        for found in self._decoder.open(
+            run.encoded(numbers, cached), rows.random_key.from_row(first)
+        ):
             if isinstance(found, Images):
                 self._put(rows, first, run, found)
             else:
@@ -129,35 +132,35 @@ class ImageStage(RecordStage[ImageRows]):
 
     def _put(self, rows: ImageRows, first: int, run: Run, images: Images) -> None:
         """Draw the images' views, and put the regions that those need on the canvas."""
-        own = first + images.places  # Their rows.
+        row_numbers = first + images.places
         try:
-            layout = self._lay_out(images, rows.key, own)
+            layout = self._lay_out(images, rows.random_key, row_numbers)
         except Misfit as misfit:
             run.faults[int(images.places[misfit.photo])] = misfit
-            others = np.arange(len(own)) != misfit.photo
+            others = np.arange(len(row_numbers)) != misfit.photo
             if others.any():
                 self._put(rows, first, run, images.take(others))
             return
 
         if rows.canvas.decodes_jpegs and (lanes := images.lanes(layout.regions, run.borrow)):
-            rows.put_lanes(own, layout, lanes)
-            if len(lanes.photos) == len(own):
+            rows.put_lanes(row_numbers, layout, lanes)
+            if len(lanes.photos) == len(row_numbers):
                 return
             # The rest are left to the host. Their rows draw the same views again.
             images = images.take(~lanes.taken)
-            own = first + images.places
-            layout = self._lay_out(images, rows.key, own)
-        run.take_faults(rows.put_pixels(own, layout, images))
+            row_numbers = first + images.places
+            layout = self._lay_out(images, rows.random_key, row_numbers)
+        run.take_faults(rows.put_pixels(row_numbers, layout, images))
 
-    def _lay_out(self, images: Images, key: RandomKey, own: Integers) -> Layout:
+    def _lay_out(self, images: Images, key: RandomKey, row_numbers: Integers) -> Layout:
         reduce = self._scaled and images.reducible
-        return self._plan.lay_out(images.shapes, key, own, reduce=reduce, sizes=self._sizes)
+        return self._plan.lay_out(images.shapes, key, row_numbers, reduce=reduce, sizes=self._sizes)
 
     def collate(self, rows: ImageRows) -> Batch:
         images, labels = rows.canvas.finish()
         boxes = rows.boxes()
         flipped = rows.flipped()
-        described = self._described(rows, labels)
+        described = self._collate_fields(rows, labels)
         listed = self._plan.listed  # Without `Views`, the one view comes without a list.
         batch = Batch(
             images=images if listed else images[0],

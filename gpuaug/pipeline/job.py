@@ -1,4 +1,9 @@
-"""One batch in the making, and the one place that raises for a bad sample or fills its row."""
+"""One batch in the making, and what becomes of its bad samples.
+
+With on_error="raise", a bad sample's error ends its thread's task, and `wait` raises it again in
+the training loop. Otherwise its row gets a substitute, and the pipeline later puts the error to
+`on_error`, which may still refuse to skip it.
+"""
 
 import threading
 from functools import partial
@@ -19,9 +24,11 @@ class Job:
         self.assignment = assignment
         self._stage = stage
         self._skips = skips
-        self._errors: dict[int, DataError] = {}  # Why a row's own sample is not in it.
-        self._failures: dict[int, BaseException] = {}  # What tasks raised, by their first row.
-        self._pending = assignment.batch.share.rows
+        self._skipped: dict[int, DataError] = {}  # Why a row's own sample is not in it.
+        self._task_exceptions: dict[
+            int, BaseException
+        ] = {}  # What tasks raised, by their first row.
+        self._pending = assignment.global_batch.share.rows
         self._lock = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._sent = False
@@ -34,9 +41,9 @@ class Job:
         try:
             self._load_samples(first, min(end, samples))
             if end > samples:  # The last row is a filler.
-                self._substitute(end - 1, self.assignment.batch.at.position)
+                self._substitute(end - 1, self.assignment.global_batch.at.position)
         except BaseException as error:  # `wait` raises it in the training loop.
-            self._failures[first] = error
+            self._task_exceptions[first] = error
         with self._lock:
             self._pending -= end - first
             if not self._pending:
@@ -47,27 +54,27 @@ class Job:
         while self._pending:
             self._wakeups.get()
             self.rows.make_room()
-        if self._failures:
-            raise self._failures[min(self._failures)]
+        if self._task_exceptions:
+            raise self._task_exceptions[min(self._task_exceptions)]
         self.send_if_ready()
 
     def send_if_ready(self) -> None:
-        if not (self._sent or self._pending or self._failures):
+        if not (self._sent or self._pending or self._task_exceptions):
             self.rows.send()
             self._sent = True
 
-    def take_errors(self) -> list[DataError]:
+    def take_skipped(self) -> list[DataError]:
         """Of the samples that have a substitute, in the order of their rows."""
-        errors = [self._errors[row] for row in sorted(self._errors)]
-        self.forget_errors()
+        errors = [self._skipped[row] for row in sorted(self._skipped)]
+        self.forget_exceptions()
         return errors
 
-    def forget_errors(self) -> None:
+    def forget_exceptions(self) -> None:
         """An error's traceback holds this job, so keeping it here would make a reference cycle,
         and the batch's memory would wait for the garbage collector.
         """
-        self._errors.clear()
-        self._failures.clear()
+        self._skipped.clear()
+        self._task_exceptions.clear()
 
     def _load_samples(self, first: int, end: int) -> None:
         while first < end and not self.rows.cancelled:
@@ -83,8 +90,8 @@ class Job:
         number = self.assignment.numbers[row]
         if not self._skips:
             raise self._stage.blame(fault, number) from fault.__cause__
-        self._errors[row] = self._stage.blame(fault, number)
-        self._substitute(row, self.assignment.batch.share.positions[row])
+        self._skipped[row] = self._stage.blame(fault, number)
+        self._substitute(row, self.assignment.global_batch.share.positions[row])
 
     def _substitute(self, row: int, position: int) -> None:
         """Fill a row from the first good sample at or after `position`, and mark it as invalid."""

@@ -42,9 +42,15 @@ class Pipeline:
     _assignments: Iterator[Assignment]
 
     def __init__(
-        self, current: Pass, stage: RowStage[Any], *, on_error: OnError, threads: int, prefetch: int
+        self,
+        epoch_pass: Pass,
+        stage: RowStage[Any],
+        *,
+        on_error: OnError,
+        threads: int,
+        prefetch: int,
     ) -> None:
-        self._pass = current
+        self._pass = epoch_pass
         self._stage = stage
         self._skips = on_error != "raise"
         self._skipper = Skipper(on_error, "samples")
@@ -65,6 +71,7 @@ class Pipeline:
         """Wait for the next batch, and put its bad samples to `on_error`."""
         self._jobs[0].wait()
         job = self._jobs.popleft()
+        skipped = job.take_skipped()
         if job.rows.quick:
             self._batch_seconds = sum(job.rows.total_seconds())
         self._refill()
@@ -72,7 +79,7 @@ class Pipeline:
             # The next batch's copy then runs beside the training step on this one.
             self._jobs[0].send_if_ready()
         delivery = self._pass.deliver(job.assignment)
-        errors = delivery.errors + job.take_errors()
+        errors = delivery.errors + skipped
         self._skipper.judge(errors, delivery.samples)
         return Ready(job.assignment, job.rows, len(errors))
 
@@ -84,7 +91,7 @@ class Pipeline:
         for assignment in islice(self._assignments, self._prefetch - len(self._jobs)):
             job = Job(assignment, self._stage, skips=self._skips)
             self._jobs.append(job)
-            rows = assignment.batch.share.rows
+            rows = assignment.global_batch.share.rows
             tasks = self._tasks(rows)
             for i in range(tasks):
                 self._workers.submit(partial(job.load, rows * i // tasks, rows * (i + 1) // tasks))
@@ -113,4 +120,4 @@ class Pipeline:
 
     def _drop_jobs(self) -> None:
         while self._jobs:
-            self._jobs.pop().forget_errors()
+            self._jobs.pop().forget_exceptions()

@@ -15,7 +15,7 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.stats import Seconds, Stats
-from gpuaug.sources.base import Source, is_crowded
+from gpuaug.sources.base import Source, blame, is_crowded
 
 
 class Rows:
@@ -25,14 +25,14 @@ class Rows:
     quick = False
 
     def __init__(self, count: int, key: RandomKey) -> None:
-        self.key = key
+        self.random_key = key
         self.sample_keys = [""] * count
         self.labels = [NO_LABEL] * count
         self.fields: list[Sequence[Any]] = [()] * count
         self.valid = np.ones(count, np.bool_)
         self.cooked: dict[int, Any] = {}  # By row, with cookers or provenance.
         self.seconds: list[Seconds] = []  # One entry for each run.
-        self.waited = 0.0  # How long the training loop did, for this batch.
+        self.waited = 0.0  # Seconds that the training loop spent waiting for this batch.
         self.cancelled = False
 
     def cancel(self) -> None:
@@ -79,7 +79,7 @@ class RowStage(ABC, Generic[R]):
         return []
 
     @abstractmethod
-    def start(self, current: Pass) -> None:
+    def start(self, epoch_pass: Pass) -> None:
         """Called on the training loop's thread, before a pass's first batch."""
 
     @abstractmethod
@@ -119,24 +119,24 @@ class RecordStage(RowStage[R]):
     def fill(self, rows: R, first: int, records: Iterable[Record | Fault]) -> Loaded:
         """As `load`. It takes no more of the records than it reports."""
 
-    def start(self, current: Pass) -> None:
-        self.prepare(current.schedule.samples, self._source.read)
+    def start(self, epoch_pass: Pass) -> None:
+        self.prepare(epoch_pass.schedule.samples, self._source.read)
 
     def load(self, rows: R, first: int, numbers: list[int]) -> Loaded:
         return self.fill(rows, first, read_records(self._source, numbers))
 
     def blame(self, fault: Fault, number: int) -> DataError:
-        return fault.at(*self._source.locate(number))
+        return blame(self._source, fault, number)
 
-    def _describe(self, rows: R, row: int, record: Record) -> None:
+    def _fill_fields(self, rows: R, row: int, record: Record) -> None:
         """Fill in the key, the label and the fields. Raises the sample's Fault."""
         rows.sample_keys[row] = record.key
         rows.labels[row] = self._members.label(record)
         if self._members.names:
             rows.fields[row] = self._members.fields(record)
 
-    def _described(self, rows: R, labels: torch.Tensor) -> Batch:
-        """A batch of what `_describe` filled in."""
+    def _collate_fields(self, rows: R, labels: torch.Tensor) -> Batch:
+        """A batch of what `_fill_fields` filled in."""
         names = self._members.names
         return Batch(
             labels=labels,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuaug.core.entries import Entries
-from gpuaug.core.errors import DataError
+from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 
@@ -60,6 +60,12 @@ class FileSource(Source):
     @abstractmethod
     def close(self) -> None:
         """Let go of open files. A later `read` opens them again."""
+
+
+def blame(source: Source, fault: Fault, number: int) -> DataError:
+    """The error that names a sample and says what is wrong with it."""
+    shard, key = source.locate(number)
+    return fault.at(shard, key)
 
 
 def is_crowded(source: Source) -> bool:

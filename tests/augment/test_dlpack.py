@@ -12,7 +12,7 @@ import torch
 
 import gpuaug
 from gpuaug.backends.gpu import in_place
-from gpuaug.backends.gpu.drawing import Drawing
+from gpuaug.backends.gpu.painting import Painting
 from gpuaug.core import cuda
 from gpuaug.decode.photos import Arrays
 from tests.support.paths import ROOT
@@ -55,7 +55,7 @@ def invert_before_reading(monkeypatch, tensors):
 
         return inverting
 
-    monkeypatch.setattr(Drawing, "resize", late(Drawing.resize))
+    monkeypatch.setattr(Painting, "resize", late(Painting.resize))
     monkeypatch.setattr(Arrays, "fill", late(Arrays.fill))
 
 

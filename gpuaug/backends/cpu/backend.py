@@ -13,7 +13,7 @@ from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import RgbPayloads
+from gpuaug.core.payloads import DecodeInto
 
 _SCRATCH_BYTES = 48 << 20  # For the regions that a thread has decoded and not yet resized.
 
@@ -37,7 +37,7 @@ class _HostCanvas(Canvas):
         self._images = [painter.allocate(rows) for painter in painters]
         self._halves = list(map(halves, self._images))
 
-    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
         pixels = self._scratch.borrow(size + resize_cpu.OVERREAD)
         offsets, crops = layout.moved(part, 0)

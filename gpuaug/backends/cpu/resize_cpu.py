@@ -12,7 +12,18 @@ from numpy.typing import NDArray
 
 from gpuaug.backends.cpu import store_cpu
 from gpuaug.backends.cpu.intrinsics import GROUP, address_of, call_operation, dot
-from gpuaug.core.geometry import COLUMNS, OFFSET, ROW, ROWS, STRIDE, Crops, record_type
+from gpuaug.core.geometry import (
+    ACROSS,
+    AXIS_ORIGIN,
+    AXIS_SIZE,
+    AXIS_STEP,
+    DOWN,
+    OFFSET,
+    ROW,
+    STRIDE,
+    Crops,
+    record_type,
+)
 from gpuaug.core.native import Bytes, Integers, address, allocating, helper, inlined, native
 from gpuaug.core.step import Floats, Operation, Planes, f32
 
@@ -60,7 +71,7 @@ def resize(
         if not 0 <= row < len(out):
             raise IndexError("A crop's row is outside the batch.")
         middle = _across(pixels, crop, width, cubic, antialias)
-        firsts, weights, precision = _weights(crop[ROWS:], height, cubic, antialias)
+        firsts, weights, precision = _weights(crop[DOWN:], height, cubic, antialias)
         for top in range(0, height, band):
             planes = levels[: 3 * min(band, height - top) * width]
             for y in range(top, min(top + band, height)):
@@ -88,9 +99,9 @@ def _weights(
     axis: NDArray[np.float64], count: int, cubic: bool, antialias: bool
 ) -> tuple[Integers, Weights, int]:
     """Each output pixel's first tap, and its weights in units of 2**-precision."""
-    size = int(axis[0])
-    origin = axis[1]
-    step = axis[2]
+    size = int(axis[AXIS_SIZE])
+    origin = axis[AXIS_ORIGIN]
+    step = axis[AXIS_STEP]
     stretch = max(abs(step), 1.0) if antialias else 1.0
     support = stretch * (2.0 if cubic else 1.0)
     taps = -(-min(math.ceil(2 * support), size) // GROUP) * GROUP
@@ -139,8 +150,8 @@ def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool
     """The first pass: every row of the crop, resized across."""
     start = int(crop[OFFSET])
     stride = int(crop[STRIDE])
-    rows = int(crop[ROWS])
-    firsts, weights, precision = _weights(crop[COLUMNS:], width, cubic, antialias)
+    rows = int(crop[DOWN + AXIS_SIZE])
+    firsts, weights, precision = _weights(crop[ACROSS:], width, cubic, antialias)
     # numba's bounds checks do not cover `dot`, whose last load reads 4 bytes beyond its taps.
     for first in firsts:
         end = start + (rows - 1) * stride + 3 * (first + weights.shape[1]) + 4

@@ -8,14 +8,14 @@ from itertools import cycle
 import torch
 
 from gpuaug.backends.base import Backend, Canvas
-from gpuaug.backends.gpu.drawing import Drawing
+from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import Chunk, StagedBatch
 from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.errors import Error
 from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import LanePayloads, RgbPayloads
+from gpuaug.core.payloads import DecodeInto, LanePayloads
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
@@ -53,9 +53,9 @@ class StagedCanvas(Canvas):
         self._outputs = outputs
         self._rows = rows
         self._staged = staged
-        self._drawing: Drawing | None = None
+        self._painting: Painting | None = None
 
-    def _put_some(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
+    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         check_reach(layout)
         return self._staged.add_pixels(layout, first, decode)
 
@@ -67,7 +67,7 @@ class StagedCanvas(Canvas):
     def make_room(self) -> None:
         if chunk := self._staged.flush():
             _note_overflow()
-            self._draw(chunk)
+            self._paint(chunk)
 
     def cancel(self) -> None:
         super().cancel()
@@ -79,15 +79,15 @@ class StagedCanvas(Canvas):
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         chunk = self._staged.claim(self._upload)
         # As a view, the labels would keep the whole upload alive.
-        return self._draw(chunk).finish(), chunk.labels.clone()
+        return self._paint(chunk).finish(), chunk.labels.clone()
 
-    def _draw(self, chunk: Chunk) -> "Drawing":
-        self._drawing = self._drawing or Drawing(self._outputs, self._rows, chunk.colours)
+    def _paint(self, chunk: Chunk) -> "Painting":
+        self._painting = self._painting or Painting(self._outputs, self._rows, chunk.colours)
         if chunk.jpegs:
-            self._drawing.decode_and_resize(chunk.jpegs, chunk.pixels, chunk.crops)
+            self._painting.decode_and_resize(chunk.jpegs, chunk.pixels, chunk.crops)
         else:
-            self._drawing.resize(chunk.pixels, chunk.crops)
-        return self._drawing
+            self._painting.resize(chunk.pixels, chunk.crops)
+        return self._painting
 
 
 @cache

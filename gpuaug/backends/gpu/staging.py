@@ -25,9 +25,9 @@ from gpuaug.core.native import Bytes, Integers, copy, native
 from gpuaug.core.payloads import (
     MAX_PAYLOADS_END,
     PHOTO,
+    DecodeInto,
     LaneChunk,
     LanePayloads,
-    RgbPayloads,
     cut_into_chunks,
 )
 
@@ -89,7 +89,7 @@ class StagedBatch:
         self._jpeg_count = 0
         self._counting = threading.Lock()
 
-    def add_pixels(self, layout: Layout, first: int, decode: RgbPayloads) -> int:
+    def add_pixels(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         """Have as many photos from `first` on as fit decoded into the slot. Returns the next."""
         with self._space.reserve(layout.starts, first) as (part, at):
             if part.stop > first:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.packs import Place
+from gpuaug.cooking.packing.packs import PackCursor
 from gpuaug.cooking.packing.stream import PackStream
 from gpuaug.cooking.settings import Packing
 from gpuaug.core import checks
@@ -46,7 +46,7 @@ class PackingFeed(Feed):
         self.skips = skips
         # The place in the stream, by a cursor's position. It has those before and after the last
         # batch, since the cursor stays behind if the batch fails on its way to the training loop.
-        self.places = {0: Place()}
+        self.places = {0: PackCursor()}
 
     @property
     def damaged_shards(self) -> int:
@@ -94,7 +94,7 @@ class PackingFeed(Feed):
             "buffer_size": self.packing.buffer_size,
         }
 
-    def _parse_place(self, saved: Any) -> Place:
+    def _parse_place(self, saved: Any) -> PackCursor:
         if not isinstance(saved, Mapping):
             raise SettingsError("This is no state from a Dataset with packing.")
         if (version := saved.get("version")) != VERSION:
@@ -113,9 +113,9 @@ class PackingFeed(Feed):
             )
         fields = {
             name: checks.integer(f"The state's {name}", saved.get(name), 0, 2**40)
-            for name in Place._fields
+            for name in PackCursor._fields
         }
-        return Place(**fields)
+        return PackCursor(**fields)
 
 
 class PackingPass(Pass):
@@ -151,8 +151,8 @@ class PackingPass(Pass):
 
     def deliver(self, assignment: Assignment) -> Delivery:
         packs = [self.stream.take(number) for number in assignment.numbers]
-        before = assignment.batch.at.position
-        after = assignment.batch.after.position
+        before = assignment.global_batch.at.position
+        after = assignment.global_batch.after.position
         self._feed.places = {before: self._feed.places[before], after: packs[-1].after}
         numbers = [number for pack in packs for number in pack.numbers]
         self._feed.inner.judge_shards(numbers)

@@ -13,7 +13,7 @@ from gpuaug.cooking.settings import Packing
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError
 
 
-class Place(NamedTuple):
+class PackCursor(NamedTuple):
     """A point in one rank's stream of packs, as a state saves it."""
 
     window: int = 0
@@ -24,7 +24,7 @@ class Place(NamedTuple):
 class Pack:
     """One group of samples, merged once by whichever thread first needs it."""
 
-    def __init__(self, samples: list[CookedSample], after: Place) -> None:
+    def __init__(self, samples: list[CookedSample], after: PackCursor) -> None:
         self.after = after
         self.errors: list[DataError] = []  # Of samples that were left out.
         self.numbers: list[int] = []  # In a window's first pack, those of all its samples.
@@ -82,8 +82,8 @@ def make_packs(packing: Packing, samples: list[CookedSample], window: int) -> li
         group = [samples[place] for place in places]
         keys = ascii([sample.provenance.key for sample in group])
         checksum = zlib.crc32(keys.encode(), checksum)
-        packs.append(Pack(group, Place(window, len(packs) + 1, checksum)))
-    packs[-1].after = Place(window + 1)
+        packs.append(Pack(group, PackCursor(window, len(packs) + 1, checksum)))
+    packs[-1].after = PackCursor(window + 1)
     return packs
 
 

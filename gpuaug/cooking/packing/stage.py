@@ -19,10 +19,10 @@ class PackedStage(CookedStage):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_pass"}
 
-    def start(self, current: Pass) -> None:
-        assert isinstance(current, PackingPass)
-        self._pass = current
-        super().start(current)
+    def start(self, epoch_pass: Pass) -> None:
+        assert isinstance(epoch_pass, PackingPass)
+        self._pass = epoch_pass
+        super().start(epoch_pass)
 
     def blame(self, fault: Fault, number: int) -> DataError:
         return self._pass.stream.pack(number).provenance.blame(fault)

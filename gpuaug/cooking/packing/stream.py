@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.packs import Pack, Place, make_packs
+from gpuaug.cooking.packing.packs import Pack, PackCursor, make_packs
 from gpuaug.cooking.packing.window import Window
 from gpuaug.cooking.sample import CookedSample
 from gpuaug.cooking.settings import Packing
@@ -30,7 +30,7 @@ class PackStream:
         *,
         kitchen: Kitchen,
         packing: Packing,
-        place: Place,
+        place: PackCursor,
         first: int,
         threads: int,
         skips: bool,

@@ -7,8 +7,8 @@ from gpuaug.core.entries import RUN_BYTES
 from gpuaug.core.errors import Fault
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
-from gpuaug.pipeline.reading.bulk_fetch import BulkFetch
-from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.pipeline.reading.bulk_run import BulkRun
+from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.pipeline.reading.run import Run
 from gpuaug.pipeline.rows import read_records
 from gpuaug.sources.base import FileSource, Source
@@ -36,19 +36,19 @@ class RunReader:
     def read_records(
         self, records: Iterable[Record | Fault], cached: Container[int] = (), *, always_index: bool
     ) -> Run:
-        fetch = Fetch(self._buffers, always_index)
+        run = RecordRun(self._buffers, always_index)
         for place, record in enumerate(records):
             if isinstance(record, Fault):
-                fetch.add_fault(record)
+                run.add_fault(record)
                 continue
             try:
-                fetch.add(record, self._members.image(record), wanted=place not in cached)
+                run.add(record, self._members.image(record), wanted=place not in cached)
             except Fault as fault:
-                fetch.add_fault(fault)
-            if fetch.size > RUN_BYTES:
+                run.add_fault(fault)
+            if run.size > RUN_BYTES:
                 break
-        fetch.read()
-        return fetch
+        run.read()
+        return run
 
     def _read_in_bulk(
         self, numbers: list[int], cached: list[int], always_index: bool
@@ -69,4 +69,4 @@ class RunReader:
         def record(place: int) -> Record:
             return source.read(numbers[place])
 
-        return BulkFetch(entries, record, self._members, self._buffers, always_index)
+        return BulkRun(entries, record, self._members, self._buffers, always_index)

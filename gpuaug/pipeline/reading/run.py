@@ -53,6 +53,8 @@ class Run(ABC):
 
     def encoded(self, numbers: Sequence[int], cached: Sequence[int]) -> Encoded:
         """The images of the samples that are good so far. Those in `cached` were not read."""
+        if cached and len(cached) == len(numbers) and not self.faults:
+            return Encoded(self.buffer, self.spans, (), range(self.count), numbers, {})
         sizes = self.spans["size"].tolist()
         if not (self.faults or 0 in sizes):
             return Encoded(self.buffer, self.spans, range(self.count), (), numbers, {})
@@ -86,7 +88,8 @@ class Run(ABC):
         writes["offset"] = self._homes["offset"][changed]
         writes["size"] = self.spans["seek_index_size"][changed]
         writes["start"] = self.spans["seek_index_start"][changed]
-        if not transfer(writes, self.buffer, True):
+        some_short = transfer(writes, self.buffer, write=True)
+        if not some_short:
             return True
         for place in changed[writes["size"] != 0].tolist():
             self.record(place).lose_seek_index()
@@ -104,7 +107,8 @@ class Run(ABC):
     def _read(self, reads: NDArray[Any], size: int) -> set[int]:
         """Fill the buffer. Returns the starts of the TRANSFERs that came out short."""
         self.buffer = self.borrow(size)
-        if not (len(reads) and transfer(reads, self.buffer, False)):
+        some_short = len(reads) and transfer(reads, self.buffer, write=False)
+        if not some_short:
             return set()
         short = set(reads["start"][reads["size"] != 0].tolist())
         for place, (start, length) in enumerate(self.spans[["start", "size"]].tolist()):

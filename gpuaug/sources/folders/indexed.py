@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.core.members import NO_LABEL, Members
+from gpuaug.core.native import Integers
 from gpuaug.core.record import SEEK_INDEX_RATIO, Extent, Record
 from gpuaug.core.transfer import measure
 from gpuaug.sources.base import Contents, FileSource, sample_keys
@@ -41,11 +42,14 @@ class IndexedFolder(FileSource):
         return _IndexedRecord(str(self), key, label, self._limit, self._seeks, number)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        keys, labels = zip(*map(self._folder._sample, numbers), strict=True)
-        names = list(map(member_name, keys))
-        labelled = labels[0] is not None and members.role("cls") == LABEL
+        wanted = np.array(numbers)
+        all_keys = self._folder._files.keys
+        keys = [all_keys[number] for number in numbers]
+        extensions = [key.rpartition(".")[2] for key in keys]
+        names = {extension: member_name(extension) for extension in set(extensions)}
+        labelled = bool(self._folder.classes) and members.role("cls") == LABEL
         unlabelled = members.needs_label and not labelled
-        if unlabelled or any(members.role(name) != IMAGE for name in set(names)):
+        if unlabelled or any(members.role(name) != IMAGE for name in names.values()):
             return None
         root = f"{self}/"
         joined = os.fsencode("".join([f"{root}{key}\0" for key in keys]))
@@ -54,26 +58,31 @@ class IndexedFolder(FileSource):
         table = np.zeros(len(keys), ENTRY)
         table["file"], sizes = measure(paths, len(keys), RUN_BYTES)
         table["image_size"] = sizes
-        table["label"] = labels if labelled else NO_LABEL
+        table["label"] = self._class_ends.searchsorted(wanted, "right") if labelled else NO_LABEL
         # The run ends before the first file that is empty, missing or too large. Its record
         # says what is wrong.
         plain = np.logical_and.accumulate((sizes > 0) & (sizes <= self._limit))
         table["seek_file"] = NO_SEEK_INDEX
         if seeks := self._seeks:
-            indexed = plain & [name in _JPEGS for name in names]
+            indexed = plain & [names[extension] in _JPEGS for extension in extensions]
             seek_sizes = np.where(indexed, sizes // SEEK_INDEX_RATIO, 0)
-            offsets = seeks.parts(np.array(numbers), seek_sizes)
+            offsets = seeks.parts(wanted, seek_sizes)
             table["seek_file"][offsets != NO_PART] = seeks.descriptor
             table["seek_at"] = offsets
             table["seek_writable"] = seeks.writable
         count = int(plain.sum())
-        return Entries(table[:count], list(keys[:count]), (paths, seeks)) if count else None
+        return Entries(table[:count], keys[:count], (paths, seeks)) if count else None
 
     def sample_keys(self) -> Iterator[str]:
         return sample_keys(self._folder)
 
     def close(self) -> None:
         vars(self).pop("_seeks", None)
+
+    @cached_property
+    def _class_ends(self) -> Integers:
+        _, ends = self._folder._files
+        return np.array(ends)
 
     @cached_property
     def _contents(self) -> Contents:

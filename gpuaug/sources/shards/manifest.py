@@ -45,7 +45,9 @@ class Manifest:
         """With a `network`, the location is a URL."""
         self.location = str(location)
         self.name = urls.shown(self.location) if network else self.location
-        self._file = _Remote(network, self.location) if network else _Local(Path(location))
+        self._file = (
+            _RemoteManifest(network, self.location) if network else _LocalManifest(Path(location))
+        )
         try:
             columns = json.loads(self._read_table())
         except (OSError, ValueError) as error:
@@ -94,7 +96,7 @@ class Manifest:
         return table
 
 
-class _Local(NamedTuple):
+class _LocalManifest(NamedTuple):
     path: Path
 
     def size(self) -> int:
@@ -106,7 +108,7 @@ class _Local(NamedTuple):
             return file.read(end - start)
 
 
-class _Remote:
+class _RemoteManifest:
     def __init__(self, network: Network, url: str) -> None:
         self._network = network
         self._found = network.find(url)

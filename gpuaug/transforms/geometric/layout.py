@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.geometry import (
-    COLUMNS,
+    ACROSS,
+    AXIS_ORIGIN,
+    AXIS_SIZE,
+    AXIS_STEP,
     CROP_FIELDS,
+    DOWN,
     OFFSET,
     REGION,
     ROW,
-    ROWS,
     SEEN,
     STRIDE,
     Crops,
@@ -21,6 +24,7 @@ from gpuaug.core.geometry import (
     Seen,
     Shape,
     Shapes,
+    record_type,
 )
 from gpuaug.core.native import Integers, brief, helper
 from gpuaug.transforms.geometric.windows import WINDOW, Span, Window, Windows
@@ -30,6 +34,7 @@ Filters = NDArray[np.void]  # One for each view.
 
 MAX_REDUCTION = 8
 _FAR = 1 << 62
+_CORNER = record_type("top", "left")
 
 
 class _Footprint(NamedTuple):
@@ -74,7 +79,7 @@ def describe(
     crops = np.empty((photos, views, CROP_FIELDS))
     seen = np.zeros((photos, views), SEEN)
     sizes = np.zeros((photos, views, 2), np.int64)
-    corners = np.zeros((views, 2), np.int64)
+    corners = np.zeros(views, _CORNER)
     for photo in range(photos):
         own = windows[:, photo]
         region = regions[photo]
@@ -82,8 +87,8 @@ def describe(
         _find_region(own, filters, shapes[photo], region, crops[photo], corners)
         starts[photo + 1] = starts[photo] + 3 * region.height * region.width
         for view in range(views):
-            down = corners[view, 0] - region.top
-            across = corners[view, 1] - region.left
+            down = corners[view].top - region.top
+            across = corners[view].left - region.left
             crops[photo, view, ROW] = rows[photo]
             crops[photo, view, OFFSET] = starts[photo] + 3 * (down * region.width + across)
             crops[photo, view, STRIDE] = 3 * region.width
@@ -100,7 +105,7 @@ def _find_region(
     shape: Shape,
     region: Region,
     crops: Crops,
-    corners: Integers,
+    corners: NDArray[Any],
 ) -> None:
     """Fill in the box that covers all views of a photo, and each view's axes and top left pixel."""
     reduction = region.reduction
@@ -114,10 +119,10 @@ def _find_region(
         antialias = filters[view].antialias
         down = _footprint(windows[view].down, cubic, antialias, reduction, above)
         across = _footprint(windows[view].across, cubic, antialias, reduction, before)
-        _note_axis(down, crops[view], ROWS)
-        _note_axis(across, crops[view], COLUMNS)
-        corners[view, 0] = down.first
-        corners[view, 1] = across.first
+        _note_axis(down, crops[view], DOWN)
+        _note_axis(across, crops[view], ACROSS)
+        corners[view].top = down.first
+        corners[view].left = across.first
         top = min(top, down.first)
         left = min(left, across.first)
         bottom = max(bottom, down.end)
@@ -129,10 +134,10 @@ def _find_region(
 
 
 @helper
-def _note_axis(footprint: _Footprint, crop: Crops, column: int) -> None:
-    crop[column] = footprint.end - footprint.first
-    crop[column + 1] = footprint.origin - footprint.first
-    crop[column + 2] = footprint.step
+def _note_axis(footprint: _Footprint, crop: Crops, axis: int) -> None:
+    crop[axis + AXIS_SIZE] = footprint.end - footprint.first
+    crop[axis + AXIS_ORIGIN] = footprint.origin - footprint.first
+    crop[axis + AXIS_STEP] = footprint.step
 
 
 @helper

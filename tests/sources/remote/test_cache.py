@@ -15,7 +15,7 @@ import pytest
 
 import gpuaug
 from gpuaug.core.locks import turn
-from gpuaug.pipeline.reading.fetch import Fetch
+from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.shards import compression
 from gpuaug.sources.shards.record import TarRecord
 from gpuaug.sources.storage.cache import NoRoom, RemoteCache
@@ -130,7 +130,7 @@ def test_cached_samples_are_read_natively_and_leave_no_file_open(indexed, server
 
 
 def test_a_piece_may_be_evicted_just_before_it_is_read(indexed, server, tmp_path, monkeypatch):
-    expected, read, evicted = epoch(indexed), Fetch.read, []
+    expected, read, evicted = epoch(indexed), RecordRun.read, []
 
     def evict_and_read(fetch):
         for piece in tmp_path.glob("cache/remote/v1/*/*.piece"):
@@ -138,7 +138,7 @@ def test_a_piece_may_be_evicted_just_before_it_is_read(indexed, server, tmp_path
             evicted.append(piece)
         read(fetch)
 
-    monkeypatch.setattr(Fetch, "read", evict_and_read)
+    monkeypatch.setattr(RecordRun, "read", evict_and_read)
     assert_same(epoch(server.manifest), expected)
     assert evicted
 

@@ -19,7 +19,7 @@ _MAX_DIGITS = 18  # Any such number fits in 64 bits.
 _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"
 
 
-class BulkFetch(Run):
+class BulkRun(Run):
     """It makes a sample's record only if something is unusual about the sample."""
 
     def __init__(

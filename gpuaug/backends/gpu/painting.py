@@ -9,7 +9,7 @@ from gpuaug.backends.output import Output
 from gpuaug.core import cuda
 
 
-class Drawing:
+class Painting:
     """The launches that make one batch: `resize` for each chunk of its crops, then `finish`."""
 
     def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:

@@ -1,20 +1,23 @@
 """Reads a run record by record: images, seek indexes and small members, in one native call."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, padded
 from gpuaug.core.errors import Fault
-from gpuaug.core.record import SEEK_INDEX_RATIO, Record
+from gpuaug.core.record import SEEK_INDEX_RATIO, Extent, Record
 from gpuaug.core.transfer import TRANSFER
 from gpuaug.pipeline.reading.run import HOME, Run
 
 # Labels and captions are read along unasked, since they mostly share the image's pages.
 _SMALL_BYTES = 16 << 10
 _MAX_MEMBERS = 16
+_NO_RECORD = Record(shard="", key="", names=("image",), held={})  # Takes a bad sample's place.
 
 
-class Fetch(Run):
+class RecordRun(Run):
     """Records are added, then read together."""
 
     def __init__(self, buffers: Buffers, always_index: bool = False) -> None:
@@ -32,31 +35,52 @@ class Fetch(Run):
         self._in_memory: list[tuple[int, bytes]] = []  # Images, after their start in the buffer.
 
     def add(self, record: Record, image: int, wanted: bool = True) -> None:
-        """`image` is a member's place. It takes no bytes unless it is `wanted`, and is encoded."""
+        """`image` is a member's place. It takes no bytes unless it is `wanted`, and is encoded.
+
+        If this raises the sample's Fault, nothing was added.
+        """
         extents = record.extents()
+        extent = extents[image] if wanted else None
+        data = record.read(image) if wanted and not extent else None
+        file, offset, size = extent or (0, 0, len(data) if isinstance(data, bytes) else 0)
+        seek_index = record.seek_index(image) if size else None
+
         start = self.size
-        size = 0
-        if wanted:
-            if extent := extents[image]:
-                file, offset, size = extent
-                self._read_fields += file, offset, size, start
-            elif isinstance(data := record.read(image), bytes):
-                size = len(data)
-                self._in_memory.append((start, data))
+        if extent:
+            self._read_fields += file, offset, size, start
+        elif isinstance(data, bytes):
+            self._in_memory.append((start, data))
 
         index_start = start + padded(size)
         index_file = index_offset = index_size = 0
         state = READ_ONLY
-        if size and (seek_index := record.seek_index(image)):
-            (index_file, index_offset, index_size), writable = seek_index
+        if seek_index:
+            index_extent, writable = seek_index
+            index_file, index_offset, index_size = index_extent
             state = WRITABLE if writable else READ_ONLY
             self._read_fields += index_file, index_offset, index_size, index_start
         elif self._always_index:
             index_size = size // SEEK_INDEX_RATIO
         self._span_fields += start, size, index_start, index_size, state
         self._home_fields += index_file, index_offset
+        self._records.append(record)
+        self._image_members.append(image)
+        self.size = index_start + padded(index_size)
+        self._add_small(record, extents, image)
 
-        at = index_start + padded(index_size)
+    def add_small_members(self, record: Record) -> None:
+        """Have the record hold them after `read`. It gets no place in the run."""
+        self._add_small(record, record.extents(), None)
+
+    def add_fault(self, fault: Fault) -> None:
+        """A bad sample keeps its place in the run, and takes no bytes."""
+        self.faults[len(self._records)] = fault
+        self.add(_NO_RECORD, 0, wanted=False)
+
+    def _add_small(
+        self, record: Record, extents: Sequence[Extent | None], image: int | None
+    ) -> None:
+        at = self.size
         for member, extent in enumerate(extents[:_MAX_MEMBERS]):
             if extent and member != image:
                 file, offset, size = extent
@@ -64,14 +88,7 @@ class Fetch(Run):
                     self._small.append((record, member, slice(at, at + size)))
                     self._read_fields += file, offset, size, at
                     at += padded(size)
-        self._records.append(record)
-        self._image_members.append(image)
         self.size = at
-
-    def add_fault(self, fault: Fault) -> None:
-        """A bad sample keeps its place in the run, and takes no bytes."""
-        self.faults[len(self._records)] = fault
-        self.add(Record("", "", ("",), {}), 0, wanted=False)
 
     def read(self) -> None:
         self.spans = np.array(self._span_fields, np.int64).view(SPAN)
