@@ -54,16 +54,23 @@ class Fault(Error):
 
     `problem` continues the sentence "sample 'x' ...". `advice` is an imperative with no full stop.
     Whoever knows the sample calls `at`, which makes the DataError that users see.
+
+    `skippable=False` says that every sample would fail alike, as after a wrong setting. The message
+    then does not advise `on_error="skip"`, though that still skips the sample.
     """
 
-    def __init__(self, problem: str, advice: str = "Repair or remove it") -> None:
+    def __init__(
+        self, problem: str, advice: str = "Repair or remove it", *, skippable: bool = True
+    ) -> None:
         super().__init__(problem)
         self.problem = problem
         self.advice = advice
+        self.skippable = skippable
 
     def at(self, shard: str, key: str | None = None) -> DataError:
         subject = "the shard" if key is None else f"sample {key!r}"
-        message = f"{shard}: {subject} {self.problem}. {self.advice}{_SKIP_HINT}."
+        hint = _SKIP_HINT if self.skippable else ""
+        message = f"{shard}: {subject} {self.problem}. {self.advice}{hint}."
         error = DataError(message, shard, key)
         error.__cause__ = self.__cause__
         return error
