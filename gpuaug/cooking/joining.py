@@ -7,7 +7,6 @@ from gpuaug.cooking.packing.feed import PackingFeed
 from gpuaug.cooking.packing.stage import PackedStage
 from gpuaug.cooking.settings import Cooking
 from gpuaug.cooking.stage import CookedStage
-from gpuaug.core.errors import SettingsError
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.base import Feed
 from gpuaug.feeds.plain import PlainFeed
@@ -24,6 +23,4 @@ def with_cooking(
     if not cooking.packing:
         return feed, CookedStage(stage, kitchen, cooking)
     packs = PackingFeed(feed, kitchen, cooking.packing, skips=on_error != "raise")
-    if stage.has_images and not stage.image_shapes:
-        raise SettingsError("packing needs a transform that fixes the size, or image=False.")
     return packs, PackedStage(stage, kitchen, cooking)

@@ -15,6 +15,7 @@ from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage
 from gpuaug.pipeline.stats import Seconds
+from gpuaug.transforms.plan import Plan
 
 
 class CookedStage(RowStage[Rows]):
@@ -26,6 +27,11 @@ class CookedStage(RowStage[Rows]):
     @property
     def image_shapes(self) -> list[ImageShape]:
         return self._inner.image_shapes
+
+    def with_plan(self, plan: Plan) -> "CookedStage":
+        inner = self._inner.with_plan(plan)
+        assert isinstance(inner, RecordStage)
+        return type(self)(inner, self._kitchen, self._cooking)
 
     def start(self, epoch_pass: Pass) -> None:
         self._kitchen.start(epoch_pass)

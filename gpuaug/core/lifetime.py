@@ -1,6 +1,7 @@
 """Owns the threads, connections and files of a piece of work, and ends them in one safe order."""
 
 import atexit
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -22,6 +23,7 @@ class Lifetime:
 
     def __init__(self) -> None:
         self.ended = False
+        self._process = os.getpid()
         self._workers: list[Workers] = []
         self._threads: list[threading.Thread] = []
         self._interrupts: list[Callable[[], object]] = []
@@ -33,6 +35,11 @@ class Lifetime:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def forked(self) -> bool:
+        """Whether this is a forked child's copy, which has none of the threads."""
+        return self._process != os.getpid()
 
     def start_workers(self, count: int) -> Workers:
         workers = Workers(count)
@@ -67,12 +74,13 @@ class Lifetime:
         garbage collector does that, with any lock held. A later call then does the rest.
         """
         self.ended = True
-        for wake in self._interrupts:
-            wake()
-        if threading.current_thread() in self._threads:
-            return False
-        for workers in self._workers:
-            workers.join()
+        if not self.forked:  # Waking could wait for a lock that one of the parent's threads held.
+            for wake in self._interrupts:
+                wake()
+            if threading.current_thread() in self._threads:
+                return False
+            for workers in self._workers:
+                workers.join()
         self._interrupts.clear()  # They refer back to this object, which would be a cycle.
         self._cleanup.close()
         return True

@@ -1,7 +1,7 @@
 """The Dataset: it sorts its options into settings, builds the parts, and delivers batches."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from time import perf_counter
 from typing import Any, Literal
@@ -33,7 +33,7 @@ from gpuaug.pipeline.images import ImageStage
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
-from gpuaug.pipeline.rows import RecordStage
+from gpuaug.pipeline.rows import RecordStage, RowStage
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
@@ -182,7 +182,7 @@ class Dataset(Loader):
             resample=resample,
             samples_per_shard=samples_per_shard,
         )
-        plan = Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
+        plan = _plan_of(transform)
         members = Members(None if image is False else image, label, fields, videos=bool(clip))
         decoding = Decoding(
             exif=exif,
@@ -234,13 +234,15 @@ class Dataset(Loader):
         else:
             stage = FieldStage(feed.source, members, self._placement)
         self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
-        if stage.image_shapes:  # Then a step that does not fit them can fail now.
-            self._fit_batch_steps()
+        self._check_batch_steps(self._stage)
+        self._next_stage = self._stage  # For the next iterator.
+        self._transform = transform
+        self._plan = plan if has_images else None
+        self._shuffles = bool(feed.shuffling.kind)
         self._pipeline: Pipeline | None = None
 
         self.batch_size = batching.batch_size
         self._shown = {
-            "transform": plan.description if has_images else None,
             "masks": masks,
             "clip": clip,
             "shuffle": feed.shuffling.kind,
@@ -252,7 +254,8 @@ class Dataset(Loader):
         super().__init__(streams=streams, resuming=batching.start_offset > 0)
 
     def __repr__(self) -> str:
-        options = [f"{name}={value!r}" for name, value in self._shown.items() if value is not None]
+        shown = {"transform": self._steps} | self._shown
+        options = [f"{name}={value!r}" for name, value in shown.items() if value is not None]
         arguments = [repr(self._source_name), f"batch_size={self.batch_size}", *options]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
@@ -276,6 +279,31 @@ class Dataset(Loader):
         """How many threads read and decode."""
         return self._placement.threads
 
+    @property
+    def transform(self) -> Transform | None:
+        """As it was given. Assign another, and it takes effect at the next iterator."""
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        # A subclass may assign before this class's constructor has run.
+        is_built = hasattr(self, "_plan")
+        if is_built and (self._plan or transform):
+            plan = _plan_of(transform)
+            stage = self._stage.with_plan(plan)
+            self._check_batch_steps(stage)
+            self._next_stage = stage
+            self._plan = plan
+        self._transform = transform
+
+    def __iter__(self) -> Iterator[Any]:
+        """One epoch, or the rest of it after `load_state_dict`."""
+        batches = super().__iter__()
+        if self._stage is not self._next_stage:
+            self._stage = self._next_stage
+            vars(self).pop("_field_adders", None)
+        return batches
+
     def __len__(self) -> int:
         """Batches per epoch, which is the same on every rank."""
         return len(self._feed.schedule())
@@ -294,6 +322,8 @@ class Dataset(Loader):
     def __getstate__(self) -> dict[str, Any]:
         """A copy stands at the same place, and has no iterator."""
         kept = {k: v for k, v in vars(self).items() if k not in ("_field_adders", "_pace")}
+        # gpuaug's own steps pickle, whatever the user's transform held.
+        kept["_transform"] = self._steps if self._transform else None
         return kept | {"_pipeline": None, "_ticket": None, "_stats": self.stats()}
 
     @cached_property
@@ -303,7 +333,7 @@ class Dataset(Loader):
 
     @cached_property
     def _field_adders(self) -> list[AddFields]:
-        return self._fit_batch_steps()
+        return [step.fit(self._stage.image_shapes) for step in self._batch_steps]
 
     @cached_property
     def _pace(self) -> cuda.Pace:
@@ -313,8 +343,22 @@ class Dataset(Loader):
     def _endless(self) -> bool:
         return self._feed.batching.endless
 
-    def _fit_batch_steps(self) -> list[AddFields]:
-        return [step.fit(self._stage.image_shapes) for step in self._batch_steps]
+    @property
+    def _steps(self) -> Transform | None:
+        """The transform in gpuaug's own steps."""
+        return self._plan.description if self._plan else None
+
+    @property
+    def _epochs_differ(self) -> bool:
+        views = self._plan.views if self._plan else []
+        draws = any(step.draws for view in views for step in view.steps)
+        return self._shuffles or draws or bool(self._batch_steps)
+
+    def _check_batch_steps(self, stage: RowStage[Any]) -> None:
+        """If the images' size does not depend on the data, a step that does not fit fails now."""
+        if stage.image_shapes:
+            for step in self._batch_steps:
+                step.fit(stage.image_shapes)
 
     def _restore(self, saved: Mapping[str, Any]) -> Cursor:
         cursor = self._feed.restore(saved)
@@ -363,6 +407,10 @@ class Dataset(Loader):
         self._pace.step()  # Waits if the host is many batches ahead of the GPU.
         stats.add(self._stats, rows.stats() | {"skipped": skipped})
         return result, assignment.global_batch.after
+
+
+def _plan_of(transform: Transform | None) -> Plan:
+    return Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
 
 
 def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:

@@ -32,6 +32,8 @@ class Loader(IterableDataset[Any], ABC):
         self._on_resumed_run = resuming  # Until the cursor is first moved off that run's course.
         self._ticket: object | None = None  # Held by the one iterator that may go on.
         self._stats = stats.zeros()
+        self._batches_restarted = 0  # That new iterators have taken back in this epoch.
+        self._told_of_restart = False
 
     @property
     def epoch(self) -> int:
@@ -47,6 +49,7 @@ class Loader(IterableDataset[Any], ABC):
         frameworks.check_iteration(self._endless)
         self.close()
         if not (self._streams or self._resuming):
+            self._note_restart()
             self._move(self._start_of(self.epoch), "A new iterator")
         self._ticket = object()
         return _EpochIterator(self)
@@ -93,6 +96,24 @@ class Loader(IterableDataset[Any], ABC):
     def _endless(self) -> bool:
         """Whether it is one stream without epochs, which never returns to a dropped batch."""
         return False
+
+    @property
+    def _epochs_differ(self) -> bool:
+        """Whether anything is random, so that repeating an epoch loses something."""
+        return False
+
+    def _note_restart(self) -> None:
+        """A DataLoader would reshuffle here. One look at a batch before the loop is harmless."""
+        at = self._cursor
+        self._batches_restarted = self._batches_restarted + at.step if at.step else 0
+        if self._batches_restarted > 1 and self._epochs_differ and not self._told_of_restart:
+            self._told_of_restart = True
+            log.warning(
+                "A new iterator restarts epoch %d, which the last left early, so it gives the same "
+                "batches again. Call set_epoch(epoch) before each loop, or give steps_per_epoch "
+                "for one stream that goes on from loop to loop.",
+                at.epoch,
+            )
 
     def _move(self, to: Cursor, cause: str) -> None:
         at = self._cursor

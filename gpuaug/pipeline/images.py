@@ -57,6 +57,7 @@ class ImageStage(RecordStage[ImageRows]):
         self._reader = RunReader(source, members)
         self._decoder = decoding.decoder()
         self._scaled = decoding.scaled
+        self._decoding = decoding
         self._plan = plan
         self._rendering = rendering
         self._placement = placement
@@ -72,6 +73,16 @@ class ImageStage(RecordStage[ImageRows]):
     def image_shapes(self) -> list[ImageShape]:
         frames = self._decoder.frames
         return [(frames, *size) if frames else size for size in self._sizes]
+
+    def with_plan(self, plan: Plan) -> "ImageStage":
+        return ImageStage(
+            self._source,
+            self._members,
+            plan=plan,
+            decoding=self._decoding,
+            rendering=self._rendering,
+            placement=self._placement,
+        )
 
     def prepare(self, samples: int, read: Callable[[int], Record]) -> None:
         if self._backend is None:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gpuaug.core.errors import Error
 from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.core.threads import Workers
 from gpuaug.feeds.base import Assignment, Pass
@@ -69,6 +70,11 @@ class Pipeline:
 
     def take(self) -> Ready:
         """Wait for the next batch, and put its bad samples to `on_error`."""
+        if self._pass.forked:
+            raise Error(
+                "This process was forked in the middle of an epoch, and the Dataset's threads "
+                "stayed in the parent. Make a new Dataset here, and load this one's state_dict()."
+            )
         self._jobs[0].wait()
         job = self._jobs.popleft()
         skipped = job.take_skipped()

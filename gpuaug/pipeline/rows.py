@@ -9,13 +9,14 @@ import torch
 
 from gpuaug.core.batch import Batch
 from gpuaug.core.batch_step import ImageShape
-from gpuaug.core.errors import DataError, Fault
+from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.stats import Seconds, Stats
 from gpuaug.sources.base import Source, blame, is_crowded
+from gpuaug.transforms.plan import Plan
 
 
 class Rows:
@@ -77,6 +78,10 @@ class RowStage(ABC, Generic[R]):
     def image_shapes(self) -> list[ImageShape]:
         """Of each view. Those that depend on the data are known only after `start`."""
         return []
+
+    def with_plan(self, plan: Plan) -> "RowStage[R]":
+        """A stage like this one, for another transform."""
+        raise SettingsError("image=False gives no images, so no transform.")
 
     @abstractmethod
     def start(self, epoch_pass: Pass) -> None:
