@@ -6,12 +6,16 @@ public class in the wrong file.
 import sys
 from types import ModuleType
 
+from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.masks.blockwise import PublishedBlockwiseMask
 from gpuaug.masks.multiblock import PublishedMultiBlockMask
 from gpuaug.masks.tube import PublishedTubeMask
+from gpuaug.sources.lmdb.file import open_file
 
 # Users hold these, as what `published()` returns, but never name them.
 _UNLISTED = PublishedBlockwiseMask, PublishedMultiBlockMask, PublishedTubeMask
+# Old pickles hold these inside a Blend from `open_source`, and inside an Lmdb.
+_INNER = {"ShardSet": ShardSet, "open_file": open_file}
 
 _GEOMETRY = (
     "CenterCrop Normalize RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip "
@@ -22,12 +26,20 @@ _OLD_MODULES = {
     "batch": "Batch",
     "clip": "Clip",
     "cooking": "Cooker Packing",
+    "cooking.cooker": "Cooker",
+    "cooking.packing": "Packing",
     "dataset": "Dataset",
     "errors": "DataError Error SettingsError",
     "formats": "open_source",
     "geometry": "Filter",
     "masks": "BlockwiseMask MultiBlockMask RandomPatchMask TubeMask",
     "sources": "Blend ImageFolder InMemory Lmdb Part synthetic_shards",
+    "sources.blend": "Blend Part",
+    "sources.folder": "ImageFolder",
+    "sources.lmdb": "Lmdb",
+    "sources.lmdb_file": "open_file",
+    "sources.memory": "InMemory",
+    "sources.shard_set": "ShardSet",
     "standins": "PlaceholderBatches SyntheticBatches",
     "transforms": f"{_GEOMETRY} Views",
     "transforms.colour": "ColorJitter GaussianBlur RandomApply RandomGrayscale RandomSolarize",
@@ -57,10 +69,11 @@ def install(package_name: str) -> None:
             value.__module__ = package_name
             setattr(package, name, value)
 
+    known = public | _INNER
     for old, names in _OLD_MODULES.items():
         path = f"{package_name}.{old}"
         module = sys.modules.setdefault(path, ModuleType(path))
         parent, _, child = path.rpartition(".")
         setattr(sys.modules[parent], child, module)
         for name in names.split():
-            setattr(module, name, public.get(name, _Discarded))
+            setattr(module, name, known.get(name, _Discarded))

@@ -2,6 +2,8 @@
 
 import copy
 import io
+import json
+import operator
 import pickle
 import pickletools
 import subprocess
@@ -12,7 +14,9 @@ import pytest
 import torch
 
 import gpuaug
+from tests.fixtures import make_source_pickles
 from tests.fixtures.make_pickles import ARCHIVE, modules, result, settings
+from tests.support.shards import keys, load, samples
 
 forms = pytest.mark.parametrize("suffix", ["pickle", "pt"])
 
@@ -54,6 +58,28 @@ def test_old_modules_give_the_results_that_they_gave(suffix):
             assert (repr(loaded), loaded.training) == (repr(module), module.training)
             assert named_modules(loaded) == {"gpuaug"}
     assert_released_result("torchvision views", gpuaug.Augment(old("torchvision views", suffix)))
+
+
+def test_old_sources_and_cooking_settings_load_and_work(tmp_path, monkeypatch):
+    pytest.importorskip("lmdb")
+    with zipfile.ZipFile(make_source_pickles.ARCHIVE) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    found = pickle.loads((tmp_path / "objects.pickle").read_bytes())
+    photos = [("ant/a.png", 0), ("bee/b.png", 1)]
+    assert samples(found["folder"]) == samples(found["listed folder"]) == photos
+    assert samples(found["memory"]) == [("m", 5)]
+    assert samples(found["lmdb"]) == [("00000000", 3)]
+    assert samples(found["part"]) == [("t", 9), ("t", 9)]
+    assert sorted(samples(found["blend"])) == [("m", 5), ("t", 9)]
+    cooker = gpuaug.Cooker(operator.getitem, subflavors={"kind": "web"}, finish=dict)
+    assert found["cooker"] == cooker
+    assert found["packing"] == gpuaug.Packing(4, sorted, list)
+
+    (tmp_path / "photos/ant/new.mp4").touch()  # It is no sample, as in that release.
+    data = load(gpuaug.ImageFolder("photos"), 1)
+    data.load_state_dict(json.loads((tmp_path / "folder-state.json").read_text()))
+    assert keys(data) == ["bee/b.png"]
 
 
 def test_an_old_pickle_loads_before_gpuaug_is_imported():

@@ -30,7 +30,7 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
     add("--split", help="of a metadataset (default: train), or of a prepared folder")
     add("--allow-pipe", action="store_true", help="run the commands that a YAML file names")
     add("--image", metavar="EXT", help="the member with the image (default: found)")
-    add("--label", default="auto", help="auto (default), cls, json:FIELD or none")
+    add("--label", default="auto", help="auto (default), a member, json:FIELD or none")
 
 
 def add_masks(parser: argparse.ArgumentParser) -> None:

@@ -57,7 +57,7 @@ class Context:
 
     def _view(self, name: str | None) -> StoreView:
         store = self._stores.get(self._origin, name)
-        return StoreView(store, self._provenance, self._stores.submit)
+        return StoreView(store, self._provenance, self._stores.decoder, self._stores.submit)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Kitchen:
         self._files = feed.source if isinstance(feed.source, FileSource) else None
         self._cookers = cookers
         self._provenance = provenance
+        self._decoder = reading.decoder
         self._buffers = Buffers(_READ_BYTES)
         self._only_origin = feed.origins[0]  # Outside a blend, records do not carry theirs.
         self._stores = Stores(feed.origins if cookers else [], reading)
@@ -90,7 +91,7 @@ class Kitchen:
         if self._cookers:
             cooker = self._choose(record)
             context = Context(self._stores, origin, sample.provenance, key, row)
-            sample.cook("the cooker", cooker.cook, RawSample(record), context)
+            sample.cook("the cooker", cooker.cook, RawSample(record, self._decoder), context)
             sample.pending = cooker.finish
         return sample
 

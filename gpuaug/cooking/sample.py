@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
-from gpuaug.core import members
 from gpuaug.core.errors import DataError, Fault, blame_function
+from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.items import ItemRecord
 
@@ -15,14 +15,15 @@ _NAMED = 4  # Samples in a message.
 class RawSample(Mapping[str, Any]):
     """A record's members, decoded by their extension when asked for. Images stay bytes."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, decoder: MemberDecoder) -> None:
         self.key = record.key
         self.shard = record.shard
         self.subflavors = record.subflavors
         self._record = record
+        self._decoder = decoder
 
     def __getitem__(self, name: str) -> Any:
-        return members.by_extension(name, self.raw(name))
+        return self._decoder.decode(self, name, self.raw(name))
 
     def raw(self, name: str) -> Any:
         """The member's bytes."""

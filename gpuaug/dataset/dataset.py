@@ -14,6 +14,7 @@ from gpuaug.cooking.settings import Cooking, Packing
 from gpuaug.core import cache, checks, cuda, skipping
 from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
 from gpuaug.dataset import frameworks
 from gpuaug.dataset.loader import Loader
@@ -64,9 +65,10 @@ class Dataset(Loader):
             with CenterCrop(224).
         masks: A mask sampler, such as MultiBlockMask().
         clip: A Clip, to load videos.
-        label: "auto", "cls", "json:FIELD", None, or a function of the record.
+        label: "auto", a member's or column's name, "json:FIELD", None, or a function of the record.
         image: The member with the image, such as "jpg;png", or False for none.
         fields: Other members to deliver, such as ("txt", "json").
+        encoding: Of text and JSON, such as "gbk". By default UTF-8, or failing that Windows-1252.
         dtype, memory_format: Of the images.
         output: Field names to get tuples, such as ("images", "labels"), or a function of the batch.
 
@@ -118,6 +120,7 @@ class Dataset(Loader):
         label: Label = "auto",
         image: str | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
+        encoding: str | None = None,
         cookers: Sequence[Cooker] | None = None,
         collate: Callable[[list[Any]], Any] | None = None,
         packing: Packing | None = None,
@@ -183,7 +186,10 @@ class Dataset(Loader):
             samples_per_shard=samples_per_shard,
         )
         plan = _plan_of(transform)
-        members = Members(None if image is False else image, label, fields, videos=bool(clip))
+        decoder = MemberDecoder(encoding)
+        members = Members(
+            None if image is False else image, label, fields, videos=bool(clip), decoder=decoder
+        )
         decoding = Decoding(
             exif=exif,
             max_pixels=max_pixels,
@@ -217,6 +223,8 @@ class Dataset(Loader):
             cache_dir=cache.folder(cache_dir),
             max_member_bytes=max_member_bytes,
             seek_index=checks.flag("seek_index", seek_index) and not clip,  # They are for JPEGs.
+            videos=bool(clip),
+            decoder=decoder,
             storage=Storage(root, cache_size, network),
         )
 

@@ -30,7 +30,7 @@ _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
     resample samples_per_shard cookers collate packing provenance
-    decode_on cache_size root storage_options filesystem timeout retries
+    decode_on cache_size root storage_options filesystem timeout retries encoding
 """
 _COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")

@@ -1,6 +1,9 @@
 """Makes a record of a Python value: an image, a tuple that begins with one, or a mapping."""
 
+import os
+import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,7 @@ from PIL import Image
 from gpuaug.core.arrays import channels_last
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.sources.limit import read_file
 
 # The first of these that an item has also goes by the name that Members looks for.
 _IMAGE_NAMES = ("img", "0")
@@ -22,18 +26,20 @@ class ItemRecord(Record):
     So `read` is called for the image alone, and gives it as bytes or pixels.
     """
 
-    def __init__(self, source: str, key: str, item: Any) -> None:
+    def __init__(self, source: str, key: str, item: Any, limit: int = sys.maxsize) -> None:
+        """`limit` is on the size of an image file that the item names."""
         members = _members(item)
         if not any(kind(name) in IMAGE_EXTENSIONS for name in members):
             _alias(members, "image", _IMAGE_NAMES)
         if "cls" not in members:
             _alias(members, "cls", _LABEL_NAMES)
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
+        self._limit = limit
         self._images: dict[int, Any] = {}
 
     def read(self, member: int) -> Any:
         if member not in self._images:
-            self._images[member] = _image(self.held[member])
+            self._images[member] = _image(self.held[member], self._limit)
         return self._images[member]
 
 
@@ -51,15 +57,18 @@ def _alias(members: dict[str, Any], alias: str, names: tuple[str, ...]) -> None:
         members[alias] = members[found]
 
 
-def _image(value: Any) -> Any:
-    if isinstance(value, Mapping) and "bytes" in value:  # As Hugging Face's undecoded images.
-        value = value["bytes"]
+def _image(value: Any, limit: int) -> Any:
+    if isinstance(value, Mapping):  # As Hugging Face's undecoded images.
+        if value.get("bytes") is None and isinstance(value.get("path"), str | os.PathLike):
+            return _file(os.fsdecode(value["path"]), limit)
+        value = value.get("bytes", value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if not isinstance(value, np.ndarray | torch.Tensor | Image.Image):
         raise Fault(
             f"has a {type(value).__name__} where an image should be",
             "Give a file's bytes, a Pillow image or an array, choose with image= (False for none)",
+            skippable=value is None,  # That is a gap in a column, and not the wrong column.
         )
     if not isinstance(value, Image.Image) and value.ndim == 1 and "uint8" in str(value.dtype):
         return _on_host(value).tobytes()  # A file's bytes, as torchvision.io.read_file gives them.
@@ -68,8 +77,23 @@ def _image(value: Any) -> Any:
     except SettingsError as error:
         raise Fault(
             f"has no usable image: {str(error).rstrip('.')}",
-            "Leave out transforms such as ToTensor, choose with image= (False for none)",
+            "Leave out transforms such as ToTensor, or choose with image= (False for none)",
+            skippable=0 in getattr(value, "shape", (0,)),  # Only an empty image is an accident.
         ) from None
+
+
+def _file(path: str, limit: int) -> bytes:
+    if "://" in path or "\0" in path:  # It is not shown, since a URL may hold a secret.
+        raise Fault(
+            "has only a path for its image, and not that of a local file",
+            "Download the files, or have the dataset give bytes or decoded images",
+            skippable=False,
+        )
+    try:
+        return read_file(Path(path), limit)
+    except Fault as fault:
+        problem = f"has its image at the path {path!r}, which {fault.problem}"
+        raise Fault(problem, fault.advice) from fault.__cause__
 
 
 def _on_host(array: Any) -> Any:

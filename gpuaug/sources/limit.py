@@ -1,6 +1,8 @@
 """Keeps a source from reading more than `max_member_bytes` into memory at once."""
 
 import copy
+import stat
+from pathlib import Path
 
 from gpuaug.core.errors import Fault
 from gpuaug.sources.base import Source
@@ -20,6 +22,18 @@ class Limited(Source):
         other = copy.copy(self)
         other._limit = limit
         return other
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """Its Fault continues a sentence about the file."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device may never end.
+            raise Fault("is not a regular file")
+        check_size("a size", status.st_size, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise Fault(f"cannot be read ({error.strerror})") from error
 
 
 def check_size(what: str, size: int, limit: int) -> None:

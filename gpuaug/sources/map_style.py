@@ -24,17 +24,18 @@ class MapStyle(Source):
     So one thread at a time takes an item, unless the dataset has `thread_safe = True`.
     """
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, limit: int) -> None:
         if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
             raise SettingsError(
                 f"A {type(dataset).__name__} cannot be a source, which needs len() and items by "
                 "number. Store its items with gpuaug.Lmdb.write(path, items) first."
             )
         self._dataset: Any = dataset
+        self._limit = limit
         self._turn = nullcontext() if getattr(dataset, "thread_safe", False) else threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return MapStyle, (self._dataset,)
+        return MapStyle, (self._dataset, self._limit)
 
     def __str__(self) -> str:
         return type(self._dataset).__name__
@@ -48,7 +49,7 @@ class MapStyle(Source):
     def read(self, number: int) -> Record:
         try:
             with self._turn:
-                record = ItemRecord(str(self), str(number), self._dataset[number])
+                record = ItemRecord(str(self), str(number), self._dataset[number], self._limit)
                 for value in record.held.values():
                     if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
                         value.load()

@@ -22,7 +22,7 @@ class InMemory(Source):
     Args:
         images: A list of uint8 tensors or arrays, Pillow images or encoded files' bytes, of any
             sizes, or a batch as one tensor or array. Those on the CPU are not copied.
-        labels: A whole number for each image, if they have labels.
+        labels: A whole number for each image, if they have labels: of shape [N] or [N, 1].
         keys: A name for each image. The default is "0", "1" and so on.
     """
 
@@ -48,6 +48,14 @@ class InMemory(Source):
     def __repr__(self) -> str:
         labels = "no labels" if self._labels is None else "with labels"
         return f"<{type(self).__name__}: {len(self._images):,} images, {labels}>"
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, number: int) -> Any:
+        """(image, label), or without labels the image. It is an [H, W, 3] array, or bytes."""
+        image = self._images[number]
+        return image if self._labels is None else (image, self._labels[number])
 
     def scan(self) -> Contents:
         sizes = [len(image) if isinstance(image, bytes) else image.shape for image in self._images]

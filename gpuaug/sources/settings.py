@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpuaug.core import checks
+from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.storage.settings import Storage
 
@@ -13,6 +14,8 @@ class Reading:
     cache_dir: Path
     max_member_bytes: int = MAX_MEMBER_BYTES
     seek_index: bool = True
+    videos: bool = False  # Whether a folder of both videos and images gives its videos.
+    decoder: MemberDecoder = field(default_factory=MemberDecoder)
     storage: Storage = field(default_factory=Storage)
 
     def __post_init__(self) -> None:

@@ -132,3 +132,22 @@ def test_items_are_taken_in_turn_unless_the_dataset_is_thread_safe():
     safe = Made(meet, 2)
     safe.thread_safe = True
     assert samples(safe, threads=2) == [("0", 0), ("1", 1)]
+
+
+def test_an_undecoded_image_may_have_only_a_path(tmp_path):
+    path = tree(tmp_path, ["a.png"]) / "a.png"
+    forms = {"bytes": None, "path": str(path)}, {"path": path}, {"bytes": png(0), "path": "gone"}
+    items = [{"image": form} for form in forms]
+    (batch,) = load(items, transform=[])
+    torch.testing.assert_close(batch.images, torch.stack([to_tensor(picture(0))] * 3))
+    with pytest.raises(gpuaug.DataError, match=r"a\.png', which has a size .* over the limit"):
+        samples(items, max_member_bytes=10)
+
+
+@pytest.mark.parametrize(
+    ("path", "complaint"),
+    [("gone.png", "'gone.png', which cannot be read"), ("zip://a::b", "not that of a local file")],
+)
+def test_a_path_that_leads_to_no_file_is_named(path, complaint):
+    with pytest.raises(gpuaug.DataError, match=complaint):
+        samples([{"image": {"bytes": None, "path": path}}])

@@ -9,8 +9,8 @@ from typing import Any
 
 from gpuaug.cooking.sample import Provenance, ProvenanceEntry, StoreError
 from gpuaug.cooking.stores.store import Store
-from gpuaug.core import members
 from gpuaug.core.errors import Fault
+from gpuaug.core.member_decoder import MemberDecoder
 
 # A packing buffer may refer to more than memory holds, so larger members wait in the cache:
 # gpuaug's for remote shards, and the operating system's for local files.
@@ -21,9 +21,13 @@ class StoreView:
     """Members by their whole name, as "photos/0007.json"."""
 
     def __init__(
-        self, store: Store, provenance: Provenance, submit: Callable[[Callable[[], None]], None]
+        self,
+        store: Store,
+        provenance: Provenance,
+        decoder: MemberDecoder,
+        submit: Callable[[Callable[[], None]], None],
     ) -> None:
-        self._lazy = partial(Lazy, store, provenance)
+        self._lazy = partial(Lazy, store, provenance, decoder)
         self._submit = submit
 
     def __contains__(self, name: str) -> bool:
@@ -45,12 +49,15 @@ class StoreView:
 
 
 class Lazy:
-    def __init__(self, store: Store, provenance: Provenance, name: str, raw: bool) -> None:
+    def __init__(
+        self, store: Store, provenance: Provenance, decoder: MemberDecoder, name: str, raw: bool
+    ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a member's name must be a str, not {name!r:.80}")
         self.name = name
         self._store = store
         self._provenance = provenance
+        self._decoder = decoder
         self._raw = raw
         self._lock = threading.Lock()
         self._asked = False
@@ -66,7 +73,7 @@ class Lazy:
                 self._asked = True
                 data, read = self._held or self._store.read(self.name)
             extension = self.name.rpartition("/")[2].partition(".")[2].lower()
-            value = data if self._raw else members.by_extension(extension, data)
+            value = data if self._raw else self._decoder.decode(self._provenance, extension, data)
         except Fault as fault:
             raise self._error(fault) from fault.__cause__
         self._provenance.add(read)
@@ -81,7 +88,7 @@ class Lazy:
     def _error(self, cause: Fault) -> StoreError:
         problem = f"needs {self.name!r} from {self._store.name}, which {cause.problem}"
         provenance = self._provenance
-        fault = Fault(problem, cause.advice)
+        fault = Fault(problem, cause.advice, skippable=cause.skippable)
         fault.__cause__ = cause.__cause__
         error = StoreError(str(provenance.blame(fault)), provenance.shard, provenance.key)
         error.fault = fault

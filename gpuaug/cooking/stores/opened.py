@@ -29,7 +29,8 @@ _THREADS = 8  # They wait for disks and servers, and take little of a core.
 class Stores:
     def __init__(self, origins: Iterable[SourceOrigin], reading: Reading) -> None:
         """What is named twice is opened once. No data is read yet."""
-        self._reading = replace(reading, seek_index=False)
+        self._reading = replace(reading, seek_index=False, videos=False)
+        self.decoder = reading.decoder
         self._named: dict[tuple[SourceOrigin, str | None], Store] = {}  # None names the primary.
         self._services: _Services | None = None  # During a pass.
         opened: dict[Hashable, Store] = {}

@@ -50,6 +50,7 @@ class Leaf:
         self.name = str(source)
         self._parts = parts
         self._fields = source.shards.fields if isinstance(source, Section) else {}
+        self._decoder = opener.decoder
         inside_out = parts[::-1]  # So that an outer part's value wins.
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
         aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
@@ -70,7 +71,7 @@ class Leaf:
     def read(self, number: int) -> Record:
         record = self.source.read(number)
         if self._fields:
-            record = Mapped(record, self._fields)
+            record = Mapped(record, self._fields, self._decoder)
         record.origin = self.origin
         return record
 
@@ -142,6 +143,7 @@ class Opener:
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
+        self.decoder = reading.decoder
         self.sources: dict[Any, Source] = {}
 
     def open(self, given: Any) -> Source:

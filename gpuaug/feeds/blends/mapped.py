@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gpuaug.core import members
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.record import IMAGE_EXTENSIONS, Extent, Record, kind
 
 Field = list[list[str]]  # Alternatives, each a member's name and then the keys to follow in it.
@@ -31,7 +31,7 @@ class Mapped(Record):
     a field "label" also goes by "cls".
     """
 
-    def __init__(self, record: Record, fields: FieldMap) -> None:
+    def __init__(self, record: Record, fields: FieldMap, decoder: MemberDecoder) -> None:
         if "label" in fields:
             fields = {"cls": fields["label"], **fields}
         # For each name, its member's place in `record`, or None if it is worked out.
@@ -48,6 +48,7 @@ class Mapped(Record):
         super().__init__(record.shard, record.key, tuple(places), {})
         self._record = record
         self._fields = fields
+        self._decoder = decoder
         self._places = list(places.values())
 
     @property
@@ -65,17 +66,19 @@ class Mapped(Record):
         field = self.names[member]
         for name, *keys in self._fields[field]:
             if name in self._record:
-                value = members.by_extension(name, self._record[name])
+                value = self._decoder.decode(self, name, self._record[name])
                 try:
                     for key in keys:
                         value = value[int(key) if isinstance(value, list) else key]
                 except (LookupError, TypeError, ValueError):
                     continue
                 if field == "image" and not isinstance(value, bytes):
-                    raise Fault(f"has a {type(value).__name__} as its image", "Check the field_map")
+                    problem = f"has a {type(value).__name__} as its image"
+                    raise Fault(problem, "Check the field_map", skippable=False)
                 return value
         wanted = _format_field(self._fields[field])
-        raise Fault(f"has no {wanted} for the field {field!r}", "Check the field_map")
+        problem = f"has no {wanted} for the field {field!r}"
+        raise Fault(problem, "Check the field_map", skippable=False)
 
     def extents(self) -> Sequence[Extent | None]:
         extents = self._record.extents()

@@ -43,7 +43,7 @@ class IndexedFolder(FileSource):
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
         wanted = np.array(numbers)
-        all_keys = self._folder._files.keys
+        all_keys, _ = self._folder._files
         keys = [all_keys[number] for number in numbers]
         extensions = [key.rpartition(".")[2] for key in keys]
         names = {extension: member_name(extension) for extension in set(extensions)}

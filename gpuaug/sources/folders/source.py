@@ -1,33 +1,29 @@
-"""A tree of image files, with a folder for each class, as a source."""
+"""A tree of image or video files, with a folder for each class, as a source."""
 
+import copy
 import hashlib
 import logging
 import os
-import stat
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from gpuaug.core.errors import Error, Fault, SettingsError
-from gpuaug.core.progress import progress
-from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 from gpuaug.sources.base import Contents
-from gpuaug.sources.limit import Limited, check_size
+from gpuaug.sources.folders.listing import Listing
+from gpuaug.sources.limit import Limited, read_file
 from gpuaug.sources.shards.grouping import is_litter
 from gpuaug.sources.storage.settings import local_path
 
 _VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
+_EXTENSIONS = {"images": IMAGE_EXTENSIONS, "videos": VIDEO_EXTENSIONS}
 _SHOWN = 3
 
 log = logging.getLogger("gpuaug")
-
-
-class _Files(NamedTuple):
-    keys: list[str]  # In torchvision's order.
-    class_ends: list[int]  # Among the keys.
 
 
 class ImageFolder(Limited):
@@ -39,6 +35,8 @@ class ImageFolder(Limited):
     Classes and samples are numbered as by torchvision's ImageFolder. A sample's key is its file's
     path from `root`. The files are listed when they are first needed.
 
+    A tree of videos is read alike, with `clip=`. torch's `random_split` and `Subset` divide either.
+
     Args:
         root: A local folder. If it holds no folders, its images have no labels.
 
@@ -46,6 +44,8 @@ class ImageFolder(Limited):
         classes: The class folders' names, in the order of their labels.
         class_to_idx: Each class's label, by its name.
     """
+
+    _videos_first = False  # Which it gives if it has both videos and images.
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self._root = local_path("The folder of images", root)
@@ -67,10 +67,20 @@ class ImageFolder(Limited):
         return f"{type(self).__name__}({str(self._root)!r})"
 
     def __len__(self) -> int:
-        return len(self._files.keys)
+        keys, _ = self._files
+        return len(keys)
+
+    def __getitem__(self, number: int) -> Any:
+        """(the file's bytes, label), or without classes the bytes."""
+        record = self.read(range(len(self))[number])
+        try:
+            data = record.read(0)
+        except Fault as fault:
+            raise fault.at(record.shard, record.key) from fault.__cause__
+        return (data, int(record["cls"])) if "cls" in record else data
 
     def scan(self) -> Contents:
-        digest = hashlib.sha256(ascii(tuple(self._files)).encode()).hexdigest()[:16]
+        digest = hashlib.sha256(ascii(self._files).encode()).hexdigest()[:16]
         return Contents([len(self)], digest, [])
 
     def read(self, number: int) -> Record:
@@ -82,53 +92,31 @@ class ImageFolder(Limited):
         keys, ends = self._files
         return keys[number], bisect_right(ends, number) if self.classes else None
 
+    def _preferring_videos(self) -> "ImageFolder":
+        """A copy, unless it has listed videos already."""
+        keys, _ = vars(self).get("_files", ([], []))
+        if keys and member_name(keys[0]) in VIDEO_EXTENSIONS:
+            return self
+        other = copy.copy(self)
+        other._videos_first = True
+        vars(other).pop("_files", None)
+        return other
+
     @cached_property
-    def _files(self) -> _Files:
-        ignored: list[str] = []
-        try:
-            _, loose = self._list("", ignored)
-            found = [
-                [key for _, keys in sorted(self._walk(name, (), ignored)) for key in keys]
-                for name in progress(self.classes, "Listing", "class")
-            ]
-        except OSError as error:
-            raise Error(f"{error.filename}: cannot be listed ({error.strerror}).") from error
+    def _files(self) -> tuple[list[str], list[int]]:
+        """The keys in torchvision's order, and where each class ends among them."""
+        noun, other = ("videos", "images") if self._videos_first else ("images", "videos")
+        found = Listing(self._root, self.classes, _EXTENSIONS[noun])
+        if not found.keys and any(member_name(key) in _EXTENSIONS[other] for key in found.ignored):
+            noun = other
+            found = Listing(self._root, self.classes, _EXTENSIONS[noun])
+        self._warn("Links that lead in a circle are left out", found.circles)
         if self.classes:
-            self._warn("Images outside the class folders are left out", loose)
-            empty = [name for name, keys in zip(self.classes, found, strict=True) if not keys]
-            self._warn("Classes without images keep their numbers", empty)
-        self._warn("Files that are not images are left out", sorted(ignored))
-        keys = [key for keys in found for key in keys] if self.classes else loose
-        return _Files(keys, list(accumulate(map(len, found))))
-
-    def _walk(
-        self, folder: str, above: tuple[Path, ...], ignored: list[str]
-    ) -> Iterator[tuple[str, list[str]]]:
-        """Each folder from this one down, with its images. Links are followed."""
-        real = (self._root / folder).resolve()
-        if real in above or real == self._root.resolve():
-            self._warn("Links that lead in a circle are left out", [folder])
-            return
-        folders, images = self._list(f"{folder}/", ignored)
-        yield folder, images
-        for below in folders:
-            yield from self._walk(below, (*above, real), ignored)
-
-    def _list(self, prefix: str, ignored: list[str]) -> tuple[list[str], list[str]]:
-        """One folder's folders and images. A broken link to an image stays, to be reported."""
-        folders: list[str] = []
-        images: list[str] = []
-        with os.scandir(self._root / prefix) as entries:
-            for entry in entries:
-                key = prefix + entry.name
-                if entry.is_dir():
-                    if not is_litter(f"{entry.name}/"):
-                        folders.append(key)
-                elif not is_litter(entry.name):
-                    named = "." in entry.name and kind(entry.name).lower() in IMAGE_EXTENSIONS
-                    regular = entry.is_file() or entry.is_symlink()
-                    (images if named and regular else ignored).append(key)
-        return folders, sorted(images)
+            self._warn(f"{noun.title()} outside the class folders are left out", found.loose)
+            empty = [name for name, n in zip(self.classes, found.counts, strict=True) if not n]
+            self._warn(f"Classes without {noun} keep their numbers", empty)
+        self._warn(f"Files that are not {noun} are left out", sorted(found.ignored))
+        return found.keys, list(accumulate(found.counts))
 
     def _warn(self, what: str, names: Sequence[str]) -> None:
         if names:
@@ -147,15 +135,7 @@ class FileRecord(Record):
 
     def read(self, member: int) -> bytes:
         if member not in self.held:
-            path = Path(self.shard, self.key)
-            try:
-                status = path.stat()
-                if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device may never end.
-                    raise Fault("is not a regular file")
-                check_size("a size", status.st_size, self._limit)
-                self.held[member] = path.read_bytes()
-            except OSError as error:
-                raise Fault(f"cannot be read ({error.strerror})") from error
+            self.held[member] = read_file(Path(self.shard, self.key), self._limit)
         data: bytes = self.held[member]
         return data
 

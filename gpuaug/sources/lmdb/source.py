@@ -43,7 +43,8 @@ class Lmdb(Limited):
         data = gpuaug.Dataset(gpuaug.Lmdb("train.mdb"), 256)
 
     A record is an image, a tuple that begins with one, or a dict. `len(source)`, `source.keys()`
-    and `source[key]` give the records as they were stored. It needs the lmdb package.
+    and `source[key]` give the records as they were stored, as does `source[number]`. It needs
+    the lmdb package.
 
     Args:
         path: The local file, or a folder that holds it as data.mdb.
@@ -111,11 +112,14 @@ class Lmdb(Limited):
     def __contains__(self, key: object) -> bool:
         return (key.decode(errors=_ANY_BYTES) if isinstance(key, bytes) else key) in self._key_set
 
-    def __getitem__(self, key: str | bytes) -> Any:
-        """The record as it was stored."""
-        if key not in self:
+    def __getitem__(self, key: str | bytes | int) -> Any:
+        """The record as it was stored, by its key or its number."""
+        if isinstance(key, int | np.integer):
+            name = self._keys[key]
+        elif key in self:
+            name = key.decode(errors=_ANY_BYTES) if isinstance(key, bytes) else key
+        else:
             raise KeyError(key)
-        name = key.decode(errors=_ANY_BYTES) if isinstance(key, bytes) else key
         try:
             return self._load(name)
         except Fault as fault:
@@ -151,7 +155,7 @@ class Lmdb(Limited):
 
     def read(self, number: int) -> Record:
         key = self._keys[number]
-        return ItemRecord(str(self), key, self._load(key, limit=self._limit))
+        return ItemRecord(str(self), key, self._load(key, limit=self._limit), self._limit)
 
     @cached_property
     def _key_set(self) -> frozenset[str]:
@@ -182,6 +186,7 @@ class Lmdb(Limited):
             raise Fault(
                 f"holds {found}, and unpickling that could run any code",
                 "If you trust the file, open it with allow_pickle=True",
+                skippable=False,
             ) from None
         except Exception as error:  # A damaged pickle raises many kinds.
             raise Fault(f"cannot be unpickled ({error!r})", "Write the file again") from error
