@@ -118,7 +118,7 @@ def test_dinov2_has_the_published_views_and_layout(small):
 def test_imagenet_eval_gives_every_photo_in_order_as_torchvision_does(synthetic):
     images = torch.cat([images for images, _ in recipes.imagenet_eval(synthetic, 5, device="cpu")])
     right = torch.stack([EVALUATION(rgb(data)) for data in jpegs(synthetic).values()])
-    assert (images - right).abs().max() <= 1.5 / 255 / 0.224
+    assert (images - right).abs().max() <= 1.001 / 255 / 0.224
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ from tests.support.references import assert_same, float64, levels, pillow, pillo
 from tests.support.shards import encode, jpegs, load, picture, rgb
 
 MEAN_ERROR = {"bilinear": 0.35, "bicubic": 0.4}
-# The cubic clamps between its passes, so its worst pixel is held to Pillow's in the same order. Its
-# weights add up to at most 1.3 in size. Pillow's two roundings then cost 0.5 * 1.3 + 0.5 levels,
-# and the kernel is within 0.1 of exact. The torch backend rounds too, so it may be 1 away after the
-# first pass, 1.3 before the second rounding, and 2 after it.
-WORST_BICUBIC = {"triton": 1.25, "torch": 2.001}
+# From Pillow with its passes in the same order, which the CPU backend equals but for the division
+# by 255. The kernel is within 0.1 of exact, and the cubic's weights add up to at most 1.3 in size,
+# so Pillow's two roundings cost 0.5 * 1.3 + 0.5 levels.
+WORST_IN_ORDER = {"triton": 1.25, "torch": 0.001}
+# From Pillow in the order that it chooses. The cubic has no such bound: it clamps between passes.
+WORST_BILINEAR = {"triton": 1.5, "torch": 1.001}
 
 
 def compare_with_pillow(shards, place, interpolation):
@@ -38,10 +39,9 @@ def compare_with_pillow(shards, place, interpolation):
     )
     assert len(means) == len(photos)
     assert np.mean(means) <= MEAN_ERROR[interpolation]
-    if interpolation == "bicubic":
-        assert np.max(ordered) <= WORST_BICUBIC[place["backend"]]
-    else:
-        assert np.max(largest) <= 1.5
+    assert np.max(ordered) <= WORST_IN_ORDER[place["backend"]]
+    if interpolation == "bilinear":
+        assert np.max(largest) <= WORST_BILINEAR[place["backend"]]
 
 
 @pytest.mark.parametrize("interpolation", MEAN_ERROR)
@@ -63,14 +63,15 @@ def test_the_worst_bicubic_pixel_is_bounded_where_every_edge_overshoots(place, s
     transform = gpuaug.Resize((33, 47), interpolation="bicubic")
     (batch,) = load(gpuaug.InMemory([pixels]), transform=transform, **place)
     right = pillow_across_first(Image.fromarray(pixels), (0, 0, *shape), False, (33, 47), "bicubic")
-    assert np.abs(levels(batch.images[0]) - right).max() <= WORST_BICUBIC[place["backend"]]
+    assert np.abs(levels(batch.images[0]) - right).max() <= WORST_IN_ORDER[place["backend"]]
 
 
 def check_random_crop(pixels, size, place, seed, **settings):
     transform = [gpuaug.RandomResizedCrop(size, **settings), gpuaug.RandomHorizontalFlip()]
     (batch,) = load(gpuaug.InMemory([pixels]), transform=transform, seed=seed, **place)
     found, box, flipped = levels(batch.images[0]), batch.boxes[0].tolist(), batch.flipped[0]
-    assert np.abs(found - pillow(Image.fromarray(pixels), box, flipped, size)).max() <= 1.5
+    right = pillow(Image.fromarray(pixels), box, flipped, size)
+    assert np.abs(found - right).max() <= WORST_BILINEAR[place["backend"]]
     if place["backend"] == "triton":
         top, left, height, width = box
         exact = float64(pixels[top : top + height, left : left + width], size)
@@ -119,7 +120,9 @@ def test_steps_give_torchvisions_pixels(place, name):
         image = picture(0, *shape)
         right = np.asarray(torchvision_steps(PIPELINES[name])(image))
         (batch,) = load(gpuaug.InMemory([image]), transform=ours, **place)
-        assert np.abs(levels(batch.images[0]) - right).max() <= 1.5, shape
+        assert np.abs(levels(batch.images[0]) - right).max() <= WORST_BILINEAR[place["backend"]], (
+            shape
+        )
 
 
 def test_the_default_transform_is_torchvisions_validation(synthetic, place):
@@ -127,7 +130,7 @@ def test_the_default_transform_is_torchvisions_validation(synthetic, place):
     batch = next(iter(load(synthetic, transform=None, **place)))
     for key, image in zip(batch.sample_keys, batch.images, strict=True):
         right = vision.CenterCrop(224)(vision.Resize(256)(rgb(photos[key])))
-        assert np.abs(levels(image) - np.asarray(right)).max() <= 1.5
+        assert np.abs(levels(image) - np.asarray(right)).max() <= WORST_BILINEAR[place["backend"]]
 
 
 def test_a_sliver_is_not_enlarged_whole(place):
@@ -143,7 +146,8 @@ def test_a_crop_that_lies_wholly_in_padding_is_black(place):
     (batch,) = load(gpuaug.InMemory([image, encode(image)] * 6), 12, transform=steps, **place)
     assert sum(not image.any() for image in batch.images) > 4
     for found, box in zip(batch.images[::2], batch.boxes[::2], strict=True):
-        assert np.abs(levels(found) - pillow(image, box, False, (16, 16))).max() <= 1.5
+        right = pillow_across_first(image, box, False, (16, 16), "bilinear")
+        assert np.abs(levels(found) - right).max() <= WORST_IN_ORDER[place["backend"]]
     assert torch.equal(gpuaug.Augment(steps, **place)([image] * 12, seed=0)[::2], batch.images[::2])
 
 
@@ -152,7 +156,7 @@ def test_plain_bilinear_is_torchs(place):
     transform = gpuaug.Resize((33, 47), antialias=False)
     (batch,) = load(gpuaug.InMemory([pixels]), transform=transform, **place)
     found = levels(batch.images[0])
-    assert np.abs(found - float64(pixels, (33, 47), antialias=False)).max() <= 1.5
+    assert np.abs(found - float64(pixels, (33, 47), antialias=False)).max() <= 1.001
     assert np.abs(found - float64(pixels, (33, 47))).max() > 5
 
 

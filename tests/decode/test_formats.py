@@ -110,7 +110,7 @@ def test_photos_are_turned_upright_before_they_are_cropped(format, orientation):
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     (batch,) = load(gpuaug.InMemory([data] * 4), transform=gpuaug.RandomResizedCrop(32))
     for image, box in zip(batch.images, batch.boxes, strict=True):
-        assert np.abs(levels(image) - pillow(upright, box, False, (32, 32))).max() <= 1.5
+        assert np.abs(levels(image) - pillow(upright, box, False, (32, 32))).max() <= 1.001
     assert np.array_equal(decode(data, exif=False), rgb(data))
 
 

@@ -1,24 +1,29 @@
 """The CPU backend's LLVM IR: a vector dot product, and a call to native code by its address."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.core.cgutils import alloca_once_value, for_range
+from numba.core.cgutils import alloca_once_value, for_range, unpack_tuple
 
 from gpuaug.core.native import intrinsic
 
-GROUP = 4  # `dot` takes taps four at a time.
+PRECISION = 22  # Pillow's weights are in units of 2**-22, so that a sum of levels fits 32 bits.
+LOW_BITS = 8  # Fast multiplications take 16 bits, so `dot` takes a weight in a low and a high part.
+ROWS = 4  # That `dot` filters at once.
+LOAD = 16  # The bytes that it reads for a pair of taps, of which it uses 6.
 
-# Neighbouring lanes get one channel of two taps, which one instruction multiplies and adds. Lane 16
-# is a zero.
-_PAIRS = [0, 3, 1, 4, 2, 5, 16, 16, 6, 9, 7, 10, 8, 11, 16, 16]
-# Of two rows' sums end to end, the lanes that hold a group's first two taps, and its last two.
-_FIRST_TAPS = [0, 1, 2, 3, 8, 9, 10, 11]
-_LAST_TAPS = [4, 5, 6, 7, 12, 13, 14, 15]
+# Of two rows' loads end to end, neighbouring lanes get one channel of both taps, which one
+# instruction multiplies and adds. Lane 32 is a zero.
+_PAIRS = [0, 3, 1, 4, 2, 5, 32, 32, 16, 19, 17, 20, 18, 21, 32, 32]
+# One vector sums rows 0 and 2, and the other 1 and 3, which is the cheapest order to pack.
+_IN_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
 
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
+_BYTES = ir.VectorType(_I8, LOAD)
+_ONE = ir.VectorType(_I32, 1)
 _EIGHT = ir.VectorType(_I32, 8)
 _SIXTEEN = ir.VectorType(_I32, 16)
 
@@ -27,47 +32,49 @@ _OPERATION = numba.float32[:, :, ::1], numba.float32, numba.types.UniTuple(numba
 
 
 @intrinsic
-def dot(
-    _: Any, source: Any, below: Any, weights: Any, groups: Any, shift: Any, target: Any, pitch: Any
-) -> Any:
-    """Filter one RGB pixel and the one under it, in portable vectors, which numba cannot express.
+def dot(_: Any, lines: Any, left: Any, weights: Any, pairs: Any, target: Any, pitch: Any) -> Any:
+    """Filter one RGB pixel in each of `ROWS` rows, in portable vectors, which numba cannot express.
 
-    `source`, `weights` and `target` are addresses. `below` and `pitch` are the bytes from row to
-    row in the source and in the target. A sum is rounded to `shift` fewer bits, and clamped.
+    The taps start `left` bytes after the addresses in `lines`. At the address `weights`, each pair
+    of taps has two low parts and two high ones. The rows at `target` are `pitch` bytes apart.
     """
 
     def write(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-        source, below, weights, groups, shift, target, pitch = arguments
+        lines, left, weights, pairs, target, pitch = arguments
 
-        def load(start: Any, index: Any, step: int, lane: Any) -> Any:
-            at = code.add(start, code.mul(index, _I64(step)))
-            return code.load(code.inttoptr(at, ir.VectorType(lane, 16).as_pointer()), align=1)
+        def pointer(start: Any, index: Any, step: Any, kind: Any) -> Any:
+            return code.inttoptr(code.add(start, code.mul(index, step)), kind.as_pointer())
 
-        def pick(lanes: list[int], values: Any, more: Any = None) -> Any:
+        def pick(lanes: Sequence[int], values: Any, more: Any = None) -> Any:
             more = values.type(None) if more is None else more
-            return code.shuffle_vector(values, more, ir.VectorType(_I32, len(lanes))(lanes))
+            return code.shuffle_vector(values, more, ir.VectorType(_I32, len(lanes))(list(lanes)))
 
-        totals = [alloca_once_value(code, _EIGHT(None)) for _ in range(2)]
-        with for_range(code, groups) as loop:
-            factors = code.sext(load(weights, loop.index, 32, _I16), _SIXTEEN)
-            for total, line in zip(totals, (source, code.add(source, below)), strict=True):
-                levels = pick(_PAIRS, load(line, loop.index, 3 * GROUP, _I8))
-                products = code.mul(code.zext(levels, _SIXTEEN), factors)
-                even = pick(list(range(0, 16, 2)), products)
-                odd = pick(list(range(1, 16, 2)), products)
-                code.store(code.add(code.load(total), code.add(even, odd)), total)
-        upper, lower = map(code.load, totals)
-        value = code.add(pick(_FIRST_TAPS, upper, lower), pick(_LAST_TAPS, upper, lower))
-        shift = pick([0] * 8, code.insert_element(_EIGHT(None), code.trunc(shift, _I32), _I32(0)))
-        half = code.lshr(code.shl(_EIGHT(1), shift), _EIGHT(1))
-        value = code.ashr(code.add(value, half), shift)
-        for test, limit in ("<", 0), (">", 255):
-            value = code.select(code.icmp_signed(test, value, _EIGHT(limit)), _EIGHT(limit), value)
-        words = code.bitcast(code.trunc(value, ir.VectorType(_I8, 8)), ir.VectorType(_I32, 2))
-        for i, at in enumerate((target, code.add(target, pitch))):
-            code.store(code.extract_element(words, _I32(i)), code.inttoptr(at, _I32.as_pointer()))
+        def weigh(levels: Any, factors: Any) -> Any:
+            factors = code.bitcast(pick([0] * 8, factors), ir.VectorType(_I16, 16))
+            products = code.mul(code.zext(levels, _SIXTEEN), code.sext(factors, _SIXTEEN))
+            return code.add(pick(range(0, 16, 2), products), pick(range(1, 16, 2), products))
 
-    return numba.void(source, below, weights, groups, shift, target, pitch), write
+        starts = [code.add(line, left) for line in unpack_tuple(code, lines)]
+        totals = [alloca_once_value(code, _EIGHT(1 << PRECISION - 1)) for _ in range(ROWS // 2)]
+        with for_range(code, pairs) as loop:
+            low, high = (
+                code.load(pointer(code.add(weights, _I64(at)), loop.index, _I64(8), _ONE), align=2)
+                for at in (0, 4)
+            )
+            rows = [code.load(pointer(at, loop.index, _I64(6), _BYTES), align=1) for at in starts]
+            for total, upper, lower in zip(totals, rows[:2], rows[2:], strict=True):
+                levels = pick(_PAIRS, pick(range(2 * LOAD), upper, lower))
+                coarse = code.shl(weigh(levels, high), _EIGHT(LOW_BITS))
+                code.store(code.add(code.load(total), code.add(coarse, weigh(levels, low))), total)
+        value = code.ashr(pick(_IN_ORDER, *map(code.load, totals)), _SIXTEEN(PRECISION))
+        for test, limit in ("<", _SIXTEEN(0)), (">", _SIXTEEN(255)):
+            value = code.select(code.icmp_signed(test, value, limit), limit, value)
+        words = code.bitcast(code.trunc(value, _BYTES), ir.VectorType(_I32, ROWS))
+        for row in range(ROWS):
+            word = code.extract_element(words, _I32(row))
+            code.store(word, pointer(target, _I64(row), pitch, _I32))
+
+    return numba.void(lines, left, weights, pairs, target, pitch), write
 
 
 @cache

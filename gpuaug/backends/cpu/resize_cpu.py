@@ -1,6 +1,7 @@
 """The resize kernel's twin for the CPU: Pillow's two fixed-point passes, for many crops at once.
 
 torch's uint8 resize takes the GIL back for each image, and cannot start at a fractional origin.
+The pass across always comes first, as in the kernel, though Pillow 13 may start with the other.
 """
 
 import math
@@ -11,7 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.backends.cpu import store_cpu
-from gpuaug.backends.cpu.intrinsics import GROUP, address_of, call_operation, dot
+from gpuaug.backends.cpu.intrinsics import (
+    LOAD,
+    LOW_BITS,
+    PRECISION,
+    ROWS,
+    address_of,
+    call_operation,
+    dot,
+)
 from gpuaug.core.geometry import (
     ACROSS,
     AXIS_ORIGIN,
@@ -27,16 +36,16 @@ from gpuaug.core.geometry import (
 from gpuaug.core.native import Bytes, Integers, address, allocating, helper, inlined, native
 from gpuaug.core.step import Floats, Operation, Planes, f32
 
-# Taps are taken a GROUP at a time, and those that are not needed have weight 0. So a buffer must go
-# on this far after a crop that is narrower than its taps.
-OVERREAD = 16
-_MAX_PRECISION = 22  # 255 times a bicubic's weights then fits 32 bits.
+# Taps are read in pairs, by loads that are wider than those. So a buffer must go on this far after
+# a crop.
+OVERREAD = LOAD
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
 
 _COMPILED = record_type("address", "down", "across")  # An operation's machine code, and its radii.
 
 Compiled = NDArray[Any]
-Weights = NDArray[np.int16]
+Weights = NDArray[np.int32]
+Parts = NDArray[np.int16]  # [pixels, pairs of taps, low or high part, tap], as `dot` takes weights.
 Words = NDArray[np.int32]  # Between the passes, a pixel is one word with red in its lowest byte.
 
 
@@ -71,12 +80,12 @@ def resize(
         if not 0 <= row < len(out):
             raise IndexError("A crop's row is outside the batch.")
         middle = _across(pixels, crop, width, cubic, antialias)
-        firsts, weights, precision = _weights(crop[DOWN:], height, cubic, antialias)
+        firsts, weights = _weights(crop[DOWN:], height, cubic, antialias)
         for top in range(0, height, band):
             planes = levels[: 3 * min(band, height - top) * width]
             for y in range(top, min(top + band, height)):
-                _down(middle, firsts[y], weights[y], precision, sums)
-                _round(sums, precision, planes, (y - top) * width)
+                _down(middle, firsts[y], weights[y], sums)
+                _round(sums, planes, (y - top) * width)
             if len(operations):
                 _recolour(planes.reshape(3, height, width), operations, table[row])
             store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
@@ -97,43 +106,35 @@ def _recolour(planes: Planes, operations: Compiled, pairs: Floats) -> None:
 @allocating
 def _weights(
     axis: NDArray[np.float64], count: int, cubic: bool, antialias: bool
-) -> tuple[Integers, Weights, int]:
-    """Each output pixel's first tap, and its weights in units of 2**-precision."""
+) -> tuple[Integers, Weights]:
+    """Each output pixel's first tap, and an even number of weights, rounded as Pillow rounds them.
+
+    Taps beyond the filter's reach have weight 0, as have all of a pixel that lies in the padding.
+    An axis that keeps its size gets weights of 1 and 0, which equals Pillow's skipping of its pass.
+    """
     size = int(axis[AXIS_SIZE])
     origin = axis[AXIS_ORIGIN]
     step = axis[AXIS_STEP]
     stretch = max(abs(step), 1.0) if antialias else 1.0
+    shrink = 1.0 / stretch
     support = stretch * (2.0 if cubic else 1.0)
-    taps = -(-min(math.ceil(2 * support), size) // GROUP) * GROUP
+    taps = min(math.ceil(2 * support), size)
     firsts = np.zeros(count, np.int64)
-    exact = np.zeros((count, taps))
-    largest = 0.0
+    weights = np.zeros((count, taps + taps % 2), np.int32)
+    exact = np.empty(taps)
     for i in range(count):
         centre = origin + (i + 0.5) * step
         if 0 < centre < size:
             first = max(min(int(centre - support + 0.5), size - taps), 0)
             total = 0.0
-            for tap in range(min(taps, size - first)):
-                exact[i, tap] = _filter(abs(first + tap + 0.5 - centre) / stretch, cubic)
-                total += exact[i, tap]
             for tap in range(taps):
-                exact[i, tap] /= total
-                largest = max(largest, exact[i, tap])
+                exact[tap] = _filter(abs(first + tap - centre + 0.5) * shrink, cubic)
+                total += exact[tap]
+            for tap in range(taps):
+                units = exact[tap] / total * (1 << PRECISION)
+                weights[i, tap] = int(units + math.copysign(0.5, units))
             firsts[i] = first
-    precision = _MAX_PRECISION
-    while largest * (1 << precision) > 32766:  # A weight, rounded up, must fit 16 signed bits.
-        precision -= 1
-    weights = np.empty((count, taps), np.int16)
-    for i in range(count):
-        # The running sum is rounded, so that the weights add up to 1 however many they are.
-        total = 0.0
-        before = 0
-        for tap in range(taps):
-            total += exact[i, tap]
-            rounded = math.floor(total * (1 << precision) + 0.5)
-            weights[i, tap] = rounded - before
-            before = rounded
-    return firsts, weights, precision
+    return firsts, weights
 
 
 @inlined
@@ -151,53 +152,53 @@ def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool
     start = int(crop[OFFSET])
     stride = int(crop[STRIDE])
     rows = int(crop[DOWN + AXIS_SIZE])
-    firsts, weights, precision = _weights(crop[ACROSS:], width, cubic, antialias)
-    # numba's bounds checks do not cover `dot`, whose last load reads 4 bytes beyond its taps.
-    for first in firsts:
-        end = start + (rows - 1) * stride + 3 * (first + weights.shape[1]) + 4
-        if start < 0 or end > len(pixels):
+    firsts, weights = _weights(crop[ACROSS:], width, cubic, antialias)
+    taps = weights.shape[1]
+    bottom = start + (rows - 1) * stride
+    for first in firsts:  # numba's bounds checks do not cover `dot`.
+        if start < 0 or bottom + 3 * (first + taps - 2) + LOAD > len(pixels):
             raise IndexError("A crop reaches out of its buffer.")
-    groups = weights.shape[1] // GROUP
-    spread = np.empty((width, groups, 16), np.int16)  # The weights in the lanes that `dot` uses.
+    parts = np.empty((width, taps // 2, 2, 2), np.int16)
     for x in range(width):
-        for group in range(groups):
-            for lane in range(16):
-                spread[x, group, lane] = weights[x, GROUP * group + lane // 8 * 2 + lane % 2]
-    middle = np.empty((rows + 1, width), np.int32)
-    for y in range(0, rows, 2):
-        upper = address(pixels) + start + y * stride
-        below = stride if y + 1 < rows else 0
-        _two_rows(upper, below, firsts, spread, precision, middle[y])
+        for tap in range(taps):
+            parts[x, tap >> 1, 0, tap & 1] = weights[x, tap] & (1 << LOW_BITS) - 1
+            parts[x, tap >> 1, 1, tap & 1] = weights[x, tap] >> LOW_BITS
+    middle = np.empty((rows + ROWS - 1, width), np.int32)
+    last = address(pixels) + bottom
+    for y in range(0, rows, ROWS):
+        top = address(pixels) + start + y * stride
+        below = min(top + stride, last), min(top + 2 * stride, last), min(top + 3 * stride, last)
+        lines = (top, *below)
+        # With a constant number of pairs, the usual scales get code that has no inner loop.
+        if taps == 2:
+            _rows_across(lines, firsts, parts, 1, middle[y])
+        elif taps == 4:
+            _rows_across(lines, firsts, parts, 2, middle[y])
+        else:
+            _rows_across(lines, firsts, parts, taps // 2, middle[y])
     return middle[:rows]
 
 
-@helper
-def _two_rows(
-    upper: int, below: int, firsts: Integers, spread: Weights, precision: int, out: Words
+@inlined
+def _rows_across(
+    lines: tuple[int, ...], firsts: Integers, parts: Parts, pairs: int, out: Words
 ) -> None:
-    groups = spread.shape[1]
-    weights = address(spread)
+    """Resize the rows at the addresses `lines` into the row `out` and those after it."""
+    weights = address(parts)
     target = address(out)
-    pitch = 4 * len(out)
-    if groups == 1:  # Up to twofold shrinking, which is the usual case, has no inner loop.
-        for x in range(len(firsts)):
-            source = upper + 3 * firsts[x]
-            dot(source, below, weights + 32 * x, 1, precision, target + 4 * x, pitch)
-        return
     for x in range(len(firsts)):
-        source = upper + 3 * firsts[x]
-        dot(source, below, weights + 32 * groups * x, groups, precision, target + 4 * x, pitch)
+        dot(lines, 3 * firsts[x], weights + 8 * pairs * x, pairs, target + 4 * x, 4 * len(out))
 
 
 @helper
-def _down(middle: Words, first: int, weights: Weights, precision: int, sums: Words) -> None:
+def _down(middle: Words, first: int, weights: Weights, sums: Words) -> None:
     """The second pass for one row."""
     red = sums[0]
     green = sums[1]
     blue = sums[2]
     last = len(middle) - 1
     for x in range(len(red)):
-        red[x] = green[x] = blue[x] = 1 << precision >> 1
+        red[x] = green[x] = blue[x] = 1 << PRECISION - 1
     for tap in range(0, len(weights), 2):
         p = weights[tap]
         q = weights[tap + 1]
@@ -213,11 +214,11 @@ def _down(middle: Words, first: int, weights: Weights, precision: int, sums: Wor
 
 
 @helper
-def _round(sums: Words, precision: int, planes: Floats, at: int) -> None:
+def _round(sums: Words, planes: Floats, at: int) -> None:
     for channel in range(3):
         source = sums[channel]
         target = planes[channel * (len(planes) // 3) + at :]
         for x in range(len(source)):
             # The casts keep numba from widening to 64 bits.
-            level = np.int32(np.uint32(max(source[x], np.int32(0))) >> np.uint32(precision & 31))
+            level = np.int32(np.uint32(max(source[x], np.int32(0))) >> np.uint32(PRECISION))
             target[x] = min(level, np.int32(255))
