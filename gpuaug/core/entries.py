@@ -20,8 +20,10 @@ _FIELDS = [
     "file",  # As in an `Extent`.
     "image_at",
     "image_size",
+    "image_signature",  # As in a `MemberExtent`.
     "label_at",
     "label_size",  # 0 if there is nothing to read.
+    "label_signature",
     "label",  # The label itself, if there is nothing to read.
     "seek_file",  # Or NO_SEEK_INDEX. The size follows from the image's.
     "seek_at",

@@ -25,6 +25,8 @@ def kind(name: str) -> str:
 # A file, an offset and a size. The file is a descriptor or, to be opened for the read, minus the
 # address of a C string with its path, which the record keeps alive.
 Extent = tuple[int, int, int]
+# The same, and the signature that the tar header before those bytes must have, or UNCHECKED.
+MemberExtent = tuple[int, int, int, int]
 
 # A JPEG's seek index is smaller than it by this factor. That is 4.2%, which for an ImageNet photo
 # holds a note for every 5 MCUs.
@@ -68,7 +70,7 @@ class Record(Mapping[str, Any]):
         """A member's content, by its place in `names`. Raises Fault if it cannot be read."""
         return self.held[member]
 
-    def extents(self) -> Sequence[Extent | None]:
+    def extents(self) -> Sequence[MemberExtent | None]:
         """For each member, where its bytes lie if native code may read them."""
         return [None] * len(self.names)
 

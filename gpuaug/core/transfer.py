@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.headers import HEADER_BYTES, UNCHECKED, signature_at
 from gpuaug.core.native import Bytes, Integers, address, c_function, native
 
-# An `Extent`, and where its bytes start in a buffer.
-TRANSFER = np.dtype([(name, np.int64) for name in ("file", "offset", "size", "start")])
+# A `MemberExtent`, and where its bytes start in a buffer. Unless it is UNCHECKED, its header is
+# read too, into the bytes before that start.
+TRANSFER = np.dtype([(name, np.int64) for name in ("file", "offset", "size", "signature", "start")])
 
 _pread = c_function("pread", 4)
 _pwrite = c_function("pwrite", 4)
@@ -23,14 +25,15 @@ _READING = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
 @native
 def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
     """Read or write each TRANSFER. Its size becomes the number of bytes left over, which a read
-    gives as zeros. Returns whether there are any.
+    gives as zeros. Under the wrong header all are left over. Returns whether there are any.
     """
     short = False
     for row in table:
         file = row["file"]
-        offset = row["offset"]
-        left = row["size"]
-        start = row["start"]
+        header = 0 if row["signature"] == UNCHECKED else HEADER_BYTES
+        offset = row["offset"] - header
+        left = row["size"] + header
+        start = row["start"] - header
         if start < 0 or start + left > len(buffer):
             raise IndexError("A transfer reaches out of its buffer.")
         by_path = file < 0
@@ -46,6 +49,9 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
             start += done
         if by_path and file >= 0:
             _close(file)
+        if header and (left or signature_at(buffer, row["start"] - header) != row["signature"]):
+            left = row["size"]
+            start = row["start"]
         if not write:
             for i in range(left):
                 buffer[start + i] = 0

@@ -225,6 +225,7 @@ class Dataset(Loader):
             seek_index=checks.flag("seek_index", seek_index) and not clip,  # They are for JPEGs.
             videos=bool(clip),
             decoder=decoder,
+            keeps_images=checks.byte_count("decoded_cache_size", decoded_cache_size) > 0,
             storage=Storage(root, cache_size, network),
         )
 

@@ -16,6 +16,7 @@ class Reading:
     seek_index: bool = True
     videos: bool = False  # Whether a folder of both videos and images gives its videos.
     decoder: MemberDecoder = field(default_factory=MemberDecoder)
+    keeps_images: bool = False  # Whether decoded images outlast the shard that they came from.
     storage: Storage = field(default_factory=Storage)
 
     def __post_init__(self) -> None:

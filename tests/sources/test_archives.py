@@ -188,12 +188,12 @@ def test_a_cut_or_damaged_compressed_shard_is_reported(read, compress):
         (b"<!DOCTYPE html>" + b" " * 2000, "not a tar archive: it begins with b'<!DOCTYPE"),
         (gzip.compress(b"a,b\n1,2\n"), "not a tar archive"),
         (PLAIN[:1030] + b"x" + PLAIN[1031:], "no valid tar header at byte 1,024"),
-        (PLAIN + b"junk" * 200, "no valid tar header"),
-        (bz2.compress(PLAIN) + b"junk", "after its compressed data"),
+        (PLAIN + b"?" + PLAIN[1:], "no valid tar header"),
+        (bz2.compress(PLAIN) + b"?" + bz2.compress(PLAIN)[1:], "after its compressed data"),
         (PLAIN[:2560] + bytes(3_000_000), "last .* bytes are zeros"),
         (tar([]), "no samples"),
     ],
-    ids=["empty", "html", "gzip", "header", "junk", "packed junk", "zeros", "no members"],
+    ids=["empty", "html", "gzip", "header", "second", "packed second", "zeros", "no members"],
 )
 def test_what_is_no_whole_tar_is_named(read, data, complaint):
     with pytest.raises(gpuaug.Error, match=f"shard.tar: .*{complaint}"):

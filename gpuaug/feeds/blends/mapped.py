@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.record import IMAGE_EXTENSIONS, Extent, Record, kind
+from gpuaug.core.record import IMAGE_EXTENSIONS, Extent, MemberExtent, Record, kind
 
 Field = list[list[str]]  # Alternatives, each a member's name and then the keys to follow in it.
 FieldMap = Mapping[str, Field]
@@ -80,7 +80,7 @@ class Mapped(Record):
         problem = f"has no {wanted} for the field {field!r}"
         raise Fault(problem, "Check the field_map", skippable=False)
 
-    def extents(self) -> Sequence[Extent | None]:
+    def extents(self) -> Sequence[MemberExtent | None]:
         extents = self._record.extents()
         return [None if place is None else extents[place] for place in self._places]
 

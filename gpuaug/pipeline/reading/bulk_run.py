@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
 from gpuaug.core.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
+from gpuaug.core.headers import HEADER_BYTES, UNCHECKED
 from gpuaug.core.members import Members
 from gpuaug.core.native import Bytes, Integers, brief, helper
 from gpuaug.core.record import SEEK_INDEX_RATIO, Record
@@ -55,6 +56,7 @@ def _arrange(
 ) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
     """Give each sample's label, image and seek index a part of the buffer, in that order.
 
+    The first two follow room for their tar headers.
     Returns the spans, the seek indexes' homes, the reads, and the buffer's size.
     """
     spans = np.empty(len(entries), SPAN)
@@ -65,7 +67,8 @@ def _arrange(
         entry = entries[samples]
         stored = entry.seek_file != NO_SEEK_INDEX
         span = spans[samples]
-        span.start = size + padded(entry.label_size)
+        label_start = size + HEADER_BYTES
+        span.start = label_start + padded(entry.label_size) + HEADER_BYTES
         span.size = entry.image_size
         span.seek_index_start = span.start + padded(span.size)
         span.seek_index_size = span.size // SEEK_INDEX_RATIO if stored or always_index else 0
@@ -74,25 +77,28 @@ def _arrange(
         home.file = entry.seek_file
         home.offset = entry.seek_at
 
-        planned += _plan(reads[planned], entry.file, entry.label_at, entry.label_size, size)
-        planned += _plan(reads[planned], entry.file, entry.image_at, span.size, span.start)
+        label = entry.file, entry.label_at, entry.label_size, entry.label_signature
+        planned += _plan(reads[planned], label, label_start)
+        image = entry.file, entry.image_at, entry.image_size, entry.image_signature
+        planned += _plan(reads[planned], image, span.start)
         if stored:
-            planned += _plan(
-                reads[planned], home.file, home.offset, span.seek_index_size, span.seek_index_start
-            )
+            seek_index = home.file, home.offset, span.seek_index_size, np.int64(UNCHECKED)
+            planned += _plan(reads[planned], seek_index, span.seek_index_start)
         size = span.seek_index_start + padded(span.seek_index_size)
         samples += 1
     return spans[:samples], homes[:samples], reads[:planned], size
 
 
 @helper
-def _plan(read: Any, file: int, offset: int, size: int, start: int) -> bool:
+def _plan(read: Any, extent: tuple[Any, ...], start: int) -> bool:
     """Fill in a TRANSFER. Returns whether it is needed, which an empty one is not."""
+    file, offset, size, signature = extent
     read.file = file
     read.offset = offset
     read.size = size
+    read.signature = signature
     read.start = start
-    return size != 0
+    return bool(size != 0)
 
 
 @brief
@@ -105,7 +111,7 @@ def _labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integer
         labels[i] = entries[i].label
         size = entries[i].label_size
         if size:
-            labels[i] = _number(buffer[spans[i].start - padded(size) :][:size])
+            labels[i] = _number(buffer[spans[i].start - HEADER_BYTES - padded(size) :][:size])
             if labels[i] < 0:
                 unparsed[count] = i
                 count += 1
@@ -114,7 +120,7 @@ def _labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integer
 
 @helper
 def _number(text: Bytes) -> int:
-    """The value of digits and perhaps a line's end. Else -1, as for the zeros of a short read."""
+    """The value of digits and perhaps a line's end. Else -1, as for the zeros of a failed read."""
     digits = len(text)
     while digits and text[digits - 1] in (_NEWLINE, _RETURN):
         digits -= 1

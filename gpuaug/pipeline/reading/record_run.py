@@ -7,7 +7,8 @@ import numpy as np
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, padded
 from gpuaug.core.errors import Fault
-from gpuaug.core.record import SEEK_INDEX_RATIO, Extent, Record
+from gpuaug.core.headers import HEADER_BYTES, UNCHECKED
+from gpuaug.core.record import SEEK_INDEX_RATIO, MemberExtent, Record
 from gpuaug.core.transfer import TRANSFER
 from gpuaug.pipeline.reading.run import HOME, Run
 
@@ -42,12 +43,13 @@ class RecordRun(Run):
         extents = record.extents()
         extent = extents[image] if wanted else None
         data = record.read(image) if wanted and not extent else None
-        file, offset, size = extent or (0, 0, len(data) if isinstance(data, bytes) else 0)
+        size = extent[2] if extent else len(data) if isinstance(data, bytes) else 0
         seek_index = record.seek_index(image) if size else None
 
         start = self.size
         if extent:
-            self._read_fields += file, offset, size, start
+            start += HEADER_BYTES
+            self._read_fields += *extent, start
         elif isinstance(data, bytes):
             self._in_memory.append((start, data))
 
@@ -58,7 +60,7 @@ class RecordRun(Run):
             index_extent, writable = seek_index
             index_file, index_offset, index_size = index_extent
             state = WRITABLE if writable else READ_ONLY
-            self._read_fields += index_file, index_offset, index_size, index_start
+            self._read_fields += index_file, index_offset, index_size, UNCHECKED, index_start
         elif self._always_index:
             index_size = size // SEEK_INDEX_RATIO
         self._span_fields += start, size, index_start, index_size, state
@@ -78,15 +80,16 @@ class RecordRun(Run):
         self.add(_NO_RECORD, 0, wanted=False)
 
     def _add_small(
-        self, record: Record, extents: Sequence[Extent | None], image: int | None
+        self, record: Record, extents: Sequence[MemberExtent | None], image: int | None
     ) -> None:
         at = self.size
         for member, extent in enumerate(extents[:_MAX_MEMBERS]):
             if extent and member != image:
-                file, offset, size = extent
+                file, offset, size, signature = extent
                 if size <= _SMALL_BYTES:
+                    at += HEADER_BYTES
                     self._small.append((record, member, slice(at, at + size)))
-                    self._read_fields += file, offset, size, at
+                    self._read_fields += file, offset, size, signature, at
                     at += padded(size)
         self.size = at
 

@@ -83,7 +83,7 @@ class Run(ABC):
         if CHANGED not in states.tolist():
             return True
         changed = np.flatnonzero(states == CHANGED)
-        writes = np.empty(len(changed), TRANSFER)
+        writes = np.zeros(len(changed), TRANSFER)
         writes["file"] = self._homes["file"][changed]
         writes["offset"] = self._homes["offset"][changed]
         writes["size"] = self.spans["seek_index_size"][changed]
@@ -114,14 +114,22 @@ class Run(ABC):
         for place, (start, length) in enumerate(self.spans[["start", "size"]].tolist()):
             if length and start in short:
                 try:
-                    data = self._read_alone(place)[:length]
+                    data = self._read_alone(place)
                 except Fault as fault:
                     self.faults[place] = fault
                 else:
-                    self.buffer.data[start : start + len(data)] = data
-                    self.spans["size"][place] = len(data)
+                    self._put(place, data)
         return short
 
+    def _put(self, place: int, image: bytes) -> None:
+        """One that has outgrown its span gets none, so that `encoded` holds it."""
+        start, room = self.spans[["start", "size"]][place].tolist()
+        if len(image) != room:
+            self.spans["seek_index_size"][place] = 0
+        size = len(image) if len(image) <= room else 0
+        self.buffer.data[start : start + size] = image[:size]
+        self.spans["size"][place] = size
+
     def _read_alone(self, place: int) -> Any:
-        """The image through its record, which can say what is wrong with it."""
+        """The image through its record, which can mend a stale index or say what is wrong."""
         return self.record(place).read(self._image_member(place))

@@ -73,7 +73,7 @@ class FolderSeeks(SeekFile):
         return offsets
 
     def _transfer(self, numbers: Integers, rows: NDArray[Any], write: bool) -> None:
-        table = np.empty(len(numbers), TRANSFER)
+        table = np.zeros(len(numbers), TRANSFER)
         table["file"] = self.descriptor
         table["offset"] = _ROW_BYTES * numbers
         table["size"] = _ROW_BYTES

@@ -18,7 +18,7 @@ from gpuaug.core.progress import progress
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
 from gpuaug.sources.shards.catalog import Catalog
-from gpuaug.sources.shards.claim import Claim, Tally
+from gpuaug.sources.shards.claim import Claim, Tally, changed
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.storage.pieces import ByteRange
 
@@ -35,8 +35,9 @@ class Busy(Error):
 class NativeShard(NamedTuple):
     """All that native code needs to look samples up."""
 
-    starts: NDArray[Any]  # These three are the index's.
+    starts: NDArray[Any]  # These four are the index's.
     members: NDArray[Any]
+    signatures: Integers
     keys: Bytes
     roles: Integers  # Of each of the index's extensions.
     file: int
@@ -72,6 +73,13 @@ class Shard(ABC):
     def native(self, members: Members) -> NativeShard | None:
         """None if its samples cannot be looked up in bulk."""
         return None
+
+    def renewed(self) -> "Shard":
+        """The shard under a new index, since a header lacks the signature that a record gave.
+
+        Its samples have the same numbers and members, or else this raises.
+        """
+        raise changed(self.name)
 
 
 class Place(ABC):

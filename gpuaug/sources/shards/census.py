@@ -8,7 +8,8 @@ from gpuaug.core.errors import DataError, Fault
 from gpuaug.sources.shards.base import Place
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.claim import Claim, Tally
-from gpuaug.sources.shards.index import Summary
+from gpuaug.sources.shards.index import Summary, is_outdated
+from gpuaug.sources.shards.other_formats import is_named
 
 log = logging.getLogger("gpuaug")
 
@@ -38,7 +39,7 @@ class Census:
         """One shard's samples, and its damage if it has any. No other shard is looked at."""
         self._find_manifests()
         tallies = {}
-        if self._catalog.manifests[shard] is None:
+        if not self._is_covered(shard):
             path = self._catalog.paths[shard]
             tallies[shard] = self._places[shard].tally(path, trust_count=True)
         counts = self._accept([shard], tallies)
@@ -47,7 +48,7 @@ class Census:
     def claim(self, shard: int) -> Claim:
         """Of a shard that has been counted."""
         manifest = self._catalog.manifests[shard]
-        if manifest is None:
+        if manifest is None or not self._is_covered(shard):
             return self._claims[shard]
         row = self._catalog.rows[shard]
         return Claim(manifest.samples[row], manifest.digests[row], manifest=manifest, row=row)
@@ -65,6 +66,10 @@ class Census:
             for shard in range(len(self._names))
         ]
 
+    def _is_covered(self, shard: int) -> bool:
+        manifest = self._catalog.manifests[shard]
+        return manifest is not None and not is_outdated(manifest.faults[self._catalog.rows[shard]])
+
     def _find_manifests(self) -> None:
         for place in self._distinct_places:
             place.find_manifests(self._catalog)
@@ -72,8 +77,8 @@ class Census:
     def _tally_uncovered(self, trust_counts: bool) -> dict[int, Tally]:
         self._find_manifests()
         by_place: dict[Place, list[int]] = {}
-        for shard, manifest in enumerate(self._catalog.manifests):
-            if manifest is None:
+        for shard in range(len(self._names)):
+            if not self._is_covered(shard):
                 by_place.setdefault(self._places[shard], []).append(shard)
         tallies: dict[int, Tally] = {}
         # Files come first, since their errors show without a download.
@@ -88,7 +93,7 @@ class Census:
         counts = Counts([], [], [])
         digest: str | None
         for shard in shards:
-            if manifest := self._catalog.manifests[shard]:
+            if shard not in tallies and (manifest := self._catalog.manifests[shard]):
                 row = self._catalog.rows[shard]
                 samples = manifest.samples[row]
                 digest = manifest.digests[row]
@@ -105,7 +110,8 @@ class Census:
             counts.digests.append(digest)
             if fault:
                 problem, advice = fault
-                counts.faults.append(Fault(problem, advice).at(self._names[shard]))
+                found = Fault(problem, advice, skippable=not is_named(advice))
+                counts.faults.append(found.at(self._names[shard]))
         return counts
 
 

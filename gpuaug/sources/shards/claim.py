@@ -1,11 +1,15 @@
 """What an epoch has been told of a shard, which the shard must match when it is opened."""
 
+import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuaug.core.errors import Error
-from gpuaug.sources.shards.index import Summary
+from gpuaug.sources.shards.index import Index, Summary
 from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.sidecars import SidecarCount
+
+log = logging.getLogger("gpuaug")
 
 
 class Claim(NamedTuple):
@@ -15,8 +19,12 @@ class Claim(NamedTuple):
     manifest: Manifest | None = None
     row: int = 0  # In the manifest.
 
-    def check(self, shard: str, found: Summary) -> None:
-        """Never raises a DataError, which could be skipped: the samples' numbers do not hold."""
+    def check(self, shard: str, index: Index, from_dali: Callable[[], Index | None]) -> None:
+        """Never raises a DataError, which could be skipped: the samples' numbers do not hold.
+
+        They do hold if a manifest, or the index that `from_dali` gives, is wrong only in sizes.
+        """
+        found = index.summary
         if self.digest is None and (found.count != self.samples or found.fault):
             damage = f" and {found.problem}" if found.fault else ""
             raise Error(
@@ -25,11 +33,21 @@ class Claim(NamedTuple):
             )
         if self.digest in (None, found.digest):
             return
-        if self.manifest is None:
-            raise changed(shard)
-        raise Error(
-            f"{shard}: the shard is not as {self.manifest.name} says. Run gpuaug index again."
-        )
+        if self.manifest:
+            believed = self.manifest.stored(self.row)
+            stale = f"{shard}: the shard is not as {self.manifest.name} says."
+            advice = "Run gpuaug index again."
+        else:
+            believed = from_dali()
+            stale = f"{shard}: the shard is not as the .idx file beside it says."
+            advice = "Delete that file, and make a new Dataset."
+            if not (believed and believed.summary.digest == self.digest):
+                raise changed(shard)
+        if not (
+            believed and believed.numbers_like(index) and believed.summary.fault == found.fault
+        ):
+            raise Error(f"{stale} {advice}")
+        log.warning("%s It has the same samples, so a scan is used instead. %s", stale, advice)
 
 
 class Tally(NamedTuple):

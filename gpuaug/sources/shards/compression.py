@@ -5,6 +5,7 @@ a stream with, and bz2's stops silently at bytes that it does not know.
 """
 
 import importlib
+import logging
 import os
 import re
 import sys
@@ -22,9 +23,12 @@ _DECODERS: dict[bytes, Callable[[], Any]] = {
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda: _module(_ZSTD).ZstdDecompressor(),
 }
 _CHUNK = 1 << 20
+_TEXT = re.compile(rb"[\t\n\r\x1b -~]{4,}")  # What a download tool prints, and no stream's start.
 # A shard may unpack to the larger of these: so many bytes, and so many times its own size.
 _ANY_SHARD_BYTES = 1 << 30
 _MAX_RATIO = 200
+
+log = logging.getLogger("gpuaug")
 
 
 class Sink(Protocol):
@@ -67,8 +71,11 @@ def decompress(file: BinaryIO, out: Sink) -> Fault | None:
                 if fault.__cause__:  # A checksum comes last, and does not say where the damage is.
                     out.truncate(start)
                 return fault
+        elif _TEXT.fullmatch(data) and not file.read(1):
+            log.warning("Text after a shard's compressed data is ignored: %r.", data[:40])
+            return None
         else:
-            return Fault(f"has {data[:16]!r} after its compressed data", "Check the file")
+            return Fault(f"has {data[:16]!r} after its compressed data", "Download it again")
 
 
 def _stream(decoder: Any, data: bytes, file: BinaryIO, out: Sink, limit: int) -> bytes:

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import os
+import re
 import struct
 import zipfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from itertools import pairwise
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,9 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
+from gpuaug.core.headers import expected_signatures, signature
+from gpuaug.core.native import Integers
+from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.grouping import group
 from gpuaug.sources.shards.sample import SparseMaps, TarSample
-from gpuaug.sources.shards.tar import BLOCK, Listing
+from gpuaug.sources.shards.tar import BLOCK, NOWHERE, Listing
 from gpuaug.sources.storage.pieces import ByteRange
 
 VERSION = 1
@@ -34,6 +40,12 @@ _TWO_STARTS = struct.Struct("<4q")
 _MEMBER = struct.Struct("<3q")
 
 _IGNORED_NAMES = 5
+# What earlier releases said of bytes after a whole archive, and of other formats. A scan must never
+# use these words, or it would be repeated at every start.
+_OUTDATED = re.compile(
+    r"bytes without tar's end marker|there is no valid tar header|Check the file$"
+)
+_SIGNATURES = "signatures-v1"
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,22 @@ class Index:
     member_bytes: bytes
     extensions: list[str]
     sparse: SparseMaps
+    # As a scan found them, if any do not follow from the members' names and sizes.
+    signature_bytes: bytes = b""
+
+    @cached_property
+    def signatures(self) -> Integers:
+        """Of the tar header before each member."""
+        if self.signature_bytes:
+            return np.frombuffer(self.signature_bytes, np.int64).copy()
+        extensions = [name.encode(errors=ANY_BYTES) for name in self.extensions]
+        return expected_signatures(
+            self.starts,
+            self.members,
+            np.frombuffer(self.keys, np.uint8),
+            np.frombuffer(b"".join(extensions), np.uint8),
+            np.array([0, *accumulate(map(len, extensions))]),
+        )
 
     @property
     def starts(self) -> NDArray[Any]:
@@ -84,7 +112,8 @@ class Index:
 
     @property
     def nbytes(self) -> int:
-        return len(self.keys) + len(self.start_bytes) + len(self.member_bytes)
+        signatures = len(self.member_bytes) // _MEMBER_BYTES * 8 + len(self.signature_bytes)
+        return len(self.keys) + len(self.start_bytes) + len(self.member_bytes) + signatures
 
     def sample(self, number: int) -> TarSample:
         first, key_start, end, key_end = _TWO_STARTS.unpack_from(
@@ -94,11 +123,39 @@ class Index:
         members = list(_MEMBER.iter_unpack(rows))
         names = tuple([self.extensions[extension] for extension, _, _ in members])
         key = self.keys[key_start:key_end].decode(errors=ANY_BYTES)
-        return TarSample(key, names, members, self.sparse)
+        return TarSample(key, names, members, self.sparse, first)
 
     def sample_keys(self) -> Iterator[str]:
         ends = pairwise(self.starts["key"].tolist())
         return (self.keys[start:end].decode(errors=ANY_BYTES) for start, end in ends)
+
+    def numbers_like(self, other: "Index") -> bool:
+        """Whether each number is the same key with the same extensions, whatever their sizes."""
+        if (self.keys, self.start_bytes) != (other.keys, other.start_bytes):
+            return False
+        samples = np.repeat(np.arange(self.summary.count), np.diff(self.starts["member"]))
+        ours, theirs = (
+            np.sort(samples * len(self.extensions) + each.members["extension"])
+            for each in (self, other)
+        )
+        return self.extensions == other.extensions and np.array_equal(ours, theirs)
+
+    def signed(self, plain: BinaryIO) -> "Index":
+        """With the signatures that the tar has. Itself, if those are its own already.
+
+        The header before a link's bytes, a long name's or a sparse file's does not name them.
+        """
+        found = [
+            expected
+            if offset == NOWHERE
+            else signature(os.pread(plain.fileno(), BLOCK, offset - BLOCK))
+            for offset, expected in zip(
+                self.members["offset"].tolist(), self.signatures.tolist(), strict=True
+            )
+        ]
+        if np.array_equal(found, self.signatures):
+            return self
+        return replace(self, signature_bytes=np.array(found, np.int64).tobytes())
 
     def hull(self, numbers: range) -> ByteRange:
         """One range that covers those of all these samples, found without listing them."""
@@ -116,6 +173,17 @@ class Index:
             archive.writestr("keys", self.keys)
             archive.writestr("starts", self.start_bytes)
             archive.writestr("members", self.member_bytes)
+            if self.signature_bytes:
+                archive.writestr(_SIGNATURES, self.signature_bytes)
+
+
+def scan(
+    plain: Path, stamp: list[int], unpacked: int | None = None, unpacking_fault: Fault | None = None
+) -> Index:
+    """As `build`, from a plain tar, and with the signatures of its headers."""
+    built = build(tar.list_tar(plain), stamp, unpacked, unpacking_fault)
+    with plain.open("rb") as file:
+        return built.signed(file)
 
 
 def build(
@@ -126,6 +194,8 @@ def build(
 ) -> Index:
     """`stamp` and `unpacked` are as in a `Summary`."""
     groups, ignored = group(listing)
+    if listing.trailing:
+        ignored.insert(0, f"{listing.trailing:,} bytes after the end of the archive")
     # A tar that is cut inside a file names that file, which says more than the decompressor does.
     fault = listing.fault if listing.cut else unpacking_fault or listing.fault
     content = [(g.key, sorted((name, member.size) for name, member in g.members)) for g in groups]
@@ -156,14 +226,22 @@ def build(
     )
 
 
+def is_outdated(fault: list[str] | None) -> bool:
+    """Whether a stored fault may be one that a scan would no longer find, or would name better."""
+    return fault is not None and _OUTDATED.search(fault[0] + ". " + fault[1]) is not None
+
+
 def load(file: Path | BinaryIO) -> Index | None:
     """None if the file is missing, damaged (zip has checksums) or of an unknown version."""
     try:
         with zipfile.ZipFile(file) as archive:
+            if any(entry.compress_type for entry in archive.infolist()):  # It might be of any size.
+                return None
             summary = json.loads(archive.read("summary"))
-            if summary.pop("version") != VERSION:
+            if summary.pop("version") != VERSION or is_outdated(summary["fault"]):
                 return None
             names = json.loads(archive.read("names"))
+            signed = _SIGNATURES in archive.namelist()
             found = Index(
                 Summary(**summary),
                 keys=archive.read("keys"),
@@ -171,6 +249,7 @@ def load(file: Path | BinaryIO) -> Index | None:
                 member_bytes=archive.read("members"),
                 extensions=names["extensions"],
                 sparse=names["sparse"],
+                signature_bytes=archive.read(_SIGNATURES) if signed else b"",
             )
     except Exception:  # Whatever is wrong with it, a scan makes a new one.
         return None

@@ -49,6 +49,7 @@ class Lookup:
         self._done, self._key_end, self._stopped = _advance(
             native.starts,
             native.members,
+            native.signatures,
             native.keys,
             native.roles,
             native.file,
@@ -73,6 +74,7 @@ class Lookup:
 def _advance(
     starts: NDArray[Any],
     members: NDArray[Any],
+    signatures: Integers,
     keys: Bytes,
     roles: Integers,
     file: int,
@@ -94,7 +96,8 @@ def _advance(
         end = starts[within[done] + 1]
         key = keys[start.key : end.key]
         entry = table[done]
-        plain = _find_members(members[start.member : end.member], roles, limit, needs_label, entry)
+        rows = slice(start.member, end.member)
+        plain = _find_members(members[rows], signatures[rows], roles, limit, needs_label, entry)
         if not (plain and _copy_key(key, found_keys[key_end:])):
             return done, key_end, True
         entry.file = file
@@ -108,7 +111,12 @@ def _advance(
 
 @helper
 def _find_members(
-    members: NDArray[Any], roles: Integers, limit: int, needs_label: bool, entry: Any
+    members: NDArray[Any],
+    signatures: Integers,
+    roles: Integers,
+    limit: int,
+    needs_label: bool,
+    entry: Any,
 ) -> bool:
     """Fill in where the image and the label lie. Returns whether the sample is plain."""
     images = 0
@@ -125,10 +133,12 @@ def _find_members(
         if role & IMAGE:
             entry.image_at = offset
             entry.image_size = size
+            entry.image_signature = signatures[i]
             images += 1
         if role & LABEL:
             entry.label_at = offset
             entry.label_size = size
+            entry.label_signature = signatures[i]
             labels += 1
     labelled_well = labels == 1 or (labels == 0 and not needs_label)
     return bool(images == 1 and labelled_well and entry.label_size <= _MAX_LABEL_BYTES)

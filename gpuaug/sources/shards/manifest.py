@@ -8,11 +8,12 @@ import re
 import struct
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gpuaug.core.errors import Error
-from gpuaug.sources.shards import index
+from gpuaug.sources.shards import index, sidecars
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.tar import BLOCK
 from gpuaug.sources.storage import urls
@@ -24,6 +25,8 @@ SUFFIX = ".gpuaug"
 _MAGIC = b"gpuaug manifest\n"
 _FOOTER = struct.Struct("<QI")  # The table's length and its CRC-32.
 _SPOTS = 32
+_MAX_TABLE_BYTES = 128 << 20  # About a million shards.
+_MAX_UNRANGED_BYTES = 256 << 20  # From a server without ranges, it is held in memory.
 
 
 class ManifestRow(NamedTuple):
@@ -45,11 +48,18 @@ class Manifest:
         """With a `network`, the location is a URL."""
         self.location = str(location)
         self.name = urls.shown(self.location) if network else self.location
-        self._file = (
-            _RemoteManifest(network, self.location) if network else _LocalManifest(Path(location))
-        )
         try:
+            self._file = (
+                _RemoteManifest(network, self.location)
+                if network
+                else _LocalManifest(Path(location))
+            )
             columns = json.loads(self._read_table())
+        except sidecars.TooLarge as error:
+            raise Error(
+                f"{self.name}: the manifest is over the limit of {_MAX_UNRANGED_BYTES >> 20} MiB "
+                "for a server without range requests. Index the shards in several parts."
+            ) from error
         except (OSError, ValueError) as error:
             message = f"{self.name}: cannot read the manifest ({error}). Run gpuaug index."
             raise Error(message) from error
@@ -90,6 +100,8 @@ class Manifest:
             raise ValueError("it does not begin like one")
         end = self._file.size() - _FOOTER.size
         length, crc = _FOOTER.unpack(self._file.read(end, end + _FOOTER.size))
+        if _MAX_TABLE_BYTES < length <= end:
+            raise ValueError(f"its table is over the limit of {_MAX_TABLE_BYTES >> 20} MiB")
         table = self._file.read(end - length, end) if length <= end else b""
         if not table or zlib.crc32(table) != crc:
             raise ValueError("it is cut short or damaged")
@@ -112,7 +124,9 @@ class _RemoteManifest:
     def __init__(self, network: Network, url: str) -> None:
         self._network = network
         self._found = network.find(url)
-        self._whole = None if self._found.ranges else network.read(self._found)
+        self._whole = None
+        if not self._found.ranges:
+            self._whole = sidecars.download(network, self._found, _MAX_UNRANGED_BYTES)
 
     def size(self) -> int:
         return self._found.size or len(self._whole or b"")
@@ -140,7 +154,8 @@ def _spots(plain: BinaryIO, found: Index) -> int:
 def describe(plain: BinaryIO, found: Index) -> tuple[ManifestRow, bytes]:
     """A shard as `write` takes it, but for its name."""
     stored = io.BytesIO()
-    found.save(stored)
+    # Signatures that do not follow from names would vouch for a shard whose names have changed.
+    replace(found, signature_bytes=b"").save(stored)
     row = ManifestRow(
         name="",
         size=found.summary.size,

@@ -20,24 +20,27 @@ class TarSample:
     names: tuple[str, ...]
     members: list[tuple[int, int, int]]  # Each is an extension's number, an offset and a size.
     sparse: SparseMaps
+    first: int = 0  # Its first member's row in the index.
 
     def ranges(self, limit: int) -> list[ByteRange]:
         """Of the members that may be read, with their headers."""
         ranges = []
-        for _, offset, size in self.members:
+        for name, (_, offset, size) in zip(self.names, self.members, strict=True):
             if offset != NOWHERE and size <= limit:
                 runs = self.sparse.get(str(offset)) if self.sparse else None
                 stored = size if runs is None else sum(length for _, length in runs)
-                ranges.append((max(offset - BLOCK, 0), offset + stored))
+                ranges.append((tar.headers_start(f"{self.key}.{name}", offset), offset + stored))
         return merged(ranges, GAP)
 
     def matches_headers(self, excerpts: Excerpts, limit: int) -> bool:
         """`excerpts` cover the sample's `ranges`."""
-        return all(
-            tar.announces(cut(excerpts, offset - BLOCK, BLOCK), f"{self.key}.{name}", size)
-            for name, (_, offset, size) in zip(self.names, self.members, strict=True)
-            if offset != NOWHERE and size <= limit and str(offset) not in self.sparse
-        )
+        for extension, (_, offset, size) in zip(self.names, self.members, strict=True):
+            if offset != NOWHERE and size <= limit:
+                name = f"{self.key}.{extension}"
+                start = tar.headers_start(name, offset)
+                if not tar.announces(cut(excerpts, start, offset - start), name, size):
+                    return False
+        return True
 
 
 def parse_sample(start: int, data: bytes) -> TarSample | None:

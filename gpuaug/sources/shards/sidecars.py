@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.errors import Error
 from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.tar import BLOCK, Listing, TarMember
+from gpuaug.sources.storage.network import Network, RemoteFile
 
 ReadRange = Callable[[int, int], bytes]  # A shard's bytes, from a start to an end.
 
@@ -18,9 +20,17 @@ _DALI = re.compile(rb"v1\.\d+ \d+\s")
 _MAX_GAP = 6 * BLOCK  # Between members: the pax headers of a folder and of a file.
 _MAX_TAIL = 256 * BLOCK
 _SPOTS = 32
+# Larger files are passed over, which costs only a scan.
+_MAX_INDEX_BYTES = 16 << 20
+_MAX_STATS_BYTES = 1 << 20
+_MAX_MEMBERS = 250_000  # In DALI's index.
 DISAGREES = "%s does not agree with its shard, which is scanned instead."
 
 log = logging.getLogger("gpuaug")
+
+
+class TooLarge(Error):
+    """A file has more bytes than its reader was allowed."""
 
 
 class SidecarCount(NamedTuple):
@@ -38,16 +48,42 @@ class DaliIndex(NamedTuple):
     text: bytes
 
 
-def find(shard: str, read: Callable[[str], bytes | None]) -> SidecarCount | DaliIndex | None:
-    """`shard` is a file's name, and `read` gives the content of another in its folder."""
+def find(shard: str, read: Callable[[str, int], bytes | None]) -> SidecarCount | DaliIndex | None:
+    """`shard` is a file's name, and `read` gives the content of another in its folder.
+
+    It raises TooLarge if that has more than the given number of bytes.
+    """
     stem = re.sub(r"\.(tar(\.\w+)?|tgz)$", "", shard)
     for name in dict.fromkeys([f"{stem}.idx", f"{shard}.idx", f"{stem}_stats.json"]):
-        if (data := read(name)) is not None:
+        limit = _MAX_STATS_BYTES if name.endswith(".json") else _MAX_INDEX_BYTES
+        try:
+            data = read(name, limit)
+        except TooLarge:
+            log.warning("%s is over the limit of %d MiB, and is not used.", name, limit >> 20)
+            continue
+        if data is not None:
             try:
                 return _parse(name, data)
-            except (ValueError, LookupError, TypeError):
+            except (ValueError, LookupError, TypeError, RecursionError):
                 log.warning("%s is in no format that gpuaug knows, and is not used.", name)
     return None
+
+
+def download(network: Network, found: RemoteFile, limit: int) -> bytes:
+    """A whole file, or TooLarge, even if the server does not give its size."""
+    if found.size is not None:
+        if found.size > limit:
+            raise TooLarge
+        return network.read(found)
+    data = bytearray()
+
+    def add(chunk: bytes) -> None:
+        data.extend(chunk)
+        if len(data) > limit:
+            raise TooLarge
+
+    network.copy(found, 0, None, add)
+    return bytes(data)
 
 
 def _parse(name: str, data: bytes) -> SidecarCount | DaliIndex:
@@ -112,7 +148,7 @@ def listing(sidecar: DaliIndex, size: int, read: ReadRange, spots: int = _SPOTS)
 
 
 def _leads_to(headers: bytes, member: TarMember) -> bool:
-    announced = tar.announces(headers[-BLOCK:], member.name, member.size)
+    announced = tar.announces(headers, member.name, member.size)
     return announced and _files(headers) == [member.name]
 
 
@@ -124,10 +160,13 @@ def _files(part: bytes) -> list[str]:
 
 
 def _parse_dali(text: bytes) -> list[TarMember]:
-    head, *lines = text.decode(errors="surrogateescape").strip().split("\n")
-    if int(head.split()[1]) != len(lines):
+    head, _, body = text.decode(errors="surrogateescape").strip().partition("\n")
+    if int(head.split(maxsplit=2)[1]) != body.count("\n") + 1:
         raise ValueError(head)
-    words = (word for line in lines for word in line.split())
+    *found, rest = body.split(maxsplit=4 * _MAX_MEMBERS)
+    if len(found) == 4 * _MAX_MEMBERS:
+        raise ValueError("too many members")
+    words = iter([*found, rest])
     rows = zip(words, words, words, words, strict=True)  # An extension, offset, size and name.
     members = [
         TarMember(tar.normal(name), int(at), int(size), archive=0) for _, at, size, name in rows

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Fault
+from gpuaug.sources.shards import compression, other_formats
 
 NOWHERE = -1  # The offset of a link whose target is not in the archive.
 BLOCK = tarfile.BLOCKSIZE
@@ -23,14 +24,16 @@ _SIZE = slice(124, 136)
 _CHECKSUM = slice(148, 156)
 _TYPE = 156
 _MAGIC = slice(257, 262)
+_PREFIX = slice(345, 500)
 
 _MAX_HEADER_BYTES = 16 << 20
 _MAX_LINK_HOPS = 8
-_LMDB_MAGIC = b"\xde\xc0\xef\xbe"
 _SHORT_NAME = 96  # It fits a header, with a ./ before it.
 # tar pads an archive to whole records. More zeros than that are an unfinished download's.
 _USUAL_PADDING = 128 << 10
 _MAX_RECORD_BYTES = 16 << 20
+_MAX_TRAILING_BYTES = 1 << 20  # After an archive: a signature, or what a download tool printed.
+_HEADER_START = re.compile(rb"[^\0]+\0+(?:[0-7 ]{7}.*)?|[^\0]{100}[0-7 ]{7}\0.*", re.DOTALL)
 # A size and a checksum in octal, the type of a regular file, and no prefix to the name.
 # GNU headers never have one. Incremental archives keep a date there, which tarfile takes for one.
 _PLAIN_HEADER = re.compile(
@@ -51,6 +54,7 @@ class Listing(NamedTuple):
     members: list[TarMember]
     fault: Fault | None  # Why the list ends early.
     cut: str | None  # The name of a file of which only the beginning is there.
+    trailing: int = 0  # How many bytes of something else follow the last archive.
 
 
 class _HeaderReader(io.BufferedReader):
@@ -76,14 +80,30 @@ def has_magic(header: bytes) -> bool:
     return header[_MAGIC] == b"ustar"
 
 
-def announces(header: bytes, name: str, size: int) -> bool:
-    """Whether this can be the header of such a file. Only short ASCII names are stored in it."""
+def headers_start(name: str, offset: int) -> int:
+    """From where `announces` needs the bytes before a file. A header holds a short ASCII name."""
+    if len(name) <= _SHORT_NAME and name.isascii():
+        return max(offset - BLOCK, 0)
+    return max(offset - (3 + len(_encoded(name)) // BLOCK) * BLOCK, 0)
+
+
+def announces(headers: bytes, name: str, size: int) -> bool:
+    """Whether these bytes end in the header of such a file, after its long name if it has one."""
+    header = headers[-BLOCK:]
     if len(header) != BLOCK or header[_SIZE].strip(b"\0 ").lstrip(b"0") != _octal(size):
         return False
-    if len(name) > _SHORT_NAME or not name.isascii():
+    wanted = _encoded(name).lower()
+    stored = header[_NAME].partition(b"\0")[0]
+    if header[_PREFIX.start] and header[_MAGIC.stop] == 0:
+        stored = header[_PREFIX].partition(b"\0")[0] + b"/" + stored
+    if stored.lower().lstrip(b"./") == wanted.lstrip(b"./"):
         return True
-    base = header[_NAME].partition(b"\0")[0].rpartition(b"/")[2]
-    return base.lower() == name.rpartition("/")[2].lower().encode()
+    before = headers[:-BLOCK].lower()
+    return wanted + b"\0" in before or wanted + b"\n" in before  # As GNU and pax end a name.
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
 
 
 def _octal(number: int) -> bytes:
@@ -98,6 +118,7 @@ class _Scan:
         self._by_name: dict[str, TarMember] = {}
         self._links: dict[str, str] = {}
         self._cut: str | None = None
+        self._trailing = 0
 
     def run(self) -> Listing:
         fault = None
@@ -109,7 +130,8 @@ class _Scan:
                 at = self._archive(at, archive)
         except Fault as found:
             fault = found
-        return Listing([self._follow(member) for member in self._members], fault, self._cut)
+        members = [self._follow(member) for member in self._members]
+        return Listing(members, fault, self._cut, self._trailing)
 
     def _archive(self, at: int, number: int) -> int:
         """Read one archive, and return where the next one would begin."""
@@ -175,25 +197,40 @@ class _Scan:
         self._file.seek(at)
         while chunk := self._file.read(2048 * BLOCK):
             if rest := len(chunk.lstrip(b"\0")):
-                return (self._file.tell() - rest) // BLOCK * BLOCK
+                start = self._file.tell() - rest
+                if 2 * BLOCK <= start - at <= _USUAL_PADDING and self._is_trailing(start):
+                    self._trailing = self._size - start
+                    return self._size
+                return start // BLOCK * BLOCK
         zeros = self._size - at - 2 * BLOCK
         record = 1 << max(zeros, 1).bit_length()
         if zeros > _USUAL_PADDING and (self._size % record or record > _MAX_RECORD_BYTES):
             raise Fault(f"is cut short: its last {zeros:,} bytes are zeros", "Download it again")
         return self._size
 
+    def _is_trailing(self, start: int) -> bool:
+        """Whether the bytes from here on are few, and neither an archive nor what is left of one.
+
+        Zeros in the middle of a damaged tar look like an end marker too, but its real one follows.
+        """
+        if self._size - start > _MAX_TRAILING_BYTES:
+            return False
+        self._file.seek(start)
+        rest = self._file.read(self._size - start)
+        if b"ustar" in rest or bytes(BLOCK) in rest or compression.detect(rest):
+            return False
+        return bool(start % BLOCK) or not _HEADER_START.fullmatch(rest[:BLOCK])
+
     def _no_end(self, at: int, block: bytes) -> Fault:
         if not self._size:
             return Fault("is an empty file", "Download it again")
-        if at == 0 and block[16:20] == _LMDB_MAGIC:
-            return Fault("is an LMDB file, not a tar archive", "Open it with gpuaug.Lmdb(path)")
         if at == 0 and not has_magic(block):
-            return Fault(f"is not a tar archive: it begins with {block[:24]!r}", "Check the file")
+            return other_formats.fault_of(block)
         # A long name or a pax header takes further blocks, and the cut may be in those.
         if len(block) < BLOCK or (block[_TYPE] in b"xgLK" and self._size - at < 4 * BLOCK):
-            problem = f"is cut short: it ends after {self._size:,} bytes without tar's end marker"
+            problem = f"is cut short: it ends after {self._size:,} bytes, without tar's end marker"
             return Fault(problem, "Download it again")
-        return Fault(f"is damaged: there is no valid tar header at byte {at:,}", "Fetch it again")
+        return Fault(f"is damaged: it has no valid tar header at byte {at:,}", "Fetch it again")
 
     def _follow(self, member: TarMember) -> TarMember:
         """Give a symbolic link the bytes of its target, which may come later in the archive."""

@@ -1,4 +1,4 @@
-"""Keeps local shards open for as long as the limit on open files allows."""
+"""Keeps local shards open for as long as the process's limit on open files allows."""
 
 import os
 import weakref
@@ -7,22 +7,54 @@ from typing import Any
 from gpuaug.core.lru import Lru
 from gpuaug.sources.shards.base import Shard
 
-# More than the window shuffle's lanes. At two files each, well within the usual limit of 1,024.
-_MAX_OPEN = 128
-_MAX_OPEN_IN_BLEND = 512  # If the process may have 8 times as many files. Reopening takes 75 µs.
+_MAX_OPEN = 128  # For one source. It is more than the window shuffle's lanes.
+_MAX_OPEN_IN_BLEND = 512  # Reopening takes 75 µs.
+_FILES_PER_SHARD = 2  # The tar and its seek file.
+_SHARE = 1 / 2  # Of the files that the process may open.
+
+
+class _Budget:
+    """The shards that all sources of the process have open."""
+
+    def __init__(self) -> None:
+        self._allowed = 0
+        self._alive: set[weakref.ref[Shard]] = set()
+        self.sources: set[weakref.ref[OpenFiles]] = set()
+
+    @property
+    def exceeded(self) -> bool:
+        return len(self._alive) > self._allowed
+
+    def add(self, shard: Shard, source: "OpenFiles") -> None:
+        """The limit is read each time, since a program may change it."""
+        self._allowed = int(os.sysconf("SC_OPEN_MAX") * _SHARE) // _FILES_PER_SHARD
+        self._alive.add(weakref.ref(shard, self._alive.discard))
+        self.sources.add(weakref.ref(source, self.sources.discard))
+
+    def enforce(self) -> None:
+        """The source with the most shards gives way, so that an idle one cannot starve the rest."""
+        while self.exceeded:
+            largest = max((source() or () for source in self.sources.copy()), key=len, default=())
+            if not largest:
+                return
+            largest.drop_oldest()
+
+
+_BUDGET = _Budget()
+# A thread of the parent may have held a source's lock.
+os.register_at_fork(after_in_child=_BUDGET.sources.clear)
 
 
 class OpenFiles(Lru[Shard]):
     """A shard's files close with its last reference, which may be a record's.
 
-    So a shard counts towards the limit for as long as it lives, even once it has been dropped.
+    So a shard counts towards the limits for as long as it lives, even once it has been dropped.
     """
 
     def __init__(self, at_once: int = 0) -> None:
         """`at_once` is how many shards are read side by side, if that may be many."""
-        allowed = min(os.sysconf("SC_OPEN_MAX") // 8, _MAX_OPEN_IN_BLEND)
         self._at_once = at_once
-        self._limit = max(min(at_once, allowed), _MAX_OPEN)
+        self._limit = max(min(at_once, _MAX_OPEN_IN_BLEND), _MAX_OPEN)
         super().__init__(self._limit)
         self._alive: set[weakref.ref[Shard]] = set()  # Also those of earlier passes.
         self._of_this_pass: weakref.WeakValueDictionary[int, Shard] = weakref.WeakValueDictionary()
@@ -33,20 +65,22 @@ class OpenFiles(Lru[Shard]):
 
     @property
     def crowded(self) -> bool:
-        return len(self._alive) > self._limit
+        return len(self._alive) > self._limit or _BUDGET.exceeded
 
     def still_open(self, number: int) -> Shard | None:
         """A shard that has been dropped, but that a record holds."""
         return self._of_this_pass.get(number)
 
     def keep(self, number: int, shard: Shard) -> None:
-        """Make it the most recent, and let go of older ones until the limit holds."""
+        """Make it the most recent, and let go of older ones until the limits hold."""
         if self._of_this_pass.get(number) is not shard:
             self._of_this_pass[number] = shard
             self._alive.add(weakref.ref(shard, self._alive.discard))
+            _BUDGET.add(shard, self)
         self.put(number, shard, 1)
-        while self.crowded and len(self):
+        while len(self._alive) > self._limit and len(self):
             self.drop_oldest()
+        _BUDGET.enforce()
 
     def clear(self) -> None:
         super().clear()

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +18,7 @@ from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local.shard import LocalShard
 from gpuaug.sources.shards.local.tar_file import TarFile
 from gpuaug.sources.shards.manifest import Manifest
+from gpuaug.sources.shards.versions import Versions
 
 # As many shards as the first batches open anyway are scanned, whatever counts lie beside them.
 _MAX_CHECKED = 96
@@ -33,6 +35,7 @@ class Disk(Place):
         self._reading = reading
         self.opened = open_files
         self._indexes = Lru[tuple[TarFile, Index]](_MAX_INDEX_BYTES)  # They outlast open files.
+        self._versions = Versions(reading.keeps_images)
 
     def open(self, number: int, path: str, claim: Claim) -> Shard:
         shard = self.opened.still_open(number) or self._open(number, path, claim)
@@ -63,6 +66,9 @@ class Disk(Place):
         try:
             index = file.index()
             with file.plain_path(index).open("rb") as plain:
+                if index.signed(plain) is not index:  # It may be from a stale DALI index.
+                    index = file.instead_of(index)
+            with file.plain_path(index).open("rb") as plain:
                 yield plain, index
         except OSError as error:
             raise Error(f"{path}: cannot be read ({error.strerror}).") from None
@@ -80,18 +86,30 @@ class Disk(Place):
             raise _unreadable(path, error) from error
         return Tally.counted(count, size=0) if count else None
 
-    def _open(self, number: int, path: str, claim: Claim) -> Shard:
+    def _renew(self, number: int, path: str, claim: Claim, stale: Index) -> Shard:
+        shard = self._open(number, path, claim, stale)
+        self.opened.keep(number, shard)
+        return shard
+
+    def _open(self, number: int, path: str, claim: Claim, stale: Index | None = None) -> Shard:
         try:
             file, known = self._indexes.get(number) or (self._file(path), None)
+            checked = known
             if known is None and claim.manifest:
                 known = file.index_in(claim.manifest, claim.row)
             index = file.index(known)
+            if stale and index == stale:
+                index = file.instead_of(stale)
             seek_path = file.seek_path if self._reading.seek_index else None
             limit = self._reading.max_member_bytes
-            shard = LocalShard(path, file.plain_path(index), index, limit, seek_path)
+            renew = partial(self._renew, number, path, claim)
+            shard = LocalShard(path, file.plain_path(index), index, limit, seek_path, renew)
+            if index is not checked:
+                claim.check(path, index, file.from_dali)
         except OSError as error:
             raise _unreadable(path, error, claim.manifest) from error
-        claim.check(path, index.summary)
+        size, modified, _ = index.summary.stamp
+        self._versions.note(number, path, (size, modified))
         self._indexes.put(number, (file, index), index.nbytes)
         return shard
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +23,23 @@ class LocalShard(Shard):
     """The file closes when the last reference goes, so no thread loses it in mid-read."""
 
     def __init__(
-        self, name: str, plain: Path, index: Index, limit: int, seek_path: Path | None
+        self,
+        name: str,
+        plain: Path,
+        index: Index,
+        limit: int,
+        seek_path: Path | None,
+        renew: Callable[[Index], Shard],
     ) -> None:
-        """`plain` is the tar that the index is of: the shard itself, or its unpacked copy."""
+        """`plain` is the tar that the index is of: the shard itself, or its unpacked copy.
+
+        `renew` opens the shard again, with another index than the one that it is given.
+        """
         self.name = name
         self.limit = limit
         self._index = index
+        self._signatures = index.signatures.data  # It gives Python's own integers.
+        self._renew = renew
         self._file = os.open(plain, os.O_RDONLY)
         weakref.finalize(self, os.close, self._file).atexit = False
         try:
@@ -40,7 +52,11 @@ class LocalShard(Shard):
         return self._index
 
     def record(self, number: int) -> Record:
-        return TarRecord(self, self._index.sample(number), self._seek_file)
+        sample = self._index.sample(number)
+        return TarRecord(self, sample, self._seek_file, (), self._signatures, number)
+
+    def renewed(self) -> Shard:
+        return self._renew(self._index)
 
     def read(self, start: int, end: int) -> bytes:
         data = b""
@@ -70,6 +86,7 @@ class LocalShard(Shard):
             native = self._native[members, writable] = NativeShard(
                 starts=index.starts,
                 members=index.members,
+                signatures=index.signatures,
                 keys=np.frombuffer(index.keys, np.uint8),
                 roles=np.array([members.role(name) for name in index.extensions], np.int64),
                 file=self._file,

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from gpuaug.core.cache import name_for, writable, writing
 from gpuaug.core.errors import Error, Fault
 from gpuaug.core.locks import turn
-from gpuaug.sources.shards import compression, index, sidecars, tar
+from gpuaug.sources.shards import compression, index, sidecars
 from gpuaug.sources.shards.base import Busy
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.manifest import Manifest
@@ -45,6 +45,18 @@ class TarFile:
             if not (mine or wait):
                 raise Busy
             return self._fresh() or self._scan()
+
+    def instead_of(self, stale: Index) -> Index:
+        """For an index that a header contradicts: another from the cache, or else from a scan."""
+        self._cache_dir = writable(self._cache_dir, "indexes")
+        with turn(self._index_path.with_suffix(".lock"), _PATIENCE_SECONDS):
+            cached = self._fresh()
+            return cached if cached and cached != stale else self._scan(trust_dali=False)
+
+    def from_dali(self) -> Index | None:
+        with self._path.open("rb") as file:
+            listing = self._dali_listing(file)
+        return listing and index.build(listing, self._stamp())
 
     def index_in(self, manifest: Manifest, row: int) -> Index | None:
         """The manifest's index if it matches the file, stamped as being of the file as it is."""
@@ -90,15 +102,17 @@ class TarFile:
         whole = copy.is_file() and copy.stat().st_size == found.summary.unpacked
         return found if whole else None
 
-    def _scan(self) -> Index:
+    def _scan(self, trust_dali: bool = True) -> Index:
         stamp = self._stamp()
         with self._path.open("rb") as file:
             if compression.detect(file.read(16)):
                 fault = self._unpack(file)
                 copy = self._unpacked_path
-                built = index.build(tar.list_tar(copy), stamp, copy.stat().st_size, fault)
+                built = index.scan(copy, stamp, copy.stat().st_size, fault)
+            elif trust_dali and (listing := self._dali_listing(file)):
+                built = index.build(listing, stamp)
             else:
-                built = index.build(self._dali_listing(file) or tar.list_tar(self._path), stamp)
+                built = index.scan(self._path, stamp)
         try:
             with writing(self._index_path) as out:
                 built.save(out)
@@ -123,9 +137,14 @@ class TarFile:
             return None
         return sidecars.listing(sidecar, os.fstat(file.fileno()).st_size, partial(_read, file))
 
-    def _read_beside(self, name: str) -> bytes | None:
+    def _read_beside(self, name: str, limit: int) -> bytes | None:
+        path = self._path.with_name(name)
         try:
-            return self._path.with_name(name).read_bytes()
+            if not path.is_file():  # Opening a pipe would wait for ever.
+                return None
+            if path.stat().st_size > limit:
+                raise sidecars.TooLarge
+            return path.read_bytes()
         except OSError:
             return None
 

@@ -46,6 +46,11 @@ def tally(mirror: Mirror, trust_count: bool, wait: bool) -> Tally:
     return Tally.indexed(found.summary)
 
 
+def listed(mirror: Mirror) -> Index | None:
+    """The index that was made from DALI's."""
+    return _from_dali(mirror, _sidecar(mirror))
+
+
 def _offsets(mirror: Mirror, claim: Claim) -> Index | SidecarCount | None:
     found: Index | None
     if claim.manifest:

@@ -14,13 +14,14 @@ from typing import BinaryIO
 from gpuaug.core import launcher
 from gpuaug.core.errors import Error
 from gpuaug.core.locks import turn
-from gpuaug.sources.shards import compression, index, tar
+from gpuaug.sources.shards import compression, index, sidecars, tar
 from gpuaug.sources.shards.base import Busy
 from gpuaug.sources.shards.claim import changed
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.sample import GAP
 from gpuaug.sources.storage import streams, urls
 from gpuaug.sources.storage.cache import PartialFile, RemoteCache, pinned
+from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network, RemoteFile
 from gpuaug.sources.storage.pieces import ByteRange, Pieces, merged
 
@@ -98,9 +99,13 @@ class Mirror:
         with self.whole() as (plain, _):
             return os.pread(plain.fileno(), end - start, start)
 
-    def read_beside(self, name: str) -> bytes | None:
+    def read_beside(self, name: str, limit: int) -> bytes | None:
         """Another file in the shard's folder, if it is there."""
-        return self._network.read_if_there(urls.beside(self.file.url, name))
+        try:
+            found = self._network.find(urls.beside(self.file.url, name))
+            return sidecars.download(self._network, found, limit)
+        except Refused:  # Servers refuse a name that they do not know in many ways.
+            return None
 
     def has(self, wanted: ByteRange) -> bool:
         """Whether one piece holds these bytes. It then counts as just used."""

@@ -27,6 +27,7 @@ from gpuaug.sources.shards.remote.mirror import Downloads, Mirror
 from gpuaug.sources.shards.remote.seek_files import SeekFiles
 from gpuaug.sources.shards.remote.shard import RemoteShard
 from gpuaug.sources.shards.remote.sizes import Sizes
+from gpuaug.sources.shards.versions import Versions
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.cache import RemoteCache, discard
 from gpuaug.sources.storage.network import RemoteFile
@@ -68,6 +69,7 @@ class Remote(Place):
         self.opened = Lru[Shard](_MAX_SAMPLES)
         self._lock = threading.RLock()
         self._downloads = Downloads()
+        self._versions = Versions(self._reading.keeps_images)
         self._hints = Hints(_MAX_SAMPLES)
         self._seek_files = SeekFiles(self._cache, self._sizes, self._reading.seek_index)
         self._stdin: Mirror | None = None
@@ -83,7 +85,7 @@ class Remote(Place):
                     name=urls.shown(path),
                     claim=claim,
                     limit=self._reading.max_member_bytes,
-                    connect=partial(self._mirror, path),
+                    connect=partial(self._connect, number, path),
                     hints=self._hints,
                     seek_files=self._seek_files,
                 )
@@ -132,6 +134,11 @@ class Remote(Place):
         longest = max(_REQUEST_BYTES // sample_bytes, 1)
         self._network.hold_for(lifetime)
         return ReadAhead(lifetime.start_workers(_THREADS), numbering, horizon, longest)
+
+    def _connect(self, number: int, path: str) -> Mirror:
+        mirror = self._mirror(path)
+        self._versions.note(number, mirror.name, mirror.folder.name)
+        return mirror
 
     def _mirror(self, path: str) -> Mirror:
         if not urls.is_stream(path):

@@ -4,13 +4,14 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.shards.base import CPaths, Shard
 from gpuaug.sources.shards.claim import Claim
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.record import TarRecord
-from gpuaug.sources.shards.remote.hints import Hints, SampleMap
+from gpuaug.sources.shards.remote.hints import Hints, SampleMap, listed
 from gpuaug.sources.shards.remote.mirror import Mirror
 from gpuaug.sources.shards.remote.seek_files import SeekFiles
 from gpuaug.sources.shards.sample import parse_sample
@@ -116,5 +117,5 @@ class RemoteShard(Shard):
 
     def _scan(self) -> Index:
         found = self._mirror.scan()
-        self._claim.check(self.name, found.summary)
+        self._claim.check(self.name, found, partial(listed, self._mirror))
         return found
