@@ -5,7 +5,7 @@ import stat
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class SourceStore(Store):
     def start(self, lifetime: Lifetime) -> None:
         self._interrupted = False
         lifetime.on_interrupt(self._interrupt)
-        lifetime.on_close(partial(close_files, self.source))
+        lifetime.on_close(self._close)
         if not self._scanned and (faults := self.source.scan().faults):
             self._damage = f", maybe because {faults[0].shard} is damaged"
         self._scanned = True
@@ -78,6 +78,10 @@ class SourceStore(Store):
     def _interrupt(self) -> None:
         """End a listing of the keys, which may take long."""
         self._interrupted = True
+
+    def _close(self) -> None:
+        self._interrupted = False  # A lazy reference may outlive the pass, and then list the keys.
+        close_files(self.source)
 
     def _find(self, name: str) -> Iterator[tuple[Record, str, int]]:
         hashes, numbers = self._table or self._list()
