@@ -8,6 +8,7 @@ from gpuaug.cooking.cooker import Context, Cooker, check_cookers
 from gpuaug.cooking.sample import RawSample
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.limits import MAX_ROWS
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Packing:
     merge: Callable[[list[Any]], Any]
 
     def __post_init__(self) -> None:
-        checks.settle(self, buffer_size=checks.integer("buffer_size", self.buffer_size))
+        size = checks.integer("buffer_size", self.buffer_size, 1, MAX_ROWS)
+        checks.settle(self, buffer_size=size)
         checks.function("Packing's group", self.group)
         checks.function("Packing's merge", self.merge)
 

@@ -14,11 +14,28 @@ _BYTES = re.compile(r"(?P<number>\d+\.?\d*) *(?:(?P<prefix>[kmgt])(?P<binary>i?)
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
+def shown(value: Any) -> str:
+    """A repr for messages."""
+    try:
+        text = repr(value)
+    except (ValueError, RecursionError):  # Python prints no number of thousands of digits.
+        return "a value too large to show"
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def is_finite(value: Any) -> bool:
+    """Whether it is a number that a float can hold."""
+    try:
+        return isinstance(value, Real) and math.isfinite(value)
+    except OverflowError:
+        return False
+
+
 def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or value < low or (high is not None and value > high):
         allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
-        raise SettingsError(f"{name} must be a whole number {allowed}, not {value!r}.")
+        raise SettingsError(f"{name} must be a whole number {allowed}, not {shown(value)}.")
     return int(value)
 
 
@@ -29,7 +46,8 @@ def byte_count(name: str, value: Any) -> int:
     count: Any = _parse_bytes(value) if isinstance(value, str) else value
     is_number = isinstance(count, int | float | Integral) and not isinstance(count, bool)
     if not is_number or not (count == 0 or 1 <= count < 2**62):
-        raise SettingsError(f'{name} must be a number of bytes, or like "8 GB", not {value!r}.')
+        wanted = 'a number of bytes, or like "8 GB"'
+        raise SettingsError(f"{name} must be {wanted}, not {shown(value)}.")
     return int(count)
 
 
@@ -52,13 +70,13 @@ def flag(name: str, value: Any) -> bool:
 
 def function(name: str, value: Any) -> None:
     if not callable(value):
-        raise SettingsError(f"{name} must be a function, not {value!r}.")
+        raise SettingsError(f"{name} must be a function, not {shown(value)}.")
 
 
 def choice(name: str, value: T, allowed: Collection[Any]) -> T:
     if value not in list(allowed):
         listed = ", ".join(map(repr, allowed))
-        raise SettingsError(f"{name} must be one of {listed}, not {value!r}.")
+        raise SettingsError(f"{name} must be one of {listed}, not {shown(value)}.")
     return value
 
 
@@ -66,21 +84,21 @@ def size(name: str, value: Any) -> tuple[int, int]:
     """(height, width), from that or from the side of a square."""
     sides = items(value)
     if len(sides) not in (1, 2):
-        raise SettingsError(f"{name} must be a number or (height, width), not {value!r}.")
+        raise SettingsError(f"{name} must be a number or (height, width), not {shown(value)}.")
     return integer(name, sides[0]), integer(name, sides[-1])
 
 
 def numbers(name: str, value: Any) -> tuple[float, ...]:
     found = [_plain(item) for item in items(value)]
-    if not all(isinstance(item, Real) and math.isfinite(item) for item in found):
-        raise SettingsError(f"{name} must hold finite numbers, not {value!r}.")
+    if not all(map(is_finite, found)):
+        raise SettingsError(f"{name} must hold finite numbers, not {shown(value)}.")
     return tuple(map(float, found))
 
 
 def probability(value: Any) -> float:
     found = numbers("p", value)
     if len(found) != 1 or not 0 <= found[0] <= 1:
-        raise SettingsError(f"p must be a probability from 0 to 1, not {value!r}.")
+        raise SettingsError(f"p must be a probability from 0 to 1, not {shown(value)}.")
     return found[0]
 
 
@@ -88,7 +106,8 @@ def interval(name: str, value: Any, high: float = math.inf) -> tuple[float, floa
     ends = numbers(name, value)
     if len(ends) != 2 or not 0 < ends[0] <= ends[1] <= high:
         limit = "" if high == math.inf else f" <= {high:g}"
-        raise SettingsError(f"{name} must be (min, max), 0 < min <= max{limit}, not {value!r}.")
+        wanted = f"(min, max), 0 < min <= max{limit}"
+        raise SettingsError(f"{name} must be {wanted}, not {shown(value)}.")
     return ends[0], ends[1]
 
 

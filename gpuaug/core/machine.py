@@ -23,8 +23,9 @@ def parse_device(name: str | int | torch.device) -> torch.device:
     """Check a device's spelling, without touching the device."""
     try:
         return torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
-    except (RuntimeError, TypeError):
-        raise SettingsError(f'device must be like "cpu" or "cuda:0", not {name!r}.') from None
+    except (RuntimeError, TypeError, ValueError):
+        shown = checks.shown(name)
+        raise SettingsError(f'device must be like "cpu" or "cuda:0", not {shown}.') from None
 
 
 def device(name: str | int | torch.device | None) -> torch.device:

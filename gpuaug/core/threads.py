@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from gpuaug.core.errors import Error
+
 
 class Workers:
     def __init__(self, count: int) -> None:
@@ -20,7 +22,11 @@ class Workers:
 
     def start(self) -> None:
         for thread in self.threads:
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError as error:
+                message = f"This process cannot start {len(self.threads):,} threads. Lower threads."
+                raise Error(message) from error
 
     def submit(self, task: Callable[[], None]) -> None:
         """A task must not raise."""

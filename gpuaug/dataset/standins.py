@@ -1,6 +1,7 @@
 """Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
 
 import math
+import sys
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from gpuaug.cooking.settings import Cooking
 from gpuaug.core import checks
 from gpuaug.core.batch import Batch
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.made_up import film, photo_side
@@ -51,8 +53,8 @@ class _StandIn(Loader):
         **options: Any,
     ) -> None:
         """Takes Dataset's arguments, and does not read `source`."""
-        self.batch_size = checks.integer("batch_size=", batch_size)
-        self._classes = checks.integer("classes", classes)
+        self.batch_size = checks.integer("batch_size=", batch_size, 1, MAX_ROWS)
+        self._classes = checks.integer("classes", classes, 1, sys.maxsize)
         self._seed = checks.seed(options.get("seed", 0))
         if steps_per_epoch is None and options.get("resample"):
             steps_per_epoch = math.inf
@@ -68,7 +70,7 @@ class _StandIn(Loader):
 
         self._real = self._made_up_dataset(options)
         dtype = options.get("dtype", torch.float32)
-        self._specs = None if shapes is None else _specs(shapes, dtype)
+        self._specs = None if shapes is None else _specs(shapes, dtype, self.batch_size)
         cooking = Cooking(**{name: options[name] for name in _COOKING if name in options})
         self._cooked = cooking.fields
         has_images = options.get("image") is not False
@@ -100,7 +102,7 @@ class _StandIn(Loader):
         """int64 [B, length] inputs and targets, with the position and the segmentation of each."""
         names = [side + part for side in _SIDES for part in ("", "_position", "_segmentation")]
         shapes = dict.fromkeys(names, ((checks.integer("length", length),), torch.int64))
-        classes = checks.integer("vocab_size", vocab_size)
+        classes = checks.integer("vocab_size", vocab_size, 1, sys.maxsize)
         made = cls(batch_size=batch_size, shapes=shapes, classes=classes, **options)
         made._tokens = True
         return made
@@ -226,7 +228,7 @@ class PlaceholderBatches(_StandIn):
         return batch
 
 
-def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:
+def _specs(shapes: Mapping[str, Any], usual: torch.dtype, rows: int) -> dict[str, Spec]:
     """Each value is the shape of one row, or (shape, dtype)."""
     if not isinstance(shapes, Mapping) or not shapes or {"epoch", "step"} & set(shapes):
         raise SettingsError(
@@ -239,6 +241,9 @@ def _specs(shapes: Mapping[str, Any], usual: torch.dtype) -> dict[str, Spec]:
             isinstance(value, Sequence) and len(value) == 2 and isinstance(value[1], torch.dtype)
         )
         shape, dtype = value if typed else (value, usual)
-        sides = (checks.integer(f"A side of {name!r}", side, 0) for side in checks.items(shape))
+        what = f"A side of {name!r}"
+        sides = (checks.integer(what, side, 0, MAX_BATCH_BYTES) for side in checks.items(shape))
         specs[name] = tuple(sides), dtype
+    row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in specs.values())
+    check_batch_bytes("A batch of these shapes", rows * row_bytes)
     return specs

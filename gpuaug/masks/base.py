@@ -1,6 +1,7 @@
 """What every kind of mask offers: settings (`Masks`), and a sampler that is fitted to a size."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,8 +14,12 @@ import torch
 from gpuaug.core import checks, machine
 from gpuaug.core.batch import Batch
 from gpuaug.core.batch_step import AddFields, BatchContext, ImageShape
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
 
 MAX_VIEWS = 256
+MAX_SIDE = 2**20  # Of a patch or an image in pixels, or of a clip in frames.
+_MAX_BATCH_PATCHES = 2**28
 
 
 class MaskSampler(ABC):
@@ -45,7 +50,7 @@ class Masks(ABC):
     example_shape: ClassVar[ImageShape] = (224, 224)
 
     def __post_init__(self) -> None:
-        checks.settle(self, patch_size=checks.integer("patch_size", self.patch_size))
+        checks.settle(self, patch_size=checks.integer("patch_size", self.patch_size, 1, MAX_SIDE))
 
     @property
     @abstractmethod
@@ -86,9 +91,16 @@ class Masks(ABC):
             device: As for a Dataset.
             backend: As for a Dataset. All backends give the same masks.
         """
-        start = checks.integer("step", step, 0) * checks.integer("batch_size", batch_size)
+        batch_size = checks.integer("batch_size", batch_size, 1, MAX_ROWS)
+        start = checks.integer("step", step, 0, MAX_POSITION // batch_size) * batch_size
         shape = _check_shape(image_size)
         sampler = _cached_sampler(self, shape, checks.integer("views", views, 1, MAX_VIEWS))
+        patches = batch_size * views * math.prod(shape) // self.patch_size**2
+        if patches > _MAX_BATCH_PATCHES:
+            raise SettingsError(
+                f"The batch has {patches:,} patches, and the limit is {_MAX_BATCH_PATCHES:,}. "
+                "Lower batch_size, or raise patch_size."
+            )
         device = machine.device(device)
         context = BatchContext(
             backend=machine.backend(backend, device),
@@ -121,6 +133,6 @@ def _cached_sampler(settings: Masks, shape: ImageShape, views: int) -> MaskSampl
 
 def _check_shape(image_size: Any) -> ImageShape:
     sides = checks.items(image_size)
-    if len(sides) == 3:
-        return tuple(checks.integer("image_size", side) for side in sides)
-    return checks.size("image_size", image_size)
+    if len(sides) != 3:
+        sides = list(checks.size("image_size", image_size))
+    return tuple(checks.integer("image_size", side, 1, MAX_SIDE) for side in sides)

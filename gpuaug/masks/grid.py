@@ -1,9 +1,9 @@
 """The grid of patches, and the sizes of blocks on it."""
 
 import math
-from numbers import Real
 from typing import Any
 
+from gpuaug.core import checks
 from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import SettingsError
 from gpuaug.masks.base import Masks
@@ -11,7 +11,8 @@ from gpuaug.masks.base import Masks
 GridSize = tuple[int, int]  # Rows and columns of patches, of a whole image or of a block.
 
 MAX_BLOCKS = 256
-_MAX_PATCHES = 128 * 128  # A kernel's program holds one image's patches in registers.
+_MAX_ASPECT = 1e6
+MAX_PATCHES = 128 * 128  # A kernel's program holds one image's patches in registers.
 
 # Blocks that leave no room for a context are drawn again, up to TRIES times, before a fallback.
 # Settings are accepted only if a share of MIN_SUCCESS among TRIALS draws leaves room. So at worst
@@ -34,17 +35,25 @@ def image_grid(settings: Masks, shape: ImageShape) -> GridSize:
         raise SettingsError(f"patch_size={patch} does not divide images of {height}x{width}.")
     rows = height // patch
     columns = width // patch
-    if rows * columns > _MAX_PATCHES:
+    if rows * columns > MAX_PATCHES:
         raise SettingsError(
-            f"{rows}x{columns} patches are more than {_MAX_PATCHES:,}. Raise patch_size."
+            f"{rows}x{columns} patches are more than {MAX_PATCHES:,}. Raise patch_size."
         )
     return rows, columns
 
 
 def check_share(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
-        raise SettingsError(f"{name} must be a number above 0 and at most 1, not {value!r}.")
+    if isinstance(value, bool) or not checks.is_finite(value) or not 0 < value <= 1:
+        shown = checks.shown(value)
+        raise SettingsError(f"{name} must be a number above 0 and at most 1, not {shown}.")
     return float(value)
+
+
+def check_aspects(name: str, value: Any) -> tuple[float, float]:
+    low, high = checks.interval(name, value, _MAX_ASPECT)
+    if low < 1 / _MAX_ASPECT:
+        raise SettingsError(f"{name} must be at least {1 / _MAX_ASPECT:g}, not {value!r}.")
+    return low, high
 
 
 def interpolate(interval: tuple[float, float], share: float) -> float:

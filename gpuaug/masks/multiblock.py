@@ -15,11 +15,13 @@ from gpuaug.masks import multiblock_cpu
 from gpuaug.masks.base import Masks, MaskSampler, Published
 from gpuaug.masks.grid import (
     MAX_BLOCKS,
+    MAX_PATCHES,
     MIN_SUCCESS,
     TRIALS,
     TRIES,
     GridSize,
     block_size,
+    check_aspects,
     image_grid,
     interpolate,
     largest_blocks,
@@ -73,14 +75,18 @@ class MultiBlockMask(Masks):
             num_targets=checks.integer("num_targets", self.num_targets, 1, MAX_BLOCKS),
             context_scale=checks.interval("context_scale", self.context_scale, 1),
             target_scale=checks.interval("target_scale", self.target_scale, 1),
-            target_aspect=checks.interval("target_aspect", self.target_aspect),
+            target_aspect=check_aspects("target_aspect", self.target_aspect),
         )
         if self.target_size is not None:
-            checks.settle(self, target_size=checks.size("target_size", self.target_size))
+            size = checks.size("target_size", self.target_size)
+            checks.integer("A side in target_size", max(size), 1, MAX_PATCHES)
+            checks.settle(self, target_size=size)
         if self.min_context is not None:
-            checks.settle(self, min_context=checks.integer("min_context", self.min_context))
+            least = checks.integer("min_context", self.min_context, 1, MAX_PATCHES)
+            checks.settle(self, min_context=least)
         if self.keep not in ("min", "all"):
-            keep = checks.integer('keep, unless "min" or "all",', self.keep, self.min_context or 1)
+            name = 'keep, unless "min" or "all",'
+            keep = checks.integer(name, self.keep, self.min_context or 1, MAX_PATCHES)
             checks.settle(self, keep=keep)
 
     @property

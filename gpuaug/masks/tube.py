@@ -12,13 +12,14 @@ from gpuaug.core import checks, cuda, philox
 from gpuaug.core.batch_step import BatchContext, ImageShape
 from gpuaug.core.errors import SettingsError
 from gpuaug.masks import tube_cpu
-from gpuaug.masks.base import Masks, MaskSampler, Published
+from gpuaug.masks.base import MAX_SIDE, Masks, MaskSampler, Published
 from gpuaug.masks.grid import (
     MAX_BLOCKS,
     MIN_SUCCESS,
     TRIALS,
     TRIES,
     block_size,
+    check_aspects,
     check_share,
     image_grid,
     interpolate,
@@ -27,6 +28,7 @@ from gpuaug.masks.grid import (
 from gpuaug.masks.tube_cpu import TubeInputs
 
 _MAX_KINDS = 16
+_MAX_CLIP_PATCHES = 2**22
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,9 @@ class TubeMask(Masks):
         super().__post_init__()
         checks.settle(
             self,
-            tubelet_size=checks.integer("tubelet_size", self.tubelet_size),
+            tubelet_size=checks.integer("tubelet_size", self.tubelet_size, 1, MAX_SIDE),
             blocks=_check_blocks(self.blocks),
-            aspect=checks.interval("aspect", self.aspect),
+            aspect=check_aspects("aspect", self.aspect),
         )
 
     @property
@@ -106,6 +108,11 @@ class TubeSampler(MaskSampler):
         self._depth = frames // settings.tubelet_size
         self._grid = image_grid(settings, (height, width))
         self._areas = [int(math.prod(self._grid) * scale) for _, scale in settings.blocks]
+        if self._depth * math.prod(self._grid) > _MAX_CLIP_PATCHES:
+            raise SettingsError(
+                f"A clip has more than {_MAX_CLIP_PATCHES:,} patches. Raise patch_size or "
+                "tubelet_size."
+            )
         self._check_room()
 
     def draw(self, context: BatchContext) -> dict[str, Any]:
@@ -212,7 +219,7 @@ def _check_blocks(blocks: Any) -> tuple[tuple[int, float], ...]:
     if not 1 <= len(kinds) <= _MAX_KINDS or any(len(kind) != 2 for kind in kinds):
         raise SettingsError(
             f"blocks must be 1 to {_MAX_KINDS} pairs of (count, scale), like [(8, 0.15), (2, 0.7)]"
-            f", not {blocks!r}."
+            f", not {checks.shown(blocks)}."
         )
     return tuple(
         (

@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.limits import MAX_POSITION
 from gpuaug.order.base import Numbers, Order
 from gpuaug.order.dealing import Dealer
 from gpuaug.order.permutation import random_numbers
@@ -41,6 +42,11 @@ class Mixture(Order):
     ) -> None:
         if callable(shuffling.kind):
             raise SettingsError("A blend takes no function as shuffle. Leave shuffle out.")
+        if epoch * size > MAX_POSITION:
+            raise SettingsError(
+                f"Epoch {epoch:,} of the blend begins after more than {MAX_POSITION:,} samples. "
+                "Lower the repetitions."
+            )
         self.size = size
         self._first_epoch = epoch
         self._shuffling = shuffling

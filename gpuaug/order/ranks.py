@@ -8,6 +8,8 @@ import torch.distributed as dist
 from gpuaug.core import checks, launcher
 from gpuaug.core.errors import SettingsError
 
+_MAX_RANKS = 2**24
+
 
 @dataclass(frozen=True)
 class Ranks:
@@ -18,9 +20,9 @@ class Ranks:
     group: Any = None
 
     def __post_init__(self) -> None:
-        last_rank = None
+        last_rank = _MAX_RANKS - 1
         if self.world_size is not None:
-            last_rank = checks.integer("world_size", self.world_size) - 1
+            last_rank = checks.integer("world_size", self.world_size, 1, _MAX_RANKS) - 1
         if self.rank is not None:
             checks.integer("rank", self.rank, 0, last_rank)
         if self.group is None:
@@ -45,7 +47,7 @@ class Ranks:
             if rank not in self.group:
                 raise _outsider()
             return self.group.index(rank), len(self.group)
-        size = checks.integer("world_size", size)
+        size = checks.integer("world_size", size, 1, _MAX_RANKS)
         if self.rank is not None:
             rank = self.rank
         elif size == 1:  # As when one rank of many validates on all the data.
@@ -70,7 +72,8 @@ def _members(group: Any) -> list[int]:
         group = group.get_group()
     if dist.is_available() and isinstance(group, dist.ProcessGroup):
         group = dist.get_process_group_ranks(group)
-    members = [checks.integer("A rank in group", rank, 0) for rank in checks.items(group)]
+    ranks = checks.items(group)
+    members = [checks.integer("A rank in group", rank, 0, _MAX_RANKS - 1) for rank in ranks]
     if not members or len(set(members)) < len(members):
         raise SettingsError(f"group must name one or more ranks, once each, not {members}.")
     return members

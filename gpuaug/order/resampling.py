@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from gpuaug.core import philox
+from gpuaug.core.limits import MAX_POSITION
 from gpuaug.core.philox import Purpose
 from gpuaug.order.base import Order
 from gpuaug.order.permutation import permute
@@ -24,7 +25,7 @@ class DrawnShards(Order):
     """
 
     def __init__(self, samples_per_shard: int, shuffling: Shuffling, layout: int) -> None:
-        self.size = _SUBSTITUTE_DRAWS * layout * samples_per_shard
+        self.size = min(_SUBSTITUTE_DRAWS * layout * samples_per_shard, MAX_POSITION)
         self._per_draw = samples_per_shard
         self._batch_size = layout
         self._seed = shuffling.seed

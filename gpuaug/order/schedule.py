@@ -1,14 +1,19 @@
 """Cuts the positions into global batches and epochs, and says where a loader stands among them."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
-from gpuaug.core import checks
+from gpuaug.core import checks, philox
 from gpuaug.core.errors import EndlessError, SettingsError
+from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
 from gpuaug.order.ranks import Ranks
+
+# It may be far more than a batch's rows, to take all the data in one batch.
+MAX_BATCH_SIZE = 2**40
 
 
 class Cursor(NamedTuple):
@@ -53,7 +58,14 @@ class GlobalBatch(NamedTuple):
 def check_steps(steps_per_epoch: Any) -> float:
     if isinstance(steps_per_epoch, float) and steps_per_epoch == math.inf:
         return math.inf
-    return checks.integer("steps_per_epoch, unless math.inf,", steps_per_epoch)
+    return checks.integer("steps_per_epoch, unless math.inf,", steps_per_epoch, 1, sys.maxsize)
+
+
+def _check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise SettingsError(
+            f"A batch would have {rows:,} rows, and the limit is {MAX_ROWS:,}. Lower batch_size."
+        )
 
 
 def length(steps_per_epoch: float) -> int:
@@ -76,11 +88,13 @@ class Batching:
         steps = self.steps_per_epoch
         checks.settle(
             self,
-            batch_size=checks.integer("batch_size", self.batch_size),
+            batch_size=checks.integer("batch_size", self.batch_size, 1, MAX_BATCH_SIZE),
             drop_last=checks.flag("drop_last", self.drop_last),
             steps_per_epoch=None if steps is None else check_steps(steps),
-            start_offset=checks.integer("start_offset", self.start_offset, 0, 2**62),
+            start_offset=checks.integer("start_offset", self.start_offset, 0, MAX_POSITION),
         )
+        if steps is not None:
+            _check_rows(self.batch_size)
 
     @property
     def endless(self) -> bool:
@@ -114,6 +128,11 @@ class Schedule:
     steps_per_epoch: float | None = None
     runs_on: bool = False  # Whether an epoch's order goes on from that of the last.
 
+    def __post_init__(self) -> None:
+        own_samples = math.inf if self.steps_per_epoch else -(-self.samples // self.world_size)
+        _check_rows(int(min(self.batch_size, own_samples)))
+        checks.integer("batch_size times world_size", self.global_size, 1, MAX_BATCH_SIZE)
+
     def __len__(self) -> int:
         return length(self.steps_per_epoch or len(self._starts(0)))
 
@@ -123,6 +142,15 @@ class Schedule:
 
     def after(self, samples: int) -> Cursor:
         """Where a loader stands once all ranks together have delivered this many samples."""
+        cursor = self._after(samples)
+        if cursor.epoch > philox.MAX_EPOCH:
+            raise SettingsError(
+                f"start_offset={samples:,} lies in epoch {cursor.epoch:,}, and the last is "
+                f"{philox.MAX_EPOCH:,}. Give the number of samples that have been delivered."
+            )
+        return cursor
+
+    def _after(self, samples: int) -> Cursor:
         steps = samples // self.global_size
         if self.steps_per_epoch == math.inf:
             return Cursor(0, steps, samples)
@@ -138,7 +166,13 @@ class Schedule:
         if self.steps_per_epoch == math.inf:
             return cursor._replace(epoch=epoch)
         steps = (epoch - cursor.epoch) * len(self) - cursor.step
-        return Cursor(epoch, 0, max(cursor.position + steps * self.global_size, 0), cursor.layout)
+        position = max(cursor.position + steps * self.global_size, 0)
+        if position > MAX_POSITION:
+            raise SettingsError(
+                f"Epoch {epoch:,} begins after more than {MAX_POSITION:,} samples. Lower "
+                "steps_per_epoch, or make it math.inf."
+            )
+        return Cursor(epoch, 0, position, cursor.layout)
 
     def settle(self, cursor: Cursor) -> Cursor:
         """With drop_last and a larger batch than before, no batch may be left of the epoch."""

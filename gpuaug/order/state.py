@@ -6,7 +6,8 @@ from typing import Any
 
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
-from gpuaug.order.schedule import Batching, Cursor
+from gpuaug.core.limits import MAX_POSITION
+from gpuaug.order.schedule import MAX_BATCH_SIZE, Batching, Cursor
 from gpuaug.order.shuffling import Shuffling
 
 VERSION = 1
@@ -52,7 +53,7 @@ def parse(
         raise SettingsError("This is no state from gpuaug's state_dict().")
     if state["version"] != VERSION:
         raise SettingsError(
-            f"The state has version {state['version']!r}. Upgrade gpuaug to load it."
+            f"The state has version {checks.shown(state['version'])}. Upgrade gpuaug to load it."
         )
     if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
         raise SettingsError(
@@ -64,7 +65,7 @@ def parse(
         if isinstance(digest, str) and digest != identity["digest"] and recognises(digest):
             state = {**state, "digest": identity["digest"]}
     differences = [
-        f"{_MEANINGS.get(name, name)} was {state[name]!r} and is now {value!r}"
+        f"{_MEANINGS.get(name, name)} was {checks.shown(state[name])} and is now {value!r}"
         for name, value in identity.items()
         if state[name] != value
     ]
@@ -76,13 +77,15 @@ def parse(
 def _cursor(state: Mapping[str, Any], identity: Mapping[str, Any]) -> Cursor:
     steps = identity.get("steps_per_epoch")  # A number, "endless" or None.
     samples = identity.get("samples")
-    last_step = steps - 1 if isinstance(steps, int) else None
+    last_step = steps - 1 if isinstance(steps, int) else MAX_POSITION
     # With steps_per_epoch, the position runs on from lap to lap.
-    last_position = samples - 1 if isinstance(samples, int) and not steps else None
+    last_position = samples - 1 if isinstance(samples, int) and not steps else MAX_POSITION
     layout = state["layout"]
+    if layout is not None:
+        layout = checks.integer("The state's layout", layout, 1, MAX_BATCH_SIZE)
     return Cursor(
         epoch=checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
         step=checks.integer("The state's step", state["step"], 0, last_step),
         position=checks.integer("The state's position", state["position"], 0, last_position),
-        layout=None if layout is None else checks.integer("The state's layout", layout),
+        layout=layout,
     )

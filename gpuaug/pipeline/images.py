@@ -93,6 +93,7 @@ class ImageStage(RecordStage[ImageRows]):
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
+        self._rendering.check_room(count, self._sizes, self._placement)
         canvas = self._backend.canvas(count, self._plan.colours(key, count), wake)
         return ImageRows(count, key, canvas, views=len(self._sizes), frames=self._decoder.frames)
 

@@ -9,6 +9,9 @@ import torch
 from gpuaug.core import checks, machine
 from gpuaug.pipeline import device_decoding
 
+_MAX_THREADS = 4096
+_MAX_PREFETCH = 4096
+
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
@@ -33,8 +36,9 @@ class Placement:
                 backend = machine.backend(backend, device)
         device_decoding.check(self.asked_decode_on, backend)
         if self.asked_threads is not None:
-            checks.settle(self, asked_threads=checks.integer("threads", self.asked_threads))
-        checks.settle(self, prefetch=checks.integer("prefetch", self.prefetch))
+            threads = checks.integer("threads", self.asked_threads, 1, _MAX_THREADS)
+            checks.settle(self, asked_threads=threads)
+        checks.settle(self, prefetch=checks.integer("prefetch", self.prefetch, 1, _MAX_PREFETCH))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it finds its own device."""

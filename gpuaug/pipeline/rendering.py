@@ -1,5 +1,6 @@
 """The form in which images come out, and the backend that gives it to them."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,11 +11,14 @@ from gpuaug.backends.cpu.backend import CpuBackend
 from gpuaug.backends.gpu.backend import TritonBackend
 from gpuaug.backends.output import Output, check_format
 from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
+from gpuaug.core.limits import MAX_BATCH_BYTES, check_batch_bytes
 from gpuaug.pipeline.placement import Placement
 from gpuaug.transforms.plan import Plan
 
 _MIB = 1 << 20
+_MAX_PREFETCHED_BYTES = 256 << 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +34,7 @@ class Rendering:
     def __post_init__(self) -> None:
         check_format(self.dtype, self.memory_format, clips=self.frames is not None)
         if self.asked_slot_bytes is not None:
-            slot_bytes = checks.integer("slot_bytes", self.asked_slot_bytes)
+            slot_bytes = checks.integer("slot_bytes", self.asked_slot_bytes, 1, MAX_BATCH_BYTES)
             checks.settle(self, asked_slot_bytes=slot_bytes)
 
     @property
@@ -38,6 +42,21 @@ class Rendering:
         # ImageNet's crops average 0.25 to 0.4 MB, so by default such a batch takes one copy.
         images = self.batch_size * (self.frames or 1)
         return self.asked_slot_bytes or min(max(images, 32), 512) * _MIB
+
+    def check_room(self, rows: int, sizes: Sequence[Size], placement: Placement) -> None:
+        """Before a batch is made. It may have far fewer rows than `batch_size`."""
+        pixels = rows * (self.frames or 1) * sum(height * width for height, width in sizes)
+        count = 3 * pixels * self.dtype.itemsize
+        what = f"The images of {rows:,} rows"
+        check_batch_bytes(what, count)
+        if placement.backend != "torch":  # Triton makes the images only when they are due.
+            return
+        check_batch_bytes(what, count, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+        if count * placement.prefetch > _MAX_PREFETCHED_BYTES:
+            raise SettingsError(
+                f"prefetch={placement.prefetch} batches of {count // _MIB:,} MiB would take more "
+                f"than {_MAX_PREFETCHED_BYTES >> 30} GiB. Lower prefetch."
+            )
 
     def backend(self, plan: Plan, sizes: Sequence[Size], placement: Placement) -> Backend:
         outputs = [

@@ -1,22 +1,27 @@
 """What a user says about a mixture of sources. Nothing here looks at the data."""
 
-import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.limits import MAX_POSITION
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.sources.base import Source
+from gpuaug.sources.shards import braces
 from gpuaug.sources.storage import urls
 
 End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
 
 _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) *%")
+MAX_DEPTH = 100
+MAX_REPETITIONS = 10**12
+_MAX_SOURCES = 200_000
 _MAX_MULTIPLIER = 2**20
 _SHOWN_PARTS = 4
 
@@ -62,6 +67,11 @@ class Part:
             aux={name: _lasting(store) for name, store in _named("aux", self.aux).items()},
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
+        if (self.repetitions or 0) > MAX_REPETITIONS:
+            raise SettingsError(
+                f"repetitions must be at most {MAX_REPETITIONS:,}, not {self.repetitions:g}. For "
+                "an endless stream, give the Dataset steps_per_epoch=math.inf."
+            )
         if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
             raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
@@ -76,6 +86,14 @@ class Part:
         if self.shuffle_over_epochs_multiplier != 1:
             shown.append(f"shuffle_over_epochs_multiplier={self.shuffle_over_epochs_multiplier}")
         return f"Part({', '.join(shown)})"
+
+
+class _Extent(NamedTuple):
+    """Of a blend, with those inside it written out as often as they are named."""
+
+    depth: int
+    sources: int
+    shards: int  # As far as the names tell.
 
 
 class Blend:
@@ -106,6 +124,18 @@ class Blend:
             )
         if all(0 in (part.weight, part.repetitions) for part in self.parts):
             raise SettingsError("The weights or repetitions of a Blend cannot all be 0.")
+        _check_extent(self._extent)
+
+    @cached_property
+    def _extent(self) -> _Extent:
+        sources = [part.source for part in self.parts]
+        inner = [source._extent for source in sources if isinstance(source, Blend)]
+        distinct = {source_key(source): source for source in sources}.values()
+        return _Extent(
+            depth=1 + max((extent.depth for extent in inner), default=0),
+            sources=len(sources) - len(inner) + sum(extent.sources for extent in inner),
+            shards=sum(map(_count_shards, distinct)) + sum(extent.shards for extent in inner),
+        )
 
     def __str__(self) -> str:
         return "blend"
@@ -115,6 +145,32 @@ class Blend:
         if len(self.parts) > _SHOWN_PARTS:
             shown.append(f"... {len(self.parts) - _SHOWN_PARTS:,} more")
         return f"Blend([{', '.join(shown)}])"
+
+
+def source_key(source: Any) -> Any:
+    """Parts whose sources have the same key share them."""
+    return source if isinstance(source, str) else id(source)
+
+
+def _count_shards(source: Any) -> int:
+    if isinstance(source, ShardSet):
+        return source.count
+    if isinstance(source, list | tuple):
+        return braces.count_all(source)
+    return braces.count_all([source]) if isinstance(source, str) else 0
+
+
+def _check_extent(extent: _Extent) -> None:
+    if extent.depth > MAX_DEPTH:
+        raise SettingsError(
+            f"Blends are nested more than {MAX_DEPTH} deep. List the parts side by side."
+        )
+    if extent.sources > _MAX_SOURCES:
+        raise SettingsError(
+            f"The blend has {extent.sources:,} sources in all, and the limit is {_MAX_SOURCES:,}. "
+            "Name each once, with a weight or repetitions."
+        )
+    braces.check_total(extent.shards)
 
 
 def is_weighted(blend: Blend) -> bool:
@@ -177,8 +233,9 @@ def _lasting(source: Any) -> Any:
 def _amount(name: str, value: Any) -> float | None:
     if value is None:
         return None
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise SettingsError(f"{name} must be a finite number of at least 0, not {value!r}.")
+    if isinstance(value, bool) or not checks.is_finite(value) or value < 0:
+        shown = checks.shown(value)
+        raise SettingsError(f"{name} must be a finite number of at least 0, not {shown}.")
     return float(value)
 
 
@@ -187,8 +244,9 @@ def _subset(value: Any) -> tuple[End, End] | None:
         return None
     ends = checks.items(value)
     if len(ends) != 2 or not all(map(_is_end, ends)):
+        shown = checks.shown(value)
         raise SettingsError(
-            f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {value!r}.'
+            f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {shown}.'
         )
     start, stop = ends
     start = start or 0
@@ -210,7 +268,8 @@ def _subset(value: Any) -> tuple[End, End] | None:
 def _is_end(end: Any) -> bool:
     if isinstance(end, str):
         return bool(_PERCENT.fullmatch(end)) and _share(end) <= 1
-    return end is None or (isinstance(end, Integral) and end is not True and int(end) >= 0)
+    is_whole = isinstance(end, Integral) and end is not True
+    return end is None or (is_whole and 0 <= int(end) <= MAX_POSITION)
 
 
 def _named(name: str, value: Any) -> dict[str, Any]:

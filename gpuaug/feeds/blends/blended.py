@@ -9,7 +9,9 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from gpuaug.core.entries import Entries
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.limits import MAX_POSITION
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part
@@ -49,6 +51,7 @@ class Blended(Renumbered):
         self._as_stored = all(leaf.as_stored for leaf in self._leaves)
         self._firsts = [0]  # The number of each leaf's first sample, then the total.
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
+        self._total = Fraction()
         self._digests: list[str] = []
 
     def __str__(self) -> str:
@@ -77,9 +80,15 @@ class Blended(Renumbered):
             Section.attach_all(self._sections, self._shards, found[id(self._shards)])
         for leaf in self._leaves:
             leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
-        self.amounts = self.tree.amounts()
+        self.amounts, self._total = self.tree.epoch()
         if not self.tree.weighted:  # Round down to whole samples, but not to none.
             self.amounts = [Fraction(max(int(n), 1) if n else 0) for n in self.amounts]
+            self._total = sum(self.amounts, Fraction())
+        if self._total > MAX_POSITION:
+            raise SettingsError(
+                f"{self}: an epoch would have more than {MAX_POSITION:,} samples. Lower the "
+                "repetitions, which multiply in nested blends."
+            )
         counts = [count for leaf in self._leaves for count in leaf.counts]
         self._firsts = [0, *accumulate(len(leaf.kept) for leaf in self._leaves)]
         return Contents(counts, self._digest(), faults)
@@ -140,7 +149,7 @@ class Blended(Renumbered):
 
     @property
     def epoch_size(self) -> int:
-        return math.ceil(sum(self.amounts))
+        return math.ceil(self._total)
 
     def _find(self, number: int) -> tuple[Leaf, int]:
         number %= self._firsts[-1]  # With repetitions, an epoch has more positions than that.
@@ -154,7 +163,7 @@ class Blended(Renumbered):
         return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
     def strands(self) -> list[Strand]:
-        scale = _PERIOD / sum(self.amounts) if self.tree.weighted else 1
+        scale = _PERIOD / self._total if self.tree.weighted else 1
         return [
             Strand(
                 first,

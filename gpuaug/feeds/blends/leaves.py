@@ -5,11 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import accumulate, pairwise
-from typing import Any
+from operator import mul
+from typing import Any, NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import Record
-from gpuaug.feeds.blends.blend import Blend, Part, cut, is_weighted
+from gpuaug.feeds.blends.blend import Blend, Part, cut, is_weighted, source_key
 from gpuaug.feeds.blends.mapped import Mapped
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.blends.shard_set import ShardSet
@@ -17,8 +18,11 @@ from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.storage import urls
+
+_MAX_MULTIPLIER = 2**30  # Of all the parts that lead to a source. Its lap must fit in an int64.
 
 
 class Kept:
@@ -58,6 +62,11 @@ class Leaf:
         self.multiplier: int | None = 1
         for part in parts:
             self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
+        if (self.multiplier or 0) > _MAX_MULTIPLIER:
+            raise SettingsError(
+                f"{self.name}: its parts' shuffle_over_epochs_multiplier multiply to more than "
+                f"{_MAX_MULTIPLIER:,}. To draw with replacement, give -1."
+            )
         self.kept = Kept(range(0))
         self.counts = [0]  # The kept samples in each shard.
 
@@ -94,6 +103,13 @@ class Leaf:
         return len(self.kept) // used if isinstance(self.source, Section) and used else 0
 
 
+class Epoch(NamedTuple):
+    """The total is worked out apart: weights such as 1 / n make the amounts slow to add up."""
+
+    amounts: list[Fraction]  # How many samples each leaf gives.
+    total: Fraction
+
+
 class Node:
     """A leaf, or a blend of other nodes. `parts` lead to it from the root."""
 
@@ -115,26 +131,32 @@ class Node:
         for child in self.children:
             yield from child.leaves()
 
-    def amounts(self) -> list[Fraction]:
-        """How many samples each leaf gives to an epoch of this node alone."""
+    def epoch(self) -> Epoch:
+        """Of this node alone."""
         if self.leaf:
-            return [Fraction(len(self.leaf.kept))]
-        below = [child.amounts() for child in self.children]
+            size = Fraction(len(self.leaf.kept))
+            return Epoch([size], size)
+        below = [child.epoch() for child in self.children]
+        lengths = [epoch.total for epoch in below]
         if is_weighted(self.part.source):
-            factors = self._by_weight([sum(amounts, Fraction()) for amounts in below])
+            pairs = zip(self.children, lengths, strict=True)
+            total = sum((length for child, length in pairs if child.part.weight != 0), Fraction())
+            factors = self._by_weight(lengths, total)
         else:
             factors = [_exact(child.part.repetitions) for child in self.children]
-        return [n * factor for amounts, factor in zip(below, factors, strict=True) for n in amounts]
+            total = sum(map(mul, lengths, factors), Fraction())
+        scaled = zip(below, factors, strict=True)
+        return Epoch([n * factor for epoch, factor in scaled for n in epoch.amounts], total)
 
-    def _by_weight(self, lengths: list[Fraction]) -> list[Fraction]:
+    def _by_weight(self, lengths: list[Fraction], total: Fraction) -> list[Fraction]:
         """The factor on each child's length that gives it its share, and keeps the total."""
         weights = [_exact(child.part.weight) for child in self.children]
         for child, weight, length in zip(self.children, weights, lengths, strict=True):
             if weight and not length:
                 name = next(child.leaves()).name
                 raise SettingsError(f"{name} has a weight in the blend, but no samples.")
-        pairs = list(zip(weights, lengths, strict=True))
-        unit = sum((length for weight, length in pairs if weight), Fraction()) / sum(weights)
+        pairs = zip(weights, lengths, strict=True)
+        unit = total / sum(weights)
         return [unit * weight / length if weight else Fraction() for weight, length in pairs]
 
 
@@ -144,10 +166,11 @@ class Opener:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self.decoder = reading.decoder
+        self._finder = Finder(reading.storage)
         self.sources: dict[Any, Source] = {}
 
     def open(self, given: Any) -> Source:
-        key = given if isinstance(given, str) else id(given)
+        key = source_key(given)
         if key not in self.sources:
             self.sources[key] = self._open(given)
         return self.sources[key]
@@ -157,7 +180,7 @@ class Opener:
         if source is not None:
             return source
         shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
-        return Section(shards, self._reading.storage)
+        return Section(shards, self._finder)
 
 
 def _named_shards(names: list[Any]) -> ShardSet:

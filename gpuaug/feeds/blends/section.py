@@ -10,8 +10,8 @@ from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.sources.base import Contents, FileSource
+from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.source import Shards
-from gpuaug.sources.storage.settings import Storage
 
 _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
 
@@ -26,9 +26,9 @@ class Section(FileSource):
     _own: range  # Its shards among all.
     _first: int  # The number of its first sample among all.
 
-    def __init__(self, shards: ShardSet, storage: Storage) -> None:
+    def __init__(self, shards: ShardSet, finder: Finder) -> None:
         self.shards = shards
-        self.catalog = shards.catalog(storage)
+        self.catalog = shards.catalog(finder)
         self.paths: list[str] = []  # As they may be shown.
         self.excluded: list[int] = []  # Samples' numbers.
 

@@ -1,14 +1,16 @@
 """Shards as a file describes them. They are opened later, with the Dataset's settings."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.mapped import FieldMap
-from gpuaug.sources.shards.catalog import Catalog
+from gpuaug.sources.shards import braces
+from gpuaug.sources.shards.catalog import Catalog, Finder
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.settings import Storage
 
 NO_PIPES = "it names a command or standard input. If you trust the file, pass allow_pipe=True."
 
@@ -28,17 +30,28 @@ class ShardSet:
         """Without the names, which may hold secrets."""
         return f"<shards of {self.name}>"
 
-    def catalog(self, storage: Storage) -> Catalog:
+    @cached_property
+    def count(self) -> int:
+        """Of its shards, as far as the names tell."""
+        with self._blamed():
+            return braces.count_all(self.names)
+
+    def catalog(self, finder: Finder) -> Catalog:
         """Patterns are expanded here, so only now is it certain that none hides a command."""
         where = self.where or self.name
-        try:
-            found = Catalog.find(self.names, storage)
-        except SettingsError as error:
-            if self.where:
-                raise SettingsError(f"{where}: {error}") from None
-            raise
+        with self._blamed():
+            found = finder.find(self.names)
         if not self.pipes and any(map(urls.is_stream, found.paths)):
             raise SettingsError(f"{where}: {NO_PIPES}")
         if self.counts is not None and len(self.counts) != len(found.paths):
             raise SettingsError(f"{where}: a name in its split stands for several shards.")
         return found
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except SettingsError as error:
+            if self.where:
+                raise SettingsError(f"{self.where}: {error}") from None
+            raise

@@ -1,28 +1,17 @@
 """A value in a YAML or JSON file, which knows its place there for the sake of errors."""
 
 import difflib
-import json
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.sources.storage import urls
 
-_INTEGER = r"[-+]?\d+(_\d+)*"
-_FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-# As Energon reads them. PyYAML's own rules make "on" true, 010 eight and 1e-3 a text.
-_SCALARS = {
-    "null": "~|null|",
-    "bool": "true|false|yes|no",
-    "int": _INTEGER,
-    "float": _FLOAT,
-    "merge": "<<",
-}
-_TAG = "tag:yaml.org,2002:"
+INTEGER = r"[-+]?\d+(_\d+)*"
+FLOAT = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -95,7 +84,7 @@ class Entry:
     def number(self) -> float:
         """It may be in quotes. A whole number is an int, also if it is written 2.0."""
         value = self.value
-        if isinstance(value, str) and re.fullmatch(f"{_INTEGER}|{_FLOAT}", value.strip()):
+        if isinstance(value, str) and re.fullmatch(f"{INTEGER}|{FLOAT}", value.strip()):
             value = float(value)
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise self._expected("a number")
@@ -104,45 +93,3 @@ class Entry:
     def _expected(self, what: str) -> SettingsError:
         found = urls.hide(f"{self.value!r:.60}") if self else "nothing"
         return self.error(f"expected {what}, but found {found}.")
-
-
-def parse(data: bytes, file: str) -> Entry:
-    import yaml
-
-    if file.endswith(".json"):
-        with suppress(ValueError):  # On failure the slower YAML parser says what is wrong.
-            return Entry(json.loads(data), file)
-    try:
-        return Entry(yaml.load(data, _loader()), file)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        line = f" in line {mark.line + 1}" if mark else ""
-        raise Entry(None, file).error(f"cannot be read as YAML{line} ({problem}).") from None
-
-
-@cache
-def _loader() -> Any:
-    """A safe loader whose keys are texts, each of which may come only once."""
-    import yaml
-
-    def mapping(loader: Any, node: Any) -> dict[str, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                problem = "a key is not a name"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            if key.value in seen:
-                problem = f"the key {key.value} comes twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
-        loader.flatten_mapping(node)
-        return {key.value: loader.construct_object(value, deep=True) for key, value in node.value}
-
-    safe: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    made: Any = type("Loader", (safe,), {"yaml_implicit_resolvers": {}})
-    for kind, pattern in _SCALARS.items():
-        made.add_implicit_resolver(_TAG + kind, re.compile(f"(?i:{pattern})$"), None)
-    made.add_constructor(f"{_TAG}int", lambda _, node: int(node.value))
-    made.add_constructor(f"{_TAG}map", mapping)
-    return made

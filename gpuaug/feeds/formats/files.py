@@ -1,15 +1,22 @@
 """Finds and reads the files that describe datasets, on this machine or at URLs."""
 
+import os
 import posixpath
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.shard_set import NO_PIPES
-from gpuaug.feeds.formats.entry import Entry, parse
+from gpuaug.feeds.formats.entry import Entry
+from gpuaug.feeds.formats.parsing import parse
+from gpuaug.sources.shards import braces
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
+
+_MAX_BYTES = 128 << 20  # Energon's counts of a million shards take about 40 MB.
+_CHUNK_BYTES = 1 << 16
 
 
 class DescriptionFiles:
@@ -47,16 +54,51 @@ class DescriptionFiles:
             self._network.check_scheme(name)
             try:
                 with self._network.held():
-                    return self._network.read(self._network.find(name))
+                    return self._download(name)
             except Refused as error:  # Servers refuse a name that they do not know in many ways.
                 self.refusal = f" The last request was for {error}"
                 return None
+        if "\0" in name:
+            raise SettingsError(f"{name!r}: no file can have this name.")
         try:
-            return Path(name).read_bytes()
+            with Path(name).open("rb") as file:
+                return _limited(name, file)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise SettingsError(f"{name}: {error.strerror}.") from None
+
+    def _download(self, url: str) -> bytes:
+        found = self._network.find(url)
+        if found.size is not None:
+            _check_size(url, found.size)
+            return self._network.read(found)
+        data = bytearray()
+
+        def write(chunk: bytes) -> None:
+            _check_size(url, len(data) + len(chunk))
+            data.extend(chunk)
+
+        self._network.copy(found, 0, None, write)
+        return bytes(data)
+
+
+def _limited(name: str, file: BinaryIO) -> bytes:
+    """In chunks, since a device or a pipe tells no size and may have no end."""
+    _check_size(name, os.fstat(file.fileno()).st_size)
+    data = bytearray()
+    while chunk := file.read(_CHUNK_BYTES):
+        _check_size(name, len(data) + len(chunk))
+        data += chunk
+    return bytes(data)
+
+
+def _check_size(name: str, size: int) -> None:
+    if size > _MAX_BYTES:
+        raise SettingsError(
+            f"{urls.shown(name)}: the file has more than {_MAX_BYTES >> 20} MiB. Check that it is "
+            "the description, or split it into several."
+        )
 
 
 def join(folder: str, name: str) -> str:
@@ -75,9 +117,9 @@ def join(folder: str, name: str) -> str:
 
 def expand(entry: Entry, names: Iterable[str]) -> list[str]:
     """The names that patterns such as "shard-{00..99}.tar" stand for."""
-    from braceexpand import braceexpand
-
-    try:
-        return [found for name in names for found in (braceexpand(name) if "{" in name else [name])]
-    except ValueError:
-        raise entry.error("a pattern has unbalanced braces.") from None
+    patterns = list(names)
+    with entry.blamed():
+        braces.count_all(patterns)
+        return [
+            found for name in patterns for found in (braces.expand(name) if "{" in name else [name])
+        ]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.feeds.blends.blend import Blend, Part
+from gpuaug.feeds.blends.blend import MAX_DEPTH, Blend, Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats import multishard
 from gpuaug.feeds.formats.entry import Entry
@@ -46,8 +46,12 @@ class Described(Blend):
 class Walk:
     """Turns a description into a blend, following the paths in it to further descriptions."""
 
-    def __init__(self, files: DescriptionFiles, concatenate: bool) -> None:
+    def __init__(self, files: DescriptionFiles, concatenate: bool, share: bool) -> None:
+        """With `share`, a file that is included again gives the same Blend, which takes no time."""
         self._files = files
+        self._share = share
+        self._made: dict[tuple[str, str, bool], Described] = {}
+        self.has_shared = False
         self._concatenate = concatenate
         # The files being read, outermost first, each with its split. A repeat would be a cycle.
         self._above: list[tuple[str, str]] = []
@@ -65,6 +69,12 @@ class Walk:
 
     def _document(self, document: Entry, split: str, needs_splits: bool) -> Described:
         """Either tool's YAML. `needs_splits` says that a split was asked for by name."""
+        key = document.file, split, needs_splits
+        if self._share and key in self._made:
+            self.has_shared = True
+            return self._made[key]
+        if len(self._above) == MAX_DEPTH:
+            raise document.error(f"it is included {MAX_DEPTH} files deep. List the parts in fewer.")
         if "splits" in document or "__class__" in document:
             self._above.append((_identify(document.file), split))
             parts = self._metadataset(document, split)
@@ -76,7 +86,8 @@ class Walk:
         else:
             parts = multishard.parts(document, self._files, self._concatenate)
         with document.blamed():
-            return Described(parts, document.file)
+            self._made[key] = Described(parts, document.file)
+        return self._made[key]
 
     def _metadataset(self, document: Entry, split: str) -> list[Part]:
         document.allow(("__module__", "__class__", "splits"))

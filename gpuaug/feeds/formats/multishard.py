@@ -3,21 +3,29 @@
 import os
 
 from gpuaug.core import checks
-from gpuaug.feeds.blends.blend import Part
+from gpuaug.feeds.blends.blend import MAX_REPETITIONS, Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, expand
 from gpuaug.order.strands import WITH_REPLACEMENT
+from gpuaug.sources.shards import braces
 from gpuaug.sources.storage import urls
 
 
 def parts(document: Entry, files: DescriptionFiles, concatenate: bool) -> list[Part]:
     document.allow(("prefix", "buckets", "datasets"))
-    return [_part(entry, document, files, concatenate) for entry in document["datasets"].items()]
+    entries = document["datasets"].items()
+    total = 0
+    for entry in entries:  # All are counted before any is expanded.
+        entry.allow(("name", "buckets", "shards", "choose", "resample"))
+        patterns = entry["shards"].texts()
+        with entry["shards"].blamed():
+            total += braces.count_all(map(_fill_in, patterns))
+            braces.check_total(total)
+    return [_part(entry, document, files, concatenate) for entry in entries]
 
 
 def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: bool) -> Part:
-    entry.allow(("name", "buckets", "shards", "choose", "resample"))
     buckets = (entry if "buckets" in entry else document)["buckets"]
     folders = buckets.texts() if buckets.value else []
     if len(folders) > 1:
@@ -32,7 +40,7 @@ def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: b
 
     # Both give the shards in an epoch: `choose` without replacement, and `resample` with it.
     choose = _count(entry, "choose", most=len(names))
-    resample = _count(entry, "resample", most=None)
+    resample = _count(entry, "resample", most=MAX_REPETITIONS)
     if choose and resample:
         raise entry["resample"].error("give choose or resample, not both.")
     name = str(entry["name"].value) if entry["name"] else None
@@ -48,7 +56,7 @@ def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: b
     )
 
 
-def _count(entry: Entry, key: str, most: int | None) -> int:
+def _count(entry: Entry, key: str, most: int) -> int:
     """Shards per epoch, or 0 for all. WebDataset's own default for that is -1."""
     if not entry[key] or (count := entry[key].number()) == -1:
         return 0

@@ -53,6 +53,11 @@ def open_source(
     if not urls.scheme(name):
         name = os.path.abspath(name)  # noqa: PTH100
     files = DescriptionFiles(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
-    blend = Walk(files, checks.flag("concatenate", concatenate)).open(name, split)
+    # Sharing finds out at once if files multiply beyond a blend's limits. But shared shards would
+    # be opened once, and saved states have a digest of them as often as they are included.
+    walk = Walk(files, checks.flag("concatenate", concatenate), share=True)
+    blend = walk.open(name, split)
+    if walk.has_shared:
+        blend = Walk(files, concatenate, share=False).open(name, split)
     blend.storage_options = dict(storage_options or {})
     return blend

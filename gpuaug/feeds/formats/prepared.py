@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
+from gpuaug.core import checks
+from gpuaug.core.limits import MAX_POSITION
 from gpuaug.feeds.blends.mapped import FieldMap, parse_field
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.entry import Entry
@@ -66,11 +68,18 @@ class Prepared:
         found = ShardSet(
             self._name,
             [join(self._folder, shard) for shard in shards],
-            counts=[int(self._counts[shard].number()) for shard in shards],
+            counts=[self._count(shard) for shard in shards],
             excluded={i: keys[shard] for i, shard in enumerate(shards) if shard in keys},
             fields=fields,
         )
         return found, subflavors
+
+    def _count(self, shard: str) -> int:
+        entry = self._counts[shard]
+        count = entry.number()
+        if isinstance(count, int) and 0 <= count <= MAX_POSITION:
+            return count
+        raise entry.error(f"{checks.shown(count)} is no count. Prepare the folder again.")
 
     def _meta(self, name: str) -> str:
         return join(self._folder, f"{META}/{name}")

@@ -4,10 +4,12 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error, SettingsError
+from gpuaug.sources.shards.globs import Globs
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, usual_name
 from gpuaug.sources.shards.paths import locate
 from gpuaug.sources.storage import urls
@@ -39,18 +41,7 @@ class Catalog:
     @staticmethod
     def find(names: Sequence[Any], storage: Storage) -> "Catalog":
         """Of the shards and manifests that a user named."""
-        found = locate(names, storage)
-        local = [Path(path) for path in found if not (urls.is_remote(path) or is_manifest(path))]
-        beside = _beside_local(local)
-        catalog = Catalog()
-        for path in found:
-            if is_manifest(path):
-                catalog._add_manifest(path, storage.network)
-            elif covered := beside.get(Path(path)):
-                catalog._add([path], covered.manifest, [covered.row])
-            else:
-                catalog._add([path], None, [0])
-        return catalog
+        return Finder(storage).find(names)
 
     @staticmethod
     def joined(catalogs: Iterable["Catalog"]) -> "Catalog":
@@ -74,21 +65,78 @@ class Catalog:
                 self.manifests[shard] = covered.manifest
                 self.rows[shard] = covered.row
 
-    def _add_manifest(self, path: str, network: Network) -> None:
-        try:
-            manifest = open_manifest(path, network)
-        except Error as error:
-            raise SettingsError(str(error)) from error
-        paths = shard_names(manifest)
-        one_of_each_scheme = {urls.scheme(url): url for url in filter(urls.is_remote, paths)}
-        for url in one_of_each_scheme.values():
-            network.check_scheme(url)
-        self._add(paths, manifest, range(len(paths)))
-
-    def _add(self, paths: list[str], manifest: Manifest | None, rows: Iterable[int]) -> None:
+    def add(self, paths: list[str], manifest: Manifest | None, rows: Iterable[int]) -> None:
         self.paths += paths
         self.manifests += [manifest] * len(paths)
         self.rows += rows
+
+
+class _Row(NamedTuple):
+    """What a local manifest has for one shard."""
+
+    manifest: Manifest
+    row: int
+    file: Path
+    written: int  # The file's time, in nanoseconds.
+
+
+class Finder:
+    """Makes catalogs. It lists a folder and reads a manifest once, for all parts of a blend."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._globs = Globs()
+        self._named: dict[str, Manifest] = {}
+        self._folders: dict[Path, dict[str, list[_Row]]] = {}
+
+    def find(self, names: Sequence[Any]) -> Catalog:
+        """Of the shards and manifests that a user named."""
+        found = locate(names, self._storage, self._globs)
+        local = [path for path in found if not (urls.is_remote(path) or is_manifest(path))]
+        beside = self._beside_local(local)
+        catalog = Catalog()
+        for path in found:
+            if is_manifest(path):
+                self._add_manifest(catalog, path)
+            elif covered := beside.get(path):
+                catalog.add([path], covered.manifest, [covered.row])
+            else:
+                catalog.add([path], None, [0])
+        return catalog
+
+    def _add_manifest(self, catalog: Catalog, path: str) -> None:
+        network = self._storage.network
+        if path not in self._named:
+            try:
+                self._named[path] = open_manifest(path, network)
+            except Error as error:
+                raise SettingsError(str(error)) from error
+        paths = shard_names(self._named[path])
+        one_of_each_scheme = {urls.scheme(url): url for url in filter(urls.is_remote, paths)}
+        for url in one_of_each_scheme.values():
+            network.check_scheme(url)
+        catalog.add(paths, self._named[path], range(len(paths)))
+
+    def _beside_local(self, shards: list[str]) -> dict[str, _Row]:
+        """The rows of the manifests in the shards' folders. The newest manifest wins."""
+        if not shards:
+            return {}
+        folders = {Path(shard).parent for shard in shards}
+        folders.add(Path(os.path.commonpath(folders)))
+        rows: dict[str, list[_Row]] = {shard: [] for shard in shards}
+        for folder in folders:
+            if folder not in self._folders:
+                self._folders[folder] = _rows_in(folder)
+            listed = self._folders[folder]
+            for shard in listed.keys() & rows.keys():  # This goes through the shorter of the two.
+                rows[shard] += listed[shard]
+        found = {}
+        for shard, candidates in rows.items():
+            for row in sorted(candidates, key=attrgetter("written", "file"), reverse=True):
+                if _is_current(row, Path(shard)):
+                    found[shard] = row
+                    break
+        return found
 
 
 def open_manifest(name: str, network: Network) -> Manifest:
@@ -152,26 +200,24 @@ def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str],
     return found
 
 
-def _beside_local(shards: list[Path]) -> dict[Path, _Covered]:
-    """The rows of the manifests in the shards' folders. The newest manifest wins."""
-    if not shards:
-        return {}
-    folders = {shard.parent for shard in shards}
-    folders.add(Path(os.path.commonpath(folders)))
-    files = [path for folder in folders for path in folder.glob(f"[!.]*{SUFFIX}") if path.is_file()]
-    wanted = set(shards)
-    found = {}
-    for file in sorted(files, key=lambda path: (path.stat().st_mtime_ns, path)):
+def _rows_in(folder: Path) -> dict[str, list[_Row]]:
+    """The rows of all manifests in a folder, by their shards' paths."""
+    found: dict[str, list[_Row]] = {}
+    for file in sorted(filter(Path.is_file, folder.glob(f"[!.]*{SUFFIX}"))):
         try:
             manifest = Manifest(file)
         except Error as error:
             log.warning("%s The shards are scanned instead.", error)
             continue
         written = file.stat().st_mtime_ns
-        for row, path in enumerate(map(Path, shard_names(manifest))):
-            if path not in wanted or (status := path.stat()).st_size != manifest.sizes[row]:
-                continue
-            # A shard that is newer than its manifest was rewritten, or only copied later.
-            if status.st_mtime_ns <= written or manifest.index(row, path):
-                found[path] = _Covered(manifest, row)
+        for row, name in enumerate(shard_names(manifest)):
+            found.setdefault(str(Path(name)), []).append(_Row(manifest, row, file, written))
     return found
+
+
+def _is_current(row: _Row, shard: Path) -> bool:
+    status = shard.stat()
+    if status.st_size != row.manifest.sizes[row.row]:
+        return False
+    # A shard that is newer than its manifest was rewritten, or only copied later.
+    return status.st_mtime_ns <= row.written or bool(row.manifest.index(row.row, shard))

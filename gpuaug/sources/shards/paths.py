@@ -1,17 +1,18 @@
 """Finds the shards that a path, URL, brace pattern, glob or folder names."""
 
-import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
-from gpuaug.sources.shards import compression, tar
+from gpuaug.sources.shards import braces, compression, tar
+from gpuaug.sources.shards.globs import MAGIC, Globs
 from gpuaug.sources.shards.manifest import SUFFIX
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
@@ -22,7 +23,7 @@ _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$"
 _LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
 _FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
 _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
-_GLOB = re.compile(r"[*?[]")
+_MAX_SUBSTITUTIONS = 10  # Of variables within variables, as in WebDataset.
 
 log = logging.getLogger("gpuaug")
 
@@ -52,12 +53,14 @@ def find_shards(names: Sequence[Any]) -> list[Path]:
     return list(map(Path, found))
 
 
-def locate(names: Sequence[Any], storage: Storage) -> list[str]:
+def locate(names: Sequence[Any], storage: Storage, globs: Globs | None = None) -> list[str]:
     """Absolute paths, URLs and streams. All names are checked before any URL is listed."""
     if not names:
         raise SettingsError("The list of shards is empty.")
+    braces.count_all(names)
+    globs = globs or Globs()
     found: list[str] = []
-    for name in (part for given in names for part in _expand(given, storage)):
+    for name in (part for given in names for part in _expand(given, storage, globs)):
         if isinstance(name, str):
             storage.network.check_scheme(name)
             found.append(name)
@@ -68,7 +71,7 @@ def locate(names: Sequence[Any], storage: Storage) -> list[str]:
     return [url for name in found for url in _list(name, storage.network)]
 
 
-def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
+def _expand(given: Any, storage: Storage, globs: Globs) -> Iterator[str | list[Path]]:
     """A remote name stays as it is, and a local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
@@ -84,17 +87,29 @@ def _expand(given: Any, storage: Storage) -> list[str | list[Path]]:
         only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
         return resolve(f"./{part}" if only_a_file else part, storage)
 
-    parts = [whole(name)]
-    if _PATTERN.search(name) and not os.path.exists(parts[0]):  # noqa: PTH110
-        from webdataset.shardlists import expand_urls
+    parts: Iterable[str] = [name]
+    if _PATTERN.search(name) and not os.path.exists(whole(name)):  # noqa: PTH110
+        patterns = [_fill_in(pattern) for pattern in name.split("::")]
+        parts = chain.from_iterable(map(braces.expand, patterns))
+    # One by one, so that a range which is too long ends at the first file that is missing.
+    for part in map(whole, parts):
+        yield part if urls.is_stream(part) or urls.scheme(part) else _match(part, globs)
 
-        try:
-            parts = [whole(part) for part in expand_urls(name)]
-        except (ValueError, AssertionError) as error:
-            problem = "unbalanced braces" if isinstance(error, ValueError) else error
-            shown = urls.shown(name)
-            raise SettingsError(f"{shown}: the pattern cannot be expanded ({problem}).") from None
-    return [part if urls.is_stream(part) or urls.scheme(part) else _match(part) for part in parts]
+
+def _fill_in(pattern: str) -> str:
+    """With ${NAME} replaced by the variable WDS_NAME."""
+    if "${" not in pattern:
+        return pattern
+    from webdataset.shardlists import envsubst
+
+    filled = pattern
+    try:
+        for _ in range(_MAX_SUBSTITUTIONS):
+            filled = envsubst(filled)
+    except AssertionError as error:
+        shown = urls.shown(pattern)
+        raise SettingsError(f"{shown}: the pattern cannot be expanded ({error}).") from None
+    return filled
 
 
 def resolve(name: str, storage: Storage) -> str:
@@ -124,7 +139,7 @@ def _list(name: str, network: Network) -> list[str]:
     if not urls.is_remote(name) or urls.is_stream(name):
         return [name]
     folder, base, _ = urls.split(name)
-    pattern = "*" in folder + base if urls.is_http(name) else _GLOB.search(name)
+    pattern = "*" in folder + base if urls.is_http(name) else MAGIC.search(name)
     named = is_shard_name(base) or (base and urls.is_http(name))
     if named and not pattern:
         return [name]
@@ -143,7 +158,7 @@ def _list(name: str, network: Network) -> list[str]:
     return [name]
 
 
-def _match(name: str) -> list[Path]:
+def _match(name: str, globs: Globs) -> list[Path]:
     path = Path(name)
     try:
         if path.is_dir():
@@ -152,14 +167,14 @@ def _match(name: str) -> list[Path]:
             return [path]
         if path.exists():
             raise SettingsError(f"{name}: not a regular file. Save the stream to a file first.")
-        if not _GLOB.search(name):
+        if not MAGIC.search(name):
             raise SettingsError(f"{name}: no such file or folder.")
-        matches = _sorted(map(Path, glob.glob(name, recursive=True)))  # noqa: PTH207
+        matches = _sorted(globs.match(name))
         # "train-*" also matches the checksums and statistics that lie beside shards.
         shards = [match for match in matches if _is_shard(match)]
         if not matches:
             raise SettingsError(f"{name}: no file matches this pattern.")
-        return shards or [shard for match in matches for shard in _match(str(match))]
+        return shards or [shard for match in matches for shard in _match(str(match), globs)]
     except OSError as error:
         raise SettingsError(f"{error.filename or name}: {error.strerror}.") from None
 

@@ -14,6 +14,8 @@ from gpuaug.core import cache, checks, machine
 from gpuaug.core.errors import Error
 from gpuaug.core.progress import progress
 
+_MAX_COUNT = 10**9  # Of samples, and of classes.
+_MAX_SHARDS = 100_000
 _STYLE = 1  # Part of the file names: raise it when the pictures change.
 # ImageNet's commonest sizes as (width, height), and roughly their shares.
 _SIZES = [(500, 375), (500, 333), (375, 500), (333, 500), (500, 500), (320, 240), (800, 600)]
@@ -44,9 +46,9 @@ def synthetic_shards(
         classes: How many different labels there are.
         seed: Another seed gives other pictures.
     """
-    checks.integer("samples", samples)
-    checks.integer("shards", shards)
-    checks.integer("classes", classes)
+    checks.integer("samples", samples, 1, _MAX_COUNT)
+    checks.integer("shards", shards, 1, _MAX_SHARDS)
+    checks.integer("classes", classes, 1, _MAX_COUNT)
     where = cache.folder() / "synthetic" if folder is None else Path(folder).expanduser()
     stem = f"synthetic{_STYLE}-n{samples}-c{classes}-s{checks.seed(seed)}"
     paths = [where / f"{stem}-{i:04d}-of-{shards:04d}.tar" for i in range(shards)]

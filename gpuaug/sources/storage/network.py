@@ -5,7 +5,6 @@ import errno
 import importlib.util
 import io
 import logging
-import math
 import random
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -61,8 +60,9 @@ class Network:
         if filesystem is not None and options:
             raise SettingsError("A filesystem has its own options. Pass it or storage_options.")
         number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
-        if not (number and 0 < timeout < math.inf):
-            raise SettingsError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+        if not (number and checks.is_finite(timeout) and timeout > 0):
+            shown = checks.shown(timeout)
+            raise SettingsError(f"timeout must be a number of seconds above 0, not {shown}.")
         self._options = dict(options or {})
         self.filesystem = filesystem
         self.timeout = float(timeout)
