@@ -36,6 +36,7 @@ from gpuaug.transforms.geometric.random_crop import RandomCrop as RandomCrop
 from gpuaug.transforms.geometric.random_resized_crop import RandomResizedCrop as RandomResizedCrop
 from gpuaug.transforms.geometric.resize import Resize as Resize
 from gpuaug.transforms.normalize import Normalize as Normalize
+from gpuaug.transforms.to_rgb import ToRGB as ToRGB
 from gpuaug.transforms.views import Views as Views
 
 __version__ = "0.1.0"

@@ -134,7 +134,7 @@ class Augment(torch.nn.Module):
         return run(images, seed)
 
     def _run(self, images: Any, seed: int | None) -> Any:
-        pictures = arrays.images_of(images)
+        pictures = arrays.images_of(images, self._settings.plan.converter)
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 

@@ -18,6 +18,7 @@ from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.progress import progress
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.core.rgb import Converter
 from gpuaug.decode.pictures import open_picture
 from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video import containers
@@ -93,6 +94,7 @@ def _examine(
 ) -> dict[str, Any]:
     """Decode these samples, and add to `faults`. With `texts`, a sample needs no image."""
     seen: dict[str, list[Any]] = defaultdict(list)
+    converter = Converter()
     for number in numbers:
         record = source.read(number)
         seen["members"] += record
@@ -102,7 +104,7 @@ def _examine(
         chooser = of_videos if has_video else of_images
         try:
             data = record.read(chooser.image(record))
-            facts = _video(data) if containers.demuxer(data) else _image(data)
+            facts = _video(data) if containers.demuxer(data) else _image(data, converter)
             facts |= {"bytes": len(data), "labels": chooser.label(record)}
         except Fault as fault:
             faults.append(fault.at(record.shard, record.key))
@@ -119,9 +121,9 @@ def _examine(
     }
 
 
-def _image(data: bytes) -> dict[str, Any]:
+def _image(data: bytes, converter: Converter) -> dict[str, Any]:
     picture = open_picture(data)
-    height, width, _ = picture.pixels().shape
+    height, width, _ = picture.pixels(converter).shape
     return {"formats": picture.format, "height": height, "width": width}
 
 

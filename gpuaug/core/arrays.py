@@ -1,16 +1,18 @@
 """Reads the layouts in which users hold decoded images."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from PIL import Image
 from torch.utils.dlpack import from_dlpack
 
-from gpuaug.core.errors import SettingsError
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.geometry import Shapes, shapes_of
-from gpuaug.core.rgb import to_rgb
+from gpuaug.core.pillow_images import values_of
+from gpuaug.core.raster import Raster
+from gpuaug.core.rgb import Converter, blend
 
 # [H, W, 3] images. A batch that is one tensor stays one, which spares Python for each image.
 Pictures = list[Any] | torch.Tensor
@@ -18,8 +20,8 @@ Pictures = list[Any] | torch.Tensor
 _CHANNELS = (1, 3, 4)
 
 
-def images_of(batch: Any) -> Pictures:
-    """`channels_last` of each image in a 4-D batch or in a sequence, such as DALI's TensorList."""
+def images_of(batch: Any, converter: Converter) -> Pictures:
+    """The RGB of each image in a 4-D batch or in a sequence, such as DALI's TensorList."""
     if _is_borrowed(batch):
         tensor = _borrow(batch, "The batch")
         planar = _stated_order(batch)
@@ -35,9 +37,36 @@ def images_of(batch: Any) -> Pictures:
         found = list(tensor.shape) if hasattr(tensor, "__dlpack__") else f"{batch!r:.40}"
         raise SettingsError(f"Augment takes [B, 3, H, W] or a list of images, not {found}.")
     if isinstance(tensor, torch.Tensor) and not tensor.is_nested:
-        first: torch.Tensor = channels_last(tensor[0], "images[0]", planar)
-        return first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
-    return [channels_last(tensor[i], f"images[{i}]", planar) for i in range(len(tensor))]
+        first = _channels_last(tensor[0], "images[0]", planar)
+        whole = first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
+        return cast(torch.Tensor, _three_channels(whole, converter.background))
+    return [_rgb(tensor[i], f"images[{i}]", planar, converter) for i in range(len(tensor))]
+
+
+def held_image(image: Any, name: str) -> Any:
+    """What a source keeps of an image: [H, W, 3] on the host, or a Raster if ToRGB has a say.
+
+    Raises SettingsError for what is no image, and Fault for one that Pillow misreads.
+    """
+    if isinstance(image, Image.Image):
+        if 0 in image.size:
+            raise SettingsError(f"{name} has no pixels: its size is {image.size}.")
+        return values_of(image)
+    bands = _channels_last(image, name, None)
+    if isinstance(bands, torch.Tensor):
+        bands = bands.numpy(force=True)
+    if bands.shape[2] == 4:
+        return Raster(bands[..., :3], bands[..., 3:])
+    return _three_channels(bands, None)
+
+
+def _rgb(image: Any, name: str, planar: bool | None, converter: Converter) -> Any:
+    if not isinstance(image, Image.Image):
+        return _three_channels(_channels_last(image, name, planar), converter.background)
+    try:
+        return converter.pixels(held_image(image, name))
+    except Fault as fault:
+        raise SettingsError(f"{name} {fault.problem}. {fault.advice}.") from None
 
 
 def shapes(pictures: Pictures) -> Shapes:
@@ -58,15 +87,13 @@ def _is_borrowed(image: Any) -> bool:
     return hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray | torch.Tensor)
 
 
-def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
-    """A [H, W, 3] view of a uint8 tensor or array, or the pixels of a Pillow image.
+def _channels_last(image: Any, name: str, planar: bool | None) -> Any:
+    """A [H, W, C] view of a uint8 tensor or array.
 
     Where both readings fit, a tensor is [C, H, W], as in torchvision, and an array is [H, W, C],
     unless `planar` says otherwise. Another library's array becomes a tensor on the same memory.
     """
-    if isinstance(image, Image.Image):
-        image = to_rgb(image)
-    elif _is_borrowed(image):
+    if _is_borrowed(image):
         planar = _stated_order(image)
         image = _borrow(image, name)
     if not isinstance(image, np.ndarray | torch.Tensor):
@@ -82,12 +109,27 @@ def channels_last(image: Any, name: str, planar: bool | None = None) -> Any:
         image = image.permute(order) if isinstance(image, torch.Tensor) else image.transpose(order)
     if image.ndim != 3 or image.shape[2] not in _CHANNELS or 0 in shape:
         raise SettingsError(f"{name} must be [3, H, W], [H, W, 3] or grey, not {list(shape)}.")
-    if image.shape[2] == 3:
+    return image
+
+
+def _three_channels(image: Any, background: tuple[int, int, int] | None) -> Any:
+    """Of an image or a batch whose channels come last. It is a view, unless alpha is blended."""
+    if image.shape[-1] == 3:
         return image
-    rgb = (*image.shape[:2], 3)
+    if image.shape[-1] == 4 and background is not None:
+        return _on_background(image, background)
+    rgb = (*image.shape[:-1], 3)
     if isinstance(image, torch.Tensor):
         return image[..., :3].expand(rgb)
     return np.broadcast_to(image[..., :3], rgb)
+
+
+def _on_background(image: Any, background: tuple[int, int, int]) -> Any:
+    """Channel by channel, since a tensor of the background would have to be copied to a GPU."""
+    is_tensor = isinstance(image, torch.Tensor)
+    alpha = image[..., 3].int() if is_tensor else image[..., 3].astype(np.int32)
+    channels = [blend(image[..., i], alpha, level) for i, level in enumerate(background)]
+    return torch.stack(channels, -1).byte() if is_tensor else np.stack(channels, -1).astype("u1")
 
 
 def _borrow(array: Any, name: str) -> torch.Tensor:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpuaug.core.geometry import Pixels, record_type
 from gpuaug.core.native import Bytes, allocating, inlined
+from gpuaug.core.raster import Raster
 
 # Where one image's file and its seek index lie in a buffer, in bytes.
 SPAN = record_type("start", "size", "seek_index_start", "seek_index_size", "seek_index_state")
@@ -28,9 +29,9 @@ class Encoded(NamedTuple):
     cached: Sequence[int]  # The places of those that were not, because the decoder has them.
     numbers: Sequence[int]  # The samples' numbers, by place. Cooked samples have none.
     # By place, the images that are not in the buffer: empty files, and those that come decoded.
-    held: Mapping[int, bytes | Pixels]
+    held: Mapping[int, bytes | Pixels | Raster]
 
-    def image(self, place: int) -> bytes | Pixels:
+    def image(self, place: int) -> bytes | Pixels | Raster:
         return self.held[place] if place in self.held else self.file(place)
 
     def file(self, place: int) -> bytes:

@@ -13,7 +13,9 @@ import numpy as np
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.once import Once
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import kind
+from gpuaug.core.rgb import to_rgb
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 _MAX_NUMBER_LENGTH = 1000  # Characters. Decimal overflows at a million digits.
@@ -51,7 +53,7 @@ class MemberDecoder:
 
     def decode(self, sample: Sample, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
-            return data
+            return to_rgb(data) if isinstance(data, Raster) else data
         extension = kind(name)
         if extension == "cls":
             return self.label(sample, name, data)

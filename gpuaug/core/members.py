@@ -98,7 +98,7 @@ class Members:
             "for none)"
         )
         if self._videos:
-            advice = f"Convert any other kind of video to MP4 or WebM. {advice}"
+            advice = f"Convert any other kind of video to MP4, WebM or AVI. {advice}"
         raise Fault(problem, advice, skippable=False)
 
     def label(self, record: Record) -> int:

@@ -14,7 +14,7 @@ _IMAGE_EXTENSIONS = """
 IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 # Grouping does not know of these. A video is a sample because a shard's keys without an image are
 # kept as samples where they are the majority.
-VIDEO_EXTENSIONS = frozenset(("m4v", "mkv", "mov", "mp4", "webm"))
+VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 
 
 def kind(name: str) -> str:

@@ -16,6 +16,7 @@ Radii = tuple[int, int]  # (down, across)
 class Phase(IntEnum):
     """When a step acts. A fused pass goes through these in order."""
 
+    DECODE = -1  # As a whole image is decoded: it makes 8-bit RGB.
     GEOMETRY = 0  # Before decoding: it chooses the pixels.
     PIXEL = 1  # On the resized image, in levels from 0 to 255.
     NORMALIZED = 2  # As the values are stored.

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.rgb import Converter
 from gpuaug.decode.base import Decoder
 from gpuaug.decode.decoded_cache import CachingDecoder
 from gpuaug.decode.photos import PhotoDecoder
@@ -38,12 +39,17 @@ class Decoding:
     def scaled(self) -> bool:
         return self.decode == "scaled"
 
-    def decoder(self) -> Decoder:
+    def decoder(self, converter: Converter) -> Decoder:
         if self.clip:
+            if converter.value_range or converter.background:
+                raise SettingsError(
+                    "ToRGB does not apply to a clip, whose frames FFmpeg makes 8-bit RGB. "
+                    "Take it out of transform."
+                )
             from gpuaug.decode.video.decoder import ClipDecoder  # PyAV is optional.
 
             return ClipDecoder(self.clip, exif=self.exif, max_pixels=self.max_pixels)
-        photos = PhotoDecoder(exif=self.exif, max_pixels=self.max_pixels)
+        photos = PhotoDecoder(converter, exif=self.exif, max_pixels=self.max_pixels)
         if self.decoded_cache_size:
             return CachingDecoder(photos, int(self.decoded_cache_size))
         return photos

@@ -11,6 +11,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels, Regions, Shapes, shapes_of
 from gpuaug.core.native import Bytes, Integers, brief
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.rgb import Converter
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
@@ -23,7 +24,8 @@ _HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they a
 
 
 class PhotoDecoder(Decoder):
-    def __init__(self, *, exif: bool, max_pixels: int) -> None:
+    def __init__(self, converter: Converter, *, exif: bool, max_pixels: int) -> None:
+        self._converter = converter
         self._exif = exif
         self._max_pixels = max_pixels
 
@@ -58,9 +60,12 @@ class PhotoDecoder(Decoder):
             try:
                 image = encoded.image(place)
                 if isinstance(image, bytes):
-                    image = open_picture(image, self._exif, self._max_pixels).pixels()
-                    held_bytes += image.size
-                held[place] = image
+                    picture = open_picture(image, self._exif, self._max_pixels)
+                    held[place] = picture.pixels(self._converter)
+                else:
+                    held[place] = self._converter.pixels(image)
+                if held[place] is not image:
+                    held_bytes += held[place].size
             except Fault as fault:
                 yield {place: fault}
             if held and (held_bytes > _HELD_BYTES or place == places[-1]):

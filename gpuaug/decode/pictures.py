@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from gpuaug.core.geometry import Pixels
+from gpuaug.core.rgb import Converter
 from gpuaug.decode.jpeg.header import parse_header
 from gpuaug.decode.jpeg.whole import JpegPicture
 from gpuaug.decode.pillow import PillowPicture
@@ -12,7 +13,7 @@ from gpuaug.decode.size_limit import MAX_PIXELS, check_size
 class Picture(Protocol):
     format: str
 
-    def pixels(self) -> Pixels:
+    def pixels(self, converter: Converter) -> Pixels:
         """Upright RGB, which may be strided. It is called once."""
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from gpuaug.core.errors import NEEDS_CLIP, Fault
+from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
-from gpuaug.core.rgb import to_rgb
-from gpuaug.decode import orientation
-from gpuaug.decode.video import containers
+from gpuaug.core.pillow_images import tiff_layout, values_of
+from gpuaug.core.rgb import Converter
+from gpuaug.decode import deep_colour, orientation, png, unidentified
 
 # Pillow reads past the end of these formats even when the file is whole.
 _READ_TO_THE_END = ("JPEG2000", "PPM")
@@ -29,6 +29,8 @@ class _Watched(io.BytesIO):
 
 class PillowPicture:
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
+        if data.startswith(png.SIGNATURE):
+            data = png.without_bulk(data)
         self._data = data
         self._exif = exif
         # Many training scripts set this flag, with which Pillow fills in what is missing.
@@ -42,10 +44,15 @@ class PillowPicture:
         if reduction > 1:
             self._image.draft(None, (self.width // reduction, self.height // reduction))
 
-    def pixels(self) -> Pixels:
+    def pixels(self, converter: Converter) -> Pixels:
         with self._faults(), self._image as image:
+            layout = tiff_layout(image)  # Pillow would call some layouts damaged as it loads them.
+            if layout and getattr(image, "is_animated", False):
+                converter.report_left_out("pages after its first")
+            deep = deep_colour.is_deep(image)
             self._load(image)  # A PNG may keep its orientation behind its pixels.
-            return orientation.upright(to_rgb(image), self._turn())
+            values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
+            return orientation.upright(converter.pixels(values), self._turn())
 
     def _load(self, image: Image.Image) -> None:
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
@@ -72,10 +79,7 @@ class PillowPicture:
         except Fault:
             raise
         except UnidentifiedImageError:
-            if containers.demuxer(self._data):
-                raise Fault("is a video, and not an image", NEEDS_CLIP) from None
-            begins = f"begins with {self._data[:24]!r}" if self._data else "is empty"
-            raise Fault(f"is not an image that Pillow knows: it {begins}") from None
+            raise unidentified.explain(self._data) from None
         except Image.DecompressionBombError as error:
             advice = "Raise both max_pixels and PIL.Image.MAX_IMAGE_PIXELS"
             raise Fault(f"has too many pixels ({error})", advice) from error

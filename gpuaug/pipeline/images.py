@@ -55,7 +55,7 @@ class ImageStage(RecordStage[ImageRows]):
     ) -> None:
         super().__init__(source, members)
         self._reader = RunReader(source, members)
-        self._decoder = decoding.decoder()
+        self._decoder = decoding.decoder(plan.converter)
         self._scaled = decoding.scaled
         self._decoding = decoding
         self._plan = plan
@@ -66,7 +66,7 @@ class ImageStage(RecordStage[ImageRows]):
         self._adviser: Adviser | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy may live in another process, so it makes its row_numbers backend."""
+        """A copy may live in another process, so it makes its own backend."""
         return vars(self) | {"_backend": None, "_adviser": None}
 
     @property

@@ -13,6 +13,7 @@ from gpuaug.core.encoded import pack
 from gpuaug.core.geometry import Box, Pixels, cut, regions_of
 from gpuaug.core.payloads import LanePayloads, cut_into_chunks
 from gpuaug.core.record import SEEK_INDEX_RATIO
+from gpuaug.core.rgb import Converter
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.pictures import open_picture
@@ -32,7 +33,8 @@ def difference(device: torch.device) -> str | None:
     wrong = [
         name
         for (name, data), box, pixels in zip(files.items(), boxes, decoded, strict=True)
-        if pixels is None or not np.array_equal(pixels, cut(open_picture(data).pixels(), box))
+        if pixels is None
+        or not np.array_equal(pixels, cut(open_picture(data).pixels(Converter()), box))
     ]
     return f"the pixels differ for {', '.join(wrong)}" if wrong else None
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.core.arrays import channels_last
+from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
 from gpuaug.sources.limit import read_file
 
@@ -64,6 +65,8 @@ def _image(value: Any, limit: int) -> Any:
         value = value.get("bytes", value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
+    if isinstance(value, Raster):  # InMemory's, which a cooker has passed on.
+        return value
     if not isinstance(value, np.ndarray | torch.Tensor | Image.Image):
         raise Fault(
             f"has a {type(value).__name__} where an image should be",
@@ -73,7 +76,7 @@ def _image(value: Any, limit: int) -> Any:
     if not isinstance(value, Image.Image) and value.ndim == 1 and "uint8" in str(value.dtype):
         return _on_host(value).tobytes()  # A file's bytes, as torchvision.io.read_file gives them.
     try:
-        return _on_host(channels_last(value, "it"))
+        return held_image(value, "it")
     except SettingsError as error:
         raise Fault(
             f"has no usable image: {str(error).rstrip('.')}",

@@ -4,11 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 from gpuaug.core import checks
-from gpuaug.core.arrays import channels_last
-from gpuaug.core.errors import SettingsError
+from gpuaug.core.arrays import held_image
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
 
@@ -74,5 +72,7 @@ class InMemory(Source):
 def _stored(image: Any, name: str) -> Any:
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
-    pixels = channels_last(image, name)
-    return pixels.cpu().numpy() if isinstance(pixels, torch.Tensor) else pixels
+    try:
+        return held_image(image, name)
+    except Fault as fault:
+        raise SettingsError(f"{name} {fault.problem}. {fault.advice}.") from None

@@ -19,6 +19,7 @@ from gpuaug.transforms.geometric.layout import FILTER, describe, open_windows
 from gpuaug.transforms.geometric.windows import Windows
 from gpuaug.transforms.normalize import NormalizedStep
 from gpuaug.transforms.step import Step
+from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.views import Transform, Views, as_views
 
 __all__ = ["Misfit", "Plan", "Transform"]
@@ -61,6 +62,7 @@ class Plan:
     def __init__(self, transform: Transform) -> None:
         self.listed, views = as_views(transform)  # Whether a batch holds a list of views.
         self.views = [ViewPlan(steps) for steps in views]
+        self.converter = converter_for(views)  # For the decoder.
         self._filters = np.array([view.filter for view in self.views], FILTER)
         sizes = [view.size for view in self.views if view.size]
         self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
@@ -149,6 +151,13 @@ def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
 
 
 def _check_order(steps: Sequence[Step]) -> None:
+    for previous, step in pairwise(steps):
+        if step.phase is Phase.DECODE and previous.phase is not Phase.DECODE:
+            later = type(step).__name__
+            raise SettingsError(
+                f"transform has {type(previous).__name__} before {later}, which acts as an image "
+                f"is decoded. Move {later} to the start."
+            )
     for step in steps:
         if step.phase is Phase.BATCH:
             raise SettingsError(

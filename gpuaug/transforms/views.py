@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.transforms import from_torchvision
 from gpuaug.transforms.step import Step
+from gpuaug.transforms.to_rgb import ToRGB
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -17,8 +19,8 @@ class Views:
         small = [gpuaug.RandomResizedCrop(96, scale=(0.05, 0.4))]
         transform = [gpuaug.Views(large, large, small), gpuaug.Normalize()]
 
-    It comes first in a transform, and the steps after it apply to every view. Each view draws its
-    own random numbers.
+    It comes first in a transform, but for a ToRGB, and the steps after it apply to every view. Each
+    view draws its own random numbers.
 
     Args:
         views: One argument for each view: a step, a list of steps, or a torchvision Compose.
@@ -50,9 +52,11 @@ Transform = _Item | Sequence[_Item]
 def as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
     """Whether it has a Views, and each view's steps, with those that follow the Views."""
     items = _listed(transform)
-    if items and isinstance(items[0], Views):
-        shared = _as_steps(items[1:])
-        return True, [from_torchvision.convert(view + shared) for view in items[0].views]
+    leading = tuple(takewhile(lambda item: isinstance(item, ToRGB), items))
+    rest = items[len(leading) :]
+    if rest and isinstance(rest[0], Views):
+        shared = _as_steps(rest[1:])
+        return True, [from_torchvision.convert(leading + view + shared) for view in rest[0].views]
     return False, [from_torchvision.convert(_as_steps(items))]
 
 

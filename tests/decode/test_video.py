@@ -228,8 +228,8 @@ def with_a_broken_block():
         (lambda: video().replace(b"avc1", b"what"), "codec that PyAV cannot decode"),
         (lambda: with_matrix(video(), 0.7, 0.7, -0.7, 0.7), "no multiple of 90 degrees"),
         (lambda: video(height=64), "64x64 pixels, over the limit of 3,072"),
-        (lambda: b"", "not an MP4 or WebM video: it is empty"),
-        (lambda: encode(picture(0)), "not an MP4 or WebM video"),
+        (lambda: b"", "not an MP4, WebM or AVI video: it is empty"),
+        (lambda: encode(picture(0)), "not an MP4, WebM or AVI video"),
         (lambda: np.zeros((8, 8, 3), np.uint8), "is an image, and clip= needs a video"),
     ],
 )
@@ -243,7 +243,7 @@ def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
     (tmp_path / "other.mp4").write_bytes(video())
     playlist = b"ffconcat version 1.0\nfile other.mp4\n"
     assert len(played(playlist)) == 60  # PyAV, left to itself, opens the other file.
-    with pytest.raises(gpuaug.DataError, match="not an MP4 or WebM video"):
+    with pytest.raises(gpuaug.DataError, match="not an MP4, WebM or AVI video"):
         clips(playlist, Clip(2, 4))
 
 

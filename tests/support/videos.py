@@ -18,6 +18,8 @@ CODECS = {
     "h264-open-gop": ("libx264", {"x264-params": f"{_X264}:open-gop=1"}),
     "h264-refresh": ("libx264", {"x264-params": "keyint=12:bframes=0:intra-refresh=1:scenecut=0"}),
     "hevc": ("libx265", {"x265-params": "keyint=12:b-adapt=0:log-level=none:pools=none"}),
+    "mpeg4": ("mpeg4", {"g": "12", "b": "2M"}),
+    "mpeg4-b-frames": ("mpeg4", {"g": "12", "bf": "2", "b": "2M"}),
     "vp8": ("libvpx", {"g": "12"}),
     "vp9": ("libvpx-vp9", {"g": "12", "cpu-used": "8"}),
 }

@@ -105,3 +105,20 @@ def test_philox_gives_the_published_test_vectors():
 def test_wrong_settings_are_refused_by_name(build, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         build()
+
+
+@pytest.mark.parametrize(
+    ("build", "limit"),
+    [
+        (gpuaug.RandomResizedCrop, 16_384),
+        (gpuaug.Resize, 16_384),
+        (lambda side: gpuaug.CenterCrop((8, side)), 16_384),
+        (gpuaug.RandomCrop, 16_384),
+        (lambda side: gpuaug.RandomCrop(8, padding=side), 16_384),
+        (gpuaug.GaussianBlur, 1_023),
+    ],
+)
+def test_absurd_sizes_are_refused_when_a_step_is_built(build, limit):
+    build(limit)
+    with pytest.raises(gpuaug.SettingsError, match=f"to {limit:,}, not {limit + 2}"):
+        build(limit + 2)

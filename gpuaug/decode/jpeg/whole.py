@@ -7,6 +7,7 @@ import simplejpeg
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
+from gpuaug.core.rgb import Converter
 from gpuaug.decode import orientation, pillow
 from gpuaug.decode.jpeg.header import Header
 
@@ -28,7 +29,8 @@ class JpegPicture:
         self.height = int(header["height"])  # As stored.
         self.width = int(header["width"])
 
-    def pixels(self) -> Pixels:
+    def pixels(self, converter: Converter | None = None) -> Pixels:
+        """A JPEG has 8 bits and no alpha, so it needs no converter."""
         return orientation.upright(self._stored(), self._header["orientation"])
 
     def _stored(self) -> Pixels:
@@ -54,7 +56,7 @@ class JpegPicture:
         # The first remark stops libjpeg, and Pillow would fill what is missing with grey.
         if not clean and (not ends or _lacks_restarts(data, header)):
             raise _truncated()
-        return pillow.PillowPicture(data, False, self._reduction).pixels()
+        return pillow.PillowPicture(data, False, self._reduction).pixels(Converter())
 
 
 def _decode_into(pixels: Pixels, data: bytes) -> str | None:

@@ -19,7 +19,7 @@ _SLACK_SECONDS = 0.001
 
 @dataclass(frozen=True)
 class Clip:
-    """Makes a Dataset read videos (MP4 or WebM), and take one clip from each. It needs PyAV.
+    """Makes a Dataset read videos (MP4, WebM or AVI), and take a clip from each. It needs PyAV.
 
     A clip is the `frames` pictures that are on screen at intervals of 1 / `fps` seconds. All of
     them get the same crop, flip and colours.

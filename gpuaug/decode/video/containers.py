@@ -1,4 +1,4 @@
-"""Recognises MP4 and WebM by content, and finds the truncation that FFmpeg would not report."""
+"""Recognises MP4, WebM and AVI by content, and finds truncation that FFmpeg would not report."""
 
 import numpy as np
 
@@ -8,9 +8,12 @@ from gpuaug.core.native import Bytes, brief, helper
 # FFmpeg's demuxers, which also read QuickTime and WebM.
 MP4 = "mov"
 MATROSKA = "matroska"
+AVI = "avi"
+_NAMES = {MP4: "MP4", MATROSKA: "WebM", AVI: "AVI"}
 
 _FIRST_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip")
-_STILL_BRANDS = (b"avif", b"heic", b"heix", b"mif1")
+STILL_BRANDS = (b"avif", b"heic", b"heix", b"heim", b"heis", b"mif1")
+_UNKNOWN_SIZES = (0, 0xFFFFFFFF)  # Of an AVI that was written to a pipe.
 _EBML = b"\x1a\x45\xdf\xa3"
 _SEGMENT = 0x18538067
 _CLUSTER = 0x1F43B675
@@ -19,14 +22,20 @@ _CLUSTER = 0x1F43B675
 def demuxer(data: bytes) -> str | None:
     if data.startswith(_EBML):
         return MATROSKA
-    return MP4 if data[4:8] in _FIRST_BOXES and data[8:12] not in _STILL_BRANDS else None
+    if data[:4] == b"RIFF" and data[8:12] == b"AVI ":
+        return AVI
+    return MP4 if data[4:8] in _FIRST_BOXES and data[8:12] not in STILL_BRANDS else None
 
 
 def check_whole(data: bytes) -> None:
-    mp4 = demuxer(data) == MP4
-    if not (_boxes_fit(data) if mp4 else _elements_fit(np.frombuffer(data, np.uint8))):
+    kind = demuxer(data) or MATROSKA
+    if kind == MATROSKA:
+        whole = _elements_fit(np.frombuffer(data, np.uint8))
+    else:
+        whole = _boxes_fit(data) if kind == MP4 else _chunks_fit(data)
+    if not whole:
         raise Fault(
-            f"is a truncated or damaged {'MP4' if mp4 else 'WebM'}: its parts do not add up to "
+            f"is a truncated or damaged {_NAMES[kind]}: its parts do not add up to "
             f"its {len(data):,} bytes",
             "Fetch it again",
         )
@@ -43,6 +52,27 @@ def _boxes_fit(data: bytes) -> bool:
             return name not in (b"moov", b"moof", b"mdat")
         at += size if size >= 8 else len(data)  # A size of 0 means the rest of the file.
     return True
+
+
+def _chunks_fit(data: bytes) -> bool:
+    """Checks every chunk of an AVI's frames, since FFmpeg silently skips a broken one."""
+    at = 0
+    end = 0  # Of the RIFF list. A file over 1 GB has several, and other bytes may follow the last.
+    frames_end = 0
+    while at < end or data[at : at + 4] == b"RIFF":
+        name = data[at : at + 4]
+        size = int.from_bytes(data[at + 4 : at + 8], "little")
+        lists_frames = name == b"LIST" and data[at + 8 : at + 12] in (b"movi", b"rec ")
+        opens = name == b"RIFF" or lists_frames
+        chunk_end = len(data) if opens and size in _UNKNOWN_SIZES else at + 8 + size
+        if chunk_end > len(data) or (at < frames_end and not name.replace(b" ", b"").isalnum()):
+            return False
+        if name == b"RIFF":
+            end = chunk_end
+        elif lists_frames:
+            frames_end = max(frames_end, chunk_end)
+        at = at + 12 if opens else chunk_end + size % 2
+    return frames_end > 0
 
 
 @brief

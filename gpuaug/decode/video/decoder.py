@@ -35,9 +35,10 @@ class ClipDecoder(Decoder):
             else:
                 yield frames
 
-    def _frames_of(self, data: bytes | Pixels, place: int, start_share: float) -> "Frames":
+    def _frames_of(self, data: object, place: int, start_share: float) -> "Frames":
         if not isinstance(data, bytes):
-            raise Fault("is an image, and clip= needs a video", "Give an MP4 or WebM file's bytes")
+            advice = "Give an MP4, WebM or AVI file's bytes"
+            raise Fault("is an image, and clip= needs a video", advice, skippable=False)
         with video.open_video(data, self._max_pixels) as opened:
             indices = choose_frames(self._clip, opened.times, start_share)
             return Frames(place, opened, indices, self._exif)

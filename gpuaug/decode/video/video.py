@@ -14,7 +14,7 @@ from av.video.frame import PictureType
 from gpuaug.core.errors import Fault
 from gpuaug.decode import orientation
 from gpuaug.decode.size_limit import check_size
-from gpuaug.decode.video import containers
+from gpuaug.decode.video import avi, containers
 
 # The demuxer may open no file or URL that a video names. It gets no decoder either: it would try
 # out the first frames, for a tenth of a clip's time, to learn what the real decode learns anyway.
@@ -51,7 +51,7 @@ def open_video(data: bytes, max_pixels: int) -> Iterator["Video"]:
     demuxer = containers.demuxer(data)
     if demuxer is None:
         begins = f"begins with {data[:24]!r}" if data else "is empty"
-        raise Fault(f"is not an MP4 or WebM video: it {begins}", "Convert it")
+        raise Fault(f"is not an MP4, WebM or AVI video: it {begins}", "Convert it")
     containers.check_whole(data)
     file = io.BytesIO(data)
     options = dict(_CONFINED)
@@ -79,6 +79,11 @@ class Video:
         packets = [packet for packet in container.demux(stream) if packet.size]
         if container.format.name == containers.MP4 and len(packets) < len(stream.index_entries):
             raise Fault("is a truncated MP4: it lists frames that it lacks", "Fetch it again")
+        # An AVI has a slot of time for each packet, and does not say which frame is shown in it.
+        self._slotted = container.format.name == containers.AVI
+        if self._slotted:
+            for packet in packets:
+                packet.pts = packet.dts
         if any(packet.pts is None for packet in packets):
             raise Fault("is a video with frames that have no time", "Encode it anew")
         # A video that was cut without encoding may begin with frames that lack their references.
@@ -109,14 +114,20 @@ class Video:
 
     def frames(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
         """The frames with these ascending numbers."""
+        if self._slotted:
+            found = avi.play(self._decoder, self._packets, set(numbers))
+        else:
+            found = self._seek_or_play(numbers)
+        for frame in found.values():
+            check_size(frame.height, frame.width, self._max_pixels)
+        return found
+
+    def _seek_or_play(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
         try:
             found = self._seek(numbers)
         except av.FFmpegError:
             found = None
-        found = found or self._play(set(numbers))
-        for frame in found.values():
-            check_size(frame.height, frame.width, self._max_pixels)
-        return found
+        return found or self._play(set(numbers))
 
     def _shown(self, packet: Any) -> bool:
         """An edit list discards frames, and VP8 has packets that are references only."""
@@ -194,7 +205,8 @@ def _only_video(container: Any) -> Any:
         kinds = ", ".join(sorted({stream.type for stream in container.streams} - {"video"}))
         raise Fault("has no video track" + (f", only {kinds}" if kinds else ""))
     if videos[0].codec_context is None:
-        raise Fault("is a video in a codec that PyAV cannot decode", "Encode it as H.264")
+        problem = "is a video in a codec that PyAV cannot decode"
+        raise Fault(problem, "Encode it as H.264", skippable=False)
     for stream in container.streams:
         if stream is not videos[0]:
             stream.discard = Discard.all

@@ -12,6 +12,7 @@ from gpuaug.core.encoded import CHANGED, Encoded, Spans
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels, record_type
 from gpuaug.core.native import Bytes
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import Record
 from gpuaug.core.transfer import TRANSFER, transfer
 
@@ -60,7 +61,7 @@ class Run(ABC):
             return Encoded(self.buffer, self.spans, range(self.count), (), numbers, {})
 
         unread = set(cached)
-        held: dict[int, bytes | Pixels] = {}
+        held: dict[int, bytes | Pixels | Raster] = {}
         for place, size in enumerate(sizes):
             if not (size or place in unread or place in self.faults):
                 try:

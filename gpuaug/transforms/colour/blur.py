@@ -16,6 +16,7 @@ from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.levels import clamp
 
 _BLOCK = 1024  # Values that are swept several times while they are in the first-level cache.
+_MAX_KERNEL = 1023  # SimCLR's rule, a tenth of the side, reaches this at 10,000 pixels.
 _REACH = 5.0  # In sigmas. The taps beyond weigh under a thousandth of a level in all.
 
 
@@ -37,7 +38,8 @@ class GaussianBlur(PixelStep):
     examples = ((3,),)
 
     def __post_init__(self) -> None:
-        sides = [checks.integer("kernel_size", side) for side in checks.items(self.kernel_size)]
+        given = checks.items(self.kernel_size)
+        sides = [checks.integer("kernel_size", side, 1, _MAX_KERNEL) for side in given]
         if len(sides) not in (1, 2) or not all(side % 2 for side in sides):
             raise SettingsError(
                 "kernel_size must be an odd number, or two as (across, down), "

@@ -14,6 +14,14 @@ from gpuaug.transforms.reading import Held, Reader
 from gpuaug.transforms.step import Step
 
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
+MAX_SIDE = 16_384  # Of an output, and of padding. One float32 image of that size takes 3 GB.
+
+
+def check_size(value: Any) -> Size:
+    """A step's `size` as (height, width)."""
+    height, width = checks.size("size", value)
+    checks.integer("size", max(height, width), 1, MAX_SIDE)
+    return height, width
 
 
 class Misfit(Fault):
@@ -52,7 +60,7 @@ class Crop(GeometricStep):
     size: int | Sequence[int]
 
     def __post_init__(self) -> None:
-        checks.settle(self, size=checks.size("size", self.size))
+        checks.settle(self, size=check_size(self.size))
 
     def size_after(self, size: Size | None) -> Size:
         return cast(Size, self.size)

@@ -8,7 +8,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
-from gpuaug.transforms.geometric.base import Crop, Misfit
+from gpuaug.transforms.geometric.base import MAX_SIDE, Crop, Misfit
 from gpuaug.transforms.geometric.windows import Span, Windows, crop, roll
 from gpuaug.transforms.reading import Reader, for_images
 from gpuaug.transforms.step import Step
@@ -47,7 +47,8 @@ class RandomCrop(Crop):
         sides = checks.items(0 if self.padding is None else self.padding)
         if len(sides) not in (1, 2, 4):
             raise SettingsError(f"padding needs 1, 2 or 4 numbers, not {self.padding!r}.")
-        padding = tuple(checks.integer("padding", side, 0) for side in sides) * (4 // len(sides))
+        padding = tuple(checks.integer("padding", side, 0, MAX_SIDE) for side in sides)
+        padding *= 4 // len(sides)
         needed = checks.flag("pad_if_needed", self.pad_if_needed)
         checks.settle(self, padding=padding, pad_if_needed=needed)
         checks.choice("padding_mode", self.padding_mode, _PADDING_MODES)

@@ -1,5 +1,6 @@
 """Resize: to a fixed size, or by the shorter side."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
@@ -8,7 +9,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
-from gpuaug.transforms.geometric.base import Resampling
+from gpuaug.transforms.geometric.base import Resampling, check_size
 from gpuaug.transforms.geometric.windows import Windows, resize
 
 
@@ -36,13 +37,14 @@ class Resize(Resampling):
 
     def __post_init__(self) -> None:
         self._check_filter()
-        size = checks.size("size", self.size)
+        size = check_size(self.size)
         one_side = len(checks.items(self.size)) == 1
         checks.settle(self, size=size[0] if one_side else size)
         if self.max_size is not None:
             if not one_side:
                 raise SettingsError("max_size needs a single number as size, not (height, width).")
-            checks.settle(self, max_size=checks.integer("max_size", self.max_size, size[0] + 1))
+            max_size = checks.integer("max_size", self.max_size, size[0] + 1, sys.maxsize)
+            checks.settle(self, max_size=max_size)
 
     def size_after(self, size: Size | None) -> Size | None:
         if isinstance(self.size, int):

@@ -1,0 +1,71 @@
+"""Takes the values out of a Pillow image of any mode, with what its file declares about them."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from gpuaug.core import tiff
+from gpuaug.core.geometry import Pixels
+from gpuaug.core.raster import Raster
+
+# Pillow keeps 8 bits of these formats' deeper colours, and no trace of the others.
+_NARROWED = ("PNG", "PPM", "JPEG2000", "SGI")
+
+
+def values_of(image: Image.Image) -> Pixels | Raster:
+    """Pixels, if no ToRGB could change them. Raises Fault for a layout that Pillow misreads."""
+    layout = tiff_layout(image)
+    if image.mode in ("I", "F") or image.mode.startswith("I;"):
+        return _deep_grey(image, layout)
+
+    unused = left_out(layout)
+    narrowed = None if image.format in _NARROWED else False
+    if layout:
+        narrowed = layout.bits > 8
+    if image.has_transparency_data:
+        straight = image.convert("LA") if image.mode == "La" else image  # La converts to no other.
+        bands = _in_mode(straight, "RGBA")
+        return Raster(bands[..., :3], bands[..., 3:], narrowed=narrowed, left_out=unused)
+    pixels = _in_mode(image, "RGB")
+    if narrowed is not False or unused:
+        return Raster(pixels, narrowed=narrowed, left_out=unused)
+    return pixels
+
+
+def tiff_layout(image: Image.Image) -> tiff.TiffLayout | None:
+    """None for other formats. Raises Fault for a layout that Pillow misreads."""
+    if image.format != "TIFF" or not hasattr(image, "tag_v2"):
+        return None
+    layout = tiff.layout_of(image.tag_v2)
+    tiff.check(layout)
+    return layout
+
+
+def left_out(layout: tiff.TiffLayout | None) -> str:
+    return "bands beside its colours and alpha" if layout and layout.spare_bands else ""
+
+
+def keyed_alpha(values: Any, key: Any) -> Pixels | None:
+    """A PNG may name one colour, its `key`, as transparent."""
+    if key is None:
+        return None
+    return np.asarray(255 * (values != key).any(axis=2, keepdims=True), np.uint8)
+
+
+def _in_mode(image: Image.Image, mode: str) -> Pixels:
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _deep_grey(image: Image.Image, layout: tiff.TiffLayout | None) -> Raster:
+    values = np.asarray(image)[..., None]
+    if layout is None:
+        has_16_bits = image.mode.startswith("I;16") or image.format in ("PNG", "PPM")
+        white = 65535 if has_16_bits and image.mode != "F" else None
+        return Raster(values, keyed_alpha(values, image.info.get("transparency")), white)
+
+    if layout.bits == 32 and layout.numbers == tiff.UNSIGNED:
+        values = values.view(np.uint32)  # Pillow has only signed 32-bit integers.
+    magnitude_bits = layout.bits - (layout.numbers == tiff.SIGNED)
+    white = None if layout.bits == 32 else (1 << magnitude_bits) - 1
+    return Raster(values, white=white, inverted=layout.colours == tiff.WHITE_IS_ZERO)
