@@ -48,6 +48,7 @@ class Members:
         self.names = tuple(names)
         self._videos = videos
         self._places: dict[tuple[str, ...], int] = {}
+        self._found_image = False  # In any sample so far, so that not all would fail.
         self._decoder = decoder or MemberDecoder()
         self._missed = MissedLabels(self.names)
         self._label_member: str | None = None  # Where the label is a whole member.
@@ -61,6 +62,8 @@ class Members:
         """What a member of this name is for, in a sample where no other competes with it."""
         alone = Record("", "", (name,), {})
         image = _find(alone, self._image) if self._image else kind(name) in IMAGE_EXTENSIONS
+        if image:
+            self._found_image = True
         label = self._label_member and _find(alone, self._label_member)
         return (IMAGE if image else 0) | (LABEL if label else 0)
 
@@ -69,6 +72,7 @@ class Members:
         place = self._places.get(record.names)
         if place is None:
             place = record.place(self._image_name(record))
+            self._found_image = True
             if len(self._places) < _REMEMBERED:
                 self._places[record.names] = place
         return place
@@ -90,16 +94,15 @@ class Members:
             raise Fault(problem, f"Rename the files{choose}", skippable=False)
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP, skippable=False)
-        problem = f"has no {noun}, only {_listed(record)}"
-        if images:
-            raise Fault(problem, "To read images, leave out clip=", skippable=False)
         advice = (
-            "Give a sample's files one folder and stem, or name its member with image= (False "
+            "Give a sample's files one folder and stem, name its member with image= (False "
             "for none)"
         )
         if self._videos:
             advice = f"Convert any other kind of video to MP4, WebM or AVI. {advice}"
-        raise Fault(problem, advice, skippable=False)
+            if images:
+                advice = f"To read images, leave out clip=. {advice}"
+        raise Fault(f"has no {noun}, only {_listed(record)}", advice, skippable=self._found_image)
 
     def label(self, record: Record) -> int:
         if self._label is None:

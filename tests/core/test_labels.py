@@ -133,3 +133,9 @@ def test_skipping_is_not_advised_where_every_sample_would_fail(item, settings):
 def test_it_is_advised_for_a_gap_in_a_column(item):
     with pytest.raises(gpuaug.DataError, match='or pass on_error="skip"'):
         labels([(PIXELS, 1), item])
+
+
+def test_and_for_one_lost_image_among_others(tmp_path):
+    members = [("a.jpg", JPEG), ("a.cls", b"1"), ("b.cls", b"2"), ("c.jpg", JPEG), ("c.cls", b"3")]
+    with pytest.raises(gpuaug.DataError, match=r"'b' has no image.*on_error"):
+        labels(write(tmp_path / "a.tar", tar(members)))

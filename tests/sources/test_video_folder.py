@@ -47,5 +47,5 @@ def test_with_thumbnails_the_clip_decides(root, caplog):
 
 
 def test_a_clip_of_images_is_refused(tmp_path):
-    with pytest.raises(gpuaug.DataError, match=r"has no video.*leave out clip=\.$"):
+    with pytest.raises(gpuaug.DataError, match=r"has no video.*leave out clip=.*none\)\.$"):
         samples(gpuaug.ImageFolder(tree(tmp_path, ["a/a.jpg"])), clip=CLIP)
