@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from gpuaug.core import fingerprint
 from tests.support.paths import ROOT
 
 FILES = {
@@ -48,8 +49,10 @@ def first(pair):
 # gpuaug's own __init__ is left out, because importing torch would take most of the time.
 START = f"""
 import errno, os, sys, threading, time, types
-sys.modules["gpuaug"] = types.ModuleType("gpuaug")
-sys.modules["gpuaug"].__path__ = [{str(ROOT / "gpuaug")!r}]
+from importlib.util import module_from_spec, spec_from_file_location
+sys.modules["gpuaug"] = module_from_spec(
+    spec_from_file_location("gpuaug", {str(ROOT / "gpuaug" / "__init__.py")!r})
+)
 from toy.near.loop import first, run
 """
 RUN = "print(run(1), len(run.stats.cache_misses))"
@@ -153,6 +156,19 @@ def test_an_edit_to_a_helper_or_a_constant_in_another_folder_recompiles(toy):
     assert toy.run()[:2] == (-198, 1)
     toy.edit("far/away/constants.py", "100", "200")
     assert toy.run()[:2] == (-398, 1)
+
+
+def test_a_step_in_another_package_is_recompiled_when_gpuaugs_helpers_change(monkeypatch):
+    digest, source = fingerprint.sources_digest.__wrapped__, fingerprint._source
+    before = digest("tests.toys.corner")
+
+    def edited(module):
+        found = source(module)
+        changed = module == "gpuaug.transforms.geometric.windows"
+        return found._replace(text=found.text + b"\n") if changed else found
+
+    monkeypatch.setattr(fingerprint, "_source", edited)
+    assert digest("tests.toys.corner") != before
 
 
 def test_the_order_of_an_arguments_fields_is_part_of_the_key(toy):
