@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import bench, demo, doctor, index, inspect, pack, preview, warmup
+from gpuaug.cli import bench, cache, demo, doctor, index, inspect, pack, preview, warmup
 
 _COMMANDS = {
     "demo": demo,
@@ -20,6 +20,7 @@ _COMMANDS = {
     "index": index,
     "pack": pack,
     "bench": bench,
+    "cache": cache,
     "doctor": doctor,
     "warmup": warmup,
 }

@@ -1,6 +1,7 @@
 """Compile all native code ahead of its first use, as when building a container image."""
 
 import argparse
+import gzip
 import io
 import os
 import tarfile
@@ -106,6 +107,9 @@ def _add(shard: tarfile.TarFile, name: str, data: bytes) -> None:
 
 def _sources(photos: _Photos) -> None:
     photos.load(photos.shard)
+    compressed = photos.shard.with_suffix(".tgz")
+    compressed.write_bytes(gzip.compress(photos.shard.read_bytes()))
+    photos.load(compressed, epochs=1)
     photos.load(gpuaug.ImageFolder(photos.folder))
     photos.load(gpuaug.InMemory([photos.pixels]))
 

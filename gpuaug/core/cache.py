@@ -1,17 +1,26 @@
 """The folder for what can be made again: indexes, copies of shards, code and demo data."""
 
+import fcntl
 import hashlib
 import logging
 import os
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.locks import lock
+
+T = TypeVar("T")
+
+PARTIAL = ".partial"  # Ends the name of a file that is being written.
+
+_ATTEMPTS = 20  # At making a file in a folder that another process is deleting.
 
 log = logging.getLogger("gpuaug")
 
@@ -34,8 +43,7 @@ def name_for(path: str | os.PathLike[str]) -> str:
 def writable(cache_dir: Path, part: str) -> Path:
     """`cache_dir` if its subfolder `part` can be written, and else a temporary cache."""
     try:
-        (cache_dir / part).mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache_dir / part).close()
+        in_folder(cache_dir / part, partial(tempfile.TemporaryFile, dir=cache_dir / part)).close()
     except OSError as error:
         cache_dir = Path(_temporary(cache_dir, error.strerror).name)
         (cache_dir / part).mkdir(parents=True, exist_ok=True)
@@ -48,14 +56,51 @@ def _temporary(wanted: Path, reason: str) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="gpuaug-")
 
 
+def in_folder(folder: Path, action: Callable[[], T]) -> T:
+    """Do what needs a folder, which is made if it is missing or is deleted meanwhile."""
+    for _ in range(_ATTEMPTS):
+        with suppress(FileNotFoundError):
+            return action()
+        with suppress(FileNotFoundError, FileExistsError):
+            folder.mkdir(parents=True, exist_ok=True)
+    return action()
+
+
+def create_pinned(path: Path, buffering: int = -1) -> BinaryIO:
+    """A new file, which `remove_unused` spares while it is open."""
+    while True:
+        file: BinaryIO = in_folder(path.parent, lambda: path.open("x+b", buffering))
+        lock(file.fileno(), fcntl.LOCK_SH)
+        if path.exists():  # Else it was taken for a killed process's, before it had its lock.
+            return file
+        file.close()
+
+
+def remove_unused(path: Path) -> bool:
+    """Remove a file, unless a process has a lock on it. Returns whether it is gone."""
+    try:
+        with path.open("rb") as file:
+            if not lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
+                return False
+            path.unlink()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return True
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that other processes see whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    """Write a file that other processes see whole or not at all, even if its folder is deleted."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
     try:
-        with partial.open("xb") as file:
+        with create_pinned(draft) as file:
             yield file
-        partial.replace(path)
+            file.flush()
+            try:
+                draft.replace(path)
+            except FileNotFoundError:
+                file.seek(0)
+                with writing(path) as again:
+                    shutil.copyfileobj(file, again)
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)

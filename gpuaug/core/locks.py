@@ -42,6 +42,17 @@ def holding(file: BinaryIO) -> Iterator[None]:
         release(file)
 
 
+def lock(descriptor: int, how: int) -> bool:
+    """As `flock`. False if it may not wait, and another has the lock."""
+    try:
+        fcntl.flock(descriptor, how)
+    except BlockingIOError:
+        return False
+    except OSError:  # Some network file systems have no locks.
+        pass
+    return True
+
+
 def release(file: BinaryIO) -> None:
     """Closing is not enough: a forked child, such as a DataLoader's worker, would keep the lock."""
     if not file.closed:

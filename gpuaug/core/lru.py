@@ -12,6 +12,7 @@ class Lru(Generic[T]):
 
     def __init__(self, budget: int) -> None:
         self._budget = budget
+        self.lookups = 0
         self._total = 0
         self._entries: OrderedDict[int, tuple[T, int]] = OrderedDict()
         self._lock = threading.RLock()  # The garbage collector may call `clear` at any point.
@@ -25,6 +26,7 @@ class Lru(Generic[T]):
 
     def get(self, key: int) -> T | None:
         with self._lock:
+            self.lookups += 1
             if key not in self._entries:
                 return None
             self._entries.move_to_end(key)

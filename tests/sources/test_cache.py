@@ -65,6 +65,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(shard, tmp_path, caplog)
 def test_a_version_1_index_still_opens(tmp_path):
     plain = write(tmp_path / "a.tar", gzip.decompress((FIXTURES / "shard.tar.gz").read_bytes()))
     stored = index.load(FIXTURES / "index-v1.zip")
-    record = LocalShard("a.tar", plain, stored, 1 << 20, None, renew=None).record(11)
+    with plain.open("rb") as file:
+        record = LocalShard("a.tar", file, stored, 1 << 20, None, renew=None).record(11)
     assert (stored.summary.count, record.key, record["cls"]) == (12, "0011", b"11")
     assert record["jpg"].startswith(b"\xff\xd8") and record["jpg"].endswith(b"\xff\xd9")

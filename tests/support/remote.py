@@ -25,9 +25,7 @@ def manifest(folder):
     entries = []
     with tempfile.TemporaryDirectory() as cache:
         for path in sorted(folder.glob("*.tar*")):
-            shard = TarFile(path, Path(cache))
-            found = shard.index()
-            with shard.plain_path(found).open("rb") as file:
+            with TarFile(path, Path(cache)).plain() as (file, found):
                 entry, stored = format.describe(file, found)
             entries.append((entry._replace(name=path.name), stored))
     with (folder / "train.gpuaug").open("wb") as file:

@@ -178,12 +178,13 @@ class Index:
 
 
 def scan(
-    plain: Path, stamp: list[int], unpacked: int | None = None, unpacking_fault: Fault | None = None
+    plain: BinaryIO,
+    stamp: list[int],
+    unpacked: int | None = None,
+    unpacking_fault: Fault | None = None,
 ) -> Index:
     """As `build`, from a plain tar, and with the signatures of its headers."""
-    built = build(tar.list_tar(plain), stamp, unpacked, unpacking_fault)
-    with plain.open("rb") as file:
-        return built.signed(file)
+    return build(tar.list_tar(plain.fileno()), stamp, unpacked, unpacking_fault).signed(plain)
 
 
 def build(

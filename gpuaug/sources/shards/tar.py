@@ -66,8 +66,9 @@ class _HeaderReader(io.BufferedReader):
         return super().read(size)
 
 
-def list_tar(path: Path) -> Listing:
-    with _HeaderReader(io.FileIO(path)) as file:
+def list_tar(tar: Path | int) -> Listing:
+    """`tar` is a path, or a descriptor that is left open."""
+    with _HeaderReader(io.FileIO(tar, closefd=isinstance(tar, Path))) as file:
         return _Scan(file).run()
 
 

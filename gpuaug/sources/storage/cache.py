@@ -1,8 +1,8 @@
-"""The part of the cache that holds remote files, whose size all processes keep to together.
+"""The part of the cache that `cache_size` bounds: remote files, and unpacked copies of shards.
 
 A file takes its room before it is written: it is made at full length, under a lock, and added to
-a running total. So the folder is never over its size, and is walked only when the total says that
-it is full. A file that is in use holds a shared lock, which goes when its process dies.
+a running total that all processes share. So the folders are walked only when the total says that
+they are full. A file that is in use holds a shared lock, which goes when its process dies.
 """
 
 import contextlib
@@ -13,189 +13,255 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO
 
-from gpuaug.core.cache import writable
-from gpuaug.core.locks import release
+from gpuaug.core.cache import PARTIAL, create_pinned, in_folder, remove_unused, writable
+from gpuaug.core.locks import lock, release
+from gpuaug.sources.storage import contents
+from gpuaug.sources.storage.contents import KINDS, Stored
+from gpuaug.sources.storage.partial_file import PartialFile
 
-VERSION = 1
-PIECE = ".piece"  # A remote file's own bytes. All other files are indexes of them.
+PIECE = ".piece"  # A remote file's own bytes.
+UNPACKED = ".tar"
 
-_PARTIAL = ".partial"
 _OVERHEAD = 8 << 10  # For a file's last block and its folder.
 _LOW_WATER = 0.9  # A sweep frees the cache down to this share, so that sweeps are rare.
-# Up to this share of the cache, indexes are evicted after pieces. They are small and costly to
-# make, and an epoch that is larger than the cache would otherwise flush them all.
+# Up to this share of the cache, indexes are evicted after shards' bytes. They are small and costly
+# to make, and an epoch that is larger than the cache would otherwise flush them all.
 _INDEX_SHARE = 1 / 3
 _MAX_STEP = 16 << 20  # By which a file of unknown size takes room.
 _POLL_SECONDS = 0.05
+# Files that are under way may be waiting for each other's room. After this, they go over the size.
+_DEADLOCK_SECONDS = 3.0
 
 
 class NoRoom(OSError):
     pass
 
 
-class _File(NamedTuple):
-    used: int  # When, in nanoseconds.
-    cost: int  # In bytes.
-    path: Path
-
-
 class RemoteCache:
+    """Its folders may be deleted at any moment, which is like evicting all that they hold."""
+
     def __init__(self, cache_dir: Path, size: int | None) -> None:
         self._cache_dir = cache_dir
         self._size = size
 
     @cached_property
+    def root(self) -> Path:
+        """`cache_dir`, or a temporary folder if that cannot be written."""
+        return writable(self._cache_dir, KINDS["remote"].folder)
+
+    @cached_property
     def folder(self) -> Path:
-        return writable(self._cache_dir, f"remote/v{VERSION}") / f"remote/v{VERSION}"
+        """Of the remote files."""
+        return self.root / KINDS["remote"].folder
 
     @cached_property
     def size(self) -> int:
         """By default, half of the room that the disk has for it."""
         size = self._size
         if size is None:
-            used = sum(file.cost for file in self._files())
-            size = (shutil.disk_usage(self.folder).free + used) // 2
-        with contextlib.suppress(OSError), self._ledger() as ledger:
-            _note(ledger, self._sweep(size, size))
+            disk = in_folder(self.folder, partial(shutil.disk_usage, self.folder))
+            size = (disk.free + sum(map(_cost, self._files()))) // 2
+        self._trim(size, fcntl.LOCK_EX)
         return size
 
-    @contextmanager
+    def trim(self) -> None:
+        """Evict what is over the size.
+
+        It does not wait for the lock, whose holder the garbage collector may have interrupted.
+        """
+        self._trim(self.size, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def has_room(self, more: int) -> bool:
+        """Whether so many bytes fit without evicting any."""
+        size = self.size
+        with self._ledger() as ledger:
+            return _noted(ledger, size) + more <= size
+
     def partial(
-        self, folder: Path, size: int, patience: float = 0, check: Callable[[], None] = lambda: None
-    ) -> Iterator["PartialFile"]:
+        self,
+        folder: Path,
+        size: int,
+        patience: float = 0,
+        check: Callable[[], None] = lambda: None,
+        beside: int = 0,
+    ) -> AbstractContextManager[PartialFile]:
         """A file that is deleted unless it is published. Raises OSError if it has no room.
 
-        For `patience` seconds, it waits for room that files in use are taking.
+        For `patience` seconds, it waits for room that files in use are taking. `beside` is the size
+        of a file that the caller keeps in use meanwhile.
         """
-        path = folder / f"{uuid.uuid4().hex}{_PARTIAL}"
-        with contextlib.ExitStack() as stack:
-            stack.callback(path.unlink, missing_ok=True)
-            with self._room(size + _OVERHEAD, 0, patience, check):
-                folder.mkdir(parents=True, exist_ok=True)
-                file = stack.enter_context(pinned(path, "x+b"))
-                file.truncate(size)
+        overdue = False
 
-            def grow(room: int, needed: int) -> int:
-                more = max(needed - room, min(self.size // 64, _MAX_STEP))
-                with self._room(more, room, patience, check):
-                    return file.truncate(room + more)
+        @contextmanager
+        def room(more: int, had: int) -> Iterator[None]:
+            nonlocal overdue
+            if beside + had + more > self.size:
+                raise self._no_room()
+            under_way = patience > 0 and beside + had > 0
+            deadline = time.monotonic() + (_DEADLOCK_SECONDS if under_way else patience)
+            while True:
+                with self._ledger() as ledger:
+                    total = self._make_room(ledger, more, count_copies_in_use=False)
+                    if total + more <= self.size or overdue:
+                        _note(ledger, total + more)
+                        yield
+                        return
+                if time.monotonic() < deadline:
+                    time.sleep(_POLL_SECONDS)
+                    check()
+                elif under_way:
+                    overdue = True
+                else:
+                    raise self._no_room()
 
-            yield PartialFile(path, file, size, grow, check)
+        return self._partial(folder, size, room, check, largest=self.size - beside - _OVERHEAD)
+
+    def partial_copy(self, evict: bool) -> AbstractContextManager[PartialFile]:
+        """As `partial`, for a local shard's unpacked copy, which goes over the size if it must."""
+
+        @contextmanager
+        def room(more: int, had: int) -> Iterator[None]:
+            nonlocal evict
+            size = self.size
+            with self._ledger() as ledger:
+                total = self._make_room(ledger, more) if evict else _noted(ledger, size)
+                evict = evict and total + more <= size  # Else all that is left is in use.
+                _note(ledger, total + more)
+                yield
+
+        return self._partial(self.root / KINDS["unpacked"].folder, 0, room, lambda: None)
+
+    def publish(self, file: PartialFile, name: str) -> None:
+        """Under the lock, or a sweep could miss the file under both of its names.
+
+        If the cache was deleted meanwhile, the file can still be read for as long as it is open.
+        """
+        file.finish()
+        with self._ledger(), contextlib.suppress(FileNotFoundError):
+            file.path.replace(file.path.with_name(name))
 
     def lock(self, folder: Path) -> Path:
         """A lock file for work on a shard's folder. They are few and empty, and stay."""
         return self.folder / f"{folder.name[:3]}.lock"
 
     @contextmanager
-    def _room(
-        self, more: int, had: int, patience: float, check: Callable[[], None]
-    ) -> Iterator[None]:
-        """Take `more` bytes for a file that `had` some. The block runs under the lock."""
-        size = self.size
-        deadline = time.monotonic() + patience
-        while had + more <= size:
-            with self._ledger() as ledger:
-                noted = os.pread(ledger, 8, 0)
-                total = int.from_bytes(noted, "little") if len(noted) == 8 else size
-                if total + more > size:
-                    total = self._sweep(size, min(size - more, int(size * _LOW_WATER)))
-                if total + more <= size:
-                    _note(ledger, total + more)
-                    yield
-                    return
-            if time.monotonic() >= deadline:
-                break
-            time.sleep(_POLL_SECONDS)
-            check()
-        raise NoRoom(errno.ENOSPC, f"there is no room within a cache_size of {size:,} bytes")
+    def _partial(
+        self,
+        folder: Path,
+        size: int,
+        room: Callable[[int, int], AbstractContextManager[None]],
+        check: Callable[[], None],
+        largest: int = 1 << 63,
+    ) -> Iterator[PartialFile]:
+        """`room` takes more bytes for a file that had some, and runs its block under the lock."""
+        path = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+        with ExitStack() as stack:
+            stack.callback(path.unlink, missing_ok=True)
+            with room(size + _OVERHEAD, 0):
+                file = stack.enter_context(_released(create_pinned(path, buffering=0)))
+                file.truncate(size)
+
+            def grow(had: int, needed: int) -> int:
+                step = min(max(self.size // 64, had // 8), _MAX_STEP)
+                wanted = max(needed, min(had + step, largest))
+                with room(wanted - had, had + _OVERHEAD):
+                    return file.truncate(wanted)
+
+            yield PartialFile(path, file, size, grow, check)
+
+    def _no_room(self) -> NoRoom:
+        return NoRoom(errno.ENOSPC, f"there is no room within a cache_size of {self.size:,} bytes")
 
     @contextmanager
-    def _ledger(self) -> Iterator[int]:
+    def _ledger(self, how: int = fcntl.LOCK_EX) -> Iterator[int]:
         """The locked descriptor of the file that holds the running total."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        ledger = os.open(self.folder / "total", os.O_RDWR | os.O_CREAT, 0o666)
+        path = self.folder / "total"
+        ledger = in_folder(self.folder, partial(os.open, path, os.O_RDWR | os.O_CREAT, 0o666))
         try:
-            _lock(ledger, fcntl.LOCK_EX)
+            if not lock(ledger, how):
+                raise BlockingIOError
             yield ledger
         finally:
-            _lock(ledger, fcntl.LOCK_UN)  # A forked child may have a copy of the descriptor.
+            lock(ledger, fcntl.LOCK_UN)  # A forked child may have a copy of the descriptor.
             os.close(ledger)
 
-    def _sweep(self, size: int, goal: int) -> int:
-        """Remove what dead processes left, then the least recently used. Returns the total."""
-        files = [f for f in self._files() if not (f.path.suffix == _PARTIAL and _remove(f.path))]
-        total = sum(file.cost for file in files)
+    def _trim(self, size: int, how: int) -> None:
+        with contextlib.suppress(OSError), self._ledger(how) as ledger:
+            _note(ledger, self._sweep(size, size))
+
+    def _make_room(self, ledger: int, more: int, count_copies_in_use: bool = True) -> int:
+        """Evict if `more` bytes would not fit. Returns the total."""
+        size = self.size
+        total = _noted(ledger, size)
+        if total + more <= size:
+            return total
+        return self._sweep(size, min(size - more, int(size * _LOW_WATER)), count_copies_in_use)
+
+    def _sweep(self, size: int, goal: int, count_copies_in_use: bool = True) -> int:
+        """Remove what dead processes left, then the least recently used. Returns the total.
+
+        Unpacked copies may stay in use for a whole epoch. Remote files could not wait for their
+        room, and so do not count them.
+        """
+        files = [f for f in self._files() if not (f.path.suffix == PARTIAL and remove(f.path))]
+        if not count_copies_in_use:
+            files = [file for file in files if not _is_copy_in_use(file.path)]
+        total = sum(map(_cost, files))
         indexes = 0
         spared = set()
-        for file in sorted(files, reverse=True):
-            if file.path.suffix not in (PIECE, _PARTIAL):
-                indexes += file.cost
+        for file in sorted(files, key=lambda file: -file.used):
+            if file.path.suffix not in (PIECE, UNPACKED, PARTIAL):
+                indexes += _cost(file)
                 if indexes <= size * _INDEX_SHARE:
-                    spared.add(file)
-        for file in sorted(files, key=lambda file: (file in spared, file.used)):
-            if total > goal and _remove(file.path):
-                total -= file.cost
+                    spared.add(file.path)
+        for file in sorted(files, key=lambda file: (file.path in spared, file.used)):
+            if total > goal and remove(file.path):
+                total -= _cost(file)
         return total
 
-    def _files(self) -> Iterator[_File]:
-        for path in self.folder.glob("*/*"):
-            with contextlib.suppress(FileNotFoundError):
-                status = path.stat()
-                yield _File(status.st_mtime_ns, status.st_size + _OVERHEAD, path)
-
-    def publish(self, partial: "PartialFile", name: str) -> Path:
-        """Under the lock, or a sweep could miss the file under both of its names."""
-        partial.file.truncate(partial.tell())
-        with self._ledger():
-            return partial.path.replace(partial.path.with_name(name))
+    def _files(self) -> Iterator[Stored]:
+        yield from contents.files(self.root, "remote")
+        for file in contents.files(self.root, "unpacked"):
+            if file.path.suffix in (UNPACKED, PARTIAL):  # A copy's checksum goes with the copy.
+                yield file
 
 
-class PartialFile:
-    """Is written from front to back, and takes more room as it needs it."""
+def pinned(path: str) -> AbstractContextManager[BinaryIO]:
+    """An open file, which is not evicted meanwhile."""
+    file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+    lock(file.fileno(), fcntl.LOCK_SH)
+    return _released(file)
 
-    def __init__(
-        self,
-        path: Path,
-        file: BinaryIO,
-        room: int,
-        grow: Callable[[int, int], int],
-        check: Callable[[], None],
-    ) -> None:
-        self.path = path
-        self.file = file
-        self._room = room
-        self._grow = grow
-        self._check = check
-        self._end = 0
 
-    def write(self, data: bytes) -> None:
-        self._check()
-        if self._end + len(data) > self._room:
-            self._room = self._grow(self._room, self._end + len(data))
-        left = memoryview(data)
-        while left:
-            done = os.pwrite(self.file.fileno(), left, self._end)
-            left = left[done:]
-            self._end += done
+def discard(folder: Path) -> None:
+    """Remove a shard's files, unless its bytes are in use."""
+    with contextlib.suppress(FileNotFoundError):
+        for path in sorted(folder.iterdir(), key=lambda path: path.suffix != PIECE):
+            if not remove(path):
+                break
 
-    def tell(self) -> int:
-        return self._end
 
-    def truncate(self, end: int) -> None:
-        self._end = end
+def remove(path: Path) -> bool:
+    """Remove a file unless it is in use, and with it what has no use without it."""
+    if not remove_unused(path):
+        return False
+    with contextlib.suppress(OSError):
+        if path.suffix == UNPACKED:
+            path.with_suffix(".sum").unlink()
+        elif path.parent.parent.match(KINDS["remote"].folder):
+            path.parent.rmdir()
+    return True
 
 
 @contextmanager
-def pinned(path: Path, mode: Literal["rb", "x+b"]) -> Iterator[BinaryIO]:
-    """An open file, which is not removed meanwhile."""
+def _released(file: BinaryIO) -> Iterator[BinaryIO]:
     opener = os.getpid()
-    with path.open(mode, buffering=0) as file:
-        _lock(file.fileno(), fcntl.LOCK_SH)
+    with file:
         try:
             yield file
         finally:
@@ -203,36 +269,23 @@ def pinned(path: Path, mode: Literal["rb", "x+b"]) -> Iterator[BinaryIO]:
                 release(file)
 
 
-def discard(folder: Path) -> None:
-    """Remove a shard's files, unless its bytes are in use."""
-    files = sorted(folder.glob("*"), key=lambda path: path.suffix != PIECE)
-    for path in files:
-        if not _remove(path):
-            break
-
-
-def _lock(descriptor: int, how: int) -> bool:
-    try:
-        fcntl.flock(descriptor, how)
-    except BlockingIOError:
+def _is_copy_in_use(path: Path) -> bool:
+    if path.parent.name != KINDS["unpacked"].folder:
         return False
-    except OSError:  # Some network file systems have no locks.
-        pass
-    return True
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return not lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return False
+
+
+def _cost(file: Stored) -> int:
+    return file.status.st_size + _OVERHEAD
+
+
+def _noted(ledger: int, size: int) -> int:
+    """A new ledger says that the cache is full, which has it counted."""
+    noted = os.pread(ledger, 8, 0)
+    return int.from_bytes(noted, "little") if len(noted) == 8 else size
 
 
 def _note(ledger: int, total: int) -> None:
     os.pwrite(ledger, total.to_bytes(8, "little"), 0)
-
-
-def _remove(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            if not _lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
-                return False
-            path.unlink()
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
-    with contextlib.suppress(OSError):
-        path.parent.rmdir()
-    return True

@@ -10,8 +10,8 @@ import time
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.cache import PartialFile
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.partial_file import PartialFile
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.05  # Between looks at whether the Dataset was closed.

@@ -109,7 +109,7 @@ def test_the_least_recently_used_shard_goes_first_and_urls_are_kept_apart(folder
 
 def test_files_in_use_are_not_evicted_and_the_default_leaves_the_disk_room(tmp_path):
     store = RemoteCache(tmp_path, 100_000)
-    with store.partial(store.folder / "a", 60_000) as first:
+    with store.partial(store.folder / ("a" * 32), 60_000) as first:
         with pytest.raises(NoRoom), store.partial(store.folder / "b", 60_000):
             pass
         assert first.path.exists()
@@ -229,7 +229,7 @@ def test_a_child_that_inherits_the_descriptors_keeps_no_lock(tmp_path):
     """As a DataLoader's worker does, which is forked during a download."""
     store = RemoteCache(tmp_path, 100_000)
     lock = store.lock(store.folder / "a")
-    with turn(lock, 0), store.partial(store.folder / "a", 60_000) as out:
+    with turn(lock, 0), store.partial(store.folder / ("a" * 32), 60_000) as out:
         out.write(bytes(60_000))
         store.publish(out, "0-60000.piece")
         inherited = [f.fd for f in psutil.Process().open_files() if str(tmp_path) in f.path]

@@ -17,6 +17,8 @@ from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local.shard import LocalShard
 from gpuaug.sources.shards.local.tar_file import TarFile
+from gpuaug.sources.shards.local.turnover import Turnover
+from gpuaug.sources.shards.local.unpacked import Copies
 from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.versions import Versions
 
@@ -36,6 +38,8 @@ class Disk(Place):
         self.opened = open_files
         self._indexes = Lru[tuple[TarFile, Index]](_MAX_INDEX_BYTES)  # They outlast open files.
         self._versions = Versions(reading.keeps_images)
+        self._copies = Copies(reading.cache_dir, reading.storage.size)
+        self._turnover = Turnover(self._copies, open_files)
 
     def open(self, number: int, path: str, claim: Claim) -> Shard:
         shard = self.opened.still_open(number) or self._open(number, path, claim)
@@ -46,9 +50,11 @@ class Disk(Place):
         if trust_count and (counted := self._counted(path)):
             return counted
         try:
-            return Tally.indexed(self._file(path).index(wait=wait).summary)
+            summary = self._file(path).index(wait=wait).summary
         except OSError as error:
             raise _unreadable(path, error) from error
+        self._turnover.note_size(summary.unpacked)
+        return Tally.indexed(summary)
 
     def tally_all(self, paths: Sequence[str], trust_count: bool) -> list[Tally]:
         if not trust_count or len(paths) > _MAX_CHECKED:
@@ -62,22 +68,21 @@ class Disk(Place):
 
     @contextmanager
     def whole(self, path: str) -> Iterator[tuple[BinaryIO, Index]]:
-        file = self._file(path)
         try:
-            index = file.index()
-            with file.plain_path(index).open("rb") as plain:
+            file = self._file(path)
+            with file.plain() as (plain, index):
                 if index.signed(plain) is not index:  # It may be from a stale DALI index.
                     index = file.instead_of(index)
-            with file.plain_path(index).open("rb") as plain:
                 yield plain, index
         except OSError as error:
             raise Error(f"{path}: cannot be read ({error.strerror}).") from None
 
     def close(self) -> None:
         self.opened.clear()
+        self._turnover.end_pass()
 
     def _file(self, path: str) -> TarFile:
-        return TarFile(Path(path), self._reading.cache_dir)
+        return TarFile(Path(path), self._reading.cache_dir, self._copies)
 
     def _counted(self, path: str) -> Tally | None:
         try:
@@ -97,13 +102,14 @@ class Disk(Place):
             checked = known
             if known is None and claim.manifest:
                 known = file.index_in(claim.manifest, claim.row)
-            index = file.index(known)
-            if stale and index == stale:
-                index = file.instead_of(stale)
+            if stale and (known := file.index(known)) == stale:
+                known = file.instead_of(stale)
             seek_path = file.seek_path if self._reading.seek_index else None
             limit = self._reading.max_member_bytes
             renew = partial(self._renew, number, path, claim)
-            shard = LocalShard(path, file.plain_path(index), index, limit, seek_path, renew)
+            with self._turnover.opening(number), file.plain(known) as (plain, index):
+                shard = LocalShard(path, plain, index, limit, seek_path, renew)
+            self._turnover.note_size(index.summary.unpacked)
             if index is not checked:
                 claim.check(path, index, file.from_dali)
         except OSError as error:

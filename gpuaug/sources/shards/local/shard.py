@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class LocalShard(Shard):
     def __init__(
         self,
         name: str,
-        plain: Path,
+        plain: BinaryIO,
         index: Index,
         limit: int,
         seek_path: Path | None,
@@ -40,7 +41,7 @@ class LocalShard(Shard):
         self._index = index
         self._signatures = index.signatures.data  # It gives Python's own integers.
         self._renew = renew
-        self._file = os.open(plain, os.O_RDONLY)
+        self._file = os.dup(plain.fileno())
         weakref.finalize(self, os.close, self._file).atexit = False
         try:
             self._seek_file = SeekFile(seek_path) if seek_path else None

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
 from typing import BinaryIO
 
 from gpuaug.core import launcher
@@ -20,9 +19,10 @@ from gpuaug.sources.shards.claim import changed
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.sample import GAP
 from gpuaug.sources.storage import streams, urls
-from gpuaug.sources.storage.cache import PartialFile, RemoteCache, pinned
+from gpuaug.sources.storage.cache import RemoteCache, pinned
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network, RemoteFile
+from gpuaug.sources.storage.partial_file import PartialFile
 from gpuaug.sources.storage.pieces import ByteRange, Pieces, merged
 
 _SCANNED = "scanned.index"
@@ -85,6 +85,7 @@ class Mirror:
         self._lock = threading.RLock()
         self._scanned: Index | None = None
         self._times_downloaded = 0
+        self._stdin_copy: BinaryIO | None = None  # It cannot be made again, so is read while open.
 
     @property
     def plain_size(self) -> int:
@@ -174,13 +175,16 @@ class Mirror:
     def _cached(self, stack: ExitStack) -> tuple[BinaryIO, Index] | None:
         if not (found := self.scanned()):
             return None
-        piece = (0, found.summary.plain_size)
+        if self._stdin_copy and not self._stdin_copy.closed:
+            return self._stdin_copy, found
+        self.pieces.refresh()
+        piece = self.pieces.holding(0, found.summary.plain_size)
+        if piece is None or not self.pieces.touch(piece):
+            return None
         try:
-            plain = stack.enter_context(pinned(Path(self.pieces.path(piece)), "rb"))
+            return stack.enter_context(pinned(self.pieces.path(piece))), found
         except OSError:
             return None
-        self.pieces.refresh()
-        return (plain, found) if self.pieces.touch(piece) else None
 
     def _download_in_turn(self, stack: ExitStack, wait: bool) -> tuple[BinaryIO, Index]:
         """Of the processes that share the cache, one downloads and the others find its copy."""
@@ -210,20 +214,22 @@ class Mirror:
         with ExitStack() as temporary:
             received = temporary.enter_context(self._partial(self.file.size or 0))
             self._receive(received)
-            size = received.file.truncate(received.tell())
+            size = received.finish()
             if compression.detect(os.pread(received.file.fileno(), 16, 0)):
-                plain = stack.enter_context(self._partial(0))
+                plain = stack.enter_context(self._partial(0, beside=size))
                 fault = compression.decompress(received.file, plain)
-                unpacked = plain.file.truncate(plain.tell())
+                unpacked = plain.finish()
             else:
                 plain = received
                 stack.enter_context(temporary.pop_all())
         self._downloads.note_size(plain.tell())
-        built = index.build(tar.list_tar(plain.path), [size, 0, 0], unpacked, fault)
+        built = index.build(tar.list_tar(plain.file.fileno()), [size, 0, 0], unpacked, fault)
         self._check_download(built)
         self._scanned = built
         self.pieces.publish(plain, 0)
         self.save_index(_SCANNED, built)
+        if self.file.url == urls.STDIN:
+            self._stdin_copy = plain.file
         return plain.file, built
 
     def _receive(self, out: PartialFile) -> None:
@@ -234,8 +240,9 @@ class Mirror:
         else:
             self._network.copy(self.file, 0, None, out.write)
 
-    def _partial(self, size: int) -> AbstractContextManager[PartialFile]:
-        return self._cache.partial(self.folder, size, _PATIENCE_SECONDS, self._network.check)
+    def _partial(self, size: int, beside: int = 0) -> AbstractContextManager[PartialFile]:
+        check = self._network.check
+        return self._cache.partial(self.folder, size, _PATIENCE_SECONDS, check, beside)
 
     def _check_download(self, built: Index) -> None:
         """Raises if it may be incomplete, or if it differs from an earlier one."""

@@ -1,0 +1,70 @@
+"""Show what the cache holds, or clear it."""
+
+import argparse
+import json
+from pathlib import Path
+
+from tqdm import tqdm
+
+from gpuaug.core import cache
+from gpuaug.sources.storage import contents
+from gpuaug.sources.storage.cache import remove
+from gpuaug.sources.storage.contents import KINDS, Stored
+
+# A run reads synthetic shards as its data, and cannot make them again as it goes.
+_CLEARED_BY_DEFAULT = [kind for kind in KINDS if kind != "synthetic"]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--cache-dir", type=Path, help="as the Dataset's cache_dir")
+    about = f"remove these kinds of files: {', '.join(KINDS)} (default: all but synthetic)"
+    add("--clear", nargs="*", choices=list(KINDS), metavar="KIND", help=about)
+    add("--json", action="store_true", help="print JSON instead of a table")
+
+
+def run(options: argparse.Namespace) -> None:
+    folder = cache.folder(options.cache_dir)
+    cleared = [] if options.clear is None else options.clear or _CLEARED_BY_DEFAULT
+    found = [file for kind in dict.fromkeys(cleared) for file in contents.files(folder, kind)]
+    removed, kept = _clear(found)
+    kinds = {kind: _count(list(contents.files(folder, kind))) for kind in KINDS}
+    if options.json:
+        report = {"folder": str(folder), "kinds": kinds, "removed": removed, "kept": kept}
+        print(json.dumps(report, indent=1))
+        return
+    if cleared:
+        print(f"Removed {removed['files']:,} files, {_size(removed)}.")
+    if kept["files"]:
+        print(
+            f"Kept {kept['files']:,} files, {_size(kept)}, which are in use or not yours to remove."
+        )
+    total = {key: sum(count[key] for count in kinds.values()) for key in ("files", "bytes")}
+    print(folder)
+    print(f"{'Kind':<10}{'Files':>10}{'Size':>10}")
+    for kind, count in kinds.items():
+        print(f"{kind:<10}{count['files']:>10,}{_size(count):>10}  {KINDS[kind].about}")
+    print(f"{'total':<10}{total['files']:>10,}{_size(total):>10}")
+
+
+def _clear(files: list[Stored]) -> tuple[dict[str, int], dict[str, int]]:
+    """The counts of those that were removed, and of those that were not."""
+    for file in files:
+        if file.path.suffix != ".sum":
+            remove(file.path)
+    for file in files:  # A copy that is in use keeps its checksum.
+        if file.path.suffix == ".sum" and not file.path.with_suffix(".tar").exists():
+            remove(file.path)
+    kept = {file.path: file for file in files if file.path.exists()}
+    return _count([file for file in files if file.path not in kept]), _count([*kept.values()])
+
+
+def _count(files: list[Stored]) -> dict[str, int]:
+    """Seek files have holes, which take no room on the disk."""
+    sizes = [min(file.status.st_size, 512 * file.status.st_blocks) for file in files]
+    return {"files": len(files), "bytes": sum(sizes)}
+
+
+def _size(count: dict[str, int]) -> str:
+    size = count["bytes"]
+    return f"{size}B" if size < 1000 else str(tqdm.format_sizeof(size, "B"))
