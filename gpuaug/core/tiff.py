@@ -8,7 +8,7 @@ from PIL import TiffImagePlugin as Tiff
 
 from gpuaug.core.errors import Fault
 
-WHITE_IS_ZERO, BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
+WHITE_IS_ZERO, BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR, _LAB = 0, 1, 2, 3, 5, 6, 8
 UNSIGNED, SIGNED, _FLOAT = 1, 2, 3
 _NUMBERS = {UNSIGNED: "unsigned", SIGNED: "signed", _FLOAT: "float"}
 _UNSPECIFIED = 0  # An extra sample that is not alpha.
@@ -63,6 +63,8 @@ def _misread(layout: TiffLayout) -> str:
         return "of which Pillow reads only the first band"
     if layout.numbers == SIGNED and layout.bits == 8:
         return "which Pillow takes for unsigned"
+    if layout.planar and (layout.bands == 2 or layout.colours == _LAB):
+        return "in planes of Lab or of grey and alpha, which Pillow scrambles"
     if layout.compressed:
         swapped = layout.big_endian and layout.numbers != UNSIGNED
         return "compressed and big-endian, whose bytes Pillow swaps" if swapped else ""

@@ -56,6 +56,20 @@ def test_a_tiff_of_many_bands_is_named(bands, planar, compressed):
         decode(data)
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        tiff(RGB[..., :2], extra=[2], planar=True, compressed=True),
+        tiff(RGB, 8, planar=True, compressed=True),
+        tiff(RGB, 6, t530=[2, 2]),
+    ],
+    ids=["grey and alpha", "lab", "subsampled"],
+)
+def test_other_scrambled_layouts_are_named(data):
+    with pytest.raises(gpuaug.DataError, match=r"is a TIFF with .* which Pillow scrambles"):
+        decode(data)
+
+
 def test_a_misread_layout_is_refused_as_a_pillow_image_too():
     data = tiff(RGB.astype("u2") << 8, 2, planar=True)
     with pytest.raises(gpuaug.SettingsError, match=r"images\[0\] is a TIFF .* scrambles"):
