@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpuaug.core.errors import Error
@@ -47,7 +48,13 @@ class Claim(NamedTuple):
             believed and believed.numbers_like(index) and believed.summary.fault == found.fault
         ):
             raise Error(f"{stale} {advice}")
-        log.warning("%s It has the same samples, so a scan is used instead. %s", stale, advice)
+        _warn_once(f"{stale} It has the same samples, so a scan is used instead. {advice}")
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    """Several threads may come upon a stale index together."""
+    log.warning("%s", message)
 
 
 class Tally(NamedTuple):

@@ -23,7 +23,7 @@ _SPOTS = 32
 # Larger files are passed over, which costs only a scan.
 _MAX_INDEX_BYTES = 16 << 20
 _MAX_STATS_BYTES = 1 << 20
-_MAX_MEMBERS = 250_000  # In DALI's index.
+_MAX_MEMBERS = 120_000  # In DALI's index.
 DISAGREES = "%s does not agree with its shard, which is scanned instead."
 
 log = logging.getLogger("gpuaug")
