@@ -74,7 +74,9 @@ class RemoteCache:
 
         It does not wait for the lock, whose holder the garbage collector may have interrupted.
         """
-        self._trim(self.size, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with contextlib.suppress(OSError):
+            if self.folder.exists():  # A cache that was deleted is not made again for this.
+                self._trim(self.size, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def has_room(self, more: int) -> bool:
         """Whether so many bytes fit without evicting any."""
