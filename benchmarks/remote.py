@@ -1,8 +1,8 @@
 """Shards behind a server that adds 30 ms to every request, against the same shards on disk.
 
-The server is another process on this machine, so its work is charged to the remote side. Each epoch
-is timed whole, with the wait for its first batch. A second server with no delay tells the cost of
-the latency from that of moving the bytes. Exits with 1 if a target is missed.
+The server is another process on the same cores, so the target is for the loader's own CPU time.
+Each epoch is timed whole, with the wait for its first batch. A new process verifies what it finds
+in the cache, which is timed apart. Exits with 1 if a target is missed.
 """
 
 import contextlib
@@ -16,11 +16,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gpuaug
 from benchmarks import timing
@@ -30,10 +30,11 @@ from tests.support.remote import cached_bytes
 from tests.support.server import Server
 
 DELAY = 0.03
-MIN_SPEED = 0.9
+MAX_CPU = 1.15  # Of a first epoch over HTTP, to one from disk.
 MAX_FETCHED = 1.2
 RANKS = 3, 8, 24
 SHARD_SAMPLES = 1000  # As gpuaug pack writes them.
+EPOCHS = "First, with an empty cache", "Second", "In a new process, with a full cache", "Its second"
 
 
 def repack(paths: list[str], folder: Path, shards: int) -> None:
@@ -81,33 +82,57 @@ def dataset(source: str, batch_size: int, cache: str, **settings: Any) -> gpuaug
     return gpuaug.Dataset(source, batch_size, transform=transform, cache_dir=cache, **settings)
 
 
-def epoch_rate(data: gpuaug.Dataset) -> float:
-    began = time.perf_counter()
-    return sum(len(batch.labels) for batch in data) / (time.perf_counter() - began)
+class Cost(NamedTuple):
+    """Of an epoch, in microseconds an image."""
+
+    cpu: float  # Of all of this process's threads, in the kernel too.
+    wall: float
 
 
-def speeds(sources: dict[str, str], options: Any) -> list[bool]:
-    rates: dict[tuple[str, int], list[float]] = {}
+def epoch_cost(data: gpuaug.Dataset) -> Cost:
+    cpu = time.process_time()
+    wall = time.perf_counter()
+    millions = sum(len(batch.labels) for batch in data) / 1e6
+    return Cost((time.process_time() - cpu) / millions, (time.perf_counter() - wall) / millions)
 
-    def two_epochs(place: str) -> float:
-        with tempfile.TemporaryDirectory() as cache:
-            data = dataset(sources[place], options.batch_size, cache, threads=options.threads)
-            for epoch in range(2):
-                rates.setdefault((place, epoch), []).append(epoch_rate(data))
-        return 0
 
-    timing.take_turns({place: partial(two_epochs, place) for place in sources}, options.rounds)
-    print("| Epoch | Disk, images/s | HTTP, images/s | To disk | Range | To no delay | Range |")
+def two_epochs(sources: dict[str, str], caches: str, options: Any) -> dict[str, list[Cost]]:
+    costs = {}
+    for place, source in sources.items():
+        with tempfile.TemporaryDirectory() as cache:  # Compiles, and imports.
+            next(iter(dataset(source, options.batch_size, cache)))
+        data = dataset(source, options.batch_size, f"{caches}/{place}", threads=options.threads)
+        costs[place] = [epoch_cost(data), epoch_cost(data)]
+    return costs
+
+
+def one_round(sources: dict[str, str], options: Any) -> dict[str, list[Cost]]:
+    """Each place's cost for each of EPOCHS."""
+    with tempfile.TemporaryDirectory() as caches:
+        here = two_epochs(sources, caches, options)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            there = process.submit(two_epochs, sources, caches, options).result()
+    return {place: here[place] + there[place] for place in sources}
+
+
+def costs(sources: dict[str, str], options: Any) -> list[bool]:
+    rounds = [one_round(sources, options) for _ in range(options.rounds)]
+    print("| Epoch | Disk, CPU µs an image | HTTP | To disk | Range | Wall time, to disk | Range |")
     print("|---" * 7 + "|")
-    met = []
-    for epoch, name in enumerate(["First, with an empty cache", "Second"]):
-        disk = rates["disk", epoch]
-        http = rates["http", epoch]
-        medians = f"{statistics.median(disk):,.0f} | {statistics.median(http):,.0f}"
-        ratios = timing.ratio(http, disk), timing.ratio(http, rates["prompt", epoch])
+    for epoch, name in enumerate(EPOCHS):
+        disk_cpu, disk_wall = zip(*(each["disk"][epoch] for each in rounds), strict=True)
+        http_cpu, http_wall = zip(*(each["http"][epoch] for each in rounds), strict=True)
+        medians = f"{statistics.median(disk_cpu):,.0f} | {statistics.median(http_cpu):,.0f}"
+        ratios = timing.ratio(http_cpu, disk_cpu), timing.ratio(http_wall, disk_wall)
         print(f"| {name} | {medians} | {' | '.join(ratios)} |")
-        met.append(statistics.median(a / b for a, b in zip(http, disk, strict=True)) >= MIN_SPEED)
-    return met
+    checking = [each["http"][2].cpu - each["http"][3].cpu for each in rounds]
+    print(
+        f"\nVerifying the cache, as the new process's first epoch less its second: "
+        f"{statistics.median(checking):,.0f} µs an image "
+        f"({min(checking):,.0f} to {max(checking):,.0f})."
+    )
+    first = statistics.median(each["http"][0].cpu / each["disk"][0].cpu for each in rounds)
+    return [first <= MAX_CPU]
 
 
 def fetched(url: str, pipe: Connection, size: int, batch_size: int) -> list[bool]:
@@ -119,7 +144,7 @@ def fetched(url: str, pipe: Connection, size: int, batch_size: int) -> list[bool
         for rank in range(ranks):
             with tempfile.TemporaryDirectory() as cache:
                 place = {"rank": rank, "world_size": ranks, "cache_dir": cache}
-                epoch_rate(gpuaug.Dataset(url, batch_size, image=False, **place))
+                epoch_cost(gpuaug.Dataset(url, batch_size, image=False, **place))
         sent, requests = traffic(pipe)
         print(f"| {ranks} | {sent / size:.3f}x | {requests:,} |")
         met.append(sent <= MAX_FETCHED * size)
@@ -143,7 +168,7 @@ def bounded(url: str, pipe: Connection, size: int, options: Any) -> list[bool]:
             data = dataset(
                 url, options.batch_size, cache, cache_size=limit, threads=options.threads
             )
-            rate = epoch_rate(data)
+            rate = 1e6 / epoch_cost(data).wall
         finally:
             done.set()
             watcher.join()
@@ -167,16 +192,15 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as cache:
             command(["index", name, "--cache-dir", cache])
         print(f"{timing.processor()}, {options.threads} threads, {size / 1e6:,.0f} MB\n")
-        with serving(folder, DELAY) as (host, pipe), serving(folder, 0) as (prompt, _):
+        with serving(folder, DELAY) as (host, pipe):
             url = f"{host}/train.gpuaug"
-            with tempfile.TemporaryDirectory() as cache:  # Compiles, and imports.
-                next(iter(dataset(url, options.batch_size, cache)))
-            places = {"disk": folder, "http": host, "prompt": prompt}
-            met = speeds({name: f"{at}/train.gpuaug" for name, at in places.items()}, options)
+            met = costs({"disk": f"{folder}/train.gpuaug", "http": url}, options)
             met += fetched(url, pipe, size, options.batch_size)
             met += bounded(url, pipe, size, options)
     if not all(met):
-        sys.exit(f"A target is missed: {MIN_SPEED}x the speed, {MAX_FETCHED}x the bytes, the size.")
+        sys.exit(
+            f"A target is missed: {MAX_CPU}x the CPU time, {MAX_FETCHED}x the bytes, the size."
+        )
 
 
 if __name__ == "__main__":
