@@ -10,9 +10,16 @@ import struct
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
 FAULTS = "cut", "stall", "stall in the body", "reset", 429, 503
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes = b""
 
 
 class Server(ThreadingHTTPServer):
@@ -23,7 +30,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.ranges, self.delay = Path(folder), ranges, delay
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.fault = lambda number, path, start: None  # One of FAULTS, or a status.
+        self.fault = lambda number, path, start: None  # One of FAULTS, a status or an Answer.
         self.hold = lambda path, headers: None  # May block, and so keep a request unanswered.
         self.lengths = True  # Whether a range comes with the length of the whole.
         self.requests = []  # Each is a path with its query, the headers, and the fault.
@@ -60,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server = self.server
-        file = server.folder / unquote(self.path.partition("?")[0]).lstrip("/")
+        file = server.folder / unquote(urlsplit(self.path).path).lstrip("/")
         asked = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         start = int(asked[1]) if asked else 0
         with server.lock:
@@ -73,6 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.rfile.close()
             self.connection.close()
+        elif isinstance(fault, Answer):
+            self._begin(fault.status, len(fault.body), fault.headers)
+            self.wfile.write(fault.body)
         elif isinstance(fault, int) or not file.is_file():
             self._begin(fault if isinstance(fault, int) else 404, 0)
         else:
@@ -99,7 +109,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
 
     def _begin(self, status, length, headers=()):
-        self.send_response(status)
+        self.send_response_only(status)
         for name, value in {"Content-Length": length, **dict(headers)}.items():
             self.send_header(name, value)
         self.end_headers()

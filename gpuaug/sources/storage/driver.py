@@ -1,8 +1,11 @@
 """What a kind of remote storage must do, and the two ways in which it fails."""
 
+import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
+from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +19,14 @@ class Refused(Error):
 
 class Absent(Refused):
     """There is no such object, or none for this user: S3 says 403 for both."""
+
+
+class Postponed(ConnectionError):
+    """The server has said when to come back."""
+
+    def __init__(self, said: str, seconds: float) -> None:
+        super().__init__(said)
+        self.seconds = seconds
 
 
 class Reply(NamedTuple):
@@ -42,7 +53,7 @@ class Driver(ABC):
         pass
 
 
-def failure(status: int, detail: str = "") -> Exception:
+def failure(status: int, headers: Mapping[str, str], detail: str = "") -> Exception:
     """For an HTTP status that is not a success."""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     said = f"the server answered {status} {detail or phrase}".strip()
@@ -51,7 +62,37 @@ def failure(status: int, detail: str = "") -> Exception:
     if status in (404, 410):
         return Absent(f"{said}. Check the name")
     temporary = status in (408, 429) or (status >= 500 and status != 501)
-    return ConnectionError(said) if temporary else Refused(said)
+    if not temporary:
+        return Refused(said)
+    seconds = _retry_after(headers)
+    if seconds is None and status == 429:  # Other replies carry the quota too.
+        seconds = _quota_reset(headers)
+    return ConnectionError(said) if seconds is None else Postponed(said, seconds)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The header holds seconds or a date, which is by the server's clock."""
+    value = headers.get("retry-after", "").strip()
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    then = _timestamp(value)
+    now = _timestamp(headers.get("date", "")) or time.time()
+    return None if then is None else then - now
+
+
+def _timestamp(date: str) -> float | None:
+    parts = parsedate_tz(date)
+    return mktime_tz(parts) if parts else None
+
+
+def _quota_reset(headers: Mapping[str, str]) -> float | None:
+    """Of quotas such as `"api";r=0;t=55`, with `r` requests left for the next `t` seconds."""
+    quotas = [
+        {name: float(value) for name, value in re.findall(r";\s*([rt])=(\d+)", quota)}
+        for quota in headers.get("ratelimit", "").split(",")
+    ]
+    spent = [quota["t"] for quota in quotas if "t" in quota and not quota.get("r")]
+    return max(spent, default=None)
 
 
 def byte_range(start: int, end: int | None) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import fsspec
+from fsspec.implementations.dirfs import DirFileSystem
 
 from gpuaug.sources.storage.driver import Absent, Driver, Reply
 
@@ -22,18 +23,24 @@ class FileSystem(Driver):
         self._given = given
         self._options = options
         self._timeout = timeout
+        self._seen: dict[str, tuple[int, str]] = {}  # Each file's size and version.
 
     @asynccontextmanager
     async def get(self, url: str, start: int, end: int | None) -> AsyncIterator[Reply]:
+        """A file system's bytes come without a version, so that is asked for after each read."""
         fs, path = await self._open(url)
-        size, version = about = await self._about(fs, path)
+        if start == 0 or url not in self._seen:
+            self._seen[url] = await self._about(fs, path)
+        size, version = about = self._seen[url]
         stop = size if end is None else min(end, size)
 
         async def chunks() -> AsyncIterator[bytes]:
             for at in range(start, stop, _CHUNK):
                 length = min(_CHUNK, stop - at)
-                data = await self._call(fs, "cat_file", path, start=at, end=at + length)
-                if len(data) != length or await self._about(fs, path) != about:
+                span = {"start": at, "end": at + length}
+                data = await self._call(fs, "cat_file", path, **span, **_no_read_ahead(fs))
+                self._seen[url] = now = await self._about(fs, path)
+                if len(data) != length or now != about:
                     raise ConnectionError("the bytes that came are not those that were asked for")
                 yield data
 
@@ -88,3 +95,10 @@ class FileSystem(Driver):
             raise Absent("there is no such file. Check the name") from None
         except PermissionError:
             raise Absent("permission is denied. Check the name and the credentials") from None
+
+
+def _no_read_ahead(fs: Any) -> dict[str, str]:
+    """Options for `cat_file`. fsspec's default one opens a file, which reads 5 MiB further."""
+    inner = fs.fs if isinstance(fs, DirFileSystem) else fs
+    opens = getattr(inner.cat_file, "__func__", None) is fsspec.AbstractFileSystem.cat_file
+    return {"cache_type": "none"} if opens else {}

@@ -7,6 +7,7 @@ import io
 import logging
 import random
 import threading
+import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.driver import Driver, Refused, Reply
+from gpuaug.sources.storage.driver import Driver, Postponed, Refused, Reply
 from gpuaug.sources.storage.session import Session
 
 TIMEOUT = 20.0
@@ -24,6 +25,7 @@ RETRIES = 10
 
 _FIRST_PAUSE = 0.1  # Seconds. The pause doubles with each retry.
 _LONGEST_PAUSE = 10.0
+_LONGEST_WAIT = 600.0  # That a server may ask for. Hugging Face asks for up to 300 s.
 _HEAD_BYTES = 512
 _S3 = "s3", "s3a"
 _JITTER = random.SystemRandom()  # Ranks that share a seed must not retry in step.
@@ -69,6 +71,7 @@ class Network:
         self.retries = checks.integer("retries", retries, 0)
         self._session: Session | None = None
         self._holders = 0
+        self._announced = 0.0  # When the wait that was last warned of ends.
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -191,8 +194,11 @@ class Network:
     def put(self, file: Path, url: str) -> None:
         self._run(url, lambda driver: driver.put(file, url))
 
-    def pause(self, name: str, failures: int, problem: str) -> float:
-        """The seconds to wait after so many failures in a row. Raises if they are too many."""
+    def pause(self, name: str, failures: int, problem: str, asked: float = 0) -> float:
+        """The seconds to wait after so many failures in a row. Raises if they are too many.
+
+        `asked` is the wait that the server has asked for.
+        """
         problem = urls.hide(problem).rstrip(".")
         name = urls.shown(name)
         if failures > self.retries:
@@ -205,7 +211,11 @@ class Network:
             raise Error(reason) from None
         log.info("%s: %s. Trying again.", name, problem)
         longest = min(_FIRST_PAUSE * 2.0 ** min(failures - 1, 32), _LONGEST_PAUSE)
-        return longest * _JITTER.uniform(0.5, 1)
+        asked = min(max(asked, 0), _LONGEST_WAIT)
+        if asked > _LONGEST_PAUSE and time.monotonic() >= self._announced:
+            self._announced = time.monotonic() + asked
+            log.warning("%s: %s. Waiting %.0f s, as it asks.", name, problem, asked)
+        return asked + longest * _JITTER.uniform(0.5, 1)
 
     def _run(
         self, url: str, attempt: Callable[[Driver], Awaitable[T]], reached: Callable[[], int] = int
@@ -220,6 +230,7 @@ class Network:
             while True:
                 before = reached()
                 refusal: type[Refused] | None = None
+                asked = 0.0
                 try:
                     return await attempt(self._driver(session, url))
                 except Refused as error:
@@ -227,6 +238,9 @@ class Network:
                     problem = str(error)
                 except Error:
                     raise
+                except Postponed as error:
+                    problem = str(error)
+                    asked = error.seconds
                 except TypeError as error:
                     refusal = Refused
                     problem = f"storage_options do not fit ({error})"
@@ -237,7 +251,7 @@ class Network:
                 if refusal:
                     raise refusal(f"{urls.shown(url)}: {urls.hide(problem)}.")
                 failures = 1 if reached() > before else failures + 1
-                await asyncio.sleep(self.pause(url, failures, problem))
+                await asyncio.sleep(self.pause(url, failures, problem, asked))
 
         with self.held() as session:
             return session.call(persist)
@@ -254,6 +268,10 @@ class Network:
                 from gpuaug.sources.storage.s3 import S3
 
                 session.drivers[scheme] = S3(self._options, self.timeout)
+            elif "hf" in (scheme, getattr(self.filesystem, "protocol", None)):
+                from gpuaug.sources.storage.hub import Hub
+
+                session.drivers[scheme] = Hub(self.filesystem, self._options, self.timeout)
             else:
                 from gpuaug.sources.storage.filesystem import FileSystem
 

@@ -13,6 +13,7 @@ from gpuaug.sources.storage.driver import Driver, Refused, Reply
 
 _CHUNK = 1 << 20
 _CONNECTIONS = 64
+_EXPIRED = "ExpiredToken", "ExpiredTokenException", "TokenRefreshRequired"
 
 
 class S3(Driver):
@@ -26,18 +27,27 @@ class S3(Driver):
         }
         own = {"config_kwargs": config, "asynchronous": True, "skip_instance_cache": True}
         own["cache_regions"] = False  # The one client follows a bucket to its region.
-        self._fs = s3fs.S3FileSystem(**{**options, **own})
-        self._client: Any = None
+        self._options = {**options, **own}
+        self._clients: set[Any] = set()  # Also those replaced, which may have replies under way.
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """A client keeps the credentials that it found when it was made, even if it found none."""
+        self._fs = s3fs.S3FileSystem(**self._options)
         self._fs.retries = 1
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[Any]:
+        fs = self._fs
         try:
-            self._client = self._client or await self._fs.set_session()
-            yield self._client
-        except exceptions.NoCredentialsError:
+            client = await fs.set_session()
+            self._clients.add(client)
+            yield client
+        except exceptions.NoCredentialsError:  # As when a big job swamps the metadata service.
+            if fs is self._fs:
+                self._start_afresh()
             advice = 'Configure them, or pass storage_options={"anon": True}'
-            raise Refused(f"there are no AWS credentials. {advice}") from None
+            raise ConnectionError(f"there are no AWS credentials. {advice}") from None
         except (
             exceptions.ParamValidationError,
             exceptions.PartialCredentialsError,
@@ -50,8 +60,13 @@ class S3(Driver):
                 raise
             # Only the code is passed on: the message may quote the key or the signature.
             code = answer.response["Error"].get("Code", "")
-            status = answer.response["ResponseMetadata"]["HTTPStatusCode"]
-            raise driver.failure(408 if code == "RequestTimeout" else status, code) from None
+            if code in _EXPIRED:
+                if fs is self._fs:
+                    self._start_afresh()
+                raise ConnectionError("the AWS credentials have expired. Renew them") from None
+            about = answer.response["ResponseMetadata"]
+            status = 408 if code == "RequestTimeout" else about["HTTPStatusCode"]
+            raise driver.failure(status, about.get("HTTPHeaders", {}), code) from None
 
     @asynccontextmanager
     async def get(self, url: str, start: int, end: int | None) -> AsyncIterator[Reply]:
@@ -59,6 +74,10 @@ class S3(Driver):
         asked = {"Bucket": bucket, "Key": key, "Range": driver.byte_range(start, end)}
         asked |= self._fs.req_kw | ({"VersionId": version} if version else {})
         async with self._calling() as client:
+            # Some of these are only for writing, such as ACL.
+            known = client.meta.service_model.operation_model("GetObject").input_shape.members
+            extra = self._fs.s3_additional_kwargs
+            asked = {name: extra[name] for name in extra if name in known} | asked
             try:
                 found = await client.get_object(**asked)
             except exceptions.ClientError as error:
@@ -82,5 +101,5 @@ class S3(Driver):
             await self._fs._put_file(str(file), url)
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
+        for client in self._clients:
+            await client.close()

@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import threading
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.server import Server
 def _isolated(tmp_path, monkeypatch):
     """Dummy credentials, no other address, an empty cache, short pauses, and no thread left."""
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "HF_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     for name, value in {
         "AWS_ACCESS_KEY_ID": "dummy",
@@ -23,14 +24,27 @@ def _isolated(tmp_path, monkeypatch):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_ENDPOINT_URL": "http://127.0.0.1:1",
+        "NETRC": str(tmp_path / "netrc"),
         "GPUAUG_CACHE_DIR": str(tmp_path / "cache"),
     }.items():
         monkeypatch.setenv(name, value)
+    (tmp_path / "netrc").touch()
     monkeypatch.setattr(network, "_FIRST_PAUSE", 0.002)
     yield
     left = [thread for thread in threading.enumerate() if thread.name.startswith("gpuaug")]
     # A file system's call has returned by now, but its thread may have a line to go.
     assert [thread for thread in left if thread.name != "gpuaug-fsspec"] == []
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(monkeypatch):
+    look_up = socket.getaddrinfo
+
+    def checked(host, *arguments, **options):
+        assert host in ("127.0.0.1", "localhost"), f"A test has asked for {host}."
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", checked)
 
 
 @pytest.fixture(scope="session")
