@@ -148,13 +148,6 @@ class Network:
         self.copy(found, start, end, out.write)
         return out.getvalue()
 
-    def read_if_there(self, url: str) -> bytes | None:
-        """Servers refuse a name that they do not know in many ways."""
-        try:
-            return self.read(self.find(url))
-        except Refused:
-            return None
-
     def copy(
         self, found: RemoteFile, start: int, end: int | None, write: Callable[[bytes], Any]
     ) -> None:
