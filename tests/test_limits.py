@@ -176,7 +176,7 @@ def test_a_prepared_folders_count_is_a_whole_number(count):
         ({"steps_per_epoch": 2**64}, "steps_per_epoch"),
         ({"start_offset": 2**54, **ENDLESS}, "start_offset must be"),
         ({"start_offset": 23 * 2**24}, "lies in epoch 16,777,216"),
-        ({"batch_size": 8192, "transform": gpuaug.Resize((1024, 1024)), **ENDLESS}, "98,304 MiB"),
+        ({"batch_size": 2**20, "transform": None, **ENDLESS}, "602,112 MiB"),
         (
             {"batch_size": 512, "prefetch": 4000, "transform": None, "backend": "cpu", **ENDLESS},
             "Lower prefetch",

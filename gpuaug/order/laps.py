@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -32,10 +33,10 @@ class Laps(Order):
     def samples(self, positions: Sequence[int]) -> list[int]:
         laps, within_lap = np.divmod(np.asarray(positions, np.int64), self.size)
         numbers = np.empty_like(within_lap)
-        for lap in dict.fromkeys(laps.tolist()):
-            rows = laps == lap
-            order = self._lap_order(self._first_lap + lap)
-            numbers[rows] = order(within_lap[rows])
+        starts = np.flatnonzero(np.diff(laps, prepend=-1)).tolist()  # Of the runs within one lap.
+        for start, end in pairwise([*starts, len(laps)]):
+            order = self._lap_order(self._first_lap + int(laps[start]))
+            numbers[start:end] = order(within_lap[start:end])
         return cast("list[int]", numbers.tolist())
 
 

@@ -129,8 +129,7 @@ class Schedule:
     runs_on: bool = False  # Whether an epoch's order goes on from that of the last.
 
     def __post_init__(self) -> None:
-        own_samples = math.inf if self.steps_per_epoch else -(-self.samples // self.world_size)
-        _check_rows(int(min(self.batch_size, own_samples)))
+        _check_rows(self.rows)
         checks.integer("batch_size times world_size", self.global_size, 1, MAX_BATCH_SIZE)
 
     def __len__(self) -> int:
@@ -139,6 +138,13 @@ class Schedule:
     @property
     def global_size(self) -> int:
         return self.batch_size * self.world_size
+
+    @property
+    def rows(self) -> int:
+        """Of a rank's largest batch."""
+        if self.steps_per_epoch:
+            return self.batch_size
+        return min(self.batch_size, -(-self.samples // self.world_size))
 
     def after(self, samples: int) -> Cursor:
         """Where a loader stands once all ranks together have delivered this many samples."""

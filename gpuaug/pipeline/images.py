@@ -28,6 +28,7 @@ from gpuaug.core.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.assigning import candidates
+from gpuaug.order.schedule import Schedule
 from gpuaug.pipeline.device_decoding import Adviser
 from gpuaug.pipeline.image_rows import ImageRows
 from gpuaug.pipeline.placement import Placement
@@ -84,16 +85,16 @@ class ImageStage(RecordStage[ImageRows]):
             placement=self._placement,
         )
 
-    def prepare(self, samples: int, read: Callable[[int], Record]) -> None:
+    def prepare(self, schedule: Schedule, read: Callable[[int], Record]) -> None:
         if self._backend is None:
-            self._sizes = self._sizes or self._first_sizes(samples, read)
+            self._sizes = self._sizes or self._first_sizes(schedule.samples, read)
+            self._rendering.check_room(schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
             if self._placement.could_decode_on_device and not self._scaled:
                 self._adviser = Adviser()
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
-        self._rendering.check_room(count, self._sizes, self._placement)
         canvas = self._backend.canvas(count, self._plan.colours(key, count), wake)
         return ImageRows(count, key, canvas, views=len(self._sizes), frames=self._decoder.frames)
 

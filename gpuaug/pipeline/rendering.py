@@ -44,7 +44,7 @@ class Rendering:
         return self.asked_slot_bytes or min(max(images, 32), 512) * _MIB
 
     def check_room(self, rows: int, sizes: Sequence[Size], placement: Placement) -> None:
-        """Before a batch is made. It may have far fewer rows than `batch_size`."""
+        """Before the first batch, which may have far fewer rows than `batch_size`."""
         pixels = rows * (self.frames or 1) * sum(height * width for height, width in sizes)
         count = 3 * pixels * self.dtype.itemsize
         what = f"The images of {rows:,} rows"

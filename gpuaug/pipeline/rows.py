@@ -14,6 +14,7 @@ from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
+from gpuaug.order.schedule import Schedule
 from gpuaug.pipeline.stats import Seconds, Stats
 from gpuaug.sources.base import Source, blame, is_crowded
 from gpuaug.transforms.plan import Plan
@@ -117,15 +118,15 @@ class RecordStage(RowStage[R]):
         self._members = members
 
     @abstractmethod
-    def prepare(self, samples: int, read: Callable[[int], Record]) -> None:
-        """As `start`, where `read` gives the record of any of so many samples."""
+    def prepare(self, schedule: Schedule, read: Callable[[int], Record]) -> None:
+        """As `start`, where `read` gives the record of any of the schedule's samples."""
 
     @abstractmethod
     def fill(self, rows: R, first: int, records: Iterable[Record | Fault]) -> Loaded:
         """As `load`. It takes no more of the records than it reports."""
 
     def start(self, epoch_pass: Pass) -> None:
-        self.prepare(epoch_pass.schedule.samples, self._source.read)
+        self.prepare(epoch_pass.schedule, self._source.read)
 
     def load(self, rows: R, first: int, numbers: list[int]) -> Loaded:
         return self.fill(rows, first, read_records(self._source, numbers))
