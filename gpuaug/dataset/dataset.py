@@ -101,7 +101,7 @@ class Dataset(Loader):
 
     Storage:
         root: A folder or URL for relative shard names.
-        cache_dir, cache_size: Where indexes and remote shards are kept, and how much of the latter.
+        cache_dir, cache_size: Where indexes and copies of shards are kept, and the copies' size.
         storage_options, filesystem: For fsspec and S3.
         timeout, retries: Seconds without a byte, and further attempts.
 
