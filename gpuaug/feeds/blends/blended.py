@@ -1,9 +1,11 @@
 """A blend as a source: the samples of its leaves, numbered one leaf after the other."""
 
+import gc
 import hashlib
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -32,9 +34,22 @@ _PERIOD = 2**48  # Weights are rounded to whole parts of this.
 _SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Many parts make many lasting objects, which set off collections over all of torch's too."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Blended(Renumbered):
     """The shards of all leaves are one source, with one budget of open files and downloads."""
 
+    @_collector_paused()
     def __init__(self, blend: Blend | Part, reading: Reading) -> None:
         opener = Opener(reading)
         self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
