@@ -1,5 +1,6 @@
 """Which source, and which of its samples, stands at each position."""
 
+import gc
 import json
 import math
 import os
@@ -281,11 +282,12 @@ def test_an_endless_stream_does_not_search_for_its_next_remote_sample(small, tmp
             assert next(iter(data)).labels.tolist() == [77] * 4
 
 
-@pytest.mark.parametrize(("limit", "kept_open"), [(1024, 128), (4096, 150)])
+@pytest.mark.parametrize(("limit", "kept_open"), [(512, 128), (1024, 150)])
 def test_many_sources_keep_as_many_shards_open_as_the_process_may(
     tmp_path, monkeypatch, limit, kept_open
 ):
     blend = Blend([text_shards(tmp_path, f"s{i}_", 3, each=1) for i in range(50)])
+    gc.collect()  # Shards that earlier tests left open would count towards the process's limit.
     sysconf = os.sysconf
     monkeypatch.setattr(os, "sysconf", lambda n: limit if n == "SC_OPEN_MAX" else sysconf(n))
     with texts(blend) as data:
