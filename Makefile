@@ -39,6 +39,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.jpeg_host $(ARGS)
 	$(BIN)/python -m benchmarks.jpeg_code
 	$(BIN)/python -m benchmarks.blend $(ARGS)
+	$(BIN)/python -m benchmarks.blend_start
 	$(BIN)/python -m benchmarks.text_blend
 	$(BIN)/python -m benchmarks.order
 	$(BIN)/python -m benchmarks.machine_code

@@ -154,7 +154,7 @@ def test_the_reference_groups_all_of_datasets_options_as_its_docstring_does():
 
 
 def test_the_formats_page_names_every_versioned_fixture_and_no_other():
-    named = re.findall(r"`([\w-]+-v\d[\w.-]*)`", (DOCS / "formats.md").read_text())
+    named = re.findall(r"`([\w-]+-v\d[\w-]*\.\w+)`", (DOCS / "formats.md").read_text())
     assert set(named) == {path.name for path in FIXTURES.glob("*-v[0-9]*")}
 
 

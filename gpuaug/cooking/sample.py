@@ -35,7 +35,7 @@ class RawSample(Mapping[str, Any]):
         # Held, so that an image which is passed on is known again as the shard's own.
         if (place := record.place(name)) not in record.held:
             record.held[place] = record.read(place)
-        return record.held[place]
+        return self._decoder.plain(record.held[place])
 
     def __contains__(self, name: object) -> bool:
         return name in self._record

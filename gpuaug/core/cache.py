@@ -76,10 +76,15 @@ def create_pinned(path: Path, buffering: int = -1) -> BinaryIO:
         file.close()
 
 
+def open_to_lock(path: Path) -> BinaryIO:
+    """NFS gives an exclusive lock only on a file that is open for writing."""
+    return path.open("r+b") if os.access(path, os.W_OK) else path.open("rb")
+
+
 def remove_unused(path: Path) -> bool:
     """Remove a file, unless a process has a lock on it. Returns whether it is gone."""
     try:
-        with path.open("rb") as file:
+        with open_to_lock(path) as file:
             if not lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
                 return False
             path.unlink()

@@ -15,7 +15,7 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.once import Once
 from gpuaug.core.raster import Raster
 from gpuaug.core.record import kind
-from gpuaug.core.rgb import to_rgb
+from gpuaug.core.rgb import Converter
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
 _MAX_NUMBER_LENGTH = 1000  # Characters. Decimal overflows at a million digits.
@@ -50,10 +50,15 @@ class MemberDecoder:
                 ) from None
         self._encoding = encoding
         self._fallback = Once()
+        self.converter = Converter()  # The Dataset sets that of its transform.
+
+    def plain(self, data: Any) -> Any:
+        """A member as users know it: an image that is held in memory is an RGB array."""
+        return self.converter.pixels(data) if isinstance(data, Raster) else data
 
     def decode(self, sample: Sample, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
-            return to_rgb(data) if isinstance(data, Raster) else data
+            return self.plain(data)
         extension = kind(name)
         if extension == "cls":
             return self.label(sample, name, data)

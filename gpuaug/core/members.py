@@ -85,7 +85,9 @@ class Members:
         noun = "video" if self._videos else "image"
         found = images
         if self._videos:  # InMemory calls whatever it holds "image".
-            found = videos or [name for name in images if name == "image"]
+            # An AVI beside another video is the original from which that was converted.
+            converted = [name for name in videos if kind(name) != "avi"]
+            found = converted or videos or [name for name in images if name == "image"]
         if len(found) == 1:
             return found[0]
         if found:

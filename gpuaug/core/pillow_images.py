@@ -23,7 +23,7 @@ def values_of(image: Image.Image) -> Pixels | Raster:
     narrowed = None if image.format in _NARROWED else False
     if layout:
         narrowed = layout.bits > 8
-    if image.has_transparency_data:
+    if _has_alpha(image):
         straight = image.convert("LA") if image.mode == "La" else image  # La converts to no other.
         bands = _in_mode(straight, "RGBA")
         return Raster(bands[..., :3], bands[..., 3:], narrowed=narrowed, left_out=unused)
@@ -51,6 +51,13 @@ def keyed_alpha(values: Any, key: Any) -> Pixels | None:
     if key is None:
         return None
     return np.asarray(255 * (values != key).any(axis=2, keepdims=True), np.uint8)
+
+
+def _has_alpha(image: Image.Image) -> bool:
+    """A palette's alpha values mean nothing in an image that has only inherited its `info`."""
+    if image.mode in ("1", "L", "RGB") and isinstance(image.info.get("transparency"), bytes):
+        return False
+    return image.has_transparency_data
 
 
 def _in_mode(image: Image.Image, mode: str) -> Pixels:

@@ -245,7 +245,11 @@ class Dataset(Loader):
         self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
         self._check_batch_steps(self._stage)
         self._next_stage = self._stage  # For the next iterator.
-        self._transform = transform
+        self._transform_is_planned = not hasattr(self, "_transform")  # Else a subclass's own.
+        if self._transform_is_planned:
+            self._transform = transform
+        self._member_decoder = decoder
+        decoder.converter = plan.converter
         self._plan = plan if has_images else None
         self._shuffles = bool(feed.shuffling.kind)
         self._pipeline: Pipeline | None = None
@@ -303,12 +307,14 @@ class Dataset(Loader):
             self._check_batch_steps(stage)
             self._next_stage = stage
             self._plan = plan
+            self._transform_is_planned = True
         self._transform = transform
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, or the rest of it after `load_state_dict`."""
         batches = super().__iter__()
-        if self._stage is not self._next_stage:
+        if self._plan and self._stage is not self._next_stage:
+            self._member_decoder.converter = self._plan.converter
             self._stage = self._next_stage
             vars(self).pop("_field_adders", None)
         return batches
@@ -331,8 +337,8 @@ class Dataset(Loader):
     def __getstate__(self) -> dict[str, Any]:
         """A copy stands at the same place, and has no iterator."""
         kept = {k: v for k, v in vars(self).items() if k not in ("_field_adders", "_pace")}
-        # gpuaug's own steps pickle, whatever the user's transform held.
-        kept["_transform"] = self._steps if self._transform else None
+        if self._transform and self._transform_is_planned:
+            kept["_transform"] = self._steps  # These pickle, whatever the user's objects held.
         return kept | {"_pipeline": None, "_ticket": None, "_stats": self.stats()}
 
     @cached_property

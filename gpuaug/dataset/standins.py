@@ -3,7 +3,7 @@
 import math
 import sys
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
@@ -64,11 +64,11 @@ class _StandIn(Loader):
         self._fields = checks.items(options.get("fields", ()))
         self._tokens = False
         if options.get("start_offset"):
-            raise SettingsError(
-                "Without data, start_offset gives no step. StagedBatch a Dataset's state."
-            )
+            raise SettingsError("Without data, start_offset gives no step. Load a Dataset's state.")
 
+        self._options = options
         self._real = self._made_up_dataset(options)
+        self._next_real = self._real  # For the next iterator.
         dtype = options.get("dtype", torch.float32)
         self._specs = None if shapes is None else _specs(shapes, dtype, self.batch_size)
         cooking = Cooking(**{name: options[name] for name in _COOKING if name in options})
@@ -118,6 +118,25 @@ class _StandIn(Loader):
     @property
     def threads(self) -> int:
         return 0
+
+    @property
+    def transform(self) -> Any:
+        """As it was given. Assign another, and it takes effect at the next iterator."""
+        return vars(self).get("_transform", self._options.get("transform"))
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        if hasattr(self, "_real"):  # A subclass may assign before this class's constructor has run.
+            if self._specs and transform:
+                raise SettingsError("shapes replaces the images, so it takes no transform.")
+            self._next_real = self._made_up_dataset(self._options | {"transform": transform})
+        self._transform = transform
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._real is not self._next_real:
+            self._real = self._next_real
+            vars(self).pop("_batch", None)
+        return super().__iter__()
 
     def __len__(self) -> int:
         return length(self._steps)

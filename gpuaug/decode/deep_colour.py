@@ -14,7 +14,7 @@ from gpuaug.core.raster import Raster
 from gpuaug.core.rgb import Converter
 
 # Pillow's name for the stored layout, which ends in the byte order: big, little or native.
-_DEEP = re.compile(r"RGB[AX]?;16[BLN]")
+_DEEP = re.compile(r"RGB[AX]?;16[BLN]|LA;16B")
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -43,6 +43,9 @@ def _lower_bytes(data: bytes) -> Pixels:
     """Pillow decodes these if it is told that the bytes are in the other order."""
     image: Any
     with Image.open(io.BytesIO(data)) as image:
+        if image.tile[0].args == "LA;16B":  # It has no other order, but its 4 bytes read as RGBA.
+            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+            return np.asarray(image)[..., 1:2]
         image.tile = [tile._replace(args=_swapped(tile.args)) for tile in image.tile]
         return np.asarray(image)
 

@@ -43,6 +43,8 @@ def _picked(given: Any, reading: Reading) -> Picked | None:
     """For torch's Subset of one of gpuaug's sources, unless a subclass changes the items."""
     if type(given) is not Subset:
         return None
+    if reading.videos and isinstance(given.dataset, ImageFolder):
+        given.dataset._check_only_videos()
     # The indices count what `len` counted.
     reading = replace(reading, videos=False)
     own = getattr(type(given.dataset), "__getitem__", None) in _OWN_INDEXING

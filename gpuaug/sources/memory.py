@@ -7,7 +7,9 @@ from typing import Any
 from gpuaug.core import checks
 from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import Record
+from gpuaug.core.rgb import to_rgb
 from gpuaug.sources.base import Contents, Source
 
 
@@ -52,7 +54,7 @@ class InMemory(Source):
 
     def __getitem__(self, number: int) -> Any:
         """(image, label), or without labels the image. It is an [H, W, 3] array, or bytes."""
-        image = self._images[number]
+        image = _plain(self._images[number])
         return image if self._labels is None else (image, self._labels[number])
 
     def scan(self) -> Contents:
@@ -64,9 +66,20 @@ class InMemory(Source):
         members = {"image": self._images[number]}
         if self._labels is not None:
             members["cls"] = self._labels[number]
-        return Record(
+        return _MemoryRecord(
             str(self), self._keys[number], tuple(members), dict(enumerate(members.values()))
         )
+
+
+class _MemoryRecord(Record):
+    """The decoder gets the image through `read`, with the depth and alpha that ToRGB needs."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _plain(super().__getitem__(name))
+
+
+def _plain(member: Any) -> Any:
+    return to_rgb(member) if isinstance(member, Raster) else member
 
 
 def _stored(image: Any, name: str) -> Any:

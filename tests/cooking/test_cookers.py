@@ -89,7 +89,7 @@ def test_small_members_are_read_together_and_others_only_when_asked_for(tmp_path
     len(data)
     monkeypatch.setattr(os, "pread", lambda *read: sizes.append(read[1]) or pread(*read))
     assert cooked(data) == [bytes([n]) * 20_010 for n in range(9)]
-    assert sizes == [20_000] * 9
+    assert sizes == [512 + 20_000] * 9  # Each with its tar header.
 
 
 def passed_on(sample, context):

@@ -128,3 +128,20 @@ from gpuaug.core.native import native
 sys.stdout.write(f"{native(lambda x: x + 1)(1)} {builtins.print is theirs}")
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 True"
+
+
+def test_a_subclass_keeps_a_function_of_its_own_as_transform(small):
+    data = gpuaug.Dataset.__new__(gpuaug.Dataset)
+    data.transform = abs
+    data.__init__(small, 4, device="cpu")
+    assert data.transform is pickle.loads(pickle.dumps(data)).transform is abs
+
+
+@pytest.mark.parametrize("stand_in", [gpuaug.SyntheticBatches, gpuaug.PlaceholderBatches])
+def test_stand_ins_follow_an_assigned_transform(stand_in):
+    data = stand_in(None, 2, transform=SMALL, device="cpu")
+    batches = iter(data)
+    assert data.transform is SMALL
+    data.transform = LARGE
+    assert next(batches).images.shape[-1] == 16
+    assert next(iter(data)).images.shape[-1] == 32

@@ -202,3 +202,24 @@ def test_a_manifest_with_a_huge_table_is_refused(tmp_path):
         file.write((3 << 30).to_bytes(12, "little"))
     with pytest.raises(gpuaug.SettingsError, match="over the limit of 128 MiB"):
         load(path)
+
+
+def test_a_server_without_versions_gives_no_wrong_label_after_eviction(tmp_path):
+    def epoch():
+        return labels(load(f"{server.url}/a.tar", image=False, transform=None, cache_dir=cache))
+
+    cache = tmp_path / "cache"
+    write(tmp_path / "a.tar", tar(members()))
+    with Server(tmp_path) as server:
+        server.versions = False
+        assert epoch()[1] == 1
+        write(tmp_path / "a.tar", tar(members(label=b"917")))
+        for piece in cache.rglob("*.piece"):
+            piece.unlink()
+        assert epoch()[1] == 917
+
+
+def test_a_neighbours_name_does_not_vouch_for_a_header():
+    both = [tarfile.TarInfo(name).tobuf(tarfile.GNU_FORMAT) for name in ("é1.cls", "é2.cls")]
+    assert scanning.announces(b"".join(both), "é2.cls", 0)
+    assert not scanning.announces(b"".join(both), "é1.cls", 0)

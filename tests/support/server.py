@@ -33,6 +33,7 @@ class Server(ThreadingHTTPServer):
         self.fault = lambda number, path, start: None  # One of FAULTS, a status or an Answer.
         self.hold = lambda path, headers: None  # May block, and so keep a request unanswered.
         self.lengths = True  # Whether a range comes with the length of the whole.
+        self.versions = True  # Whether a file comes with an ETag.
         self.requests = []  # Each is a path with its query, the headers, and the fault.
         self.sent = 0  # Bytes of files.
         self.lock, self.closing, self.sockets = threading.Lock(), threading.Event(), []
@@ -90,7 +91,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, file, asked, start, fault):
         status = file.stat()
-        size, headers = status.st_size, {"ETag": f'"{status.st_mtime_ns}"'}
+        size = status.st_size
+        headers = {"ETag": f'"{status.st_mtime_ns}"'} if self.server.versions else {}
         end = min(int(asked[2]) + 1, size) if asked and asked[2] else size
         if asked and start >= size:
             return self._begin(416, 0, {"Content-Range": f"bytes */{size}"})

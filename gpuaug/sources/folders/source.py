@@ -92,6 +92,15 @@ class ImageFolder(Limited):
         keys, ends = self._files
         return keys[number], bisect_right(ends, number) if self.classes else None
 
+    def _check_only_videos(self) -> None:
+        """For a split that is read with `clip=`."""
+        keys, _ = self._files
+        if keys and member_name(keys[0]) not in VIDEO_EXTENSIONS:
+            raise SettingsError(
+                f"{self}: it was split by its images, such as {keys[0]!r}, and clip= needs videos. "
+                "Move the images out of the folder, and split it again."
+            )
+
     def _preferring_videos(self) -> "ImageFolder":
         """A copy, unless it has listed videos already."""
         keys, _ = vars(self).get("_files", ([], []))

@@ -99,6 +99,8 @@ def announces(headers: bytes, name: str, size: int) -> bool:
         stored = header[_PREFIX].partition(b"\0")[0] + b"/" + stored
     if stored.lower().lstrip(b"./") == wanted.lstrip(b"./"):
         return True
+    if len(stored) < _SHORT_NAME and not stored.isascii():  # It is whole, and another's.
+        return False
     before = headers[:-BLOCK].lower()
     return wanted + b"\0" in before or wanted + b"\n" in before  # As GNU and pax end a name.
 

@@ -18,7 +18,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core.cache import PARTIAL, create_pinned, in_folder, remove_unused, writable
+from gpuaug.core.cache import (
+    PARTIAL,
+    create_pinned,
+    in_folder,
+    open_to_lock,
+    remove_unused,
+    writable,
+)
 from gpuaug.core.locks import lock, release
 from gpuaug.sources.storage import contents
 from gpuaug.sources.storage.contents import KINDS, Stored
@@ -61,13 +68,17 @@ class RemoteCache:
 
     @cached_property
     def size(self) -> int:
+        """The first use evicts what is over it."""
+        self._trim(self._bound, fcntl.LOCK_EX)
+        return self._bound
+
+    @cached_property
+    def _bound(self) -> int:
         """By default, half of the room that the disk has for it."""
-        size = self._size
-        if size is None:
-            disk = in_folder(self.folder, partial(shutil.disk_usage, self.folder))
-            size = (disk.free + sum(map(_cost, self._files()))) // 2
-        self._trim(size, fcntl.LOCK_EX)
-        return size
+        if self._size is not None:
+            return self._size
+        disk = in_folder(self.folder, partial(shutil.disk_usage, self.folder))
+        return (disk.free + sum(map(_cost, self._files()))) // 2
 
     def trim(self) -> None:
         """Evict what is over the size.
@@ -76,7 +87,7 @@ class RemoteCache:
         """
         with contextlib.suppress(OSError):
             if self.folder.exists():  # A cache that was deleted is not made again for this.
-                self._trim(self.size, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._trim(self._bound, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def has_room(self, more: int) -> bool:
         """Whether so many bytes fit without evicting any."""
@@ -274,7 +285,7 @@ def _released(file: BinaryIO) -> Iterator[BinaryIO]:
 def _is_copy_in_use(path: Path) -> bool:
     if path.parent.name != KINDS["unpacked"].folder:
         return False
-    with contextlib.suppress(OSError), path.open("rb") as file:
+    with contextlib.suppress(OSError), open_to_lock(path) as file:
         return not lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB)
     return False
 

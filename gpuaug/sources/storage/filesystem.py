@@ -1,6 +1,7 @@
 """Any fsspec file system: the caller's own, or the one that a URL names."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
@@ -37,14 +38,19 @@ class FileSystem(Driver):
         async def chunks() -> AsyncIterator[bytes]:
             for at in range(start, stop, _CHUNK):
                 length = min(_CHUNK, stop - at)
-                span = {"start": at, "end": at + length}
-                data = await self._call(fs, "cat_file", path, **span, **_no_read_ahead(fs))
+                data = await self._read(fs, path, at, at + length)
                 self._seen[url] = now = await self._about(fs, path)
                 if len(data) != length or now != about:
                     raise ConnectionError("the bytes that came are not those that were asked for")
                 yield data
 
         yield Reply(size, version, start, chunks())
+
+    async def _read(self, fs: Any, path: str, start: int, end: int) -> Any:
+        if options := _no_read_ahead(fs):
+            with contextlib.suppress(TypeError):  # Not every file system's `open` takes them.
+                return await self._call(fs, "cat_file", path, start=start, end=end, **options)
+        return await self._call(fs, "cat_file", path, start=start, end=end)
 
     async def glob(self, pattern: str) -> list[str]:
         fs, path = await self._open(pattern)

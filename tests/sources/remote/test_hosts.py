@@ -230,6 +230,14 @@ def test_a_blocking_file_system_reads_only_what_is_asked_for(indexed):
     assert sum(files.lengths) < 1.1 * sum(path.stat().st_size for path in indexed.iterdir())
 
 
+def test_a_file_system_whose_open_takes_no_cache_type_still_reads(indexed):
+    class Strict(Buffered):
+        def _open(self, path, mode="rb", block_size=None, autocommit=True, cache_options=None):
+            return BufferedFile(self, path, mode)
+
+    assert samples(f"{indexed}/train.gpuaug", filesystem=Strict()) == ALL
+
+
 def test_a_file_system_notices_a_change_during_a_read(indexed):
     files = Buffered()
     files.on_read = lambda path, start: start > 50_000 and os.utime(path, (1, 1))

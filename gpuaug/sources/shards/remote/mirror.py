@@ -135,7 +135,11 @@ class Mirror:
 
     def scanned(self) -> Index | None:
         """The index, if the shard as it is now has been scanned."""
-        self._scanned = self._scanned or self.load_index(_SCANNED)
+        if self._scanned is None and (found := self.load_index(_SCANNED)):
+            # Without a version, only the copy that was scanned is known to match the index.
+            self.pieces.refresh()
+            if self.file.version or self.pieces.holding(0, found.summary.plain_size):
+                self._scanned = found
         return self._scanned
 
     def scan(self, wait: bool = True) -> Index:
