@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 from collections import Counter
 from itertools import islice
@@ -76,7 +77,13 @@ def test_threads_and_the_world_size_change_nothing_and_the_seed_does(tmp_path, t
 
 def test_only_a_ranks_due_shards_are_scanned(tmp_path, monkeypatch):
     paths, scanned, original = shards(tmp_path, [2] * 40), set(), tar_listing.list_tar
-    monkeypatch.setattr(tar_listing, "list_tar", lambda path: scanned.add(path) or original(path))
+    by_inode = {path.stat().st_ino: path for path in paths}
+
+    def list_tar(descriptor):
+        scanned.add(by_inode[os.fstat(descriptor).st_ino])
+        return original(descriptor)
+
+    monkeypatch.setattr(tar_listing, "list_tar", list_tar)
     data = drawn(paths, 3, rank=1, world_size=4, samples_per_shard=20, steps_per_epoch=20)
     data.load_state_dict(data.state_dict())
     assert (len(data), scanned) == (20, set())
