@@ -31,6 +31,8 @@ class ViewPlan:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         self.geometry = [step for step in steps if isinstance(step, GeometricStep)]
+        for step in self.geometry:
+            step.check_limit()
         self.filter = _only_filter(self.geometry)
         _check_order(steps)
 

@@ -118,7 +118,7 @@ def test_wrong_settings_are_refused_by_name(build, complaint):
         (gpuaug.GaussianBlur, 1_023),
     ],
 )
-def test_absurd_sizes_are_refused_when_a_step_is_built(build, limit):
-    build(limit)
+def test_absurd_sizes_are_refused_when_a_transform_is_planned(build, limit):
+    gpuaug.Augment([build(limit)])
     with pytest.raises(gpuaug.SettingsError, match=f"to {limit:,}, not {limit + 2}"):
-        build(limit + 2)
+        gpuaug.Augment([build(limit + 2)])

@@ -17,13 +17,6 @@ _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 MAX_SIDE = 16_384  # Of an output, and of padding. One float32 image of that size takes 3 GB.
 
 
-def check_size(value: Any) -> Size:
-    """A step's `size` as (height, width)."""
-    height, width = checks.size("size", value)
-    checks.integer("size", max(height, width), 1, MAX_SIDE)
-    return height, width
-
-
 class Misfit(Fault):
     """One of the photos that are laid out together does not suit the transform."""
 
@@ -43,6 +36,11 @@ class GeometricStep(Step, ABC):
         It runs with the GIL on the decode threads, so its loop is a `@brief` function.
         """
 
+    def check_limit(self) -> None:
+        """Refuse a `size` that no image may have. A transform calls it as it is planned."""
+        for side in checks.items(getattr(self, "size", ())):
+            checks.integer(f"{type(self).__name__}'s size", side, 1, MAX_SIDE)
+
     def size_after(self, size: Size | None) -> Size | None:
         """None stands for a size that depends on the photo."""
         return size
@@ -60,7 +58,7 @@ class Crop(GeometricStep):
     size: int | Sequence[int]
 
     def __post_init__(self) -> None:
-        checks.settle(self, size=check_size(self.size))
+        checks.settle(self, size=checks.size("size", self.size))
 
     def size_after(self, size: Size | None) -> Size:
         return cast(Size, self.size)

@@ -9,7 +9,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
-from gpuaug.transforms.geometric.base import Resampling, check_size, is_antialiased
+from gpuaug.transforms.geometric.base import Resampling, is_antialiased
 from gpuaug.transforms.geometric.windows import Window, Windows, crop, resize, roll
 from gpuaug.transforms.reading import Reader
 from gpuaug.transforms.step import Step
@@ -49,7 +49,7 @@ class RandomResizedCrop(Resampling):
         self._check_filter()
         checks.settle(
             self,
-            size=check_size(self.size),
+            size=checks.size("size", self.size),
             scale=checks.interval("scale", self.scale),
             ratio=checks.interval("ratio", self.ratio),
         )

@@ -9,7 +9,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
-from gpuaug.transforms.geometric.base import Resampling, check_size
+from gpuaug.transforms.geometric.base import Resampling
 from gpuaug.transforms.geometric.windows import Windows, resize
 
 
@@ -37,7 +37,7 @@ class Resize(Resampling):
 
     def __post_init__(self) -> None:
         self._check_filter()
-        size = check_size(self.size)
+        size = checks.size("size", self.size)
         one_side = len(checks.items(self.size)) == 1
         checks.settle(self, size=size[0] if one_side else size)
         if self.max_size is not None:
