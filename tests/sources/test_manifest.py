@@ -143,3 +143,14 @@ def test_ranks_that_start_together_share_the_scan(tmp_path, monkeypatch):
 def test_a_lock_that_is_never_released_is_not_waited_for_forever(tmp_path):
     with locks.turn(tmp_path / "lock", 0) as first, locks.turn(tmp_path / "lock", 0.1) as second:
         assert (first, second) == (True, False)
+
+
+def test_indexing_does_not_list_the_cache_for_each_shard(small, tmp_path, monkeypatch):
+    listings = multiprocessing.get_context("fork").Value("i", 0)
+
+    def count(cache_dir, kind):
+        listings.value += kind == "indexes"
+
+    monkeypatch.setattr("gpuaug.sources.storage.contents.remove_abandoned", count)
+    assert main(["index", str(small), "-o", str(tmp_path), "--workers", "1"]) == 0
+    assert listings.value <= 1

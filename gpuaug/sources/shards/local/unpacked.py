@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from gpuaug.core.cache import writing
 from gpuaug.core.errors import Fault
@@ -32,6 +32,10 @@ class Copies:
         self.evicting = True
         self.made = 0  # How many times a shard has been unpacked.
         self._is_tidy = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`gpuaug index` sends a copy with each shard, and tidying lists the whole cache."""
+        return vars(self) | {"_is_tidy": True}
 
     def tidy(self) -> None:
         """Remove what killed processes left. Only the first call does any work."""
