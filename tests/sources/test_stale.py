@@ -219,6 +219,46 @@ def test_a_server_without_versions_gives_no_wrong_label_after_eviction(tmp_path)
         assert epoch()[1] == 917
 
 
+def evict(cache):
+    pieces = list(cache.rglob("*.piece"))
+    assert pieces
+    for piece in pieces:
+        piece.unlink()
+
+
+@pytest.mark.parametrize("settings", [{}, {"image": False, "transform": None}], ids=str)
+def test_a_scanned_remote_shard_that_keeps_its_etag_gives_no_wrong_label(tmp_path, settings):
+    def read():
+        return labels(load(f"{server.url}/a.tar", 50, cache_dir=tmp_path / "cache", **settings))
+
+    path = write(tmp_path / "a.tar", tar(members()))
+    dates = path.stat().st_atime_ns, path.stat().st_mtime_ns
+    with Server(tmp_path) as server:
+        assert read()[1] == 1
+        evict(tmp_path / "cache")
+        os.utime(write(path, tar(members(label=b"917"))), ns=dates)
+        with pytest.raises(gpuaug.Error, match="Make a new Dataset"):
+            read()
+        assert read()[1] == 917
+
+
+def test_a_remote_scan_without_signatures_needs_no_download(tmp_path):
+    def read():
+        return labels(load(f"{server.url}/a.tar", 50, cache_dir=tmp_path / "cache"))
+
+    size = write(tmp_path / "a.tar", tar(members(LONG))).stat().st_size
+    with Server(tmp_path) as server:
+        read()
+        (stored,) = tmp_path.rglob("scanned.index")
+        unsigned = replace(index.load(stored), signature_bytes=b"")
+        with stored.open("wb") as file:
+            unsigned.save(file)
+        server.reset()
+        assert read() == list(range(COUNT))
+        assert server.sent < size / 10
+    assert index.load(stored).signature_bytes
+
+
 def test_a_neighbours_name_does_not_vouch_for_a_header():
     both = [tarfile.TarInfo(name).tobuf(tarfile.GNU_FORMAT) for name in ("é1.cls", "é2.cls")]
     assert scanning.announces(b"".join(both), "é2.cls", 0)

@@ -69,7 +69,7 @@ class Compiler:
         except BaseException:  # Its reply may still come, and would be taken for the next one's.
             self.close()
             raise
-        assert "error" not in reply, f"{module} does not compile: {reply['error'][-3000:]}"
+        assert "error" not in reply, f"{module} does not compile: {reply['error']}"
         return reply["report"]
 
     def close(self) -> None:

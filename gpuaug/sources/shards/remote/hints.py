@@ -1,7 +1,5 @@
 """Learns from a manifest or a sidecar what a remote shard holds, which spares its download."""
 
-from typing import NamedTuple
-
 from gpuaug.core.lru import Lru
 from gpuaug.sources.shards import index, sidecars
 from gpuaug.sources.shards.claim import Claim, Tally
@@ -12,28 +10,21 @@ from gpuaug.sources.storage import urls
 
 _FROM_DALI = "listed.index"  # In the cache: an index that was made from DALI's, and not by a scan.
 
-
-class SampleMap(NamedTuple):
-    """Where a shard's samples lie."""
-
-    where: Index | SidecarCount  # A count has each sample's range, but not its members.
-    # For each sample, whether its tar headers have been found to match. None after a scan.
-    checked: bytearray | None
+Offsets = Index | SidecarCount  # A count has each sample's range, but not its members.
 
 
 class Hints:
-    """Keeps the maps from pass to pass, so that each sample's headers are checked once."""
+    """Keeps the offsets from pass to pass, so that a sidecar is downloaded once."""
 
     def __init__(self, max_samples: int) -> None:
-        self._maps = Lru[SampleMap](max_samples)
+        self._known = Lru[Offsets](max_samples)
 
-    def map_of(self, mirror: Mirror, claim: Claim) -> SampleMap | None:
+    def offsets_of(self, mirror: Mirror, claim: Claim) -> Offsets | None:
         """None if nothing beside the shard gives offsets that match the claim."""
         key = hash((mirror.folder, claim.samples, claim.digest))
-        known = self._maps.get(key)
-        if known is None and (where := _offsets(mirror, claim)):
-            known = SampleMap(where, checked=bytearray(claim.samples))
-            self._maps.put(key, known, claim.samples)
+        known = self._known.get(key)
+        if known is None and (known := _offsets(mirror, claim)):
+            self._known.put(key, known, claim.samples)
         return known
 
 
@@ -51,7 +42,7 @@ def listed(mirror: Mirror) -> Index | None:
     return _from_dali(mirror, _sidecar(mirror))
 
 
-def _offsets(mirror: Mirror, claim: Claim) -> Index | SidecarCount | None:
+def _offsets(mirror: Mirror, claim: Claim) -> Offsets | None:
     found: Index | None
     if claim.manifest:
         same_size = claim.manifest.sizes[claim.row] == mirror.file.size

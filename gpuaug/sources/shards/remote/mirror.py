@@ -13,13 +13,13 @@ from typing import BinaryIO
 from gpuaug.core import launcher
 from gpuaug.core.errors import Error
 from gpuaug.core.locks import turn
-from gpuaug.sources.shards import compression, index, sidecars, tar
+from gpuaug.sources.shards import compression, index, sidecars
 from gpuaug.sources.shards.base import Busy
 from gpuaug.sources.shards.claim import changed
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.sample import GAP
 from gpuaug.sources.storage import streams, urls
-from gpuaug.sources.storage.cache import RemoteCache, pinned
+from gpuaug.sources.storage.cache import RemoteCache, discard, pinned
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network, RemoteFile
 from gpuaug.sources.storage.partial_file import PartialFile
@@ -148,6 +148,23 @@ class Mirror:
         with self.whole(wait) as (_, found):
             return found
 
+    def distrust_scan(self) -> None:
+        """A header does not match the index, so make the next `scan` give another.
+
+        An index may lack signatures, which its own copy has. Without that copy, the object may have
+        been replaced under the same version, and nothing that was cached of it can be trusted.
+        """
+        with self._lock, ExitStack() as stack:
+            if self._times_downloaded:  # This process has only just made the index.
+                return
+            if cached := self._cached(stack):
+                plain, found = cached
+                self._scanned = found.signed(plain)
+                self.save_index(_SCANNED, self._scanned)
+            else:
+                discard(self.folder)
+                self._scanned = None
+
     def load_index(self, name: str) -> Index | None:
         return index.load(self.folder / name)
 
@@ -227,7 +244,7 @@ class Mirror:
                 plain = received
                 stack.enter_context(temporary.pop_all())
         self._downloads.note_size(plain.tell())
-        built = index.build(tar.list_tar(plain.file.fileno()), [size, 0, 0], unpacked, fault)
+        built = index.scan(plain.file, [size, 0, 0], unpacked, fault)
         self._check_download(built)
         self._scanned = built
         self.pieces.publish(plain, 0)

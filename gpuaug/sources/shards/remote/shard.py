@@ -5,18 +5,23 @@ import os
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.shards.base import CPaths, Shard
 from gpuaug.sources.shards.claim import Claim
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.record import TarRecord
-from gpuaug.sources.shards.remote.hints import Hints, SampleMap, listed
+from gpuaug.sources.shards.remote.hints import Hints, Offsets, listed
 from gpuaug.sources.shards.remote.mirror import Mirror
 from gpuaug.sources.shards.remote.seek_files import SeekFiles
-from gpuaug.sources.shards.sample import parse_sample
-from gpuaug.sources.shards.sidecars import SidecarCount
+from gpuaug.sources.shards.sample import TarSample, parse_sample
 from gpuaug.sources.storage.pieces import ByteRange
+
+
+class SampleMap(NamedTuple):
+    where: Offsets
+    scanned: bool  # Or else a manifest or a sidecar says so.
 
 
 class RemoteShard(Shard):
@@ -46,6 +51,7 @@ class RemoteShard(Shard):
         self._seek_files = seek_files
         self._lock = threading.Lock()
         self._map: SampleMap | None = None
+        self._signatures_match = True  # Once one does not, whole names are compared instead.
 
     def index(self) -> Index:
         """A sidecar that has only offsets knows no keys, so then the shard is scanned."""
@@ -53,19 +59,31 @@ class RemoteShard(Shard):
         return where if isinstance(where, Index) else self._scan()
 
     def record(self, number: int) -> Record:
-        where, checked = self._map or self._open()
-        sample = where.sample(number) if isinstance(where, Index) else None
-        if sample and (checked is None or checked[number]):
-            return TarRecord(self, sample, self._seek_files.of(self._mirror))
+        where, scanned = self._map or self._open()
+        seek_file = self._seek_files.of(self._mirror)
+        sample = None
+        if isinstance(where, Index):
+            sample = where.sample(number)
+            if scanned or (self._signatures_match and self._has_arrived(sample)):
+                return TarRecord(self, sample, seek_file, (), where.signatures.data, number)
         fetched = [(start, self.read(start, end)) for start, end in self._ranges(where, number)]
         if fetched and not sample:
             start, data = fetched[0]
             sample = parse_sample(start, data)
         if sample and sample.matches_headers(fetched, self.limit):
-            return TarRecord(self, sample, self._seek_files.of(self._mirror), fetched)
+            return TarRecord(self, sample, seek_file, fetched)
         with self._lock:
-            self._map = SampleMap(self._scan(), checked=None)
+            self._map = SampleMap(self._scan(), scanned=True)
         return self.record(number)
+
+    def renewed(self) -> Shard:
+        """A long name has another signature than a manifest gives, which is no reason to scan."""
+        with self._lock:
+            self._signatures_match = False
+            if self._map and self._map.scanned:
+                self._mirror.distrust_scan()
+                self._map = SampleMap(self._scan(), scanned=True)
+        return self
 
     def read(self, start: int, end: int) -> bytes:
         return self._mirror.read(start, end)
@@ -81,24 +99,16 @@ class RemoteShard(Shard):
         return -ctypes.addressof(paths[piece]), offset - piece_start, size
 
     def fetch(self, numbers: range) -> None:
-        where, checked = self._map or self._open()
-        if not numbers:
-            return
-        if not (isinstance(where, Index) and self._mirror.has(where.hull(numbers))):
+        where, _ = self._map or self._open()
+        if numbers and not (isinstance(where, Index) and self._mirror.has(where.hull(numbers))):
             self._mirror.fetch([each for n in numbers for each in self._ranges(where, n)])
-        if checked is not None and isinstance(where, Index):
-            self._check_headers(where, numbers, checked)
 
-    def _check_headers(self, index: Index, numbers: range, checked: bytearray) -> None:
-        """Many at once take a fraction of the time. `record` checks those that are left."""
-        if all(checked[numbers.start : numbers.stop]):
-            return
-        start, end = index.hull(numbers)
-        if data := self._mirror.pieces.read(start, end):
-            for number in numbers:
-                checked[number] = index.sample(number).matches_headers([(start, data)], self.limit)
+    def _has_arrived(self, sample: TarSample) -> bool:
+        """If not, one request for the whole sample is quicker than one for each member."""
+        _, offset, _ = sample.members[0]
+        return self._mirror.pieces.holding(offset, offset) is not None
 
-    def _ranges(self, where: Index | SidecarCount, number: int) -> list[ByteRange]:
+    def _ranges(self, where: Offsets, number: int) -> list[ByteRange]:
         if isinstance(where, Index):
             return where.sample(number).ranges(self.limit)
         assert where.offsets is not None
@@ -109,10 +119,10 @@ class RemoteShard(Shard):
         with self._lock:
             if self._map is None:
                 self._mirror = self._connect()
+                told = None
                 if self._mirror.seekable and not self._mirror.scanned():
-                    self._map = self._hints.map_of(self._mirror, self._claim)
-            if self._map is None:
-                self._map = SampleMap(self._scan(), checked=None)
+                    told = self._hints.offsets_of(self._mirror, self._claim)
+                self._map = SampleMap(told or self._scan(), scanned=told is None)
             return self._map
 
     def _scan(self) -> Index:
