@@ -137,7 +137,7 @@ class Members:
         return [self._decode(record, _require(record, name, "fields")) for name in self.names]
 
     def _decode(self, record: Record, name: str) -> Any:
-        return self._decoder.decode(record, name, record[name])
+        return self._decoder.decode(record, name, record.content(name))
 
 
 def _find(record: Record, wanted: str) -> str | None:

@@ -87,10 +87,14 @@ class Record(Mapping[str, Any]):
             raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
         return self.names.index(name)
 
+    def content(self, name: str) -> Any:
+        """A member as the source holds it, which for an image may have more than 8-bit RGB."""
+        member = self.place(name)
+        return self.held[member] if member in self.held else self.read(member)
+
     def __getitem__(self, name: str) -> Any:
         if name in self.names:
-            member = self.place(name)
-            return self.held[member] if member in self.held else self.read(member)
+            return self.content(name)
         # As in webdataset's samples.
         return {"__key__": self.key, "__url__": self.shard}[name]
 

@@ -34,6 +34,12 @@ def test_a_cooker_passes_on_a_deep_image_in_the_transforms_range():
     assert levels(source, transform=RANGED, cookers=[cooker]) == [51]
 
 
+def test_a_deep_image_among_the_fields_is_in_the_transforms_range():
+    source = gpuaug.InMemory([Image.fromarray(np.full((8, 8), 29920, np.uint16))])
+    (image,) = next(iter(load(source, transform=RANGED, fields="image"))).fields["image"]
+    assert np.unique(image).tolist() == [51]
+
+
 def test_a_deep_grey_png_with_alpha_has_all_its_bits():
     def chunk(name, data):
         return (
