@@ -33,6 +33,12 @@ class Purpose(IntEnum):
     BLEND = 16
     COOKING = 17
     MASKS = 18  # For any new kind of mask. A Dataset has one kind, so they can share it.
+    ERASING = 19
+    ERASING_NOISE = 20
+    MIXING = 21
+    PER_IMAGE = 22
+    INTERPOLATION = 23
+    WEIGHTED = 24
 
 
 class RandomKey(NamedTuple):
