@@ -1,5 +1,6 @@
-"""Trees of image files as a source.
+"""Image files as a source: a tree of them, or a list.
 
-`source` has the class that users make, `listing` finds its files, `indexed` reads it in bulk for
-one Dataset, and `seeks` keeps its seek indexes.
+`base` has what the two share, and `record` one sample. `indexed` reads either in bulk for one
+Dataset, and `seeks` keeps the seek indexes. `source` has ImageFolder, whose files `listing` finds.
+`files` has Files, whose arguments `columns`, `paths` and `labels` check and hold.
 """

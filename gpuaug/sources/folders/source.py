@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
-from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
+import numpy as np
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.native import Integers
+from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
+from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.listing import Listing
-from gpuaug.sources.limit import Limited, read_file
+from gpuaug.sources.folders.record import FileRecord, member_name
+from gpuaug.sources.folders.seeks import path_for
 from gpuaug.sources.shards.grouping import is_litter
 from gpuaug.sources.storage.settings import local_path
 
@@ -26,7 +30,7 @@ _SHOWN = 3
 log = logging.getLogger("gpuaug")
 
 
-class ImageFolder(Limited):
+class ImageFolder(FileList):
     """A tree of image files with a folder for each class, as the source of a `Dataset`.
 
         source = gpuaug.ImageFolder("imagenet/train")
@@ -70,27 +74,24 @@ class ImageFolder(Limited):
         keys, _ = self._files
         return len(keys)
 
-    def __getitem__(self, number: int) -> Any:
-        """(the file's bytes, label), or without classes the bytes."""
-        record = self.read(range(len(self))[number])
-        try:
-            data = record.read(0)
-        except Fault as fault:
-            raise fault.at(record.shard, record.key) from fault.__cause__
-        return (data, int(record["cls"])) if "cls" in record else data
-
     def scan(self) -> Contents:
         digest = hashlib.sha256(ascii(self._files).encode()).hexdigest()[:16]
         return Contents([len(self)], digest, [])
 
-    def read(self, number: int) -> Record:
-        key, label = self._sample(number)
-        return FileRecord(str(self), key, label, self._limit)
-
-    def _sample(self, number: int) -> tuple[str, int | None]:
-        """A key and its label."""
+    def _record(self, number: int, limit: int) -> FileRecord:
         keys, ends = self._files
-        return keys[number], bisect_right(ends, number) if self.classes else None
+        label = bisect_right(ends, number) if self.classes else None
+        return FileRecord(str(self), self._root, keys[number], label, limit)
+
+    def _keys_of(self, numbers: list[int]) -> list[str]:
+        keys, _ = self._files
+        return [keys[number] for number in numbers]
+
+    def _labels_of(self, numbers: Integers) -> Integers | None:
+        return self._class_ends.searchsorted(numbers, "right") if self.classes else None
+
+    def _seek_path(self, cache_dir: Path, digest: str) -> Path:
+        return path_for(cache_dir, str(self), digest)
 
     def _check_only_videos(self) -> None:
         """For a split that is read with `clip=`."""
@@ -109,6 +110,7 @@ class ImageFolder(Limited):
         other = copy.copy(self)
         other._videos_first = True
         vars(other).pop("_files", None)
+        vars(other).pop("_class_ends", None)
         return other
 
     @cached_property
@@ -116,7 +118,7 @@ class ImageFolder(Limited):
         """The keys in torchvision's order, and where each class ends among them."""
         noun, other = ("videos", "images") if self._videos_first else ("images", "videos")
         found = Listing(self._root, self.classes, _EXTENSIONS[noun])
-        if not found.keys and any(member_name(key) in _EXTENSIONS[other] for key in found.ignored):
+        if not found.keys and any(kind(key).lower() in _EXTENSIONS[other] for key in found.ignored):
             noun = other
             found = Listing(self._root, self.classes, _EXTENSIONS[noun])
         self._warn("Links that lead in a circle are left out", found.circles)
@@ -127,31 +129,15 @@ class ImageFolder(Limited):
         self._warn(f"Files that are not {noun} are left out", sorted(found.ignored))
         return found.keys, list(accumulate(found.counts))
 
+    @cached_property
+    def _class_ends(self) -> Integers:
+        _, ends = self._files
+        return np.array(ends)
+
     def _warn(self, what: str, names: Sequence[str]) -> None:
         if names:
             more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
             log.warning("%s: %s: %s%s.", self, what, ", ".join(map(repr, names[:_SHOWN])), more)
-
-
-class FileRecord(Record):
-    def __init__(self, root: str, key: str, label: int | None, limit: int) -> None:
-        self._limit = limit
-        image = member_name(key)
-        if label is None:
-            super().__init__(root, key, (image,), {})
-        else:
-            super().__init__(root, key, (image, "cls"), {1: b"%d" % label})
-
-    def read(self, member: int) -> bytes:
-        if member not in self.held:
-            self.held[member] = read_file(Path(self.shard, self.key), self._limit)
-        data: bytes = self.held[member]
-        return data
-
-
-def member_name(key: str) -> str:
-    extension = kind(key).lower()
-    return "jpg" if extension == "jpeg" else extension
 
 
 def _is_system_folder(name: str) -> bool:
