@@ -39,6 +39,10 @@ class Pass(Lifetime, ABC):
         """Begin to read ahead. The result is advanced on the training loop's thread only."""
 
     @abstractmethod
+    def first_samples(self) -> list[int]:
+        """The numbers to try in turn for a look at the data. They are the same in every pass."""
+
+    @abstractmethod
     def deliver(self, assignment: Assignment) -> Delivery:
         """Called in order, as each batch is about to reach the training loop."""
 

@@ -1,5 +1,6 @@
 """Turns what a user gives as the source into a source, and chooses its feed."""
 
+from dataclasses import replace
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
@@ -9,6 +10,8 @@ from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.blends.feed import BlendFeed
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.feeds.resampled import ResampledFeed
+from gpuaug.feeds.selected import SelectedFeed
+from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped
 from gpuaug.order.schedule import Batching
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.adopt import adopt
@@ -18,7 +21,28 @@ from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.shards.source import Shards
 
 
+def feed_of(
+    given: Any, reading: Reading, shuffling: Shuffling, batching: Batching, on_error: OnError
+) -> PlainFeed:
+    if isinstance(given, Repeated):
+        shuffling = replace(shuffling, repeats=given.repeats)
+        given = given.source
+    if not isinstance(given, Selector):
+        return open_feed(as_source(given, reading), shuffling, batching, on_error)
+    if shuffling.resample:
+        raise SettingsError(
+            f"resample=True draws whole shards, so it is not for a {type(given).__name__}. For a "
+            "stream of its samples, give steps_per_epoch."
+        )
+    whole = unwrapped(given)
+    if isinstance(whole, Blend | Part):
+        return BlendFeed(Blended(Part(given), reading), shuffling, batching, on_error)
+    return SelectedFeed(given, as_source(whole, reading), shuffling, batching, on_error)
+
+
 def as_source(given: Any, reading: Reading) -> Source:
+    if isinstance(given, Wrapper):
+        raise SettingsError(f"A {type(given).__name__} cannot be used here. Give its source.")
     if isinstance(given, Blend | Part):
         return Blended(given, reading)
     source = adopt(given, reading)

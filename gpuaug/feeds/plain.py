@@ -8,20 +8,22 @@ from typing import Any
 from gpuaug.core.errors import Error
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.skipping import OnError, Skipper
-from gpuaug.feeds.assigning import LOOK_AHEAD, assign
+from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.origins import SourceOrigin
-from gpuaug.order import state
+from gpuaug.order import selection, state
 from gpuaug.order.base import Order
 from gpuaug.order.laps import Laps
+from gpuaug.order.repeats import Repeats
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
+from gpuaug.order.selected import Selected, Tickets
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents, Source, close_files
 from gpuaug.sources.shards.source import Shards
 
 
 class PlainFeed(Feed):
-    """A subclass chooses other samples by overriding `_order`, and perhaps `_lap_size`."""
+    """A subclass chooses other samples by overriding `_order`, `_lap_size` and `_tickets`."""
 
     _runs_on = False  # Whether an epoch's order goes on from that of the last.
 
@@ -58,7 +60,11 @@ class PlainFeed(Feed):
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What a state must agree with."""
-        return state.identity(self._samples, self._contents.digest, self.shuffling, self.batching)
+        samples = self._samples
+        selections = [tickets.selection for tickets in self._tickets]
+        selected = selection.digest(selections) if selections else None
+        digest = self._contents.digest
+        return state.identity(samples, digest, self.shuffling, self.batching, selected)
 
     @cached_property
     def origins(self) -> list[SourceOrigin]:
@@ -73,9 +79,19 @@ class PlainFeed(Feed):
         self, lifetime: Lifetime, schedule: Schedule, cursor: Cursor
     ) -> Iterator[Assignment]:
         """The schedule's batches from `cursor` on, with remote samples fetched ahead."""
-        assignments = assign(schedule.batches(cursor), self._order, self.shuffling.seed)
+        assignments = assign(schedule.batches(cursor), self._final_order, self.shuffling.seed)
         window = max(self.shuffling.buffer // schedule.world_size, LOOK_AHEAD)
-        return self._read_ahead(lifetime, assignments, window)
+        return self._read_ahead(lifetime, assignments, window * self.shuffling.repeats)
+
+    def first_samples(self) -> list[int]:
+        """As for a `Pass`."""
+        if not self._tickets:
+            return candidates(0, self._samples)
+        unshuffled = Shuffling(False)
+        tickets = next(own for own in self._tickets if own.has_samples)
+        laps = Laps([tickets.size], unshuffled, epoch=0, layout=1)
+        order = Selected(laps, [tickets], unshuffled, epoch=0)
+        return order.samples(candidates(0, order.size))
 
     def judge_shards(self, numbers: list[int]) -> None:
         """Put the damaged shards among those of a due batch to `on_error`.
@@ -90,9 +106,23 @@ class PlainFeed(Feed):
     def _lap_size(self, contents: Contents) -> int:
         return sum(contents.counts)
 
+    @cached_property
+    def _tickets(self) -> list[Tickets]:
+        """Of each source, if `_order` gives tickets in place of sample numbers."""
+        return []
+
     def _order(self, first: GlobalBatch) -> Order:
         """For a pass that begins with this batch."""
         return Laps(self._contents.counts, self.shuffling, first.lap, first.layout)
+
+    def _final_order(self, first: GlobalBatch) -> Order:
+        order = self._order(first)
+        if self._tickets:
+            order = Selected(order, self._tickets, self.shuffling, first.lap)
+        if self.shuffling.repeats > 1:
+            stream = bool(self.batching.steps_per_epoch)
+            order = Repeats(order, self.shuffling, first.lap, first.layout, stream=stream)
+        return order
 
     def _read_ahead(
         self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
@@ -125,6 +155,9 @@ class _PlainPass(Pass):
 
     def start(self) -> Iterator[Assignment]:
         return self._feed.assignments(self, self.schedule, self._cursor)
+
+    def first_samples(self) -> list[int]:
+        return self._feed.first_samples()
 
     def deliver(self, assignment: Assignment) -> Delivery:
         self._feed.judge_shards(assignment.numbers)

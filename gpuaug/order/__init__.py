@@ -1,6 +1,7 @@
 """Stage: which sample stands at each position. It works on integers only.
 
 Read `base` and `laps` first. Three orders map positions to sample numbers: `laps` (with `windows`),
-`resampling`, and `mixture` (with `dealing` and `strands`). `schedule` cuts the positions into
-global batches and ranks' shares, and `state` saves a place among them.
+`resampling`, and `mixture` (with `dealing` and `strands`). Two build on any of those: `selected`
+(with `selection` and `lottery`) and `repeats`. `schedule` cuts the positions into global batches
+and ranks' shares, and `state` saves a place among them.
 """

@@ -25,6 +25,7 @@ class Shuffling:
     reshuffle: bool = True
     resample: bool = False
     samples_per_shard: int | None = None  # That each draw gives, with `resample`.
+    repeats: int = 1  # Copies of each sample, as a Repeated asks for.
 
     def __post_init__(self) -> None:
         if not callable(self.kind):

@@ -12,7 +12,11 @@ from gpuaug.order.shuffling import Shuffling
 
 VERSION = 1
 
-_MEANINGS = {"samples": "the number of samples", "digest": "the digest of the keys and sizes"}
+_MEANINGS = {
+    "samples": "the number of samples",
+    "digest": "the digest of the keys and sizes",
+    "selection": "the digest of the selection (Subset or Weighted)",
+}
 
 
 def identity(
@@ -20,22 +24,30 @@ def identity(
     digest: str,
     shuffling: Shuffling,
     batching: Batching,
+    selection: str | None = None,
 ) -> dict[str, Any]:
     """The data and the settings without which a cursor means nothing."""
     shuffle = shuffling.kind
     if callable(shuffle):  # Functions cannot be compared, but what they return can.
         first_lap = shuffling.permutation(0, samples).astype("<i8")
         shuffle = f"function {zlib.crc32(first_lap.data):08x}"
-    return {
+    forms = {
+        "resampled": shuffling.resample,
+        "selected": selection is not None,
+        f"repeated {shuffling.repeats} times": shuffling.repeats > 1,
+    }
+    suffix = "".join(f", {form}" for form in forms if forms[form])
+    settings = {
         "samples": samples,
         "digest": digest,
         "seed": shuffling.seed,
-        "shuffle": f"{shuffle}, resampled" if shuffling.resample else shuffle,
+        "shuffle": f"{shuffle}{suffix}" if suffix else shuffle,
         "shuffle_buffer": shuffling.buffer if shuffle == "window" else None,
         "reshuffle": shuffling.reshuffle,
         "drop_last": batching.drop_last,
         "steps_per_epoch": "endless" if batching.endless else batching.steps_per_epoch,
     }
+    return settings if selection is None else settings | {"selection": selection}
 
 
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,6 +67,7 @@ def parse(
         raise SettingsError(
             f"The state has version {checks.shown(state['version'])}. Upgrade gpuaug to load it."
         )
+    state = {"selection": None, **state}
     if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
         raise SettingsError(
             f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "

@@ -149,6 +149,9 @@ class PackingPass(Pass):
         assign = partial(_assign, self.schedule, feed.inner.shuffling.seed)
         return map(assign, self.schedule.batches(self._cursor))
 
+    def first_samples(self) -> list[int]:
+        return self._feed.inner.first_samples()
+
     def deliver(self, assignment: Assignment) -> Delivery:
         packs = [self.stream.take(number) for number in assignment.numbers]
         before = assignment.global_batch.at.position

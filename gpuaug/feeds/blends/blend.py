@@ -1,8 +1,7 @@
 """What a user says about a mixture of sources. Nothing here looks at the data."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_POSITION
+from gpuaug.feeds import given
 from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.sources.base import Source
+from gpuaug.feeds.wrappers import Repeated, unwrapped
 from gpuaug.sources.shards import braces
-from gpuaug.sources.storage import urls
 
 End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
 
@@ -33,7 +32,7 @@ class Part:
         gpuaug.Part("web-{0000..0999}.tar", weight=3, subset=("0%", "90%"))
 
     Args:
-        source: Anything that a `Dataset` takes as its source, but for another Part.
+        source: Anything that a `Dataset` takes as its source, but for a Part or a Repeated.
         weight: Its share, relative to the other parts of the same blend.
         repetitions: Instead of a weight, its laps in an epoch, which may be a fraction.
         subset: (start, stop) in stored order, as (1000, None) or ("0%", "90%").
@@ -55,16 +54,21 @@ class Part:
     def __post_init__(self) -> None:
         if isinstance(self.source, Part):
             raise SettingsError("A Part cannot hold a Part. Put that one in a Blend.")
+        if isinstance(self.source, Repeated):
+            raise SettingsError(
+                "A Repeated arranges whole batches, so it cannot be a part of a blend. Put the "
+                "Blend in the Repeated, or for more laps over one part, give that repetitions."
+            )
         if self.weight is not None and self.repetitions is not None:
             raise SettingsError("A part takes a weight or repetitions, not both.")
         checks.settle(
             self,
-            source=_lasting(self.source),
+            source=given.lasting(self.source),
             weight=_amount("weight", self.weight),
             repetitions=_amount("repetitions", self.repetitions),
             subset=_subset(self.subset),
             subflavors=_named("subflavors", self.subflavors),
-            aux={name: _lasting(store) for name, store in _named("aux", self.aux).items()},
+            aux={name: given.lasting(store) for name, store in _named("aux", self.aux).items()},
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
         if (self.repetitions or 0) > MAX_REPETITIONS:
@@ -76,12 +80,14 @@ class Part:
             raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
     def __repr__(self) -> str:
-        shown = [_shown(self.source)]
+        shown = [given.shown(self.source)]
         for name in ("weight", "repetitions", "subset", "subflavors"):
             if (value := getattr(self, name)) not in (None, {}):
                 shown.append(f"{name}={value!r}")
         if self.aux:
-            stores = ", ".join(f"{name!r}: {_shown(store)}" for name, store in self.aux.items())
+            stores = ", ".join(
+                f"{name!r}: {given.shown(store)}" for name, store in self.aux.items()
+            )
             shown.append(f"aux={{{stores}}}")
         if self.shuffle_over_epochs_multiplier != 1:
             shown.append(f"shuffle_over_epochs_multiplier={self.shuffle_over_epochs_multiplier}")
@@ -110,11 +116,11 @@ class Blend:
     def __init__(self, parts: Iterable[Any]) -> None:
         if not isinstance(parts, Iterable) or isinstance(parts, str | bytes | Mapping | set):
             raise SettingsError(f"A Blend takes a list of sources or Parts, not {parts!r:.80}.")
-        given = list(parts)
-        for part in given:
+        listed = list(parts)
+        for part in listed:
             if isinstance(part, tuple) and any(isinstance(item, Real) for item in part):
                 raise SettingsError("Give a source its weight as gpuaug.Part(source, weight=2).")
-        self.parts = tuple(part if isinstance(part, Part) else Part(part) for part in given)
+        self.parts = tuple(part if isinstance(part, Part) else Part(part) for part in listed)
         if not self.parts:
             raise SettingsError("A Blend needs at least one part.")
         if is_weighted(self) and any(part.repetitions is not None for part in self.parts):
@@ -128,7 +134,7 @@ class Blend:
 
     @cached_property
     def _extent(self) -> _Extent:
-        sources = [part.source for part in self.parts]
+        sources = [_innermost(part.source) for part in self.parts]
         inner = [source._extent for source in sources if isinstance(source, Blend)]
         distinct = {source_key(source): source for source in sources}.values()
         return _Extent(
@@ -150,6 +156,12 @@ class Blend:
 def source_key(source: Any) -> Any:
     """Parts whose sources have the same key share them."""
     return source if isinstance(source, str) else id(source)
+
+
+def _innermost(source: Any) -> Any:
+    """The source or blend within any wrappers, and within the Part that they may hold."""
+    source = unwrapped(source)
+    return _innermost(source.source) if isinstance(source, Part) else source
 
 
 def _count_shards(source: Any) -> int:
@@ -199,35 +211,17 @@ def cut(size: int, subsets: Sequence[tuple[End, End]], name: str) -> range:
     return run[int(len(run) * low) : int(len(run) * high)]
 
 
-def _shown(source: Any) -> str:
-    """For a repr, so it reads no data and leaves out what a URL or a command may hold in secret."""
-    if isinstance(source, str | os.PathLike):
-        return repr(urls.shown(os.fsdecode(source)))
-    if isinstance(source, Blend | Part | ShardSet):
-        return repr(source)
-    if isinstance(source, Source) and type(source).__repr__ is not object.__repr__:
-        return repr(source)
-    if isinstance(source, list | tuple) and source:
-        more = f", ... {len(source) - 1:,} more" if len(source) > 1 else ""
-        return f"[{_shown(source[0])}{more}]"
-    return f"<{type(source).__name__}>"
-
-
 def _share(end: str) -> float:
     return float(end.rstrip("% ")) / 100
 
 
 def _is_plain(source: Any) -> bool:
     """Whether it is one whole source, whose samples a subset can count."""
+    source = _innermost(source)
     if not isinstance(source, Blend):
         return True
     first = source.parts[0]
     return len(source.parts) == 1 and not first.subset and _is_plain(first.source)
-
-
-def _lasting(source: Any) -> Any:
-    """An iterator, as from Path.glob, could serve only one Dataset and would not pickle."""
-    return list(source) if isinstance(source, Iterator) else source
 
 
 def _amount(name: str, value: Any) -> float | None:

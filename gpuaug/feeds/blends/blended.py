@@ -10,6 +10,8 @@ from fractions import Fraction
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gpuaug.core.entries import Entries
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.lifetime import Lifetime
@@ -20,7 +22,8 @@ from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.origins import Renumbered
-from gpuaug.order.shuffling import LANES
+from gpuaug.order.selected import Tickets
+from gpuaug.order.shuffling import LANES, Shuffle
 from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
 from gpuaug.sources.settings import Reading
@@ -47,10 +50,14 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Blended(Renumbered):
-    """The shards of all leaves are one source, with one budget of open files and downloads."""
+    """The shards of all leaves are one source, with one budget of open files and downloads.
+
+    Its numbers count what a Subset leaves out too, since the order chooses among them.
+    """
 
     @_collector_paused()
-    def __init__(self, blend: Blend | Part, reading: Reading) -> None:
+    def __init__(self, blend: Blend | Part, reading: Reading, *, lazy: bool = False) -> None:
+        """`lazy` is as for `Shards`."""
         opener = Opener(reading)
         self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
         self._leaves = list(self.tree.leaves())
@@ -61,7 +68,7 @@ class Blended(Renumbered):
         if self._sections:
             catalog = Catalog.joined(section.catalog for section in self._sections)
             at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
-            self._shards = Shards(catalog, reading, at_once)
+            self._shards = Shards(catalog, reading, at_once, lazy=lazy)
             self._sources.insert(0, self._shards)
         self._as_stored = all(leaf.as_stored for leaf in self._leaves)
         self._firsts = [0]  # The number of each leaf's first sample, then the total.
@@ -95,6 +102,7 @@ class Blended(Renumbered):
             Section.attach_all(self._sections, self._shards, found[id(self._shards)])
         for leaf in self._leaves:
             leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
+        self.tree.select()
         self.amounts, self._total = self.tree.epoch()
         if not self.tree.weighted:  # Round down to whole samples, but not to none.
             self.amounts = [Fraction(max(int(n), 1) if n else 0) for n in self.amounts]
@@ -166,6 +174,19 @@ class Blended(Renumbered):
     def epoch_size(self) -> int:
         return math.ceil(self._total)
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether any of its shards is."""
+        return self._shards is not None and not self._shards.pool.in_bulk
+
+    def selected(self, at_once: int) -> Iterator[list[int]]:
+        """The numbers of the samples that its selectors keep, in their order, in short lists."""
+        for first, leaf in zip(self._firsts, self._leaves, strict=False):
+            size = leaf.selection.size
+            for start in range(0, size, at_once):
+                places = np.arange(start, min(start + at_once, size))
+                yield (first + leaf.selection.numbers_at(places)).tolist()
+
     def _find(self, number: int) -> tuple[Leaf, int]:
         number %= self._firsts[-1]  # With repetitions, an epoch has more positions than that.
         place = bisect_right(self._firsts, number) - 1
@@ -177,17 +198,27 @@ class Blended(Renumbered):
         found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
         return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
+    def tickets(self, shuffle: Shuffle) -> list[Tickets]:
+        """Of each leaf. Without a selection there are none, and `strands` has sample numbers."""
+        if all(leaf.selection.is_whole for leaf in self._leaves):
+            return []
+        return [
+            Tickets(leaf.selection, leaf.counts, leaf.shuffle(shuffle), first)
+            for first, leaf in zip(self._firsts, self._leaves, strict=False)
+        ]
+
     def strands(self) -> list[Strand]:
+        firsts = accumulate((leaf.selection.size for leaf in self._leaves), initial=0)
         scale = _PERIOD / self._total if self.tree.weighted else 1
         return [
             Strand(
                 first,
-                len(leaf.kept),
+                leaf.selection.size,
                 math.ceil(amount * scale),
                 leaf.multiplier,
                 leaf.samples_per_shard,
             )
-            for first, leaf, amount in zip(self._firsts, self._leaves, self.amounts, strict=False)
+            for first, leaf, amount in zip(firsts, self._leaves, self.amounts, strict=False)
             if amount
         ]
 

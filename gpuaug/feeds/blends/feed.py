@@ -12,6 +12,7 @@ from gpuaug.feeds.plain import PlainFeed
 from gpuaug.order.base import Order
 from gpuaug.order.mixture import Mixture
 from gpuaug.order.schedule import GlobalBatch
+from gpuaug.order.selected import Tickets
 from gpuaug.sources.base import Contents
 
 
@@ -32,6 +33,10 @@ class BlendFeed(PlainFeed):
 
     def _lap_size(self, contents: Contents) -> int:
         return self.source.epoch_size
+
+    @cached_property
+    def _tickets(self) -> list[Tickets]:
+        return self.source.tickets(self.shuffling.kind)
 
     def _order(self, first: GlobalBatch) -> Order:
         return Mixture(

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import Record
-from gpuaug.feeds.blends.blend import Blend, Part, cut, is_weighted, source_key
+from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source_key
 from gpuaug.feeds.blends.mapped import Mapped
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.feeds.wrappers import Selector, Weighted, total_weights
+from gpuaug.order.selection import Selection
+from gpuaug.order.shuffling import Shuffle
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
@@ -69,13 +72,15 @@ class Leaf:
             )
         self.kept = Kept(range(0))
         self.counts = [0]  # The kept samples in each shard.
+        self.selection = Selection(0)  # Among the kept samples.
 
     def measure(self, counts: Sequence[int]) -> None:
         """Work out which samples are kept, from the counts of the source's shards."""
-        run = cut(sum(counts), [part.subset for part in self._parts if part.subset], self.name)
+        run = cut(sum(counts), _subsets(self._parts), self.name)
         self.kept = Kept(run, self.source.excluded if isinstance(self.source, Section) else ())
         ends = map(self.kept.before, accumulate(counts, initial=0))
         self.counts = [end - start for start, end in pairwise(ends)]
+        self.selection = Selection(len(self.kept))
 
     def read(self, number: int) -> Record:
         record = self.source.read(number)
@@ -83,6 +88,12 @@ class Leaf:
             record = Mapped(record, self._fields, self._decoder)
         record.origin = self.origin
         return record
+
+    def shuffle(self, of_blend: Shuffle) -> Shuffle:
+        """How it is shuffled in a blend that is shuffled so."""
+        if not (of_blend and self.multiplier):
+            return False
+        return of_blend if isinstance(self.source, Section) else "global"
 
     @property
     def as_stored(self) -> bool:
@@ -99,8 +110,8 @@ class Leaf:
     @property
     def samples_per_shard(self) -> int:
         """On average, or 0 if there are no shards."""
-        used = sum(map(bool, self.counts))
-        return len(self.kept) // used if isinstance(self.source, Section) and used else 0
+        used = sum(map(bool, self.selection.counts(self.counts)))
+        return self.selection.size // used if isinstance(self.source, Section) and used else 0
 
 
 class Epoch(NamedTuple):
@@ -111,18 +122,20 @@ class Epoch(NamedTuple):
 
 
 class Node:
-    """A leaf, or a blend of other nodes. `parts` lead to it from the root."""
+    """A leaf, a blend of other nodes, or a selector around one. `parts` lead to it."""
 
     def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
         self.part = parts[-1]
-        given = self.part.source
-        inner = given.parts if isinstance(given, Blend) else ()
+        self._parts = parts
+        inner = _inner_parts(self.part.source)
         self.children = [Node([*parts, part], opener) for part in inner]
         self.leaf = None if inner else Leaf(parts, opener)
 
     @property
     def weighted(self) -> bool:
         """Whether there are weights anywhere below. If not, an epoch's counts are exact."""
+        if isinstance(self.part.source, Weighted) and len(list(self.leaves())) > 1:
+            return True
         return any(child.part.weight is not None or child.weighted for child in self.children)
 
     def leaves(self) -> Iterator[Leaf]:
@@ -131,14 +144,36 @@ class Node:
         for child in self.children:
             yield from child.leaves()
 
+    def select(self) -> None:
+        """Apply the selectors here and below to the measured leaves, the innermost first."""
+        for child in self.children:
+            child.select()
+        selector = self.part.source
+        if not isinstance(selector, Selector):
+            return
+        leaves = list(self.leaves())
+        if isinstance(selector, Weighted) and len(leaves) > 1 and self.children[0]._sets_shares:
+            raise SettingsError(
+                "A Weighted cannot hold a blend that has weights or repetitions of its own. Put "
+                "the blend's sources each in a Weighted instead."
+            )
+        selections = selector.select([leaf.selection for leaf in leaves])
+        for leaf, selection in zip(leaves, selections, strict=True):
+            leaf.selection = selection.cut(cut(selection.size, _subsets(self._parts), leaf.name))
+
     def epoch(self) -> Epoch:
         """Of this node alone."""
         if self.leaf:
-            size = Fraction(len(self.leaf.kept))
+            size = Fraction(self.leaf.selection.size)
             return Epoch([size], size)
         below = [child.epoch() for child in self.children]
         lengths = [epoch.total for epoch in below]
-        if is_weighted(self.part.source):
+        given = self.part.source
+        if isinstance(given, Weighted) and lengths[0]:
+            weights = total_weights([leaf.selection for leaf in self.leaves()], given)
+            unit = lengths[0] / sum(map(Fraction, weights))
+            return Epoch([unit * Fraction(weight) for weight in weights], lengths[0])
+        if isinstance(given, Blend) and is_weighted(given):
             pairs = zip(self.children, lengths, strict=True)
             total = sum((length for child, length in pairs if child.part.weight != 0), Fraction())
             factors = self._by_weight(lengths, total)
@@ -147,6 +182,14 @@ class Node:
             total = sum(map(mul, lengths, factors), Fraction())
         scaled = zip(below, factors, strict=True)
         return Epoch([n * factor for epoch, factor in scaled for n in epoch.amounts], total)
+
+    @property
+    def _sets_shares(self) -> bool:
+        """Whether anything here or below makes some samples come more often than others."""
+        part = self.part
+        own = part.weight is not None or part.repetitions is not None
+        below = any(child._sets_shares for child in self.children)
+        return own or below or isinstance(part.source, Weighted)
 
     def _by_weight(self, lengths: list[Fraction], total: Fraction) -> list[Fraction]:
         """The factor on each child's length that gives it its share, and keeps the total."""
@@ -181,6 +224,19 @@ class Opener:
             return source
         shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
         return Section(shards, self._finder)
+
+
+def _inner_parts(given: Any) -> Sequence[Part]:
+    if isinstance(given, Selector):
+        return Blend([given.source]).parts
+    return given.parts if isinstance(given, Blend) else ()
+
+
+def _subsets(parts: Sequence[Part]) -> list[tuple[End, End]]:
+    """Those that are taken of the last part's source. Any outside a selector are taken of that."""
+    selectors = [i for i, part in enumerate(parts[:-1]) if isinstance(part.source, Selector)]
+    first = max(selectors, default=-1) + 1
+    return [part.subset for part in parts[first:] if part.subset]
 
 
 def _named_shards(names: list[Any]) -> ShardSet:

@@ -7,6 +7,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.metadataset import FOLDER, Described
+from gpuaug.feeds.wrappers import unwrapped
 from gpuaug.sources.storage import urls
 
 
@@ -16,6 +17,7 @@ def storage_options_of(source: Any, root: Any) -> Mapping[str, Any] | None:
     They may hold credentials, and a Dataset uses one set for all URLs. So if `source` or `root` has
     a URL that was not opened with them, this raises SettingsError rather than send them there.
     """
+    source = unwrapped(source)
     found = list(_options(source)) if isinstance(source, Blend | Part) else []
     if not isinstance(source, Described):
         found += _options(root)
@@ -50,4 +52,4 @@ def _has_url(source: Any) -> bool:
 def _inside(source: Blend | Part) -> Sequence[Any]:
     if isinstance(source, Blend):
         return source.parts
-    return [source.source, *(source.aux or {}).values()]
+    return [unwrapped(source.source), *(source.aux or {}).values()]

@@ -18,6 +18,7 @@ from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.pool import ShardPool
+from gpuaug.sources.shards.record import TarRecord
 
 T = TypeVar("T")
 
@@ -27,8 +28,19 @@ log = logging.getLogger("gpuaug")
 
 
 class Shards(FileSource):
-    def __init__(self, names: Sequence[Any] | Catalog, reading: Reading, at_once: int = 0) -> None:
-        """`at_once` is how many shards a blend's order reads side by side."""
+    def __init__(
+        self,
+        names: Sequence[Any] | Catalog,
+        reading: Reading,
+        at_once: int = 0,
+        *,
+        lazy: bool = False,
+    ) -> None:
+        """`at_once` is how many shards a blend's order reads side by side.
+
+        If `lazy`, a remote record fetches each member when asked for it, and not all at once.
+        """
+        self._lazy = lazy
         catalog = names if isinstance(names, Catalog) else Catalog.find(names, reading.storage)
         self.pool = ShardPool(catalog, reading, at_once)
         self.paths = self.pool.names  # As they may be shown.
@@ -63,7 +75,12 @@ class Shards(FileSource):
         if ahead := self.pool.ahead:
             ahead.wait(number)
         shard = bisect_right(self._firsts, number) - 1
-        return self.pool.shard(shard).record(number - self._firsts[shard])
+        within = number - self._firsts[shard]
+        opened = self.pool.shard(shard)
+        if self._lazy and not self.pool.in_bulk:
+            index = opened.index()
+            return TarRecord(opened, index.sample(within), None, (), index.signatures.data, within)
+        return opened.record(within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self.pool.in_bulk:

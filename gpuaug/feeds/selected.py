@@ -1,0 +1,50 @@
+"""The feed of a Subset or a Weighted of one source."""
+
+from functools import cached_property
+
+from gpuaug.core.skipping import OnError
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.wrappers import Selector, total_weights
+from gpuaug.order.base import Order
+from gpuaug.order.laps import Laps
+from gpuaug.order.schedule import Batching, GlobalBatch
+from gpuaug.order.selected import Tickets
+from gpuaug.order.selection import Selection
+from gpuaug.order.shuffling import Shuffling
+from gpuaug.sources.base import Contents, Source
+
+
+class SelectedFeed(PlainFeed):
+    """Its source is the whole one, so samples are read and fetched as without a selection."""
+
+    def __init__(
+        self,
+        selector: Selector,
+        source: Source,
+        shuffling: Shuffling,
+        batching: Batching,
+        on_error: OnError,
+    ) -> None:
+        super().__init__(source, shuffling, batching, on_error)
+        self._selector = selector
+
+    @cached_property
+    def _tickets(self) -> list[Tickets]:
+        counts = self._contents.counts
+        selection = _select(self._selector, sum(counts))
+        total_weights([selection], self._selector)
+        return [Tickets(selection, counts, self.shuffling.kind)]
+
+    def _lap_size(self, contents: Contents) -> int:
+        return self._tickets[0].size
+
+    def _order(self, first: GlobalBatch) -> Order:
+        return Laps(self._tickets[0].counts, self.shuffling, first.lap, first.layout)
+
+
+def _select(given: object, samples: int) -> Selection:
+    """`samples` are those of the source that is inside all wrappers."""
+    if not isinstance(given, Selector):
+        return Selection(samples)
+    (selection,) = given.select([_select(given.source, samples)])
+    return selection
