@@ -25,10 +25,12 @@ from gpuaug.sources.lmdb.source import Lmdb as Lmdb
 from gpuaug.sources.memory import InMemory as InMemory
 from gpuaug.sources.shards.synthetic import synthetic_shards as synthetic_shards
 from gpuaug.transforms.colour.blur import GaussianBlur as GaussianBlur
+from gpuaug.transforms.colour.grayscale import Grayscale as Grayscale
 from gpuaug.transforms.colour.grayscale import RandomGrayscale as RandomGrayscale
 from gpuaug.transforms.colour.jitter import ColorJitter as ColorJitter
 from gpuaug.transforms.colour.random_apply import RandomApply as RandomApply
 from gpuaug.transforms.colour.solarize import RandomSolarize as RandomSolarize
+from gpuaug.transforms.erasing import RandomErasing as RandomErasing
 from gpuaug.transforms.geometric.center_crop import CenterCrop as CenterCrop
 from gpuaug.transforms.geometric.flips import RandomHorizontalFlip as RandomHorizontalFlip
 from gpuaug.transforms.geometric.flips import RandomVerticalFlip as RandomVerticalFlip

@@ -17,6 +17,7 @@ from gpuaug.core.geometry import Box, Layout, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.decode.photos import Arrays
+from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.transforms.plan import Misfit, Plan, Transform
 
 _PICKLE_VERSION = 1
@@ -43,7 +44,7 @@ class Augment(torch.nn.Module):
     Args:
         transform: A step, a list of steps, `Views`, or a pipeline of torchvision's.
         device: Where the result goes. By default, where the first image is.
-        dtype: torch.float32, torch.float16 or torch.bfloat16.
+        dtype: torch.float32, torch.float16, torch.bfloat16, or torch.uint8 for levels up to 255.
         memory_format: torch.contiguous_format or torch.channels_last.
         backend: "triton", "cpu", or "auto" for Triton wherever it can run on the device.
     """
@@ -70,7 +71,7 @@ class Augment(torch.nn.Module):
     ) -> None:
         check_format(dtype, memory_format)
         self._settings = _Settings(
-            plan=Plan(transform),
+            plan=Plan(transform, as_levels=dtype == torch.uint8),
             device=None if device is None else machine.parse_device(device),
             dtype=dtype,
             memory_format=memory_format,
@@ -146,23 +147,13 @@ class Augment(torch.nn.Module):
             layout = plan.lay_out(arrays.shapes(pictures), key, np.arange(count))
         except Misfit as fault:
             raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
-        colours = plan.colours(key, count)
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
         device = machine.device(settings.device or getattr(first, "device", "cpu"))
-        sizes = plan.sizes or map(_one_size, layout.sizes.swapaxes(0, 1))
-        outputs = [
-            Output(
-                size=size,
-                filter=view.filter,
-                gain=view.gain,
-                bias=view.bias,
-                dtype=settings.dtype,
-                memory_format=settings.memory_format,
-                device=device,
-                program=view.program(size),
-            )
-            for size, view in zip(sizes, plan.views, strict=True)
-        ]
+        sizes = plan.sizes or [_one_size(view) for view in layout.sizes.swapaxes(0, 1)]
+        colours = plan.colours(key, count, sizes)
+        outputs = outputs_of(
+            plan, sizes, dtype=settings.dtype, memory_format=settings.memory_format, device=device
+        )
         if machine.backend(settings.backend, device) == "torch":
             views = _on_host(pictures, layout, colours, outputs)
         else:

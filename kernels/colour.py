@@ -30,12 +30,13 @@ class Stencil(NamedTuple):
 class Epilogue(NamedTuple):
     """What a kernel does to its tile before it stores it."""
 
-    table: torch.Tensor | None = None  # float32 [B, 2 * substeps], contiguous.
+    table: torch.Tensor | None = None  # float32 [B, parameters], contiguous.
     first: int = 0  # The substeps to apply.
     stop: int = 0
     functions: tuple[Any, ...] = ()  # The `Pointwise` functions that those may hold.
     codes: tuple[int, ...] = ()  # Of each function.
     sums: torch.Tensor | None = None  # float32 [frames, tiles], to receive each tile's luma.
+    boxes: int = 0  # To erase, in the table's last columns. The resize takes none.
 
     @property
     def parameters(self) -> int:

@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 
 from gpuaug.kernels import resize
-from gpuaug.kernels.colour import Epilogue, Pointwise, Stencil, adjust, luma_sum, normalize
-from gpuaug.kernels.resize import store
+from gpuaug.kernels.colour import Epilogue, Pointwise, Stencil, adjust, luma_sum
+from gpuaug.kernels.store import ERASURE, store
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
 _WARPS = 4
@@ -70,11 +70,13 @@ def _recolour(
     bias2: tl.float32,
     functions: tl.tuple,
     stencil: triton.JITFunction,
+    CHANNELS: tl.constexpr,
     FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
     PARAMETERS: tl.constexpr,
+    BOXES: tl.constexpr,
     FIRST: tl.constexpr,
     STOP: tl.constexpr,
     CODES: tl.constexpr,
@@ -112,8 +114,23 @@ def _recolour(
     if sums is not None:
         part = luma_sum(r, g, b, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.program_id(0), part)
-    channels = normalize(r, gain0, bias0), normalize(g, gain1, bias1), normalize(b, gain2, bias2)
-    store(out, frame, first_row, first_column, channels, FRAMES, HEIGHT, WIDTH, PLANAR)
+    store(
+        out,
+        frame,
+        first_row,
+        first_column,
+        levels=(r, g, b),
+        gains=(gain0, gain1, gain2),
+        biases=(bias0, bias1, bias2),
+        table=table,
+        PARAMETERS=PARAMETERS,
+        BOXES=BOXES,
+        CHANNELS=CHANNELS,
+        FRAMES=FRAMES,
+        HEIGHT=HEIGHT,
+        WIDTH=WIDTH,
+        PLANAR=PLANAR,
+    )
 
 
 class _Launch(NamedTuple):
@@ -171,8 +188,8 @@ class KernelChain:
     """Fills one `out`: `resize` each chunk of its crops, then `finish` once, all on one stream.
 
     `out`, `gain`, `bias` and `tile` are as for `resize.resize`. `table` is float32
-    [B, 2 * len(substeps)] on the device, a row per row of `out`, which the frames of a clip share.
-    With no substeps it may be None, and the chain is a plain resize.
+    on the device, a row per row of `out`, which the frames of a clip share. A row has a pair for
+    each substep, and then the `boxes` to erase. With neither it may be None, for a plain resize.
     """
 
     def __init__(
@@ -184,17 +201,21 @@ class KernelChain:
         *,
         gain: Sequence[float],
         bias: Sequence[float],
+        boxes: int = 0,
         tile: Sequence[int] | None = None,
     ) -> None:
         height, width = out.shape[-2:]
         self._launches = _launches(tuple(operations), substeps)
+        if boxes and len(self._launches) == 1:  # The resize has no registers to spare for noise.
+            self._launches = [*self._launches, _Launch(len(substeps), len(substeps))]
         if any(launch.down >= height or launch.across >= width for launch in self._launches):
             raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
-        if substeps:
-            _check_table(table, (len(out), 2 * len(substeps)))
+        if columns := 2 * len(substeps) + boxes * ERASURE.value:
+            _check_table(table, (len(out), columns))
         self._out = out
         self._operations = operations
-        self._table = table if substeps else None
+        self._table = table if columns else None
+        self._boxes = boxes
         self._gain = gain
         self._bias = bias
         self._frames = out.shape[2] if out.ndim == 5 else 1
@@ -203,19 +224,17 @@ class KernelChain:
         self._tiles = resize.count_tiles(height, width, self._rows, self._columns)
         self._resized = self._target(0)
 
-    def resize(
-        self, pixels: torch.Tensor, crops: torch.Tensor, *, cubic: bool, antialias: bool
-    ) -> None:
+    def resize(self, pixels: torch.Tensor, crops: torch.Tensor, **sampling: Any) -> None:
+        """`sampling` are the keywords of `resize.resize` that choose its filter."""
         resize.resize(
             pixels,
             crops,
             self._resized.images,
             gain=self._resized.gain,
             bias=self._resized.bias,
-            cubic=cubic,
-            antialias=antialias,
             tile=self._tile,
             epilogue=self._resized.epilogue,
+            **sampling,
         )
 
     def finish(self) -> None:
@@ -234,11 +253,13 @@ class KernelChain:
                 *target.bias,
                 target.epilogue.functions,
                 self._function(launch.stencil) if launch.stencil else None,
+                CHANNELS=images.shape[1],
                 FRAMES=self._frames,
                 HEIGHT=images.shape[-2],
                 WIDTH=images.shape[-1],
                 PLANAR=images.is_contiguous(),
                 PARAMETERS=target.epilogue.parameters,
+                BOXES=target.epilogue.boxes,
                 FIRST=launch.first,
                 STOP=launch.stop,
                 CODES=launch.codes,
@@ -260,12 +281,12 @@ class KernelChain:
         functions = tuple(map(self._function, launch.codes))
         epilogue = Epilogue(self._table, launch.first, launch.stop, functions, launch.codes)
         if index + 1 == len(self._launches):
-            return _Target(out, self._gain, self._bias, epilogue)
+            return _Target(out, self._gain, self._bias, epilogue._replace(boxes=self._boxes))
         if self._launches[index + 1].needs_mean:
             shape = len(out) * self._frames, self._tiles
             sums = torch.empty(shape, dtype=torch.float32, device=out.device)
             epilogue = epilogue._replace(sums=sums)
-        levels = torch.empty(out.shape, dtype=torch.float32, device=out.device)
+        levels = torch.empty((len(out), 3, *out.shape[2:]), dtype=torch.float32, device=out.device)
         return _Target(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
 
 
@@ -285,10 +306,10 @@ def recolour(
     *,
     gain: Sequence[float],
     bias: Sequence[float],
-    cubic: bool,
-    antialias: bool,
+    boxes: int = 0,
+    **sampling: Any,
 ) -> None:
     """`resize.resize` with colour, for `crops` that name every frame of `out`."""
-    chain = KernelChain(out, operations, substeps, table, gain=gain, bias=bias)
-    chain.resize(pixels, crops, cubic=cubic, antialias=antialias)
+    chain = KernelChain(out, operations, substeps, table, gain=gain, bias=bias, boxes=boxes)
+    chain.resize(pixels, crops, **sampling)
     chain.finish()

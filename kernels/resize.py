@@ -13,7 +13,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.colour import Epilogue, adjust, luma_sum, normalize
+from gpuaug.kernels.colour import Epilogue, adjust, luma_sum
+from gpuaug.kernels.store import store
 
 # A crop is described by a row of float64, which holds byte offsets exactly and keeps a pixel's
 # centre accurate in an image of any size:
@@ -148,69 +149,6 @@ def _down(
     return total
 
 
-@triton.jit
-def _even_and_odd(runs: tl.tensor) -> tl.tuple:
-    return runs.reshape(runs.shape[0] // 2, 2, runs.shape[1]).permute(0, 2, 1).split()
-
-
-@triton.jit
-def _append(head: tl.tensor, tail: tl.tensor) -> tl.tensor:
-    return tl.join(head, tail).permute(0, 2, 1).reshape(head.shape[0], 2 * head.shape[1])
-
-
-@triton.jit
-def _interleave(a: tl.tensor, b: tl.tensor, c: tl.tensor, RUN: tl.constexpr) -> tl.tuple:
-    """The values a0 b0 c0 a1 b1 c1 ..., cut into runs that are dealt in turn to three tensors.
-
-    No tensor can have a side of 3, so runs double instead: (a0 b0) (c0 a1) (b1 c1), and so on.
-    """
-    if RUN == 1:
-        a, b, c = a.reshape(a.numel, 1), b.reshape(b.numel, 1), c.reshape(c.numel, 1)
-    else:
-        a, b, c = _interleave(a, b, c, RUN // 2)
-        a0, a1 = _even_and_odd(a)
-        b0, b1 = _even_and_odd(b)
-        c0, c1 = _even_and_odd(c)
-        a, b, c = _append(a0, b0), _append(c0, a1), _append(b1, c1)
-    return a, b, c
-
-
-@triton.jit
-def store(
-    out: tl.tensor,
-    frame: tl.tensor,
-    first_row: tl.tensor,
-    first_column: tl.tensor,
-    channels: tl.tuple,
-    FRAMES: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
-    PLANAR: tl.constexpr,
-) -> None:
-    """Cast a tile's three channels and write them into their frame of the batch."""
-    ROWS: tl.constexpr = channels[0].shape[0]
-    COLUMNS: tl.constexpr = channels[0].shape[1]
-    if PLANAR:
-        row = first_row + tl.arange(0, ROWS)[:, None]
-        column = first_column + tl.arange(0, COLUMNS)[None, :]
-        plane = frame // FRAMES * (3 * FRAMES) + frame % FRAMES
-        target = out + plane.to(tl.int64) * (HEIGHT * WIDTH) + (row * WIDTH + column)
-        stored = (row < HEIGHT) & (column < WIDTH)
-        for i in tl.static_range(3):
-            tl.store(target + i * (FRAMES * HEIGHT * WIDTH), channels[i], stored)
-    else:
-        # A run fills one 32-byte sector of memory.
-        RUN: tl.constexpr = 256 // out.dtype.element_ty.primitive_bitwidth
-        runs = _interleave(channels[0], channels[1], channels[2], RUN)
-        run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
-        row = first_row + run // (COLUMNS // RUN)
-        start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
-        for i in tl.static_range(3):
-            value = start + i * RUN + tl.arange(0, RUN)[None, :]
-            target = out + frame.to(tl.int64) * (3 * HEIGHT * WIDTH) + (row * (3 * WIDTH) + value)
-            tl.store(target, runs[i], (row < HEIGHT) & (value < 3 * WIDTH))
-
-
 @triton.jit(do_not_specialize_on_alignment=["table", "pixels", "crops"])
 def _resize(
     pixels: tl.tensor,
@@ -225,6 +163,7 @@ def _resize(
     bias1: tl.float32,
     bias2: tl.float32,
     functions: tl.tuple,  # Not a constexpr, so that Triton keys its cache on each one's source.
+    CHANNELS: tl.constexpr,
     FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -286,11 +225,24 @@ def _resize(
     if sums is not None:
         part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.load(crop).to(tl.int32) * TILES + tile, part)
-    red = normalize(red, gain0, bias0)
-    green = normalize(green, gain1, bias1)
-    blue = normalize(blue, gain2, bias2)
     frame = tl.load(crop).to(tl.int32)
-    store(out, frame, first_row, first_column, (red, green, blue), FRAMES, HEIGHT, WIDTH, PLANAR)
+    store(
+        out,
+        frame,
+        first_row,
+        first_column,
+        levels=(red, green, blue),
+        gains=(gain0, gain1, gain2),
+        biases=(bias0, bias1, bias2),
+        table=table,
+        PARAMETERS=PARAMETERS,
+        BOXES=0,
+        CHANNELS=CHANNELS,
+        FRAMES=FRAMES,
+        HEIGHT=HEIGHT,
+        WIDTH=WIDTH,
+        PLANAR=PLANAR,
+    )
 
 
 def _tuning(coloured: bool) -> dict[str, int]:
@@ -342,7 +294,8 @@ def resize(
     """Write level * gain + bias into the frames of `out` that `crops` names.
 
     `pixels` is packed RGB as uint8, and `crops` is float64 [N, FIELDS]. `out` is [B, 3, H, W], or
-    [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last.
+    [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last, and may have
+    one channel.
     `epilogue` recolours the levels first. Without one, no colour code is compiled.
     """
     height, width = out.shape[-2:]
@@ -360,6 +313,7 @@ def resize(
         *gain,
         *bias,
         epilogue.functions,
+        CHANNELS=out.shape[1],
         FRAMES=out.shape[2] if out.ndim == 5 else 1,
         HEIGHT=height,
         WIDTH=width,

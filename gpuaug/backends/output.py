@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import torch
 
 from gpuaug.core import checks
+from gpuaug.core.erasure import ERASURE_COLUMNS
 from gpuaug.core.geometry import Filter, Size
 from gpuaug.core.step import Floats, PixelProgram
 
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 
-# For each view, the table of its `PixelProgram` for one batch.
+# For each view, its table for one batch: that of its `PixelProgram`, and then the boxes to erase.
 Colours = Sequence[Floats]
 
 
@@ -38,15 +39,21 @@ class Output:
     device: torch.device
     program: PixelProgram  # What follows the resize.
     frames: int | None = None  # Of a clip.
+    boxes: int = 0  # The most that are erased in one image.
+    channels: int = 3  # Or 1, to keep only the first.
+
+    @property
+    def table_width(self) -> int:
+        return self.program.width + self.boxes * ERASURE_COLUMNS
 
     @property
     def planar(self) -> bool:
-        return self.memory_format == torch.contiguous_format
+        return self.memory_format == torch.contiguous_format or self.channels == 1
 
     def allocate(self, rows: int, empty: Callable[..., torch.Tensor] | None = None) -> torch.Tensor:
-        """[rows, 3, H, W] or [rows, 3, T, H, W] in the memory format."""
+        """[rows, C, H, W] or [rows, C, T, H, W] in the memory format."""
         sides = (self.frames, *self.size) if self.frames else self.size
-        shape = (rows, 3, *sides) if self.planar else (rows, *sides, 3)
+        shape = (rows, self.channels, *sides) if self.planar else (rows, *sides, 3)
         empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
         images = empty(shape, dtype=self.dtype, device=self.device)
         return images if self.planar else images.movedim(-1, 1)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gpuaug.core.native import native
 
 MAX_EPOCH = 2**24 - 1
+_VIEW_SHIFT = 48  # A view's number goes above this many bits of the position.
 
 
 class Purpose(IntEnum):
@@ -34,10 +35,9 @@ class Purpose(IntEnum):
     COOKING = 17
     MASKS = 18  # For any new kind of mask. A Dataset has one kind, so they can share it.
     ERASING = 19
-    ERASING_NOISE = 20
-    MIXING = 21
-    PER_IMAGE = 22
-    INTERPOLATION = 23
+    MIXING = 20
+    PER_IMAGE = 21
+    INTERPOLATION = 22
     WEIGHTED = 24
 
 
@@ -50,6 +50,13 @@ class RandomKey(NamedTuple):
 
     def from_row(self, row: int) -> "RandomKey":
         return RandomKey(self.seed, self.epoch, self.first + row)
+
+    def uniforms(
+        self, purpose: Purpose, rows: int, count: int, view: int = 0
+    ) -> NDArray[np.float64]:
+        """[rows, count] in [0, 1). Each view's numbers are independent of the others'."""
+        first = self.first + (view << _VIEW_SHIFT)
+        return uniforms(self.seed, stream(self.epoch, purpose), range(first, first + rows), count)
 
 
 def stream(epoch: int, purpose: Purpose) -> int:

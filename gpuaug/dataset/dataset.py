@@ -185,7 +185,8 @@ class Dataset(Loader):
             resample=resample,
             samples_per_shard=samples_per_shard,
         )
-        plan = _plan_of(transform)
+        self._dtype = dtype
+        plan = _plan_of(transform, dtype)
         decoder = MemberDecoder(encoding)
         members = Members(
             None if image is False else image, label, fields, videos=bool(clip), decoder=decoder
@@ -302,7 +303,7 @@ class Dataset(Loader):
         # A subclass may assign before this class's constructor has run.
         is_built = hasattr(self, "_plan")
         if is_built and (self._plan or transform):
-            plan = _plan_of(transform)
+            plan = _plan_of(transform, self._dtype)
             stage = self._stage.with_plan(plan)
             self._check_batch_steps(stage)
             self._next_stage = stage
@@ -424,8 +425,9 @@ class Dataset(Loader):
         return result, assignment.global_batch.after
 
 
-def _plan_of(transform: Transform | None) -> Plan:
-    return Plan([Resize(256), CenterCrop(224)] if transform is None else transform)
+def _plan_of(transform: Transform | None, dtype: torch.dtype) -> Plan:
+    steps = [Resize(256), CenterCrop(224)] if transform is None else transform
+    return Plan(steps, as_levels=dtype == torch.uint8)
 
 
 def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:

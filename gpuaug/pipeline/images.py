@@ -95,7 +95,7 @@ class ImageStage(RecordStage[ImageRows]):
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
-        canvas = self._backend.canvas(count, self._plan.colours(key, count), wake)
+        canvas = self._backend.canvas(count, self._plan.colours(key, count, self._sizes), wake)
         return ImageRows(count, key, canvas, views=len(self._sizes), frames=self._decoder.frames)
 
     def load(self, rows: ImageRows, first: int, numbers: list[int]) -> Loaded:

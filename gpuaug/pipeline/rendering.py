@@ -59,23 +59,45 @@ class Rendering:
             )
 
     def backend(self, plan: Plan, sizes: Sequence[Size], placement: Placement) -> Backend:
-        outputs = [
-            Output(
-                size=size,
-                filter=view.filter,
-                gain=view.gain,
-                bias=view.bias,
-                dtype=self.dtype,
-                memory_format=self.memory_format,
-                device=placement.device,
-                program=view.program(size),
-                frames=self.frames,
-            )
-            for size, view in zip(sizes, plan.views, strict=True)
-        ]
+        outputs = outputs_of(
+            plan,
+            sizes,
+            dtype=self.dtype,
+            memory_format=self.memory_format,
+            device=placement.device,
+            frames=self.frames,
+        )
         # Read for either backend, because `decode_on` raises if the CPU's was asked for "device".
         decodes_jpegs = placement.decode_on == "device"
         if placement.backend == "torch":
             return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
         return TritonBackend(outputs, placement.prefetch + 1, self.slot_bytes, decodes_jpegs)
+
+
+def outputs_of(
+    plan: Plan,
+    sizes: Sequence[Size],
+    *,
+    dtype: torch.dtype,
+    memory_format: torch.memory_format,
+    device: torch.device,
+    frames: int | None = None,
+) -> list[Output]:
+    """What a backend is to make of each view."""
+    return [
+        Output(
+            size=size,
+            filter=view.framing.filter,
+            gain=view.ending.gain,
+            bias=view.ending.bias,
+            dtype=dtype,
+            memory_format=memory_format,
+            device=device,
+            program=view.program(size),
+            frames=frames,
+            boxes=view.ending.boxes,
+            channels=view.channels,
+        )
+        for size, view in zip(sizes, plan.views, strict=True)
+    ]

@@ -35,7 +35,7 @@ _IDLE = "RGB", "ToPureTensor", "Identity"  # They change nothing in an RGB image
 _GROUPS = "Compose", "Sequential"
 _KNOWN = {*_TAKES, *_IDLE, *_GROUPS}  # Beside these, each step names its own twins.
 
-_MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data.transforms"
+_MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data."
 # What a subclass may override and still behave as its base.
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
@@ -83,15 +83,15 @@ def check(item: Any) -> None:
         raise SettingsError(f"transform holds {what}, which cannot be fused. {advice}.")
 
 
-def convert(items: Sequence[Any]) -> tuple[Step, ...]:
+def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
     """gpuaug's steps for a flat list that may mix them with torchvision's."""
     inputs = (_TAKES[name] for name in map(_name, items) if name in _TAKES)
     reader = _Reader(next(inputs, Held.UNKNOWN))
     converted = reader.read(items)
-    if reader.held is Held.BYTES:
+    if reader.held is Held.BYTES and not as_levels:
         raise SettingsError(
-            "transform ends in uint8 tensors, and a fused pass makes floats. End it with "
-            "ToDtype(torch.float32, scale=True) for 0 to 1, or without scale for 0 to 255."
+            "transform ends in uint8 tensors, and dtype asks for floats. Pass dtype=torch.uint8, "
+            "or end it with ToDtype(torch.float32, scale=True)."
         )
     return (*converted, *reader.scaling())
 
@@ -156,6 +156,8 @@ class _Reader:
                 f"it would get {self.held.value}, and takes 1 for white. Move it before ToDtype."
             )
         if step.phase is not Phase.NORMALIZED:
+            return [step]
+        if self.held is not Held.LEVELS and not isinstance(step, Normalize):
             return [step]
         scaling = self.scaling()
         self.held = Held.FLOATS

@@ -49,15 +49,17 @@ _Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvis
 Transform = _Item | Sequence[_Item]
 
 
-def as_views(transform: Transform) -> tuple[bool, list[tuple[Step, ...]]]:
+def as_views(transform: Transform, as_levels: bool) -> tuple[bool, list[tuple[Step, ...]]]:
     """Whether it has a Views, and each view's steps, with those that follow the Views."""
     items = _listed(transform)
     leading = tuple(takewhile(lambda item: isinstance(item, ToRGB), items))
     rest = items[len(leading) :]
     if rest and isinstance(rest[0], Views):
         shared = _as_steps(rest[1:])
-        return True, [from_torchvision.convert(leading + view + shared) for view in rest[0].views]
-    return False, [from_torchvision.convert(_as_steps(items))]
+        return True, [
+            from_torchvision.convert(leading + view + shared, as_levels) for view in rest[0].views
+        ]
+    return False, [from_torchvision.convert(_as_steps(items), as_levels)]
 
 
 def _listed(transform: Any) -> tuple[Any, ...]:

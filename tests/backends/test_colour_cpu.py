@@ -7,7 +7,8 @@ import torch
 import gpuaug
 from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.store_cpu import ENCODINGS, halves
+from gpuaug.backends.cpu.recolour_cpu import compile_operations
+from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.support.colours import (
     BIAS,
@@ -30,8 +31,14 @@ def paint(images, recolouring, batch, table=None, gain=GAIN, bias=BIAS, numbers=
     rest = 3 * width, height, 0, 1, width, 0, 1
     numbered = enumerate(numbers or range(count))
     crops = np.array([(number, 3 * i * height * width, *rest) for i, number in numbered], float)
-    compiled = resize_cpu.compile_operations(recolouring.program.operations)
-    storing = np.array([gain, bias], float), ENCODINGS[batch.dtype], halves(batch)
+    compiled = compile_operations(recolouring.program.operations)
+    planar = batch.is_contiguous()
+    storing = (
+        0,
+        np.array([gain, bias], float),
+        encoding_of(batch.dtype, planar),
+        memory_of(batch, planar),
+    )
     for part in np.array_split(np.random.default_rng(0).permutation(crops), 2):
         resize_cpu.resize(pixels, part, (height, width), (False, True), compiled, table, *storing)
     return table

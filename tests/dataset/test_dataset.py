@@ -151,7 +151,7 @@ def test_drop_last_that_leaves_nothing_is_an_error(small):
         {"batch_size": True},
         {"shuffle": 1000},
         {"seed": -1},
-        {"dtype": torch.uint8},
+        {"dtype": torch.int16},
         {"memory_format": "channels_last"},
         {"backend": "cuda"},
         {"device": "gpu"},

@@ -5,67 +5,31 @@ for each of BATCHES, and all must share the first one's compilations. To check a
 kernels, write its cases, list them in CASES, and give it a budget in tests/kernels/test_compile.py.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
-from typing import NamedTuple
 
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
+from gpuaug.core.erasure import ERASURE_COLUMNS
 from gpuaug.core.payloads import PHOTO
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
+from tests.support.compile_inputs import Batch, Case, Images, upload
+from tests.support.resize_cases import RESIZE_CASES
 
 
-class Batch(NamedTuple):
-    """What differs from batch to batch. Triton specializes on 1 and on multiples of 16."""
-
-    rows: int
-    seed: int
-    size: int  # For any other number that varies.
-
-    @property
-    def position(self) -> dict[str, int]:
-        return {"seed": self.seed, "stream": self.seed % 2**32, "first": self.seed % 2**41}
-
-
-BATCHES = Batch(1, 1, 1), Batch(2, 2, 5), Batch(16, 2**40, 16), Batch(127, 2**64 - 1, 7)
-
-Case = Callable[[ModuleType, Batch], None]
-
-
-class Images(NamedTuple):
-    dtype: torch.dtype
-    sides: tuple[int, ...] = (224, 224)
-    memory_format: torch.memory_format = torch.contiguous_format
-
-    def empty(self, rows: int) -> torch.Tensor:
-        return torch.empty(rows, 3, *self.sides, dtype=self.dtype, memory_format=self.memory_format)
-
-
-def _upload(rows: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Pixels and descriptors in one buffer, so that their alignment depends on the rows."""
-    buffer = torch.empty(1000 * rows + rows % 7, dtype=torch.uint8)
-    return buffer, buffer[8 * rows : 80 * rows].view(torch.float64).view(-1, 9)
-
-
-def resize(
-    images: Images, module: ModuleType, batch: Batch, cubic: bool = False, antialias: bool = True
+def recolour(
+    steps: Sequence[PixelStep], images: Images, module: ModuleType, batch: Batch, boxes: int = 0
 ) -> None:
-    gain = [1.0 / batch.rows] * 3
-    out = images.empty(batch.rows)
-    module.resize(*_upload(batch.rows), out, gain=gain, bias=gain, cubic=cubic, antialias=antialias)
-
-
-def recolour(steps: Sequence[PixelStep], images: Images, module: ModuleType, batch: Batch) -> None:
     rows = batch.rows
     program = Recolouring(steps).program
     operations = [operation.load_kernel() for operation in program.operations]
-    table = torch.empty(rows * (1 + program.width))[rows:].view(rows, -1)
+    table = torch.empty(rows * (1 + program.width + boxes * ERASURE_COLUMNS))[rows:].view(rows, -1)
     gain = [1.0 / rows] * 3
-    options = {"gain": gain, "bias": gain, "cubic": True, "antialias": True}
-    pixels, crops = _upload(rows)
+    options = {"gain": gain, "bias": gain, "cubic": True, "antialias": True, "boxes": boxes}
+    pixels, crops = upload(rows)
     out = images.empty(rows)
     module.recolour(pixels, crops, out, operations, program.substeps, table, **options)
 
@@ -141,24 +105,17 @@ _LAST, _LAST_3D = torch.channels_last, torch.channels_last_3d
 
 # By the module's name in gpuaug.kernels.
 CASES: dict[str, dict[str, Case]] = {
-    "resize": {
-        "float32-bilinear": partial(resize, Images(torch.float32)),
-        "bfloat16-bicubic-video": partial(
-            resize, Images(torch.bfloat16, (3, 224, 224)), cubic=True
-        ),
-        "float16-last-plain-video": partial(
-            resize, Images(torch.float16, (3, 96, 96), _LAST_3D), antialias=False
-        ),
-        "float32-last-bicubic": partial(
-            resize, Images(torch.float32, memory_format=_LAST), cubic=True
-        ),
-    },
+    "resize": RESIZE_CASES,
     "recolour": {
         "every-operation": partial(
             recolour,
             [_JITTER, GaussianBlur(3), RandomSolarize(128)],
             Images(torch.float16, (2, 96, 96), _LAST_3D),
+            boxes=2,
         ),
+        "erasing": partial(recolour, [], Images(torch.float32), boxes=1),
+        "uint8": partial(recolour, [_JITTER], Images(torch.uint8)),
+        "uint8-last": partial(recolour, [], Images(torch.uint8, memory_format=_LAST)),
         "dino-bfloat16": partial(recolour, _DINO, Images(torch.bfloat16)),
         "dino-float16-last": partial(recolour, _DINO, Images(torch.float16, (96, 96), _LAST)),
         "video-float32-last": partial(

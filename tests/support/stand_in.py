@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.cache import get_cache_manager
 
 from tests.support import disassembly
-from tests.support.compile_cases import BATCHES, Case
+from tests.support.compile_inputs import BATCHES, Case
 
 
 class Variant(NamedTuple):

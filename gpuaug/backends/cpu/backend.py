@@ -8,7 +8,7 @@ import torch
 from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.painter import Painter
-from gpuaug.backends.cpu.store_cpu import halves
+from gpuaug.backends.cpu.store_cpu import memory_of
 from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.buffers import Buffers
@@ -35,7 +35,10 @@ class _HostCanvas(Canvas):
         self._scratch = scratch
         self._colours = colours
         self._images = [painter.allocate(rows) for painter in painters]
-        self._halves = list(map(halves, self._images))
+        self._memory = [
+            memory_of(images, painter.output.planar)
+            for images, painter in zip(self._images, painters, strict=True)
+        ]
 
     def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
@@ -43,7 +46,7 @@ class _HostCanvas(Canvas):
         offsets, crops = layout.moved(part, 0)
         decode(part, layout.regions[part], pixels, offsets)
         for view, painter in enumerate(self._painters):
-            painter.paint(pixels, crops[view], self._colours[view], self._halves[view])
+            painter.paint(pixels, crops[view], self._colours[view], self._memory[view])
         self._scratch.give_back(pixels)
         return int(part.stop)
 

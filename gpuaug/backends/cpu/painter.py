@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.store_cpu import ENCODINGS, Halves
+from gpuaug.backends.cpu.recolour_cpu import compile_operations
+from gpuaug.backends.cpu.store_cpu import Memory, encoding_of
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
 from gpuaug.core.geometry import Crops
@@ -23,14 +24,14 @@ class Painter:
         self.output = output
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
         self._filter = output.filter.cubic, output.filter.antialias
-        self._operations = resize_cpu.compile_operations(output.program.operations)
+        self._operations = compile_operations(output.program.operations)
         self._affine = np.array([output.gain, output.bias], float)
-        self._encoding = ENCODINGS[output.dtype]
+        self._encoding = encoding_of(output.dtype, output.planar)
 
     def allocate(self, rows: int) -> torch.Tensor:
         return self.output.allocate(rows, self._empty)
 
-    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Halves) -> None:
+    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory) -> None:
         resize_cpu.resize(
             pixels,
             crops,
@@ -38,6 +39,7 @@ class Painter:
             self._filter,
             self._operations,
             colours,
+            self.output.boxes,
             self._affine,
             self._encoding,
             out,

@@ -5,22 +5,21 @@ The pass across always comes first, as in the kernel, though Pillow 13 may start
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.backends.cpu import store_cpu
+from gpuaug.backends.cpu.erase_cpu import erase
 from gpuaug.backends.cpu.intrinsics import (
     LOAD,
     LOW_BITS,
     PRECISION,
     ROWS,
-    address_of,
-    call_operation,
     dot,
 )
+from gpuaug.backends.cpu.recolour_cpu import Compiled, recolour
+from gpuaug.core.erasure import ERASURE_COLUMNS
 from gpuaug.core.geometry import (
     ACROSS,
     AXIS_ORIGIN,
@@ -31,28 +30,18 @@ from gpuaug.core.geometry import (
     ROW,
     STRIDE,
     Crops,
-    record_type,
 )
 from gpuaug.core.native import Bytes, Integers, address, allocating, helper, inlined, native
-from gpuaug.core.step import Floats, Operation, Planes, f32
+from gpuaug.core.step import Floats, f32
 
 # Taps are read in pairs, by loads that are wider than those. So a buffer must go on this far after
 # a crop.
 OVERREAD = LOAD
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
 
-_COMPILED = record_type("address", "down", "across")  # An operation's machine code, and its radii.
-
-Compiled = NDArray[Any]
 Weights = NDArray[np.int32]
 Parts = NDArray[np.int16]  # [pixels, pairs of taps, low or high part, tap], as `dot` takes weights.
 Words = NDArray[np.int32]  # Between the passes, a pixel is one word with red in its lowest byte.
-
-
-def compile_operations(operations: Sequence[Operation]) -> Compiled:
-    """For `resize`, and valid in this process only."""
-    rows = [(address_of(each.on_cpu), *each.radii) for each in operations]
-    return np.array(rows, _COMPILED)
 
 
 @native
@@ -63,13 +52,15 @@ def resize(
     filter: tuple[bool, bool],
     operations: Compiled,
     table: Floats,
+    boxes: int,
     affine: store_cpu.Affine,
-    encoding: int,
-    out: store_cpu.Halves,
+    encoding: store_cpu.Encoding,
+    out: store_cpu.Memory,
 ) -> None:
-    """Resize each crop, recolour it by its row of the `PixelProgram`'s table, and store it."""
+    """Resize each crop, recolour it by its row of the table, store it, and erase its `boxes`."""
     height, width = size
     cubic, antialias = filter
+    drawn = table.shape[1] - boxes * ERASURE_COLUMNS  # The columns of the program.
     band = height if len(operations) else _BAND  # An operation takes the whole image.
     levels = np.empty(3 * band * width, f32)
     spare = np.empty(store_cpu.SPARE, f32)
@@ -87,20 +78,10 @@ def resize(
                 _down(middle, firsts[y], weights[y], sums)
                 _round(sums, planes, (y - top) * width)
             if len(operations):
-                _recolour(planes.reshape(3, height, width), operations, table[row])
+                recolour(planes.reshape(3, height, width), operations, table[row, :drawn])
             store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
-
-
-@helper
-def _recolour(planes: Planes, operations: Compiled, pairs: Floats) -> None:
-    for substep in range(len(pairs) // 2):
-        code = int(pairs[2 * substep])
-        amount = pairs[2 * substep + 1]
-        if not 0 <= code <= len(operations):
-            raise IndexError("The table names an operation that the program lacks.")
-        if code:
-            operation = operations[code - 1]
-            call_operation(operation.address, planes, amount, (operation.down, operation.across))
+        if boxes:
+            erase(table[row, drawn:], width, encoding, out[row], frame)
 
 
 @allocating

@@ -7,52 +7,81 @@ from numpy.typing import NDArray
 from gpuaug.core.native import helper
 from gpuaug.core.step import Floats, f32
 
-# [B, 3, T, H * W] or [B, 1, T, H * W * 3] values. numba has no 16-bit floats, and as 16-bit halves
-# all dtypes share one compilation.
+# The bytes of [B, C, T, H * W] values, or of [B, 1, T, H * W * 3] that are interleaved. numba has
+# no 16-bit floats, and as bytes all dtypes share one compilation.
+Memory = NDArray[np.uint8]
 Halves = NDArray[np.uint16]
 # [2, 3]: each channel's gain and bias. In float64, so that level / 255 comes out as in ToTensor.
 Affine = NDArray[np.float64]
 _GAIN, _BIAS = range(2)
 
-_FLOAT32, _FLOAT16, _BFLOAT16 = range(3)
-ENCODINGS = {torch.float32: _FLOAT32, torch.float16: _FLOAT16, torch.bfloat16: _BFLOAT16}
+_FLOAT32, _FLOAT16, _BFLOAT16, _UINT8 = range(4)
+_DTYPES = {
+    torch.float32: _FLOAT32,
+    torch.float16: _FLOAT16,
+    torch.bfloat16: _BFLOAT16,
+    torch.uint8: _UINT8,
+}
+Encoding = tuple[int, int]
 
 _BLOCK = 1024  # Pixels that are swept twice while they are in the first-level cache.
 SPARE = 3 * _BLOCK
 
 
-def halves(images: torch.Tensor) -> Halves:
-    """A view of [B, 3, H, W] or [B, 3, T, H, W], contiguous or channels-last."""
-    planar = images.is_contiguous()
+def encoding_of(dtype: torch.dtype, planar: bool) -> Encoding:
+    """The dtype's number, and the values that lie side by side in a pixel."""
+    return _DTYPES[dtype], 1 if planar else 3
+
+
+def memory_of(images: torch.Tensor, planar: bool) -> Memory:
+    """A view of [B, C, H, W] or [B, C, T, H, W], contiguous or channels-last."""
     frames = images.shape[2] if images.ndim == 5 else 1
-    bits = images.view(torch.int32 if images.element_size() == 4 else torch.int16).numpy()
-    ordered = bits if planar else np.moveaxis(bits, 1, -1)
-    return ordered.reshape(len(bits), 3 if planar else 1, frames, -1).view(np.uint16)
+    ordered = images if planar else images.movedim(1, -1)
+    shape = len(images), images.shape[1] if planar else 1, frames, -1
+    return ordered.view(-1).view(torch.uint8).numpy().reshape(shape)
 
 
 @helper
 def store(
-    levels: Floats, affine: Affine, encoding: int, spare: Floats, out: Halves, frame: int, at: int
+    levels: Floats,
+    affine: Affine,
+    encoding: Encoding,
+    spare: Floats,
+    out: Memory,
+    frame: int,
+    at: int,
 ) -> None:
     """Write three planes of levels into one row of a batch, from pixel `at` of a frame on."""
     area = len(levels) // 3
-    planar = len(out) == 3
-    per_pixel = 1 if planar else 3
+    dtype, per_pixel = encoding
     for channel in range(len(out)):
         target = out[channel, frame]
         for start in range(0, area, _BLOCK):
             first = (at + start) * per_pixel
             count = min(_BLOCK, area - start) * per_pixel
-            values = (target.view(f32)[first:] if encoding == _FLOAT32 else spare)[:count]
+            values = (target.view(f32)[first:] if dtype == _FLOAT32 else spare)[:count]
             source = levels[channel * area + start :]
-            if planar:
+            if per_pixel == 1:
                 _normalize(source, affine[_GAIN, channel], affine[_BIAS, channel], values)
             else:
                 _interleave(source, source[area:], source[2 * area :], affine, values)
-            if encoding == _FLOAT16:
-                _to_float16(values, target[first:])
-            elif encoding == _BFLOAT16:
-                _to_bfloat16(values, target[first:])
+            if dtype != _FLOAT32:
+                cast(values, dtype, target, first)
+
+
+@helper
+def cast(values: Floats, dtype: int, target: Memory, first: int) -> None:
+    """Write values into one plane of a frame, from its value `first` on."""
+    if dtype == _FLOAT16:
+        _to_float16(values, target.view(np.uint16)[first:])
+    elif dtype == _BFLOAT16:
+        _to_bfloat16(values, target.view(np.uint16)[first:])
+    elif dtype == _UINT8:
+        _to_uint8(values, target[first:])
+    else:
+        floats = target.view(f32)[first:]
+        for i in range(len(values)):
+            floats[i] = values[i]
 
 
 @helper
@@ -69,6 +98,12 @@ def _interleave(r: Floats, g: Floats, b: Floats, affine: Affine, values: Floats)
         values[3 * i] = r[i] * gain0 + bias0
         values[3 * i + 1] = g[i] * gain1 + bias1
         values[3 * i + 2] = b[i] * gain2 + bias2
+
+
+@helper
+def _to_uint8(values: Floats, target: Memory) -> None:
+    for i in range(len(values)):
+        target[i] = np.int32(min(max(values[i] + f32(0.5), f32(0)), f32(255)))
 
 
 @helper

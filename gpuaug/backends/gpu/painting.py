@@ -18,15 +18,16 @@ class Painting:
 
         self._outputs = outputs
         self._images = [output.allocate(rows) for output in outputs]
-        tables = colours.split_with_sizes([rows * output.program.width for output in outputs])
+        tables = colours.split_with_sizes([rows * output.table_width for output in outputs])
         self._chains = [
             recolour.KernelChain(
                 out,
                 [operation.load_kernel() for operation in output.program.operations],
                 output.program.substeps,
-                table.view(rows, output.program.width),
+                table.view(rows, output.table_width),
                 gain=output.gain,
                 bias=output.bias,
+                boxes=output.boxes,
             )
             for output, out, table in zip(outputs, self._images, tables, strict=True)
         ]

@@ -37,6 +37,10 @@ class PixelStep(Step, ABC):
     def check_size(self, size: Size) -> None:
         """Raise SettingsError if it cannot take images of this size."""
 
+    def channels_after(self, channels: int) -> int:
+        """How many of them the batch keeps. An operation always works on three."""
+        return channels
+
 
 def draw_each(
     steps: Sequence[PixelStep], random: Uniforms, substeps: int

@@ -1,11 +1,10 @@
-"""RandomGrayscale: a saturation of 0."""
+"""RandomGrayscale and Grayscale: a saturation of 0."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.jitter import SATURATION
 from gpuaug.transforms.reading import Reader
@@ -33,9 +32,7 @@ class RandomGrayscale(PixelStep):
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         if name == "RandomGrayscale":
             return cls(twin.p)
-        if twin.num_output_channels != 3:
-            raise SettingsError("a batch has three channels. Pass num_output_channels=3.")
-        return cls(1.0)
+        return cls(1.0) if twin.num_output_channels == 3 else Grayscale(twin.num_output_channels)
 
     @property
     def substeps(self) -> Sequence[Substep]:
@@ -47,3 +44,30 @@ class RandomGrayscale(PixelStep):
 
     def draw(self, random: Uniforms) -> Drawn:
         return Drawn(chosen=random[:, :1] < self.p, amounts=0.0)
+
+
+@dataclass(frozen=True)
+class Grayscale(PixelStep):
+    """Turn every image grey.
+
+        [gpuaug.Resize((28, 28)), gpuaug.Grayscale(), gpuaug.Normalize(0.5, 0.5)]
+
+    Args:
+        num_output_channels: 1 for images of [B, 1, H, W], or 3.
+    """
+
+    num_output_channels: int = 1
+
+    def __post_init__(self) -> None:
+        channels = checks.choice("num_output_channels", self.num_output_channels, (1, 3))
+        checks.settle(self, num_output_channels=int(channels))
+
+    @property
+    def substeps(self) -> Sequence[Substep]:
+        return [(SATURATION,)]
+
+    def draw(self, random: Uniforms) -> Drawn:
+        return Drawn(chosen=True, amounts=0.0)
+
+    def channels_after(self, channels: int) -> int:
+        return self.num_output_channels

@@ -63,6 +63,11 @@ class RandomApply(PixelStep):
 
 def _check_wrapped(step: object) -> None:
     if isinstance(step, PixelStep):
+        if step.channels_after(3) != 3:
+            raise SettingsError(
+                "RandomApply holds a step that leaves one channel, and all images of a batch have "
+                "as many. Use RandomGrayscale."
+            )
         return
     if isinstance(step, type):
         raise SettingsError(f"RandomApply holds the class {step.__name__}. Call it: add (...).")

@@ -9,8 +9,6 @@ from gpuaug.core.geometry import Size
 from gpuaug.core.step import Floats, PixelProgram
 from gpuaug.transforms.colour.base import PixelStep, draw_each
 
-_VIEW_SHIFT = 48  # A view's number goes above this many bits of the position.
-
 
 class Recolouring:
     """It is false if its steps can change nothing."""
@@ -33,12 +31,13 @@ class Recolouring:
         for step in self.steps:
             step.check_size(size)
 
-    def draw(self, seed: int, epoch: int, positions: range, view: int) -> Floats:
-        """The program's table. Each view's draws are independent of the others'."""
+    def draw(
+        self, seed: int, epoch: int, positions: range, view: int, size: Size = (0, 0)
+    ) -> Floats:
+        """The program's table, for images of this size."""
         samples = len(positions)
-        stream = philox.stream(epoch, philox.Purpose.COLOUR)
-        first = positions.start + (view << _VIEW_SHIFT)
-        random = philox.uniforms(seed, stream, range(first, first + samples), self._draws)
+        key = philox.RandomKey(seed, epoch, positions.start)
+        random = key.uniforms(philox.Purpose.COLOUR, samples, self._draws, view)
         chosen, amounts = draw_each(self.steps, random, len(self.program.substeps))
         table = np.empty((samples, self.program.width), np.float32)
         table[:, 0::2] = self._codes.take(chosen + self._starts)

@@ -1,0 +1,158 @@
+"""RandomErasing: boxes of a constant or of noise, written as the image is stored."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core import checks
+from gpuaug.core.erasure import ERASURE
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.transforms.normalize import NormalizedStep
+from gpuaug.transforms.reading import Held, Reader
+from gpuaug.transforms.step import Step
+
+Uniforms = NDArray[np.float64]
+
+MAX_BOXES = 64
+_TRIES = 10
+_NOISES = "random", "random_color"
+_TIMMS_MODES = {"pixel": "random", "rand": "random_color"}
+
+# The random numbers of one box, after a sample's first two.
+_AREAS = slice(0, _TRIES)
+_RATIOS = slice(_TRIES, 2 * _TRIES)
+_TOP, _LEFT, _KEY = range(2 * _TRIES, 2 * _TRIES + 3)
+_RADII = slice(_KEY + 1, _KEY + 4)
+_ANGLES = slice(_KEY + 4, _KEY + 7)
+_BOX_DRAWS = _ANGLES.stop
+
+
+@dataclass(frozen=True)
+class RandomErasing(NormalizedStep):
+    """Erase a box at random. It follows the colour steps, and usually Normalize.
+
+        [gpuaug.Normalize(), gpuaug.RandomErasing(0.25, value="random")]
+
+    Args:
+        p: The probability, for each sample.
+        scale: The range of a box's share of the area.
+        ratio: The range of its height over its width.
+        value: A number or one for each channel, in the units of the step before it. Or "random"
+            for standard normal noise, or "random_color" for one such number in each channel.
+        inplace: Accepted for torchvision's sake.
+        count: The number of boxes, or its (min, max). They share the area.
+    """
+
+    p: float = 0.5
+    scale: Sequence[float] = (0.02, 0.33)
+    ratio: Sequence[float] = (0.3, 3.3)
+    value: float | Sequence[float] | str = 0
+    inplace: bool = False
+    _: KW_ONLY
+    count: int | Sequence[int] = 1
+
+    twins = ("RandomErasing",)
+
+    def __post_init__(self) -> None:
+        scale = checks.numbers("scale", self.scale)
+        if len(scale) != 2 or not 0 <= scale[0] <= scale[1] <= 1:
+            raise SettingsError(f"scale must be (min, max), from 0 to 1, not {self.scale!r}.")
+        counts = [checks.integer("count", each, 1, MAX_BOXES) for each in checks.items(self.count)]
+        if len(counts) not in (1, 2) or counts[0] > counts[-1]:
+            raise SettingsError(f"count must be a number or (min, max), not {self.count!r}.")
+        checks.settle(
+            self,
+            p=checks.probability(self.p),
+            scale=scale,
+            ratio=checks.interval("ratio", self.ratio),
+            value=_checked_value(self.value),
+            count=(counts[0], counts[-1]),
+        )
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        if hasattr(twin, "log_aspect_ratio"):
+            step = cls._from_timm(twin)
+        else:
+            value = "random" if twin.value is None else twin.value  # As v2 keeps it.
+            step = cls(twin.p, twin.scale, twin.ratio, value)
+        if reader.held not in (Held.PILLOW, Held.BYTES):
+            return step
+        if isinstance(step.value, str):
+            raise SettingsError(
+                f"its noise is for floats, and it would get {reader.held.value}. Put it last."
+            )
+        return replace(step, value=[level / 255 for level in checks.items(step.value)])
+
+    @classmethod
+    def _from_timm(cls, twin: Any) -> "RandomErasing":
+        if twin.num_splits > 1:
+            raise SettingsError("num_splits spares a part of the batch. Leave it out.")
+        return cls(
+            p=twin.probability,
+            scale=(twin.min_area, twin.max_area),
+            ratio=[math.exp(end) for end in twin.log_aspect_ratio],
+            value=_TIMMS_MODES.get(twin.mode, 0),
+            count=(twin.min_count, twin.max_count),
+        )
+
+    @property
+    def boxes(self) -> int:
+        """The most that a sample can have."""
+        return cast(Sequence[int], self.count)[1] if self.p else 0
+
+    @property
+    def draws(self) -> int:
+        return 2 + self.boxes * _BOX_DRAWS if self.p else 0
+
+    def fold(self, channel: int, gain: float, bias: float) -> tuple[float, float]:
+        return gain, bias
+
+    def draw(self, random: Uniforms, size: Size) -> NDArray[Any]:
+        """[samples, boxes] ERASURE records, in this step's own units."""
+        fewest, most = cast(Sequence[int], self.count)
+        counts = fewest + (random[:, 1:2] * (most - fewest + 1)).astype(int)
+        own = random[:, 2:].reshape(len(random), most, _BOX_DRAWS)
+        heights, widths, found = self._sides(own, size, counts)
+        wanted = found & (random[:, :1] < self.p) & (np.arange(most) < counts)
+
+        boxes = np.zeros(wanted.shape, ERASURE)
+        boxes["top"] = np.floor(own[..., _TOP] * (size[0] - heights + 1))
+        boxes["left"] = np.floor(own[..., _LEFT] * (size[1] - widths + 1))
+        boxes["bottom"] = boxes["top"] + heights * wanted
+        boxes["right"] = boxes["left"] + widths * wanted
+        if self.value == "random":
+            boxes["spread"] = 1
+            boxes["key"] = np.floor(own[..., _KEY] * 2**24)
+        elif self.value == "random_color":
+            radii = np.sqrt(-2 * np.log1p(-own[..., _RADII]))
+            boxes["centre"] = radii * np.cos(2 * np.pi * own[..., _ANGLES])
+        else:
+            boxes["centre"] = self.value
+        return boxes
+
+    def _sides(self, random: Uniforms, size: Size, counts: NDArray[Any]) -> tuple[Any, Any, Any]:
+        """Each box's first try that is smaller than the image both ways, and whether it has one."""
+        height, width = size
+        shares = self.scale[0] + random[..., _AREAS] * (self.scale[1] - self.scale[0])
+        areas = shares * (height * width / counts[..., None])
+        ratios = self.ratio[0] * (self.ratio[1] / self.ratio[0]) ** random[..., _RATIOS]
+        heights = np.rint(np.sqrt(areas * ratios))
+        widths = np.rint(np.sqrt(areas / ratios))
+        fits = (heights < height) & (widths < width)
+        first = fits & (fits.cumsum(axis=-1) == 1)
+        return (heights * first).sum(axis=-1), (widths * first).sum(axis=-1), fits.any(axis=-1)
+
+
+def _checked_value(value: Any) -> str | tuple[float, ...]:
+    if isinstance(value, str):
+        return checks.choice("value", value, _NOISES)
+    values = checks.numbers("value", value)
+    if len(values) not in (1, 3):
+        raise SettingsError(f"value needs 1 or 3 numbers, not {len(values)}.")
+    return values * (3 // len(values))

@@ -1,0 +1,77 @@
+"""Joins the geometric steps of each view, and lays photos out for all views together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpuaug.core import philox
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Filter, Layout, Shapes, Size
+from gpuaug.core.native import Integers
+from gpuaug.core.philox import RandomKey
+from gpuaug.transforms.geometric.base import GeometricStep, Misfit
+from gpuaug.transforms.geometric.layout import FILTER, describe, open_windows
+from gpuaug.transforms.geometric.windows import Windows
+
+
+class Framing:
+    """One view's crops, resize and flips."""
+
+    def __init__(self, steps: Sequence[GeometricStep]) -> None:
+        self.steps = steps
+        for step in steps:
+            step.check_limit()
+        self.filter = _only_filter(steps)
+
+    def size_after(self, size: Size | None) -> Size | None:
+        """None stands for a size that depends on the photo."""
+        for step in self.steps:
+            size = step.size_after(size)
+        return size
+
+
+class Framer:
+    """Finds what to decode of each photo, and where each view samples that."""
+
+    def __init__(self, views: Sequence[Framing], purpose: philox.Purpose) -> None:
+        self._views = views
+        self._purpose = purpose
+        self._filters = np.array([view.filter for view in views], FILTER)
+
+    def lay_out(self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool) -> Layout:
+        """As `Plan.lay_out`."""
+        stream = philox.stream(key.epoch, self._purpose)
+        windows = open_windows(
+            shapes, len(self._views), np.uint64(key.seed), stream, key.first, rows
+        )
+        if misfit := self._move(windows):
+            shape = shapes[misfit.photo]
+            problem = f"is {shape['height']} high and {shape['width']} wide, which is "
+            raise Misfit(misfit.photo, problem + misfit.problem, misfit.advice)
+        regions, starts, crops, seen, found = describe(windows, self._filters, shapes, rows, reduce)
+        return Layout(regions, starts, crops, seen, found)
+
+    def _move(self, windows: Windows) -> Misfit | None:
+        """Apply every geometric step. Returns the first photo that one of them cannot take."""
+        first_draws = windows["dice"]["first"]
+        draws = 0  # The views take their random numbers one after another.
+        earliest = None
+        for number, view in enumerate(self._views):
+            own = windows[number]
+            for step in view.steps:
+                first_draws[number] = draws
+                draws += step.draws
+                misfit = step.move(own)
+                if misfit and (not earliest or misfit.photo <= earliest.photo):
+                    earliest = misfit
+        return earliest
+
+
+def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
+    resizes = [type(step).__name__ for step in steps if step.filter]
+    if len(resizes) > 1:
+        raise SettingsError(
+            f"transform resizes more than once ({', '.join(resizes)}), and a fused pass resizes "
+            f"once. Keep only {resizes[-1]}."
+        )
+    return next((step.filter for step in steps if step.filter), Filter())
