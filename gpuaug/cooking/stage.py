@@ -35,7 +35,7 @@ class CookedStage(RowStage[Rows]):
 
     def start(self, epoch_pass: Pass) -> None:
         self._kitchen.start(epoch_pass)
-        self._inner.prepare(epoch_pass.schedule, self._record_for_size)
+        self._inner.prepare(epoch_pass, self._record_for_size)
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
         rows: Rows = self._inner.begin(count, key, wake)

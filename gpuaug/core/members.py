@@ -88,7 +88,7 @@ class Members:
             # An AVI beside another video is the original from which that was converted.
             converted = [name for name in videos if kind(name) != "avi"]
             found = converted or videos or [name for name in images if name == "image"]
-        if len(found) == 1:
+        if len(found) == 1 or (record.image_is_first and record.names[0] in found):
             return found[0]
         if found:
             problem = f"has several {noun}s ({_listed(found)}), since a key ends at the first dot"

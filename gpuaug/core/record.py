@@ -45,6 +45,7 @@ class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 
     origin = Origin()  # Outside a blend.
+    image_is_first = False  # Whether any later member with an image's extension is something else.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
         """`shard` and `key` name the sample in errors.

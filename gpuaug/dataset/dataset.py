@@ -23,7 +23,7 @@ from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.feeds.formats.options import storage_options_of
-from gpuaug.feeds.opening import as_source, open_feed
+from gpuaug.feeds.opening import feed_of
 from gpuaug.masks.base import Masks
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
@@ -56,8 +56,8 @@ class Dataset(Loader):
     is a few integers and resuming is exact. docs/reference.md has each option in full.
 
     Args:
-        source: Tar shards (a path, URL, pattern, folder or list of those), an ImageFolder, Lmdb,
-            InMemory or Blend, or a map-style torch dataset.
+        source: Tar shards (a path, URL, pattern, folder or list of those), an ImageFolder, Files,
+            Lmdb, InMemory or Blend, a map-style torch dataset, or a Subset, Weighted or Repeated.
         batch_size: Rows in a batch, on each rank.
 
     What a batch holds:
@@ -230,7 +230,7 @@ class Dataset(Loader):
             storage=Storage(root, cache_size, network),
         )
 
-        feed = open_feed(as_source(source, reading), shuffling, batching, on_error)
+        feed = feed_of(source, reading, shuffling, batching, on_error)
         stage: RecordStage[Any]
         if has_images:
             stage = ImageStage(

@@ -11,7 +11,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.members import Members
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
-from gpuaug.order.schedule import Schedule
+from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows
 from gpuaug.pipeline.stats import Seconds
@@ -25,7 +25,7 @@ class FieldStage(RecordStage[Rows]):
         super().__init__(source, members)
         self._placement = placement
 
-    def prepare(self, schedule: Schedule, read: Callable[[int], Record]) -> None:
+    def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         """There is no size to find."""
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:

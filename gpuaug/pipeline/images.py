@@ -27,8 +27,7 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
-from gpuaug.feeds.assigning import candidates
-from gpuaug.order.schedule import Schedule
+from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.device_decoding import Adviser
 from gpuaug.pipeline.image_rows import ImageRows
 from gpuaug.pipeline.placement import Placement
@@ -85,10 +84,10 @@ class ImageStage(RecordStage[ImageRows]):
             placement=self._placement,
         )
 
-    def prepare(self, schedule: Schedule, read: Callable[[int], Record]) -> None:
+    def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         if self._backend is None:
-            self._sizes = self._sizes or self._first_sizes(schedule.samples, read)
-            self._rendering.check_room(schedule.rows, self._sizes, self._placement)
+            self._sizes = self._sizes or self._first_sizes(epoch_pass.first_samples(), read)
+            self._rendering.check_room(epoch_pass.schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
             if self._placement.could_decode_on_device and not self._scaled:
                 self._adviser = Adviser()
@@ -191,10 +190,10 @@ class ImageStage(RecordStage[ImageRows]):
             self._adviser.note(rows.paths, rows.total_seconds(), rows.waited)
         return batch
 
-    def _first_sizes(self, samples: int, read: Callable[[int], Record]) -> list[Size]:
+    def _first_sizes(self, numbers: list[int], read: Callable[[int], Record]) -> list[Size]:
         """For a transform with no size of its own: what it makes of the first readable sample."""
         errors = []
-        for number in candidates(0, samples):
+        for number in numbers:
             try:
                 return self._sizes_of(read(number), number)
             except Fault as fault:

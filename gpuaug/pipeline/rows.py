@@ -14,7 +14,6 @@ from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
-from gpuaug.order.schedule import Schedule
 from gpuaug.pipeline.stats import Seconds, Stats
 from gpuaug.sources.base import Source, blame, is_crowded
 from gpuaug.transforms.plan import Plan
@@ -118,7 +117,7 @@ class RecordStage(RowStage[R]):
         self._members = members
 
     @abstractmethod
-    def prepare(self, schedule: Schedule, read: Callable[[int], Record]) -> None:
+    def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         """As `start`, where `read` gives the record of any of the schedule's samples."""
 
     @abstractmethod
@@ -126,7 +125,7 @@ class RecordStage(RowStage[R]):
         """As `load`. It takes no more of the records than it reports."""
 
     def start(self, epoch_pass: Pass) -> None:
-        self.prepare(epoch_pass.schedule, self._source.read)
+        self.prepare(epoch_pass, self._source.read)
 
     def load(self, rows: R, first: int, numbers: list[int]) -> Loaded:
         return self.fill(rows, first, read_records(self._source, numbers))

@@ -8,6 +8,7 @@ from torch.utils.data import Subset
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.sources.base import Source
+from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.indexed import IndexedFolder
 from gpuaug.sources.folders.source import ImageFolder
 from gpuaug.sources.limit import Limited
@@ -17,7 +18,7 @@ from gpuaug.sources.memory import InMemory
 from gpuaug.sources.picked import Picked
 from gpuaug.sources.settings import Reading
 
-_OWN_INDEXING = ImageFolder.__getitem__, InMemory.__getitem__, Lmdb.__getitem__
+_OWN_INDEXING = FileList.__getitem__, InMemory.__getitem__, Lmdb.__getitem__
 
 
 def adopt(given: Any, reading: Reading) -> Source | None:
@@ -28,7 +29,7 @@ def adopt(given: Any, reading: Reading) -> Source | None:
     if isinstance(given, ImageFolder) and reading.videos:
         given = given._preferring_videos()
     # A subclass with its own `read` may give other samples than the files.
-    if isinstance(given, ImageFolder) and type(given).read is ImageFolder.read:
+    if isinstance(given, FileList) and type(given).read is FileList.read:
         return IndexedFolder(given, reading)
     if isinstance(given, Limited):
         return given.limited_to(reading.max_member_bytes)

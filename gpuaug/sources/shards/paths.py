@@ -191,7 +191,7 @@ def _in_folder(folder: Path) -> list[Path]:
         raise SettingsError(
             f"{folder}: this folder holds no tar shards. For shards in folders below it, "
             f"pass '{folder}/**/*.tar'. For image files, pass gpuaug.ImageFolder(folder) or run "
-            "gpuaug pack."
+            "gpuaug pack, which also takes parquet files."
         )
     return shards
 
