@@ -28,7 +28,7 @@ def feed_of(
         shuffling = replace(shuffling, repeats=given.repeats)
         given = given.source
     if not isinstance(given, Selector):
-        return open_feed(as_source(given, reading), shuffling, batching, on_error)
+        return _whole_feed(as_source(given, reading), shuffling, batching, on_error)
     if shuffling.resample:
         raise SettingsError(
             f"resample=True draws whole shards, so it is not for a {type(given).__name__}. For a "
@@ -49,7 +49,7 @@ def as_source(given: Any, reading: Reading) -> Source:
     return Shards(as_names(given), reading) if source is None else source
 
 
-def open_feed(
+def _whole_feed(
     source: Source, shuffling: Shuffling, batching: Batching, on_error: OnError
 ) -> PlainFeed:
     if not shuffling.resample:

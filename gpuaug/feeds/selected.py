@@ -39,7 +39,10 @@ class SelectedFeed(PlainFeed):
         return self._tickets[0].size
 
     def _order(self, first: GlobalBatch) -> Order:
-        return Laps(self._tickets[0].counts, self.shuffling, first.lap, first.layout)
+        (tickets,) = self._tickets
+        return Laps(
+            tickets.counts, self.shuffling.thinned(tickets.density), first.lap, first.layout
+        )
 
 
 def _select(given: object, samples: int) -> Selection:

@@ -21,6 +21,9 @@ class Lottery:
         rest = weights[in_full_blocks:].sum(dtype=np.float64)
         self._edges = np.concatenate([[0], full, [rest]]).cumsum()
         self.total = float(self._edges[-1])
+        squares = float(np.einsum("i,i->", weights, weights, dtype=np.float64))
+        # The effective share of the places: 1 for equal weights, and 0.1 if a tenth has them all.
+        self.evenness = self.total**2 / squares / len(weights) if squares else 1.0
 
     def draw(self, shares: NDArray[np.float64]) -> Numbers:
         """The places at these shares of the line. None has a weight of 0, however sums round."""

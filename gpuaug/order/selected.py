@@ -5,8 +5,10 @@ the tickets share out the line of all weights evenly, and are grouped in *stretc
 a random point in its stretch. So every sample's chance is its weight, whatever the stretch:
 
 - One stretch for all tickets makes the draws independent.
-- Stretches of about a shard keep a lane of the window shuffle within a shard or two.
 - Stretches of one ticket keep the order of the tickets.
+- Stretches of about a shard keep a lane of the window shuffle within a shard or two. If the weights
+  are uneven, the lane would then draw the same few samples many times over. So the tickets are cut
+  into *visits*, which are short enough to draw a sample about once, and those are permuted.
 """
 
 from collections.abc import Sequence
@@ -17,12 +19,12 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.order.base import Numbers, Order
-from gpuaug.order.permutation import RANDOM_LIMIT, random_numbers
+from gpuaug.order.permutation import RANDOM_LIMIT, permute, random_numbers
 from gpuaug.order.selection import Selection
-from gpuaug.order.shuffling import BUFFER, LANES, Shuffle, Shuffling
+from gpuaug.order.shuffling import Shuffle, Shuffling
 
 _DRAWS = philox.stream(0, philox.Purpose.WEIGHTED)
-_MIN_STRETCH = BUFFER // LANES  # A lane's usual window, which is read in any order anyway.
+_VISITS = philox.stream(1, philox.Purpose.WEIGHTED)
 
 
 class Tickets:
@@ -34,10 +36,13 @@ class Tickets:
         self.size = selection.size
         self.selection = selection.in_stored_order if shuffle == "window" else selection
         self._first = first
-        self.counts = selection.counts(counts)  # The runs of tickets that lie close together.
+        self.density = self.selection.density(counts)
+        self.counts = self.selection.counts(counts)  # Runs of tickets that are read together.
         self._stretch = self.size if shuffle == "global" else 1
-        if selection.weights is not None and shuffle == "window" and self.size:
-            self._stretch = max(self.size // sum(map(bool, self.counts)), _MIN_STRETCH)
+        self._visit = 0
+        if shuffle == "window" and self.size and (lottery := self.selection.lottery):
+            self._stretch = self.size // sum(map(bool, self.counts))
+            self._visit = max(round(self._stretch * lottery.evenness), 1)
             full, rest = divmod(self.size, self._stretch)
             self.counts = [self._stretch] * full + [rest]
 
@@ -50,11 +55,20 @@ class Tickets:
         """Each of `names` keys the draw of one ticket."""
         places = tickets
         if lottery := self.selection.lottery:
+            tickets = self._visiting(tickets, seed) if self._visit else tickets
             start = tickets - tickets % self._stretch
             length = np.minimum(self.size - start, self._stretch)
             uniform = random_numbers(seed, _DRAWS, names) / RANDOM_LIMIT
             places = lottery.draw((start + uniform * length) / self.size)
         return self._first + self.selection.numbers_at(places)
+
+    def _visiting(self, tickets: Numbers, seed: int) -> Numbers:
+        visit, within = np.divmod(tickets, self._visit)
+        full_visits = self.size // self._visit
+        # A short last visit must stay last, and a size of 0 makes `permute` leave it there.
+        sizes = np.where(visit < full_visits, full_visits, 0)
+        moved: Numbers = permute(seed, _VISITS, visit, sizes, names=0) * self._visit + within
+        return moved
 
 
 class Selected(Order):

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
@@ -61,6 +62,13 @@ class Selection:
         assert self.in_stored_order.numbers is not None
         ends = count_below(self.in_stored_order.numbers, np.cumsum(whole))
         return cast("list[int]", np.diff(ends, prepend=0).tolist())
+
+    def density(self, whole: Sequence[int]) -> float:
+        """The share of the samples in its shards that it reads, or in effect if it has weights."""
+        if self.is_whole or not self.size:
+            return 1.0
+        kept = self.size / sum(compress(whole, self.counts(whole)))
+        return kept * self.lottery.evenness if self.lottery else kept
 
     @property
     def in_stored_order(self) -> "Selection":

@@ -56,6 +56,10 @@ class Shuffling:
         natural = "window" if shards else "global"
         return replace(self, kind=natural if self.kind else False)
 
+    def thinned(self, density: float) -> "Shuffling":
+        """For reading only this share of the samples, with windows that reach as far in a shard."""
+        return self if density == 1 else replace(self, buffer=max(round(self.buffer * density), 1))
+
     def permutation(self, lap: int, size: int) -> Numbers:
         """What the user's function gives, checked."""
         assert callable(self.kind)

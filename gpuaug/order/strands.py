@@ -47,6 +47,7 @@ class Strand(NamedTuple):
     quota: int  # Of each sum(quotas) positions, it gets this many.
     multiplier: int | None  # Passes that are shuffled together. None keeps the stored order.
     shard: int  # The mean samples of a shard, or 0 if reading at random costs nothing.
+    density: float = 1  # The share of its shards' samples that a selection reads.
 
 
 class _Stream(NamedTuple):
@@ -81,7 +82,7 @@ def _stream(strand: Strand, total_quota: int, shuffling: Shuffling, batch_size: 
     share_of_lanes = min(LANES, batch_size) * strand.quota // total_quota
     likely_ranks = max(batch_size // _RANK_ROWS, 1)
     lanes = min(max(share_of_lanes, likely_ranks), LANES)
-    window = window_size(shuffling.buffer, LANES)
+    window = window_size(shuffling.thinned(strand.density).buffer, LANES)
     if shuffling.kind != "window" or not strand.shard or strand.size <= lanes * window:
         return at_random
     run = strand.shard if with_replacement else strand.shard * _RUN_SHARDS

@@ -217,6 +217,7 @@ class Blended(Renumbered):
                 math.ceil(amount * scale),
                 leaf.multiplier,
                 leaf.samples_per_shard,
+                leaf.selection.density(leaf.counts),
             )
             for first, leaf, amount in zip(firsts, self._leaves, self.amounts, strict=False)
             if amount
@@ -226,6 +227,7 @@ class Blended(Renumbered):
         """The shards' digest follows after a plus, since they may recognise another as theirs."""
         others = self._digests[1:] if self._shards else self._digests
         leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
-        mixing: Any = others, leaves, list(map(tuple, self.strands())), self.tree.weighted
+        strands = [(s.first, s.size, s.quota, s.multiplier, s.shard) for s in self.strands()]
+        mixing: Any = others, leaves, strands, self.tree.weighted
         own = hashlib.sha256(ascii(mixing).encode()).hexdigest()[:16]
         return f"{own}+{self._digests[0]}" if self._shards else own
