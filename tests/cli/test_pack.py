@@ -99,7 +99,7 @@ def test_no_shard_shows_before_all_are_written(packed, tmp_path, monkeypatch):
         assert not list(tmp_path.glob("*.tar"))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pack, "_write_manifest", interrupt)
+    monkeypatch.setattr(pack.output, "write_manifest", interrupt)
     assert run(packed[0], tmp_path) == 130
     assert not contents(tmp_path)
 

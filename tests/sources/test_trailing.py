@@ -64,7 +64,7 @@ def test_the_fault_that_a_release_stored_for_such_bytes_is_not_repeated(tmp_path
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"PAR1\x15\x04" + bytes(2000), 'a parquet file.*load_dataset\\("parquet"'),
+        (b"PAR1\x15\x04" + bytes(2000), "a parquet file.*gpuaug pack"),
         (b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0", "an Arrow file"),
         (b"PK\x03\x04\x14", "a zip archive.*Unpack it"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -6,13 +6,14 @@ from gpuaug.core.errors import Fault
 
 _UNPACK = "Unpack it, and pass gpuaug.ImageFolder(folder) or run gpuaug pack"
 _WRAP = "Pass a map-style dataset that reads it, or write its samples to tar shards"
-_HUGGING_FACE = 'Pass datasets.load_dataset("{}", data_files=path, split="train") as the source'
+_PACK = "Convert it, or its whole folder, with gpuaug pack INPUT OUT, and pass OUT"
+_HUGGING_FACE = 'Pass datasets.load_dataset("arrow", data_files=path, split="train") as the source'
 _IN_FOLDER = "Pass its folder as gpuaug.ImageFolder(folder)"
 
 # By how they begin: what each is, and the advice.
 _FORMATS = {
-    rb"PAR1": ("a parquet file", _HUGGING_FACE.format("parquet")),
-    rb"ARROW1\0|\xff{4}..\0\0\x10\0\0\0": ("an Arrow file", _HUGGING_FACE.format("arrow")),
+    rb"PAR1": ("a parquet file", _PACK),
+    rb"ARROW1\0|\xff{4}..\0\0\x10\0\0\0": ("an Arrow file", _HUGGING_FACE),
     rb".{16}\xde\xc0\xef\xbe": ("an LMDB file", "Open it with gpuaug.Lmdb(path)"),
     rb"PK\x03\x04": ("a zip archive", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),

@@ -1,0 +1,127 @@
+"""Pack a folder of images, or parquet files with an image column, into shuffled, indexed shards."""
+
+import argparse
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from gpuaug.cli import options as shared
+from gpuaug.cli.pack import finding, output, shares
+from gpuaug.cli.pack.base import Input, Packed
+from gpuaug.cli.pack.folder import FolderInput
+from gpuaug.core import checks
+from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.progress import progress
+from gpuaug.core.skipping import Skipper
+from gpuaug.feeds.formats import splits
+from gpuaug.order.base import Numbers
+from gpuaug.sources.storage.settings import local_path
+
+# For each split, the number of samples in each shard, by its path from OUT. The split "" is OUT.
+_Written = dict[str, dict[str, int]]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    about = "a folder as gpuaug.ImageFolder reads it, or parquet files or their folders"
+    add("inputs", nargs="+", metavar="INPUT", help=about)
+    add("out", metavar="OUT", help="a new or empty folder")
+    add("--samples-per-shard", type=shared.positive, default=1000, help="at most (default: 1000)")
+    add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
+    add("--split", type=shares.parse, help="names and shares, as train=0.9,val=0.1")
+    add("--image", metavar="COLUMN", help="parquet's column with the image (default: found)")
+    about = "parquet's column with the class, or none (default: found)"
+    add("--label", metavar="COLUMN", default="auto", help=about)
+    shared.add_on_error(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    out = local_path("OUT", options.out)
+    source = _open(options, out)
+    if not len(source):
+        raise Error(f"{source}: there are no images to pack.")
+    dealt = _shuffled_splits(source, options)
+    with output.filling(out) as folder:
+        written = _write(source, dealt, folder, options)
+        (folder / "classes.json").write_text(json.dumps(source.classes, indent=0) + "\n")
+        if "" not in written:
+            splits.write(folder, written)
+    print(f"Wrote {out}: {_summary(source, written)}")
+
+
+def _open(options: argparse.Namespace, out: Path) -> Input:
+    paths = [local_path("INPUT", name) for name in options.inputs]
+    if files := finding.parquet_files(paths):
+        try:
+            from gpuaug.cli.pack.parquet import ParquetInput
+        except ModuleNotFoundError as error:
+            raise Error("Packing parquet files needs pyarrow. Run pip install pyarrow.") from error
+        return ParquetInput(files, options.image, options.label)
+    (root,) = paths
+    if options.image or options.label != "auto":
+        raise SettingsError(f"--image and --label are for parquet, and {root} is read as images.")
+    if out.resolve().is_relative_to(root.resolve()):
+        raise SettingsError(f"{out} would become a class of {root}. Choose another OUT.")
+    return FolderInput(root)
+
+
+def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Numbers]:
+    rng = np.random.default_rng(checks.seed(options.seed))
+    if not source.splits:
+        numbers = rng.permutation(len(source))
+        return shares.deal(source, numbers, options.split) if options.split else {"": numbers}
+    if options.split:
+        raise SettingsError(
+            f"{source}: the files are of the splits {', '.join(source.splits)}, which --split "
+            "would mix. Leave it out, or name the files of one split."
+        )
+    return {name: rng.permutation(own) for name, own in source.splits.items()}
+
+
+def _write(
+    source: Input, dealt: dict[str, Numbers], folder: Path, options: argparse.Namespace
+) -> _Written:
+    parts = {
+        split: np.array_split(numbers, math.ceil(len(numbers) / options.samples_per_shard))
+        for split, numbers in dealt.items()
+    }
+    skipper = Skipper(options.on_error, "samples")
+    written: _Written = {}
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        shards = source.shards(list(chain(*parts.values())), Path(scratch), skipper)
+        for split, own in parts.items():
+            own_shards = progress(islice(shards, len(own)), "Packing", "shard", len(own))
+            written[split] = _write_split(own_shards, folder, split)
+            if not written[split]:
+                images = f"{split} images" if split else "images"
+                raise Error(f"{source}: none of the {images} can be read.")
+            output.write_manifest(folder / split)
+    return written
+
+
+def _write_split(shards: Iterator[Iterator[Packed]], folder: Path, split: str) -> dict[str, int]:
+    (folder / split).mkdir(exist_ok=True)
+    counts: dict[str, int] = {}
+    for samples in shards:
+        if first := next(samples, None):  # DALI refuses an empty shard.
+            shard = Path(split, f"shard-{len(counts):06d}.tar").as_posix()
+            counts[shard] = output.write_shard(
+                folder / shard, chain([first], samples), energon=bool(split)
+            )
+    return counts
+
+
+def _summary(source: Input, written: _Written) -> str:
+    sizes = {name: sum(shards.values()) for name, shards in written.items()}
+    packed = sum(sizes.values())
+    each = ", ".join(f"{name} {size:,}" for name, size in sizes.items())
+    in_splits = "" if "" in written else f" ({each})"
+    classes = f" of {len(source.classes):,} classes" if source.classes else ""
+    skipped = f", {len(source) - packed:,} skipped" if packed < len(source) else ""
+    shards = sum(map(len, written.values()))
+    return f"{packed:,} samples{in_splits}{classes} in {shards:,} shards{skipped}"

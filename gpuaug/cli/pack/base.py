@@ -1,0 +1,37 @@
+"""What the command asks of the data that it packs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuaug.core.native import Integers
+from gpuaug.core.skipping import Skipper
+from gpuaug.order.base import Numbers
+
+
+class Packed(NamedTuple):
+    """One sample as it goes into a shard."""
+
+    number: int
+    members: dict[str, bytes]  # By extension.
+
+
+class Input(ABC):
+    """Samples by number. Its `str()` names it in errors."""
+
+    classes: list[str]  # Their names, if those are known.
+    splits: dict[str, Numbers]  # The samples of each, if it comes divided.
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def labels(self) -> Integers:
+        """Of all samples, with NO_LABEL for those that have none."""
+
+    @abstractmethod
+    def shards(
+        self, parts: Sequence[Numbers], scratch: Path, skipper: Skipper
+    ) -> Iterator[Iterator[Packed]]:
+        """The good samples of each part, in its order. `scratch` is a folder for any use."""
