@@ -55,11 +55,15 @@ def stored(folder):
 
 @pytest.fixture
 def no_manifest(monkeypatch):
-    """Its worker processes take most of a small run's time."""
-    monkeypatch.setattr(output, "write_manifest", lambda folder: None)
+    """Its worker processes take most of a small run's time. Gives the folders that were due one."""
+    folders = []
+    monkeypatch.setattr(output, "write_manifest", lambda folder: folders.append(folder.name))
+    return folders
 
 
-def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(tmp_path, capsys, caplog):
+def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(
+    tmp_path, no_manifest, capsys, caplog
+):
     repo, out = tree(tmp_path / "repo", ["assets/teaser.jpg"]), tmp_path / "out"
     hub_file(repo / "data/train-00000-of-00002.parquet", range(4))
     hub_file(repo / "data/train-00001-of-00002.parquet", range(4, 8))
@@ -73,7 +77,7 @@ def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(tmp_path, capsy
     assert json.loads((out / "classes.json").read_text()) == NAMES
     listed = {path.name for path in out.iterdir()}
     assert listed == {".nv-meta", "classes.json", "test", "train", "validation"}
-    assert (out / "train/shard.gpuaug").exists()
+    assert no_manifest == ["test", "train", "validation"]
 
     order = []
     for members in stored(out / "train").values():
@@ -98,7 +102,11 @@ def test_the_seed_and_not_the_files_layout_decides_the_shards(tmp_path, no_manif
     shards = []
     for name, files, seed in ("x", whole, 0), ("y", halves, 0), ("z", whole, 1):
         assert run(*files, tmp_path / name, "--seed", seed, "--split", "a=.75,b=.25") == 0
-        assert sorted(s["cls"] for s in stored(tmp_path / name / "b").values()) == [b"0", b"1", b"2"]
+        assert sorted(s["cls"] for s in stored(tmp_path / name / "b").values()) == [
+            b"0",
+            b"1",
+            b"2",
+        ]
         shards.append((tmp_path / name / "a/shard-000000.tar").read_bytes())
     assert shards[0] == shards[1] != shards[2]
 
@@ -134,7 +142,13 @@ def test_other_columns_are_kept(tmp_path, no_manifest):
     ("column", "values", "options", "labels", "classes"),
     [
         ("label", ["dog", None, "cat"], [], [b"1", None, b"0"], ["cat", "dog"]),
-        ("label", pa.array(["b", "a", "b"]).dictionary_encode(), [], [b"1", b"0", b"1"], ["a", "b"]),
+        (
+            "label",
+            pa.array(["b", "a", "b"]).dictionary_encode(),
+            [],
+            [b"1", b"0", b"1"],
+            ["a", "b"],
+        ),
         ("label", ["10", "9", "-1"], [], [b"10", b"9", b"-1"], []),
         ("label", [2.0, float("nan"), 0.0], [], [b"2", None, b"0"], []),
         ("label", [[0, 1], [1], []], [], [None] * 3, []),

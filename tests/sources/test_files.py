@@ -95,7 +95,7 @@ def test_classes_fix_the_numbers_and_near_twins_are_reported(caplog):
     assert gpuaug.Files(PATHS, [0, 1, -100], classes=["b", "a"]).class_to_idx == {"b": 0, "a": 1}
     assert not caplog.messages
     assert labels_of(gpuaug.Files(PATHS, ["cat", "Cat ", "dog"])) == [1, 0, 2]
-    assert "'Cat ' and 'cat' differ only in case or spaces" in caplog.text
+    assert "'Cat ' and 'cat' differ only in case, spaces" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,7 @@ def test_classes_fix_the_numbers_and_near_twins_are_reported(caplog):
         ({"labels": ["a", "b", " "]}, "no value at position 2"),
         ({"labels": ["a", 1, "b"]}, "for all samples, or for none"),
         ({"labels": ["10", "9", "9"]}, "numbers as text"),
+        ({"labels": ["10", "9", "?"]}, "numbers as text, beside '[?]'"),
         ({"labels": ["0,5", "1,5", "2"]}, "numbers as text"),
         ({"labels": list("abc"), "classes": ["a", "b"]}, "'c', which is not among"),
         ({"labels": [0, 1, 2], "classes": ["a", "b"]}, "has 2, but .* 0 to 1"),
@@ -235,7 +236,7 @@ def test_a_pickle_names_no_internals_and_version_1_loads():
     again = Public(io.BytesIO(pickle.dumps(source))).load()
     assert_same(*(list(load(one, fields=list(columns))) for one in (source, again)))
 
-    old = pickle.loads((FIXTURES / "files-v1.pickle").read_bytes())
+    old = pickle.loads((FIXTURES / "files-pickle-1.bin").read_bytes())
     assert (old.classes, old.scan()) == (["a", "b"], source.scan())
     record = old.read(2)
     assert (record.key, record["cls"], record["age"]) == (PATHS[2], b"1", 3)

@@ -1,6 +1,6 @@
 """Takes one value for each sample from a list, an array or a pandas column, by position."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ class Column:
 
     def __init__(self, name: str, given: Any) -> None:
         single = isinstance(given, str | bytes) or getattr(given, "ndim", 1) == 0
-        if single or isinstance(given, Mapping | Set) or not isinstance(given, Iterable):
+        unordered = isinstance(given, Mapping | set | frozenset)
+        if single or unordered or not isinstance(given, Iterable):
             raise SettingsError(
                 f"{name} must be a list, an array or a pandas column, with a value for each "
                 f"sample, not {checks.shown(given)}."

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from gpuaug.core.native import Integers
 from gpuaug.sources.folders.columns import Column, is_missing
 
 _NUMERAL = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
+_ALL_OR_NONE = "Give names for all samples, or for none"
 _AS_COLUMN = 'Pass other targets as columns={"target": values}, and ask for fields="target"'
 
 log = logging.getLogger("gpuaug")
@@ -40,7 +42,8 @@ def numbered(labels: Column, classes: list[str] | None) -> tuple[Integers, list[
     found = _names(labels)
     if classes is None:
         classes = class_names(labels.categories or sorted(found))
-        _check_unambiguous(classes)
+        _check_not_numbers(classes)
+        _warn_of_twins(classes)
     numbers = {name: number for number, name in enumerate(classes)}
     if unknown := found - numbers.keys():
         raise SettingsError(f"labels has {min(unknown)!r}, which is not among the classes.")
@@ -72,27 +75,35 @@ def _names(labels: Column) -> set[str]:
                 if is_missing(value):
                     raise labels.missing(position)
                 if not isinstance(value, str):
-                    raise _refusal(value, position, "Give names for all samples, or for none")
+                    raise _refusal(value, position, _ALL_OR_NONE)
         found.update(chunk)
     return found
 
 
-def _check_unambiguous(classes: list[str]) -> None:
-    """Of classes that the caller has not listed."""
-    if all(map(_NUMERAL.fullmatch, classes)):
-        for number, name in enumerate(classes):
-            if name.strip() != str(number):
-                raise SettingsError(
-                    f"labels has numbers as text, and as a name {name!r} would be class {number}. "
-                    "Convert them to numbers, or pass classes=sorted(set(labels)) for names."
-                )
+def _check_not_numbers(classes: list[str]) -> None:
+    """The csv module gives numbers as text, and so does pandas if one cell is not a number."""
+    words = [name for name in classes if not _NUMERAL.fullmatch(name)]
+    if 2 * len(words) >= len(classes):
+        return
+    beside = f", beside {words[0]!r}" if words else ""
+    for number, name in enumerate(classes):
+        if _NUMERAL.fullmatch(name) and name.strip() != str(number):
+            raise SettingsError(
+                f"labels has numbers as text{beside}, and as a name {name!r} would be class "
+                f"{number}. Convert them to numbers, or pass classes=sorted(set(labels)) for names."
+            )
+
+
+def _warn_of_twins(classes: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in classes:
-        twin = seen.setdefault(name.strip().casefold(), name)
+        twin = seen.setdefault(
+            "".join(unicodedata.normalize("NFKC", name).casefold().split()), name
+        )
         if twin != name:
             log.warning(
-                "The labels %r and %r differ only in case or spaces, and are two classes. If that "
-                "is right, list the names in classes=.",
+                "The labels %r and %r differ only in case, spaces or encoding, and are two "
+                "classes. If that is right, list the names in classes=.",
                 twin,
                 name,
             )
@@ -102,7 +113,7 @@ def _check_unambiguous(classes: list[str]) -> None:
 def _numbers(labels: Column, classes: list[str] | None) -> Integers:
     numbers = np.empty(len(labels), np.int64)
     for start, chunk in _chunks(labels):
-        if set(map(type, chunk)) != {int} or max(map(abs, chunk)) >= 2**63:
+        if not _all_whole(chunk):
             chunk = [_whole(labels, value, start + i) for i, value in enumerate(chunk)]
         numbers[start : start + len(chunk)] = chunk
     if classes:
@@ -114,12 +125,19 @@ def _numbers(labels: Column, classes: list[str] | None) -> Integers:
     return numbers
 
 
+def _all_whole(chunk: list[Any]) -> bool:
+    """A quick look at the usual cases. If it fails, each value is examined."""
+    kinds = set(map(type, chunk))
+    whole = kinds == {int} or (kinds == {float} and all(map(float.is_integer, chunk)))
+    return whole and max(map(abs, chunk)) < 2**63
+
+
 def _whole(labels: Column, value: Any, position: int) -> int:
     """Whole floats count, since one empty cell makes floats of a pandas column."""
     if is_missing(value):
         raise labels.missing(position, f", or give them {NO_LABEL}, which means no label")
     if isinstance(value, str):
-        raise _refusal(value, position, "Give names for all samples, or for none")
+        raise _refusal(value, position, _ALL_OR_NONE)
     if not checks.is_finite(value) or value != int(value) or abs(value) >= 2**63:
         raise _refusal(value, position, _AS_COLUMN)
     return int(value)
