@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, count, islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -103,6 +104,10 @@ class Resampled(Renumbered):
 
     def __str__(self) -> str:
         return str(self._pool)
+
+    @cached_property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return self._pool.classes
 
     @property
     def crowded(self) -> bool:

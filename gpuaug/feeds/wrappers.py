@@ -12,6 +12,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.columns import as_weights, column, from_mask, from_numbers
 from gpuaug.feeds.given import lasting, shown
 from gpuaug.order.selection import Selection, count_below, is_rising
+from gpuaug.sources.classes import of_dataset
 
 _MAX_REPEATS = 1024
 
@@ -26,9 +27,9 @@ class Wrapper:
         self.source = lasting(source)
 
     @property
-    def classes(self) -> Any:
-        """Those of its source, if that has any."""
-        return self.source.classes
+    def classes(self) -> list[str] | None:
+        """Those of the object that it holds. Only a Dataset opens shards, and can tell theirs."""
+        return of_dataset(self.source)
 
 
 class Repeated(Wrapper):

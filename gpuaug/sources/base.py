@@ -22,6 +22,9 @@ class Source(ABC):
     Its `str()` names it in errors.
     """
 
+    # The class names in the order of their labels, if they are known. They need no `scan`.
+    classes: list[str] | None = None
+
     def __str__(self) -> str:
         return type(self).__name__
 

@@ -18,7 +18,7 @@ from gpuaug.sources.limit import read_file
 
 # The first of these that an item has also goes by the name that Members looks for.
 _IMAGE_NAMES = ("img", "0")
-_LABEL_NAMES = ("label", "target", "1")
+LABEL_NAMES = ("label", "target", "1")
 
 
 class ItemRecord(Record):
@@ -33,7 +33,7 @@ class ItemRecord(Record):
         if not any(kind(name) in IMAGE_EXTENSIONS for name in members):
             _alias(members, "image", _IMAGE_NAMES)
         if "cls" not in members:
-            _alias(members, "cls", _LABEL_NAMES)
+            _alias(members, "cls", LABEL_NAMES)
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._limit = limit
         self._images: dict[int, Any] = {}

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Sized
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import Dataset, IterableDataset
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.classes import of_dataset
 from gpuaug.sources.items import ItemRecord
 
 _ITEMS = Mapping, tuple, bytes, bytearray, memoryview, Image.Image, np.ndarray, torch.Tensor
@@ -39,6 +41,10 @@ class MapStyle(Source):
 
     def __str__(self) -> str:
         return type(self._dataset).__name__
+
+    @cached_property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return of_dataset(self._dataset)
 
     def scan(self) -> Contents:
         return Contents([len(self._dataset)], "map-style", [])

@@ -19,6 +19,7 @@ class Picked(FileSource):
     def __init__(self, whole: Source, numbers: Integers) -> None:
         """Negative numbers count from the end."""
         self._whole = whole
+        self.classes = whole.classes
         self._numbers = numbers
         self.opens_each_image = isinstance(whole, FileSource) and whole.opens_each_image
 

@@ -20,6 +20,7 @@ from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
 from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
+from gpuaug.sources.classes import CLASSES_FILE
 from gpuaug.sources.storage.settings import local_path
 
 # For each split, the number of samples in each shard, by its path from OUT. The split "" is OUT.
@@ -48,7 +49,8 @@ def run(options: argparse.Namespace) -> None:
     dealt = _shuffled_splits(source, options)
     with output.filling(out) as folder:
         written = _write(source, dealt, folder, options)
-        (folder / "classes.json").write_text(json.dumps(source.classes, indent=0) + "\n")
+        for split in {"", *written}:
+            (folder / split / CLASSES_FILE).write_text(json.dumps(source.classes, indent=0) + "\n")
         if "" not in written:
             splits.write(folder, written)
     print(f"Wrote {out}: {_summary(source, written)}")

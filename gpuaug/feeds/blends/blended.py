@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ from gpuaug.order.selected import Tickets
 from gpuaug.order.shuffling import LANES, Shuffle
 from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
+from gpuaug.sources.classes import agreed
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import ELSEWHERE
 from gpuaug.sources.shards.catalog import Catalog
@@ -80,6 +82,10 @@ class Blended(Renumbered):
         others = len(self._leaves) - 1
         first = self._leaves[0].name
         return f"{first} and {others:,} more" if others else first
+
+    @cached_property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return agreed(leaf.source.classes for leaf in self._leaves)
 
     @property
     def crowded(self) -> bool:

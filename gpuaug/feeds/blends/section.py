@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 
 from gpuaug.core.entries import Entries
@@ -10,6 +11,7 @@ from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.sources.base import Contents, FileSource
+from gpuaug.sources.classes import of_shards
 from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.source import Shards
 
@@ -34,6 +36,10 @@ class Section(FileSource):
 
     def __str__(self) -> str:
         return self.shards.name
+
+    @cached_property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return of_shards(self.catalog.paths)
 
     @staticmethod
     def attach_all(sections: Sequence["Section"], whole: Shards, contents: Contents) -> None:

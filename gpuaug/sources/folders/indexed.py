@@ -23,6 +23,7 @@ class IndexedFolder(FileSource):
 
     def __init__(self, folder: FileList, reading: Reading) -> None:
         self._folder = folder
+        self.classes = folder.classes or None
         self._reading = reading
         self._limit = reading.max_member_bytes
 

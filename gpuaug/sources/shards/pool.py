@@ -7,6 +7,7 @@ from gpuaug.core.entries import Entries
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
 from gpuaug.core.native import Integers
+from gpuaug.sources.classes import of_shards
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
 from gpuaug.sources.shards.base import Place, Shard
@@ -52,6 +53,10 @@ class ShardPool:
     def __str__(self) -> str:
         others = len(self.names) - 1
         return f"{self.names[0]} and {others:,} more" if others else self.names[0]
+
+    @property
+    def classes(self) -> list[str] | None:
+        return of_shards(self._paths)
 
     def shard(self, number: int) -> Shard:
         """One that the census has counted."""

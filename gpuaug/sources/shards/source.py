@@ -4,6 +4,7 @@ import hashlib
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -49,6 +50,10 @@ class Shards(FileSource):
 
     def __str__(self) -> str:
         return str(self.pool)
+
+    @cached_property
+    def classes(self) -> list[str] | None:  # type: ignore[override]
+        return self.pool.classes
 
     @property
     def crowded(self) -> bool:
