@@ -78,6 +78,7 @@ class Layout(NamedTuple):
     crops: Crops  # [photos, views, 9], with offsets into the regions so packed.
     seen: Seen  # [photos, views]
     sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
+    spans: NDArray[Any]  # [photos, views, 2]: all of the geometry, as core/spans.py explains.
     frames: int = 1  # A clip has its region this many times, end to end.
 
     def of_clips(self, frames: int) -> "Layout":

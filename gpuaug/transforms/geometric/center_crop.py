@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
+from gpuaug.core.spans import Span
 from gpuaug.transforms.geometric.base import Crop
-from gpuaug.transforms.geometric.windows import Span, Windows, crop
+from gpuaug.transforms.geometric.windows import Windows, crop
 from gpuaug.transforms.step import Step
 
 

@@ -48,8 +48,7 @@ class Framer:
             shape = shapes[misfit.photo]
             problem = f"is {shape['height']} high and {shape['width']} wide, which is "
             raise Misfit(misfit.photo, problem + misfit.problem, misfit.advice)
-        regions, starts, crops, seen, found = describe(windows, self._filters, shapes, rows, reduce)
-        return Layout(regions, starts, crops, seen, found)
+        return Layout(*describe(windows, self._filters, shapes, rows, reduce))
 
     def _move(self, windows: Windows) -> Misfit | None:
         """Apply every geometric step. Returns the first photo that one of them cannot take."""

@@ -27,7 +27,8 @@ from gpuaug.core.geometry import (
     record_type,
 )
 from gpuaug.core.native import Integers, brief, helper
-from gpuaug.transforms.geometric.windows import WINDOW, Span, Window, Windows
+from gpuaug.core.spans import SPAN, Span, Spans
+from gpuaug.transforms.geometric.windows import WINDOW, Window, Windows
 
 FILTER = np.dtype([("cubic", np.bool_), ("antialias", np.bool_)])
 Filters = NDArray[np.void]  # One for each view.
@@ -65,20 +66,21 @@ def open_windows(
 
 @helper
 def _open(span: Span, size: int) -> None:
-    span.length = span.resized = span.size = size
+    span.length = span.resized = span.size = span.early_end = span.late_end = size
 
 
 @brief
 def describe(
     windows: Windows, filters: Filters, shapes: Shapes, rows: Integers, reduce: bool
-) -> tuple[Regions, Integers, Crops, Seen, Integers]:
-    """A `Layout`'s regions, starts, crops, seen and sizes, for photos in these rows of a batch."""
+) -> tuple[Regions, Integers, Crops, Seen, Integers, Spans]:
+    """A `Layout`'s fields, for photos in these rows of a batch."""
     views, photos = windows.shape
     regions = np.zeros(photos, REGION)
     starts = np.zeros(photos + 1, np.int64)
     crops = np.empty((photos, views, CROP_FIELDS))
     seen = np.zeros((photos, views), SEEN)
     sizes = np.zeros((photos, views, 2), np.int64)
+    spans = np.empty((photos, views, 2), SPAN)
     corners = np.zeros(views, _CORNER)
     for photo in range(photos):
         own = windows[:, photo]
@@ -95,7 +97,9 @@ def describe(
             sizes[photo, view, 0] = own[view].down.size
             sizes[photo, view, 1] = own[view].across.size
             _note_seen(own[view], seen[photo, view])
-    return regions, starts, crops, seen, sizes
+            spans[photo, view, 0] = own[view].down
+            spans[photo, view, 1] = own[view].across
+    return regions, starts, crops, seen, sizes, spans
 
 
 @helper

@@ -8,8 +8,9 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
+from gpuaug.core.spans import Span
 from gpuaug.transforms.geometric.base import MAX_SIDE, Crop, Misfit
-from gpuaug.transforms.geometric.windows import Span, Windows, crop, roll
+from gpuaug.transforms.geometric.windows import Windows, crop, roll
 from gpuaug.transforms.reading import Reader, for_images
 from gpuaug.transforms.step import Step
 

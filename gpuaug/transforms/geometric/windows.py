@@ -6,12 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import philox
-from gpuaug.core.geometry import record_type
 from gpuaug.core.native import helper
+from gpuaug.core.spans import SPAN, Span
 
-# One axis of a window: cut `length` pixels from `start`, resize them to `resized`, keep `size` from
-# `offset`, and reverse those if `flipped`. What either cut takes from beyond an edge is black.
-SPAN = record_type("start", "length", "resized", "offset", "size", "flipped")
 # What keys the random numbers of one step for one photo. `first` is the step's first draw.
 DICE = np.dtype(
     [("seed", np.uint64), ("stream", np.int64), ("position", np.int64), ("first", np.int64)]
@@ -19,7 +16,6 @@ DICE = np.dtype(
 WINDOW = np.dtype([("down", SPAN), ("across", SPAN), ("dice", DICE)])
 
 # Single records, which native code changes in place, and an array of them.
-Span = Any
 Dice = Any
 Window = Any
 Windows = NDArray[Any]
@@ -34,7 +30,10 @@ def roll(dice: Dice, draw: int) -> float:
 
 @helper
 def crop(span: Span, offset: int, size: int) -> None:
-    """`offset` is measured on the output so far, flip included."""
+    """`offset` is measured on the output so far, flip included. Beyond that lies padding."""
+    if offset < 0 or offset + size > span.size:
+        span.late_first = max(span.late_first, span.offset)
+        span.late_end = min(span.late_end, span.offset + span.size)
     span.offset += span.size - offset - size if span.flipped else offset
     span.size = size
 
@@ -47,6 +46,11 @@ def resize(span: Span, size: int) -> None:
     span.resized = size
     span.offset = 0
     span.size = size
+    span.flipped_early = span.flipped
+    span.early_first = span.late_first
+    span.early_end = span.late_end
+    span.late_first = 0
+    span.late_end = size
 
 
 @helper

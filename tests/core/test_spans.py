@@ -1,0 +1,71 @@
+"""What targets need of a layout, against torchvision v2's Mask and BoundingBoxes."""
+
+import numpy as np
+import pytest
+import torch
+from torchvision import tv_tensors
+
+from gpuaug import (
+    CenterCrop,
+    RandomCrop,
+    RandomHorizontalFlip,
+    RandomResizedCrop,
+    RandomVerticalFlip,
+    Resize,
+    Views,
+)
+from gpuaug.core import spans
+from tests.support.replays import lay_out, replay
+
+FLIPS = RandomHorizontalFlip(), RandomVerticalFlip()
+SIZES = np.random.default_rng(0).integers(40, 90, (24, 2)).tolist()
+PIPELINES = {
+    "nothing": [],
+    "a random box": [RandomResizedCrop((33, 48)), *FLIPS],
+    "flipped before the resize": [*FLIPS, RandomResizedCrop((33, 48))],
+    "evaluation": [Resize(36), CenterCrop(31)],
+    "padded, not resized": [RandomCrop(50, (1, 2, 3, 9), pad_if_needed=True), *FLIPS],
+    "padded before the resize": [*FLIPS, RandomCrop(40, 30), Resize((27, 64)), *FLIPS],
+    "padded after the resize": [Resize(30), *FLIPS, RandomCrop(44, pad_if_needed=True)],
+    "padded twice": [CenterCrop(65), *FLIPS, Resize(20), RandomCrop(9, 14)],
+}
+every_pipeline = pytest.mark.parametrize("steps", PIPELINES.values(), ids=PIPELINES)
+
+
+@every_pipeline
+def test_the_nearest_sources_are_the_pixels_that_torchvision_takes_of_a_mask(steps):
+    layout = lay_out(steps, SIZES)
+    for row, (height, width) in enumerate(SIZES):
+        labels = np.arange(1, 1 + height * width).reshape(height, width)
+        rows, columns = spans.nearest_sources(layout.spans[row, 0])
+        filled = (rows[:, None] == spans.FILLED) | (columns == spans.FILLED)
+        found = np.where(filled, 0, labels[rows][:, columns])
+        np.testing.assert_array_equal(found, replay(steps, row, tv_tensors.Mask(labels), fill=0))
+
+
+@every_pipeline
+def test_boxes_that_are_mapped_and_clipped_are_torchvisions(steps):
+    layout = lay_out(steps, SIZES)
+    matrices = spans.matrices(layout.spans)
+    visible = spans.visible_boxes(layout.spans)
+    rng = np.random.default_rng(0)
+    for row, (height, width) in enumerate(SIZES):
+        corners = np.sort(rng.uniform(0, (width, height), (20, 2, 2)), axis=1)
+        corners[0] = (0, 0), (width, height)
+        boxes = tv_tensors.BoundingBoxes(
+            torch.tensor(corners).view(-1, 4), format="XYXY", canvas_size=(height, width)
+        )
+        right = replay(steps, row, boxes).view(-1, 2, 2).numpy()
+        moved = np.sort(corners @ matrices[row, 0, :, :2].T + matrices[row, 0, :, 2], axis=1)
+        found = moved.clip(*visible[row, 0].reshape(2, 2))
+        kept = (np.diff(right, axis=1) > 1e-4).all((1, 2))
+        assert kept.tolist() == (np.diff(found, axis=1) > 1e-4).all((1, 2)).tolist()
+        np.testing.assert_allclose(found[kept], right[kept], atol=1e-4)
+
+
+def test_each_view_has_a_matrix_that_is_not_rounded():
+    flips = RandomHorizontalFlip(1), RandomVerticalFlip(1)
+    views = Views([Resize(256), CenterCrop(224)], [Resize((3, 4)), *flips])
+    (found,) = spans.matrices(lay_out(views, [(375, 500)]).spans)
+    np.testing.assert_allclose(found[0], [[341 / 500, 0, -58], [0, 256 / 375, -16]])
+    np.testing.assert_allclose(found[1], [[-4 / 500, 0, 4], [0, -3 / 375, 3]])
