@@ -150,7 +150,7 @@ def test_a_folder_keeps_its_labels_and_classes(tmp_path):
     source = Repeated(Subset(gpuaug.ImageFolder(tmp_path), [3, 0]), 2)
     assert samples(source) == [("y/3.jpg", 1)] * 2
     assert source.classes == ["x", "y"]
-    assert not hasattr(Subset("shards", [0]), "classes")
+    assert Subset("shards", [0]).classes is None
 
 
 def test_seek_indexes_are_shared_with_the_whole_source(synthetic, tmp_path):
