@@ -162,7 +162,7 @@ def imagenet_train(
     `options` are Dataset keywords, which replace the published values.
     """
     steps = [gpuaug.RandomResizedCrop(size), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
-    published = {"transform": steps, "label": "cls", "output": _PAIR}
+    published = {"transform": steps, "label": "cls", "filler": "repeat", "output": _PAIR}
     return _dataset(source, batch_size, published, options)
 
 

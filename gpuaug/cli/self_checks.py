@@ -46,6 +46,15 @@ def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> F
     return Finding(not differing, f"{', '.join(differing)} differ" if differing else "identical")
 
 
+def _mixing(device: torch.device) -> Finding:
+    mix = gpuaug.Mix(8, mixup=0.8, cutmix=1.0, smoothing=0.1)
+    images = torch.rand(8, 3, 24, 40, generator=torch.Generator().manual_seed(0), device="cpu")
+    kernel = mix(images.to(device), range(8), seed=0, backend="triton")
+    host = mix(images, range(8), seed=0, backend="cpu")
+    error = max(float((a.cpu() - b).abs().max()) for a, b in zip(kernel, host, strict=True))
+    return Finding(error <= 1e-6, f"within {error:.0e}")
+
+
 def _jpegs(device: torch.device) -> Finding:
     problem = jpeg_self_test.difference(device)
     return Finding(not problem, problem or "JPEGs that the device decodes are identical")
@@ -69,6 +78,7 @@ KERNELS: dict[str, Callable[[torch.device], Finding]] = {
     "Bilinear": partial(_pixels, _resized("bilinear")),
     "Bicubic": partial(_pixels, _resized("bicubic")),
     "Colour": partial(_pixels, _RECOLOURED),
+    "Mixing": _mixing,
     "Decoding": _jpegs,
     "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),
     "Patches": partial(_masks, gpuaug.RandomPatchMask(), 224),

@@ -146,6 +146,10 @@ def _masks(photos: _Photos) -> None:
         kind().sample(2, kind.example_shape, device="cpu", backend="cpu")
 
 
+def _mixing(photos: _Photos) -> None:
+    gpuaug.Mix(1, mixup=1.0)(torch.zeros(2, 3, _SIDE, _SIDE), [0, 0], seed=0, backend="cpu")
+
+
 def _exported(base: type) -> list[Any]:
     """The public classes that derive from `base`, so that a new one needs no entry here."""
     public = [getattr(gpuaug, name) for name in gpuaug.__all__]
@@ -173,4 +177,5 @@ _PARTS: dict[str, Callable[[_Photos], None]] = {
     "Decoding": _decoding,
     "Indexing": _index_command,
     "Transforms": _transforms,
+    "Mixing": _mixing,
 }

@@ -16,7 +16,7 @@ class Batch(dict[str, Any]):
 
     Fields of a batch of images, each with one entry for each row:
         images: [B, 3, H, W], or [B, 3, T, H, W] for clips. With `Views`, a list of those.
-        labels: int64 [B].
+        labels: int64 [B], or with `mix` float32 [B, classes].
         sample_keys: Each sample's key.
         boxes: int64 [B, 4]: top, left, height and width of what the image shows of its photo.
         flipped: bool [B]: whether it is mirrored left to right. Like `boxes`, a list with `Views`.

@@ -19,6 +19,7 @@ class BatchContext(NamedTuple):
     positions: range  # Of this rank's rows.
     device: torch.device
     backend: str
+    labels: Sequence[int] = ()  # The batch's, which the host can read here without waiting.
 
 
 AddFields = Callable[[Batch, BatchContext], None]

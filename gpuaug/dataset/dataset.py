@@ -18,6 +18,7 @@ from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
 from gpuaug.dataset import frameworks
 from gpuaug.dataset.loader import Loader
+from gpuaug.dataset.lookalike import advising_on_keywords
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.size_limit import MAX_PIXELS
@@ -25,12 +26,14 @@ from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.feeds.formats.options import storage_options_of
 from gpuaug.feeds.opening import feed_of
 from gpuaug.masks.base import Masks
+from gpuaug.mixing.twins import as_mix
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
 from gpuaug.order.shuffling import BUFFER, Shuffle, Shuffling
 from gpuaug.pipeline import stats
 from gpuaug.pipeline.fields import FieldStage
 from gpuaug.pipeline.images import ImageStage
+from gpuaug.pipeline.job import FILLERS
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
@@ -64,6 +67,7 @@ class Dataset(Loader):
         transform: A list of steps, Views, or a torchvision Compose. The default is Resize(256)
             with CenterCrop(224).
         masks: A mask sampler, such as MultiBlockMask().
+        mix: A Mix, or timm's or torchvision's object for MixUp and CutMix.
         clip: A Clip, to load videos.
         label: "auto", a member's or column's name, "json:FIELD", None, or a function of the record.
         image: The member with the image, such as "jpg;png", or False for none.
@@ -78,6 +82,7 @@ class Dataset(Loader):
         shuffle_buffer, reshuffle: The window's samples, and whether each epoch has a new order.
         resample, samples_per_shard: Draw shards with replacement, endlessly.
         drop_last: Drop an epoch's short last batch.
+        filler: "ignore" gives filler rows the label -100, and "repeat" their real one.
         steps_per_epoch: A number or math.inf, to read one unbroken stream of full batches.
         start_offset: Samples to pass over.
         rank, world_size, group: The data-parallel ranks. They are found if left out.
@@ -109,6 +114,7 @@ class Dataset(Loader):
         cookers, collate, packing, provenance: See Cooker and Packing.
     """
 
+    @advising_on_keywords
     def __init__(
         self,
         source: Any,
@@ -116,6 +122,7 @@ class Dataset(Loader):
         *,
         transform: Transform | None = None,
         masks: Masks | None = None,
+        mix: Any = None,
         clip: Clip | None = None,
         label: Label = "auto",
         image: str | Literal[False] | None = None,
@@ -132,6 +139,7 @@ class Dataset(Loader):
         samples_per_shard: int | None = None,
         seed: int = 0,
         drop_last: bool = False,
+        filler: str = "ignore",
         steps_per_epoch: float | None = None,
         start_offset: int = 0,
         device: str | int | torch.device | None = None,
@@ -166,9 +174,13 @@ class Dataset(Loader):
             raise SettingsError("image=False gives no images, so no transform, masks or clip.")
         if not (masks is None or isinstance(masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
+        mix = as_mix(mix)
+        if mix and (not has_images or label is None):
+            raise SettingsError("mix blends images and labels, so not image=False or label=None.")
+        self._filler = checks.choice("filler", filler, FILLERS)
         clip = check_clip(clip, decode, decoded_cache_size)
         self._on_error = skipping.check(on_error)
-        self._batch_steps: list[BatchStep] = [masks] if masks else []
+        self._batch_steps: list[BatchStep] = [step for step in (masks, mix) if step]
 
         batching = Batching(
             batch_size=batch_size,
@@ -258,19 +270,20 @@ class Dataset(Loader):
         self.batch_size = batching.batch_size
         self._shown = {
             "masks": masks,
+            "mix": mix,
             "clip": clip,
             "shuffle": feed.shuffling.kind,
             "seed": shuffling.seed,
             "steps_per_epoch": feed.batching.steps_per_epoch,
         }
-        self._source_name = str(feed.source)
+        self._source = feed.source
         streams = feed.batching.steps_per_epoch is not None
         super().__init__(streams=streams, resuming=batching.start_offset > 0)
 
     def __repr__(self) -> str:
         shown = {"transform": self._steps} | self._shown
         options = [f"{name}={value!r}" for name, value in shown.items() if value is not None]
-        arguments = [repr(self._source_name), f"batch_size={self.batch_size}", *options]
+        arguments = [repr(str(self._source)), f"batch_size={self.batch_size}", *options]
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     @property
@@ -370,6 +383,18 @@ class Dataset(Loader):
         draws = any(step.draws for view in views for step in view.steps)
         return self._shuffles or draws or bool(self._batch_steps)
 
+    def _all_samples(self) -> int:
+        return self._feed.schedule().samples
+
+    def _own_samples(self) -> int:
+        schedule = self._feed.schedule()
+        if schedule.steps_per_epoch:
+            return len(schedule) * schedule.batch_size
+        return -(-schedule.samples // schedule.world_size)
+
+    def _class_names(self) -> list[str] | None:
+        return self._source.classes
+
     def _check_batch_steps(self, stage: RowStage[Any]) -> None:
         """If the images' size does not depend on the data, a step that does not fit fails now."""
         if stage.image_shapes:
@@ -399,6 +424,7 @@ class Dataset(Loader):
                 self._feed.open(self._cursor, self.threads),
                 self._stage,
                 on_error=self._on_error,
+                filler=self._filler,
                 threads=self.threads,
                 prefetch=self._placement.prefetch,
             )
@@ -417,6 +443,7 @@ class Dataset(Loader):
                 positions=assignment.global_batch.share.span,
                 device=self.device,
                 backend=self.backend,
+                labels=rows.labels,
             )
             add_fields(batch, context)
         result = shape_output(batch, self._output)

@@ -5,7 +5,6 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from torch.utils.data import IterableDataset
@@ -13,6 +12,7 @@ from torch.utils.data import IterableDataset
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Error
 from gpuaug.dataset import frameworks
+from gpuaug.dataset.lookalike import Sampler, Samples
 from gpuaug.order import state
 from gpuaug.order.schedule import Cursor
 from gpuaug.pipeline import stats
@@ -24,6 +24,7 @@ log = logging.getLogger("gpuaug")
 
 class Loader(IterableDataset[Any], ABC):
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
+    transform: Any
 
     def __init__(self, *, streams: bool, resuming: bool = False) -> None:
         """A new iterator restarts the epoch, unless the loader `streams` or is `resuming`."""
@@ -42,8 +43,18 @@ class Loader(IterableDataset[Any], ABC):
 
     @property
     def sampler(self) -> Any:
-        """For training loops that call `loader.sampler.set_epoch`."""
-        return SimpleNamespace(set_epoch=self.set_epoch)
+        """As a DataLoader's DistributedSampler, it has `set_epoch` and a length."""
+        return Sampler(self)
+
+    @property
+    def dataset(self) -> Any:
+        """As a DataLoader's, it has a length, a `transform` and, where known, `classes`."""
+        return vars(self).get("dataset", Samples(self))
+
+    @dataset.setter
+    def dataset(self, own: Any) -> None:
+        """A subclass may use the name for something of its own."""
+        vars(self)["dataset"] = own
 
     def __iter__(self) -> Iterator[Any]:
         frameworks.check_iteration(self._endless)
@@ -134,6 +145,17 @@ class Loader(IterableDataset[Any], ABC):
 
     def _start_of(self, epoch: int) -> Cursor:
         return Cursor(epoch)
+
+    @abstractmethod
+    def _all_samples(self) -> int:
+        """In one lap of the data."""
+
+    @abstractmethod
+    def _own_samples(self) -> int:
+        """This rank's rows in an epoch, with those that `drop_last` drops."""
+
+    def _class_names(self) -> list[str] | None:
+        return None
 
     @abstractmethod
     def _next(self) -> tuple[Any, Cursor]:

@@ -21,6 +21,7 @@ from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.made_up import film, photo_side
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.video.clip import check_clip
+from gpuaug.mixing.twins import as_mix
 from gpuaug.order.schedule import Cursor, check_steps, length
 from gpuaug.sources.memory import InMemory
 
@@ -32,7 +33,7 @@ _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
     resample samples_per_shard cookers collate packing provenance
-    decode_on cache_size root storage_options filesystem timeout retries encoding
+    decode_on cache_size root storage_options filesystem timeout retries encoding filler
 """
 _COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")
@@ -84,9 +85,9 @@ class _StandIn(Loader):
         usual = field_names([masks] if masks else [], images=has_images, clips=clips) + self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
-        if shapes is not None and (masks or clips or options.get("transform")):
+        if shapes is not None and any(map(options.get, ("transform", "masks", "mix", "clip"))):
             raise SettingsError(
-                "shapes replaces the images, so it takes no transform or masks, and no clip."
+                "shapes replaces the images, so it takes no transform or masks, and no clip or mix."
             )
         super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
 
@@ -141,6 +142,12 @@ class _StandIn(Loader):
     def __len__(self) -> int:
         return length(self._steps)
 
+    def _all_samples(self) -> int:
+        return self._own_samples()
+
+    def _own_samples(self) -> int:
+        return len(self) * self.batch_size
+
     def _made_up_dataset(self, options: Mapping[str, Any]) -> Dataset:
         """A real Dataset of one batch checks the options, and gives the real shapes and types."""
         rng = np.random.default_rng(self._seed)
@@ -149,7 +156,9 @@ class _StandIn(Loader):
         clip = check_clip(options.get("clip"), "exact", 0)
         samples: list[Any] = [film(photos, clip)] if clip else photos
         rows = [samples[row % len(samples)] for row in range(self.batch_size)]
-        labels = rng.integers(self._classes, size=self.batch_size)
+        mix = as_mix(options.get("mix"))
+        classes = min(self._classes, mix.num_classes) if mix else self._classes
+        labels = rng.integers(classes, size=self.batch_size)
         used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
         if clip:
             used["clip"] = replace(clip, short="repeat")

@@ -15,12 +15,17 @@ from gpuaug.core.members import NO_LABEL
 from gpuaug.feeds.base import Assignment
 from gpuaug.pipeline.rows import Rows, RowStage
 
+FILLERS = "ignore", "repeat"  # Whether a filler or a substitute gets NO_LABEL, or keeps its own.
+
 
 class Job:
     """Threads call `load` for runs of rows, in any order. The training loop calls the rest."""
 
-    def __init__(self, assignment: Assignment, stage: RowStage[Any], *, skips: bool) -> None:
+    def __init__(
+        self, assignment: Assignment, stage: RowStage[Any], *, skips: bool, filler: str
+    ) -> None:
         """If it `skips`, a bad sample's row gets a substitute, and its error is kept for later."""
+        self._filler = filler
         self.assignment = assignment
         self._stage = stage
         self._skips = skips
@@ -99,7 +104,8 @@ class Job:
         for number in self.assignment.substitutes(position):
             faults = self._stage.load(self.rows, row, [number]).faults
             if not faults:
-                self.rows.labels[row] = NO_LABEL
+                if self._filler == "ignore":
+                    self.rows.labels[row] = NO_LABEL
                 self.rows.valid[row] = False
                 return
             problems.append(self._stage.blame(faults.pop(0), number).problem)

@@ -48,6 +48,7 @@ class Pipeline:
         stage: RowStage[Any],
         *,
         on_error: OnError,
+        filler: str,
         threads: int,
         prefetch: int,
     ) -> None:
@@ -55,6 +56,7 @@ class Pipeline:
         self._stage = stage
         self._skips = on_error != "raise"
         self._skipper = Skipper(on_error, "samples")
+        self._filler = filler
         self._threads = threads
         self._prefetch = prefetch
         self._batch_seconds: float | None = None  # Of all threads, for the last quick batch.
@@ -95,7 +97,7 @@ class Pipeline:
 
     def _refill(self) -> None:
         for assignment in islice(self._assignments, self._prefetch - len(self._jobs)):
-            job = Job(assignment, self._stage, skips=self._skips)
+            job = Job(assignment, self._stage, skips=self._skips, filler=self._filler)
             self._jobs.append(job)
             rows = assignment.global_batch.share.rows
             tasks = self._tasks(rows)

@@ -34,6 +34,13 @@ def recolour(
     module.recolour(pixels, crops, out, operations, program.substeps, table, **options)
 
 
+def mix(images: Images, module: ModuleType, batch: Batch) -> None:
+    rows = batch.rows
+    module.mix(
+        images.empty(rows), images.empty(rows), torch.empty(rows, 1000), torch.empty(rows, 11)
+    )
+
+
 def multiblock(side: int, module: ModuleType, batch: Batch, published: bool = False) -> None:
     rows, size = batch.rows, batch.size
     module.multiblock(
@@ -124,6 +131,10 @@ CASES: dict[str, dict[str, Case]] = {
         "pointwise-float16-last": partial(
             recolour, _POINTWISE, Images(torch.float16, memory_format=_LAST)
         ),
+    },
+    "mix": {
+        "float32": partial(mix, Images(torch.float32)),
+        "uint8-last": partial(mix, Images(torch.uint8, memory_format=_LAST)),
     },
     "multiblock": {
         "14x14": partial(multiblock, 14),
