@@ -186,7 +186,7 @@ class Mix:
 
     def _boxes(self, kept: Reals, random: Reals, size: Integers) -> tuple[Reals, Reals]:
         """[rows, 4] boxes that leave about `kept` of the area, and the share that labels keep."""
-        sides = self._sides(size * np.sqrt(1 - kept)[:, None])
+        sides = self._sides(np.sqrt(1 - kept)[:, None] * size)
         corners = np.floor(random[:, :2] * size) - sides // 2
         return clipped_boxes(corners, sides, size)
 

@@ -22,7 +22,7 @@ def as_mix(given: Any) -> Mix | None:
         return _from_torchvision(choices, given.p if hasattr(given, "transforms") else None)
     raise SettingsError(
         "mix must be a gpuaug.Mix, timm's Mixup, or torchvision v2's MixUp, CutMix or a "
-        f"RandomChoice of those two, not {checks.shown(given)}. Call any other in the training loop."
+        f"RandomChoice of those two, not {checks.shown(given)}. Call others in the training loop."
     )
 
 

@@ -53,12 +53,12 @@ def test_a_row_is_the_blend_or_the_paste_that_its_label_tells(
         if row == 3:
             assert torch.equal(found, own) and label.tolist() == [0, 0, 0, 1, 0, 0, 0]
             continue
-        assert label[row] + label[6 - row] == pytest.approx(1) == label.sum()
+        assert float(label[row] + label[6 - row]) == pytest.approx(1) == float(label.sum())
         box = (found == other).flatten(0, -3).all(dim=0) & (found != own).flatten(0, -3).any(dim=0)
         box = box.any(dim=1)[:, None] & box.any(dim=0)
         kinds.append(torch.equal(found, torch.where(box, other, own)))
         if kinds[-1]:
-            assert box.float().mean() == pytest.approx(label[6 - row], abs=1e-6)
+            assert float(box.float().mean()) == pytest.approx(float(label[6 - row]), abs=1e-6)
         else:
             assert (found - torch.lerp(own, other, label[6 - row])).abs().max() <= tolerance
     assert set(kinds) == {True, False}
