@@ -44,6 +44,17 @@ from gpuaug.transforms.geometric.random_crop import RandomCrop as RandomCrop
 from gpuaug.transforms.geometric.random_resized_crop import RandomResizedCrop as RandomResizedCrop
 from gpuaug.transforms.geometric.resize import Resize as Resize
 from gpuaug.transforms.normalize import Normalize as Normalize
+from gpuaug.transforms.colour.random_choice import RandomChoice as RandomChoice
+from gpuaug.transforms.policies.binned import AutoAugment as AutoAugment
+from gpuaug.transforms.policies.binned import RandAugment as RandAugment
+from gpuaug.transforms.policies.binned import TrivialAugmentWide as TrivialAugmentWide
+from gpuaug.transforms.retouch.affine import RandomAffine as RandomAffine
+from gpuaug.transforms.retouch.affine import RandomRotation as RandomRotation
+from gpuaug.transforms.retouch.sharpness import RandomAdjustSharpness as RandomAdjustSharpness
+from gpuaug.transforms.retouch.statistics import RandomAutocontrast as RandomAutocontrast
+from gpuaug.transforms.retouch.statistics import RandomEqualize as RandomEqualize
+from gpuaug.transforms.retouch.tones import RandomInvert as RandomInvert
+from gpuaug.transforms.retouch.tones import RandomPosterize as RandomPosterize
 from gpuaug.transforms.to_rgb import ToRGB as ToRGB
 from gpuaug.transforms.views import Views as Views
 

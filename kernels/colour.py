@@ -27,6 +27,19 @@ class Stencil(NamedTuple):
     separable: bool = False  # Whether it may run once down, and then once across.
 
 
+class Gather(NamedTuple):
+    """An operation that reads anywhere in the frame. All of a substep's share one launch."""
+
+    function: Any  # A `triton.jit` function that loads a tile, with `retouch.warp`'s arguments.
+    columns: int = 0  # Of the table, which it takes after the pairs.
+
+
+class Lookup(NamedTuple):
+    """An operation that maps whole levels by a table, which a launch makes of the frame first."""
+
+    function: Any  # A `triton.jit` function that makes one, with `retouch.equalize`'s arguments.
+
+
 class Epilogue(NamedTuple):
     """What a kernel does to its tile before it stores it."""
 
@@ -46,6 +59,11 @@ class Epilogue(NamedTuple):
 @triton.jit
 def _luma(r: tl.tensor, g: tl.tensor, b: tl.tensor) -> tl.tensor:
     return 0.2989 * r + 0.587 * g + 0.114 * b
+
+
+@triton.jit
+def whole(level: tl.tensor) -> tl.tensor:
+    return tl.floor(level + 0.5)
 
 
 @triton.jit

@@ -1,7 +1,8 @@
 """Resize and recolour a batch, with a further launch only where pixels depend on other pixels.
 
 The first operations are the resize kernel's epilogue. One that needs the image's mean opens another
-launch, and so does a stencil. Between launches, the batch is planar float32 levels.
+launch, and so does one that reads other pixels. Between launches,
+the batch is planar float32 levels.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,9 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels import resize
-from gpuaug.kernels.colour import Epilogue, Pointwise, Stencil, adjust, luma_sum
+from gpuaug.kernels import lookup, resize
+from gpuaug.kernels.colour import Epilogue, Gather, Lookup, Pointwise, Stencil, adjust, luma_sum
+from gpuaug.kernels.lookup import LEVELS, looked_up
 from gpuaug.kernels.store import ERASURE, store
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
@@ -22,7 +24,8 @@ _WARPS = 4
 _DIRECT_TAPS = 25
 _SUMS_AT_ONCE = tl.constexpr(128)
 
-Operations = Sequence[Pointwise | Stencil]  # The first has code 1.
+Operation = Pointwise | Stencil | Gather | Lookup
+Operations = Sequence[Operation]  # The first has code 1.
 Substeps = tuple[tuple[int, ...], ...]  # The codes that each may hold.
 
 
@@ -59,6 +62,7 @@ def _total(sums: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
 def _recolour(
     levels: tl.tensor,
     earlier_sums: tl.tensor,
+    tables: tl.tensor,
     table: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
@@ -70,6 +74,7 @@ def _recolour(
     bias2: tl.float32,
     functions: tl.tuple,
     stencil: triton.JITFunction,
+    gathers: tl.tuple,
     CHANNELS: tl.constexpr,
     FRAMES: tl.constexpr,
     HEIGHT: tl.constexpr,
@@ -81,6 +86,8 @@ def _recolour(
     STOP: tl.constexpr,
     CODES: tl.constexpr,
     STENCIL_CODE: tl.constexpr,
+    GATHER_CODES: tl.constexpr,
+    LOOKUP_CODES: tl.constexpr,
     DOWN: tl.constexpr,
     ACROSS: tl.constexpr,
     ROWS: tl.constexpr,
@@ -107,6 +114,23 @@ def _recolour(
     else:
         inside = (row < HEIGHT) & (column < WIDTH)
         r, g, b = load_tile(source, row * WIDTH + column, inside, PLANE, True)
+    for i in tl.static_range(len(gathers)):
+        if tl.load(parameters + 2 * FIRST) == GATHER_CODES[i]:
+            pixel = tl.arange(0, ROWS * COLUMNS)  # Flat, which keeps a warp on a row.
+            down = first_row + pixel // COLUMNS
+            across = first_column + pixel % COLUMNS
+            own = tl.load(parameters + 2 * FIRST + 1)
+            found = gathers[i](source, down, across, own, parameters, PLANE, HEIGHT, WIDTH)
+            r = found[0].reshape(ROWS, COLUMNS)
+            g = found[1].reshape(ROWS, COLUMNS)
+            b = found[2].reshape(ROWS, COLUMNS)
+    if tables is not None:
+        looks_up = False
+        for i in tl.static_range(len(LOOKUP_CODES)):
+            looks_up |= tl.load(parameters + 2 * FIRST) == LOOKUP_CODES[i]
+        if looks_up:
+            three = tables + frame * (3 * LEVELS)
+            r, g, b = looked_up(three, r, 0), looked_up(three, g, 1), looked_up(three, b, 2)
     mean = 0.0
     if earlier_sums is not None:
         mean = _total(earlier_sums + frame * TILES, TILES) / AREA
@@ -141,6 +165,8 @@ class _Launch(NamedTuple):
     stencil: int = 0  # The code of the stencil that its first substep may hold.
     down: int = 0  # That stencil's radii in this launch.
     across: int = 0
+    gathers: tuple[int, ...] = ()  # The codes of those that its first substep may hold.
+    lookups: tuple[int, ...] = ()
 
 
 class _Target(NamedTuple):
@@ -153,20 +179,20 @@ class _Target(NamedTuple):
 
 
 @cache
-def _launches(operations: tuple[Pointwise | Stencil, ...], substeps: Substeps) -> list[_Launch]:
+def _launches(operations: tuple[Operation, ...], substeps: Substeps) -> list[_Launch]:
     """The resize, and then those of `_recolour`."""
     launches = [_Launch(0, 0)]
     for index, codes in enumerate(substeps):
         held = {code: operations[code - 1] for code in codes}
         stencils = {code: each for code, each in held.items() if isinstance(each, Stencil)}
         pointwise = {code: each for code, each in held.items() if isinstance(each, Pointwise)}
-        if len(stencils) > 1:
-            raise ValueError("A substep may hold only one stencil.")
+        gathers = tuple(code for code, each in held.items() if isinstance(each, Gather))
+        lookups = tuple(code for code, each in held.items() if isinstance(each, Lookup))
         for code, stencil in stencils.items():
             launches += _stencil_launches(index, code, stencil)
         needs_mean = any(each.needs_mean for each in pointwise.values())
-        if needs_mean and not stencils:
-            launches.append(_Launch(index, index))
+        if gathers or lookups or (needs_mean and not stencils):
+            launches.append(_Launch(index, index, gathers=gathers, lookups=lookups))
         last = launches[-1]
         launches[-1] = last._replace(
             stop=index + 1,
@@ -189,7 +215,7 @@ class KernelChain:
 
     `out`, `gain`, `bias` and `tile` are as for `resize.resize`. `table` is float32
     on the device, a row per row of `out`, which the frames of a clip share. A row has a pair for
-    each substep, and then the `boxes` to erase. With neither it may be None, for a plain resize.
+    each substep, any warps, and then the `boxes` to erase. For a plain resize it may be None.
     """
 
     def __init__(
@@ -210,7 +236,11 @@ class KernelChain:
             self._launches = [*self._launches, _Launch(len(substeps), len(substeps))]
         if any(launch.down >= height or launch.across >= width for launch in self._launches):
             raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
-        if columns := 2 * len(substeps) + boxes * ERASURE.value:
+        extras = sum(
+            max((getattr(operations[code - 1], "columns", 0) for code in codes), default=0)
+            for codes in substeps
+        )
+        if columns := 2 * len(substeps) + extras + boxes * ERASURE.value:
             _check_table(table, (len(out), columns))
         self._out = out
         self._operations = operations
@@ -246,6 +276,7 @@ class KernelChain:
             _recolour[(len(images) * self._frames * self._tiles,)](
                 earlier.images,
                 earlier.epilogue.sums,
+                self._tabulate(earlier.images, launch),
                 target.epilogue.table,
                 target.epilogue.sums,
                 images,
@@ -253,6 +284,7 @@ class KernelChain:
                 *target.bias,
                 target.epilogue.functions,
                 self._function(launch.stencil) if launch.stencil else None,
+                tuple(map(self._function, launch.gathers)),
                 CHANNELS=images.shape[1],
                 FRAMES=self._frames,
                 HEIGHT=images.shape[-2],
@@ -264,6 +296,8 @@ class KernelChain:
                 STOP=launch.stop,
                 CODES=launch.codes,
                 STENCIL_CODE=launch.stencil,
+                GATHER_CODES=launch.gathers,
+                LOOKUP_CODES=launch.lookups,
                 DOWN=launch.down,
                 ACROSS=launch.across,
                 ROWS=self._rows,
@@ -271,6 +305,12 @@ class KernelChain:
                 num_warps=_WARPS,
             )
             earlier = target
+
+    def _tabulate(self, levels: torch.Tensor, launch: _Launch) -> torch.Tensor | None:
+        if self._table is None or not launch.lookups:
+            return None
+        functions = [self._function(code) for code in launch.lookups]
+        return lookup.tabulate(levels, self._table, launch.first, functions, launch.lookups)
 
     def _function(self, code: int) -> Any:
         return self._operations[code - 1].function

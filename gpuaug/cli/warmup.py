@@ -21,6 +21,7 @@ from gpuaug.cli import index
 from gpuaug.core import compiling, machine
 from gpuaug.decode.video import containers
 from gpuaug.masks.base import Masks
+from gpuaug.transforms.policies.timm import deit_policy
 from gpuaug.transforms.step import Step
 
 _SIDE = 16
@@ -132,6 +133,7 @@ def _transforms(photos: _Photos) -> None:
     every_step = gpuaug.Views(
         [[kind(*arguments)] for kind in _exported(Step) for arguments in kind.examples]
     )
+    _augment(photos, deit_policy(fill=(0, 0, 0)), "cpu")  # It has an operation that no export has.
     for transform in _CROP, _COLOUR, every_step:
         for dtype in torch.float32, torch.float16, torch.bfloat16:
             for memory_format in torch.contiguous_format, torch.channels_last:

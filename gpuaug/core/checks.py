@@ -126,3 +126,20 @@ def settle(settings: object, **values: Any) -> None:
     """Store checked values on a frozen dataclass."""
     for name, value in values.items():
         object.__setattr__(settings, name, value)
+
+
+def colour(name: str, value: Any) -> tuple[int, ...]:
+    """Three levels, of one or three. None is black."""
+    levels = numbers(name, 0 if value is None else value)
+    if len(levels) not in (1, 3) or not all(0 <= level <= 255 for level in levels):
+        raise SettingsError(
+            f"{name} must be a level from 0 to 255, or (r, g, b) of such, not {shown(value)}."
+        )
+    return tuple(int(level) for level in levels) * (3 // len(levels))
+
+
+def filter_name(interpolation: Any) -> Any:
+    """torchvision's InterpolationMode and Pillow's Resampling are enums of str and of int."""
+    given = getattr(interpolation, "value", interpolation)
+    pillows = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
+    return pillows.get(given, given) if isinstance(given, int) else given

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.warps import WARP_COLUMNS
+
 f32 = np.float32
 Floats = NDArray[np.float32]
 Planes = NDArray[np.float32]  # [3, height, width], contiguous, in levels from 0 to 255.
@@ -27,23 +29,31 @@ class Operation(NamedTuple):
     """One thing that a pixel step can do to an image, by an amount drawn for each sample."""
 
     # A `@native` function of (planes, amount, radii), which changes the planes in place.
-    on_cpu: Callable[[Planes, f32, Radii], None]
-    # Imports the Triton code, and returns it as a `Pointwise` or `Stencil` of kernels/colour.py.
+    on_cpu: Callable[[Planes, Any, Radii], None]
+    # Imports the Triton code, and returns it as one of the kinds in kernels/colour.py.
     load_kernel: Callable[[], Any]
     radii: Radii = (0, 0)  # How far from a pixel it reads.
+    warps: bool = False  # If so, its amount is a whole warp, as core/warps.py lays one out.
 
 
 class PixelProgram(NamedTuple):
     """All the pixel steps of one view, as a row of substeps.
 
     In each substep a sample undergoes at most one operation. Its row of the view's float32 table
-    holds a pair for each: that operation's code, or 0 for none, and the amount.
+    holds a pair for each: that operation's code, or 0 for none, and the amount. After the pairs
+    comes a warp for each substep that may hold one. Such a pair's amount is that warp's column.
     """
 
     operations: tuple[Operation, ...] = ()  # The first has code 1.
     substeps: tuple[tuple[int, ...], ...] = ()  # The codes that each may hold.
 
     @property
+    def warping(self) -> list[int]:
+        """The substeps that may hold a warp."""
+        warps = {code for code, each in enumerate(self.operations, 1) if each.warps}
+        return [index for index, codes in enumerate(self.substeps) if warps.intersection(codes)]
+
+    @property
     def width(self) -> int:
         """Of the table."""
-        return 2 * len(self.substeps)
+        return 2 * len(self.substeps) + WARP_COLUMNS * len(self.warping)

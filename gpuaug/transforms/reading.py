@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any, Protocol
 
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 
 
@@ -34,3 +35,11 @@ def for_images(setting: Any) -> Any:
     if any(value != found[0] for value in found):
         raise SettingsError(f"{setting} treats images by their type. Give one value for all.")
     return found[0]
+
+
+def fill_of(twin: Any, held: Held) -> Any:
+    """A twin's `fill` in levels. Its own is in the units of what it holds."""
+    fill = for_images(twin.fill)
+    if fill is None or held is not Held.FLOATS:
+        return fill
+    return [round(255 * share) for share in checks.numbers("fill", fill)]

@@ -1,7 +1,7 @@
 """Sorts one view's steps by phase, and refuses an order that a fused pass cannot keep."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -66,6 +66,15 @@ def _check_order(steps: Sequence[Step]) -> None:
         if step.phase is Phase.BATCH:
             raise SettingsError(
                 f"{type(step).__name__} acts on whole batches. Take it out of transform."
+            )
+    for first, second in combinations(steps, 2):
+        flips = second.commutes and second.phase is Phase.GEOMETRY
+        if flips and isinstance(first, PixelStep) and not first.is_symmetric:
+            earlier = type(first).__name__
+            later = type(second).__name__
+            raise SettingsError(
+                f"transform has {earlier} before {later}, and a fused pass flips before it warps, "
+                f"which gives other images. Move {later} before {earlier}."
             )
     for first, second in pairwise(step for step in steps if not step.commutes):
         earlier = type(first).__name__

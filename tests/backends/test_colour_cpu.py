@@ -7,7 +7,7 @@ import torch
 import gpuaug
 from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.recolour_cpu import compile_operations
+from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.support.colours import (
@@ -31,7 +31,7 @@ def paint(images, recolouring, batch, table=None, gain=GAIN, bias=BIAS, numbers=
     rest = 3 * width, height, 0, 1, width, 0, 1
     numbered = enumerate(numbers or range(count))
     crops = np.array([(number, 3 * i * height * width, *rest) for i, number in numbered], float)
-    compiled = compile_operations(recolouring.program.operations)
+    compiled = compile_program(recolouring.program)
     planar = batch.is_contiguous()
     storing = (
         0,

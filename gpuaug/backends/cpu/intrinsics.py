@@ -29,6 +29,7 @@ _SIXTEEN = ir.VectorType(_I32, 16)
 
 # Of an `Operation`'s CPU code: planes, amount and radii.
 _OPERATION = numba.float32[:, :, ::1], numba.float32, numba.types.UniTuple(numba.int64, 2)
+_WARP = _OPERATION[0], numba.float32[::1], _OPERATION[2]
 
 
 @intrinsic
@@ -78,10 +79,11 @@ def dot(_: Any, lines: Any, left: Any, weights: Any, pairs: Any, target: Any, pi
 
 
 @cache
-def address_of(on_cpu: Any) -> int:
+def address_of(on_cpu: Any, warps: bool) -> int:
     """Compile an `Operation`'s CPU code for `call_operation`. The cache keeps that code alive."""
-    on_cpu.compile(_OPERATION)
-    compiled = on_cpu.overloads[_OPERATION]
+    signature = _WARP if warps else _OPERATION
+    on_cpu.compile(signature)
+    compiled = on_cpu.overloads[signature]
     if compiled.signature.return_type != numba.void:
         raise TypeError(f"{on_cpu.__name__} must change its planes in place, and return None.")
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
@@ -93,13 +95,14 @@ def call_operation(_: Any, address: Any, planes: Any, amount: Any, radii: Any) -
 
     Passing the function itself would compile the caller anew for each set of operations.
     """
+    types = _WARP if isinstance(amount, numba.types.Array) else _OPERATION
 
     def write(context: Any, code: Any, signature: Any, arguments: Any) -> None:
         convention = context.call_conv
-        kind = convention.get_function_type(numba.void, _OPERATION)
+        kind = convention.get_function_type(numba.void, types)
         function = code.inttoptr(arguments[0], kind.as_pointer())
-        status, _ = convention.call_function(code, function, numba.void, _OPERATION, arguments[1:])
+        status, _ = convention.call_function(code, function, numba.void, types, arguments[1:])
         with code.if_then(status.is_error, likely=False):
             convention.return_status_propagate(code, status)
 
-    return numba.void(numba.int64, *_OPERATION), write
+    return numba.void(numba.int64, *types), write

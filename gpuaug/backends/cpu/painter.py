@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.recolour_cpu import compile_operations
+from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import Memory, encoding_of
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
@@ -24,7 +24,7 @@ class Painter:
         self.output = output
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
         self._filter = output.filter.cubic, output.filter.antialias
-        self._operations = compile_operations(output.program.operations)
+        self._program = compile_program(output.program)
         self._affine = np.array([output.gain, output.bias], float)
         self._encoding = encoding_of(output.dtype, output.planar)
 
@@ -37,7 +37,7 @@ class Painter:
             crops,
             self.output.size,
             self._filter,
-            self._operations,
+            self._program,
             colours,
             self.output.boxes,
             self._affine,

@@ -1,6 +1,5 @@
 """Runs a `PixelProgram` on one image, by calling the machine code of its operations."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,35 @@ from numpy.typing import NDArray
 from gpuaug.backends.cpu.intrinsics import address_of, call_operation
 from gpuaug.core.geometry import record_type
 from gpuaug.core.native import helper
-from gpuaug.core.step import Floats, Operation, Planes
+from gpuaug.core.step import Floats, PixelProgram, Planes
+from gpuaug.core.warps import WARP_COLUMNS
 
-_COMPILED = record_type("address", "down", "across")  # An operation's machine code, and its radii.
+# An operation's machine code, its radii, and whether it warps.
+_COMPILED = record_type("address", "down", "across", "warps")
 
-Compiled = NDArray[Any]
+Compiled = tuple[NDArray[Any], int]  # A program's operations, and how many substeps it has.
 
 
-def compile_operations(operations: Sequence[Operation]) -> Compiled:
+def compile_program(program: PixelProgram) -> Compiled:
     """For `recolour`, and valid in this process only."""
-    rows = [(address_of(each.on_cpu), *each.radii) for each in operations]
-    return np.array(rows, _COMPILED)
+    rows = [(address_of(each.on_cpu, each.warps), *each.radii, each.warps) for each in program.operations]
+    return np.array(rows, _COMPILED), len(program.substeps)
 
 
 @helper
-def recolour(planes: Planes, operations: Compiled, pairs: Floats) -> None:
-    for substep in range(len(pairs) // 2):
-        code = int(pairs[2 * substep])
-        amount = pairs[2 * substep + 1]
+def recolour(planes: Planes, program: Compiled, drawn: Floats) -> None:
+    """`drawn` is the image's row of the program's table."""
+    operations, substeps = program
+    for substep in range(substeps):
+        code = int(drawn[2 * substep])
+        amount = drawn[2 * substep + 1]
         if not 0 <= code <= len(operations):
             raise IndexError("The table names an operation that the program lacks.")
         if code:
             operation = operations[code - 1]
-            call_operation(operation.address, planes, amount, (operation.down, operation.across))
+            radii = operation.down, operation.across
+            if operation.warps:
+                warp = drawn[int(amount) : int(amount) + WARP_COLUMNS]
+                call_operation(operation.address, planes, warp, radii)
+            else:
+                call_operation(operation.address, planes, amount, radii)

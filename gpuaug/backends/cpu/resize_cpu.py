@@ -50,7 +50,7 @@ def resize(
     crops: Crops,
     size: tuple[int, int],
     filter: tuple[bool, bool],
-    operations: Compiled,
+    program: Compiled,
     table: Floats,
     boxes: int,
     affine: store_cpu.Affine,
@@ -60,8 +60,9 @@ def resize(
     """Resize each crop, recolour it by its row of the table, store it, and erase its `boxes`."""
     height, width = size
     cubic, antialias = filter
+    _, substeps = program
     drawn = table.shape[1] - boxes * ERASURE_COLUMNS  # The columns of the program.
-    band = height if len(operations) else _BAND  # An operation takes the whole image.
+    band = height if substeps else _BAND  # An operation takes the whole image.
     levels = np.empty(3 * band * width, f32)
     spare = np.empty(store_cpu.SPARE, f32)
     sums = np.empty((3, width), np.int32)
@@ -77,8 +78,8 @@ def resize(
             for y in range(top, min(top + band, height)):
                 _down(middle, firsts[y], weights[y], sums)
                 _round(sums, planes, (y - top) * width)
-            if len(operations):
-                recolour(planes.reshape(3, height, width), operations, table[row, :drawn])
+            if substeps:
+                recolour(planes.reshape(3, height, width), program, table[row, :drawn])
             store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
         if boxes:
             erase(table[row, drawn:], width, encoding, out[row], frame)

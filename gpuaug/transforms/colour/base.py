@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuaug.core.geometry import Size
 from gpuaug.core.step import Operation, Phase
+from gpuaug.core.warps import WARP_COLUMNS
 from gpuaug.transforms.step import Step
 
 Substep = tuple[Operation, ...]  # A sample undergoes one of these, or none.
@@ -20,6 +21,7 @@ class Drawn(NamedTuple):
 
     chosen: ArrayLike  # 0 or False for nothing, 1 or True for the substep's first operation, ...
     amounts: ArrayLike
+    warps: ArrayLike | None = None  # With a last axis of a warp's columns. Read where one is chosen.
 
 
 class PixelStep(Step, ABC):
@@ -31,8 +33,13 @@ class PixelStep(Step, ABC):
         """In the order in which they are applied. A step that can change nothing has none."""
 
     @abstractmethod
-    def draw(self, random: Uniforms) -> Drawn:
-        """Called once for each batch and view, if there are substeps."""
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
+        """Called once for each batch and view, if there are substeps. `size` is the images'."""
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether flipping before it gives the same distribution of images as flipping after it."""
+        return True
 
     def check_size(self, size: Size) -> None:
         """Raise SettingsError if it cannot take images of this size."""
@@ -42,18 +49,36 @@ class PixelStep(Step, ABC):
         return channels
 
 
-def draw_each(
-    steps: Sequence[PixelStep], random: Uniforms, substeps: int
-) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
-    """The steps' `Drawn` side by side, over all their `substeps`. Each takes the next numbers."""
-    chosen = np.empty((len(random), substeps), np.intp)
-    amounts = np.empty((len(random), substeps), np.float32)
+def pick(weights: NDArray[np.float64], random: NDArray[np.float64]) -> NDArray[np.intp]:
+    """A place on the last axis of `weights` for each random number, as likely as its weight."""
+    ends = weights.cumsum(axis=-1)
+    return np.asarray((ends <= random[:, None] * ends[..., -1:]).sum(axis=1), np.intp)
+
+
+class Draws(NamedTuple):
+    """A `Drawn` in its full shape."""
+
+    chosen: NDArray[np.intp]
+    amounts: NDArray[np.float32]
+    warps: NDArray[np.float32] | None
+
+
+def draw_each(steps: Sequence[PixelStep], random: Uniforms, size: Size) -> Draws:
+    """The steps' `Drawn` side by side, over all their substeps. Each takes the next numbers."""
+    counts = [len(step.substeps) for step in steps]
+    shape = len(random), sum(counts)
+    chosen = np.empty(shape, np.intp)
+    amounts = np.empty(shape, np.float32)
+    warps = None
     first_draw = first_substep = 0
-    for step in steps:
+    for step, count in zip(steps, counts, strict=True):
         draws = slice(first_draw, first_draw + step.draws)
-        own = slice(first_substep, first_substep + len(step.substeps))
-        if own.stop > own.start:
-            chosen[:, own], amounts[:, own] = step.draw(random[:, draws])
+        own = slice(first_substep, first_substep + count)
+        if count:
+            chosen[:, own], amounts[:, own], own_warps = step.draw(random[:, draws], size)
+            if own_warps is not None:
+                warps = np.zeros((*shape, WARP_COLUMNS), np.float32) if warps is None else warps
+                warps[:, own] = own_warps
         first_draw = draws.stop
         first_substep = own.stop
-    return chosen, amounts
+    return Draws(chosen, amounts, warps)

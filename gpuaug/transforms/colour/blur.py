@@ -66,7 +66,7 @@ class GaussianBlur(PixelStep):
         # Only the second is used. The first keeps it and later draws in place.
         return 2 if any(self._radii) else 0
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         least, most = cast(tuple[float, float], self.sigma)
         return Drawn(chosen=True, amounts=least + (most - least) * random[:, 1:])
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
+from gpuaug.core.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.jitter import SATURATION
 from gpuaug.transforms.reading import Reader
@@ -42,7 +43,7 @@ class RandomGrayscale(PixelStep):
     def draws(self) -> int:
         return 3 if self.p else 0  # Only the first is used. The others keep later draws in place.
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         return Drawn(chosen=random[:, :1] < self.p, amounts=0.0)
 
 
@@ -66,7 +67,7 @@ class Grayscale(PixelStep):
     def substeps(self) -> Sequence[Substep]:
         return [(SATURATION,)]
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         return Drawn(chosen=True, amounts=0.0)
 
     def channels_after(self, channels: int) -> int:

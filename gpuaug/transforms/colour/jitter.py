@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import checks
+from gpuaug.core.geometry import Size
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import helper, inlined, native
 from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
@@ -63,7 +64,7 @@ class ColorJitter(PixelStep):
     def draws(self) -> int:
         return 1 + len(self.substeps)  # The order, then an amount for each substep.
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         orders = _orders(self)
         order = (random[:, 0] * _ORDERS).astype(np.intp)
         amounts = orders.least.take(order, 0) + orders.spread.take(order, 0) * random[:, 1:]

@@ -20,7 +20,7 @@ class RandomApply(PixelStep):
         gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8)
 
     Args:
-        transforms: A list of gpuaug's colour steps, which may hold another RandomApply.
+        transforms: A list of gpuaug's colour steps and warps, which may hold another RandomApply.
         p: The probability, for each sample.
     """
 
@@ -31,12 +31,7 @@ class RandomApply(PixelStep):
     examples = (([RandomGrayscale()],),)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.transforms, list | tuple) or not self.transforms:
-            raise SettingsError(
-                f"RandomApply takes a list of one or more steps, not {self.transforms!r}."
-            )
-        for step in self.transforms:
-            _check_wrapped(step)
+        check_nested("RandomApply", self.transforms)
         checks.settle(self, transforms=tuple(self.transforms), p=checks.probability(self.p))
 
     @classmethod
@@ -51,9 +46,13 @@ class RandomApply(PixelStep):
     def draws(self) -> int:
         return 1 + sum(step.draws for step in self.transforms) if self.p else 0
 
-    def draw(self, random: Uniforms) -> Drawn:
-        chosen, amounts = draw_each(self.transforms, random[:, 1:], len(self.substeps))
-        return Drawn(chosen * (random[:, :1] < self.p), amounts)
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
+        chosen, amounts, warps = draw_each(self.transforms, random[:, 1:], size)
+        return Drawn(chosen * (random[:, :1] < self.p), amounts, warps)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(step.is_symmetric for step in self.transforms)
 
     def check_size(self, size: Size) -> None:
         if self.p:
@@ -61,25 +60,32 @@ class RandomApply(PixelStep):
                 step.check_size(size)
 
 
-def _check_wrapped(step: object) -> None:
+def check_nested(holder: str, steps: object) -> None:
+    """For a step that applies other pixel steps to some samples only."""
+    if not isinstance(steps, list | tuple) or not steps:
+        raise SettingsError(f"{holder} takes a list of one or more steps, not {steps!r}.")
+    for step in steps:
+        _check_nested_step(holder, step)
+
+
+def _check_nested_step(holder: str, step: object) -> None:
     if isinstance(step, PixelStep):
         if step.channels_after(3) != 3:
             raise SettingsError(
-                "RandomApply holds a step that leaves one channel, and all images of a batch have "
+                f"{holder} holds a step that leaves one channel, and all images of a batch have "
                 "as many. Use RandomGrayscale."
             )
         return
     if isinstance(step, type):
-        raise SettingsError(f"RandomApply holds the class {step.__name__}. Call it: add (...).")
+        raise SettingsError(f"{holder} holds the class {step.__name__}. Call it: add (...).")
     kind = type(step)
     if isinstance(step, Step):
         advice = "Give it its own p" if hasattr(step, "p") else "Apply it to every sample"
         raise SettingsError(
-            f"RandomApply holds {kind.__name__}, and only colour steps can be applied at random. "
-            f"{advice}, outside RandomApply."
+            f"{holder} holds {kind.__name__}, and only colour steps and warps can be applied at "
+            f"random. {advice}, outside {holder}."
         )
     raise SettingsError(
-        f"RandomApply holds a {kind.__module__}.{kind.__qualname__}, which cannot be fused. Use "
-        "gpuaug's ColorJitter, RandomGrayscale, GaussianBlur, RandomSolarize or RandomApply in it, "
-        "or apply that step to the batch."
+        f"{holder} holds a {kind.__module__}.{kind.__qualname__}, which cannot be fused. Use "
+        f"gpuaug's colour steps and warps in it, or use torchvision's {holder}."
     )

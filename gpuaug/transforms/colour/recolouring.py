@@ -7,6 +7,7 @@ import numpy as np
 from gpuaug.core import philox
 from gpuaug.core.geometry import Size
 from gpuaug.core.step import Floats, PixelProgram
+from gpuaug.core.warps import NO_WARP, WARP_COLUMNS
 from gpuaug.transforms.colour.base import PixelStep, draw_each
 
 
@@ -23,6 +24,8 @@ class Recolouring:
         # What a sample chose in a substep counts from that substep's start in `_codes`.
         self._codes = np.array([code for own in codes for code in (0, *own)], np.float32)
         self._starts = np.flatnonzero(self._codes == 0)
+        self._warping = self.program.warping
+        self._warp_codes = [code for code, each in enumerate(operations, 1) if each.warps]
 
     def __bool__(self) -> bool:
         return bool(self.program.substeps)
@@ -38,8 +41,25 @@ class Recolouring:
         samples = len(positions)
         key = philox.RandomKey(seed, epoch, positions.start)
         random = key.uniforms(philox.Purpose.COLOUR, samples, self._draws, view)
-        chosen, amounts = draw_each(self.steps, random, len(self.program.substeps))
-        table = np.empty((samples, self.program.width), np.float32)
-        table[:, 0::2] = self._codes.take(chosen + self._starts)
-        table[:, 1::2] = amounts
+        chosen, amounts, warps = draw_each(self.steps, random, size)
+        codes = self._codes.take(chosen + self._starts)
+        pairs = 2 * len(self.program.substeps)
+        table = np.empty((samples, pairs + WARP_COLUMNS * len(self._warping)), np.float32)
+        for number, substep in enumerate(self._warping):
+            assert warps is not None
+            column = pairs + number * WARP_COLUMNS
+            warped = np.isin(codes[:, substep], self._warp_codes)
+            amounts[warped, substep] = column
+            own = np.where(warped[:, None], warps[:, substep], NO_WARP)
+            table[:, column : column + WARP_COLUMNS] = own
+        table[:, 0:pairs:2] = codes
+        table[:, 1:pairs:2] = amounts
         return table
+
+    def warps(self, table: Floats) -> Floats:
+        """[samples, warps, columns], in their order, of a table that starts with the program's.
+
+        Where a sample drew none, it has one that changes nothing.
+        """
+        columns = table[:, 2 * len(self.program.substeps) : self.program.width]
+        return columns.reshape(len(table), len(self._warping), WARP_COLUMNS)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
+from gpuaug.core.geometry import Size
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import native
 from gpuaug.core.step import Operation, Planes, Radii, f32
@@ -65,7 +66,7 @@ class RandomSolarize(PixelStep):
     def draws(self) -> int:
         return 3 if self.p else 0  # Only the first is used. The others keep later draws in place.
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         return Drawn(chosen=random[:, :1] < self.p, amounts=self.level - _THRESHOLD_SLACK)
 
 

@@ -1,0 +1,89 @@
+"""RandomChoice: one of several pixel steps for each sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.core.warps import WARP_COLUMNS
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each, pick
+from gpuaug.transforms.colour.grayscale import RandomGrayscale
+from gpuaug.transforms.colour.random_apply import RandomApply, check_nested
+from gpuaug.transforms.reading import Reader
+from gpuaug.transforms.step import Step
+
+
+@dataclass(frozen=True)
+class RandomChoice(PixelStep):
+    """Apply one of some colour steps or warps, chosen for each sample.
+
+        gpuaug.RandomChoice([gpuaug.RandomGrayscale(1.0), gpuaug.GaussianBlur(13)])
+
+    Args:
+        transforms: A list of gpuaug's colour steps and warps.
+        p: A weight for each. By default they are equally likely.
+    """
+
+    transforms: Sequence[PixelStep]
+    p: Sequence[float] | None = None
+
+    twins = ("RandomChoice",)
+    examples = (([RandomGrayscale()],),)
+
+    def __post_init__(self) -> None:
+        check_nested("RandomChoice", self.transforms)
+        count = len(self.transforms)
+        weights = (1.0,) * count if self.p is None else checks.numbers("p", self.p)
+        if len(weights) != count or min(weights) < 0 or not sum(weights):
+            raise SettingsError(
+                f"p must be a weight of 0 or more for each of the {count} steps, and not all 0, "
+                f"not {self.p!r}."
+            )
+        checks.settle(self, transforms=tuple(self.transforms), p=weights)
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        # An alternative may be a Compose of several steps, or an Identity of none.
+        read = [reader.read_nested([each]) or [RandomGrayscale(0.0)] for each in twin.transforms]
+        return cls([own[0] if len(own) == 1 else RandomApply(own, 1.0) for own in read], twin.p)
+
+    @property
+    def substeps(self) -> Sequence[Substep]:
+        """The alternatives lie on top of each other, so that they share launches."""
+        columns = zip_longest(*(step.substeps for step in self.transforms), fillvalue=())
+        return [tuple(dict.fromkeys(chain(*column))) for column in columns]
+
+    @property
+    def draws(self) -> int:
+        return 1 + max(step.draws for step in self.transforms)
+
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
+        shared = self.substeps
+        shape = len(random), len(shared)
+        chosen = np.zeros(shape, np.intp)
+        amounts = np.zeros(shape, np.float32)
+        warps = np.zeros((*shape, WARP_COLUMNS), np.float32)
+        picked = pick(np.array(self.p), random[:, 0])
+        for number, step in enumerate(self.transforms):
+            rows = np.flatnonzero(picked == number)
+            drawn = draw_each([step], random[rows, 1:], size)
+            for index, own in enumerate(step.substeps):
+                places = np.array([0, *(1 + shared[index].index(each) for each in own)])
+                chosen[rows, index] = places[drawn.chosen[:, index]]
+                amounts[rows, index] = drawn.amounts[:, index]
+                if drawn.warps is not None:
+                    warps[rows, index] = drawn.warps[:, index]
+        return Drawn(chosen, amounts, warps)
+
+    @property
+    def is_symmetric(self) -> bool:
+        return all(step.is_symmetric for step in self.transforms)
+
+    def check_size(self, size: Size) -> None:
+        for step in self.transforms:
+            step.check_size(size)

@@ -1,0 +1,209 @@
+"""torchvision's policies, whose magnitudes are bins: RandAugment and its relatives."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, KW_ONLY
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
+from gpuaug.transforms.colour.base import Uniforms, pick
+from gpuaug.transforms.policies.base import (MAX_LAYERS, Candidate, Effect, Policy, Strength, sheared_x, sheared_y, shifted_x, shifted_y, turned)
+from gpuaug.transforms.reading import Reader, fill_of
+from gpuaug.transforms.retouch.sharpness import SHARPNESS
+from gpuaug.transforms.retouch.statistics import AUTOCONTRAST, CONTRAST, EQUALIZE
+from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE, SOLARIZE_ADD
+from gpuaug.transforms.retouch.warp import WARP, Reals, interpolation_of
+from gpuaug.transforms.step import Step
+from gpuaug.transforms.policies.learned import LEARNED
+from gpuaug.transforms.policies.timm import TimmPolicy
+
+_MAX_BINS = 10_000
+
+
+def _effects_of(
+    *, shear: float, shift: Callable[[int], float], turn: float, change: float, bits: int
+) -> dict[str, Effect]:
+    """By their limits at full strength. `shift` gives pixels for the length of a side."""
+
+    def factor(strength: Strength) -> Reals:
+        return 1 + change * strength.signed
+
+    def pixels(strength: Strength, side: int) -> Reals:
+        # The small step keeps a whole number of pixels from being rounded down to the one before.
+        return np.trunc(shift(side) * strength.signed * (1 + 1e-9))
+
+    return {
+        "Identity": Effect(None),
+        "ShearX": Effect(WARP, lambda s: sheared_x(shear * s.signed)),
+        "ShearY": Effect(WARP, lambda s: sheared_y(shear * s.signed)),
+        "TranslateX": Effect(WARP, lambda s: shifted_x(-pixels(s, s.width))),
+        "TranslateY": Effect(WARP, lambda s: shifted_y(-pixels(s, s.height))),
+        "Rotate": Effect(WARP, lambda s: turned(turn * s.signed, s)),
+        "Brightness": Effect(BRIGHTNESS, factor),
+        "Color": Effect(COLOR, factor),
+        "Contrast": Effect(CONTRAST, factor),
+        "Sharpness": Effect(SHARPNESS, factor),
+        "Posterize": Effect(POSTERIZE, lambda s: 8 - np.rint(bits * s.share)),
+        "Solarize": Effect(SOLARIZE, lambda s: 255 * (1 - s.share)),
+        "AutoContrast": Effect(AUTOCONTRAST),
+        "Equalize": Effect(EQUALIZE),
+        "Invert": Effect(SOLARIZE),
+    }
+
+
+_USUAL = _effects_of(shear=0.3, shift=lambda side: 150 / 331 * side, turn=30, change=0.9, bits=4)
+_WIDE = _effects_of(shear=0.99, shift=lambda side: 32, turn=135, change=0.99, bits=6)
+_DRAWN_FROM = [name for name in _USUAL if name != "Invert"]
+
+
+class _Binned(Policy):
+    def __post_init__(self) -> None:
+        interpolation = interpolation_of(self.interpolation)
+        checks.settle(self, interpolation=interpolation, fill=checks.colour("fill", self.fill))
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        if type(twin).__module__.startswith("timm") or not hasattr(twin, "fill"):
+            return TimmPolicy.from_twin(name, twin, reader)
+        return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.held)})
+
+    @property
+    def _effects(self) -> Mapping[str, Effect]:
+        return _USUAL
+
+
+@dataclass(frozen=True)
+class RandAugment(_Binned):
+    """Apply a few of 14 operations at one strength, as torchvision's RandAugment does.
+
+        gpuaug.RandAugment(num_ops=2, magnitude=9)
+
+    timm's has other operations and strengths. For that one, pass timm's own object.
+
+    Args:
+        num_ops: How many operations each sample draws, with replacement.
+        magnitude: Their strength, from 0 to `num_magnitude_bins` - 1.
+        num_magnitude_bins: How many strengths there are.
+        interpolation: Of the warps: "nearest", "bilinear" or "bicubic".
+        fill: The level or (r, g, b) of what a warp leaves. None is black.
+    """
+
+    num_ops: int = 2
+    magnitude: int = 9
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Any = None
+
+    twins = ("RandAugment",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bins = checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2, _MAX_BINS)
+        checks.settle(
+            self,
+            num_ops=checks.integer("num_ops", self.num_ops, 0, MAX_LAYERS),
+            magnitude=checks.integer("magnitude", self.magnitude, 0, bins - 1),
+            num_magnitude_bins=bins,
+        )
+
+    @property
+    def _layers(self) -> int:
+        return self.num_ops
+
+    @property
+    def _candidates(self) -> Sequence[Candidate]:
+        return [Candidate(name, magnitude=self.magnitude) for name in _DRAWN_FROM]
+
+    def _shares(self, magnitudes: Reals, random: Uniforms) -> Reals:
+        return magnitudes / (self.num_magnitude_bins - 1)
+
+
+@dataclass(frozen=True)
+class TrivialAugmentWide(_Binned):
+    """Apply one of 14 operations at any strength, as torchvision's TrivialAugmentWide does.
+
+        gpuaug.TrivialAugmentWide(interpolation="bilinear")
+
+    Args:
+        num_magnitude_bins: How many strengths there are.
+        interpolation: Of the warps: "nearest", "bilinear" or "bicubic".
+        fill: The level or (r, g, b) of what a warp leaves. None is black.
+    """
+
+    num_magnitude_bins: int = 31
+    interpolation: Any = "nearest"
+    fill: Any = None
+
+    twins = ("TrivialAugmentWide",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bins = checks.integer("num_magnitude_bins", self.num_magnitude_bins, 2, _MAX_BINS)
+        checks.settle(self, num_magnitude_bins=bins)
+
+    @property
+    def _layers(self) -> int:
+        return 1
+
+    @property
+    def _effects(self) -> Mapping[str, Effect]:
+        return _WIDE
+
+    @property
+    def _candidates(self) -> Sequence[Candidate]:
+        return [Candidate(name) for name in _DRAWN_FROM]
+
+    def _shares(self, magnitudes: Reals, random: Uniforms) -> Reals:
+        return np.floor(random[:, 0] * self.num_magnitude_bins) / (self.num_magnitude_bins - 1)
+
+
+@dataclass(frozen=True)
+class AutoAugment(_Binned):
+    """Apply one of 25 learned pairs of operations, as torchvision's AutoAugment does.
+
+        gpuaug.AutoAugment("cifar10")
+
+    Args:
+        policy: The data that the pairs were learned on: "imagenet", "cifar10" or "svhn".
+        interpolation: Of the warps: "nearest", "bilinear" or "bicubic".
+        fill: The level or (r, g, b) of what a warp leaves. None is black.
+    """
+
+    policy: Any = "imagenet"
+    interpolation: Any = "nearest"
+    fill: Any = None
+
+    twins = ("AutoAugment",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        name = getattr(self.policy, "value", self.policy)
+        checks.settle(self, policy=checks.choice("policy", name, tuple(LEARNED)))
+
+    @classmethod
+    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
+        step = super().from_twin(name, twin, reader)
+        if isinstance(step, AutoAugment):
+            pairs = twin.policies if hasattr(twin, "policies") else twin._policies
+            held = [(effect, chance, k or 0) for pair in pairs for effect, chance, k in pair]
+            if held != list(step._candidates):
+                raise SettingsError(f"its pairs are not the published ones for {step.policy}.")
+        return step
+
+    @property
+    def _layers(self) -> int:
+        return 2
+
+    @property
+    def _candidates(self) -> Sequence[Candidate]:
+        return LEARNED[self.policy]
+
+    def _pick(self, random: Uniforms) -> NDArray[np.intp]:
+        pairs = (random[:, :1] * (len(self._candidates) // 2)).astype(np.intp)
+        return 2 * pairs + np.arange(2)
+
+    def _shares(self, magnitudes: Reals, random: Uniforms) -> Reals:
+        return magnitudes / 9
