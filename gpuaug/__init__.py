@@ -35,6 +35,7 @@ from gpuaug.transforms.colour.grayscale import Grayscale as Grayscale
 from gpuaug.transforms.colour.grayscale import RandomGrayscale as RandomGrayscale
 from gpuaug.transforms.colour.jitter import ColorJitter as ColorJitter
 from gpuaug.transforms.colour.random_apply import RandomApply as RandomApply
+from gpuaug.transforms.colour.random_choice import RandomChoice as RandomChoice
 from gpuaug.transforms.colour.solarize import RandomSolarize as RandomSolarize
 from gpuaug.transforms.erasing import RandomErasing as RandomErasing
 from gpuaug.transforms.geometric.center_crop import CenterCrop as CenterCrop
@@ -44,7 +45,6 @@ from gpuaug.transforms.geometric.random_crop import RandomCrop as RandomCrop
 from gpuaug.transforms.geometric.random_resized_crop import RandomResizedCrop as RandomResizedCrop
 from gpuaug.transforms.geometric.resize import Resize as Resize
 from gpuaug.transforms.normalize import Normalize as Normalize
-from gpuaug.transforms.colour.random_choice import RandomChoice as RandomChoice
 from gpuaug.transforms.policies.binned import AutoAugment as AutoAugment
 from gpuaug.transforms.policies.binned import RandAugment as RandAugment
 from gpuaug.transforms.policies.binned import TrivialAugmentWide as TrivialAugmentWide

@@ -50,7 +50,9 @@ def _lifted(level: tl.tensor, added: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def solarize_add(r: tl.tensor, g: tl.tensor, b: tl.tensor, added: tl.tensor, mean: tl.tensor) -> tl.tuple:
+def solarize_add(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, added: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
     return _lifted(r, added), _lifted(g, added), _lifted(b, added)
 
 
@@ -60,13 +62,17 @@ def _masked(level: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def posterize(r: tl.tensor, g: tl.tensor, b: tl.tensor, bits: tl.tensor, mean: tl.tensor) -> tl.tuple:
+def posterize(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, bits: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
     mask = 256 - (256 >> bits.to(tl.int32))
     return _masked(r, mask), _masked(g, mask), _masked(b, mask)
 
 
 @triton.jit
-def brightness(r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.tensor) -> tl.tuple:
+def brightness(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
     return _blend(0.0, r, factor), _blend(0.0, g, factor), _blend(0.0, b, factor)
 
 
@@ -77,7 +83,13 @@ def color(r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.
 
 
 @triton.jit
-def contrast(source: tl.tensor, channel: tl.tensor, factor: tl.tensor, PLANE: tl.constexpr, AREA: tl.constexpr) -> tl.tensor:
+def contrast(
+    source: tl.tensor,
+    channel: tl.tensor,
+    factor: tl.tensor,
+    PLANE: tl.constexpr,
+    AREA: tl.constexpr,
+) -> tl.tensor:
     totals = tl.zeros((_AT_ONCE,), tl.int32)
     for start in range(0, AREA, _AT_ONCE):
         index = start + tl.arange(0, _AT_ONCE)
@@ -88,7 +100,13 @@ def contrast(source: tl.tensor, channel: tl.tensor, factor: tl.tensor, PLANE: tl
 
 
 @triton.jit
-def autocontrast(source: tl.tensor, channel: tl.tensor, amount: tl.tensor, PLANE: tl.constexpr, AREA: tl.constexpr) -> tl.tensor:
+def autocontrast(
+    source: tl.tensor,
+    channel: tl.tensor,
+    amount: tl.tensor,
+    PLANE: tl.constexpr,
+    AREA: tl.constexpr,
+) -> tl.tensor:
     plane = source + channel.to(tl.int64) * PLANE
     first = tl.load(plane)
     darkest = tl.zeros((_AT_ONCE,), tl.float32) + first
@@ -108,7 +126,13 @@ def autocontrast(source: tl.tensor, channel: tl.tensor, amount: tl.tensor, PLANE
 
 
 @triton.jit
-def equalize(source: tl.tensor, channel: tl.tensor, amount: tl.tensor, PLANE: tl.constexpr, AREA: tl.constexpr) -> tl.tensor:
+def equalize(
+    source: tl.tensor,
+    channel: tl.tensor,
+    amount: tl.tensor,
+    PLANE: tl.constexpr,
+    AREA: tl.constexpr,
+) -> tl.tensor:
     """One channel's table, for the frame at `source`, whose channels lie PLANE values apart."""
     plane = source + channel.to(tl.int64) * PLANE
     level = tl.arange(0, LEVELS)
@@ -124,7 +148,16 @@ def equalize(source: tl.tensor, channel: tl.tensor, amount: tl.tensor, PLANE: tl
 
 
 @triton.jit
-def sharpness(source: tl.tensor, row: tl.tensor, column: tl.tensor, factor: tl.tensor, parameters: tl.tensor, PLANE: tl.constexpr, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
+def sharpness(
+    source: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    factor: tl.tensor,
+    parameters: tl.tensor,
+    PLANE: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tuple:
     """Blend with a 3x3 mean in which the centre counts five times. The frame stays as it is."""
     inside = (row < HEIGHT) & (column < WIDTH)
     within_frame = (row > 0) & (row < HEIGHT - 1) & (column > 0) & (column < WIDTH - 1)
@@ -153,7 +186,16 @@ def _weight(distance: tl.tensor, taps: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def warp(source: tl.tensor, row: tl.tensor, column: tl.tensor, amount: tl.tensor, parameters: tl.tensor, PLANE: tl.constexpr, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tuple:
+def warp(
+    source: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    amount: tl.tensor,
+    parameters: tl.tensor,
+    PLANE: tl.constexpr,
+    HEIGHT: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> tl.tuple:
     """The pixels at `row` and `column`, which are flat, of the frame at `source`.
 
     Its channels lie PLANE values apart, and `parameters` is the sample's row of the table.

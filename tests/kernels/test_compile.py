@@ -82,6 +82,16 @@ def test_the_kernels_fit_their_budget_on_every_target(compiler, module):
         assert all(f"| {target} |" in table for target in TARGETS)
 
 
+def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compiler):
+    report = compiler.report("recolour", cases=["deit"], disassemble=True)
+    for target in TARGETS:
+        launched = [usage["kernel"] for usage in report if usage["target"] == target]
+        assert launched == ["_resize", *["_tabulate", "_recolour"] * 2]
+    images = [usage for usage in report if usage["kernel"] != "_tabulate"]
+    assert not faults(BUDGETS["recolour"], images)
+    assert not faults(Budget(128), report)
+
+
 UNALIGNED = '["table", "pixels", "crops"]'
 
 

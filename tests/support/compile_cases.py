@@ -16,6 +16,7 @@ from gpuaug.core.erasure import ERASURE_COLUMNS
 from gpuaug.core.payloads import PHOTO
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
+from gpuaug.transforms.policies.timm import deit_policy
 from tests.support.compile_inputs import Batch, Case, Images, upload
 from tests.support.resize_cases import RESIZE_CASES
 
@@ -119,6 +120,10 @@ CASES: dict[str, dict[str, Case]] = {
             [_JITTER, GaussianBlur(3), RandomSolarize(128)],
             Images(torch.float16, (2, 96, 96), _LAST_3D),
             boxes=2,
+        ),
+        "deit": partial(recolour, [deit_policy((0, 0, 0))], Images(torch.float16), boxes=1),
+        "deit-last": partial(
+            recolour, [deit_policy((0, 0, 0))], Images(torch.float32, memory_format=_LAST), boxes=1
         ),
         "erasing": partial(recolour, [], Images(torch.float32), boxes=1),
         "uint8": partial(recolour, [_JITTER], Images(torch.uint8)),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
+from gpuaug.core.geometry import Size
 from gpuaug.core.native import native
 from gpuaug.core.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
@@ -24,7 +25,7 @@ class RandomFade(PixelStep):
     def substeps(self) -> list[Substep]:
         return [(FADE,)]
 
-    def draw(self, random: Uniforms) -> Drawn:
+    def draw(self, random: Uniforms, size: Size) -> Drawn:
         return Drawn(chosen=random[:, :1] < self.p, amounts=random[:, 1:])
 
 

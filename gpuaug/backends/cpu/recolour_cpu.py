@@ -19,7 +19,10 @@ Compiled = tuple[NDArray[Any], int]  # A program's operations, and how many subs
 
 def compile_program(program: PixelProgram) -> Compiled:
     """For `recolour`, and valid in this process only."""
-    rows = [(address_of(each.on_cpu, each.warps), *each.radii, each.warps) for each in program.operations]
+    rows = [
+        (address_of(each.on_cpu, each.warps), *each.radii, each.warps)
+        for each in program.operations
+    ]
     return np.array(rows, _COMPILED), len(program.substeps)
 
 

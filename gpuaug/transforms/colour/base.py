@@ -21,7 +21,9 @@ class Drawn(NamedTuple):
 
     chosen: ArrayLike  # 0 or False for nothing, 1 or True for the substep's first operation, ...
     amounts: ArrayLike
-    warps: ArrayLike | None = None  # With a last axis of a warp's columns. Read where one is chosen.
+    warps: ArrayLike | None = (
+        None  # With a last axis of a warp's columns. Read where one is chosen.
+    )
 
 
 class PixelStep(Step, ABC):

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import checks
-from gpuaug.core.geometry import Size
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.geometry import Size
 from gpuaug.core.native import helper, inlined, native
 from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms

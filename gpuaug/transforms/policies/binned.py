@@ -1,7 +1,7 @@
 """torchvision's policies, whose magnitudes are bins: RandAugment and its relatives."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, KW_ONLY
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,27 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.transforms.colour.base import Uniforms, pick
-from gpuaug.transforms.policies.base import (MAX_LAYERS, Candidate, Effect, Policy, Strength, sheared_x, sheared_y, shifted_x, shifted_y, turned)
+from gpuaug.transforms.colour.base import Uniforms
+from gpuaug.transforms.policies.base import (
+    MAX_LAYERS,
+    Candidate,
+    Effect,
+    Policy,
+    Strength,
+    sheared_x,
+    sheared_y,
+    shifted_x,
+    shifted_y,
+    turned,
+)
+from gpuaug.transforms.policies.learned import LEARNED
+from gpuaug.transforms.policies.timm import TimmPolicy
 from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.retouch.sharpness import SHARPNESS
 from gpuaug.transforms.retouch.statistics import AUTOCONTRAST, CONTRAST, EQUALIZE
-from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE, SOLARIZE_ADD
+from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE
 from gpuaug.transforms.retouch.warp import WARP, Reals, interpolation_of
 from gpuaug.transforms.step import Step
-from gpuaug.transforms.policies.learned import LEARNED
-from gpuaug.transforms.policies.timm import TimmPolicy
 
 _MAX_BINS = 10_000
 

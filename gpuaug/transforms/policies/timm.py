@@ -1,8 +1,8 @@
 """timm's RandAugment and AutoAugment, whose magnitudes run from 0 to 10."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, KW_ONLY
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,19 @@ from numpy.typing import NDArray
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.colour.base import Uniforms, pick
-from gpuaug.transforms.policies.base import (MAX_LAYERS, Candidate, Effect, Policy, Strength, sheared_x, sheared_y, shifted_x, shifted_y, turned)
-from gpuaug.transforms.reading import Reader, fill_of
+from gpuaug.transforms.policies.base import (
+    MAX_LAYERS,
+    Candidate,
+    Effect,
+    Policy,
+    Strength,
+    sheared_x,
+    sheared_y,
+    shifted_x,
+    shifted_y,
+    turned,
+)
+from gpuaug.transforms.reading import Reader
 from gpuaug.transforms.retouch.sharpness import SHARPNESS
 from gpuaug.transforms.retouch.statistics import AUTOCONTRAST, CONTRAST, EQUALIZE
 from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE, SOLARIZE_ADD
@@ -158,7 +169,9 @@ def _settings_of(operation: Any) -> dict[str, Any]:
     """Of one of timm's AugmentOps."""
     if type(operation).__name__ != "AugmentOp":
         raise SettingsError(f"it holds a {type(operation).__name__}.")
-    filters = sorted({interpolation_of(each) for each in checks.items(operation.kwargs["resample"])})
+    filters = sorted(
+        {interpolation_of(each) for each in checks.items(operation.kwargs["resample"])}
+    )
     if len(filters) > 1 and filters != ["bicubic", "bilinear"]:
         raise SettingsError(f"its warps choose among {filters}.")
     return {

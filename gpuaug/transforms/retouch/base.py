@@ -66,4 +66,6 @@ def blend(base: f32, level: f32, factor: f32) -> f32:
 @inlined
 def grey(r: f32, g: f32, b: f32) -> f32:
     """Pillow's mode L, of whole levels. The sum stays below 2**24, so float32 is exact."""
-    return f32(np.floor((f32(19595) * r + f32(38470) * g + f32(7471) * b + f32(2**15)) * f32(2**-16)))
+    return f32(
+        np.floor((f32(19595) * r + f32(38470) * g + f32(7471) * b + f32(2**15)) * f32(2**-16))
+    )

@@ -6,10 +6,9 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native import Integers, allocating, helper, native
-from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
-from gpuaug.transforms.colour.levels import channels
-from gpuaug.transforms.retouch.base import Retouch, blend, grey, kernel, whole
+from gpuaug.core.native import native
+from gpuaug.core.step import Operation, Planes, Radii, f32
+from gpuaug.transforms.retouch.base import Retouch, blend, kernel, whole
 
 
 @dataclass(frozen=True)

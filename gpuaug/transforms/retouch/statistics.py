@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuaug.core import checks
-from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import Integers, allocating, helper, native
 from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.levels import channels

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuaug.core import checks
-from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import allocating, inlined, native
 from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.core.warps import FILL, TAPS, WARP_COLUMNS
