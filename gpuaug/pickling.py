@@ -13,7 +13,7 @@ from gpuaug.masks.tube import PublishedTubeMask
 from gpuaug.sources.lmdb.file import open_file
 from gpuaug.transforms.policies.timm import TimmPolicy
 
-# Users hold these, as what `published()` returns or a policy of timm's becomes, and never name them.
+# Users hold these, as what `published()` returns or timm's policies become, and never name them.
 _UNLISTED = PublishedBlockwiseMask, PublishedMultiBlockMask, PublishedTubeMask, TimmPolicy
 # Old pickles hold these inside a Blend from `open_source`, and inside an Lmdb.
 _INNER = {"ShardSet": ShardSet, "open_file": open_file}

@@ -136,7 +136,8 @@ def equalize(
     """One channel's table, for the frame at `source`, whose channels lie PLANE values apart."""
     plane = source + channel.to(tl.int64) * PLANE
     level = tl.arange(0, LEVELS)
-    counts = tl.where(level == 0, -(-AREA % _AT_ONCE), 0)  # The last trip's rest counts as black.
+    unused = (_AT_ONCE - 1 + AREA) // _AT_ONCE * _AT_ONCE - AREA  # They are counted as black.
+    counts = tl.where(level == 0, -unused, 0)
     for start in range(0, AREA, _AT_ONCE):
         index = start + tl.arange(0, _AT_ONCE)
         found = tl.load(plane + index, index < AREA, 0.0)

@@ -46,7 +46,7 @@ class TimmMix(Mix):
             return boxes, left if self.counts_clipping else kept
         shortest, longest = np.floor(np.outer(self.side_shares, size))
         sides = shortest + np.floor(random[:, 2:] * (longest - shortest))
-        return clipped_boxes(np.floor(random[:, :2] * (size - sides)), sides, size)
+        return clipped_boxes(np.floor(random[:, :2] * (size - sides + 1)), sides, size)
 
 
 class TorchvisionMix(Mix):

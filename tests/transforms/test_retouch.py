@@ -122,7 +122,7 @@ def test_a_choice_gives_each_sample_exactly_one_alternative(apply):
         ImageOps.invert(image).rotate(30),
         F.gaussian_blur(image, 3, 1.0),
     ]
-    found = apply([gpuaug.RandomChoice(steps)], [image] * 12)
+    found = apply([gpuaug.RandomChoice(steps)], [image] * 20)
     matches = np.array([[distance(one, each).max() <= 1 for each in expected] for one in found])
     assert (matches.sum(axis=1) == 1).all()
     assert matches.any(axis=0).all()
