@@ -110,7 +110,7 @@ def launcher(
     out = torch.empty(images, 3, *size, device=device)
     gain, bias = [1 / 255] * 3, [0.0] * 3
     return lambda: resize.resize(
-        pixels, crops, out, gain=gain, bias=bias, cubic=False, antialias=True, tile=resize.TILE
+        pixels, crops, out, gain=gain, bias=bias, lobes=1, antialias=True, tile=resize.TILE
     )
 
 

@@ -55,6 +55,12 @@ from gpuaug.transforms.retouch.statistics import RandomAutocontrast as RandomAut
 from gpuaug.transforms.retouch.statistics import RandomEqualize as RandomEqualize
 from gpuaug.transforms.retouch.tones import RandomInvert as RandomInvert
 from gpuaug.transforms.retouch.tones import RandomPosterize as RandomPosterize
+from gpuaug.transforms.geometric.pad import Pad as Pad
+from gpuaug.transforms.geometric.random_resize import RandomResize as RandomResize
+from gpuaug.transforms.per_image import PerImage as PerImage
+from gpuaug.targets.label_map import LabelMap as LabelMap
+from gpuaug.targets.boxes import Boxes as Boxes
+from gpuaug.targets.values import Values as Values
 from gpuaug.transforms.to_rgb import ToRGB as ToRGB
 from gpuaug.transforms.views import Views as Views
 

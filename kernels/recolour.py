@@ -215,7 +215,8 @@ class KernelChain:
 
     `out`, `gain`, `bias` and `tile` are as for `resize.resize`. `table` is float32
     on the device, a row per row of `out`, which the frames of a clip share. A row has a pair for
-    each substep, any warps, and then the `boxes` to erase. For a plain resize it may be None.
+    each substep, any warps, the lobes if it `draws_filter`, and then the `boxes` to erase. For a
+    plain resize it may be None.
     """
 
     def __init__(
@@ -228,6 +229,7 @@ class KernelChain:
         gain: Sequence[float],
         bias: Sequence[float],
         boxes: int = 0,
+        draws_filter: bool = False,
         tile: Sequence[int] | None = None,
     ) -> None:
         height, width = out.shape[-2:]
@@ -240,12 +242,13 @@ class KernelChain:
             max((getattr(operations[code - 1], "columns", 0) for code in codes), default=0)
             for codes in substeps
         )
-        if columns := 2 * len(substeps) + extras + boxes * ERASURE.value:
+        if columns := 2 * len(substeps) + extras + draws_filter + boxes * ERASURE.value:
             _check_table(table, (len(out), columns))
         self._out = out
         self._operations = operations
         self._table = table if columns else None
         self._boxes = boxes
+        self._lobes_column = 2 * len(substeps) + extras if draws_filter else None
         self._gain = gain
         self._bias = bias
         self._frames = out.shape[2] if out.ndim == 5 else 1
@@ -264,6 +267,7 @@ class KernelChain:
             bias=self._resized.bias,
             tile=self._tile,
             epilogue=self._resized.epilogue,
+            lobes_column=self._lobes_column,
             **sampling,
         )
 
@@ -303,6 +307,7 @@ class KernelChain:
                 ROWS=self._rows,
                 COLUMNS=self._columns,
                 num_warps=_WARPS,
+                **(resize.register_limit() if launch.gathers else {}),
             )
             earlier = target
 

@@ -22,12 +22,21 @@ from gpuaug.kernels.store import store
 #   3 height    4 origin    5 step     down the crop
 #   6 width     7 origin    8 step     across the crop
 # Output pixel i is centred at origin + (i + 0.5) * step. A flip is a negative step.
-# A pixel centred outside the crop is black. Offsets within one crop are 32-bit, to save registers.
+# A pixel centred outside the crop is padding. Offsets within one crop are 32-bit, to save
+# registers.
 FIELDS = tl.constexpr(9)
 _OFFSET = tl.constexpr(1)
 _STRIDE = tl.constexpr(2)
 _DOWN = tl.constexpr(3)
 _ACROSS = tl.constexpr(6)
+
+# A filter is named by how many pixels it reaches, and 0 is the nearest neighbour.
+_BILINEAR = tl.constexpr(1)
+_BILOBES = tl.constexpr(2)
+_TIE = tl.constexpr(1e-7)  # A centre between two pixels takes the later one, however it was rounded.
+# Padding's modes. 0 is constant, and 2 reflects without repeating the edge.
+_EDGE = tl.constexpr(1)
+_SYMMETRIC = tl.constexpr(3)
 
 # Output rows and columns per program, and crop rows per band. With two 32-thread warps, a thread
 # spreads its set-up over 16 pixels, which is as many as fit in 128 registers.
@@ -52,8 +61,23 @@ _BEYOND = tl.constexpr(1e10)
 
 
 @triton.jit
+def _folded(centre: tl.tensor, size: tl.tensor, step: tl.tensor, MODE: tl.constexpr) -> tl.tensor:
+    """The centre of the output pixel that padding repeats. The crop is then the whole axis."""
+    count = (size / step + 0.5).to(tl.int32)
+    pixel = tl.floor(centre / step).to(tl.int32)
+    if MODE == _EDGE:
+        pixel = tl.minimum(tl.maximum(pixel, 0), count - 1)
+    else:
+        REPEATED: tl.constexpr = 1 if MODE == _SYMMETRIC else 0
+        period = tl.maximum(2 * (count - 1 + REPEATED), 1)
+        pixel = tl.where(pixel < 0, -REPEATED - pixel, pixel) % period
+        pixel = tl.minimum(pixel, period - REPEATED - pixel)
+    return tl.where((centre > 0.0) & (centre < size), centre, (pixel.to(tl.float64) + 0.5) * step)
+
+
+@triton.jit
 def _axis(
-    axis: tl.tensor, index: tl.tensor, CUBIC: tl.constexpr, ANTIALIAS: tl.constexpr
+    axis: tl.tensor, index: tl.tensor, LOBES: tl.constexpr, ANTIALIAS: tl.constexpr, MODE: tl.constexpr
 ) -> tl.tuple:
     """Along one axis, output pixels `index` each take `taps` crop pixels from `first` on.
 
@@ -62,8 +86,12 @@ def _axis(
     size = tl.load(axis).to(tl.int32)
     step = tl.load(axis + 2)
     centre = tl.load(axis + 1) + (index.to(tl.float64) + 0.5) * step
+    if MODE:
+        centre = _folded(centre, size, tl.abs(step), MODE)
+    if LOBES == 0:
+        centre = tl.floor(centre + _TIE) + 0.5
     stretch = tl.maximum(tl.abs(step), 1.0) if ANTIALIAS else tl.full((), 1.0, tl.float64)
-    support = stretch * (2.0 if CUBIC else 1.0)
+    support = stretch * (LOBES if LOBES else 1)
     first = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
     taps = tl.minimum(tl.ceil(2.0 * support).to(tl.int32), size)
     shrink = 1.0 / stretch.to(tl.float32)
@@ -73,25 +101,32 @@ def _axis(
 
 
 @triton.jit
-def _weight(distance: tl.tensor, present: tl.tensor, CUBIC: tl.constexpr) -> tl.tensor:
+def _weight(distance: tl.tensor, present: tl.tensor, LOBES: tl.constexpr) -> tl.tensor:
     x = tl.abs(distance)
-    if CUBIC:  # Keys' cubic with a = -0.5, as in Pillow.
+    if LOBES <= _BILINEAR:
+        weight = tl.maximum(1.0 - x, 0.0)
+    elif LOBES == _BILOBES:  # Keys' cubic with a = -0.5, as in Pillow.
         near = (1.5 * x - 2.5) * x * x + 1.0
         far = ((2.5 - 0.5 * x) * x - 4.0) * x + 2.0
         weight = tl.where(x < 1.0, near, tl.where(x < 2.0, far, 0.0))
-    else:
-        weight = tl.maximum(1.0 - x, 0.0)
+    else:  # Lanczos. The sine of three times an angle is a polynomial in the angle's.
+        angle = tl.minimum(x, 3.0) * (3.1415927 / 3)
+        square = angle * angle
+        sinc = 1.0
+        for term in tl.static_range(7, 0, -1):  # A series, because the library's needs a stack.
+            sinc = 1.0 - sinc * square * (1 / (2 * term * (2 * term + 1)))
+        weight = sinc * sinc * (1.0 - (4 / 3) * square * sinc * sinc)
     return tl.where(present, weight, 0.0)
 
 
 @triton.jit
 def _levels(
-    red: tl.tensor, green: tl.tensor, blue: tl.tensor, weights: tl.tensor, CUBIC: tl.constexpr
+    red: tl.tensor, green: tl.tensor, blue: tl.tensor, weights: tl.tensor, LOBES: tl.constexpr
 ) -> tl.tuple:
     """End a pass. Like Pillow, clamp the cubic's overshoot after each of the two."""
     scale = 1.0 / tl.maximum(weights.to(tl.float32), 1e-6)  # Outside the crop, all sums are 0.
     red, green, blue = red * scale, green * scale, blue * scale
-    if CUBIC:
+    if LOBES > _BILINEAR:
         red = tl.minimum(tl.maximum(red, 0.0), 255.0)
         green = tl.minimum(tl.maximum(green, 0.0), 255.0)
         blue = tl.minimum(tl.maximum(blue, 0.0), 255.0)
@@ -100,7 +135,7 @@ def _levels(
 
 @triton.jit
 def _across(
-    source: tl.tensor, lines: tl.tensor, columns: tl.tuple, CUBIC: tl.constexpr
+    source: tl.tensor, lines: tl.tensor, columns: tl.tuple, LOBES: tl.constexpr
 ) -> tl.tuple:
     """Red, green and blue of the crop rows at byte offsets `lines`, resized across."""
     width, left, taps, dx, shrink = columns
@@ -111,7 +146,7 @@ def _across(
     while j < taps:
         # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
         offsets = lines + 3 * tl.minimum(left + j, width - 1)
-        weight = _weight(dx + j * shrink, left + j < width, CUBIC)
+        weight = _weight(dx + j * shrink, left + j < width, LOBES)
         weight = tl.floor(weight * (shrink * _ONE) + 0.5).to(tl.int32)
         weights += weight
         # Loaded flat, neighbouring threads take neighbouring columns. Loaded as a tile, Triton 3.6
@@ -121,7 +156,7 @@ def _across(
         green += weight * tl.load(pixel + 1).reshape(offsets.shape).to(tl.int32)
         blue += weight * tl.load(pixel + 2).reshape(offsets.shape).to(tl.int32)
         j += 1
-    return _levels(red, green, blue, weights, CUBIC)
+    return _levels(red, green, blue, weights, LOBES)
 
 
 @triton.jit
@@ -129,7 +164,7 @@ def _down(
     total: tl.tensor,
     weight: tl.tensor,
     band: tl.tensor,
-    CUBIC: tl.constexpr,
+    LOBES: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> tl.tensor:
     """total + weight.T @ band, with sums in float32.
@@ -142,7 +177,7 @@ def _down(
         coarse = weight.to(tl.float16)
         band = band.to(tl.float16)
         total = tl.dot(coarse.T, band, total)
-        if CUBIC:
+        if LOBES > _BILINEAR:
             total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
     else:
         total = tl.dot(weight.T, band, total, input_precision="ieee")
@@ -168,8 +203,11 @@ def _resize(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
-    CUBIC: tl.constexpr,
+    LOBES: tl.constexpr,
     ANTIALIAS: tl.constexpr,
+    MODE: tl.constexpr,
+    FILL: tl.constexpr,
+    LOBES_COLUMN: tl.constexpr,
     PARAMETERS: tl.constexpr,
     STOP: tl.constexpr,
     CODES: tl.constexpr,
@@ -181,6 +219,9 @@ def _resize(
     ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
+    if LOBES_COLUMN is not None:  # noqa: SIM102  The first condition is settled in compiling.
+        if tl.load(table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS + LOBES_COLUMN) != LOBES:
+            return
     tile = tl.program_id(0) % TILES
     first_row = tile // ABREAST * ROWS
     first_column = tile % ABREAST * COLUMNS
@@ -189,13 +230,16 @@ def _resize(
     stride = tl.load(crop + _STRIDE).to(tl.int32)
     # Output rows lie along the last axis too, so that a thread does the float64 work of only one.
     row = first_row + tl.arange(0, ROWS)[None, :]
-    height, top, taps, dy, shrink = _axis(crop + _DOWN, row, CUBIC, ANTIALIAS)
+    height, top, taps, dy, shrink = _axis(crop + _DOWN, row, LOBES, ANTIALIAS, MODE)
     column = first_column + tl.arange(0, COLUMNS)[None, :]
-    columns = _axis(crop + _ACROSS, column, CUBIC, ANTIALIAS)
+    columns = _axis(crop + _ACROSS, column, LOBES, ANTIALIAS, MODE)
     # Flipped, the tile's last row comes first in the crop.
-    one_end = _axis(crop + _DOWN, first_row, CUBIC, ANTIALIAS)[1]
+    one_end = _axis(crop + _DOWN, first_row, LOBES, ANTIALIAS, MODE)[1]
     last_row = tl.minimum(first_row + ROWS, HEIGHT) - 1
-    other_end = _axis(crop + _DOWN, last_row, CUBIC, ANTIALIAS)[1]
+    other_end = _axis(crop + _DOWN, last_row, LOBES, ANTIALIAS, MODE)[1]
+    if MODE:
+        one_end = tl.min(top)
+        other_end = tl.max(top)
     y = tl.minimum(one_end, other_end)
     stop = tl.minimum(tl.maximum(one_end, other_end) + taps, height)
 
@@ -204,20 +248,25 @@ def _resize(
     weights = tl.zeros((ROWS, _LEAST) if TENSOR_CORES else (BAND, ROWS), tl.float32)
     while y < stop:
         band = y + tl.arange(0, BAND)[:, None]
-        r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, columns, CUBIC)
-        weight = _weight(dy + (band - top) * shrink, band < stop, CUBIC)
-        red = _down(red, weight, r, CUBIC, TENSOR_CORES)
-        green = _down(green, weight, g, CUBIC, TENSOR_CORES)
-        blue = _down(blue, weight, b, CUBIC, TENSOR_CORES)
+        r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, columns, LOBES)
+        weight = _weight(dy + (band - top) * shrink, band < stop, LOBES)
+        red = _down(red, weight, r, LOBES, TENSOR_CORES)
+        green = _down(green, weight, g, LOBES, TENSOR_CORES)
+        blue = _down(blue, weight, b, LOBES, TENSOR_CORES)
         if TENSOR_CORES:
             # A product with ones sums the weights as they were rounded, with no pass across warps.
             ones = tl.full((BAND, _LEAST), 1.0, tl.float32)
-            weights = _down(weights, weight, ones, CUBIC, TENSOR_CORES)
+            weights = _down(weights, weight, ones, LOBES, TENSOR_CORES)
         else:
             weights += weight
         y += BAND
     row_weights = tl.max(weights, 1) if TENSOR_CORES else tl.sum(weights, 0)
-    red, green, blue = _levels(red, green, blue, row_weights[:, None], CUBIC)
+    red, green, blue = _levels(red, green, blue, row_weights[:, None], LOBES)
+    if FILL is not None:
+        shown = (dy.reshape(ROWS, 1) < _BEYOND) & (columns[3] < _BEYOND)
+        red = tl.where(shown, red, FILL[0])
+        green = tl.where(shown, green, FILL[1])
+        blue = tl.where(shown, blue, FILL[2])
 
     if STOP:
         parameters = table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS
@@ -266,6 +315,11 @@ def _device_tuning(device: int, coloured: bool) -> dict[str, int]:
     return {"TENSOR_CORES": target.arch >= _FIRST_ARCH_WITH_TENSOR_CORES, "maxnreg": _REGISTERS}
 
 
+def register_limit() -> dict[str, int]:
+    """The keywords that hold another kernel's launch to as many registers."""
+    return {name: value for name, value in _tuning(True).items() if name != "TENSOR_CORES"}
+
+
 def count_tiles(height: int, width: int, rows: int, columns: int) -> int:
     """In plain Python, since `triton.cdiv` takes several microseconds of every launch."""
     return -(-height // rows) * -(-width // columns)
@@ -286,8 +340,11 @@ def resize(
     *,
     gain: Sequence[float],
     bias: Sequence[float],
-    cubic: bool,
+    lobes: int,
     antialias: bool,
+    padding_mode: int = 0,
+    fill: tuple[int, ...] = (0, 0, 0),
+    lobes_column: int | None = None,
     tile: Sequence[int] | None = None,
     epilogue: Epilogue | None = None,
 ) -> None:
@@ -296,7 +353,8 @@ def resize(
     `pixels` is packed RGB as uint8, and `crops` is float64 [N, FIELDS]. `out` is [B, 3, H, W], or
     [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last, and may have
     one channel.
-    `epilogue` recolours the levels first. Without one, no colour code is compiled.
+    `epilogue` recolours the levels first. Without one, no colour code is compiled. With a
+    `lobes_column` of its table, only the samples that have these `lobes` there are written.
     """
     height, width = out.shape[-2:]
     if tile is None and triton.knobs.runtime.interpret:
@@ -318,8 +376,11 @@ def resize(
         HEIGHT=height,
         WIDTH=width,
         PLANAR=out.is_contiguous(),
-        CUBIC=cubic,
+        LOBES=lobes,
         ANTIALIAS=antialias,
+        MODE=padding_mode,
+        FILL=fill if any(fill) else None,
+        LOBES_COLUMN=lobes_column,
         PARAMETERS=epilogue.parameters,
         STOP=epilogue.stop,
         CODES=epilogue.codes,

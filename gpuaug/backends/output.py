@@ -14,7 +14,8 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 
-# For each view, its table for one batch: that of its `PixelProgram`, and then the boxes to erase.
+# For each view, its table for one batch: that of its `PixelProgram`, the lobes of a random filter,
+# and then the boxes to erase.
 Colours = Sequence[Floats]
 
 
@@ -44,7 +45,7 @@ class Output:
 
     @property
     def table_width(self) -> int:
-        return self.program.width + self.boxes * ERASURE_COLUMNS
+        return self.program.width + self.filter.random + self.boxes * ERASURE_COLUMNS
 
     @property
     def planar(self) -> bool:

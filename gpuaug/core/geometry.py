@@ -65,9 +65,17 @@ class Box(NamedTuple):
         return Box(top, left, max(bottom - top, 0), max(right - left, 0))
 
 
+NEAREST, BILINEAR, BICUBIC, LANCZOS = range(4)  # Each is also how many pixels it reaches.
+
+
 class Filter(NamedTuple):
-    cubic: bool = False
+    """How a view samples its crop, and what it shows beyond that."""
+
+    lobes: int = BILINEAR
     antialias: bool = True
+    random: bool = False  # Whether a sample may draw BILINEAR in place of `lobes`, which is BICUBIC.
+    padding_mode: int = 0  # A place in PADDING_MODES of core/spans.py.
+    fill: tuple[int, ...] = (0, 0, 0)  # For constant padding.
 
 
 class Layout(NamedTuple):

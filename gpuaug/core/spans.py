@@ -25,11 +25,10 @@ SPAN = record_type(
     "flipped",
     "flipped_early",  # Whether the resize saw it reversed, which matters to nearest neighbours.
     "early_first",  # The photo's pixels that the first cut's padding surrounds,
-    "early_end",
-    "early_mode",  # and how that padding is made.
+    "early_end",  # which is always constant.
     "late_first",  # The same for the second cut, in resized pixels.
     "late_end",
-    "late_mode",
+    "late_mode",  # How that padding is made.
 )
 Span = Any  # One record of that type.
 Spans = NDArray[Any]
@@ -138,7 +137,7 @@ def _nearest_source(span: Span, index: int) -> int:
     else:
         index = _torch_nearest(span, index)
     index += span.start
-    index = folded(index - span.early_first, span.early_end - span.early_first, span.early_mode)
+    index = folded(index - span.early_first, span.early_end - span.early_first, CONSTANT)
     return FILLED if index == FILLED else int(index + span.early_first)
 
 

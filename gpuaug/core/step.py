@@ -33,6 +33,7 @@ class Operation(NamedTuple):
     # Imports the Triton code, and returns it as one of the kinds in kernels/colour.py.
     load_kernel: Callable[[], Any]
     radii: Radii = (0, 0)  # How far from a pixel it reads.
+    rounds: bool = False  # Whether it works in whole levels, as Pillow does.
     warps: bool = False  # If so, its amount is a whole warp, as core/warps.py lays one out.
 
 

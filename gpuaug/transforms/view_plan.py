@@ -6,8 +6,8 @@ from itertools import combinations, pairwise
 import numpy as np
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.philox import RandomKey
+from gpuaug.core.geometry import BICUBIC, BILINEAR, Size
+from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.step import Floats, Phase, PixelProgram
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
@@ -44,11 +44,15 @@ class ViewPlan:
         return self.colour.program
 
     def table(self, key: RandomKey, rows: int, view: int, size: Size) -> Floats:
-        """What each row of a batch has drawn: for the program, and then the boxes to erase."""
+        """What each row of a batch has drawn: for the program, the filter, and the boxes to erase."""
         table = np.empty((rows, 0), np.float32)
         if self.colour:
             positions = range(key.first, key.first + rows)
             table = self.colour.draw(key.seed, key.epoch, positions, view, size)
+        if self.framing.filter.random:
+            coins = key.uniforms(Purpose.INTERPOLATION, rows, 1, view)
+            lobes = np.where(coins < 0.5, BILINEAR, BICUBIC).astype(np.float32)
+            table = np.concatenate([table, lobes], axis=1)
         if self.ending.boxes:
             table = np.concatenate([table, self.ending.draw(key, rows, view, size)], axis=1)
         return table

@@ -10,6 +10,7 @@ from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
 from gpuaug.transforms.colour.recolouring import Recolouring
+from gpuaug.core.geometry import Filter
 from tests.support.colours import (
     BIAS,
     GAIN,
@@ -40,7 +41,7 @@ def paint(images, recolouring, batch, table=None, gain=GAIN, bias=BIAS, numbers=
         memory_of(batch, planar),
     )
     for part in np.array_split(np.random.default_rng(0).permutation(crops), 2):
-        resize_cpu.resize(pixels, part, (height, width), (False, True), compiled, table, *storing)
+        resize_cpu.resize(pixels, part, (height, width), tuple(Filter()), compiled, table, *storing)
     return table
 
 

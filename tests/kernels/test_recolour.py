@@ -24,7 +24,7 @@ from gpuaug.kernels import blur, colour, recolour, resize  # noqa: E402
 
 pytestmark = pytest.mark.kernel
 
-AFFINE, FILTER = {"gain": GAIN, "bias": BIAS}, {"cubic": False, "antialias": False}
+AFFINE, FILTER = {"gain": GAIN, "bias": BIAS}, {"lobes": 1, "antialias": False}
 
 
 def upload(images, program, rows):
@@ -68,7 +68,7 @@ def test_the_shipped_tile_covers_an_output_that_it_does_not_divide():
 
 
 def test_colour_follows_a_real_resize():
-    program, options = Recolouring(PIPELINES["moco v1"]), {"cubic": True, "antialias": True}
+    program, options = Recolouring(PIPELINES["moco v1"]), {"lobes": 2, "antialias": True}
     pixels, crops, table = upload(pictures(2, 20, 30), program, 2)
     crops[:, 5], crops[:, 8] = 20 / 13, 30 / 37
     levels, out = (blank((2, 3, 13, 37), device=KERNEL_DEVICE) for _ in range(2))

@@ -37,7 +37,7 @@ def launch(buffer, crops, size, filter=FILTERS[0], tile=None, **output):
     cubic, antialias = filter[0] == "bicubic", filter[1]
     pixels = buffer.to(KERNEL_DEVICE)
     resize.resize(
-        pixels, table, out, gain=GAIN, bias=BIAS, cubic=cubic, antialias=antialias, tile=tile
+        pixels, table, out, gain=GAIN, bias=BIAS, lobes=1 + cubic, antialias=antialias, tile=tile
     )
     return out.cpu()
 
@@ -101,7 +101,7 @@ def test_a_negative_gain_inverts():
     inputs = torch.from_numpy(pixels), torch.tensor([descriptor(0, 0, pixels.shape, (5, 6))])
     out = torch.empty(1, 3, 5, 6, device=KERNEL_DEVICE)
     source, crops = inputs[0].flatten().to(KERNEL_DEVICE), inputs[1].double().to(KERNEL_DEVICE)
-    resize.resize(source, crops, out, gain=gain, bias=BIAS, cubic=False, antialias=True)
+    resize.resize(source, crops, out, gain=gain, bias=BIAS, lobes=1, antialias=True)
     assert np.allclose(out[0].cpu().permute(1, 2, 0), pixels * np.array(gain) + BIAS, atol=1e-3)
 
 
@@ -142,7 +142,7 @@ def test_a_video_batch_numbers_its_frames_clip_by_clip(memory_format):
     table = torch.tensor(crops[::-1], dtype=torch.float64, device=KERNEL_DEVICE)
     out = torch.empty(2, 3, 4, *size, device=KERNEL_DEVICE, memory_format=memory_format)
     pixels = torch.from_numpy(frames).flatten().to(KERNEL_DEVICE)
-    resize.resize(pixels, table, out, gain=GAIN, bias=BIAS, cubic=False, antialias=True)
+    resize.resize(pixels, table, out, gain=GAIN, bias=BIAS, lobes=1, antialias=True)
     for i, frame in enumerate(frames):
         assert error(out[i // 4, :, i % 4].cpu(), frame, size) <= 0.1
 
@@ -199,7 +199,7 @@ def test_an_output_row_beyond_2_gib():
     out = torch.from_numpy(np.zeros((row + 1, 3, *size), np.float16)).to(KERNEL_DEVICE)
     table = torch.tensor([descriptor(row, 0, pixels.shape, size)], dtype=torch.float64)
     inputs = torch.from_numpy(pixels).flatten().to(KERNEL_DEVICE), table.to(KERNEL_DEVICE)
-    resize.resize(*inputs, out, gain=GAIN, bias=BIAS, cubic=False, antialias=True)
+    resize.resize(*inputs, out, gain=GAIN, bias=BIAS, lobes=1, antialias=True)
     assert error(out[row].cpu(), pixels, size) <= 0.2  # Includes float16's rounding.
 
 

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import Memory, encoding_of
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
-from gpuaug.core.geometry import Crops
+from gpuaug.core.geometry import Crops, Size
 from gpuaug.core.native import Bytes
 from gpuaug.core.step import Floats
 
@@ -23,7 +24,7 @@ class Painter:
     def __init__(self, output: Output) -> None:
         self.output = output
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
-        self._filter = output.filter.cubic, output.filter.antialias
+        self._filter: Any = tuple(output.filter)
         self._program = compile_program(output.program)
         self._affine = np.array([output.gain, output.bias], float)
         self._encoding = encoding_of(output.dtype, output.planar)
@@ -31,11 +32,12 @@ class Painter:
     def allocate(self, rows: int) -> torch.Tensor:
         return self.output.allocate(rows, self._empty)
 
-    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory) -> None:
+    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, size: Size | None = None) -> None:
+        """`size` is for images that each have their own."""
         resize_cpu.resize(
             pixels,
             crops,
-            self.output.size,
+            size or self.output.size,
             self._filter,
             self._program,
             colours,

@@ -25,19 +25,24 @@ from gpuaug.core.geometry import (
     AXIS_ORIGIN,
     AXIS_SIZE,
     AXIS_STEP,
+    BILINEAR,
     DOWN,
+    LANCZOS,
+    NEAREST,
     OFFSET,
     ROW,
     STRIDE,
     Crops,
 )
 from gpuaug.core.native import Bytes, Integers, address, allocating, helper, inlined, native
+from gpuaug.core.spans import CONSTANT, folded
 from gpuaug.core.step import Floats, f32
 
 # Taps are read in pairs, by loads that are wider than those. So a buffer must go on this far after
 # a crop.
 OVERREAD = LOAD
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
+_TIE = 1e-7  # A centre between two pixels takes the later one, however it was rounded.
 
 Weights = NDArray[np.int32]
 Parts = NDArray[np.int16]  # [pixels, pairs of taps, low or high part, tap], as `dot` takes weights.
@@ -49,7 +54,7 @@ def resize(
     pixels: Bytes,
     crops: Crops,
     size: tuple[int, int],
-    filter: tuple[bool, bool],
+    filter: tuple[int, bool, bool, int, tuple[int, ...]],
     program: Compiled,
     table: Floats,
     boxes: int,
@@ -57,11 +62,14 @@ def resize(
     encoding: store_cpu.Encoding,
     out: store_cpu.Memory,
 ) -> None:
-    """Resize each crop, recolour it by its row of the table, store it, and erase its `boxes`."""
+    """Resize each crop, recolour it by its row of the table, store it, and erase its `boxes`.
+
+    `filter` is a `Filter` as a plain tuple, which numba takes faster.
+    """
     height, width = size
-    cubic, antialias = filter
+    lobes, antialias, random, mode, fill = filter
     _, substeps = program
-    drawn = table.shape[1] - boxes * ERASURE_COLUMNS  # The columns of the program.
+    drawn = table.shape[1] - boxes * ERASURE_COLUMNS  # The columns before the boxes.
     band = height if substeps else _BAND  # An operation takes the whole image.
     levels = np.empty(3 * band * width, f32)
     spare = np.empty(store_cpu.SPARE, f32)
@@ -71,12 +79,17 @@ def resize(
         row, frame = divmod(int(crop[ROW]), out.shape[2])
         if not 0 <= row < len(out):
             raise IndexError("A crop's row is outside the batch.")
-        middle = _across(pixels, crop, width, cubic, antialias)
-        firsts, weights = _weights(crop[DOWN:], height, cubic, antialias)
+        if random:
+            lobes = int(table[row, drawn - 1])
+        across = _weights(crop[ACROSS:], width, lobes, antialias, mode)
+        middle = _across(pixels, crop, across)
+        firsts, weights = _weights(crop[DOWN:], height, lobes, antialias, mode)
         for top in range(0, height, band):
             planes = levels[: 3 * min(band, height - top) * width]
             for y in range(top, min(top + band, height)):
                 _down(middle, firsts[y], weights[y], sums)
+                if fill != (0, 0, 0):
+                    _fill(sums, weights[y], across[1], fill)
                 _round(sums, planes, (y - top) * width)
             if substeps:
                 recolour(planes.reshape(3, height, width), program, table[row, :drawn])
@@ -87,11 +100,11 @@ def resize(
 
 @allocating
 def _weights(
-    axis: NDArray[np.float64], count: int, cubic: bool, antialias: bool
+    axis: NDArray[np.float64], count: int, lobes: int, antialias: bool, mode: int
 ) -> tuple[Integers, Weights]:
     """Each output pixel's first tap, and an even number of weights, rounded as Pillow rounds them.
 
-    Taps beyond the filter's reach have weight 0, as have all of a pixel that lies in the padding.
+    Taps beyond the filter's reach have weight 0, as have all of a pixel in constant padding.
     An axis that keeps its size gets weights of 1 and 0, which equals Pillow's skipping of its pass.
     """
     size = int(axis[AXIS_SIZE])
@@ -99,18 +112,23 @@ def _weights(
     step = axis[AXIS_STEP]
     stretch = max(abs(step), 1.0) if antialias else 1.0
     shrink = 1.0 / stretch
-    support = stretch * (2.0 if cubic else 1.0)
+    support = stretch * max(lobes, 1)
     taps = min(math.ceil(2 * support), size)
     firsts = np.zeros(count, np.int64)
     weights = np.zeros((count, taps + taps % 2), np.int32)
     exact = np.empty(taps)
     for i in range(count):
         centre = origin + (i + 0.5) * step
+        if mode != CONSTANT and not 0 < centre < size:
+            pixel = folded(math.floor(centre / abs(step)), round(size / abs(step)), mode)
+            centre = (pixel + 0.5) * abs(step)
         if 0 < centre < size:
+            if lobes == NEAREST:
+                centre = math.floor(centre + _TIE) + 0.5
             first = max(min(int(centre - support + 0.5), size - taps), 0)
             total = 0.0
             for tap in range(taps):
-                exact[tap] = _filter(abs(first + tap - centre + 0.5) * shrink, cubic)
+                exact[tap] = _filter(abs(first + tap - centre + 0.5) * shrink, lobes)
                 total += exact[tap]
             for tap in range(taps):
                 units = exact[tap] / total * (1 << PRECISION)
@@ -120,22 +138,39 @@ def _weights(
 
 
 @inlined
-def _filter(x: float, cubic: bool) -> float:
-    if not cubic:
+def _filter(x: float, lobes: int) -> float:
+    if lobes <= BILINEAR:
         return max(1.0 - x, 0.0)
+    if lobes == LANCZOS:
+        return _sinc(x) * _sinc(x / 3) if x < 3.0 else 0.0
     if x < 1.0:  # Keys' cubic with a = -0.5, as in Pillow.
         return (1.5 * x - 2.5) * x * x + 1.0
     return ((2.5 - 0.5 * x) * x - 4.0) * x + 2.0 if x < 2.0 else 0.0
 
 
+@inlined
+def _sinc(x: float) -> float:
+    return math.sin(x * math.pi) / (x * math.pi) if x else 1.0
+
+
+@helper
+def _fill(sums: Words, down: Weights, across: Weights, fill: tuple[int, ...]) -> None:
+    """Colour the padding in one row. Its pixels are those without weights."""
+    is_padding = not down.any()
+    for x in range(len(across)):
+        if is_padding or not across[x].any():
+            for channel in range(3):
+                sums[channel, x] = fill[channel] << PRECISION
+
+
 @allocating
-def _across(pixels: Bytes, crop: Crops, width: int, cubic: bool, antialias: bool) -> Words:
+def _across(pixels: Bytes, crop: Crops, across: tuple[Integers, Weights]) -> Words:
     """The first pass: every row of the crop, resized across."""
     start = int(crop[OFFSET])
     stride = int(crop[STRIDE])
     rows = int(crop[DOWN + AXIS_SIZE])
-    firsts, weights = _weights(crop[ACROSS:], width, cubic, antialias)
-    taps = weights.shape[1]
+    firsts, weights = across
+    width, taps = weights.shape
     bottom = start + (rows - 1) * stride
     for first in firsts:  # numba's bounds checks do not cover `dot`.
         if start < 0 or bottom + 3 * (first + taps - 2) + LOAD > len(pixels):

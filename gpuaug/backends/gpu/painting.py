@@ -7,6 +7,7 @@ import torch
 from gpuaug.backends.gpu.staging import StagedJpegs
 from gpuaug.backends.output import Output
 from gpuaug.core import cuda
+from gpuaug.core.geometry import BILINEAR
 
 
 class Painting:
@@ -28,6 +29,7 @@ class Painting:
                 gain=output.gain,
                 bias=output.bias,
                 boxes=output.boxes,
+                draws_filter=output.filter.random,
             )
             for output, out, table in zip(outputs, self._images, tables, strict=True)
         ]
@@ -35,8 +37,10 @@ class Painting:
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
         with cuda.current(pixels.device):
             for view, chain in enumerate(self._chains):
-                cubic, antialias = self._outputs[view].filter
-                chain.resize(pixels, crops[view], cubic=cubic, antialias=antialias)
+                lobes, antialias, random, mode, fill = self._outputs[view].filter
+                sampling = {"antialias": antialias, "padding_mode": mode, "fill": fill}
+                for each in (BILINEAR, lobes) if random else (lobes,):
+                    chain.resize(pixels, crops[view], lobes=each, **sampling)
 
     def decode_and_resize(
         self, jpegs: StagedJpegs, pixels: torch.Tensor, crops: torch.Tensor

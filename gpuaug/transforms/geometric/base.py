@@ -3,18 +3,33 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.geometry import Filter, Size
+from gpuaug.core.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Filter, Size
+from gpuaug.core.spans import CONSTANT
 from gpuaug.core.step import Phase
 from gpuaug.transforms.geometric.windows import Windows
 from gpuaug.transforms.reading import Held, Reader
 from gpuaug.transforms.step import Step
 
-_PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
+_LOBES = {
+    "nearest": NEAREST,
+    "bilinear": BILINEAR,
+    "bicubic": BICUBIC,
+    "lanczos": LANCZOS,
+    "random": BICUBIC,
+}
 MAX_SIDE = 16_384  # Of an output, and of padding. One float32 image of that size takes 3 GB.
+
+
+class PaddingStyle(NamedTuple):
+    mode: int = CONSTANT
+    fill: tuple[int, ...] = (0, 0, 0)
+
+
+BLACK = PaddingStyle()
 
 
 class Misfit(Fault):
@@ -50,6 +65,15 @@ class GeometricStep(Step, ABC):
         """How it resizes, if it does."""
         return None
 
+    @property
+    def padding_style(self) -> PaddingStyle:
+        """Of any padding that it adds."""
+        return BLACK
+
+    def may_pad(self, size: Size | None) -> bool:
+        """Whether it may reach beyond the edges of an image of this size, or of any."""
+        return False
+
 
 @dataclass(frozen=True)
 class Crop(GeometricStep):
@@ -63,10 +87,9 @@ class Crop(GeometricStep):
     def size_after(self, size: Size | None) -> Size:
         return cast(Size, self.size)
 
-    def pads(self, size: Size) -> bool:
-        """Whether it may reach beyond the edges of an image of this size."""
+    def may_pad(self, size: Size | None) -> bool:
         height, width = self.size_after(None)
-        return height > size[0] or width > size[1]
+        return not size or height > size[0] or width > size[1]
 
     def check_after(self, previous: Step) -> None:
         """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
@@ -74,7 +97,7 @@ class Crop(GeometricStep):
             return
         size = previous.size_after(None)
         self.size_after(size)  # It has its own error for a size that it cannot take at all.
-        if self.pads(size):
+        if self.may_pad(size):
             earlier = type(previous).__name__
             later = type(self).__name__
             raise SettingsError(
@@ -97,20 +120,31 @@ class Resampling(GeometricStep):
 
     @property
     def filter(self) -> Filter:
-        return Filter(cubic=self.interpolation == "bicubic", antialias=self.antialias)
+        lobes = _LOBES[self.interpolation]
+        antialias = self.antialias and lobes != NEAREST
+        return Filter(lobes, antialias, random=self.interpolation == "random")
 
     def _check_filter(self) -> None:
         name = _filter_name(self.interpolation)
         checks.settle(self, interpolation=name, antialias=checks.flag("antialias", self.antialias))
-        if name == "bicubic" and not self.antialias:
-            raise SettingsError('Bicubic is always antialiased. Use "bilinear", or antialias=True.')
+        if _LOBES[name] > BILINEAR and not self.antialias:
+            raise SettingsError(
+                f'{name.capitalize()} is always antialiased. Use "bilinear", or antialias=True.'
+            )
 
 
 def is_antialiased(interpolation: Any, antialias: bool | None, held: Held) -> bool:
     """Whether a resize of torchvision's is. Pillow's always is, whatever it was asked."""
-    if _filter_name(interpolation) == "bicubic" and held in (Held.LEVELS, Held.FLOATS):
+    name = _filter_name(interpolation)
+    if checks.filter_name(interpolation) == "nearest" and held not in (Held.PILLOW, Held.UNKNOWN):
         raise SettingsError(
-            f"on {held.value}, bicubic overshoots black and white, and a fused pass "
+            f"on {held.value}, NEAREST is off by half a pixel, unlike Pillow's. Use NEAREST_EXACT."
+        )
+    if name == "nearest":
+        return True  # It makes no difference.
+    if _LOBES[name] > BILINEAR and held in (Held.LEVELS, Held.FLOATS):
+        raise SettingsError(
+            f"on {held.value}, {name} overshoots black and white, and a fused pass "
             "clamps. Resize first, and then convert with ToTensor or ToDtype."
         )
     if not antialias and held is Held.UNKNOWN:
@@ -122,7 +156,9 @@ def is_antialiased(interpolation: Any, antialias: bool | None, held: Held) -> bo
 
 
 def _filter_name(interpolation: Any) -> str:
-    # torchvision's InterpolationMode and Pillow's Resampling are enums of str and of int.
-    given = getattr(interpolation, "value", interpolation)
-    name = _PILLOW_FILTERS.get(given, given) if isinstance(given, int) else given
-    return cast(str, checks.choice("interpolation", name, ("bilinear", "bicubic")))
+    is_pair = isinstance(interpolation, list | tuple)  # timm keeps "random" so.
+    if is_pair and sorted(map(_filter_name, interpolation)) == ["bicubic", "bilinear"]:
+        return "random"
+    name = checks.filter_name(interpolation)
+    name = "nearest" if name == "nearest-exact" else name
+    return cast(str, checks.choice("interpolation", name, tuple(_LOBES)))

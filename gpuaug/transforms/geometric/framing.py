@@ -9,7 +9,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Filter, Layout, Shapes, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.transforms.geometric.base import GeometricStep, Misfit
+from gpuaug.transforms.geometric.base import BLACK, GeometricStep, Misfit, PaddingStyle
 from gpuaug.transforms.geometric.layout import FILTER, describe, open_windows
 from gpuaug.transforms.geometric.windows import Windows
 
@@ -21,7 +21,8 @@ class Framing:
         self.steps = steps
         for step in steps:
             step.check_limit()
-        self.filter = _only_filter(steps)
+        mode, fill = _padding_after_resize(steps)
+        self.filter = _only_filter(steps)._replace(padding_mode=mode, fill=fill)
 
     def size_after(self, size: Size | None) -> Size | None:
         """None stands for a size that depends on the photo."""
@@ -36,7 +37,9 @@ class Framer:
     def __init__(self, views: Sequence[Framing], purpose: philox.Purpose) -> None:
         self._views = views
         self._purpose = purpose
-        self._filters = np.array([view.filter for view in views], FILTER)
+        self._filters = np.array(
+            [(v.filter.lobes, v.filter.antialias, v.filter.padding_mode) for v in views], FILTER
+        )
 
     def lay_out(self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool) -> Layout:
         """As `Plan.lay_out`."""
@@ -74,3 +77,8 @@ def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
             f"once. Keep only {resizes[-1]}."
         )
     return next((step.filter for step in steps if step.filter), Filter())
+
+
+def _padding_after_resize(steps: Sequence[GeometricStep]) -> PaddingStyle:
+    """A view has been cut into parts in which such paddings agree, and any other is black."""
+    return next((step.padding_style for step in steps if step.padding_style != BLACK), BLACK)

@@ -30,7 +30,7 @@ from gpuaug.core.native import Integers, brief, helper
 from gpuaug.core.spans import SPAN, Span, Spans
 from gpuaug.transforms.geometric.windows import WINDOW, Window, Windows
 
-FILTER = np.dtype([("cubic", np.bool_), ("antialias", np.bool_)])
+FILTER = record_type("lobes", "antialias", "padding_mode")
 Filters = NDArray[np.void]  # One for each view.
 
 MAX_REDUCTION = 8
@@ -97,6 +97,7 @@ def describe(
             sizes[photo, view, 0] = own[view].down.size
             sizes[photo, view, 1] = own[view].across.size
             _note_seen(own[view], seen[photo, view])
+            own[view].down.late_mode = own[view].across.late_mode = filters[view].padding_mode
             spans[photo, view, 0] = own[view].down
             spans[photo, view, 1] = own[view].across
     return regions, starts, crops, seen, sizes, spans
@@ -119,10 +120,8 @@ def _find_region(
     top = left = _FAR
     bottom = right = -_FAR
     for view in range(len(windows)):
-        cubic = filters[view].cubic
-        antialias = filters[view].antialias
-        down = _footprint(windows[view].down, cubic, antialias, reduction, above)
-        across = _footprint(windows[view].across, cubic, antialias, reduction, before)
+        down = _footprint(windows[view].down, filters[view], reduction, above)
+        across = _footprint(windows[view].across, filters[view], reduction, before)
         _note_axis(down, crops[view], DOWN)
         _note_axis(across, crops[view], ACROSS)
         corners[view].top = down.first
@@ -187,17 +186,19 @@ def _origin(span: Span) -> float:
 
 
 @helper
-def _footprint(span: Span, cubic: bool, antialias: bool, reduction: int, shift: int) -> _Footprint:
+def _footprint(span: Span, filter: Any, reduction: int, shift: int) -> _Footprint:
     """Measured on the photo at 1/`reduction` size, which begins `shift` pixels before it."""
     begin = (_origin(span) + shift) / reduction
     step = _scale(span) / reduction
-    support = (2.0 if cubic else 1.0) * (max(step, 1.0) if antialias else 1.0)
+    support = max(filter.lobes, 1) * (max(step, 1.0) if filter.antialias else 1.0)
     margin = 0.0 if span.length == span.resized else support
     low = (span.start + shift) // reduction
     high = -(-(span.start + span.length + shift) // reduction)
     # An output that lies wholly in the padding still gets one pixel, which it does not show.
     first = min(max(math.floor(begin - margin), low), high - 1)
     end = max(min(math.ceil(begin + span.size * step + margin), high), first + 1)
+    if filter.padding_mode and (span.offset < 0 or span.offset + span.size > span.resized):
+        first, end = low, high  # The padding repeats pixels from anywhere on the axis.
     if span.flipped:
         return _Footprint(first, end, begin + span.size * step, -step)
     return _Footprint(first, end, begin, step)

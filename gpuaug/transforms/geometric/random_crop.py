@@ -8,20 +8,17 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.native import brief, helper
-from gpuaug.core.spans import Span
-from gpuaug.transforms.geometric.base import MAX_SIDE, Crop, Misfit
+from gpuaug.core.spans import PADDING_MODES, Span
+from gpuaug.transforms.geometric.base import BLACK, Crop, Misfit, PaddingStyle
+from gpuaug.transforms.geometric.pad import Padding, sides_of, style_of
 from gpuaug.transforms.geometric.windows import Windows, crop, roll
-from gpuaug.transforms.reading import Reader, for_images
+from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.step import Step
-
-_PADDING_MODES = "constant", "edge", "reflect", "symmetric"
-
-Padding = tuple[int, int, int, int]  # (left, top, right, bottom)
 
 
 @dataclass(frozen=True)
 class RandomCrop(Crop):
-    """Pad the image with black, then keep `size` at a random place.
+    """Pad the image, then keep `size` at a random place.
 
         gpuaug.RandomCrop(32, padding=4)
 
@@ -29,8 +26,7 @@ class RandomCrop(Crop):
         size: (height, width), or the side of a square.
         padding: One number, (left and right, top and bottom), or (left, top, right, bottom).
         pad_if_needed: Pad an image that is still too small. Otherwise it is a bad sample.
-        fill: torchvision's. Where there is padding, it must be 0.
-        padding_mode: torchvision's. Where there is padding, it must be "constant".
+        fill, padding_mode: As for Pad.
     """
 
     padding: int | Sequence[int] | None = None
@@ -45,26 +41,19 @@ class RandomCrop(Crop):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        sides = checks.items(0 if self.padding is None else self.padding)
-        if len(sides) not in (1, 2, 4):
-            raise SettingsError(f"padding needs 1, 2 or 4 numbers, not {self.padding!r}.")
-        padding = tuple(checks.integer("padding", side, 0, MAX_SIDE) for side in sides)
-        padding *= 4 // len(sides)
-        needed = checks.flag("pad_if_needed", self.pad_if_needed)
-        checks.settle(self, padding=padding, pad_if_needed=needed)
-        checks.choice("padding_mode", self.padding_mode, _PADDING_MODES)
-        black = self.fill is None or not any(checks.numbers("fill", self.fill))
-        if (needed or any(padding)) and not (black and self.padding_mode == "constant"):
-            name = "fill" if self.padding_mode == "constant" else "padding_mode"
-            raise SettingsError(
-                f"RandomCrop pads only with black, not with {name}={getattr(self, name)!r}. Leave "
-                f"{name} out, or store the images padded and crop them with no padding."
-            )
+        checks.settle(
+            self,
+            padding=sides_of(0 if self.padding is None else self.padding),
+            pad_if_needed=checks.flag("pad_if_needed", self.pad_if_needed),
+        )
+        checks.choice("padding_mode", self.padding_mode, PADDING_MODES)
+        if self.may_pad(None):
+            checks.colour("fill", self.fill)
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         settings = cls._settings_of(twin)
-        settings["fill"] = for_images(twin.fill)
+        settings["fill"] = fill_of(twin, reader.held)
         if twin.padding and any(".v2." in base.__module__ for base in type(twin).__mro__):
             left, right, top, bottom = twin.padding  # v2 keeps it in an order of its own.
             settings["padding"] = left, top, right, bottom
@@ -79,8 +68,12 @@ class RandomCrop(Crop):
             )
         return wanted
 
-    def pads(self, size: Size) -> bool:
-        return any(checks.items(self.padding)) or super().pads(size)
+    @property
+    def padding_style(self) -> PaddingStyle:
+        return style_of(self.padding_mode, self.fill) if self.may_pad(None) else BLACK
+
+    def may_pad(self, size: Size | None) -> bool:
+        return any(checks.items(self.padding)) or (self.pad_if_needed and super().may_pad(size))
 
     def move(self, windows: Windows) -> Misfit | None:
         photo = _crop_anywhere(windows, cast(Size, self.size), cast(Padding, self.padding))

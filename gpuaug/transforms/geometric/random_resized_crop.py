@@ -30,7 +30,8 @@ class RandomResizedCrop(Resampling):
         size: The output's (height, width), or the side of a square.
         scale: (min, max) of the box's share of the image's area.
         ratio: (min, max) of the box's width / height.
-        interpolation: "bilinear" or "bicubic", or torchvision's or Pillow's name for either.
+        interpolation: "nearest", "bilinear", "bicubic" or "lanczos", or torchvision's or Pillow's
+            name for one. "random" draws bilinear or bicubic for each sample, as timm's does.
         antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
     """
 
@@ -60,8 +61,6 @@ class RandomResizedCrop(Resampling):
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         if name != _TIMM_TWIN:
             return super().from_twin(name, twin, reader)
-        if isinstance(twin.interpolation, Sequence):
-            raise SettingsError('it draws a filter. Pass interpolation="bicubic".')
         antialias = is_antialiased(twin.interpolation, True, reader.held)
         return cls(twin.size, twin.scale, twin.ratio, twin.interpolation, antialias=antialias)
 

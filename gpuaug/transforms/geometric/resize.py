@@ -21,7 +21,8 @@ class Resize(Resampling):
 
     Args:
         size: (height, width), or the length of the shorter side, which keeps the proportions.
-        interpolation: "bilinear" or "bicubic", or torchvision's or Pillow's name for either.
+        interpolation: "nearest", "bilinear", "bicubic" or "lanczos", or torchvision's or Pillow's
+            name for one. "random" draws bilinear or bicubic for each sample, as timm's does.
         max_size: With one number as `size`, a limit on the longer side.
         antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
     """
@@ -48,7 +49,7 @@ class Resize(Resampling):
 
     def size_after(self, size: Size | None) -> Size | None:
         if isinstance(self.size, int):
-            return size and _by_shorter_side(size, self.size, self.max_size or 0)
+            return size and by_shorter_side(size, self.size, self.max_size or 0)
         return cast(Size, self.size)
 
     def move(self, windows: Windows) -> None:
@@ -69,13 +70,13 @@ def _resize_both(windows: Windows, size: Size) -> None:
 @brief
 def _resize_shorter(windows: Windows, side: int, max_size: int) -> None:
     for window in windows:
-        height, width = _by_shorter_side((window.down.size, window.across.size), side, max_size)
+        height, width = by_shorter_side((window.down.size, window.across.size), side, max_size)
         resize(window.down, height)
         resize(window.across, width)
 
 
 @helper
-def _by_shorter_side(size: Size, side: int, max_size: int) -> Size:
+def by_shorter_side(size: Size, side: int, max_size: int) -> Size:
     """A `max_size` of 0 is no limit."""
     height, width = size
     short = side

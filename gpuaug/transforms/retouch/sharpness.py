@@ -60,4 +60,4 @@ def _sharpness(planes: Planes, factor: f32, radii: Radii) -> None:
                 target[x + 1] = blend(whole(total * f32(1 / 13)), own[x + 1], factor)
 
 
-SHARPNESS = Operation(_sharpness, kernel("SHARPNESS"))
+SHARPNESS = Operation(_sharpness, kernel("SHARPNESS"), rounds=True)

@@ -99,6 +99,6 @@ def _look_up(levels: Floats, table: Floats) -> None:
         levels[i] = table[np.uint8(whole(levels[i]))]
 
 
-CONTRAST = Operation(_contrast, kernel("CONTRAST"))
-AUTOCONTRAST = Operation(_autocontrast, kernel("AUTOCONTRAST"))
-EQUALIZE = Operation(_equalize, kernel("EQUALIZE"))
+CONTRAST = Operation(_contrast, kernel("CONTRAST"), rounds=True)
+AUTOCONTRAST = Operation(_autocontrast, kernel("AUTOCONTRAST"), rounds=True)
+EQUALIZE = Operation(_equalize, kernel("EQUALIZE"), rounds=True)

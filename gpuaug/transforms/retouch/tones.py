@@ -98,8 +98,8 @@ def _color(planes: Planes, factor: f32, radii: Radii) -> None:
         b[i] = blend(base, blue, factor)
 
 
-SOLARIZE = Operation(_solarize, kernel("SOLARIZE"))
-SOLARIZE_ADD = Operation(_solarize_add, kernel("SOLARIZE_ADD"))
-POSTERIZE = Operation(_posterize, kernel("POSTERIZE"))
-BRIGHTNESS = Operation(_brightness, kernel("BRIGHTNESS"))
-COLOR = Operation(_color, kernel("COLOR"))
+SOLARIZE = Operation(_solarize, kernel("SOLARIZE"), rounds=True)
+SOLARIZE_ADD = Operation(_solarize_add, kernel("SOLARIZE_ADD"), rounds=True)
+POSTERIZE = Operation(_posterize, kernel("POSTERIZE"), rounds=True)
+BRIGHTNESS = Operation(_brightness, kernel("BRIGHTNESS"), rounds=True)
+COLOR = Operation(_color, kernel("COLOR"), rounds=True)

@@ -146,4 +146,4 @@ def _taps(position: f32, count: int) -> tuple[int, tuple[f32, f32, f32, f32]]:
     return int(before) + _MARGIN - 1, (-t * s * s, s + t * s * s, t + t * t * s, -t * t * s)
 
 
-WARP = Operation(_warp, kernel("WARP"), warps=True)
+WARP = Operation(_warp, kernel("WARP"), rounds=True, warps=True)
