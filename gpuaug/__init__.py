@@ -30,6 +30,9 @@ from gpuaug.sources.folders.source import ImageFolder as ImageFolder
 from gpuaug.sources.lmdb.source import Lmdb as Lmdb
 from gpuaug.sources.memory import InMemory as InMemory
 from gpuaug.sources.shards.synthetic import synthetic_shards as synthetic_shards
+from gpuaug.targets.boxes import Boxes as Boxes
+from gpuaug.targets.label_map import LabelMap as LabelMap
+from gpuaug.targets.values import Values as Values
 from gpuaug.transforms.colour.blur import GaussianBlur as GaussianBlur
 from gpuaug.transforms.colour.grayscale import Grayscale as Grayscale
 from gpuaug.transforms.colour.grayscale import RandomGrayscale as RandomGrayscale
@@ -41,10 +44,13 @@ from gpuaug.transforms.erasing import RandomErasing as RandomErasing
 from gpuaug.transforms.geometric.center_crop import CenterCrop as CenterCrop
 from gpuaug.transforms.geometric.flips import RandomHorizontalFlip as RandomHorizontalFlip
 from gpuaug.transforms.geometric.flips import RandomVerticalFlip as RandomVerticalFlip
+from gpuaug.transforms.geometric.pad import Pad as Pad
 from gpuaug.transforms.geometric.random_crop import RandomCrop as RandomCrop
+from gpuaug.transforms.geometric.random_resize import RandomResize as RandomResize
 from gpuaug.transforms.geometric.random_resized_crop import RandomResizedCrop as RandomResizedCrop
 from gpuaug.transforms.geometric.resize import Resize as Resize
 from gpuaug.transforms.normalize import Normalize as Normalize
+from gpuaug.transforms.per_image import PerImage as PerImage
 from gpuaug.transforms.policies.binned import AutoAugment as AutoAugment
 from gpuaug.transforms.policies.binned import RandAugment as RandAugment
 from gpuaug.transforms.policies.binned import TrivialAugmentWide as TrivialAugmentWide
@@ -55,12 +61,6 @@ from gpuaug.transforms.retouch.statistics import RandomAutocontrast as RandomAut
 from gpuaug.transforms.retouch.statistics import RandomEqualize as RandomEqualize
 from gpuaug.transforms.retouch.tones import RandomInvert as RandomInvert
 from gpuaug.transforms.retouch.tones import RandomPosterize as RandomPosterize
-from gpuaug.transforms.geometric.pad import Pad as Pad
-from gpuaug.transforms.geometric.random_resize import RandomResize as RandomResize
-from gpuaug.transforms.per_image import PerImage as PerImage
-from gpuaug.targets.label_map import LabelMap as LabelMap
-from gpuaug.targets.boxes import Boxes as Boxes
-from gpuaug.targets.values import Values as Values
 from gpuaug.transforms.to_rgb import ToRGB as ToRGB
 from gpuaug.transforms.views import Views as Views
 

@@ -12,19 +12,24 @@ from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.output import Colours, Output, check_format
 from gpuaug.core import arrays, checks, cuda, machine
 from gpuaug.core.arrays import Pictures
-from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.geometry import Box, Layout, Size
+from gpuaug.core.errors import Error, Fault, SettingsError
+from gpuaug.core.geometry import Box, Crops, Layout, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.decode.base import Images
 from gpuaug.decode.photos import Arrays
+from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.transforms.plan import Misfit, Plan, Transform
 
 _PICKLE_VERSION = 1
 
+_LaidOut = tuple[Layout, Images]
+
 
 class _Settings(NamedTuple):
     plan: Plan
+    host_work: HostWork | None
     device: torch.device | None
     dtype: torch.dtype
     memory_format: torch.memory_format
@@ -70,8 +75,10 @@ class Augment(torch.nn.Module):
         backend: str,
     ) -> None:
         check_format(dtype, memory_format)
+        plan = Plan(transform, as_levels=dtype == torch.uint8)
         self._settings = _Settings(
-            plan=Plan(transform, as_levels=dtype == torch.uint8),
+            plan=plan,
+            host_work=HostWork(plan) if plan.has_host_parts else None,
             device=None if device is None else machine.parse_device(device),
             dtype=dtype,
             memory_format=memory_format,
@@ -143,24 +150,50 @@ class Augment(torch.nn.Module):
         plan = settings.plan
         count = len(pictures)
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
-        try:
-            layout = plan.lay_out(arrays.shapes(pictures), key, np.arange(count))
-        except Misfit as fault:
-            raise SettingsError(f"images[{fault.photo}] {fault.problem}. {fault.advice}.") from None
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
         device = machine.device(settings.device or getattr(first, "device", "cpu"))
-        sizes = plan.sizes or [_one_size(view) for view in layout.sizes.swapaxes(0, 1)]
+        worked = _work_on_host(settings.host_work, pictures, key) if settings.host_work else []
+        if worked:
+            found = np.concatenate([own.sizes for own, _ in worked])
+        else:
+            layout = _lay_out(plan, pictures, key)
+            found = layout.sizes
+        sizes = plan.sizes or [_one_size(view) for view in found.swapaxes(0, 1)]
         colours = plan.colours(key, count, sizes)
         outputs = outputs_of(
             plan, sizes, dtype=settings.dtype, memory_format=settings.memory_format, device=device
         )
         if machine.backend(settings.backend, device) == "torch":
-            views = _on_host(pictures, layout, colours, outputs)
+            views = _on_host(worked or [(layout, _host_images(pictures))], count, colours, outputs)
+        elif worked:
+            views = _paint(*_pack_worked(worked, device), count, colours, outputs)
         else:
             views = _on_device(pictures, layout, colours, outputs)
             if arrays.any_borrowed(images):
                 cuda.hold((images, pictures), device)
         return views if plan.listed else views[0]
+
+
+def _lay_out(plan: Plan, pictures: Pictures, key: RandomKey) -> Layout:
+    try:
+        return plan.lay_out(arrays.shapes(pictures), key, np.arange(len(pictures)))
+    except Misfit as fault:
+        raise _refusal(fault.photo, fault) from None
+
+
+def _work_on_host(work: HostWork, pictures: Pictures, key: RandomKey) -> list[_LaidOut]:
+    images = _host_images(pictures)
+    worked: list[_LaidOut] = []
+    for row in range(len(pictures)):
+        try:
+            worked.append(work.run(images, row, key, row))
+        except Fault as fault:
+            raise _refusal(row, fault) from fault.__cause__
+    return worked
+
+
+def _refusal(row: int, fault: Fault) -> SettingsError:
+    return SettingsError(f"images[{row}] {fault.problem}. {fault.advice}.")
 
 
 def _one_size(sizes: Integers) -> Size:
@@ -173,15 +206,20 @@ def _one_size(sizes: Integers) -> Size:
     return int(sizes[0, 0]), int(sizes[0, 1])
 
 
-def _on_host(
-    pictures: Pictures, layout: Layout, colours: Colours, outputs: list[Output]
-) -> list[torch.Tensor]:
+def _host_images(pictures: Pictures) -> Images:
     if isinstance(pictures, torch.Tensor):
         images = list(pictures.cpu().numpy())
     else:
         images = [p.cpu().numpy() if isinstance(p, torch.Tensor) else p for p in pictures]
-    canvas = CpuBackend(outputs).canvas(len(images), colours, lambda: None)
-    canvas.put(layout, Arrays(np.arange(len(images)), images).fill)
+    return Arrays(np.arange(len(images)), images)
+
+
+def _on_host(
+    groups: list[_LaidOut], count: int, colours: Colours, outputs: list[Output]
+) -> list[torch.Tensor]:
+    canvas = CpuBackend(outputs).canvas(count, colours, lambda: None)
+    for layout, images in groups:
+        canvas.put(layout, images.fill)
     canvas.send([])
     return canvas.finish()[0]
 
@@ -200,6 +238,13 @@ def _on_device(
     else:
         pixels = _pack(pictures, layout, device)
         _, crops = layout.moved(slice(0, count), 0)
+    return _paint(pixels, crops, count, colours, outputs)
+
+
+def _paint(
+    pixels: torch.Tensor, crops: Crops, count: int, colours: Colours, outputs: list[Output]
+) -> list[torch.Tensor]:
+    device = outputs[0].device
     drawn = torch.from_numpy(np.concatenate(colours, axis=None))
     painting = Painting(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
     painting.resize(pixels, cuda.send(torch.from_numpy(crops), device))
@@ -222,3 +267,16 @@ def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Ten
         source = part if isinstance(part, torch.Tensor) else torch.from_numpy(part.copy())
         target[inside.within(region).slices] = source
     return cuda.send(packed, device) if on_host else packed
+
+
+def _pack_worked(worked: list[_LaidOut], device: torch.device) -> tuple[torch.Tensor, Crops]:
+    """The same for what the host has left of each image, with the crops that describe it."""
+    starts = np.cumsum([0, *(layout.starts[-1] for layout, _ in worked)])
+    packed = cuda.host_empty((int(starts[-1]),), torch.uint8, device)
+    crops = []
+    for (layout, images), start in zip(worked, starts, strict=False):
+        check_reach(layout)
+        offsets, own = layout.moved(slice(0, 1), start)
+        images.fill(slice(0, 1), layout.regions, packed.numpy(), offsets)
+        crops.append(own)
+    return cuda.send(packed, device), np.concatenate(crops, axis=1)

@@ -11,10 +11,18 @@ from gpuaug.masks.blockwise import PublishedBlockwiseMask
 from gpuaug.masks.multiblock import PublishedMultiBlockMask
 from gpuaug.masks.tube import PublishedTubeMask
 from gpuaug.sources.lmdb.file import open_file
+from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
 
 # Users hold these, as what `published()` returns or timm's policies become, and never name them.
-_UNLISTED = PublishedBlockwiseMask, PublishedMultiBlockMask, PublishedTubeMask, TimmPolicy
+_UNLISTED = (
+    PublishedBlockwiseMask,
+    PublishedMultiBlockMask,
+    PublishedTubeMask,
+    TimmPolicy,
+    Wrapped,
+    Chain,
+)
 # Old pickles hold these inside a Blend from `open_source`, and inside an Lmdb.
 _INNER = {"ShardSet": ShardSet, "open_file": open_file}
 

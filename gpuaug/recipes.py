@@ -16,10 +16,23 @@ from typing import Any
 import torch
 
 import gpuaug
+from gpuaug.transforms.policies.timm import deit_policy
 
-__all__ = ["dinov2", "ijepa", "imagenet_eval", "imagenet_train", "mae", "vjepa"]
+__all__ = [
+    "deit",
+    "deit3",
+    "dino",
+    "dinov2",
+    "ijepa",
+    "imagenet_eval",
+    "imagenet_train",
+    "mae",
+    "vjepa",
+]
 
 _PAIR = "images", "labels"
+_PILLOW_TAPS = 13  # Three sigmas each way, for Pillow's blur at a radius of up to 2.
+_MEAN_COLOUR = 124, 116, 104  # ImageNet's.
 
 
 def ijepa(
@@ -89,6 +102,38 @@ def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpu
     return _dataset(source, batch_size, published, options)
 
 
+def dino(
+    source: Any, batch_size: int, *, size: int = 224, local_size: int = 96, **options: Any
+) -> gpuaug.Dataset:
+    """DINO's two global views of `size`, and eight local ones of `local_size`.
+
+        for views, labels in dino(shards, 64): ...  # A list of ten tensors.
+
+    `options` are Dataset keywords, which replace the published values.
+    """
+    views = gpuaug.Views(
+        _dino_view(size, (0.4, 1.0), _PILLOW_TAPS, blur=1.0),
+        _dino_view(size, (0.4, 1.0), _PILLOW_TAPS, blur=0.1, solarize=0.2),
+        *[_dino_view(local_size, (0.05, 0.4), _PILLOW_TAPS, blur=0.5)] * 8,
+    )
+    published = {"transform": views, "drop_last": True, "filler": "repeat", "output": _PAIR}
+    return _dataset(source, batch_size, published, options)
+
+
+def _dino_view(
+    side: int, scale: tuple[float, float], taps: int, blur: float, solarize: float = 0
+) -> list[Any]:
+    return [
+        gpuaug.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
+        gpuaug.RandomHorizontalFlip(),
+        gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8),
+        gpuaug.RandomGrayscale(p=0.2),
+        gpuaug.RandomApply([gpuaug.GaussianBlur(taps, sigma=(0.1, 2.0))], p=blur),
+        gpuaug.RandomSolarize(128, p=solarize),
+        gpuaug.Normalize(),
+    ]
+
+
 def dinov2(
     source: Any,
     batch_size: int,
@@ -106,25 +151,13 @@ def dinov2(
     The dict also has "collated_local_crops" and the fields of BlockwiseMask. `patch_size` must be
     the model's. `options` are Dataset keywords, which replace the published values.
     """
-
-    def view(side: int, scale: tuple[float, float], blur: float, solarize: float = 0) -> list[Any]:
-        return [
-            gpuaug.RandomResizedCrop(side, scale=scale, interpolation="bicubic"),
-            gpuaug.RandomHorizontalFlip(),
-            gpuaug.RandomApply([gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1)], p=0.8),
-            gpuaug.RandomGrayscale(p=0.2),
-            gpuaug.RandomApply([gpuaug.GaussianBlur(9, sigma=(0.1, 2.0))], p=blur),
-            gpuaug.RandomSolarize(128, p=solarize),
-            gpuaug.Normalize(),
-        ]
-
     if local_size == size:
         raise gpuaug.SettingsError(f"local_size must differ from size, which is {size} too.")
     # The published code names blurs of 1, 0.1 and 0.5, and applies them at one minus that.
-    local_views = [view(local_size, (0.05, 0.32), blur=0.5)] * 8
+    local_views = [_dino_view(local_size, (0.05, 0.32), taps=9, blur=0.5)] * 8
     views = gpuaug.Views(
-        view(size, (0.32, 1.0), blur=0.0),
-        view(size, (0.32, 1.0), blur=0.9, solarize=0.2),
+        _dino_view(size, (0.32, 1.0), taps=9, blur=0.0),
+        _dino_view(size, (0.32, 1.0), taps=9, blur=0.9, solarize=0.2),
         *local_views,
     )
     published = {
@@ -150,6 +183,66 @@ def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
         "collated_local_crops": torch.cat(views[masked:]),
         **{name: batch[name] for name in gpuaug.BlockwiseMask().fields},
     }
+
+
+def deit(
+    source: Any, batch_size: int, *, size: int = 224, repeats: int = 3, **options: Any
+) -> gpuaug.Dataset:
+    """DeiT's RandAugment, erasing and repeated augmentation. `repeats=1` is MAE's fine-tuning.
+
+        mix = gpuaug.Mix(1000, mixup=0.8, cutmix=1.0, smoothing=0.1)
+        for images, soft_labels in deit(shards, 256, mix=mix): ...
+
+    Leave `mix` out if the loop mixes, as the published one does. `options` are Dataset keywords,
+    which replace the published values.
+    """
+    steps = [
+        gpuaug.RandomResizedCrop(size, interpolation="bicubic"),
+        gpuaug.RandomHorizontalFlip(),
+        deit_policy(fill=_MEAN_COLOUR),
+        gpuaug.Normalize(),
+        gpuaug.RandomErasing(0.25, scale=(0.02, 1 / 3), ratio=(0.3, 1 / 0.3), value="random"),
+    ]
+    return _repeated(source, batch_size, steps, repeats, options)
+
+
+def deit3(
+    source: Any, batch_size: int, *, size: int = 224, repeats: int = 3, **options: Any
+) -> gpuaug.Dataset:
+    """DeiT III's 3-Augment (grey, solarize or blur), colour jitter and repeated augmentation.
+
+        for images, labels in deit3(shards, 256): ...
+
+    Pass `mix` unless the loop mixes, as the published one does. `options` are Dataset keywords,
+    which replace the published values.
+    """
+    three = [
+        gpuaug.RandomGrayscale(p=1.0),
+        gpuaug.RandomSolarize(128, p=1.0),
+        gpuaug.GaussianBlur(_PILLOW_TAPS, sigma=(0.1, 2.0)),
+    ]
+    steps = [
+        gpuaug.RandomResizedCrop(size, interpolation="bicubic"),
+        gpuaug.RandomHorizontalFlip(),
+        gpuaug.RandomChoice(three),
+        gpuaug.ColorJitter(0.3, 0.3, 0.3),
+        gpuaug.Normalize(),
+    ]
+    return _repeated(source, batch_size, steps, repeats, options)
+
+
+def _repeated(
+    source: Any, batch_size: int, steps: list[Any], repeats: int, options: dict[str, Any]
+) -> gpuaug.Dataset:
+    published = {
+        "transform": steps,
+        "label": "cls",
+        "drop_last": True,
+        "filler": "repeat",
+        "output": _PAIR,
+    }
+    repeated = source if repeats == 1 else gpuaug.Repeated(source, repeats)
+    return _dataset(repeated, batch_size, published, options)
 
 
 def imagenet_train(
@@ -206,4 +299,7 @@ def _misfit(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
     found = getattr(settings.get("masks"), "fields", ())
     if wanted != found:
         return "masks"
-    return next((name for name in ("fields", "collate", "provenance") if settings.get(name)), None)
+    return next(
+        (name for name in ("fields", "collate", "provenance", "targets") if settings.get(name)),
+        None,
+    )

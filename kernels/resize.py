@@ -33,7 +33,9 @@ _ACROSS = tl.constexpr(6)
 # A filter is named by how many pixels it reaches, and 0 is the nearest neighbour.
 _BILINEAR = tl.constexpr(1)
 _BILOBES = tl.constexpr(2)
-_TIE = tl.constexpr(1e-7)  # A centre between two pixels takes the later one, however it was rounded.
+_TIE = tl.constexpr(
+    1e-7
+)  # A centre between two pixels takes the later one, however it was rounded.
 # Padding's modes. 0 is constant, and 2 reflects without repeating the edge.
 _EDGE = tl.constexpr(1)
 _SYMMETRIC = tl.constexpr(3)
@@ -77,7 +79,11 @@ def _folded(centre: tl.tensor, size: tl.tensor, step: tl.tensor, MODE: tl.conste
 
 @triton.jit
 def _axis(
-    axis: tl.tensor, index: tl.tensor, LOBES: tl.constexpr, ANTIALIAS: tl.constexpr, MODE: tl.constexpr
+    axis: tl.tensor,
+    index: tl.tensor,
+    LOBES: tl.constexpr,
+    ANTIALIAS: tl.constexpr,
+    MODE: tl.constexpr,
 ) -> tl.tuple:
     """Along one axis, output pixels `index` each take `taps` crop pixels from `first` on.
 
@@ -220,7 +226,10 @@ def _resize(
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
     if LOBES_COLUMN is not None:  # noqa: SIM102  The first condition is settled in compiling.
-        if tl.load(table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS + LOBES_COLUMN) != LOBES:
+        if (
+            tl.load(table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS + LOBES_COLUMN)
+            != LOBES
+        ):
             return
     tile = tl.program_id(0) % TILES
     first_row = tile // ABREAST * ROWS

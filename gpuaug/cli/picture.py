@@ -71,6 +71,8 @@ def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:
     for first in range(len(large), len(views), 4):
         four = views[first : first + 4]
         yield f"{first + 1} to {first + len(four)}", _quartered(four)
+    if "mixed" in batch:
+        yield "mixed", _panel(_pixels(batch.mixed[row]))
     if "ids_keep" in batch:
         yield "visible", _panel(views[0], batch.ids_keep[row].tolist(), patch_size)
     if "target_union" in batch:

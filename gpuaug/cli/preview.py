@@ -5,6 +5,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
 
 import gpuaug
@@ -39,7 +40,13 @@ def run(options: argparse.Namespace) -> None:
     settings = {"prefetch": 1, "shuffle": "global"}
     open_dataset = _recipe if options.recipe else _usual
     with open_dataset(options, settings) as data:
-        sheet = picture.draw(next(iter(data)), options.patch_size)
+        batch = next(iter(data))
+    if options.recipe in ("deit", "deit3"):  # Their training loop mixes like this.
+        mix = gpuaug.Mix(1, mixup=0.8, cutmix=1.0)
+        batch.mixed, _ = mix(
+            batch.images.clone(), torch.zeros_like(batch.labels), seed=options.seed
+        )
+    sheet = picture.draw(batch, options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(options.output)

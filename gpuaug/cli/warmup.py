@@ -152,6 +152,20 @@ def _mixing(photos: _Photos) -> None:
     gpuaug.Mix(1, mixup=1.0)(torch.zeros(2, 3, _SIDE, _SIDE), [0, 0], seed=0, backend="cpu")
 
 
+def _targets(photos: _Photos) -> None:
+    targets = {"seg.png": gpuaug.LabelMap(), "boxes.txt": gpuaug.Boxes()}
+    classes = io.BytesIO()
+    Image.fromarray(photos.pixels[..., 0]).save(classes, "png")
+    path = photos.shard.with_name("targets.tar")
+    with tarfile.open(path, "w") as shard:
+        _add(shard, "0.jpg", (photos.folder / "class" / "0.jpg").read_bytes())
+        _add(shard, "0.seg.png", classes.getvalue())
+        _add(shard, "0.boxes.txt", b"8 8 40 40")
+    photos.load(path, epochs=1, targets=targets)
+    on_host = [*_CROP, gpuaug.PerImage(np.copy, "numpy", moves_pixels=False)]
+    photos.load(path, epochs=1, targets=targets, transform=on_host)
+
+
 def _exported(base: type) -> list[Any]:
     """The public classes that derive from `base`, so that a new one needs no entry here."""
     public = [getattr(gpuaug, name) for name in gpuaug.__all__]
@@ -180,4 +194,5 @@ _PARTS: dict[str, Callable[[_Photos], None]] = {
     "Indexing": _index_command,
     "Transforms": _transforms,
     "Mixing": _mixing,
+    "Targets": _targets,
 }

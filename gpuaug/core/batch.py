@@ -18,12 +18,15 @@ class Batch(dict[str, Any]):
         images: [B, 3, H, W], or [B, 3, T, H, W] for clips. With `Views`, a list of those.
         labels: int64 [B], or with `mix` float32 [B, classes].
         sample_keys: Each sample's key.
+        original_sizes: int64 [B, 2]: the height and width of each upright photo.
         boxes: int64 [B, 4]: top, left, height and width of what the image shows of its photo.
-        flipped: bool [B]: whether it is mirrored left to right. Like `boxes`, a list with `Views`.
+        flipped: bool [B]: whether it is mirrored left to right.
+        matrices: float32 [B, 2, 3], from the photo's (x, y, 1) to the image's (x, y). These three
+            are lists with `Views`, and are left out after a PerImage that may move pixels.
         valid: bool [B]. It is False for a filler row, which only keeps the batch's size.
         fields: The further members that `fields=` asks for.
 
-    Masks, clips and cookers add fields of their own. repr() lists those of a batch.
+    Targets, masks, clips and cookers add fields of their own. repr() lists those of a batch.
     """
 
     def __getattr__(self, name: str) -> Any:

@@ -73,7 +73,9 @@ class Filter(NamedTuple):
 
     lobes: int = BILINEAR
     antialias: bool = True
-    random: bool = False  # Whether a sample may draw BILINEAR in place of `lobes`, which is BICUBIC.
+    random: bool = (
+        False  # Whether a sample may draw BILINEAR in place of `lobes`, which is BICUBIC.
+    )
     padding_mode: int = 0  # A place in PADDING_MODES of core/spans.py.
     fill: tuple[int, ...] = (0, 0, 0)  # For constant padding.
 

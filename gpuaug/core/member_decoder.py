@@ -62,23 +62,28 @@ class MemberDecoder:
         extension = kind(name)
         if extension == "cls":
             return self.label(sample, name, data)
+        if extension in ("txt", "text", "caption"):
+            return self.text(sample, name, data)
+        text = self.text(sample, name, data) if extension == "json" else ""
         try:
             match extension:
-                case "txt" | "text" | "caption":
-                    return self._text(sample, name, data)
                 case "json":
-                    return json.loads(self._text(sample, name, data))
+                    return json.loads(text)
                 case "npy":
                     return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        except Exception as error:  # A damaged .npy header raises many kinds.
+            raise Fault(f"has a .{name} member that cannot be read ({error})") from error
+        return data
+
+    def text(self, sample: Sample, name: str, data: bytes) -> str:
+        try:
+            return self._text(sample, name, data)
         except UnicodeError as error:
             tried = self._encoding or "UTF-8 or Windows-1252"
             raise Fault(
                 f"has a .{name} member that cannot be read as {tried} ({error})",
                 "Repair it, name the right encoding with encoding=",
             ) from error
-        except Exception as error:  # A damaged .npy header raises many kinds.
-            raise Fault(f"has a .{name} member that cannot be read ({error})") from error
-        return data
 
     def label(self, sample: Sample, name: str, data: Any, where: str = "") -> int:
         """The class number that a member holds. `where` names any other origin, for an error."""

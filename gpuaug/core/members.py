@@ -30,8 +30,9 @@ class Members:
         fields: str | Sequence[str],
         videos: bool = False,
         decoder: MemberDecoder | None = None,
+        targets: Sequence[str] = (),
     ) -> None:
-        """With `videos`, the image is a video."""
+        """With `videos`, the image is a video. The members of `targets` are never the image."""
         named = isinstance(label, str) and label not in ("", "json", "json:")
         if not (named or label is None or callable(label)):
             raise SettingsError(
@@ -47,21 +48,24 @@ class Members:
         self._label = label
         self.names = tuple(names)
         self._videos = videos
+        self._targets = [name for name in targets if not name.startswith("json:")]
         self._places: dict[tuple[str, ...], int] = {}
         self._found_image = False  # In any sample so far, so that not all would fail.
         self._decoder = decoder or MemberDecoder()
-        self._missed = MissedLabels(self.names)
+        self._missed = MissedLabels((*self.names, *targets))
         self._label_member: str | None = None  # Where the label is a whole member.
         if isinstance(label, str) and not label.startswith("json:"):
             self._label_member = "cls" if label == "auto" else label
         self.needs_label = self._label_member is not None and label != "auto"
         # Whether an image and a class number are all that is taken, which needs no record.
-        self.plain = (label is None or self._label_member is not None) and not names and not videos
+        self.plain = (label is None or self._label_member is not None) and not (
+            names or videos or targets
+        )
 
     def role(self, name: str) -> int:
         """What a member of this name is for, in a sample where no other competes with it."""
         alone = Record("", "", (name,), {})
-        image = _find(alone, self._image) if self._image else kind(name) in IMAGE_EXTENSIONS
+        image = _find(alone, self._image) if self._image else self._images_in(alone)
         if image:
             self._found_image = True
         label = self._label_member and _find(alone, self._label_member)
@@ -81,7 +85,7 @@ class Members:
         if self._image is not None:
             return _require(record, self._image, "image")
         videos = [name for name in record if kind(name) in VIDEO_EXTENSIONS]
-        images = [name for name in record if kind(name) in IMAGE_EXTENSIONS]
+        images = self._images_in(record)
         noun = "video" if self._videos else "image"
         found = images
         if self._videos:  # InMemory calls whatever it holds "image".
@@ -106,6 +110,10 @@ class Members:
                 advice = f"To read images, leave out clip=. {advice}"
         raise Fault(f"has no {noun}, only {_listed(record)}", advice, skippable=self._found_image)
 
+    def _images_in(self, record: Record) -> list[str]:
+        taken = [_find(record, name) for name in self._targets]
+        return [name for name in record if kind(name) in IMAGE_EXTENSIONS and name not in taken]
+
     def label(self, record: Record) -> int:
         if self._label is None:
             return NO_LABEL
@@ -120,7 +128,7 @@ class Members:
         if self._label_member is None:
             document = self._decode(record, _require(record, "json", "label"))
             field = self._label.removeprefix("json:")
-            value = _json_field(document, field)
+            value = _json_field(document, field, "label")
             return self._decoder.label(record, "cls", value, f"the .json field {field!r}")
         name = _require(record, self._label, "label") if self.needs_label else _find(record, "cls")
         if name is None:
@@ -135,6 +143,19 @@ class Members:
 
     def fields(self, record: Record) -> list[Any]:
         return [self._decode(record, _require(record, name, "fields")) for name in self.names]
+
+    def target(self, record: Record, wanted: str, *, is_picture: bool) -> Any:
+        """A member or a "json:FIELD". Bytes of no known kind are text, unless it `is_picture`."""
+        if wanted.startswith("json:"):
+            document = self._decode(record, _require(record, "json", "targets"))
+            return _json_field(document, wanted.removeprefix("json:"), "targets")
+        name = _require(record, wanted, "targets")
+        content = record.content(name)
+        if not isinstance(content, bytes):
+            return content
+        if kind(name) in ("json", "npy"):
+            return self._decoder.decode(record, name, content)
+        return content if is_picture else self._decoder.text(record, name, content)
 
     def _decode(self, record: Record, name: str) -> Any:
         return self._decoder.decode(record, name, record.content(name))
@@ -168,13 +189,13 @@ def _listed(names: Record | list[str], most: int = _LISTED) -> str:
     return ", ".join(f".{name}" for name in islice(names, most)) + more
 
 
-def _json_field(document: Any, field: str) -> Any:
+def _json_field(document: Any, field: str, option: str) -> Any:
     """`field` is a key, or a path of keys joined by dots."""
     value = document
     for part in [field] if isinstance(value, dict) and field in value else field.split("."):
         if not isinstance(value, dict) or part not in value:
             has = reprlib.repr(list(value) if isinstance(value, dict) else value)
             problem = f"has no field {field!r} in its .json, only {has}"
-            raise Fault(problem, "Check label=", skippable=False)
+            raise Fault(problem, f"Check {option}=", skippable=False)
         value = value[part]
     return value

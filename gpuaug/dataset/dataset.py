@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, Literal
 
@@ -38,10 +38,12 @@ from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import RecordStage, RowStage
+from gpuaug.pipeline.targets import Targets, check_targets
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
 from gpuaug.sources.storage.settings import Storage
+from gpuaug.targets.base import Target
 from gpuaug.transforms.geometric.center_crop import CenterCrop
 from gpuaug.transforms.geometric.resize import Resize
 from gpuaug.transforms.plan import Plan, Transform
@@ -67,6 +69,7 @@ class Dataset(Loader):
         transform: A list of steps, Views, or a torchvision Compose. The default is Resize(256)
             with CenterCrop(224).
         masks: A mask sampler, such as MultiBlockMask().
+        targets: Members that are a LabelMap, Boxes or Values, as {"seg.png": LabelMap()}.
         mix: A Mix, or timm's or torchvision's object for MixUp and CutMix.
         clip: A Clip, to load videos.
         label: "auto", a member's or column's name, "json:FIELD", None, or a function of the record.
@@ -122,6 +125,7 @@ class Dataset(Loader):
         *,
         transform: Transform | None = None,
         masks: Masks | None = None,
+        targets: Mapping[str, Target] | None = None,
         mix: Any = None,
         clip: Clip | None = None,
         label: Label = "auto",
@@ -200,8 +204,14 @@ class Dataset(Loader):
         self._dtype = dtype
         plan = _plan_of(transform, dtype)
         decoder = MemberDecoder(encoding)
+        targets = check_targets(targets)
         members = Members(
-            None if image is False else image, label, fields, videos=bool(clip), decoder=decoder
+            None if image is False else image,
+            label,
+            fields,
+            videos=bool(clip),
+            decoder=decoder,
+            targets=list(targets),
         )
         decoding = Decoding(
             exif=exif,
@@ -210,6 +220,8 @@ class Dataset(Loader):
             decoded_cache_size=decoded_cache_size,
             clip=clip,
         )
+        own_targets = Targets(targets, decoding)
+        own_targets.check_batches(has_images=has_images, mixes=bool(mix))
         rendering = Rendering(
             dtype=dtype,
             memory_format=memory_format,
@@ -227,8 +239,12 @@ class Dataset(Loader):
         )
         cooking = Cooking(cookers=cookers, collate=collate, packing=packing, provenance=provenance)
         _check_decoded_cache(decoded_cache_size, shuffling, cooking)
-        names = field_names(self._batch_steps, images=has_images, clips=bool(clip))
-        self._output = check_output(output, names + cooking.fields)
+        self._field_names = partial(
+            field_names, self._batch_steps, clips=bool(clip), targets=bool(targets)
+        )
+        self._cooked_fields = cooking.fields
+        self._output = output
+        self._check_output(plan if has_images else None)
         if storage_options is None and filesystem is None:
             storage_options = storage_options_of(source, root)
         network = Network(storage_options, filesystem, timeout, retries)
@@ -248,13 +264,14 @@ class Dataset(Loader):
             stage = ImageStage(
                 feed.source,
                 members,
+                own_targets,
                 plan=plan,
                 decoding=decoding,
                 rendering=rendering,
                 placement=self._placement,
             )
         else:
-            stage = FieldStage(feed.source, members, self._placement)
+            stage = FieldStage(feed.source, members, own_targets, self._placement)
         self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
         self._check_batch_steps(self._stage)
         self._next_stage = self._stage  # For the next iterator.
@@ -270,6 +287,7 @@ class Dataset(Loader):
         self.batch_size = batching.batch_size
         self._shown = {
             "masks": masks,
+            "targets": targets or None,
             "mix": mix,
             "clip": clip,
             "shuffle": feed.shuffling.kind,
@@ -319,6 +337,7 @@ class Dataset(Loader):
             plan = _plan_of(transform, self._dtype)
             stage = self._stage.with_plan(plan)
             self._check_batch_steps(stage)
+            self._check_output(plan)
             self._next_stage = stage
             self._plan = plan
             self._transform_is_planned = True
@@ -379,8 +398,8 @@ class Dataset(Loader):
 
     @property
     def _epochs_differ(self) -> bool:
-        views = self._plan.views if self._plan else []
-        draws = any(step.draws for view in views for step in view.steps)
+        views = self._plan.steps if self._plan else []
+        draws = any(step.draws for view in views for step in view)
         return self._shuffles or draws or bool(self._batch_steps)
 
     def _all_samples(self) -> int:
@@ -394,6 +413,9 @@ class Dataset(Loader):
 
     def _class_names(self) -> list[str] | None:
         return self._source.classes
+
+    def _check_output(self, plan: Plan | None) -> None:
+        check_output(self._output, self._field_names(plan=plan) + self._cooked_fields)
 
     def _check_batch_steps(self, stage: RowStage[Any]) -> None:
         """If the images' size does not depend on the data, a step that does not fit fails now."""

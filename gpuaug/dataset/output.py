@@ -6,16 +6,23 @@ from typing import Any
 from gpuaug.core import checks
 from gpuaug.core.batch import Batch
 from gpuaug.core.batch_step import BatchStep
+from gpuaug.pipeline import geometry_notes
+from gpuaug.transforms.plan import Plan
 
 OutputForm = str | Sequence[str] | Callable[[Batch], Any] | None
 
-_FIELDS = "images", "labels", "sample_keys", "boxes", "flipped", "valid", "fields", "epoch", "step"
-_OF_IMAGES = "images", "boxes", "flipped"
+_FIELDS = "labels", "sample_keys", "valid", "fields", "epoch", "step"
 
 
-def field_names(steps: Sequence[BatchStep], *, images: bool, clips: bool) -> tuple[str, ...]:
-    """But for those of cooking."""
-    names = [name for name in _FIELDS if images or name not in _OF_IMAGES]
+def field_names(
+    steps: Sequence[BatchStep], *, plan: Plan | None, clips: bool, targets: bool
+) -> tuple[str, ...]:
+    """But for those of cooking. Without a plan, there are no images."""
+    names = ["images", *_FIELDS, "original_sizes"] if plan else [*_FIELDS]
+    if plan and plan.is_traceable:
+        names += geometry_notes.FIELDS
+    if targets:
+        names.append("targets")
     names += [name for step in steps for name in step.fields]
     return (*names, "frame_indices") if clips else tuple(names)
 

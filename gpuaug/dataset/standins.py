@@ -18,11 +18,12 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
-from gpuaug.dataset.made_up import film, photo_side
-from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
+from gpuaug.dataset.made_up import film, photo_side, targets_for
+from gpuaug.dataset.output import OutputForm, check_output, shape_output
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.mixing.twins import as_mix
 from gpuaug.order.schedule import Cursor, check_steps, length
+from gpuaug.pipeline.targets import check_targets
 from gpuaug.sources.memory import InMemory
 
 S = TypeVar("S", bound="_StandIn")
@@ -33,7 +34,7 @@ _UNUSED = """
     label image fields shuffle shuffle_buffer reshuffle drop_last start_offset on_error exif rank
     world_size group max_pixels max_member_bytes seek_index decode decoded_cache_size cache_dir
     resample samples_per_shard cookers collate packing provenance
-    decode_on cache_size root storage_options filesystem timeout retries encoding filler
+    decode_on cache_size root storage_options filesystem timeout retries encoding filler targets
 """
 _COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")
@@ -80,9 +81,9 @@ class _StandIn(Loader):
                 "Without data, there is nothing to cook or collate into batch.samples. Describe "
                 "the tensors with shapes=, or use tokens()."
             )
-        masks = options.get("masks")
-        clips = bool(options.get("clip"))
-        usual = field_names([masks] if masks else [], images=has_images, clips=clips) + self._cooked
+        self._targets = check_targets(options.get("targets"))
+        usual = self._real._field_names(plan=self._real._plan, targets=bool(self._targets))
+        usual += self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)
         if shapes is not None and any(map(options.get, ("transform", "masks", "mix", "clip"))):
@@ -151,7 +152,7 @@ class _StandIn(Loader):
     def _made_up_dataset(self, options: Mapping[str, Any]) -> Dataset:
         """A real Dataset of one batch checks the options, and gives the real shapes and types."""
         rng = np.random.default_rng(self._seed)
-        side = photo_side(options.get("transform"))
+        side = photo_side(options.get("transform"), options.get("dtype") == torch.uint8)
         photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
         clip = check_clip(options.get("clip"), "exact", 0)
         samples: list[Any] = [film(photos, clip)] if clip else photos
@@ -181,6 +182,8 @@ class _StandIn(Loader):
             )
         (batch,) = self._real
         batch.fields = {name: [""] * self.batch_size for name in self._fields}
+        if self._targets:
+            batch.targets = targets_for(batch, self._targets)
         if "samples" in self._cooked:
             batch["samples"] = [None] * self.batch_size
         if "provenance" in self._cooked:
@@ -247,13 +250,19 @@ class PlaceholderBatches(_StandIn):
     _default_steps = math.inf
 
     def _fill(self, batch: Batch) -> Batch:
-        for value in batch.values():
-            for item in value if isinstance(value, list) else [value]:
-                if isinstance(item, torch.Tensor):
-                    item.fill_(False if item.dtype == torch.bool else -1)
+        _overwrite(batch)
         if not self._specs:
             batch.sample_keys = [""] * self.batch_size
         return batch
+
+
+def _overwrite(value: Any) -> None:
+    """Every tensor in it, with a placeholder's value."""
+    if isinstance(value, torch.Tensor):
+        value.fill_(False if value.dtype == torch.bool else -1)
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _overwrite(item)
 
 
 def _specs(shapes: Mapping[str, Any], usual: torch.dtype, rows: int) -> dict[str, Spec]:

@@ -3,7 +3,10 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from gpuaug.core.errors import Fault
@@ -14,6 +17,8 @@ from gpuaug.decode import deep_colour, orientation, png, unidentified
 
 # Pillow reads past the end of these formats even when the file is whole.
 _READ_TO_THE_END = ("JPEG2000", "PPM")
+_LOSSY = ("JPEG", "MPO", "AVIF", "HEIF")
+_STRETCHES = {"L;2": 85, "L;4": 17}
 
 
 class _Watched(io.BytesIO):
@@ -54,6 +59,20 @@ class PillowPicture:
             values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
             return orientation.upright(converter.pixels(values), self._turn())
 
+    def numbers(self) -> NDArray[Any]:
+        """What the pixels hold, upright: for a palette its places, and never its colours."""
+        with self._faults(), self._image as image:
+            if self.format in _LOSSY or deep_colour.is_deep(image):
+                problem = f"is a {self.format} in mode {image.mode}, which keeps no class numbers"
+                raise Fault(problem, "Save it as a grey or palette PNG")
+            # Pillow stretches grey of 2 and 4 bits to 255, and forgets that once it has loaded.
+            stretch = _STRETCHES.get(_raw_mode(image), 1)
+            self._load(image)
+            numbers = np.asarray(image)
+            if image.mode == "1":  # Its bytes are 0 and 255, under the name of bool.
+                numbers = numbers.view(np.uint8) != 0
+            return orientation.upright(numbers // stretch if stretch > 1 else numbers, self._turn())
+
     def _load(self, image: Image.Image) -> None:
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
             image.load()
@@ -85,3 +104,9 @@ class PillowPicture:
             raise Fault(f"has too many pixels ({error})", advice) from error
         except Exception as error:  # Pillow's plugins raise many kinds on damaged files.
             raise Fault(f"cannot be decoded ({error or type(error).__name__})") from error
+
+
+def _raw_mode(image: ImageFile.ImageFile) -> str:
+    """How the file lays out a pixel, by Pillow's name for that."""
+    arguments = image.tile[0].args if image.tile else None
+    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)

@@ -15,14 +15,17 @@ from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows
 from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.targets import Targets
 from gpuaug.sources.base import Source
 
 
 class FieldStage(RecordStage[Rows]):
     has_images = False
 
-    def __init__(self, source: Source, members: Members, placement: Placement) -> None:
-        super().__init__(source, members)
+    def __init__(
+        self, source: Source, members: Members, targets: Targets, placement: Placement
+    ) -> None:
+        super().__init__(source, members, targets)
         self._placement = placement
 
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:

@@ -1,16 +1,19 @@
 """The rows of a batch of images: their canvas, and what is recorded about each."""
 
+from collections.abc import Sequence
 from time import perf_counter
 
 import numpy as np
 import torch
 
 from gpuaug.backends.base import Canvas
-from gpuaug.core.geometry import SEEN, Box, Layout, Regions
+from gpuaug.core.geometry import Layout, Regions
 from gpuaug.core.native import Bytes, Integers
 from gpuaug.core.payloads import LanePayloads
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.step import Floats
 from gpuaug.decode.base import DecodePath, Faults, Images
+from gpuaug.pipeline.geometry_notes import GeometryNotes
 from gpuaug.pipeline.rows import Rows
 from gpuaug.pipeline.stats import Seconds, Stats
 
@@ -26,15 +29,19 @@ class ImageRows(Rows):
     """The pixels are on the `canvas`."""
 
     def __init__(
-        self, count: int, key: RandomKey, canvas: Canvas, *, views: int, frames: int | None
+        self,
+        count: int,
+        key: RandomKey,
+        canvas: Canvas,
+        *,
+        warps: Sequence[Floats],
+        frames: int | None,
     ) -> None:
         super().__init__(count, key)
         self.canvas = canvas
         self.quick = canvas.decodes_jpegs
         self.paths = np.zeros(count, np.int64)  # Each row's DecodePath.
-        self._seen = np.zeros((count, views), SEEN)
-        # The same memory. numpy takes several times as long to assign records as plain integers.
-        self._seen_integers = self._seen.view(np.int64).reshape(count, views, -1)
+        self.geometry = GeometryNotes(count, warps)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
         self._copy_seconds: list[float] = []
 
@@ -43,12 +50,10 @@ class ImageRows(Rows):
         began = perf_counter()
         self.canvas.put_lanes(layout, payloads)
         self._copy_seconds.append(perf_counter() - began)
-        self._note_views(row_numbers, layout)
         self.paths[row_numbers] = DecodePath.DEVICE.value
 
     def put_pixels(self, row_numbers: Integers, layout: Layout, images: Images) -> Faults:
         """Decode on the host, straight into the canvas's memory."""
-        self._note_views(row_numbers, layout)
         if images.frame_indices is not None:
             self._frame_indices[row_numbers] = images.frame_indices
             layout = layout.of_clips(images.frame_indices.shape[1])
@@ -68,20 +73,6 @@ class ImageRows(Rows):
         self.canvas.put(layout, decode)
         self._copy_seconds.append(perf_counter() - began - decode_seconds)
         return faults
-
-    def _note_views(self, row_numbers: Integers, layout: Layout) -> None:
-        self._seen_integers[row_numbers] = layout.seen[..., None].view(np.int64)
-
-    def boxes(self) -> list[torch.Tensor]:
-        """For each view, [rows, 4]. A SEEN record begins with its box."""
-        return [
-            torch.from_numpy(self._seen_integers[:, view, : len(Box._fields)].copy())
-            for view in range(self._seen.shape[1])
-        ]
-
-    def flipped(self) -> list[torch.Tensor]:
-        """For each view, [rows]."""
-        return [torch.from_numpy(view["flipped"] != 0) for view in self._seen.T]
 
     def frame_indices(self) -> torch.Tensor | None:
         """[rows, frames], if the images are clips."""

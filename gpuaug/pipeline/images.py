@@ -7,6 +7,7 @@
 5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
    images, and makes the batch.
 
+If the transform has parts that must run on the host, `HostWork` does steps 3 and 4 photo by photo.
 A bad sample's fault is added to `run.faults` at whichever step finds it, and goes back to `Job`.
 """
 
@@ -28,7 +29,9 @@ from gpuaug.core.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Pass
+from gpuaug.pipeline import geometry_notes
 from gpuaug.pipeline.device_decoding import Adviser
+from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.image_rows import ImageRows
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.reading.reader import RunReader
@@ -36,8 +39,9 @@ from gpuaug.pipeline.reading.run import Run
 from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import Loaded, RecordStage
 from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.targets import Targets
 from gpuaug.sources.base import Source
-from gpuaug.transforms.plan import Misfit, Plan
+from gpuaug.transforms.plan import Misfit, Plan, check_sizes
 
 
 class ImageStage(RecordStage[ImageRows]):
@@ -47,15 +51,18 @@ class ImageStage(RecordStage[ImageRows]):
         self,
         source: Source,
         members: Members,
+        targets: Targets,
         *,
         plan: Plan,
         decoding: Decoding,
         rendering: Rendering,
         placement: Placement,
     ) -> None:
-        super().__init__(source, members)
+        super().__init__(source, members, targets)
+        targets.check_plan(plan)
         self._reader = RunReader(source, members)
         self._decoder = decoding.decoder(plan.converter)
+        self._host_work = HostWork(plan, self._decoder.frames) if plan.has_host_parts else None
         self._scaled = decoding.scaled
         self._decoding = decoding
         self._plan = plan
@@ -78,6 +85,7 @@ class ImageStage(RecordStage[ImageRows]):
         return ImageStage(
             self._source,
             self._members,
+            self._targets,
             plan=plan,
             decoding=self._decoding,
             rendering=self._rendering,
@@ -89,13 +97,17 @@ class ImageStage(RecordStage[ImageRows]):
             self._sizes = self._sizes or self._first_sizes(epoch_pass.first_samples(), read)
             self._rendering.check_room(epoch_pass.schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
-            if self._placement.could_decode_on_device and not self._scaled:
+            if self._placement.could_decode_on_device and not (self._scaled or self._host_work):
                 self._adviser = Adviser()
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
-        canvas = self._backend.canvas(count, self._plan.colours(key, count, self._sizes), wake)
-        return ImageRows(count, key, canvas, views=len(self._sizes), frames=self._decoder.frames)
+        colours = self._plan.colours(key, count, self._sizes)
+        canvas = self._backend.canvas(count, colours, wake)
+        warps = self._plan.warps(colours)
+        rows = ImageRows(count, key, canvas, warps=warps, frames=self._decoder.frames)
+        rows.quick &= not (self._host_work or self._targets.spatial)
+        return rows
 
     def load(self, rows: ImageRows, first: int, numbers: list[int]) -> Loaded:
         began = perf_counter()
@@ -132,10 +144,12 @@ class ImageStage(RecordStage[ImageRows]):
         for found in self._decoder.open(
             run.encoded(numbers, cached), rows.random_key.from_row(first)
         ):
-            if isinstance(found, Images):
-                self._put(rows, first, run, found)
-            else:
+            if not isinstance(found, Images):
                 run.take_faults(found)
+            elif self._host_work:
+                self._put_worked(rows, first, run, found, self._host_work)
+            else:
+                self._put(rows, first, run, found)
             if rows.cancelled:
                 break
         run.keep_seek_indexes()
@@ -154,6 +168,7 @@ class ImageStage(RecordStage[ImageRows]):
             if others.any():
                 self._put(rows, first, run, images.take(others))
             return
+        self._note(rows, first, run, images, layout)
 
         if rows.canvas.decodes_jpegs and (lanes := images.lanes(layout.regions, run.borrow)):
             rows.put_lanes(row_numbers, layout, lanes)
@@ -165,25 +180,52 @@ class ImageStage(RecordStage[ImageRows]):
             layout = self._lay_out(images, rows.random_key, row_numbers)
         run.take_faults(rows.put_pixels(row_numbers, layout, images))
 
+    def _put_worked(
+        self, rows: ImageRows, first: int, run: Run, images: Images, work: HostWork
+    ) -> None:
+        for photo, place in enumerate(images.places.tolist()):
+            if place in run.faults or rows.cancelled:
+                continue
+            try:
+                layout, worked = work.run(images, photo, rows.random_key, first + place)
+                check_sizes(layout, self._sizes)
+            except Fault as fault:
+                run.faults[place] = fault
+                continue
+            rows.geometry.earlier[first + place] = worked.earlier
+            self._note(rows, first, run, worked, layout)
+            rows.put_pixels(first + worked.places, layout, worked)
+
+    def _note(self, rows: ImageRows, first: int, run: Run, images: Images, layout: Layout) -> None:
+        """Keep where the views lie, and take the targets there."""
+        geometry = rows.geometry
+        geometry.note(first + images.places, images.shapes, layout)
+        if not self._targets.spatial:
+            return
+        for place in images.places.tolist():
+            row = first + place
+            try:
+                if place not in run.faults:
+                    self._targets.follow(
+                        rows.targets[row], geometry.size(row), geometry.trails(row)
+                    )
+            except Fault as fault:
+                run.faults[place] = fault
+
     def _lay_out(self, images: Images, key: RandomKey, row_numbers: Integers) -> Layout:
         reduce = self._scaled and images.reducible
         return self._plan.lay_out(images.shapes, key, row_numbers, reduce=reduce, sizes=self._sizes)
 
     def collate(self, rows: ImageRows) -> Batch:
         images, labels = rows.canvas.finish()
-        boxes = rows.boxes()
-        flipped = rows.flipped()
-        described = self._collate_fields(rows, labels)
         listed = self._plan.listed  # Without `Views`, the one view comes without a list.
-        batch = Batch(
-            images=images if listed else images[0],
-            labels=described.labels,
-            sample_keys=described.sample_keys,
-            boxes=boxes if listed else boxes[0],
-            flipped=flipped if listed else flipped[0],
-            valid=described.valid,
-            fields=described.fields,
-        )
+        batch = Batch(images=images if listed else images[0])
+        batch.update(self._collate_fields(rows, labels, listed=listed))
+        batch.original_sizes = rows.geometry.original_sizes()
+        if self._plan.is_traceable:
+            views = [rows.geometry.fields(view) for view in range(len(images))]
+            for name in geometry_notes.FIELDS:
+                batch[name] = [view[name] for view in views] if listed else views[0][name]
         if (frame_indices := rows.frame_indices()) is not None:
             batch.frame_indices = frame_indices
         if self._adviser:
@@ -205,7 +247,10 @@ class ImageStage(RecordStage[ImageRows]):
         run = self._reader.read_records([record], always_index=False)
         for found in self._decoder.open(run.encoded([number], cached=()), key):
             if isinstance(found, Images):
-                layout = self._plan.lay_out(found.shapes, key, found.places)
+                if self._host_work:
+                    layout, _ = self._host_work.run(found, 0, key, 0)
+                else:
+                    layout = self._plan.lay_out(found.shapes, key, found.places)
                 return [(height, width) for height, width in layout.sizes[0].tolist()]
             run.take_faults(found)
         raise run.faults.pop(0)

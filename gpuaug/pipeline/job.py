@@ -11,7 +11,6 @@ from queue import SimpleQueue
 from typing import Any
 
 from gpuaug.core.errors import DataError, Error, Fault
-from gpuaug.core.members import NO_LABEL
 from gpuaug.feeds.base import Assignment
 from gpuaug.pipeline.rows import Rows, RowStage
 
@@ -105,7 +104,7 @@ class Job:
             faults = self._stage.load(self.rows, row, [number]).faults
             if not faults:
                 if self._filler == "ignore":
-                    self.rows.labels[row] = NO_LABEL
+                    self.rows.ignore(row)
                 self.rows.valid[row] = False
                 return
             problems.append(self._stage.blame(faults.pop(0), number).problem)

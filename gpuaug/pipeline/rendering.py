@@ -16,6 +16,7 @@ from gpuaug.core.geometry import Size
 from gpuaug.core.limits import MAX_BATCH_BYTES, check_batch_bytes
 from gpuaug.pipeline.placement import Placement
 from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.view_plan import ViewPlan
 
 _MIB = 1 << 20
 _MAX_PREFETCHED_BYTES = 256 << 30
@@ -85,19 +86,35 @@ def outputs_of(
     frames: int | None = None,
 ) -> list[Output]:
     """What a backend is to make of each view."""
+    for view, size in zip(plan.views, sizes, strict=True):
+        view.check_size(size)
     return [
-        Output(
-            size=size,
-            filter=view.framing.filter,
-            gain=view.ending.gain,
-            bias=view.ending.bias,
-            dtype=dtype,
-            memory_format=memory_format,
-            device=device,
-            program=view.program(size),
-            frames=frames,
-            boxes=view.ending.boxes,
-            channels=view.channels,
+        output_of(
+            view, size=size, dtype=dtype, memory_format=memory_format, device=device, frames=frames
         )
         for size, view in zip(sizes, plan.views, strict=True)
     ]
+
+
+def output_of(
+    view: ViewPlan,
+    *,
+    size: Size,
+    dtype: torch.dtype,
+    memory_format: torch.memory_format,
+    device: torch.device,
+    frames: int | None = None,
+) -> Output:
+    return Output(
+        size=size,
+        filter=view.framing.filter,
+        gain=view.ending.gain,
+        bias=view.ending.bias,
+        dtype=dtype,
+        memory_format=memory_format,
+        device=device,
+        program=view.colour.program,
+        frames=frames,
+        boxes=view.ending.boxes,
+        channels=view.channels,
+    )

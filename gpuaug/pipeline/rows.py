@@ -15,6 +15,7 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.stats import Seconds, Stats
+from gpuaug.pipeline.targets import RowTargets, Targets
 from gpuaug.sources.base import Source, blame, is_crowded
 from gpuaug.transforms.plan import Plan
 
@@ -30,11 +31,17 @@ class Rows:
         self.sample_keys = [""] * count
         self.labels = [NO_LABEL] * count
         self.fields: list[Sequence[Any]] = [()] * count
+        self.targets: dict[int, RowTargets] = {}  # By row.
         self.valid = np.ones(count, np.bool_)
+        self.ignored: set[int] = set()  # The rows that are to add nothing to a loss.
         self.cooked: dict[int, Any] = {}  # By row, with cookers or provenance.
         self.seconds: list[Seconds] = []  # One entry for each run.
         self.waited = 0.0  # Seconds that the training loop spent waiting for this batch.
         self.cancelled = False
+
+    def ignore(self, row: int) -> None:
+        self.labels[row] = NO_LABEL
+        self.ignored.add(row)
 
     def cancel(self) -> None:
         """Make the threads that work on these rows return soon."""
@@ -112,9 +119,10 @@ class RecordStage(RowStage[R]):
 
     has_images: bool
 
-    def __init__(self, source: Source, members: Members) -> None:
+    def __init__(self, source: Source, members: Members, targets: Targets) -> None:
         self._source = source
         self._members = members
+        self._targets = targets
 
     @abstractmethod
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
@@ -134,21 +142,32 @@ class RecordStage(RowStage[R]):
         return blame(self._source, fault, number)
 
     def _fill_fields(self, rows: R, row: int, record: Record) -> None:
-        """Fill in the key, the label and the fields. Raises the sample's Fault."""
+        """Fill in the key, the label, the fields and the targets. Raises the sample's Fault."""
         rows.sample_keys[row] = record.key
         rows.labels[row] = self._members.label(record)
         if self._members.names:
             rows.fields[row] = self._members.fields(record)
+        if self._targets:
+            rows.targets[row] = self._targets.read(self._members, record)
 
-    def _collate_fields(self, rows: R, labels: torch.Tensor) -> Batch:
-        """A batch of what `_fill_fields` filled in."""
+    def _collate_fields(self, rows: R, labels: torch.Tensor, *, listed: bool = False) -> Batch:
+        """A batch of what `_fill_fields` filled in. If `listed`, there is a list of views."""
         names = self._members.names
-        return Batch(
+        batch = Batch(
             labels=labels,
             sample_keys=rows.sample_keys,
             valid=torch.from_numpy(rows.valid),
             fields={name: [row[i] for row in rows.fields] for i, name in enumerate(names)},
         )
+        if self._targets:
+            batch.targets = self._targets.collate(
+                [rows.targets[row] for row in range(len(rows.labels))],
+                rows.sample_keys,
+                ignored=rows.ignored,
+                listed=listed,
+                device=labels.device,
+            )
+        return batch
 
 
 def read_records(source: Source, numbers: Iterable[int]) -> Iterator[Record | Fault]:

@@ -1,22 +1,23 @@
 """Reads torchvision's transforms, v1 or v2, as gpuaug's steps. It never imports torchvision."""
 
-import re
 from collections.abc import Iterable, Sequence
-from types import FunctionType
 from typing import Any
 
 import torch
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.step import Phase
+from gpuaug.transforms import unknown_steps
 from gpuaug.transforms.geometric.base import is_antialiased
 from gpuaug.transforms.geometric.center_crop import CenterCrop
 from gpuaug.transforms.geometric.resize import Resize
 from gpuaug.transforms.normalize import Normalize
+from gpuaug.transforms.per_image import PerImage, Wrapped, name_of
 from gpuaug.transforms.reading import Held, for_images
 from gpuaug.transforms.step import TWINS, Step
 
-_TENSORS = Held.BYTES, Held.LEVELS, Held.FLOATS
+_FLOATS = Held.LEVELS, Held.FLOATS
+_TENSORS = Held.BYTES, *_FLOATS
 
 # The first of these in a pipeline tells what the steps before it are handed.
 _TAKES = {
@@ -39,23 +40,6 @@ _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data."
 # What a subclass may override and still behave as its base.
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
-# Given a whole batch, one of torchvision's random steps draws once for all of its images.
-_ON_THE_BATCH = "Take it out, and apply it to each of the batch's images in the training loop"
-_ADVICE = {
-    "Lambda": f"Images are RGB already, if that is what it does. {_ON_THE_BATCH}",
-    "function": f"Images are decoded and RGB already, if that is what it does. {_ON_THE_BATCH}",
-    "Pad": "Give the padding to RandomCrop, or use a CenterCrop that is larger than the image",
-    "FiveCrop": "Make several crops of an image with gpuaug.Views",
-    "TenCrop": "Make several crops of an image with gpuaug.Views",
-    "list": "For several views, wrap the lists in gpuaug.Views. Otherwise join them into one",
-}
-# MoCo, SimCLR, BYOL and DINO bring classes of their own, which only their names give away.
-_LOOKALIKES = {
-    "blur": "Use gpuaug.GaussianBlur, in a RandomApply if it has a probability",
-    "solariz": "Use gpuaug.RandomSolarize",
-    "crops|multicrop|view|pair|dino|simclr": "If it makes several images, use gpuaug.Views",
-}
-
 
 def is_group(item: Any) -> bool:
     return _name(item) in _GROUPS
@@ -69,18 +53,15 @@ def flatten(items: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(flat)
 
 
-def check(item: Any) -> None:
-    """Refuse what is no step that can be fused, wherever it stands."""
+def check(item: Any, *, alone: bool = False) -> None:
+    """Refuse what can be no step, wherever it stands. If `alone`, it is in no list or Compose."""
     if isinstance(item, type):
         raise SettingsError(f"transform holds the class {item.__name__}. Call it: add (...).")
-    if not (isinstance(item, Step) or _name(item)):
-        kind = type(item)
-        what = f"a {kind.__module__}.{kind.__qualname__}"
-        if isinstance(item, FunctionType):
-            what = f"{item.__name__}, a function"
-        alike = (tip for word, tip in _LOOKALIKES.items() if re.search(word, kind.__name__, re.I))
-        advice = _ADVICE.get(kind.__name__) or next(alike, _ON_THE_BATCH)
-        raise SettingsError(f"transform holds {what}, which cannot be fused. {advice}.")
+    if isinstance(item, Step) or _name(item):
+        return
+    if alone:
+        unknown_steps.refuse_alone(item)
+    unknown_steps.check_wrappable(item)
 
 
 def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
@@ -113,12 +94,22 @@ def _name(item: Any) -> str:
     ]
     if getattr(item, "_forward_hooks", None) or getattr(item, "_forward_pre_hooks", None):
         changed.append("its result, with a hook")
-    if changed:
+    if changed and base.__name__ in (*_TAKES, *_GROUPS):  # It may well give floats.
         raise SettingsError(
             f"transform holds a {type(item).__qualname__} that overrides {changed[0]}, and such "
-            f"code cannot be fused. Use the plain {base.__name__}, and do the rest on the batch."
+            f"code cannot be fused. Use the plain {base.__name__}, with the rest in a "
+            f"gpuaug.PerImage, or {unknown_steps.ON_THE_BATCH}."
         )
-    return base.__name__
+    return "" if changed else base.__name__
+
+
+def _runs_by_itself(item: Any) -> bool:
+    """Whether calling it makes one 8-bit image of another. gpuaug's steps cannot be called."""
+    inner = flatten(getattr(item, "transforms", ()))
+    names = {_name(each) for each in inner} | {type(each).__name__ for each in inner}
+    if names & {*_TAKES, "MixUp", "CutMix"}:
+        return False
+    return callable(item) and all(map(_runs_by_itself, inner))
 
 
 class _Reader:
@@ -131,19 +122,46 @@ class _Reader:
     def read(self, items: Sequence[Any]) -> list[Step]:
         converted: list[Step] = []
         for item in items:
-            check(item)
-            try:
-                found = [item] if isinstance(item, Step) else self._steps(_name(item), item)
-                converted += [placed for step in found for placed in self._place(step)]
-            except SettingsError as error:
-                raise SettingsError(f"{type(item).__name__} cannot be fused: {error}") from None
+            for step in self._fused_or_wrapped(item):
+                last = converted[-1] if converted else None
+                if (
+                    isinstance(step, Wrapped)
+                    and isinstance(last, Wrapped)
+                    and step.takes == last.takes
+                ):
+                    converted[-1] = last.followed_by(step)
+                else:
+                    converted.append(step)
         return converted
 
     def read_nested(self, items: Iterable[Any]) -> list[Step]:
         inner = flatten(items)
-        if conversions := [name for name in map(_name, inner) if name in _TAKES]:
-            raise SettingsError(f"it holds {conversions[0]}. Move that out of it.")
-        return self.read(inner)
+        for item in inner:
+            check(item)
+            if _name(item) in _TAKES:
+                raise SettingsError(f"it holds {_name(item)}. Move that out of it.")
+            if not (isinstance(item, Step) or _name(item)):
+                raise SettingsError(f"it holds {name_of(item)}.")
+        return [step for item in inner for step in self._fused(item)]
+
+    def _fused_or_wrapped(self, item: Any) -> list[Step]:
+        name = _name(item)
+        if not (name or isinstance(item, Step)):
+            return [unknown_steps.wrap(item, self.held)]
+        try:
+            return self._fused(item)
+        except SettingsError as error:
+            changes_pixels = name in TWINS and TWINS[name].phase is Phase.PIXEL
+            if not changes_pixels or self.held in _FLOATS or not _runs_by_itself(item):
+                raise
+            return [unknown_steps.wrap(item, self.held, str(error))]
+
+    def _fused(self, item: Any) -> list[Step]:
+        try:
+            found = [item] if isinstance(item, Step) else self._steps(_name(item), item)
+            return [placed for step in found for placed in self._place(step)]
+        except SettingsError as error:
+            raise SettingsError(f"{type(item).__name__} cannot be fused: {error}") from None
 
     def scaling(self) -> list[Step]:
         """gpuaug's values run to 1, so unscaled floats are a Normalize that multiplies by 255."""
@@ -151,6 +169,11 @@ class _Reader:
 
     def _place(self, step: Step) -> list[Step]:
         """The step, after any scaling that it needs."""
+        if isinstance(step, PerImage) and self.held in _FLOATS and not self.range_is_assumed:
+            raise SettingsError(
+                "it takes 8-bit images. Move it before ToTensor, ToDtype and Normalize, or "
+                f"{unknown_steps.ON_THE_BATCH}."
+            )
         if step.phase is Phase.PIXEL and self.held is Held.LEVELS:
             raise SettingsError(
                 f"it would get {self.held.value}, and takes 1 for white. Move it before ToDtype."
@@ -189,7 +212,7 @@ class _Reader:
         if name in ("ToDtype", "ConvertImageDtype"):
             return self._cast(for_images(item.dtype), getattr(item, "scale", True))
         if name == "ToPILImage":
-            if held in (Held.LEVELS, Held.FLOATS) or item.mode not in (None, "RGB"):
+            if held in _FLOATS or item.mode not in (None, "RGB"):
                 raise SettingsError("it would round the values or change their mode. Remove it.")
             return Held.PILLOW
         if tensor and name in ("ToTensor", "PILToTensor"):

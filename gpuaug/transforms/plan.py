@@ -5,39 +5,54 @@ from typing import Any
 
 from gpuaug.core.geometry import Layout, Shapes, Size
 from gpuaug.core.native import Integers
+from gpuaug.core.once import log
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
 from gpuaug.transforms.geometric.framing import Framer
+from gpuaug.transforms.parts import split
 from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
 
-__all__ = ["Misfit", "Plan", "Transform"]
+__all__ = ["Misfit", "Plan", "Transform", "check_sizes"]
 
 
 class Plan:
     """A checked transform: what to decode of each photo, and each view's random choices."""
 
-    def __init__(self, transform: Transform, as_levels: bool = False) -> None:
+    def __init__(self, transform: Transform, as_levels: bool = False, warns: bool = True) -> None:
         """`as_levels` is for a batch of uint8."""
-        # Whether a batch holds a list of views.
-        self.listed, views = as_views(transform, as_levels)
-        self.views = [ViewPlan(steps, as_levels) for steps in views]
-        self.converter = converter_for(views)  # For the decoder.
+        # Whether a batch holds a list of views, and all the steps of each.
+        self.listed, self.steps = as_views(transform, as_levels)
+        self.parts = [split(steps) for steps in self.steps]
+        # What the backend does: the last part of each view.
+        self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.parts]
+        self.converter = converter_for(self.steps)  # For the decoder.
         self._as_levels = as_levels
         self._framer = Framer([view.framing for view in self.views], Purpose.TRANSFORM)
         sizes = [view.size for view in self.views if view.size]
-        self.sizes = sizes if len(sizes) == len(views) else None  # If none depends on the photo.
+        self.sizes = (
+            sizes if len(sizes) == len(self.views) else None
+        )  # If none depends on the photo.
+
+        parts = [part for own in self.parts for part in own]
+        self.has_host_parts = len(parts) > len(self.views)
+        self.functions = [part.function for part in parts if part.function]
+        # Whether it is known where each pixel of a photo goes.
+        self.is_traceable = not any(function.moves_pixels for function in self.functions)
+        if warns:
+            for warning in dict.fromkeys(part.warning for part in parts if part.warning):
+                log.warning("%s", warning)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A plan holds compiled functions, so a copy is made anew from the steps."""
-        return Plan, (self.description, self._as_levels)
+        return Plan, (self.description, self._as_levels, False)
 
     @property
     def description(self) -> Any:
         """A transform of gpuaug's own steps that gives the same plan."""
-        views = [list(view.steps) for view in self.views]
+        views = [list(steps) for steps in self.steps]
         return Views(*views) if self.listed else views[0]
 
     def colours(self, key: RandomKey, rows: int, sizes: Sequence[Size]) -> list[Floats]:
@@ -45,6 +60,10 @@ class Plan:
         return [
             view.table(key, rows, number, sizes[number]) for number, view in enumerate(self.views)
         ]
+
+    def warps(self, colours: Sequence[Floats]) -> list[Floats]:
+        """Those in each view's table, as [rows, warps, columns]."""
+        return [view.colour.warps(table) for view, table in zip(self.views, colours, strict=True)]
 
     def lay_out(
         self,
@@ -61,11 +80,11 @@ class Plan:
         """
         layout = self._framer.lay_out(shapes, key, rows, reduce)
         if sizes and not self.sizes:
-            _check_sizes(layout, sizes)
+            check_sizes(layout, sizes)
         return layout
 
 
-def _check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
+def check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
     for photo, found in enumerate(layout.sizes.tolist()):
         for size, wanted in zip(map(tuple, found), sizes, strict=True):
             if size != wanted:

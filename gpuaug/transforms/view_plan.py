@@ -1,14 +1,14 @@
-"""Sorts one view's steps by phase, and refuses an order that a fused pass cannot keep."""
+"""Sorts the steps of one fused pass by phase, and refuses an order that the pass cannot keep."""
 
 from collections.abc import Sequence
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import BICUBIC, BILINEAR, Size
 from gpuaug.core.philox import Purpose, RandomKey
-from gpuaug.core.step import Floats, Phase, PixelProgram
+from gpuaug.core.step import Floats, Phase
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.ending import Ending
@@ -19,12 +19,14 @@ from gpuaug.transforms.step import Step
 
 
 class ViewPlan:
-    def __init__(self, steps: Sequence[Step], as_levels: bool) -> None:
-        """`as_levels` is for a batch of uint8."""
+    def __init__(
+        self, steps: Sequence[Step], as_levels: bool, incoming: Size | None = None
+    ) -> None:
+        """`as_levels` is for a batch of uint8. `incoming` is its images' size, if that is fixed."""
         self.steps = steps
         self.framing = Framing([step for step in steps if isinstance(step, GeometricStep)])
         _check_order(steps)
-        self.size = self.framing.size_after(None)  # None if it depends on the photo.
+        self.size = self.framing.size_after(incoming)  # None if it depends on the photo.
 
         pixel_steps = [step for step in steps if isinstance(step, PixelStep)]
         self.colour = Recolouring(pixel_steps)
@@ -37,14 +39,13 @@ class ViewPlan:
         scalings = [step for step in steps if isinstance(step, NormalizedStep)]
         self.ending = Ending(scalings, channels=self.channels, as_levels=as_levels)
 
-    def program(self, size: Size) -> PixelProgram:
-        """What the backends run after the resize, for images of this size."""
+    def check_size(self, size: Size) -> None:
+        """For a size that is known only with the data."""
         if size != self.size:
             self.colour.check_size(size)
-        return self.colour.program
 
     def table(self, key: RandomKey, rows: int, view: int, size: Size) -> Floats:
-        """What each row of a batch has drawn: for the program, the filter, and the boxes to erase."""
+        """What each row has drawn: for the program, the filter and the boxes to erase."""
         table = np.empty((rows, 0), np.float32)
         if self.colour:
             positions = range(key.first, key.first + rows)
@@ -59,27 +60,6 @@ class ViewPlan:
 
 
 def _check_order(steps: Sequence[Step]) -> None:
-    for previous, step in pairwise(steps):
-        if step.phase is Phase.DECODE and previous.phase is not Phase.DECODE:
-            later = type(step).__name__
-            raise SettingsError(
-                f"transform has {type(previous).__name__} before {later}, which acts as an image "
-                f"is decoded. Move {later} to the start."
-            )
-    for step in steps:
-        if step.phase is Phase.BATCH:
-            raise SettingsError(
-                f"{type(step).__name__} acts on whole batches. Take it out of transform."
-            )
-    for first, second in combinations(steps, 2):
-        flips = second.commutes and second.phase is Phase.GEOMETRY
-        if flips and isinstance(first, PixelStep) and not first.is_symmetric:
-            earlier = type(first).__name__
-            later = type(second).__name__
-            raise SettingsError(
-                f"transform has {earlier} before {later}, and a fused pass flips before it warps, "
-                f"which gives other images. Move {later} before {earlier}."
-            )
     for first, second in pairwise(step for step in steps if not step.commutes):
         earlier = type(first).__name__
         later = type(second).__name__

@@ -63,6 +63,8 @@ def as_views(transform: Transform, as_levels: bool) -> tuple[bool, list[tuple[St
 
 
 def _listed(transform: Any) -> tuple[Any, ...]:
+    if not (isinstance(transform, Views) or _several(transform)):
+        from_torchvision.check(transform, alone=True)
     return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 import gpuaug
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.recolour_cpu import compile_program
+from gpuaug.core.geometry import Filter
 from gpuaug.core.step import PixelProgram
 from tests.support.references import levels, pillow, pillow_across_first
 from tests.support.shards import load
@@ -126,7 +127,7 @@ def test_no_crop_is_read_past_the_end_of_its_buffer(width):
         out = np.zeros((1, 3, 1, 1), np.float32)
         no_colours = compile_program(PixelProgram()), np.zeros((1, 0), np.float32)
         storing = 0, np.array([[1.0] * 3, [0.0] * 3]), (0, 1), out.view(np.uint8)
-        resize_cpu.resize(pixels, crops, (1, 1), (True, True), *no_colours, *storing)
+        resize_cpu.resize(pixels, crops, (1, 1), tuple(Filter(2)), *no_colours, *storing)
         return out.ravel().tolist()
 
     assert resize(resize_cpu.OVERREAD) == [7, 7, 7]

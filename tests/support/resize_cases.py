@@ -15,7 +15,9 @@ def resize(
 ) -> None:
     gain = [1.0 / batch.rows] * 3
     out = images.empty(batch.rows)
-    module.resize(*upload(batch.rows), out, gain=gain, bias=gain, lobes=1 + cubic, antialias=antialias)
+    module.resize(
+        *upload(batch.rows), out, gain=gain, bias=gain, lobes=1 + cubic, antialias=antialias
+    )
 
 
 RESIZE_CASES: dict[str, Case] = {

@@ -32,7 +32,9 @@ class Painter:
     def allocate(self, rows: int) -> torch.Tensor:
         return self.output.allocate(rows, self._empty)
 
-    def paint(self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, size: Size | None = None) -> None:
+    def paint(
+        self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, size: Size | None = None
+    ) -> None:
         """`size` is for images that each have their own."""
         resize_cpu.resize(
             pixels,

@@ -1,0 +1,228 @@
+"""Runs the parts of a transform that come before its last fused pass, one photo at a time.
+
+To a backend, what they leave is one photo whose views' regions lie end to end.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuaug.backends.cpu.painter import Painter
+from gpuaug.backends.cpu.resize_cpu import OVERREAD
+from gpuaug.backends.cpu.store_cpu import memory_of
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.geometry import (
+    OFFSET,
+    ROW,
+    Box,
+    Layout,
+    Pixels,
+    Regions,
+    Shapes,
+    box_of,
+    cut,
+    regions_of,
+    shapes_of,
+)
+from gpuaug.core.moves import Move, product
+from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.decode.base import DecodePath, Images, Outcome
+from gpuaug.pipeline.rendering import output_of
+from gpuaug.transforms.geometric.framing import Framer
+from gpuaug.transforms.parts import Part
+from gpuaug.transforms.per_image import Wrapped
+from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.view_plan import ViewPlan
+
+_ONE_ROW = np.zeros(1, np.int64)
+_SEED_STEP = 0x9E3779B97F4A7C15  # Odd, and far from the small seeds that people choose.
+_PARTS_PER_VIEW = 1 << 16
+
+
+class _Picture(NamedTuple):
+    """A photo or a clip, which may not be decoded yet."""
+
+    shapes: Shapes  # Of it alone.
+    fill: Callable[[Regions, Bytes], None]  # Writes its one region of each frame, end to end.
+
+
+class Worked(Images):
+    """One photo, of which only the backend's pass is left to do."""
+
+    def __init__(self, images: Images, photo: int) -> None:
+        own = slice(photo, photo + 1)
+        super().__init__(images.places[own], images.shapes[own])
+        if images.frame_indices is not None:
+            self.frame_indices = images.frame_indices[own]
+        self.path = DecodePath.HOST_ONLY.value
+        self.earlier: list[list[Move]] = []  # For each view, the passes that are done.
+        self.regions: list[Bytes] = []  # For each view, [frames, bytes].
+
+    def take(self, chosen: NDArray[np.bool_]) -> Images:
+        return self
+
+    def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
+        frames = len(self.regions[0])
+        size = sum(region.size for region in self.regions)
+        target = out[offsets[0] : offsets[0] + size].reshape(frames, -1)
+        np.concatenate(self.regions, axis=1, out=target)
+        return Outcome([self.path], {})
+
+
+class HostWork:
+    """Many threads share one."""
+
+    def __init__(self, plan: Plan, frames: int | None = None) -> None:
+        for function in plan.functions:
+            if frames and isinstance(function, Wrapped):
+                raise SettingsError(
+                    f"{function.name} cannot be fused, and would draw anew for each frame of a "
+                    "clip. Wrap it in gpuaug.PerImage, whose generator is the same for all frames."
+                )
+        self._plan = plan
+        self._frames = frames or 1
+        self._passes = [[_Pass(part, self._frames) for part in own[:-1]] for own in plan.parts]
+        self._last = [Framer([view.framing], Purpose.TRANSFORM) for view in plan.views]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return HostWork, (self._plan, self._frames if self._frames > 1 else None)
+
+    def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Layout, Worked]:
+        """For one of the images, in this row of the batch of `key`. Raises its Fault."""
+        worked = Worked(images, photo)
+        original = _Picture(worked.shapes, partial(_decode, images, photo, worked))
+        if len(self._last) > 1:  # The views share one decode.
+            original = _held(_whole(original, self._frames))
+
+        layouts = []
+        own_key = key.from_row(row)
+        for view, passes in enumerate(self._passes):
+            picture = original
+            moves = []
+            for number, each in enumerate(passes):
+                picture, move = each.run(picture, _key_of(own_key, view, number))
+                moves.append(move)
+            last_key = _key_of(own_key, view, len(passes))
+            layout = self._last[view].lay_out(picture.shapes, last_key, _ONE_ROW, reduce=False)
+            _trace_back(layout, moves)
+            layouts.append(layout)
+            pixels = _fetch(picture, layout.regions, self._frames)
+            worked.regions.append(pixels[:-OVERREAD].reshape(self._frames, -1))
+            worked.earlier.append(moves)
+        return _joined(layouts, row), worked
+
+
+class _Pass:
+    """One part of one view: a fused pass on the CPU that gives 8 bits, and then any function."""
+
+    def __init__(self, part: Part, frames: int) -> None:
+        self._function = part.function
+        self._frames = frames
+        self._view = ViewPlan(part.steps, as_levels=True, incoming=part.incoming)
+        self._framer = Framer([self._view.framing], Purpose.TRANSFORM)
+        output = output_of(
+            self._view,
+            size=(0, 0),  # Each photo has its own.
+            dtype=torch.uint8,
+            memory_format=torch.channels_last,
+            device=torch.device("cpu"),
+        )
+        self._painter = Painter(output)
+
+    def run(self, picture: _Picture, key: RandomKey) -> tuple[_Picture, Move]:
+        layout = self._framer.lay_out(picture.shapes, key, _ONE_ROW, reduce=False)
+        height, width = layout.sizes[0, 0].tolist()
+        try:
+            self._view.colour.check_size((height, width))
+        except SettingsError as error:
+            raise Fault(f"is too small: {str(error).removesuffix('.')}", "Resize first") from None
+        table = self._view.table(key, 1, 0, (height, width))
+
+        if self._view.steps:
+            pixels = _fetch(picture, layout.regions, self._frames)
+            _, crops = layout.of_clips(self._frames).moved(slice(0, 1), 0)
+            painted = np.empty((self._frames, height, width, 3), np.uint8)
+            out = memory_of(torch.from_numpy(painted).movedim(-1, 1), planar=False)
+            tables = table.repeat(self._frames, axis=0)
+            self._painter.paint(pixels, crops[0], tables, out, (height, width))
+            frames = list(painted)
+        else:
+            frames = _whole(picture, self._frames)
+
+        if self._function:
+            seeds = [key.seed, key.epoch, key.first, Purpose.PER_IMAGE.value]
+            frames = [self._function.apply(frame, seeds) for frame in frames]
+            if len({frame.shape for frame in frames}) > 1:
+                problem = f"got frames of several sizes from {self._function.name}"
+                raise Fault(
+                    problem, "Draw only from the generator that it can take", skippable=False
+                )
+        return _held(frames), Move(layout.spans[0, 0], self._view.colour.warps(table)[0])
+
+
+def _key_of(key: RandomKey, view: int, part: int) -> RandomKey:
+    """Each part of each view draws as a transform of its own, with a seed of its own."""
+    return key._replace(seed=(key.seed + _SEED_STEP * (1 + view * _PARTS_PER_VIEW + part)) % 2**64)
+
+
+def _decode(images: Images, photo: int, worked: Worked, regions: Regions, out: Bytes) -> None:
+    outcome = images.fill(slice(photo, photo + 1), regions, out, _ONE_ROW)
+    if outcome.faults:
+        raise outcome.faults.popitem()[1]
+    worked.path = outcome.paths[0]
+
+
+def _held(frames: Sequence[Pixels]) -> _Picture:
+    def fill(regions: Regions, out: Bytes) -> None:
+        box = box_of(regions[0])
+        target = out[:-OVERREAD].reshape(len(frames), box.height, box.width, 3)
+        for frame, own in zip(frames, target, strict=True):
+            own[...] = cut(frame, box)
+
+    height, width, _ = frames[0].shape
+    return _Picture(shapes_of([(height, width)]), fill)
+
+
+def _fetch(picture: _Picture, regions: Regions, frames: int) -> Bytes:
+    box = box_of(regions[0])
+    pixels = np.empty(frames * box.height * box.width * 3 + OVERREAD, np.uint8)
+    picture.fill(regions, pixels)
+    return pixels
+
+
+def _whole(picture: _Picture, frames: int) -> list[Pixels]:
+    height, width, *_ = picture.shapes[0].item()
+    pixels = _fetch(picture, regions_of([Box(0, 0, height, width)]), frames)
+    return list(pixels[:-OVERREAD].reshape(frames, height, width, 3))
+
+
+def _trace_back(layout: Layout, moves: Sequence[Move]) -> None:
+    """Make the last pass's `seen` tell what it shows of the photo, and not of the pass before."""
+    earlier = product([move.framing() for move in moves])
+    top, left, height, width, flipped = layout.seen[0, 0].item()
+    corners = np.linalg.solve(earlier, [[left, left + width], [top, top + height], [1, 1]])
+    (left, right), (top, bottom) = np.sort(corners[:2]).tolist()
+    size = max(round(bottom - top), 1), max(round(right - left), 1)
+    layout.seen[0, 0] = round(top), round(left), *size, flipped != (earlier[0, 0] < 0)
+
+
+def _joined(layouts: Sequence[Layout], row: int) -> Layout:
+    """Each view's layout of its own image, as the views of one photo."""
+    starts = np.cumsum([0, *(layout.starts[1] for layout in layouts)])
+    crops = np.concatenate([layout.crops for layout in layouts], axis=1)
+    crops[..., OFFSET] += starts[:-1]
+    crops[..., ROW] = row
+    regions = [layout.regions for layout in layouts]
+    return Layout(
+        regions=max(regions, key=lambda own: own["height"] * own["width"]),  # For its limits only.
+        starts=starts[[0, -1]],
+        crops=crops,
+        seen=np.concatenate([layout.seen for layout in layouts], axis=1),
+        sizes=np.concatenate([layout.sizes for layout in layouts], axis=1),
+        spans=np.concatenate([layout.spans for layout in layouts], axis=1),
+    )

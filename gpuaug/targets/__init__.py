@@ -1,0 +1,1 @@
+"""What a sample has beside its image and its label: label maps, boxes and values."""

@@ -1,0 +1,73 @@
+"""What a kind of target provides, and how numbers are read from what a sample holds."""
+
+import json
+import reprlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuaug.core.errors import Fault
+from gpuaug.core.geometry import Size
+from gpuaug.core.moves import Trail
+
+
+class Target(ABC):
+    """A frozen dataclass of settings. `name` is its key in `targets`, for a Fault's message."""
+
+    is_picture: ClassVar[bool] = False  # Whether a member's bytes are an image file, and not text.
+
+    @abstractmethod
+    def read(self, content: Any, name: str) -> NDArray[Any]:
+        """Check what a sample holds. Raises its Fault."""
+
+    @abstractmethod
+    def collate(self, rows: Sequence[Any], device: torch.device) -> Any:
+        """The batch's entry, from what `read` or `follow` gave for each row."""
+
+    @abstractmethod
+    def made_up(self, size: Size) -> Any:
+        """A row for a stand-in's batch, whose images have this size."""
+
+
+class SpatialTarget(Target):
+    """One that lies on the image, and must go where its pixels go."""
+
+    @abstractmethod
+    def follow(self, value: NDArray[Any], size: Size, trail: Trail, name: str) -> Any:
+        """In one view of a photo of this upright size. Raises the sample's Fault."""
+
+    @abstractmethod
+    def blank(self, row: Any) -> Any:
+        """What takes the place of a row that a loss is to ignore."""
+
+
+def numbers_of(content: Any, name: str) -> NDArray[Any]:
+    """Finite numbers, from an array, nested lists, or text: JSON, or rows with spaces between."""
+    try:
+        parsed = _parsed(content) if isinstance(content, str) else content
+        if isinstance(parsed, torch.Tensor):
+            parsed = parsed.tolist()
+        numbers = np.asarray(parsed)
+    except (ValueError, RecursionError):
+        numbers = np.asarray(None)
+    if numbers.dtype.kind not in "biuf":
+        problem = f"has {reprlib.repr(content)} as its {name!r}, which is no even array of numbers"
+        raise Fault(problem, "Correct it")
+    if not np.isfinite(numbers).all():
+        raise Fault(f"has NaN or infinity in its {name!r}", "Store a number that your loss masks")
+    return numbers
+
+
+def _parsed(text: str) -> Any:
+    if text.lstrip().startswith("["):
+        return json.loads(text)
+    rows = [[_number(word) for word in line.split()] for line in text.splitlines() if line.strip()]
+    return np.squeeze(rows)
+
+
+def _number(word: str) -> float:
+    return int(word) if word.lstrip("+-").isdigit() else float(word)

@@ -1,0 +1,130 @@
+"""Boxes: bounding boxes that are moved and clipped with their image."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuaug.core import checks, cuda, spans
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.geometry import Size
+from gpuaug.core.moves import Matrices, Trail
+from gpuaug.core.native import Integers
+from gpuaug.core.warps import forward_matrices
+from gpuaug.targets.base import SpatialTarget, numbers_of
+
+Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.
+
+_FORMATS = "xyxy", "xywh", "cxcywh"
+
+
+class _Row(NamedTuple):
+    boxes: NDArray[np.float64]
+    kept: Integers
+
+
+@dataclass(frozen=True)
+class Boxes(SpatialTarget):
+    """Bounding boxes, [N, 4] for each sample, on the upright photo.
+
+        data = gpuaug.Dataset(shards, 16, targets={"json:boxes": gpuaug.Boxes("xywh")})
+
+    The batch has a dict for each row: "boxes", float32 [N, 4], and "kept", int64 [N], which holds
+    their places among the sample's boxes, so that their classes can follow.
+
+    Args:
+        format: "xyxy", "xywh" or "cxcywh", both as they are stored and as they come out.
+        normalized: Whether they are shares of the image's width and height, and not pixels.
+        min_size: A box that is left narrower or lower than this, in pixels, is dropped.
+    """
+
+    format: str = "xyxy"
+    _: KW_ONLY
+    normalized: bool = False
+    min_size: float = 1.0
+
+    def __post_init__(self) -> None:
+        name = getattr(self.format, "value", self.format)  # torchvision's is an Enum.
+        checks.settle(
+            self,
+            format=checks.choice("format", str(name).lower(), _FORMATS),
+            normalized=checks.flag("normalized", self.normalized),
+        )
+        if not (checks.is_finite(self.min_size) and self.min_size >= 0):
+            raise SettingsError(f"min_size must be 0 or more pixels, not {self.min_size!r}.")
+
+    def read(self, content: Any, name: str) -> Corners:
+        numbers = numbers_of(content, name).astype(np.float64)
+        if numbers.size and (numbers.ndim not in (1, 2) or numbers.shape[-1] != 4):
+            problem = f"has a {name!r} of shape {numbers.shape}, and boxes are [N, 4]"
+            raise Fault(problem, "Keep their classes in a field of their own")
+        numbers = numbers.reshape(-1, 4)
+        if not self.normalized and (numbers <= 1).all() and (numbers % 1).any():
+            problem = f"has boxes in {name!r} that all lie within one pixel"
+            raise Fault(problem, "For shares of the image, pass normalized=True to Boxes")
+        if self.normalized and (numbers > 2).any():
+            problem = f"has boxes in {name!r} that reach {numbers.max():g} times the image's size"
+            raise Fault(problem, "For pixels, leave normalized=True out of Boxes")
+        corners = self._to_corners(numbers)
+        if (corners[:, 2:] < corners[:, :2]).any():
+            problem = f"has a box in {name!r} whose size is negative as {self.format}"
+            raise Fault(problem, "Check the format given to Boxes")
+        return corners
+
+    def follow(self, value: Corners, size: Size, trail: Trail, name: str) -> _Row:
+        corners = value * _scales(size) if self.normalized else value
+        for move in trail:
+            corners = _moved(corners, move.framing(), spans.visible_boxes(move.spans))
+            whole = np.array([0, 0, *move.size[::-1]])
+            for warp in move.real_warps():
+                corners = _moved(corners, forward_matrices(warp), whole)
+        sides = (corners[:, 2:] - corners[:, :2]).min(axis=1)
+        kept = np.flatnonzero((sides > 0) & (sides >= self.min_size))
+        boxes = self._from_corners(corners[kept])
+        return _Row(boxes / _scales(trail[-1].size) if self.normalized else boxes, kept)
+
+    def blank(self, row: _Row) -> _Row:
+        return _Row(row.boxes[:0], row.kept[:0])
+
+    def collate(self, rows: Sequence[_Row], device: torch.device) -> list[dict[str, torch.Tensor]]:
+        """All rows share two copies to the device."""
+        counts = [len(row.kept) for row in rows]
+        boxes = torch.from_numpy(np.concatenate([row.boxes for row in rows], dtype=np.float32))
+        kept = torch.from_numpy(np.concatenate([row.kept for row in rows]))
+        pieces = [torch.split(cuda.send(joined, device), counts) for joined in (boxes, kept)]
+        return [{"boxes": own, "kept": places} for own, places in zip(*pieces, strict=True)]
+
+    def made_up(self, size: Size) -> _Row:
+        corners = np.array([[0.25, 0.25, 0.75, 0.75]]) * (1 if self.normalized else _scales(size))
+        return _Row(self._from_corners(corners), np.arange(1))
+
+    def _to_corners(self, boxes: NDArray[np.float64]) -> Corners:
+        if self.format == "xyxy":
+            return boxes
+        sizes = boxes[:, 2:]
+        first = boxes[:, :2] - sizes / 2 if self.format == "cxcywh" else boxes[:, :2]
+        return np.concatenate([first, first + sizes], axis=1)
+
+    def _from_corners(self, corners: Corners) -> NDArray[np.float64]:
+        if self.format == "xyxy":
+            return corners
+        sizes = corners[:, 2:] - corners[:, :2]
+        anchors = corners[:, :2] + sizes / 2 if self.format == "cxcywh" else corners[:, :2]
+        return np.concatenate([anchors, sizes], axis=1)
+
+
+def _scales(size: Size) -> Integers:
+    height, width = size
+    return np.array([width, height, width, height])
+
+
+def _moved(corners: Corners, matrix: Matrices, visible: NDArray[Any]) -> Corners:
+    """The upright boxes around the moved corners, clipped to one. What had no area gets none."""
+    points = corners[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:2, :2].T + matrix[:2, 2]
+    points = points.clip(visible[:2], visible[2:])
+    moved: Corners = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
+    moved[(corners[:, 2:] <= corners[:, :2]).any(axis=1)] = 0
+    return moved
