@@ -42,10 +42,12 @@ class Values(Target):
 
     def read(self, content: Any, name: str) -> NDArray[Any]:
         numbers = numbers_of(content, name)
+        if not numbers.size:
+            raise Fault(f"has no value in its {name!r}", "Store a number that your loss masks")
         if self.shape is not None and numbers.shape != self.shape:
             problem = f"has a {name!r} of shape {numbers.shape}, and not {self.shape}"
             raise Fault(problem, "Correct it, or the shape given to Values")
-        if numbers.size and not self._can_hold(numbers):
+        if not self._can_hold(numbers):
             shown = reprlib.repr(numbers.tolist())
             problem = f"has {shown} as its {name!r}, which {self.dtype} cannot hold"
             raise Fault(problem, "Give Values another dtype")
