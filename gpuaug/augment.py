@@ -21,6 +21,7 @@ from gpuaug.decode.photos import Arrays
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.transforms.plan import Misfit, Plan, Transform
+from gpuaug.transforms.views import Views
 
 _PICKLE_VERSION = 1
 
@@ -127,7 +128,9 @@ class Augment(torch.nn.Module):
             memory_format = getattr(torch, saved["memory_format"])
             backend = saved["backend"]
         else:  # From before the format had a version. Of its plan, only the steps are read.
-            transform = state.pop("_plan").description
+            plan = state.pop("_plan")
+            views = [list(view.steps) for view in plan.views]
+            transform = Views(*views) if plan.listed else views[0]
             device = state.pop("_device")
             dtype, memory_format = state.pop("_format")
             backend = state.pop("_backend")

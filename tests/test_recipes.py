@@ -249,3 +249,35 @@ def test_a_script_that_counts_its_own_epochs_repeats_no_batch_and_resumes():
     whole = list(boxes(0))
     assert len(set(whole)) == 3 * ipe
     assert list(boxes(1)) == whole[ipe:]
+
+
+def test_deit_has_the_steps_that_timm_builds_for_it(small):
+    timm_data = pytest.importorskip("timm.data")
+    published = timm_data.create_transform(
+        224,
+        is_training=True,
+        color_jitter=0.3,
+        auto_augment="rand-m9-mstd0.5-inc1",
+        interpolation="bicubic",
+        re_prob=0.25,
+        re_mode="pixel",
+    )
+    ours, _ = first(recipes.deit(small, 12, device="cpu"))
+    theirs, _ = first(recipes.deit(small, 12, transform=published, device="cpu"))
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("recipe", [recipes.deit, recipes.deit3])
+def test_the_deit_recipes_repeat_samples_with_other_draws_and_can_mix(small, recipe):
+    images, labels = first(recipe(small, 6, size=32, device="cpu"))
+    assert labels.unique(return_counts=True)[1].tolist() == [3, 3]
+    assert len(images.unique(dim=0)) == 6
+    assert len(first(recipe(small, 6, size=32, repeats=1, device="cpu"))[1].unique()) == 6
+    _, soft = first(recipe(small, 6, size=32, mix=gpuaug.Mix(23, mixup=0.8), device="cpu"))
+    assert soft.shape == (6, 23)
+
+
+def test_dino_yields_a_list_of_ten_views(small):
+    views, labels = first(recipes.dino(small, 2, device="cpu"))
+    assert [view.shape[2] for view in views] == [224] * 2 + [96] * 8
+    assert labels.shape == (2,)

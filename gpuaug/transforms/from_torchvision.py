@@ -13,7 +13,7 @@ from gpuaug.transforms.geometric.center_crop import CenterCrop
 from gpuaug.transforms.geometric.resize import Resize
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import PerImage, Wrapped, name_of
-from gpuaug.transforms.reading import Held, for_images
+from gpuaug.transforms.reading import Held, Unclear, for_images
 from gpuaug.transforms.step import TWINS, Step
 
 _FLOATS = Held.LEVELS, Held.FLOATS
@@ -150,6 +150,8 @@ class _Reader:
             return [unknown_steps.wrap(item, self.held)]
         try:
             return self._fused(item)
+        except Unclear:
+            raise
         except SettingsError as error:
             changes_pixels = name in TWINS and TWINS[name].phase is Phase.PIXEL
             if not changes_pixels or self.held in _FLOATS or not _runs_by_itself(item):
@@ -161,7 +163,7 @@ class _Reader:
             found = [item] if isinstance(item, Step) else self._steps(_name(item), item)
             return [placed for step in found for placed in self._place(step)]
         except SettingsError as error:
-            raise SettingsError(f"{type(item).__name__} cannot be fused: {error}") from None
+            raise type(error)(f"{type(item).__name__} cannot be fused: {error}") from None
 
     def scaling(self) -> list[Step]:
         """gpuaug's values run to 1, so unscaled floats are a Normalize that multiplies by 255."""

@@ -18,6 +18,10 @@ class Held(Enum):
     FLOATS = "float tensors"
 
 
+class Unclear(SettingsError):
+    """A twin's meaning depends on what it is handed, which the pipeline does not tell."""
+
+
 class Reader(Protocol):
     held: Held
     range_is_assumed: bool  # The pipeline starts from floats, and no step says what white is.

@@ -28,6 +28,8 @@ def test_a_batch_has_the_documented_fields(small):
         "labels": (torch.int64, 4),
         "boxes": (torch.int64, 4, 4),
         "flipped": (torch.bool, 4),
+        "original_sizes": (torch.int64, 4, 2),
+        "matrices": (torch.float32, 4, 2, 3),
         "valid": (torch.bool, 4),
         "target_union": (torch.bool, 4, 64),
     }

@@ -67,11 +67,26 @@ def check(batch, row, steps):
 
 def test_they_follow_any_chain_of_steps(tmp_path):
     shard = annotated(tmp_path)
+    counts = []
     for seed in range(120):
         steps = chain(seed)
         (batch,) = load(shard, transform=steps, targets=TARGETS)
-        wrong, pixels = check(batch, 0, steps)
-        assert wrong <= pixels / 1000, steps
+        counts.append(check(batch, 0, steps))
+        # A warp takes Pillow's pixel, as for the image. On the line between two, torch may differ.
+        warps = any(isinstance(step, v2.RandomAffine | v2.RandomRotation) for step in steps)
+        assert warps or counts[-1][0] == 0, steps
+    wrong, pixels = np.sum(counts, axis=0)
+    assert wrong <= pixels / 1000
+
+
+def test_a_map_stays_on_its_image_through_random_warps(tmp_path, place):
+    grey = encode(Image.fromarray(CLASSES), "PNG")
+    members = [(f"{key}.{name}", grey) for key in range(6) for name in ("png", "seg.png")]
+    steps = [gpuaug.RandomAffine(40, (0.2, 0.2), (0.8, 1.2), 20, fill=255), gpuaug.Pad(2, 255)]
+    shard = write(tmp_path / "a.tar", tar(members))
+    targets = {"seg.png": gpuaug.LabelMap(255)}
+    (batch,) = load(shard, 6, transform=steps, targets=targets, dtype=torch.uint8, **place)
+    assert torch.equal(batch.images[:, 0].long(), batch.targets["seg.png"])
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6])

@@ -110,8 +110,7 @@ def test_an_image_smaller_than_the_crop_is_a_bad_sample():
 @pytest.mark.parametrize(
     ("build", "complaint"),
     [
-        (lambda: RandomCrop(8, 2, padding_mode="reflect"), "not with padding_mode='reflect'"),
-        (lambda: RandomCrop(8, pad_if_needed=True, fill=(0, 9, 0)), "not with fill="),
+        (lambda: RandomCrop(8, pad_if_needed=True, fill=(0, 9)), "fill"),
         (lambda: RandomCrop(8, padding_mode="mirror"), "padding_mode must be one of"),
         (lambda: RandomCrop(8, (1, 2, 3)), "1, 2 or 4 numbers"),
         (lambda: RandomCrop(8, -1), "padding must be"),

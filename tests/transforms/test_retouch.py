@@ -144,10 +144,6 @@ def test_a_choice_gives_each_sample_exactly_one_alternative(apply):
         (lambda: gpuaug.RandAugment(10**6), "num_ops"),
         (lambda: gpuaug.AutoAugment("mnist"), "policy"),
         (lambda: gpuaug.RandomChoice([gpuaug.RandomInvert()], [1, 2]), "weight"),
-        (
-            lambda: gpuaug.Augment([gpuaug.RandAugment(), gpuaug.RandomHorizontalFlip()]),
-            "Move RandomHorizontalFlip before RandAugment",
-        ),
     ],
 )
 def test_bad_settings_are_named(build, message):

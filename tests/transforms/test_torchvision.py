@@ -138,8 +138,8 @@ def test_timms_training_pipeline_keeps_every_argument():
         gpuaug.RandomVerticalFlip(0.1),
         gpuaug.ColorJitter(0.4, 0.4, 0.4),
     ]
-    with pytest.raises(gpuaug.SettingsError, match=r"AndInterpolation.* draws a filter"):
-        gpuaug.Augment(data.create_transform(32, interpolation="random", **settings))
+    (view,) = Plan(data.create_transform(32, interpolation="random", **settings)).views
+    assert view.steps[0] == gpuaug.RandomResizedCrop(32, (0.2, 0.9), (0.5, 1.5), "random")
 
 
 def training(t):
@@ -200,23 +200,11 @@ def test_a_list_that_may_be_one_view_or_two_is_refused():
 @pytest.mark.parametrize(
     ("steps", "complaint"),
     [
-        ([v1.Lambda(abs)], "Lambda, which cannot be fused. Images are RGB already"),
-        ([lambda image: image], "<lambda>, a function, which cannot be fused"),
-        ([v1.RandomApply([own("GaussianBlur")])], "Use gpuaug.GaussianBlur"),
-        ([own("Solarization")], "Use gpuaug.RandomSolarize"),
         ([own("TwoCropsTransform")], "use gpuaug.Views"),
-        ([v1.Pad(4), v1.RandomCrop(32)], "Pad, which .* Give the padding to RandomCrop"),
-        ([v1.RandomChoice([v1.Resize(8)])], "RandomChoice, which cannot be fused"),
-        ([nn.Sequential(nn.ReLU())], "ReLU, which cannot be fused"),
         ([v1.ToTensor], "the class ToTensor. Call it"),
-        ([Stretching(8)], "Stretching that overrides forward.* plain Resize"),
-        ([WholeCrop(8)], "WholeCrop that overrides get_params"),
-        ([hooked(v2.CenterCrop(8))], "with a hook"),
-        ([v1.Resize(8, v1.InterpolationMode.NEAREST)], "Resize cannot be fused: interpolation"),
+        ([v2.ToImage(), v2.Resize(8, v1.InterpolationMode.NEAREST), FLOAT], "NEAREST_EXACT"),
         ([v2.Resize(8, antialias=False), v2.ToImage(), FLOAT], "nothing says which it gets"),
         ([v1.ToTensor(), v1.Resize(8, BICUBIC)], "Resize cannot be fused: .* overshoots"),
-        ([v2.RandomCrop(8, 2, fill={tv_tensors.Image: 9, "others": 0})], "not with fill=9"),
-        ([v1.RandomCrop(8, 2, padding_mode="reflect")], "not with padding_mode='reflect'"),
         ([v1.PILToTensor()], "ends in uint8"),
         ([v2.ToImage(), v2.Normalize(MEAN, STD)], "would get uint8 tensors"),
         ([v1.Normalize([120] * 3, [60] * 3)], "for values up to 255"),
@@ -227,9 +215,7 @@ def test_a_list_that_may_be_one_view_or_two_is_refused():
         ([v2.ToImage(), v2.ToDtype(torch.float32), v2.ColorJitter(0.4)], "takes 1 for white"),
         ([v1.ToTensor(), v1.RandomSolarize(128)], "Divide it by 255"),
         ([v1.RandomSolarize(0.5)], "whether white is 1 or 255"),
-        ([v1.RandomApply([v1.Grayscale()])], "leaves one channel"),
         ([v1.RandomApply([v1.ToTensor()])], "RandomApply cannot be fused: it holds ToTensor"),
-        ([v1.RandomApply([v1.RandomHorizontalFlip(1)])], "Give it its own p"),
         ([v1.ToTensor(), v1.Normalize(MEAN, STD), v1.Resize(8)], "Normalize before Resize"),
         ([v1.Resize(9), v1.RandomResizedCrop(8)], "more than once"),
     ],
@@ -237,6 +223,26 @@ def test_a_list_that_may_be_one_view_or_two_is_refused():
 def test_what_cannot_be_fused_is_refused_by_name(steps, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         gpuaug.Augment(v1.Compose(steps))
+
+
+@pytest.mark.parametrize(
+    ("step", "remark"),
+    [
+        (v1.Lambda(abs), "RGB already"),
+        (own("GaussianBlur"), "gpuaug.GaussianBlur is fused"),
+        (own("Solarization"), "gpuaug.RandomSolarize is fused"),
+        (v1.RandomApply([own("GaussianBlur")]), "it holds GaussianBlur"),
+        (v1.RandomChoice([v1.Resize(8)]), "RandomChoice cannot be fused"),
+        (v1.RandomApply([v1.RandomHorizontalFlip(1)]), "Give it its own p"),
+        (Stretching(8), "Stretching cannot be fused"),
+        (WholeCrop(8), "WholeCrop cannot be fused"),
+        (hooked(v2.CenterCrop(8)), "CenterCrop cannot be fused"),
+    ],
+)
+def test_what_cannot_be_fused_is_called_as_it_is_with_a_warning(step, remark, caplog):
+    (function,) = Plan(v1.Compose([step, v1.ToTensor()])).functions
+    assert function.function.steps == (step,)
+    assert remark in caplog.text
 
 
 def test_gpuaug_does_not_import_torchvision():

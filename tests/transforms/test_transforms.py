@@ -87,7 +87,7 @@ def test_philox_gives_the_published_test_vectors():
         (lambda: gpuaug.Resize((1, 2, 3)), "size must be"),
         (lambda: gpuaug.Resize(224.5), "size must be"),
         (lambda: gpuaug.Resize(8, max_size=8), "max_size"),
-        (lambda: gpuaug.Resize(8, "nearest"), "interpolation"),
+        (lambda: gpuaug.Resize(8, "hamming"), "interpolation"),
         (lambda: gpuaug.Resize(8, "bicubic", antialias=False), "always antialiased"),
         (lambda: gpuaug.RandomResizedCrop(8, scale=(1, 0.5)), "scale"),
         (lambda: gpuaug.RandomResizedCrop(8, scale=(8, 100)), "share of the area"),
@@ -99,7 +99,7 @@ def test_philox_gives_the_published_test_vectors():
         (lambda: Plan([gpuaug.Normalize(), gpuaug.CenterCrop(8)]), "Move it to the end"),
         (lambda: Plan([gpuaug.CenterCrop(4), gpuaug.CenterCrop(8)]), "two CenterCrops"),
         (lambda: Plan([gpuaug.Normalize]), "Call it"),
-        (lambda: Plan([vision.RandAugment()]), "RandAugment, which cannot be fused"),
+        (lambda: Plan([vision.FiveCrop(8)]), "FiveCrop, which cannot be fused"),
     ],
 )
 def test_wrong_settings_are_refused_by_name(build, complaint):

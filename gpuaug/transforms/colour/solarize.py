@@ -10,7 +10,7 @@ from gpuaug.core.geometry import Size
 from gpuaug.core.native import native
 from gpuaug.core.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
-from gpuaug.transforms.reading import Held, Reader
+from gpuaug.transforms.reading import Held, Reader, Unclear
 from gpuaug.transforms.step import Step
 
 # In levels. A flat area exactly at the threshold is inverted whole, whatever float32 made of it.
@@ -80,7 +80,7 @@ def _twins_threshold(threshold: float, held: Held) -> float:
             )
         return 255 if threshold == 1 else threshold
     if 0 < threshold <= 1 and held is Held.UNKNOWN:
-        raise SettingsError(
+        raise Unclear(
             f"threshold={threshold} depends on whether white is 1 or 255, and nothing says "
             "which. Give it as a level, such as 128, or put ToTensor before it."
         )

@@ -11,7 +11,7 @@ from gpuaug.core.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Filter, Si
 from gpuaug.core.spans import CONSTANT
 from gpuaug.core.step import Phase
 from gpuaug.transforms.geometric.windows import Windows
-from gpuaug.transforms.reading import Held, Reader
+from gpuaug.transforms.reading import Held, Reader, Unclear
 from gpuaug.transforms.step import Step
 
 _LOBES = {
@@ -148,7 +148,7 @@ def is_antialiased(interpolation: Any, antialias: bool | None, held: Held) -> bo
             "clamps. Resize first, and then convert with ToTensor or ToDtype."
         )
     if not antialias and held is Held.UNKNOWN:
-        raise SettingsError(
+        raise Unclear(
             f"antialias={antialias} holds for tensors and not for Pillow images, and "
             "nothing says which it gets. Pass antialias=True, or put ToImage before it."
         )
