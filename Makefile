@@ -38,6 +38,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.threads $(ARGS)
 	$(BIN)/python -m benchmarks.jpeg_host $(ARGS)
 	$(BIN)/python -m benchmarks.jpeg_code
+	$(BIN)/python -m benchmarks.supervised $(ARGS)
 	$(BIN)/python -m benchmarks.blend $(ARGS)
 	$(BIN)/python -m benchmarks.blend_start
 	$(BIN)/python -m benchmarks.text_blend

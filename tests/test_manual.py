@@ -39,6 +39,11 @@ def packed_shards(image_folder, capsys):
 
 
 @pytest.fixture
+def annotated_shards():
+    manual.write_annotated_shard()
+
+
+@pytest.fixture
 def video_shards():
     pytest.importorskip("av")
     from tests.support.videos import video
@@ -76,6 +81,7 @@ DATA = {
     "remote": "bucket",
     "sources": "image_folder",
     "switching": "image_folder",
+    "targets": "annotated_shards",
     "video": "video_shards",
 }
 
@@ -104,6 +110,18 @@ def test_the_opening_example_runs_and_prints_what_it_says(
     assert printed
     for promised in re.findall(r"print\(.*\)  # (.*)", example.code):
         assert promised in printed
+
+
+def test_every_example_of_the_targets_page_runs(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("pyarrow")
+    monkeypatch.chdir(tmp_path)
+    manual.write_annotated_shard()
+    manual.write_scenes()
+    names = {}
+    for block in manual.blocks((DOCS / "targets.md").read_text()):
+        manual.run(block, names)
+        printed = capsys.readouterr().out.splitlines()
+        assert set(re.findall(r"print\(.*\)  # (.*)", block.code)) <= set(printed)
 
 
 def prose(page):

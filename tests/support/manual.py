@@ -1,12 +1,13 @@
 """Reads the manual's code blocks, and runs them as a user would."""
 
+import json
 import re
 import shlex
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuaug.cli import main
-from tests.support.shards import picture
+from tests.support.shards import encode, picture, tar
 
 CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
@@ -37,3 +38,39 @@ def write_image_folder():
         folder = Path(f"imagenet/train/{number % 2}")
         folder.mkdir(parents=True, exist_ok=True)
         picture(number).save(folder / f"{number}.JPEG")
+
+
+def class_map(number):
+    return encode(picture(number).quantize(5), "PNG")
+
+
+def write_annotated_shard():
+    """The folder "annotated", in the working folder."""
+    members = []
+    for number in range(16):
+        notes = {"boxes": [[4, 4, 50, 40]], "classes": ["cat"], "similarity": number / 20}
+        members += [
+            (f"{number:04d}.jpg", encode(picture(number))),
+            (f"{number:04d}.seg.png", class_map(number)),
+            (f"{number:04d}.json", json.dumps(notes).encode()),
+            (f"{number:04d}.txt", b"a cat"),
+            (f"{number:04d}.cls", b"%d" % (number < 3)),
+        ]
+    Path("annotated").mkdir()
+    Path("annotated/0.tar").write_bytes(tar(members))
+
+
+def write_scenes():
+    """The folder "scenes", as Hugging Face lays out a dataset for segmentation."""
+    import pyarrow
+    from pyarrow import parquet
+
+    rows = [
+        {
+            "image": {"bytes": encode(picture(number)), "path": f"{number}.jpg"},
+            "annotation": {"bytes": class_map(number), "path": f"{number}.png"},
+        }
+        for number in range(8)
+    ]
+    Path("scenes/data").mkdir(parents=True)
+    parquet.write_table(pyarrow.Table.from_pylist(rows), "scenes/data/train-00000-of-00001.parquet")
