@@ -2,7 +2,8 @@
 
     python -m benchmarks.augment
 
-The launches are stubbed, so it needs no GPU. It exits with 1 if the target is missed.
+It also measures what DeiT's policy, erasing and mixing add to that. The launches are stubbed, so it
+needs no GPU. It exits with 1 if a target is missed.
 """
 
 import os
@@ -16,8 +17,10 @@ import torch
 import gpuaug
 from benchmarks import timing
 from gpuaug.core import cuda, machine
+from gpuaug.transforms.policies.timm import deit_policy
 
 ROWS, CALLS, TARGET_MS = 256, 2000, 0.5
+DEIT_TARGET_US, DEIT_LAUNCHES = 10, 8  # More for each photo, and launches after the resize.
 STEPS = [gpuaug.RandomResizedCrop(224), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
 
 
@@ -41,6 +44,32 @@ def milliseconds(batch: torch.Tensor) -> float:
     return 1e3 * statistics.median(times)
 
 
+def deit_extra(batch: torch.Tensor) -> tuple[float, int]:
+    """Microseconds for each photo, and launches, beyond those of the crop alone."""
+    from gpuaug.kernels import resize
+
+    policy = deit_policy(fill=(124, 116, 104))
+    erasing = gpuaug.RandomErasing(0.25, value="random")
+    plain = gpuaug.Augment(STEPS, backend="triton")
+    deit = gpuaug.Augment([*STEPS[:2], policy, STEPS[2], erasing], backend="triton")
+    mix = gpuaug.Mix(1000, mixup=0.8, cutmix=1.0, smoothing=0.1)
+    labels = list(range(len(batch)))
+    calls = [lambda: plain(batch), lambda: mix(deit(batch), labels, backend="triton")]
+    kernel = next(value for value in vars(resize).values() if hasattr(value, "warmup"))
+
+    seconds: list[list[float]] = [[], []]
+    launches = [0, 0]
+    for _ in range(CALLS // 10):
+        for number, call in enumerate(calls):
+            with mock.patch.object(type(kernel), "run") as launch:
+                began = time.perf_counter()
+                call()
+                seconds[number].append(time.perf_counter() - began)
+            launches[number] = launch.call_count
+    extra = statistics.median(seconds[1]) - statistics.median(seconds[0])
+    return 1e6 * extra / len(batch), launches[1] - launches[0]
+
+
 def main() -> None:
     device = machine.device(None)
     if device.type == "cpu":
@@ -51,6 +80,10 @@ def main() -> None:
     print(f"{timing.processor()}, {cuda.describe(device)}")
     for name, taken in times.items():
         print(f"Host time of a call for {ROWS} {name} images: {taken:.2f} ms")
+    extra, launches = deit_extra(batch)
+    print(f"DeiT's steps and mixing add {extra:.1f} µs a photo, and {launches} launches")
+    if extra > DEIT_TARGET_US or not 0 < launches <= DEIT_LAUNCHES:
+        sys.exit(f"That misses the target of {DEIT_TARGET_US} µs and {DEIT_LAUNCHES} launches.")
     if max(times.values()) > TARGET_MS:
         sys.exit(f"That misses the target of {TARGET_MS} ms.")
 

@@ -61,7 +61,9 @@ class Endless(torch.utils.data.IterableDataset):
 def ours(options: Any, shards: list[str], make: Any = gpuaug.Dataset, **settings: Any) -> Batches:
     with tempfile.TemporaryDirectory() as cache:
         settings |= {"threads": options.threads, "device": options.device, "cache_dir": cache}
-        with make(shards, options.batch_size, steps_per_epoch=math.inf, output=None, **settings) as data:
+        with make(
+            shards, options.batch_size, steps_per_epoch=math.inf, output=None, **settings
+        ) as data:
             for batch in data:
                 yield batch.images
 
@@ -134,7 +136,9 @@ def segmentation(options: Any, shards: list[str], folder: str) -> Race:
     ]
     targets = {"png": gpuaug.LabelMap(255)}
     return {
-        "gpuaug with a `LabelMap`": partial(ours, options, annotated, transform=steps, targets=targets),
+        "gpuaug with a `LabelMap`": partial(
+            ours, options, annotated, transform=steps, targets=targets
+        ),
         f"torchvision {torchvision.__version__}": partial(theirs, options, annotated, prepare),
     }
 
@@ -146,7 +150,9 @@ def unfused(options: Any, shards: list[str], folder: str) -> Race:
     ending = [vision.ToTensor(), vision.Normalize(MEAN, STD)]
     plain = vision.Compose([crop, ImageOps.invert, *ending])
     return {
-        "`PerImage` after the crop": partial(ours, options, shards, transform=[crop, step, *ending]),
+        "`PerImage` after the crop": partial(
+            ours, options, shards, transform=[crop, step, *ending]
+        ),
         "`PerImage` before it": partial(ours, options, shards, transform=[step, crop, *ending]),
         "Fused": partial(ours, options, shards, transform=[crop, gpuaug.RandomInvert(1), *ending]),
         f"torchvision {torchvision.__version__}": partial(
@@ -177,7 +183,9 @@ def main() -> None:
         epoch = len(gpuaug.Dataset(shards, options.batch_size))
         for name in options.races:
             race = RACES[name](options, shards, folder)
-            measures = {who: partial(rate, batches, epoch, options) for who, batches in race.items()}
+            measures = {
+                who: partial(rate, batches, epoch, options) for who, batches in race.items()
+            }
             rates = timing.take_turns(measures, options.rounds)
             timing.report("Photos", rates, options.device, options.threads)
             print()

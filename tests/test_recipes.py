@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import gpuaug
 from gpuaug import recipes
 from gpuaug.cli import main, picture
 from gpuaug.sources.shards.paths import find_shards
+from gpuaug.transforms.plan import Plan
 from tests.masks.test_multiblock import largest_z, summarize
 from tests.support.references import assert_same
 from tests.support.shards import jpegs, rgb, tar, write
@@ -262,9 +264,15 @@ def test_deit_has_the_steps_that_timm_builds_for_it(small):
         re_prob=0.25,
         re_mode="pixel",
     )
-    ours, _ = first(recipes.deit(small, 12, device="cpu"))
-    theirs, _ = first(recipes.deit(small, 12, transform=published, device="cpu"))
-    torch.testing.assert_close(ours, theirs)
+    (ours,) = Plan(recipes.deit(small, 12, device="cpu").transform).views
+    (theirs,) = Plan(published).views
+    # The policies list their operations in different orders. test_policies.py compares them.
+    assert ours.steps[:2] == theirs.steps[:2]
+    assert sorted(ours.steps[2].candidates) == sorted(theirs.steps[2].candidates)
+    assert ours.steps[2].fill == theirs.steps[2].fill
+    np.testing.assert_allclose(ours.ending.gain, theirs.ending.gain, rtol=1e-6)
+    assert ours.steps[4].ratio == pytest.approx(theirs.steps[4].ratio)
+    assert replace(theirs.steps[4], ratio=ours.steps[4].ratio) == ours.steps[4]
 
 
 @pytest.mark.parametrize("recipe", [recipes.deit, recipes.deit3])

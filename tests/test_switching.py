@@ -1,5 +1,7 @@
 """The snippets of docs/switching.md run, and each loader that they build gives a batch."""
 
+import re
+
 import pytest
 import torch
 
@@ -19,6 +21,8 @@ def images_of(batch):
 def snippets():
     """The page's code before its last section, which is DALI's, and in that section."""
     before, dali = PAGE.read_text().split("\n## From DALI\n")
+    # The published scripts' lines need those scripts around them.
+    before = re.sub(r"## Published scripts\n.*?\n## ", "## ", before, flags=re.DOTALL)
     return manual.blocks(before), manual.blocks(dali)
 
 

@@ -39,6 +39,7 @@ def gather(kit: Path, given: Sequence[Path], more_wheels: Sequence[str]) -> None
     copy_source(kit / "source")
     shutil.copyfile(Path(__file__).with_name("run.py"), kit / "run.py")
     wheels.download([*wheels.needed(ROOT / "pyproject.toml"), *more_wheels], kit / "wheels")
+    wheels.download(wheels.PEERS, kit / "wheels", alone=True)
     room = MAX_BYTES - size(kit)
     if room <= 0:
         raise gpuaug.Error(

@@ -25,6 +25,8 @@ _THEIR_NEEDS = {
 ON_THE_MACHINE = {*ASSUMED, *_THEIR_NEEDS}
 
 _FOR_THE_REPORT = "pytest-benchmark", "pytest-xdist"
+# They need only what is on the machine beside these, and resolving that would download torch.
+PEERS = "kornia", "kornia-rs", "triton-augment"
 _MARKERS = {"python_version": PYTHON, "sys_platform": "linux"}
 # pip takes a glibc's number literally, so each is named. These run on glibc 2.28 and later.
 _PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 29)] + ["manylinux2014_x86_64"]
@@ -41,11 +43,13 @@ def needed(pyproject: Path) -> list[str]:
     ]
 
 
-def download(requirements: Sequence[str], folder: Path) -> None:
-    """These and all that they need, except what is on the machine."""
+def download(requirements: Sequence[str], folder: Path, *, alone: bool = False) -> None:
+    """These and, unless `alone`, all that they need, except what is on the machine."""
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", str(folder)]
     command += ["--only-binary=:all:", "--implementation=cp", f"--python-version={PYTHON}"]
     command += [f"--platform={platform}" for platform in _PLATFORMS]
+    if alone:
+        command.append("--no-deps")
     subprocess.run([*command, *requirements], check=True)
     for wheel in folder.glob("*.whl"):
         if parse_wheel_filename(wheel.name)[0] in ON_THE_MACHINE:

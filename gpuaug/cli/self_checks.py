@@ -72,12 +72,19 @@ _RECOLOURED = [
     gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1),
     gpuaug.GaussianBlur(3),
 ]
+_RETOUCHED = [
+    gpuaug.CenterCrop(48),
+    gpuaug.RandomEqualize(p=1),
+    gpuaug.RandomRotation(20, "bilinear"),
+    gpuaug.RandomErasing(p=1, value="random"),
+]
 
 # A test checks that these launch every kernel in kernels/.
 KERNELS: dict[str, Callable[[torch.device], Finding]] = {
     "Bilinear": partial(_pixels, _resized("bilinear")),
     "Bicubic": partial(_pixels, _resized("bicubic")),
     "Colour": partial(_pixels, _RECOLOURED),
+    "Policies": partial(_pixels, _RETOUCHED),
     "Mixing": _mixing,
     "Decoding": _jpegs,
     "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),

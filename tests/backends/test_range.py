@@ -93,9 +93,9 @@ def test_a_datasets_white_is_a_target_for_binary_cross_entropy(place):
 def test_the_images_bring_out_a_planted_fault(
     monkeypatch, tmp_path, on_kernel, name, old, new, complaint
 ):
-    from gpuaug.kernels import colour, resize
+    from gpuaug.kernels import colour, store
 
     plant(monkeypatch, tmp_path, colour, name, old, new)
-    monkeypatch.setattr(resize, "normalize", colour.normalize)
+    monkeypatch.setattr(store, "normalize", colour.normalize)
     with pytest.raises(AssertionError, match=complaint):
         assert_within(augmented([INVERT] if name == "_solarize" else [], on_kernel))

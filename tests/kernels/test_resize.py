@@ -12,7 +12,7 @@ from tests.support.mutants import plant
 from tests.support.references import float64
 
 triton = pytest.importorskip("triton")
-from gpuaug.kernels import resize  # noqa: E402
+from gpuaug.kernels import resize, store  # noqa: E402
 
 pytestmark = pytest.mark.kernel
 
@@ -154,7 +154,12 @@ def test_the_instruction_count_assumes_the_trips_that_the_loops_take(monkeypatch
 
     def count(name):
         function = getattr(resize, name)
-        monkeypatch.setattr(resize, name, lambda *args: calls.update([name]) or function(*args))
+
+        def counted(*args, **kwargs):
+            calls.update([name])
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(resize, name, counted)
 
     for name in "store", "_across", "_weight":
         count(name)
@@ -203,6 +208,14 @@ def test_an_output_row_beyond_2_gib():
     assert error(out[row].cpu(), pixels, size) <= 0.2  # Includes float16's rounding.
 
 
+def plant_in_the_kernel(monkeypatch, folder, old, new):
+    if old == "(row < HEIGHT)":  # That is in the helper that stores.
+        plant(monkeypatch, folder, store, "store", old, new)
+        monkeypatch.setattr(resize, "store", store.store)
+    else:
+        plant(monkeypatch, folder, resize, "resize", old, new)
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -213,7 +226,7 @@ def test_an_output_row_beyond_2_gib():
     ids=["shifted by a hundredth of a pixel", "last row unwritten", "last taps dropped"],
 )
 def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new):
-    plant(monkeypatch, tmp_path, resize, "resize", old, new)
+    plant_in_the_kernel(monkeypatch, tmp_path, old, new)
     with pytest.raises(AssertionError):
         check(noise(0, 40, 30), (33, 47))
 
@@ -229,6 +242,6 @@ def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new)
     ],
 )
 def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path, old, new, access):
-    plant(monkeypatch, tmp_path, resize, "resize", old, new)
+    plant_in_the_kernel(monkeypatch, tmp_path, old, new)
     with pytest.raises(triton.TritonError, match=f"{access} out of bounds"):
         check(noise(0, 40, 30), (33, 47))

@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from torchvision.transforms import v2
 
 import gpuaug
@@ -14,6 +13,11 @@ from tests.support.shards import load, photo_shard, picture
 
 DEIT = gpuaug.Mix(23, mixup=0.8, cutmix=1.0, smoothing=0.1)
 SIZE = 12, 20
+
+
+def stats():
+    """Asked for late, so that the kernels' tests run on a machine without it."""
+    return pytest.importorskip("scipy.stats")
 
 
 def timm_mixup(**settings):
@@ -100,7 +104,7 @@ def ours(mix, partners, calls):
 
 
 def least_p(one, other):
-    return stats.ks_2samp(one.flatten(0, -2), other.flatten(0, -2), method="asymp").pvalue.min()
+    return stats().ks_2samp(one.flatten(0, -2), other.flatten(0, -2), method="asymp").pvalue.min()
 
 
 @pytest.mark.parametrize(
@@ -139,9 +143,9 @@ def test_shares_follow_the_beta_distribution(alpha):
     labels = [0] * (rows // 2) + [1] * (rows // 2)
     images = torch.zeros(rows, 1, 1, 1)
     _, soft = gpuaug.Mix(2, mixup=alpha)(images, labels, seed=0, backend="cpu")
-    edges = [0, *stats.beta(alpha, alpha).ppf([0.3, 0.4, 0.5, 0.6, 0.7]), 1]
+    edges = [0, *stats().beta(alpha, alpha).ppf([0.3, 0.4, 0.5, 0.6, 0.7]), 1]
     counts, _ = np.histogram(soft[torch.arange(rows), labels], edges)
-    assert stats.chisquare(counts, rows * np.array([3, 1, 1, 1, 1, 3]) / 10).pvalue > 1e-3
+    assert stats().chisquare(counts, rows * np.array([3, 1, 1, 1, 1, 3]) / 10).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("mode", "different"), [("elem", 8), ("pair", 4), ("batch", 1)])

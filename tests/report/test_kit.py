@@ -34,6 +34,8 @@ def index(tmp_path, monkeypatch):
     for requirement in map(Requirement, wheels.needed(kit.ROOT / "pyproject.toml")):
         if requirement.name != "simplejpeg":
             wheel(folder, requirement.name, needs=["numpy", "pytest", "indirect"])
+    for name in wheels.PEERS:
+        wheel(folder, name, needs=["torch"])
     for name in "numpy", "pytest", "indirect":
         wheel(folder, name)
     for python in "cp311", "cp312", "cp313":
@@ -51,7 +53,7 @@ def test_the_kit_holds_the_source_the_missing_wheels_and_the_shards(index, small
     names = {path.name for path in (output / "wheels").iterdir()}
     assert "simplejpeg-9999-cp312-cp312-manylinux_2_24_x86_64.whl" in names
     carried = {name.partition("-")[0] for name in names}
-    assert {"indirect", "webdataset", "pytest_xdist", "pytest_benchmark"} <= carried
+    assert {"indirect", "webdataset", "pytest_xdist", "pytest_benchmark", "kornia"} <= carried
     assert not carried & {"numba", "numpy", "pillow", "pytest", "torch", "triton"}
     assert samples(output / "shards") == numbered(range(23))
     assert (output / "source/gpuaug/kernels/resize.py").is_file()

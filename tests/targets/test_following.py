@@ -42,6 +42,9 @@ def theirs(steps):
     for step in steps:
         if isinstance(step, v2.CenterCrop):  # It pads masks with 0, and has no fill.
             mask = tv_tensors.Mask(step(mask + 1) - 1)
+            # Where it pads by an odd number, it may move boxes a pixel further than the image.
+            down, across = np.maximum(np.subtract(step.size, boxes.canvas_size), 0).tolist()
+            boxes = v2.Pad([across // 2, down // 2, -(-across // 2), -(-down // 2)])(boxes)
         elif hasattr(step, "_fill"):
             own, step._fill = step._fill, {"others": 255}
             mask = step(mask)

@@ -5,7 +5,6 @@ import random
 import numpy as np
 import pytest
 import torch
-from scipy import stats
 from timm.data.random_erasing import RandomErasing as TimmsErasing
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -17,6 +16,11 @@ from tests.support.shards import load
 PHOTOS = torch.randint(1, 256, (6, 3, 21, 37), generator=torch.Generator().manual_seed(0)).byte()
 WHITE = torch.full((3000, 3, 24, 40), 255, dtype=torch.uint8)
 LAST = torch.channels_last
+
+
+def stats():
+    """Asked for late, so that the kernels' tests run on a machine without it."""
+    return pytest.importorskip("scipy.stats")
 
 
 def augmented(transform, images=PHOTOS, **settings):
@@ -37,7 +41,7 @@ def agreement(ours, theirs):
     expected = torch.stack([theirs(torch.ones(WHITE.shape[1:])) for _ in WHITE])
     found = augmented(ours, WHITE)
     pairs = zip(shapes(found[:, 0] != 1), shapes(expected[:, 0] != 1), strict=True)
-    return min(stats.ks_2samp(a, b).pvalue for a, b in pairs)
+    return min(stats().ks_2samp(a, b).pvalue for a, b in pairs)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,7 @@ def test_a_planted_bias_is_caught(bias):
 def test_noise_is_standard_normal_and_independent():
     images = augmented(RandomErasing(1, value="random"), WHITE[:200])
     noise = images.permute(1, 0, 2, 3)[:, images[:, 0] != 1].numpy()
-    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-3
+    assert stats().kstest(noise.ravel(), "norm").pvalue > 1e-3
     neighbours = np.concatenate([noise[:, 1:], noise[:, :-1]])
     assert np.abs(np.corrcoef(neighbours) - np.eye(6)).max() < 0.03
 
@@ -73,7 +77,7 @@ def test_a_random_colour_is_one_normal_number_for_each_channel():
     images = augmented(RandomErasing(1, value="random_color"), WHITE[:500]).flatten(2)
     colours = [channel[channel != 1].unique() for image in images for channel in image]
     assert {len(colour) for colour in colours} == {1}
-    assert stats.kstest(torch.cat(colours), "norm").pvalue > 1e-3
+    assert stats().kstest(torch.cat(colours), "norm").pvalue > 1e-3
 
 
 @pytest.mark.parametrize(
