@@ -105,7 +105,7 @@ def deit(options: Any, shards: list[str], folder: str) -> Race:
 
 
 def segmentation(options: Any, shards: list[str], folder: str) -> Race:
-    """The sizes of torchvision's reference, with palette maps of 21 classes made from the photos."""
+    """The sizes of torchvision's reference, with maps of 21 classes made from the photos."""
     annotated = [f"{folder}/annotated.tar"]
     with TarWriter(annotated[0], encoder=False) as shard:
         for key, sample in enumerate(samples_of(shards)):

@@ -3,9 +3,9 @@
     pytest benchmarks/test_steps.py
 
 Each takes the same uint8 batch of 224 by 224, already on the device, to normalized float32, and
-draws for each sample. So torchvision is called once an image, since it draws once a call. The others
-work on floats, and converting to those is timed. triton-augment needs a GPU, and is given its own
-fused step. On the CPU each runs on one thread.
+draws for each sample. So torchvision is called once an image, since it draws once a call. The
+others work on floats, and converting to those is timed. triton-augment needs a GPU, and is given
+its own fused step. On the CPU each runs on one thread.
 """
 
 from functools import partial

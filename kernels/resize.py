@@ -32,10 +32,9 @@ _ACROSS = tl.constexpr(6)
 
 # A filter is named by how many pixels it reaches, and 0 is the nearest neighbour.
 _BILINEAR = tl.constexpr(1)
-_BILOBES = tl.constexpr(2)
-_TIE = tl.constexpr(
-    1e-7
-)  # A centre between two pixels takes the later one, however it was rounded.
+_BICUBIC = tl.constexpr(2)
+# A centre between two pixels takes the later one, however it was rounded.
+_TIE = tl.constexpr(1e-7)
 # Padding's modes. 0 is constant, and 2 reflects without repeating the edge.
 _EDGE = tl.constexpr(1)
 _SYMMETRIC = tl.constexpr(3)
@@ -111,7 +110,7 @@ def _weight(distance: tl.tensor, present: tl.tensor, LOBES: tl.constexpr) -> tl.
     x = tl.abs(distance)
     if LOBES <= _BILINEAR:
         weight = tl.maximum(1.0 - x, 0.0)
-    elif LOBES == _BILOBES:  # Keys' cubic with a = -0.5, as in Pillow.
+    elif LOBES == _BICUBIC:  # Keys' cubic with a = -0.5, as in Pillow.
         near = (1.5 * x - 2.5) * x * x + 1.0
         far = ((2.5 - 0.5 * x) * x - 4.0) * x + 2.0
         weight = tl.where(x < 1.0, near, tl.where(x < 2.0, far, 0.0))
@@ -396,6 +395,6 @@ def resize(
         ROWS=rows,
         COLUMNS=columns,
         BAND=band,
-        num_warps=_WARPS,
+        num_warps=2 * _WARPS if padding_mode else _WARPS,  # Folding takes further registers.
         **_tuning(coloured=epilogue.stop > 0 or epilogue.sums is not None),
     )
