@@ -10,6 +10,7 @@ import os
 import statistics
 import sys
 import time
+from functools import cache
 from unittest import mock
 
 import torch
@@ -59,13 +60,18 @@ def deit_extra(batch: torch.Tensor) -> tuple[float, int]:
 
     seconds: list[list[float]] = [[], []]
     launches = [0, 0]
-    for _ in range(CALLS // 10):
-        for number, call in enumerate(calls):
-            with mock.patch.object(type(kernel), "run") as launch:
+    launched: list[None] = []
+    with (
+        mock.patch.object(type(kernel), "run", lambda *args, **kwargs: launched.append(None)),
+        mock.patch.object(torch, "empty", cache(torch.empty)),  # As a GPU's allocator does.
+    ):
+        for _ in range(CALLS // 4):
+            for number, call in enumerate(calls):
+                launched.clear()
                 began = time.perf_counter()
                 call()
                 seconds[number].append(time.perf_counter() - began)
-            launches[number] = launch.call_count
+                launches[number] = len(launched)
     extra = statistics.median(seconds[1]) - statistics.median(seconds[0])
     return 1e6 * extra / len(batch), launches[1] - launches[0]
 

@@ -115,7 +115,7 @@ class TestDeit:
 
     labels = torch.arange(ROWS)
 
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def photos(self, images):
         planar = v2.functional.resize(images, [375, 500])
         return planar.contiguous(memory_format=torch.channels_last)

@@ -14,8 +14,12 @@ NO_WARP = np.array([1, 0, 0.5, 0, 1, 0.5, 1, 0, 0, 0], np.float32)
 
 def forward_matrices(warps: NDArray[np.float32]) -> NDArray[np.float64]:
     """[..., 3, 3]: from the source's (x, y, 1) to the output's, with pixel edges at integers."""
-    backward = np.zeros((*warps.shape[:-1], 3, 3))
-    backward[..., :2, :] = warps[..., :TAPS].reshape(*warps.shape[:-1], 2, 3)
-    backward[..., :2, 2] -= 0.5 * backward[..., :2, :2].sum(axis=-1)
-    backward[..., 2, 2] = 1
-    return np.asarray(np.linalg.inv(backward), np.float64)
+    a, b, c, d, e, f = np.moveaxis(warps[..., :TAPS], -1, 0).astype(np.float64)
+    c = c - 0.5 * (a + b)
+    f = f - 0.5 * (d + e)
+    # The inverse, written out: numpy's takes a microsecond for each matrix.
+    scale = a * e - b * d
+    zero = np.zeros_like(scale)
+    entries = [e, -b, b * f - c * e, -d, a, c * d - a * f, zero, zero, scale]
+    forward: NDArray[np.float64] = np.moveaxis(np.array(entries) / scale, 0, -1)
+    return forward.reshape(*warps.shape[:-1], 3, 3)

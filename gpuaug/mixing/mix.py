@@ -93,8 +93,7 @@ class Mix:
             images = images.contiguous()
         if backend != "triton":  # That one works in place.
             images = images.clone()
-        names = [f"Row {row}" for row in range(len(classes))]
-        self._check_classes(classes, classes != NO_LABEL, names)
+        self._check_classes(classes, classes != NO_LABEL, names=None)
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
         (mixed,), soft = self._mix([images], classes, classes != NO_LABEL, key, backend)
         return mixed, soft
@@ -114,12 +113,12 @@ class Mix:
         batch.images = views if listed else views[0]
 
     def _check_classes(
-        self, labels: Integers, checked: NDArray[np.bool_], names: Sequence[str]
+        self, labels: Integers, checked: NDArray[np.bool_], names: Sequence[str] | None
     ) -> None:
         wrong = np.flatnonzero(checked & ((labels < 0) | (labels >= self.num_classes)))
         if not len(wrong):
             return
-        name = names[wrong[0]]
+        name = names[wrong[0]] if names else f"Row {wrong[0]}"
         label = labels[wrong[0]]
         if label == NO_LABEL:
             raise SettingsError(f"Mix needs labels, and {name!r} has none. Name them with label=.")
@@ -225,7 +224,8 @@ def _checked_labels(images: Any, labels: Any) -> Integers:
             f"bfloat16 or uint8, not {found}."
         )
     classes = checks.items(labels)
-    if len(classes) != len(images) or not all(isinstance(c, int | np.integer) for c in classes):
+    are_whole = all(issubclass(kind, int | np.integer) for kind in set(map(type, classes)))
+    if len(classes) != len(images) or not are_whole:
         raise SettingsError(
             f"labels must be {len(images)} class numbers, one for each image, not "
             f"{checks.shown(labels)}."
