@@ -36,10 +36,12 @@ def erase(columns: Floats, width: int, encoding: Encoding, out: Memory, frame: i
 def _fill(line: Floats, count: int, centre: Floats, spread: Floats, key: int, first: int) -> None:
     """The values of so many pixels, from pixel `first` of the image on."""
     for channel in range(3):
+        if not spread[channel]:
+            line[channel, :count] = centre[channel]
+            continue
         for x in range(count):
             counter = key * _KEY_STRIDE + 3 * (first + x) + channel
-            noise = _noise(counter) if spread[channel] else f32(0)
-            line[channel, x] = centre[channel] + spread[channel] * noise
+            line[channel, x] = centre[channel] + spread[channel] * _noise(counter)
 
 
 @helper
