@@ -1,7 +1,7 @@
 """Takes the image, the label and the other fields out of a record."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ from gpuaug.core.entries import IMAGE, LABEL
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.missed_labels import MissedLabels
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
+from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, VIDEO_EXTENSIONS, Record, kind
 
 NO_LABEL = -100  # What cross_entropy ignores.
 
@@ -98,6 +98,8 @@ class Members:
             problem = f"has several {noun}s ({_listed(found)}), since a key ends at the first dot"
             choose = f', or choose one with image="{found[0]}"' if len(found) <= _LISTED else ""
             raise Fault(problem, f"Rename the files{choose}", skippable=False)
+        if self._targets and (named := [name for name in ITEM_IMAGE_NAMES if name in record]):
+            return named[0]  # A target that is named like an image has hidden it.
         if videos:
             raise Fault(f"has no image, but a video (.{videos[0]})", NEEDS_CLIP, skippable=False)
         advice = (
@@ -134,6 +136,9 @@ class Members:
         if name is None:
             self._missed.look_at(record)
             return NO_LABEL
+        is_target = name in self._targets or record.aliases.get(name) in self._targets
+        if is_target and not self.needs_label:
+            return NO_LABEL
         return self._decoder.label(record, name, record[name])
 
     def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
@@ -145,12 +150,22 @@ class Members:
         return [self._decode(record, _require(record, name, "fields")) for name in self.names]
 
     def target(self, record: Record, wanted: str, *, is_picture: bool) -> Any:
-        """A member or a "json:FIELD". Bytes of no known kind are text, unless it `is_picture`."""
+        """A member, "MEMBER.KEY" or "json:FIELD". Other bytes are text, unless `is_picture`."""
         if wanted.startswith("json:"):
             document = self._decode(record, _require(record, "json", "targets"))
             return _json_field(document, wanted.removeprefix("json:"), "targets")
+        outer, _, inner = wanted.partition(".")
+        if wanted not in record and outer in record and isinstance(record.content(outer), dict):
+            return _json_field(record.content(outer), inner, "targets", member=outer)
         name = _require(record, wanted, "targets")
         content = record.content(name)
+        if is_picture and (isinstance(content, Mapping) or getattr(content, "ndim", 0) == 1):
+            return record.read(
+                record.place(name)
+            )  # A file, in another form that an image may have.
+        if isinstance(content, Mapping):
+            problem = f"has a dict as its {name!r}, with {reprlib.repr(list(content))}"
+            raise Fault(problem, f'Name one entry, as "{name}.KEY"', skippable=False)
         if not isinstance(content, bytes):
             return content
         if kind(name) in ("json", "npy"):
@@ -189,13 +204,13 @@ def _listed(names: Record | list[str], most: int = _LISTED) -> str:
     return ", ".join(f".{name}" for name in islice(names, most)) + more
 
 
-def _json_field(document: Any, field: str, option: str) -> Any:
+def _json_field(document: Any, field: str, option: str, member: str = "json") -> Any:
     """`field` is a key, or a path of keys joined by dots."""
     value = document
     for part in [field] if isinstance(value, dict) and field in value else field.split("."):
         if not isinstance(value, dict) or part not in value:
             has = reprlib.repr(list(value) if isinstance(value, dict) else value)
-            problem = f"has no field {field!r} in its .json, only {has}"
+            problem = f"has no field {field!r} in its .{member}, only {has}"
             raise Fault(problem, f"Check {option}=", skippable=False)
         value = value[part]
     return value

@@ -15,6 +15,8 @@ IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 # Grouping does not know of these. A video is a sample because a shard's keys without an image are
 # kept as samples where they are the majority.
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
+# The first of these that a dataset's item has is its image, unless another is named like one.
+ITEM_IMAGE_NAMES = ("img", "0")
 
 
 def kind(name: str) -> str:
@@ -45,6 +47,7 @@ class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 
     origin = Origin()  # Outside a blend.
+    aliases: Mapping[str, str] = {}  # The members that are only other names, and of which.
     image_is_first = False  # Whether any later member with an image's extension is something else.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:

@@ -18,7 +18,7 @@ from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
 from gpuaug.dataset import frameworks
 from gpuaug.dataset.loader import Loader
-from gpuaug.dataset.lookalike import advising_on_keywords
+from gpuaug.dataset.lookalike import advising_on_keywords, is_users_subclass
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.size_limit import MAX_PIXELS
@@ -38,7 +38,7 @@ from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import RecordStage, RowStage
-from gpuaug.pipeline.targets import Targets, check_targets
+from gpuaug.pipeline.targets import Targets, check_company, check_targets
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
@@ -221,7 +221,7 @@ class Dataset(Loader):
             clip=clip,
         )
         own_targets = Targets(targets, decoding)
-        own_targets.check_batches(has_images=has_images, mixes=bool(mix))
+        check_company(targets, plan if has_images else None, mixes=bool(mix))
         rendering = Rendering(
             dtype=dtype,
             memory_format=memory_format,
@@ -331,9 +331,14 @@ class Dataset(Loader):
 
     @transform.setter
     def transform(self, transform: Transform | None) -> None:
-        # A subclass may assign before this class's constructor has run.
-        is_built = hasattr(self, "_plan")
-        if is_built and (self._plan or transform):
+        if is_users_subclass(self) or not hasattr(self, "_plan"):
+            self._transform = transform
+            self._transform_is_planned = False
+        else:
+            self._replace_transform(transform)
+
+    def _replace_transform(self, transform: Transform | None) -> None:
+        if self._plan or transform:
             plan = _plan_of(transform, self._dtype)
             stage = self._stage.with_plan(plan)
             self._check_batch_steps(stage)

@@ -56,6 +56,10 @@ class Loader(IterableDataset[Any], ABC):
         """A subclass may use the name for something of its own."""
         vars(self)["dataset"] = own
 
+    @abstractmethod
+    def _replace_transform(self, transform: Any) -> None:
+        """From the next iterator on."""
+
     def __iter__(self) -> Iterator[Any]:
         frameworks.check_iteration(self._endless)
         self.close()

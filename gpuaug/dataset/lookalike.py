@@ -47,10 +47,17 @@ def advising_on_keywords(constructor: F) -> F:
     return cast(F, advising)
 
 
+def is_users_subclass(loader: object) -> bool:
+    """There, `self.transform` is its own to use, and `dataset.transform` changes the steps."""
+    return type(loader).__module__.partition(".")[0] != "gpuaug"
+
+
 class _Loader(Protocol):
     transform: Any
 
     def set_epoch(self, epoch: int) -> None: ...
+
+    def _replace_transform(self, transform: Any) -> None: ...
 
     def _all_samples(self) -> int: ...
 
@@ -89,7 +96,7 @@ class Samples:
 
     @transform.setter
     def transform(self, transform: Any) -> None:
-        self._loader.transform = transform
+        self._loader._replace_transform(transform)
 
 
 class Sampler:

@@ -18,12 +18,13 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
+from gpuaug.dataset.lookalike import is_users_subclass
 from gpuaug.dataset.made_up import film, photo_side, targets_for
 from gpuaug.dataset.output import OutputForm, check_output, shape_output
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.mixing.twins import as_mix
 from gpuaug.order.schedule import Cursor, check_steps, length
-from gpuaug.pipeline.targets import check_targets
+from gpuaug.pipeline.targets import check_company, check_targets
 from gpuaug.sources.memory import InMemory
 
 S = TypeVar("S", bound="_StandIn")
@@ -82,6 +83,7 @@ class _StandIn(Loader):
                 "the tensors with shapes=, or use tokens()."
             )
         self._targets = check_targets(options.get("targets"))
+        check_company(self._targets, self._real._plan, mixes=bool(options.get("mix")))
         usual = self._real._field_names(plan=self._real._plan, targets=bool(self._targets))
         usual += self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
@@ -128,10 +130,15 @@ class _StandIn(Loader):
 
     @transform.setter
     def transform(self, transform: Any) -> None:
-        if hasattr(self, "_real"):  # A subclass may assign before this class's constructor has run.
-            if self._specs and transform:
-                raise SettingsError("shapes replaces the images, so it takes no transform.")
-            self._next_real = self._made_up_dataset(self._options | {"transform": transform})
+        if is_users_subclass(self):
+            self._transform = transform
+        else:
+            self._replace_transform(transform)
+
+    def _replace_transform(self, transform: Any) -> None:
+        if self._specs and transform:
+            raise SettingsError("shapes replaces the images, so it takes no transform.")
+        self._next_real = self._made_up_dataset(self._options | {"transform": transform})
         self._transform = transform
 
     def __iter__(self) -> Iterator[Any]:

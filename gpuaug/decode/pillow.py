@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
@@ -13,12 +12,10 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
 from gpuaug.core.pillow_images import tiff_layout, values_of
 from gpuaug.core.rgb import Converter
-from gpuaug.decode import deep_colour, orientation, png, unidentified
+from gpuaug.decode import deep_colour, label_maps, orientation, png, unidentified
 
 # Pillow reads past the end of these formats even when the file is whole.
 _READ_TO_THE_END = ("JPEG2000", "PPM")
-_LOSSY = ("JPEG", "MPO", "AVIF", "HEIF")
-_STRETCHES = {"L;2": 85, "L;4": 17}
 
 
 class _Watched(io.BytesIO):
@@ -57,21 +54,16 @@ class PillowPicture:
             deep = deep_colour.is_deep(image)
             self._load(image)  # A PNG may keep its orientation behind its pixels.
             values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
-            return orientation.upright(converter.pixels(values), self._turn())
+            return orientation.upright(converter.pixels(values), turn_of(image, self._exif))
 
-    def numbers(self) -> NDArray[Any]:
-        """What the pixels hold, upright: for a palette its places, and never its colours."""
+    def as_stored(self) -> tuple[NDArray[Any], int]:
+        """A label map's class numbers, and the orientation that turns them upright."""
         with self._faults(), self._image as image:
-            if self.format in _LOSSY or deep_colour.is_deep(image):
-                problem = f"is a {self.format} in mode {image.mode}, which keeps no class numbers"
-                raise Fault(problem, "Save it as a grey or palette PNG")
-            # Pillow stretches grey of 2 and 4 bits to 255, and forgets that once it has loaded.
-            stretch = _STRETCHES.get(_raw_mode(image), 1)
+            label_maps.check_exact(image, self._data)
+            stretch = label_maps.stretch_of(image)
             self._load(image)
-            numbers = np.asarray(image)
-            if image.mode == "1":  # Its bytes are 0 and 255, under the name of bool.
-                numbers = numbers.view(np.uint8) != 0
-            return orientation.upright(numbers // stretch if stretch > 1 else numbers, self._turn())
+            numbers = label_maps.numbers_of(image)
+            return numbers // stretch if stretch > 1 else numbers, turn_of(image, self._exif)
 
     def _load(self, image: Image.Image) -> None:
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
@@ -81,15 +73,6 @@ class PillowPicture:
         image.load()
         if self._file.exhausted:
             raise Fault(f"is a truncated {self.format}", "Fetch it again")
-
-    def _turn(self) -> int:
-        if not self._exif:
-            return orientation.UNKNOWN
-        try:
-            turn = self._image.getexif().get(ExifTags.Base.Orientation)
-        except Exception:  # Damaged metadata does not spoil the pixels.
-            return orientation.UNKNOWN
-        return turn if isinstance(turn, int) else orientation.UNKNOWN
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
@@ -106,7 +89,11 @@ class PillowPicture:
             raise Fault(f"cannot be decoded ({error or type(error).__name__})") from error
 
 
-def _raw_mode(image: ImageFile.ImageFile) -> str:
-    """How the file lays out a pixel, by Pillow's name for that."""
-    arguments = image.tile[0].args if image.tile else None
-    return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
+def turn_of(image: Image.Image, exif: bool) -> int:
+    if not exif:
+        return orientation.UNKNOWN
+    try:
+        turn = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Damaged metadata does not spoil the pixels.
+        return orientation.UNKNOWN
+    return turn if isinstance(turn, int) else orientation.UNKNOWN

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -12,8 +11,9 @@ from gpuaug.core.geometry import Size
 from gpuaug.core.members import Members
 from gpuaug.core.moves import Trail
 from gpuaug.core.record import Record
+from gpuaug.decode import label_maps, orientation
 from gpuaug.decode.decoding import Decoding
-from gpuaug.decode.pillow import PillowPicture
+from gpuaug.decode.pillow import PillowPicture, turn_of
 from gpuaug.decode.size_limit import check_size
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.transforms.plan import Plan
@@ -35,6 +35,25 @@ def check_targets(targets: object) -> dict[str, Target]:
     return dict(targets)
 
 
+def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bool) -> None:
+    """Refuse what a map or boxes cannot follow. Without a plan, there are no images."""
+    for name, target in targets.items():
+        if not isinstance(target, SpatialTarget):
+            continue
+        what = f"the {type(target).__name__} {name!r}"
+        if plan is None:
+            raise SettingsError(f"image=False gives no images, and {what} follows an image.")
+        if mixes:
+            raise SettingsError(
+                f"mix blends two images, and {what} cannot follow that. Choose one."
+            )
+        if moving := [function.name for function in plan.functions if function.moves_pixels]:
+            raise SettingsError(
+                f"{moving[0]} might move pixels, and {what} cannot follow that. If it only changes "
+                "colours, wrap it in gpuaug.PerImage(..., moves_pixels=False)."
+            )
+
+
 class Targets:
     """It is false if there are none."""
 
@@ -46,35 +65,16 @@ class Targets:
     def __bool__(self) -> bool:
         return bool(self._all)
 
-    def check_batches(self, *, has_images: bool, mixes: bool) -> None:
-        if self.spatial and not has_images:
-            raise SettingsError(f"{self._first_spatial} follows an image, so not image=False.")
-        if self.spatial and mixes:
-            raise SettingsError(
-                f"mix blends two images, and {self._first_spatial} cannot follow that. Choose one."
-            )
-
     def check_plan(self, plan: Plan) -> None:
-        moving = [function.name for function in plan.functions if function.moves_pixels]
-        if self.spatial and moving:
-            raise SettingsError(
-                f"{moving[0]} might move pixels, and {self._first_spatial} cannot follow that. If "
-                "it only changes colours, wrap it in gpuaug.PerImage(..., moves_pixels=False)."
-            )
+        check_company(self._all, plan, mixes=False)
 
     def read(self, members: Members, record: Record) -> RowTargets:
         """Raises the sample's Fault."""
         found = {}
         for name, target in self._all.items():
             content = members.target(record, name, is_picture=target.is_picture)
-            if isinstance(content, bytes):
-                content = self._numbers_in_picture(content, name)
-            elif isinstance(content, Image.Image):
-                content = (
-                    np.asarray(content.convert("L")) > 0
-                    if content.mode == "1"
-                    else np.asarray(content)
-                )
+            if isinstance(content, bytes | Image.Image):
+                content = self._numbers_in_picture(content, name, members, record)
             found[name] = target.read(content, name)
         return found
 
@@ -106,18 +106,29 @@ class Targets:
             batch[name] = views if listed else views[0]
         return batch
 
-    @property
-    def _first_spatial(self) -> str:
-        name, target = next(iter(self.spatial.items()))
-        return f"the {type(target).__name__} {name!r}"
-
-    def _numbers_in_picture(self, data: bytes, name: str) -> Any:
+    def _numbers_in_picture(
+        self, picture: bytes | Image.Image, name: str, members: Members, record: Record
+    ) -> Any:
         try:
-            picture = PillowPicture(data, self._decoding.exif)
-            check_size(picture.height, picture.width, self._decoding.max_pixels)
-            return picture.numbers()
+            numbers, turn = self._as_stored(picture)
         except Fault as fault:
             raise Fault(f"has a {name!r} that {fault.problem}", fault.advice) from fault.__cause__
+        if turn <= orientation.UPRIGHT:
+            return numbers
+        # Only files are turned upright, so the two must come in the same form.
+        is_file = isinstance(picture, bytes)
+        if is_file != isinstance(record.read(members.image(record)), bytes):
+            problem = f"has an EXIF orientation in its {name!r}, and only one of that and its image"
+            raise Fault(f"{problem} is a file", "Give both as files, or both decoded and upright")
+        return orientation.upright(numbers, turn) if is_file else numbers
+
+    def _as_stored(self, picture: bytes | Image.Image) -> tuple[Any, int]:
+        if isinstance(picture, Image.Image):
+            label_maps.check_exact(picture)
+            return label_maps.numbers_of(picture), turn_of(picture, self._decoding.exif)
+        file = PillowPicture(picture, self._decoding.exif)
+        check_size(file.height, file.width, self._decoding.max_pixels)
+        return file.as_stored()
 
 
 def _check_even(values: Sequence[Any], sample_keys: Sequence[str], name: str) -> None:

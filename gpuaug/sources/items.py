@@ -13,11 +13,10 @@ from PIL import Image
 from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.raster import Raster
-from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, Record, kind
 from gpuaug.sources.limit import read_file
 
 # The first of these that an item has also goes by the name that Members looks for.
-_IMAGE_NAMES = ("img", "0")
 LABEL_NAMES = ("label", "target", "1")
 
 
@@ -31,9 +30,9 @@ class ItemRecord(Record):
         """`limit` is on the size of an image file that the item names."""
         members = _members(item)
         if not any(kind(name) in IMAGE_EXTENSIONS for name in members):
-            _alias(members, "image", _IMAGE_NAMES)
-        if "cls" not in members:
-            _alias(members, "cls", LABEL_NAMES)
+            _alias(members, "image", ITEM_IMAGE_NAMES)
+        if "cls" not in members and (found := _alias(members, "cls", LABEL_NAMES)):
+            self.aliases = {"cls": found}
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._limit = limit
         self._images: dict[int, Any] = {}
@@ -53,9 +52,10 @@ def _members(item: Any) -> dict[str, Any]:
     return {str(place): value for place, value in enumerate(parts)}
 
 
-def _alias(members: dict[str, Any], alias: str, names: tuple[str, ...]) -> None:
+def _alias(members: dict[str, Any], alias: str, names: tuple[str, ...]) -> str | None:
     if found := next((name for name in names if name in members), None):
         members[alias] = members[found]
+    return found
 
 
 def _image(value: Any, limit: int) -> Any:

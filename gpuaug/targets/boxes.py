@@ -47,16 +47,20 @@ class Boxes(SpatialTarget):
     min_size: float = 1.0
 
     def __post_init__(self) -> None:
-        name = getattr(self.format, "value", self.format)  # torchvision's is an Enum.
         checks.settle(
             self,
-            format=checks.choice("format", str(name).lower(), _FORMATS),
+            format=checks.choice("format", _format_name(self.format), _FORMATS),
             normalized=checks.flag("normalized", self.normalized),
         )
         if not (checks.is_finite(self.min_size) and self.min_size >= 0):
             raise SettingsError(f"min_size must be 0 or more pixels, not {self.min_size!r}.")
 
     def read(self, content: Any, name: str) -> Corners:
+        if isinstance(content, torch.Tensor):  # torchvision's BoundingBoxes know their own.
+            own = _format_name(getattr(content, "format", self.format))
+            if own != self.format:
+                problem = f"has boxes in {name!r} that are {own}, and not {self.format}"
+                raise Fault(problem, "Give Boxes their format", skippable=False)
         numbers = numbers_of(content, name).astype(np.float64)
         if numbers.size and (numbers.ndim not in (1, 2) or numbers.shape[-1] != 4):
             problem = f"has a {name!r} of shape {numbers.shape}, and boxes are [N, 4]"
@@ -114,6 +118,10 @@ class Boxes(SpatialTarget):
         sizes = corners[:, 2:] - corners[:, :2]
         anchors = corners[:, :2] + sizes / 2 if self.format == "cxcywh" else corners[:, :2]
         return np.concatenate([anchors, sizes], axis=1)
+
+
+def _format_name(given: Any) -> str:
+    return str(getattr(given, "value", given)).lower()  # torchvision's is an Enum.
 
 
 def _scales(size: Size) -> Integers:

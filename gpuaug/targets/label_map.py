@@ -44,7 +44,12 @@ class LabelMap(SpatialTarget):
 
     def read(self, content: Any, name: str) -> Classes:
         if isinstance(content, torch.Tensor):
-            content = content.numpy(force=True)
+            content = (content.double() if content.is_floating_point() else content).numpy(
+                force=True
+            )
+        if isinstance(content, str) and "\n" not in content.strip():
+            advice = 'For paths, give the column a name with an extension, such as "mask.png"'
+            raise Fault(f"has text as its {name!r}, and no map", advice, skippable=False)
         classes = _one_band(numbers_of(content, name), name)
         if classes.dtype.kind == "f" and (classes % 1).any():
             raise Fault(f"has fractions in its {name!r}", "Store whole class numbers")

@@ -118,6 +118,7 @@ class _Reader:
     def __init__(self, held: Held) -> None:
         self.held = held
         self.range_is_assumed = held is Held.FLOATS
+        self._tensors_are_assumed = held in _TENSORS  # Only from what a later step takes.
 
     def read(self, items: Sequence[Any]) -> list[Step]:
         converted: list[Step] = []
@@ -147,6 +148,8 @@ class _Reader:
     def _fused_or_wrapped(self, item: Any) -> list[Step]:
         name = _name(item)
         if not (name or isinstance(item, Step)):
+            if self._tensors_are_assumed:
+                unknown_steps.refuse_unclear(item)
             return [unknown_steps.wrap(item, self.held)]
         try:
             return self._fused(item)
@@ -194,6 +197,7 @@ class _Reader:
         if name == "ImageClassification":
             return self._preset(item)
         if name not in _IDLE:
+            self._tensors_are_assumed = False
             self.held = self._after(name, item)
         return []
 

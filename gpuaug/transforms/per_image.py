@@ -13,7 +13,6 @@ from PIL import Image
 from gpuaug.core import arrays, checks
 from gpuaug.core.errors import Fault, SettingsError, blame_function
 from gpuaug.core.geometry import Pixels
-from gpuaug.core.rgb import Converter
 from gpuaug.core.step import Phase
 from gpuaug.transforms.step import Step
 
@@ -79,10 +78,10 @@ class PerImage(Step):
         except Exception as error:
             blame_function(self.name, error)
         try:
-            changed = Converter().pixels(arrays.held_image(result, "its result"))
+            changed = _levels_of(result)
         except SettingsError as error:
             problem = f"went through {self.name}, and {str(error).removesuffix('.')}"
-            advice = "Return one 8-bit image, and leave floats to the steps after it"
+            advice = "Return one 8-bit image of one or three channels"
             raise Fault(problem, advice, skippable=False) from None
         if not self.moves_pixels and changed.shape != pixels.shape:
             problem = f"was resized by {self.name}, from {pixels.shape[:2]} to {changed.shape[:2]}"
@@ -135,6 +134,18 @@ class Wrapped(PerImage):
     def followed_by(self, other: "Wrapped") -> "Wrapped":
         chain = Chain(self.function.steps + other.function.steps)
         return Wrapped(chain, self.takes, remarks=self.remarks + other.remarks)
+
+
+def _levels_of(result: Any) -> Pixels:
+    """The bands as they are, whatever their colour space, as ToTensor would take them."""
+    if isinstance(result, Image.Image):
+        if result.mode != "L" and len(result.getbands()) != 3:
+            raise SettingsError(f"its result has the mode {result.mode}.")
+        result = np.asarray(result)
+    held = arrays.held_image(result, "its result")
+    if not isinstance(held, np.ndarray):
+        raise SettingsError("its result has four channels.")
+    return held
 
 
 def name_of(function: Any) -> str:

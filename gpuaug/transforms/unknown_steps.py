@@ -19,7 +19,7 @@ _REFUSED = {
     "^(FiveCrop|TenCrop)$": "Make several crops of an image with gpuaug.Views",
     "^(list|tuple)$": "For several views, wrap the lists in gpuaug.Views. Otherwise join them",
     "^(MixUp|CutMix|FastCollateMixup)$": "Take it out, and pass it to the Dataset as mix=",
-    "crops|multicrop|view|pair|dino|simclr": (
+    "(?-i:Crops|View|Pair)|multicrop|dino|simclr": (
         "If it makes several images, use gpuaug.Views. Otherwise wrap it in gpuaug.PerImage"
     ),
 }
@@ -47,6 +47,14 @@ def refuse_alone(item: Any) -> NoReturn:
     """A whole transform that is one callable mostly ends in floats, or makes several views."""
     check_wrappable(item)
     _refuse(item, "Give its steps as a list, or if it returns one 8-bit image, use gpuaug.PerImage")
+
+
+def refuse_unclear(item: Any) -> NoReturn:
+    _refuse(
+        item,
+        "A later step takes tensors, and nothing says whether this one makes them. If it does, use "
+        "torchvision's ToTensor or PILToTensor in its place. Otherwise wrap it in gpuaug.PerImage",
+    )
 
 
 def wrap(item: Any, held: Held, reason: str = "") -> Wrapped:

@@ -109,6 +109,7 @@ def test_they_follow_each_rows_own_crop_of_the_upright_photo(tmp_path, place, or
         assert check(batch, row, replay)[0] == 0
 
 
+@pytest.mark.kernel
 def test_they_follow_photos_that_the_device_decodes(tmp_path, on_kernel):
     settings = {"transform": [gpuaug.RandomResizedCrop(16)], "targets": TARGETS}
     shard = annotated(tmp_path, 2)

@@ -117,6 +117,12 @@ def test_views_with_and_without_a_function_share_a_batch(small, place):
     torch.testing.assert_close(batch.images[1].cpu(), images(small, [gpuaug.CenterCrop(12)])[:4])
 
 
+@pytest.mark.parametrize("mode", ["HSV", "YCbCr"])
+def test_another_colour_space_is_kept(mode):
+    steps = v1.Compose([v1.Lambda(lambda image: image.convert(mode)), v1.ToTensor()])
+    torch.testing.assert_close(gpuaug.Augment(steps)([picture(0)])[0], steps(picture(0)))
+
+
 def test_augment_runs_it_too(place):
     photos = [picture(n, 20 + n, 30) for n in range(3)]
     view = [gpuaug.PerImage(ImageOps.invert), RESIZE]
@@ -174,6 +180,8 @@ def test_an_error_in_the_function_names_the_sample_and_can_be_skipped(small):
     [
         (gpuaug.PerImage(v1.ToTensor()), "must be uint8"),
         (gpuaug.PerImage(lambda image: [image, image]), "must be a tensor, array or Pillow"),
+        (gpuaug.PerImage(lambda image: image.convert("F")), "has the mode F"),
+        (gpuaug.PerImage(lambda image: np.array(image.convert("RGBA"))), "has four channels"),
         (gpuaug.PerImage(lambda image: None), "must be a tensor, array or Pillow"),
         (gpuaug.PerImage(v1.CenterCrop(8), moves_pixels=False), "was resized by CenterCrop"),
         (gpuaug.PerImage(lambda image: image), "comes out as"),
@@ -196,6 +204,7 @@ def test_a_wrong_result_is_refused(small, step, complaint):
         ([RESIZE, v2.RandomChoice([v2.MixUp(num_classes=3)])], "mix="),
         ([lambda image, mask: image], "targets="),
         (ImageOps.invert, "Give its steps as a list"),
+        ([v1.functional.to_tensor, v1.Normalize(0.5, 0.5)], "ToTensor or PILToTensor in its place"),
         (["resize"], "Give steps"),
     ],
 )
