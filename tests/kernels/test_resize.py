@@ -211,9 +211,11 @@ def test_an_output_row_beyond_2_gib():
 def plant_in_the_kernel(monkeypatch, folder, old, new):
     if old == "(row < HEIGHT)":  # That is in the helper that stores.
         plant(monkeypatch, folder, store, "store", old, new)
-        monkeypatch.setattr(resize, "store", store.store)
-    else:
-        plant(monkeypatch, folder, resize, "resize", old, new)
+        # A kernel that is compiled already would not see it, so an unchanged copy imports it anew.
+        old = new = "import store"
+        folder = folder / "copy"
+        folder.mkdir()
+    plant(monkeypatch, folder, resize, "resize", old, new)
 
 
 @pytest.mark.parametrize(
