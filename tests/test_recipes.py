@@ -17,7 +17,6 @@ from gpuaug import recipes
 from gpuaug.cli import main, picture
 from gpuaug.sources.shards.paths import find_shards
 from gpuaug.transforms.plan import Plan
-from tests.conftest import GPU
 from tests.masks.test_multiblock import largest_z, summarize
 from tests.support.references import assert_same
 from tests.support.shards import jpegs, rgb, tar, write
@@ -290,17 +289,3 @@ def test_dino_yields_a_list_of_ten_views(small):
     views, labels = first(recipes.dino(small, 2, device="cpu"))
     assert [view.shape[2] for view in views] == [224] * 2 + [96] * 8
     assert labels.shape == (2,)
-
-
-@pytest.mark.kernel
-@pytest.mark.skipif(not GPU, reason="needs a GPU")
-def test_deits_batches_never_wait_for_a_real_gpu(small):
-    mix = gpuaug.Mix(23, mixup=0.8, cutmix=1.0)
-    batches = iter(recipes.deit(small, 6, size=32, mix=mix, device="cuda"))
-    next(batches)  # Compiles.
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        _, soft = next(batches)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert soft.sum().item() == pytest.approx(6)

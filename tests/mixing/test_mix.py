@@ -8,6 +8,7 @@ import torch
 from torchvision.transforms import v2
 
 import gpuaug
+from tests.conftest import GPU
 from tests.support.references import assert_same
 from tests.support.shards import load, photo_shard, picture
 
@@ -222,3 +223,17 @@ def test_stand_ins_give_soft_labels():
 def test_bad_input_is_named(call, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         call()
+
+
+@pytest.mark.kernel
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+def test_deits_batches_never_wait_for_a_real_gpu(small):
+    mix = gpuaug.Mix(23, mixup=0.8, cutmix=1.0)
+    batches = iter(gpuaug.recipes.deit(small, 6, size=32, mix=mix, device="cuda"))
+    next(batches)  # Compiles.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        _, soft = next(batches)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert soft.sum().item() == pytest.approx(6)
