@@ -155,26 +155,39 @@ class Augment(torch.nn.Module):
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
         device = machine.device(settings.device or getattr(first, "device", "cpu"))
-        worked = _work_on_host(settings.host_work, pictures, key) if settings.host_work else []
-        if worked:
-            found = np.concatenate([own.sizes for own, _ in worked])
+        on_cpu = machine.backend(settings.backend, device) == "torch"
+        if settings.host_work:
+            worked = _work_on_host(settings.host_work, pictures, key)
+            sizes = np.concatenate([layout.sizes for layout, _ in worked])
+            colours, outputs = self._draw(sizes, key, device)
+            if on_cpu:
+                views = _on_host(worked, count, colours, outputs)
+            else:
+                pixels, crops = _pack_worked(worked, device)
+                views = _paint(pixels, crops, count, colours, outputs)
         else:
             layout = _lay_out(plan, pictures, key)
-            found = layout.sizes
+            colours, outputs = self._draw(layout.sizes, key, device)
+            if on_cpu:
+                views = _on_host([(layout, _host_images(pictures))], count, colours, outputs)
+            else:
+                views = _on_device(pictures, layout, colours, outputs)
+                if arrays.any_borrowed(images):
+                    cuda.hold((images, pictures), device)
+        return views if plan.listed else views[0]
+
+    def _draw(
+        self, found: Integers, key: RandomKey, device: torch.device
+    ) -> tuple[Colours, list[Output]]:
+        """Each view's table and output, for images that come out in the sizes of a `Layout`."""
+        settings = self._settings
+        plan = settings.plan
         sizes = plan.sizes or [_one_size(view) for view in found.swapaxes(0, 1)]
-        colours = plan.colours(key, count, sizes)
+        colours = plan.colours(key, len(found), sizes)
         outputs = outputs_of(
             plan, sizes, dtype=settings.dtype, memory_format=settings.memory_format, device=device
         )
-        if machine.backend(settings.backend, device) == "torch":
-            views = _on_host(worked or [(layout, _host_images(pictures))], count, colours, outputs)
-        elif worked:
-            views = _paint(*_pack_worked(worked, device), count, colours, outputs)
-        else:
-            views = _on_device(pictures, layout, colours, outputs)
-            if arrays.any_borrowed(images):
-                cuda.hold((images, pictures), device)
-        return views if plan.listed else views[0]
+        return colours, outputs
 
 
 def _lay_out(plan: Plan, pictures: Pictures, key: RandomKey) -> Layout:

@@ -299,7 +299,5 @@ def _misfit(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
     found = getattr(settings.get("masks"), "fields", ())
     if wanted != found:
         return "masks"
-    return next(
-        (name for name in ("fields", "collate", "provenance", "targets") if settings.get(name)),
-        None,
-    )
+    dropped = "fields", "collate", "provenance", "targets"
+    return next((name for name in dropped if settings.get(name)), None)

@@ -224,11 +224,9 @@ def _resize(
     ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
-    if LOBES_COLUMN is not None:  # noqa: SIM102  The first condition is settled in compiling.
-        if (
-            tl.load(table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS + LOBES_COLUMN)
-            != LOBES
-        ):
+    if LOBES_COLUMN is not None:
+        sample = tl.load(crop).to(tl.int32) // FRAMES
+        if tl.load(table + sample * PARAMETERS + LOBES_COLUMN) != LOBES:
             return
     tile = tl.program_id(0) % TILES
     first_row = tile // ABREAST * ROWS

@@ -43,9 +43,7 @@ def run(options: argparse.Namespace) -> None:
         batch = next(iter(data))
     if options.recipe in ("deit", "deit3"):  # Their training loop mixes like this.
         mix = gpuaug.Mix(1, mixup=0.8, cutmix=1.0)
-        batch.mixed, _ = mix(
-            batch.images.clone(), torch.zeros_like(batch.labels), seed=options.seed
-        )
+        batch.mixed, _ = mix(batch.images, torch.zeros_like(batch.labels), seed=options.seed)
     sheet = picture.draw(batch, options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)

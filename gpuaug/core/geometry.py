@@ -73,9 +73,8 @@ class Filter(NamedTuple):
 
     lobes: int = BILINEAR
     antialias: bool = True
-    random: bool = (
-        False  # Whether a sample may draw BILINEAR in place of `lobes`, which is BICUBIC.
-    )
+    # Whether a sample may draw BILINEAR in place of `lobes`, which is BICUBIC.
+    random: bool = False
     padding_mode: int = 0  # A place in PADDING_MODES of core/spans.py.
     fill: tuple[int, ...] = (0, 0, 0)  # For constant padding.
 

@@ -62,15 +62,16 @@ class MemberDecoder:
         extension = kind(name)
         if extension == "cls":
             return self.label(sample, name, data)
-        if extension in ("txt", "text", "caption"):
-            return self.text(sample, name, data)
-        text = self.text(sample, name, data) if extension == "json" else ""
         try:
             match extension:
+                case "txt" | "text" | "caption":
+                    return self.text(sample, name, data)
                 case "json":
-                    return json.loads(text)
+                    return json.loads(self.text(sample, name, data))
                 case "npy":
                     return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        except Fault:
+            raise
         except Exception as error:  # A damaged .npy header raises many kinds.
             raise Fault(f"has a .{name} member that cannot be read ({error})") from error
         return data

@@ -160,9 +160,8 @@ class Members:
         name = _require(record, wanted, "targets")
         content = record.content(name)
         if is_picture and (isinstance(content, Mapping) or getattr(content, "ndim", 0) == 1):
-            return record.read(
-                record.place(name)
-            )  # A file, in another form that an image may have.
+            # A file, as Hugging Face's mapping or as a flat array. An image may be those too.
+            return record.read(record.place(name))
         if isinstance(content, Mapping):
             problem = f"has a dict as its {name!r}, with {reprlib.repr(list(content))}"
             raise Fault(problem, f'Name one entry, as "{name}.KEY"', skippable=False)

@@ -20,7 +20,7 @@ from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import is_users_subclass
 from gpuaug.dataset.made_up import film, photo_side, targets_for
-from gpuaug.dataset.output import OutputForm, check_output, shape_output
+from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.mixing.twins import as_mix
 from gpuaug.order.schedule import Cursor, check_steps, length
@@ -83,8 +83,11 @@ class _StandIn(Loader):
                 "the tensors with shapes=, or use tokens()."
             )
         self._targets = check_targets(options.get("targets"))
-        check_company(self._targets, self._real._plan, mixes=bool(options.get("mix")))
-        usual = self._real._field_names(plan=self._real._plan, targets=bool(self._targets))
+        plan = self._real._plan
+        check_company(self._targets, plan, mixes=bool(options.get("mix")))
+        steps = [options["masks"]] if options.get("masks") else []
+        clips = bool(options.get("clip"))
+        usual = field_names(steps, plan=plan, clips=clips, targets=bool(self._targets))
         usual += self._cooked
         names = (*self._specs, "epoch", "step") if self._specs else usual
         self._output = check_output(output, names)

@@ -24,7 +24,6 @@ from gpuaug.core.geometry import (
     Regions,
     Shapes,
     box_of,
-    cut,
     regions_of,
     shapes_of,
 )
@@ -32,10 +31,10 @@ from gpuaug.core.moves import Move, product
 from gpuaug.core.native import Bytes, Integers
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.decode.base import DecodePath, Images, Outcome
+from gpuaug.decode.pasting import paste
 from gpuaug.pipeline.rendering import output_of
 from gpuaug.transforms.geometric.framing import Framer
 from gpuaug.transforms.parts import Part
-from gpuaug.transforms.per_image import Wrapped
 from gpuaug.transforms.plan import Plan
 from gpuaug.transforms.view_plan import ViewPlan
 
@@ -77,20 +76,14 @@ class Worked(Images):
 class HostWork:
     """Many threads share one."""
 
-    def __init__(self, plan: Plan, frames: int | None = None) -> None:
-        for function in plan.functions:
-            if frames and isinstance(function, Wrapped):
-                raise SettingsError(
-                    f"{function.name} cannot be fused, and would draw anew for each frame of a "
-                    "clip. Wrap it in gpuaug.PerImage, whose generator is the same for all frames."
-                )
+    def __init__(self, plan: Plan, frames: int = 1) -> None:
         self._plan = plan
-        self._frames = frames or 1
+        self._frames = frames
         self._passes = [[_Pass(part, self._frames) for part in own[:-1]] for own in plan.parts]
         self._last = [Framer([view.framing], Purpose.TRANSFORM) for view in plan.views]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return HostWork, (self._plan, self._frames if self._frames > 1 else None)
+        return HostWork, (self._plan, self._frames)
 
     def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Layout, Worked]:
         """For one of the images, in this row of the batch of `key`. Raises its Fault."""
@@ -109,7 +102,8 @@ class HostWork:
                 moves.append(move)
             last_key = _key_of(own_key, view, len(passes))
             layout = self._last[view].lay_out(picture.shapes, last_key, _ONE_ROW, reduce=False)
-            _trace_back(layout, moves)
+            if self._plan.is_traceable:
+                _trace_back(layout, moves)
             layouts.append(layout)
             pixels = _fetch(picture, layout.regions, self._frames)
             worked.regions.append(pixels[:-OVERREAD].reshape(self._frames, -1))
@@ -179,18 +173,22 @@ def _decode(images: Images, photo: int, worked: Worked, regions: Regions, out: B
 
 def _held(frames: Sequence[Pixels]) -> _Picture:
     def fill(regions: Regions, out: Bytes) -> None:
-        box = box_of(regions[0])
-        target = out[:-OVERREAD].reshape(len(frames), box.height, box.width, 3)
-        for frame, own in zip(frames, target, strict=True):
-            own[...] = cut(frame, box)
+        frame_bytes = _bytes_of(regions)
+        for number, frame in enumerate(frames):
+            paste(frame, regions[0], out, number * frame_bytes)
 
     height, width, _ = frames[0].shape
     return _Picture(shapes_of([(height, width)]), fill)
 
 
-def _fetch(picture: _Picture, regions: Regions, frames: int) -> Bytes:
+def _bytes_of(regions: Regions) -> int:
+    """Of the one region, in one frame."""
     box = box_of(regions[0])
-    pixels = np.empty(frames * box.height * box.width * 3 + OVERREAD, np.uint8)
+    return 3 * box.height * box.width
+
+
+def _fetch(picture: _Picture, regions: Regions, frames: int) -> Bytes:
+    pixels = np.empty(frames * _bytes_of(regions) + OVERREAD, np.uint8)
     picture.fill(regions, pixels)
     return pixels
 

@@ -62,7 +62,10 @@ class ImageStage(RecordStage[ImageRows]):
         targets.check_plan(plan)
         self._reader = RunReader(source, members)
         self._decoder = decoding.decoder(plan.converter)
-        self._host_work = HostWork(plan, self._decoder.frames) if plan.has_host_parts else None
+        frames = self._decoder.frames
+        if frames:
+            plan.check_for_clips()
+        self._host_work = HostWork(plan, frames or 1) if plan.has_host_parts else None
         self._scaled = decoding.scaled
         self._decoding = decoding
         self._plan = plan
@@ -203,12 +206,11 @@ class ImageStage(RecordStage[ImageRows]):
         if not self._targets.spatial:
             return
         for place in images.places.tolist():
+            if place in run.faults:
+                continue
             row = first + place
             try:
-                if place not in run.faults:
-                    self._targets.follow(
-                        rows.targets[row], geometry.size(row), geometry.trails(row)
-                    )
+                self._targets.follow(rows.targets[row], geometry.size(row), geometry.trails(row))
             except Fault as fault:
                 run.faults[place] = fault
 

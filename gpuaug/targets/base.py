@@ -50,7 +50,8 @@ def numbers_of(content: Any, name: str) -> NDArray[Any]:
     try:
         parsed = _parsed(content) if isinstance(content, str) else content
         if isinstance(parsed, torch.Tensor):
-            parsed = parsed.tolist()
+            widened = parsed.double() if parsed.is_floating_point() else parsed  # For bfloat16.
+            parsed = widened.numpy(force=True)
         numbers = np.asarray(parsed)
     except (ValueError, RecursionError):
         numbers = np.asarray(None)

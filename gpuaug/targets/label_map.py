@@ -43,10 +43,6 @@ class LabelMap(SpatialTarget):
         checks.settle(self, fill=checks.integer("fill", self.fill, -(2**31), 2**31 - 1))
 
     def read(self, content: Any, name: str) -> Classes:
-        if isinstance(content, torch.Tensor):
-            content = (content.double() if content.is_floating_point() else content).numpy(
-                force=True
-            )
         if isinstance(content, str) and "\n" not in content.strip():
             advice = 'For paths, give the column a name with an extension, such as "mask.png"'
             raise Fault(f"has text as its {name!r}, and no map", advice, skippable=False)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Layout, Shapes, Size
 from gpuaug.core.native import Integers
 from gpuaug.core.once import log
@@ -11,6 +12,7 @@ from gpuaug.core.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
 from gpuaug.transforms.geometric.framing import Framer
 from gpuaug.transforms.parts import split
+from gpuaug.transforms.per_image import Wrapped
 from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
@@ -32,9 +34,8 @@ class Plan:
         self._as_levels = as_levels
         self._framer = Framer([view.framing for view in self.views], Purpose.TRANSFORM)
         sizes = [view.size for view in self.views if view.size]
-        self.sizes = (
-            sizes if len(sizes) == len(self.views) else None
-        )  # If none depends on the photo.
+        # Each view's, if none depends on the photo.
+        self.sizes = sizes if len(sizes) == len(self.views) else None
 
         parts = [part for own in self.parts for part in own]
         self.has_host_parts = len(parts) > len(self.views)
@@ -54,6 +55,14 @@ class Plan:
         """A transform of gpuaug's own steps that gives the same plan."""
         views = [list(steps) for steps in self.steps]
         return Views(*views) if self.listed else views[0]
+
+    def check_for_clips(self) -> None:
+        for function in self.functions:
+            if isinstance(function, Wrapped):
+                raise SettingsError(
+                    f"{function.name} cannot be fused, and would draw anew for each frame of a "
+                    "clip. Wrap it in gpuaug.PerImage, whose generator is the same for all frames."
+                )
 
     def colours(self, key: RandomKey, rows: int, sizes: Sequence[Size]) -> list[Floats]:
         """Each view's table, for a whole batch."""
