@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from gpuaug.core import sharing
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.locks import lock
 
@@ -42,11 +43,12 @@ def name_for(path: str | os.PathLike[str]) -> str:
 
 def writable(cache_dir: Path, part: str) -> Path:
     """`cache_dir` if its subfolder `part` can be written, and else a temporary cache."""
+    inner = cache_dir / part
     try:
-        in_folder(cache_dir / part, partial(tempfile.TemporaryFile, dir=cache_dir / part)).close()
+        in_folder(inner, cache_dir, partial(tempfile.TemporaryFile, dir=inner)).close()
     except OSError as error:
         cache_dir = Path(_temporary(cache_dir, error.strerror).name)
-        (cache_dir / part).mkdir(parents=True, exist_ok=True)
+        sharing.make_folder(cache_dir / part, cache_dir)
     return cache_dir
 
 
@@ -56,20 +58,33 @@ def _temporary(wanted: Path, reason: str) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="gpuaug-")
 
 
-def in_folder(folder: Path, action: Callable[[], T]) -> T:
-    """Do what needs a folder, which is made if it is missing or is deleted meanwhile."""
+def in_folder(folder: Path, cache_dir: Path | None, action: Callable[[], T]) -> T:
+    """Do what needs a folder, which is made if it is missing or is deleted meanwhile.
+
+    `cache_dir` is the cache that it is in. Outside a cache, the umask decides who may use it.
+    """
     for _ in range(_ATTEMPTS):
         with suppress(FileNotFoundError):
             return action()
         with suppress(FileNotFoundError, FileExistsError):
-            folder.mkdir(parents=True, exist_ok=True)
+            if cache_dir is None:
+                folder.mkdir(parents=True, exist_ok=True)
+            else:
+                sharing.make_folder(folder, cache_dir)
     return action()
 
 
-def create_pinned(path: Path, buffering: int = -1) -> BinaryIO:
+def create_pinned(
+    path: Path, cache_dir: Path | None, *, buffering: int = -1, others_write: bool = False
+) -> BinaryIO:
     """A new file, which `remove_unused` spares while it is open."""
+    opener = None if cache_dir is None else partial(sharing.opener, others_write=others_write)
+
+    def create() -> BinaryIO:
+        return open(path, "x+b", buffering, opener=opener)
+
     while True:
-        file: BinaryIO = in_folder(path.parent, lambda: path.open("x+b", buffering))
+        file = in_folder(path.parent, cache_dir, create)
         lock(file.fileno(), fcntl.LOCK_SH)
         if path.exists():  # Else it was taken for a killed process's, before it had its lock.
             return file
@@ -94,18 +109,21 @@ def remove_unused(path: Path) -> bool:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that other processes see whole or not at all, even if its folder is deleted."""
+def writing(path: Path, *, cache_dir: Path | None = None) -> Iterator[BinaryIO]:
+    """Write a file that other processes see whole or not at all, even if its folder is deleted.
+
+    `cache_dir` is the cache that it is in. Outside a cache, the umask decides who may read it.
+    """
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
     try:
-        with create_pinned(draft) as file:
+        with create_pinned(draft, cache_dir) as file:
             yield file
             file.flush()
             try:
                 draft.replace(path)
             except FileNotFoundError:
                 file.seek(0)
-                with writing(path) as again:
+                with writing(path, cache_dir=cache_dir) as again:
                     shutil.copyfileobj(file, again)
     finally:
         draft.unlink(missing_ok=True)

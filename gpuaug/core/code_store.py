@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -59,7 +60,8 @@ class CodeStore:
         if folder is None:
             places = " or ".join(str(folder) for folder in self.folders)
             raise OSError(f"cannot write to {places}")
-        with cache.writing(folder / f"{self._name(variant)}.code") as file:
+        path = folder / f"{self._name(variant)}.code"
+        with cache.writing(path, cache_dir=_cache_of(folder)) as file:
             file.write(hashlib.sha256(code).digest() + code)
         self._delete_stale(folder)
 
@@ -90,8 +92,8 @@ class CodeStore:
     def _writable_folder(self) -> Path | None:
         for folder in self.folders:
             with suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=folder).close()
+                probe = partial(tempfile.TemporaryFile, dir=folder)
+                cache.in_folder(folder, _cache_of(folder), probe).close()
                 return folder
         return None
 
@@ -106,9 +108,14 @@ class CodeStore:
                         path.unlink()
 
 
+def _cache_of(folder: Path) -> Path | None:
+    """None outside gpuaug's cache, where code serves all users, as the package itself does."""
+    return folder.parent if folder.parent == cache.folder() else None
+
+
 def _is_trusted(path: Path) -> bool:
     """The file will be run. In a cache that several users share, none may supply another's code."""
-    cache_folder = path.parent.parent
-    if cache_folder != cache.folder():
+    cache_folder = _cache_of(path.parent)
+    if cache_folder is None:
         return True
     return path.stat().st_uid in (0, os.geteuid(), cache_folder.stat().st_uid)

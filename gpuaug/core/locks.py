@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from gpuaug.core import sharing
+
 _POLL_SECONDS = 0.05
 
 _turns: set[BinaryIO] = set()  # The lock files that `turn` has open.
@@ -21,7 +23,7 @@ def turn(path: Path, patience: float) -> Iterator[bool]:
     """
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(path.open("ab", buffering=0))
+            file = stack.enter_context(open(path, "ab", buffering=0, opener=sharing.opener))
             _turns.add(file)
             stack.callback(_turns.discard, file)
             stack.callback(release, file)

@@ -11,6 +11,7 @@ import shutil
 import weakref
 from pathlib import Path
 
+from gpuaug.core import sharing
 from gpuaug.core.record import SEEK_INDEX_RATIO, Extent
 
 # The lesser of these is left free on the disk.
@@ -24,12 +25,16 @@ def size(shard_bytes: int) -> int:
 
 class SeekFile:
     def __init__(self, path: Path, create: bool = True) -> None:
-        """Raises OSError if the file can be neither made nor read."""
+        """Raises OSError if the file can be neither made nor read.
+
+        With `create`, its folder is one directly within the cache.
+        """
         self.path = path
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            if create:
+                sharing.make_folder(path.parent, cache_dir=path.parent.parent)
             self.writable = self.has_room()
-            self.descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o666)
+            self.descriptor = sharing.opener(path, os.O_RDWR | (os.O_CREAT if create else 0))
         except OSError:
             self.descriptor = os.open(path, os.O_RDONLY)
             self.writable = False

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuaug.core import checks
+from gpuaug.core import checks, sharing
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.storage.settings import Storage
@@ -25,3 +25,4 @@ class Reading:
             max_member_bytes=checks.integer("max_member_bytes", self.max_member_bytes),
             seek_index=checks.flag("seek_index", self.seek_index),
         )
+        sharing.protect(self.cache_dir)

@@ -50,6 +50,7 @@ def synthetic_shards(
     checks.integer("shards", shards, 1, _MAX_SHARDS)
     checks.integer("classes", classes, 1, _MAX_COUNT)
     where = cache.folder() / "synthetic" if folder is None else Path(folder).expanduser()
+    cache_dir = where.parent if folder is None else None
     stem = f"synthetic{_STYLE}-n{samples}-c{classes}-s{checks.seed(seed)}"
     paths = [where / f"{stem}-{i:04d}-of-{shards:04d}.tar" for i in range(shards)]
     missing = [i for i, path in enumerate(paths) if not path.exists()]
@@ -62,7 +63,10 @@ def synthetic_shards(
     try:
         for i in progress(missing, "Writing shards", "shard"):
             numbers = range(i * samples // shards, (i + 1) * samples // shards)
-            with cache.writing(paths[i]) as file, TarWriter(file, encoder=False, mtime=0) as out:
+            with (
+                cache.writing(paths[i], cache_dir=cache_dir) as file,
+                TarWriter(file, encoder=False, mtime=0) as out,
+            ):
                 for sample in pool.map(partial(_sample, classes, seed), numbers):
                     out.write(sample)
     except OSError as error:

@@ -18,6 +18,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
+from gpuaug.core import sharing
 from gpuaug.core.cache import (
     PARTIAL,
     create_pinned,
@@ -77,7 +78,7 @@ class RemoteCache:
         """By default, half of the room that the disk has for it."""
         if self._size is not None:
             return self._size
-        disk = in_folder(self.folder, partial(shutil.disk_usage, self.folder))
+        disk = in_folder(self.folder, self.root, partial(shutil.disk_usage, self.folder))
         return (disk.free + sum(map(_cost, self._files()))) // 2
 
     def trim(self) -> None:
@@ -176,7 +177,9 @@ class RemoteCache:
         with ExitStack() as stack:
             stack.callback(path.unlink, missing_ok=True)
             with room(size + _OVERHEAD, 0):
-                file = stack.enter_context(_released(create_pinned(path, buffering=0)))
+                # Seek files are filled in by all who share the cache.
+                file = create_pinned(path, self.root, buffering=0, others_write=True)
+                stack.enter_context(_released(file))
                 file.truncate(size)
 
             def grow(had: int, needed: int) -> int:
@@ -193,8 +196,8 @@ class RemoteCache:
     @contextmanager
     def _ledger(self, how: int = fcntl.LOCK_EX) -> Iterator[int]:
         """The locked descriptor of the file that holds the running total."""
-        path = self.folder / "total"
-        ledger = in_folder(self.folder, partial(os.open, path, os.O_RDWR | os.O_CREAT, 0o666))
+        opened = partial(sharing.opener, self.folder / "total", os.O_RDWR | os.O_CREAT)
+        ledger = in_folder(self.folder, self.root, opened)
         try:
             if not lock(ledger, how):
                 raise BlockingIOError

@@ -135,7 +135,7 @@ class TarFile:
         else:
             built = index.scan(plain, stamp)
         try:
-            with writing(self._index_path) as out:
+            with writing(self._index_path, cache_dir=self._cache_dir) as out:
                 built.save(out)
         except OSError as error:
             log.warning("The index of %s is not kept: %s.", self._path, error.strerror)

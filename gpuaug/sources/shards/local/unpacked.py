@@ -65,7 +65,7 @@ class Copies:
             with _reopened(out.path, out.file) as plain:
                 note = {"version": VERSION, "stamp": stamp, "checksum": checksum.compute(plain)}
                 self.cache.publish(out, path.name)
-                with writing(path.with_suffix(".sum")) as file:
+                with writing(path.with_suffix(".sum"), cache_dir=self.cache.root) as file:
                     file.write(json.dumps(note).encode())
                 yield plain, fault
 
