@@ -20,16 +20,23 @@ def padded_shard(path, numbers, padding=8000):
     return write(path, tar(members))
 
 
-def manifest(folder):
-    """As `gpuaug index` writes it, without the forking that does not suit a server's threads."""
+def manifest(folder, names=None):
+    """As `gpuaug index` writes it, without the forking that does not suit a server's threads.
+
+    With `names`, it has so many of the shards, and calls them so.
+    """
     entries = []
     with tempfile.TemporaryDirectory() as cache:
         for path in sorted(folder.glob("*.tar*")):
             with TarFile(path, Path(cache)).plain() as (file, found):
                 entry, stored = format.describe(file, found)
             entries.append((entry._replace(name=path.name), stored))
+    if names:
+        pairs = zip(entries, names, strict=False)
+        entries = [(entry._replace(name=name), stored) for (entry, stored), name in pairs]
     with (folder / "train.gpuaug").open("wb") as file:
         format.write(file, entries)
+    return folder / "train.gpuaug"
 
 
 def epoch(source, **settings):

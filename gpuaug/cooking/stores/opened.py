@@ -19,9 +19,9 @@ from gpuaug.feeds.formats.prepared import Prepared
 from gpuaug.feeds.opening import as_source
 from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.sources.settings import Reading
-from gpuaug.sources.shards.paths import resolve
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.resolving import resolve
 
 _THREADS = 8  # They wait for disks and servers, and take little of a core.
 
@@ -80,7 +80,7 @@ class Stores:
             look = (is_folder or urls.scheme(path)) and not name.startswith(FOLDER)
             if look and (
                 prepared := Prepared.find(
-                    DescriptionFiles(self._reading.storage.network, False), path
+                    DescriptionFiles(self._reading.storage.network, path), path
                 )
             ):
                 return self._open(prepared.whole(), scanned)

@@ -61,7 +61,9 @@ class Blended(Renumbered):
     def __init__(self, blend: Blend | Part, reading: Reading, *, lazy: bool = False) -> None:
         """`lazy` is as for `Shards`."""
         opener = Opener(reading)
-        self.tree = Node([Part(blend if isinstance(blend, Blend) else Blend([blend]))], opener)
+        root = Part(blend if isinstance(blend, Blend) else Blend([blend]))
+        opener.note_servers(root)
+        self.tree = Node([root], opener)
         self._leaves = list(self.tree.leaves())
         sources = opener.sources.values()
         self._sections = [source for source in sources if isinstance(source, Section)]

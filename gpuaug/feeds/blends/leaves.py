@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from fractions import Fraction
 from itertools import accumulate, pairwise
 from operator import mul
@@ -212,6 +212,18 @@ class Opener:
         self._finder = Finder(reading.storage)
         self.sources: dict[Any, Source] = {}
 
+    def note_servers(self, root: Part) -> None:
+        """Who gets the options depends on all the names, so they come before the first request."""
+        if not self._reading.storage.network.has_options:
+            return
+        sources = list(_sources(root))
+        if any(isinstance(source, ShardSet) for source in sources):
+            for source in sources:
+                if isinstance(source, ShardSet):
+                    source.note_servers(self._finder)
+                elif _is_names(source):
+                    self._finder.note_servers(as_names(source))
+
     def open(self, given: Any) -> Source:
         key = source_key(given)
         if key not in self.sources:
@@ -232,6 +244,23 @@ def _inner_parts(given: Any) -> Sequence[Part]:
     return given.parts if isinstance(given, Blend) else ()
 
 
+def _sources(part: Part) -> Iterator[Any]:
+    """Those of all leaves, and the auxiliary ones that are or may be remote."""
+    for store in (part.aux or {}).values():
+        if isinstance(store, ShardSet) or (isinstance(store, str) and urls.is_http(store)):
+            yield store
+    inner = _inner_parts(part.source)
+    if not inner:
+        yield part.source
+    for each in inner:
+        yield from _sources(each)
+
+
+def _is_names(source: Any) -> bool:
+    names = source if isinstance(source, list | tuple | Set) else [source]
+    return all(isinstance(name, str | os.PathLike) for name in names)
+
+
 def _subsets(parts: Sequence[Part]) -> list[tuple[End, End]]:
     """Those that are taken of the last part's source. Any outside a selector are taken of that."""
     selectors = [i for i, part in enumerate(parts[:-1]) if isinstance(part.source, Selector)]
@@ -242,7 +271,7 @@ def _subsets(parts: Sequence[Part]) -> list[tuple[End, End]]:
 def _named_shards(names: list[Any]) -> ShardSet:
     first = os.fspath(names[0]) if names and isinstance(names[0], str | os.PathLike) else ""
     more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-    return ShardSet(urls.shown(first) + more, names, pipes=True)
+    return ShardSet(urls.shown(first) + more, names)
 
 
 def _exact(amount: float | None) -> Fraction:

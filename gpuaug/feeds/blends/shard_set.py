@@ -10,9 +10,8 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.mapped import FieldMap
 from gpuaug.sources.shards import braces
 from gpuaug.sources.shards.catalog import Catalog, Finder
-from gpuaug.sources.storage import urls
-
-NO_PIPES = "it names a command or standard input. If you trust the file, pass allow_pipe=True."
+from gpuaug.sources.storage.servers import Servers
+from gpuaug.sources.storage.trust import Origin
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,7 +22,8 @@ class ShardSet:
     counts: Sequence[int] | None = None  # What the file says of each shard.
     excluded: Mapping[int, Collection[str]] = field(default_factory=dict)  # Keys, by shard.
     fields: FieldMap = field(default_factory=dict)
-    pipes: bool = False  # Whether a name may be a command or standard input.
+    origins: Sequence[Origin] = ()  # Of each name, unless they are the user's.
+    servers: Servers | None = None  # Those that were named on the way to the file.
     where: str = ""  # The file and the key that describe them, for errors.
 
     def __repr__(self) -> str:
@@ -36,16 +36,23 @@ class ShardSet:
         with self._blamed():
             return braces.count_all(self.names)
 
-    def catalog(self, finder: Finder) -> Catalog:
-        """Patterns are expanded here, so only now is it certain that none hides a command."""
-        where = self.where or self.name
+    def note_servers(self, finder: Finder) -> None:
+        self._pass_servers_on(finder)
         with self._blamed():
-            found = finder.find(self.names)
-        if not self.pipes and any(map(urls.is_stream, found.paths)):
-            raise SettingsError(f"{where}: {NO_PIPES}")
+            finder.note_servers(self.names, self.origins)
+
+    def catalog(self, finder: Finder) -> Catalog:
+        where = self.where or self.name
+        self._pass_servers_on(finder)
+        with self._blamed():
+            found = finder.find(self.names, self.origins)
         if self.counts is not None and len(self.counts) != len(found.paths):
             raise SettingsError(f"{where}: a name in its split stands for several shards.")
         return found
+
+    def _pass_servers_on(self, finder: Finder) -> None:
+        if self.servers:
+            finder.storage.network.servers.update(self.servers)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

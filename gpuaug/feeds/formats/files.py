@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.feeds.blends.shard_set import NO_PIPES
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.parsing import parse
 from gpuaug.sources.shards import braces
+from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.trust import Origin, admit, is_in_place
 
 _MAX_BYTES = 128 << 20  # Energon's counts of a million shards take about 40 MB.
 _CHUNK_BYTES = 1 << 16
@@ -22,9 +24,14 @@ _CHUNK_BYTES = 1 << 16
 class DescriptionFiles:
     """Reads and parses each file once."""
 
-    def __init__(self, network: Network, allow_pipe: bool) -> None:
+    def __init__(self, network: Network, named: str, *, allow_pipe: bool = False) -> None:
+        """`named` is the file or folder that the user named, from which all others are reached."""
         self._network = network
-        self.allow_pipe = allow_pipe
+        self._storage = Storage(network=network)
+        self._first = named if is_description(named) else join(named, "file")
+        self._allow_pipe = allow_pipe
+        self.servers = network.servers
+        self.servers.add_named(named)
         self._found: dict[str, Entry | None] = {}
         # A sentence for errors: how a server refused the last file, which may exist but be private.
         self.refusal = ""
@@ -44,9 +51,16 @@ class DescriptionFiles:
             raise SettingsError(f"{urls.shown(names[0])}: no such file.{self.refusal}")
         return found
 
-    def check_pipes(self, names: Iterable[str], entry: Entry) -> None:
-        if not self.allow_pipe and any(map(urls.is_stream, names)):
-            raise entry.error(NO_PIPES)
+    def origin(self, file: str) -> Origin:
+        """Of the names in a file. `allow_pipe` holds for the place that the user named."""
+        if not is_in_place(file, self._first):
+            return Origin(file, "If you trust the file, open it by itself with allow_pipe=True")
+        remedy = "" if self._allow_pipe else "If you trust the file, pass allow_pipe=True"
+        return Origin(file, remedy)
+
+    def admit(self, name: str, origin: Origin, entry: Entry) -> str:
+        with entry.blamed():
+            return admit(name, origin, self._storage)
 
     def _read(self, name: str) -> bytes | None:
         self.refusal = ""
@@ -112,7 +126,8 @@ def join(folder: str, name: str) -> str:
     if not urls.is_http(joined):
         return f"{scheme}://{posixpath.normpath(rest)}"
     path, mark, query = rest.partition("?")  # The query may hold slashes and dots of its own.
-    return f"{scheme}://{posixpath.normpath(path)}{mark}{query}"
+    host, _, path = path.partition("/")  # No ".." takes that away.
+    return f"{scheme}://{host}{posixpath.normpath('/' + path).rstrip('/')}{mark}{query}"
 
 
 def expand(entry: Entry, names: Iterable[str]) -> list[str]:

@@ -11,8 +11,9 @@ from gpuaug.feeds.formats import multishard
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, join
 from gpuaug.feeds.formats.prepared import META, Prepared, check_module, choose_split
-from gpuaug.sources.shards.paths import is_description, unwrap
+from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.resolving import is_relative, unwrap
 
 _MULTIPLIER = "shuffle_over_epochs_multiplier"
 _CONFIG_KEYS = "split_config", "dataset_config"
@@ -46,8 +47,14 @@ class Described(Blend):
 class Walk:
     """Turns a description into a blend, following the paths in it to further descriptions."""
 
-    def __init__(self, files: DescriptionFiles, concatenate: bool, share: bool) -> None:
-        """With `share`, a file that is included again gives the same Blend, which takes no time."""
+    def __init__(
+        self, files: DescriptionFiles, concatenate: bool, share: bool, *, follow_urls: bool = True
+    ) -> None:
+        """With `share`, a file that is included again gives the same Blend, which takes no time.
+
+        Without `follow_urls`, all URLs are taken for plain shards, and no request is made.
+        """
+        self._follow_urls = follow_urls
         self._files = files
         self._share = share
         self._made: dict[tuple[str, str, bool], Described] = {}
@@ -142,6 +149,8 @@ class Walk:
         """What a part's path leads to, and the subflavors that a prepared folder gives itself."""
         path = self._path(entry["path"])
         split = str(entry["split_part"].value) if entry["split_part"] else split
+        if urls.scheme(path) and not self._follow_urls:
+            return self._plain(path, entry["path"]), {}
         if prepared := Prepared.find(self._files, path):
             configs = {key: entry[key].text() for key in _CONFIG_KEYS if entry[key]}
             return prepared.split(split, **configs)
@@ -174,21 +183,30 @@ class Walk:
             return FOLDER + path
         if is_description(path):
             raise entry.error("a metadataset cannot be auxiliary. Name a dataset or a folder.")
-        prepared = Prepared.find(self._files, path)
+        follow = self._follow_urls or not urls.scheme(path)
+        prepared = Prepared.find(self._files, path) if follow else None
         return prepared.whole() if prepared else self._plain(path, entry)
 
     def _path(self, entry: Entry, prefix: str = "") -> str:
         """A relative path counts from the folder of the file that names it."""
-        name = unwrap(entry.text().removeprefix(prefix))
-        self._files.check_pipes([name], entry)
-        return name if urls.is_stream(name) else join(join(entry.file, ".."), name)
+        name = entry.text().removeprefix(prefix)
+        if is_relative(unwrap(name)):
+            name = join(join(entry.file, ".."), unwrap(name))
+        name = self._files.admit(name, self._files.origin(entry.file), entry)
+        return os.path.normpath(name) if name.startswith("/") else name
 
     def _plain(self, path: str, entry: Entry) -> ShardSet:
         if path.endswith(".jsonl"):
             raise entry.error("JSONL datasets are not supported. Write the lines into tar shards.")
         if not urls.is_remote(path) and Path(path, META).is_dir():
             raise entry.error(f"{path}/{META} has no .info.json. Copy it too, or prepare again.")
-        return ShardSet(urls.shown(path), [path], pipes=self._files.allow_pipe, where=str(entry))
+        return ShardSet(
+            urls.shown(path),
+            [path],
+            origins=[self._files.origin(entry.file)],
+            servers=self._files.servers,
+            where=str(entry),
+        )
 
 
 def _check_keys(entry: Entry, known: tuple[str, ...]) -> None:

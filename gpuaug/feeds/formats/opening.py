@@ -10,9 +10,9 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.blend import Blend
 from gpuaug.feeds.formats.files import DescriptionFiles
 from gpuaug.feeds.formats.metadataset import Walk
-from gpuaug.sources.shards.paths import unwrap
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.resolving import unwrap
 
 _VALIDATION = re.compile(r"(val|valid|validation|eval|dev|test)(?![a-z])", re.IGNORECASE)
 
@@ -37,7 +37,8 @@ def open_source(
         split: The split's name.
         concatenate: Give every sample once in an epoch, whatever the weights and repetitions. That
             is the default for a split with a name such as "val" or "test".
-        allow_pipe: Run the `pipe:` commands that the files name. Otherwise they are an error.
+        allow_pipe: Run the `pipe:` commands that the files name, if those are in the same place as
+            `path`. Otherwise they are an error.
         storage_options: As for a Dataset, which takes them over for the shards.
 
     Returns:
@@ -52,10 +53,15 @@ def open_source(
     name = unwrap(os.fspath(path))
     if not urls.scheme(name):
         name = os.path.abspath(name)  # noqa: PTH100
-    files = DescriptionFiles(Network(storage_options), checks.flag("allow_pipe", allow_pipe))
+    concatenate = checks.flag("concatenate", concatenate)
+    network = Network(storage_options)
+    files = DescriptionFiles(network, name, allow_pipe=checks.flag("allow_pipe", allow_pipe))
+    if network.has_options and not urls.scheme(name):
+        # Who gets the options depends on all servers that local files name.
+        Walk(files, concatenate, share=True, follow_urls=False).open(name, split)
     # Sharing finds out at once if files multiply beyond a blend's limits. But shared shards would
     # be opened once, and saved states have a digest of them as often as they are included.
-    walk = Walk(files, checks.flag("concatenate", concatenate), share=True)
+    walk = Walk(files, concatenate, share=True)
     blend = walk.open(name, split)
     if walk.has_shared:
         blend = Walk(files, concatenate, share=False).open(name, split)

@@ -30,6 +30,8 @@ class Prepared:
         self._files = files
         self._folder = folder
         self._name = urls.shown(folder)
+        self._info = info
+        self._origin = files.origin(join(folder, META))  # Its names count from the folder.
         info.allow(("energon_version", "shard_counts"))
         self._counts = info["shard_counts"]
         self._shards = self._counts.mapping()
@@ -46,7 +48,7 @@ class Prepared:
 
     def whole(self) -> ShardSet:
         """All its shards, as for an auxiliary source, which has no splits."""
-        return ShardSet(self._name, [join(self._folder, shard) for shard in self._shards])
+        return self._shard_set(self._shards)
 
     def split(
         self, name: str, split_config: str | None = None, dataset_config: str | None = None
@@ -65,14 +67,23 @@ class Prepared:
         if unknown := next((shard for shard in shards if shard not in self._shards), None):
             raise part.error(f"{unknown} is not in {self._counts}. Prepare the folder again.")
         fields, subflavors = self._config(dataset_config)
-        found = ShardSet(
-            self._name,
-            [join(self._folder, shard) for shard in shards],
+        found = self._shard_set(
+            shards,
             counts=[self._count(shard) for shard in shards],
             excluded={i: keys[shard] for i, shard in enumerate(shards) if shard in keys},
             fields=fields,
         )
         return found, subflavors
+
+    def _shard_set(self, shards: Collection[str], **details: Any) -> ShardSet:
+        return ShardSet(
+            self._name,
+            [join(self._folder, shard) for shard in shards],
+            origins=[self._origin] * len(shards),
+            servers=self._files.servers,
+            where=self._name,
+            **details,
+        )
 
     def _count(self, shard: str) -> int:
         entry = self._counts[shard]
@@ -82,7 +93,7 @@ class Prepared:
         raise entry.error(f"{checks.shown(count)} is no count. Prepare the folder again.")
 
     def _meta(self, name: str) -> str:
-        return join(self._folder, f"{META}/{name}")
+        return self._files.admit(join(self._folder, f"{META}/{name}"), self._origin, self._info)
 
     def _exclusions(self, entry: Entry) -> tuple[Collection[str], dict[str, set[str]]]:
         """The excluded shards, and the excluded keys of other shards.

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.sources.shards.globs import Globs
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, usual_name
-from gpuaug.sources.shards.paths import locate
+from gpuaug.sources.shards.paths import expand, locate
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Absent, Refused
 from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.trust import Origin, admit
 
 _MAX_FOLDERS = 64  # Remote ones that are searched for manifests, one after the other.
+_NO_COMMANDS = "A manifest may not. Run gpuaug index on the shards again"
 
 log = logging.getLogger("gpuaug")
 
@@ -84,14 +86,20 @@ class Finder:
     """Makes catalogs. It lists a folder and reads a manifest once, for all parts of a blend."""
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self.storage = storage
         self._globs = Globs()
         self._named: dict[str, Manifest] = {}
         self._folders: dict[Path, dict[str, list[_Row]]] = {}
 
-    def find(self, names: Sequence[Any]) -> Catalog:
-        """Of the shards and manifests that a user named."""
-        found = locate(names, self._storage, self._globs)
+    def note_servers(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> None:
+        """Tell the network of the servers that `find` would, as far as that takes no request."""
+        for path in expand(names, self.storage, self._globs, origins):
+            if is_manifest(path) and not urls.is_remote(path):
+                self._add_manifest(Catalog(), path)
+
+    def find(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> Catalog:
+        """Of shards and manifests. `origins` are as for `locate`."""
+        found = locate(names, self.storage, self._globs, origins)
         local = [path for path in found if not (urls.is_remote(path) or is_manifest(path))]
         beside = self._beside_local(local)
         catalog = Catalog()
@@ -105,13 +113,17 @@ class Finder:
         return catalog
 
     def _add_manifest(self, catalog: Catalog, path: str) -> None:
-        network = self._storage.network
+        network = self.storage.network
         if path not in self._named:
             try:
                 self._named[path] = open_manifest(path, network)
             except Error as error:
                 raise SettingsError(str(error)) from error
-        paths = shard_names(self._named[path])
+        origin = Origin(path, _NO_COMMANDS)
+        try:
+            paths = [admit(name, origin, self.storage) for name in shard_names(self._named[path])]
+        except SettingsError as error:
+            raise SettingsError(f"{urls.shown(path)}: {error}") from None
         one_of_each_scheme = {urls.scheme(url): url for url in filter(urls.is_remote, paths)}
         for url in one_of_each_scheme.values():
             network.check_scheme(url)
@@ -147,7 +159,7 @@ def open_manifest(name: str, network: Network) -> Manifest:
 
 
 def shard_names(manifest: Manifest) -> list[str]:
-    """Nothing in a manifest is ever run: a name that is no path or URL is one in its folder."""
+    """A name that is no path or URL is one in its folder. None may be opened before `admit`."""
     names = manifest.names
     if urls.is_remote(manifest.location):
         return [name if _is_whole(name) else urls.beside(manifest.location, name) for name in names]
@@ -163,7 +175,7 @@ def is_manifest(name: str) -> bool:
 
 
 def _is_whole(name: str) -> bool:
-    return name[0] == "/" or ("://" in name and urls.scheme(name) is not None)
+    return name.startswith("/") or ("://" in name and urls.scheme(name) is not None)
 
 
 def _without_query(url: str) -> tuple[str, str]:

@@ -4,10 +4,9 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import chain
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
@@ -17,12 +16,14 @@ from gpuaug.sources.shards.manifest import SUFFIX
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.resolving import resolve
 from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.trust import Origin, admit
 
 _SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
 _LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
-_FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
 _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
+_VARIABLE = re.compile(r"\$\{\w+\}")
 _MAX_SUBSTITUTIONS = 10  # Of variables within variables, as in WebDataset.
 
 log = logging.getLogger("gpuaug")
@@ -53,25 +54,36 @@ def find_shards(names: Sequence[Any]) -> list[Path]:
     return list(map(Path, found))
 
 
-def locate(names: Sequence[Any], storage: Storage, globs: Globs | None = None) -> list[str]:
-    """Absolute paths, URLs and streams. All names are checked before any URL is listed."""
-    if not names:
-        raise SettingsError("The list of shards is empty.")
-    braces.count_all(names)
-    globs = globs or Globs()
-    found: list[str] = []
-    for name in (part for given in names for part in _expand(given, storage, globs)):
-        if isinstance(name, str):
-            storage.network.check_scheme(name)
-            found.append(name)
-        else:
-            found += (str(path.absolute()) for path in name)
-    if found.count(urls.STDIN) > 1:
-        raise SettingsError("Standard input is named twice, and can be read only once.")
+def locate(
+    names: Sequence[Any],
+    storage: Storage,
+    globs: Globs | None = None,
+    origins: Sequence[Origin] = (),
+) -> list[str]:
+    """Absolute paths, URLs and streams. All names are checked before any URL is listed.
+
+    If the names come out of files, each has its origin. Otherwise they are the user's.
+    """
+    found = expand(names, storage, globs or Globs(), origins)
     return [url for name in found for url in _list(name, storage.network)]
 
 
-def _expand(given: Any, storage: Storage, globs: Globs) -> Iterator[str | list[Path]]:
+def expand(
+    names: Sequence[Any], storage: Storage, globs: Globs, origins: Sequence[Origin]
+) -> list[str]:
+    """As `locate`, but it makes no request, and so leaves remote globs and folders as they are."""
+    if not names:
+        raise SettingsError("The list of shards is empty.")
+    braces.count_all(names)
+    found: list[str] = []
+    for number, given in enumerate(names):
+        found += _expand(given, origins[number] if origins else None, storage, globs)
+    if found.count(urls.STDIN) > 1:
+        raise SettingsError("Standard input is named twice, and can be read only once.")
+    return found
+
+
+def _expand(given: Any, origin: Origin | None, storage: Storage, globs: Globs) -> Iterator[str]:
     """A remote name stays as it is, and a local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
@@ -80,58 +92,57 @@ def _expand(given: Any, storage: Storage, globs: Globs) -> Iterator[str | list[P
             "gpuaug.InMemory(images), and for several sources, gpuaug.Blend(parts)."
         )
     name = os.fspath(given)
-    if is_description(name):
-        raise SettingsError(f"{urls.shown(name)}: YAML is no shard. Use gpuaug.open_source(path).")
 
-    def whole(part: str) -> str:
+    def as_file(part: str) -> str:
         only_a_file = urls.is_stream(part) and not isinstance(given, str)  # Only text is ever run.
-        return resolve(f"./{part}" if only_a_file else part, storage)
+        return f"./{part}" if only_a_file else part
 
-    parts: Iterable[str] = [name]
-    if _PATTERN.search(name) and not os.path.exists(whole(name)):  # noqa: PTH110
-        patterns = [_fill_in(pattern) for pattern in name.split("::")]
-        parts = chain.from_iterable(map(braces.expand, patterns))
-    # One by one, so that a range which is too long ends at the first file that is missing.
-    for part in map(whole, parts):
-        yield part if urls.is_stream(part) or urls.scheme(part) else _match(part, globs)
+    is_pattern = _PATTERN.search(name) and not os.path.exists(resolve(as_file(name), storage))  # noqa: PTH110
+    for pattern in name.split("::") if is_pattern else [name]:
+        with _hiding_variables(origin):
+            if is_description(name):
+                advice = "Use gpuaug.open_source(path)"
+                raise SettingsError(f"{urls.shown(name)}: YAML is no shard. {advice}.")
+            filled, variables = _fill_in(pattern) if is_pattern else (pattern, {})
+        source = origin and origin.with_variables(variables)
+        with _hiding_variables(source):
+            # One by one, so that a range which is too long ends at the first file that is missing.
+            for part in braces.expand(filled) if is_pattern else [filled]:
+                yield from _files(as_file(part), source, storage, globs)
 
 
-def _fill_in(pattern: str) -> str:
-    """With ${NAME} replaced by the variable WDS_NAME."""
+def _hiding_variables(origin: Origin | None) -> AbstractContextManager[None]:
+    return origin.hiding_variables() if origin else nullcontext()
+
+
+def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> list[str]:
+    if origin:
+        name = admit(part, origin, storage)
+    else:
+        name = resolve(part, storage)
+        storage.network.servers.add_named(name)
+    if urls.is_stream(name) or urls.scheme(name):
+        storage.network.check_scheme(name)
+        return [name]
+    return [str(path.absolute()) for path in _match(name, globs)]
+
+
+def _fill_in(pattern: str) -> tuple[str, dict[str, str]]:
+    """With ${NAME} replaced by the variable WDS_NAME, and the values that were put in."""
     if "${" not in pattern:
-        return pattern
+        return pattern, {}
     from webdataset.shardlists import envsubst
 
     filled = pattern
+    variables = {}
     try:
         for _ in range(_MAX_SUBSTITUTIONS):
+            variables |= {spelling: envsubst(spelling) for spelling in _VARIABLE.findall(filled)}
             filled = envsubst(filled)
     except AssertionError as error:
         shown = urls.shown(pattern)
         raise SettingsError(f"{shown}: the pattern cannot be expanded ({error}).") from None
-    return filled
-
-
-def resolve(name: str, storage: Storage) -> str:
-    """A name as a path or a URL, taken from the storage's root if there is one."""
-    if urls.is_stream(name):
-        return name
-    name = unwrap(name)
-    root = unwrap(os.fspath(storage.root or ""))
-    if root and not (urls.scheme(name) or name.startswith("/")):
-        name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
-    filesystem = storage.network.filesystem
-    if filesystem is not None and not urls.scheme(name):
-        return str(filesystem.unstrip_protocol(name))
-    return name
-
-
-def unwrap(name: str) -> str:
-    """A file: URL, or a name with ~, as a path."""
-    if not (url := _FILE_URL.match(name)):
-        return os.path.expanduser(name)  # noqa: PTH111
-    path = name[url.end() :]
-    return path if os.path.exists(path) else unquote(path)  # noqa: PTH110
+    return filled, variables
 
 
 def _list(name: str, network: Network) -> list[str]:

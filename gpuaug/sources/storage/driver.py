@@ -21,6 +21,10 @@ class Absent(Refused):
     """There is no such object, or none for this user: S3 says 403 for both."""
 
 
+class Denied(Absent):
+    """Other credentials might help."""
+
+
 class Postponed(ConnectionError):
     """The server has said when to come back."""
 
@@ -58,7 +62,7 @@ def failure(status: int, headers: Mapping[str, str], detail: str = "") -> Except
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     said = f"the server answered {status} {detail or phrase}".strip()
     if status in (401, 403):
-        return Absent(f"{said}. Check the name and the credentials")
+        return Denied(f"{said}. Check the name and the credentials")
     if status in (404, 410):
         return Absent(f"{said}. Check the name")
     temporary = status in (408, 429) or (status >= 500 and status != 501)

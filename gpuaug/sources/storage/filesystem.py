@@ -12,7 +12,7 @@ from typing import Any
 import fsspec
 from fsspec.implementations.dirfs import DirFileSystem
 
-from gpuaug.sources.storage.driver import Absent, Driver, Reply
+from gpuaug.sources.storage.driver import Absent, Driver, Refused, Reply
 
 _CHUNK = 4 << 20  # It comes whole or not at all, so the timeout is for this much.
 # What file systems call the thing that changes with an object, the most telling first.
@@ -68,6 +68,8 @@ class FileSystem(Driver):
     async def _open(self, url: str) -> tuple[Any, str]:
         if self._given is not None:
             return self._given, self._given._strip_protocol(url)
+        if "::" in url:  # fsspec would take the rest for another URL, of any kind.
+            raise Refused("a URL with :: is not supported. Rename the file")
         fs, path = await self._call(fsspec.core, "url_to_fs", url, **self._options)
         return fs, path
 

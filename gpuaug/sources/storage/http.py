@@ -1,8 +1,10 @@
 """HTTP and HTTPS, through aiohttp, which also follows redirects and finds the proxy for each."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.request import proxy_bypass
 
 import aiohttp
 from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
@@ -14,13 +16,28 @@ from gpuaug.sources.storage.driver import Driver, Refused, Reply
 _BUFFER_BYTES = 1 << 20
 _MAX_TARGETS = 1 << 14  # A signed URL takes a kilobyte or two.
 _CREDENTIALS = "auth", "cookies"  # Among aiohttp's options.
+# Those that say how to reach a server. Any other may hold a secret.
+_OF_THE_WAY = (
+    "allow_redirects connector max_redirects proxy proxy_auth proxy_headers read_bufsize ssl "
+    "timeout trust_env"
+)
+
+
+def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {name: options[name] for name in _OF_THE_WAY.split() if name in options}
+    headers = dict(options.get("headers") or {})
+    kept["headers"] = {name: headers[name] for name in headers if name.lower() == "user-agent"}
+    if "client_kwargs" in options:
+        kept["client_kwargs"] = without_credentials(options["client_kwargs"])
+    return kept
 
 
 class Http(Driver):
     """Keeps where a URL redirects to for as long as that serves ranges, since hubs ration them."""
 
-    def __init__(self, options: Mapping[str, Any], timeout: float) -> None:
+    def __init__(self, options: Mapping[str, Any], timeout: float, *, netrc: bool = True) -> None:
         """The options are fsspec's: `client_kwargs` for the session, the rest for each request."""
+        self._netrc = netrc
         self._options = dict(options)
         client = dict(self._options.pop("client_kwargs", {}))
         # The session would send these to every host.
@@ -28,6 +45,7 @@ class Http(Driver):
         self._headers.update(self._options.pop("headers", {}))
         self._options = {n: client.pop(n) for n in _CREDENTIALS if n in client} | self._options
         self._middlewares = client.pop("middlewares", ())
+        self._has_own_proxy = bool(self._options.get("proxy") or client.get("proxy"))
         self._targets: dict[str, URL] = {}
         settings: dict[str, Any] = {
             "timeout": aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
@@ -89,6 +107,8 @@ class Http(Driver):
         async def add_headers(request: ClientRequest, send: ClientHandlerType) -> ClientResponse:
             """Runs for each hop. Any header may be a secret, and aiohttp knows only a few."""
             trusted = _same_server(source, request.url)
+            if not (self._netrc or (trusted and source.user is not None)):
+                request.headers.popall("Authorization", None)
             for name, value in self._headers.items():
                 if trusted or name.lower() == "user-agent":
                     request.headers[name] = value
@@ -96,7 +116,7 @@ class Http(Driver):
 
         headers = {"Accept-Encoding": "identity", "Range": span}
         options = {"middlewares": self._middlewares, **options}
-        options["middlewares"] = (add_headers, *options["middlewares"])
+        options["middlewares"] = (self._heed_no_proxy, add_headers, *options["middlewares"])
         try:
             return await self._session.get(target, headers=headers, **options)
         except aiohttp.ClientConnectorCertificateError as error:
@@ -105,6 +125,16 @@ class Http(Driver):
             raise Refused("the server redirects in a circle") from None
         except ValueError:
             raise Refused("the URL, a header or a proxy's address is malformed") from None
+
+    async def _heed_no_proxy(
+        self, request: ClientRequest, send: ClientHandlerType
+    ) -> ClientResponse:
+        """Runs for each hop. aiohttp looks for the host in no_proxy, but not for host:port."""
+        if request.proxy and not self._has_own_proxy:
+            address = f"{request.url.host_subcomponent}:{request.url.port}"
+            if await asyncio.to_thread(proxy_bypass, address):  # On macOS, it may look a name up.
+                request.update_proxy(None, None, None)
+        return await send(request)
 
     async def close(self) -> None:
         await self._session.close()

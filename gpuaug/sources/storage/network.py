@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,7 +18,8 @@ from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.driver import Driver, Postponed, Refused, Reply
+from gpuaug.sources.storage.driver import Denied, Driver, Postponed, Refused, Reply
+from gpuaug.sources.storage.servers import Servers
 from gpuaug.sources.storage.session import Session
 
 TIMEOUT = 20.0
@@ -29,6 +31,10 @@ _LONGEST_WAIT = 600.0  # That a server may ask for. Hugging Face asks for up to 
 _HEAD_BYTES = 512
 _S3 = "s3", "s3a"
 _JITTER = random.SystemRandom()  # Ranks that share a seed must not retry in step.
+_NOT_NAMED = (
+    "Only a file names this server, so it gets no credentials. If they are for it, give its URL "
+    "to the Dataset as root=, or to open_source as the path"
+)
 
 T = TypeVar("T")
 
@@ -69,13 +75,20 @@ class Network:
         self.filesystem = filesystem
         self.timeout = float(timeout)
         self.retries = checks.integer("retries", retries, 0)
+        self.servers = Servers()
         self._session: Session | None = None
         self._holders = 0
         self._announced = 0.0  # When the wait that was last warned of ends.
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Network, (self._options, self.filesystem, self.timeout, self.retries)
+        settings = self._options, self.filesystem, self.timeout, self.retries
+        return Network, settings, {"servers": self.servers}
+
+    @property
+    def has_options(self) -> bool:
+        """Whether the user gave anything that may hold credentials."""
+        return bool(self._options) or self.filesystem is not None
 
     def check_scheme(self, url: str) -> None:
         scheme = urls.scheme(url)
@@ -229,6 +242,8 @@ class Network:
                 except Refused as error:
                     refusal = type(error)
                     problem = str(error)
+                    if isinstance(error, Denied) and self._is_stranger(url):
+                        problem += f". {_NOT_NAMED}"
                 except Error:
                     raise
                 except Postponed as error:
@@ -249,27 +264,48 @@ class Network:
         with self.held() as session:
             return session.call(persist)
 
+    def _is_stranger(self, url: str) -> bool:
+        """Whether credentials that the user may have are kept from its server."""
+        if self.filesystem is not None and not urls.is_http(url):
+            return False  # The URL is a path in it.
+        if self.has_options:
+            return not self.servers.gets_options(url)
+        return urls.is_http(url) and not self.servers.gets_saved_login(url)
+
     def _driver(self, session: Session, url: str) -> Driver:
-        """The libraries are imported on demand: they take a second, and s3fs may be missing."""
         scheme = "" if self.filesystem is not None else urls.scheme(url) or ""
-        if scheme not in session.drivers:
-            if scheme in ("http", "https"):
-                from gpuaug.sources.storage.http import Http
+        make: Callable[[], Driver]
+        if not self._is_stranger(url):
+            kind, make = scheme, partial(self._new_driver, scheme)
+        elif urls.is_http(url):
+            from gpuaug.sources.storage.http import Http, without_credentials
 
-                session.drivers[scheme] = Http(self._options, self.timeout)
-            elif scheme in _S3:
-                from gpuaug.sources.storage.s3 import S3
+            netrc = self.servers.gets_saved_login(url)
+            kind = "with netrc only" if netrc else "anonymous"
+            make = partial(Http, without_credentials(self._options), self.timeout, netrc=netrc)
+        else:  # Without its options, a client might turn to another endpoint or account.
+            raise Denied("it cannot be read without storage_options")
+        if kind not in session.drivers:
+            session.drivers[kind] = make()
+        return session.drivers[kind]
 
-                session.drivers[scheme] = S3(self._options, self.timeout)
-            elif "hf" in (scheme, getattr(self.filesystem, "protocol", None)):
-                from gpuaug.sources.storage.hub import Hub
+    def _new_driver(self, scheme: str) -> Driver:
+        """The libraries are imported on demand: they take a second, and s3fs may be missing."""
+        if scheme in ("http", "https"):
+            from gpuaug.sources.storage.http import Http
 
-                session.drivers[scheme] = Hub(self.filesystem, self._options, self.timeout)
-            else:
-                from gpuaug.sources.storage.filesystem import FileSystem
+            return Http(self._options, self.timeout)
+        if scheme in _S3:
+            from gpuaug.sources.storage.s3 import S3
 
-                session.drivers[scheme] = FileSystem(self.filesystem, self._options, self.timeout)
-        return session.drivers[scheme]
+            return S3(self._options, self.timeout)
+        if "hf" in (scheme, getattr(self.filesystem, "protocol", None)):
+            from gpuaug.sources.storage.hub import Hub
+
+            return Hub(self.filesystem, self._options, self.timeout)
+        from gpuaug.sources.storage.filesystem import FileSystem
+
+        return FileSystem(self.filesystem, self._options, self.timeout)
 
 
 class _Local(Error):

@@ -23,6 +23,7 @@ class Storage:
         if isinstance(self.root, str) and urls.is_stream(self.root):
             raise SettingsError("root must be a folder or a URL, not a command or standard input.")
         checks.byte_count("cache_size", self.cache_size)
+        self.network.servers.add_named(os.fspath(self.root or ""))
 
     @property
     def size(self) -> int | None:

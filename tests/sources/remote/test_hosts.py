@@ -167,6 +167,30 @@ def test_each_hop_has_its_own_proxy_setting(indexed, server, hub, monkeypatch, p
         assert {path.startswith(behind) for path, _, _ in each.requests} == {each is proxy}
 
 
+@pytest.mark.parametrize("direct", ["source", "target"])
+def test_no_proxy_takes_a_port_on_each_hop(indexed, server, hub, monkeypatch, direct):
+    spared, other = (hub, server) if direct == "source" else (server, hub)
+    with Server(indexed.parent) as proxy:
+        proxy.fault = other.fault  # It answers as the other host would.
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", f"localhost, {spared.url.removeprefix('http://')}")
+        assert samples(hub.manifest, retries=0) == ALL
+    assert spared.requests and not other.requests
+    assert {path.partition("/data")[0] for path, _, _ in proxy.requests} == {other.url}
+
+
+def test_no_proxy_takes_a_port_for_s3_but_not_against_a_given_proxy(folder, server, monkeypatch):
+    with Server(folder.parent) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", server.url.removeprefix("http://"))
+        options = {"endpoint_url": server.url}
+        assert samples("s3://data/train-0.tar", storage_options=options) == ALL[:12]
+        assert not proxy.requests
+        server.reset()
+        assert samples(server.shards, storage_options={"proxy": proxy.url}) == ALL
+        assert not server.requests
+
+
 @pytest.mark.parametrize("way", ["url", "filesystem"])
 def test_hugging_face_is_asked_once_for_each_shard(indexed, hub, server, waits, monkeypatch, way):
     # The library reads its environment once, at import.
