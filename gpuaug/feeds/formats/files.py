@@ -60,7 +60,7 @@ class DescriptionFiles:
 
     def admit(self, name: str, origin: Origin, entry: Entry) -> str:
         with entry.blamed():
-            return admit(name, origin, self._storage)
+            return admit([name], origin, self._storage)[0]
 
     def _read(self, name: str) -> bytes | None:
         self.refusal = ""

@@ -121,7 +121,7 @@ class Finder:
                 raise SettingsError(str(error)) from error
         origin = Origin(path, _NO_COMMANDS)
         try:
-            paths = [admit(name, origin, self.storage) for name in shard_names(self._named[path])]
+            paths = admit(shard_names(self._named[path]), origin, self.storage)
         except SettingsError as error:
             raise SettingsError(f"{urls.shown(path)}: {error}") from None
         one_of_each_scheme = {urls.scheme(url): url for url in filter(urls.is_remote, paths)}

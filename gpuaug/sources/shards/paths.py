@@ -117,7 +117,7 @@ def _hiding_variables(origin: Origin | None) -> AbstractContextManager[None]:
 
 def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> list[str]:
     if origin:
-        name = admit(part, origin, storage)
+        (name,) = admit([part], origin, storage)
     else:
         name = resolve(part, storage)
         storage.network.servers.add_named(name)
@@ -134,7 +134,7 @@ def _fill_in(pattern: str) -> tuple[str, dict[str, str]]:
     from webdataset.shardlists import envsubst
 
     filled = pattern
-    variables = {}
+    variables: dict[str, str] = {}
     try:
         for _ in range(_MAX_SUBSTITUTIONS):
             variables |= {spelling: envsubst(spelling) for spelling in _VARIABLE.findall(filled)}

@@ -5,7 +5,7 @@ Each such name passes `admit` in its final form, after all patterns and variable
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -34,8 +34,8 @@ class Origin:
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @cached_property
-    def folder(self) -> str:
-        return urls.split(self.file).folder
+    def is_local(self) -> bool:
+        return not urls.scheme(self.file)
 
     def with_variables(self, variables: Mapping[str, str]) -> "Origin":
         return replace(self, variables={**self.variables, **variables}) if variables else self
@@ -53,8 +53,8 @@ class Origin:
             raise SettingsError(name + colon + problem) from None
 
 
-def admit(written: str, origin: Origin, storage: Storage) -> str:
-    """The path, URL or command that a file's name stands for, or SettingsError if it may not.
+def admit(names: Iterable[str], origin: Origin, storage: Storage) -> list[str]:
+    """The paths, URLs or commands that a file's names stand for, or SettingsError if one may not.
 
     | The file is | It may name                                                           |
     |-------------|-----------------------------------------------------------------------|
@@ -64,23 +64,14 @@ def admit(written: str, origin: Origin, storage: Storage) -> str:
     Either may name a command only if the user allowed that for its place. Credentials go to no
     server on the word of a remote file: see `Servers`.
     """
-    filesystem = storage.network.filesystem
-    is_local = not urls.scheme(origin.file)
-    plain = ".." not in written and not origin.variables and not (is_local and filesystem)
-    if plain and written.startswith(origin.folder) and origin.folder != "/":
-        return written  # As nearly all of a manifest's million names.
-
-    name = resolve(written, storage)
-    if urls.is_stream(name):
-        if origin.no_commands:
-            raise SettingsError(f"it names a command or standard input. {origin.no_commands}.")
-    elif is_local:
-        _check_from_local(name, origin, storage)
-        if urls.scheme(name):
-            storage.network.servers.add_listed(name)
-    else:
-        _check_from_remote(name, written, origin, storage)
-    return name
+    folder = urls.split(origin.file).folder
+    moved = origin.is_local and storage.network.filesystem is not None  # Its paths become URLs.
+    # What is simply in the file's folder needs no closer look, and a manifest may have a million.
+    own = () if origin.variables or moved or folder == "/" else folder
+    return [
+        name if name.startswith(own) and ".." not in name else _checked(name, origin, storage)
+        for name in names
+    ]
 
 
 def is_in_place(name: str, file: str) -> bool:
@@ -97,6 +88,20 @@ def is_in_place(name: str, file: str) -> bool:
         own, named = ([step.partition("@")[0] for step in steps] for steps in (own, named))
     place = own[:depth]
     return named[: len(place)] == place and named[:1] != [".."]
+
+
+def _checked(written: str, origin: Origin, storage: Storage) -> str:
+    name = resolve(written, storage)
+    if urls.is_stream(name):
+        if origin.no_commands:
+            raise SettingsError(f"it names a command or standard input. {origin.no_commands}.")
+    elif origin.is_local:
+        _check_from_local(name, origin, storage)
+        if urls.scheme(name):
+            storage.network.servers.add_listed(name)
+    else:
+        _check_from_remote(name, written, origin, storage)
+    return name
 
 
 def _check_from_local(name: str, origin: Origin, storage: Storage) -> None:
