@@ -80,7 +80,7 @@ def _blockwise(
         fresh = (y >= top) & (y < top + height) & (x >= left) & (x < left + width) & ~masked
         gain = tl.sum(fresh.to(tl.int32))
         fits = (height < ROWS) & (width < COLUMNS) & (gain > 0) & (gain <= limit)
-        masked |= fresh & fits
+        masked = tl.where(fits, masked | fresh, masked)
         count += tl.where(fits, gain, 0)
         misses = tl.where(fits, 0, misses + 1)
         draw += 1

@@ -62,4 +62,8 @@ def launch_options(patches: int, per_warp: int = 256) -> dict[str, int]:
     main work is a draw per patch can spread wider.
     """
     block = triton.next_power_of_2(patches)
-    return {"BLOCK": block, "num_warps": min(max(block // per_warp, 1), 16)}
+    return {
+        "BLOCK": block,
+        "num_warps": min(max(block // per_warp, 1), 16),
+        "enable_fp_fusion": False,  # The host's draws must come out the same, bit for bit.
+    }

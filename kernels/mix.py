@@ -93,4 +93,6 @@ def mix(images: torch.Tensor, out: torch.Tensor, soft: torch.Tensor, table: torc
         PIXEL=1 if images.is_contiguous() else images.shape[1],
         CLASSES=soft.shape[1],
         BLOCK=_BLOCK,
+        # Memory bounds the kernel, so fusing gains nothing, and could round a byte the other way.
+        enable_fp_fusion=False,
     )

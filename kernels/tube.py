@@ -53,15 +53,18 @@ def _tube(
     taken = in_grid
     attempt = 0
     while (tl.sum(taken.to(tl.int32)) == PATCHES) & (attempt <= TRIES):
-        taken = patch < 0  # All false.
+        # A count, since Triton 3.9 vectorizes this loop over booleans, through the stack.
+        covers = tl.zeros_like(patch)
         block = 0
         while block < tl.where(attempt < TRIES, blocks, 1):
             draw = first_draw + attempt * blocks + block
             down, across, _, _ = words(seed, stream, position, draw)
             top = below(down, ROWS - height + 1)
             left = below(across, COLUMNS - width + 1)
-            taken |= (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
+            in_rows = (y >= top) & (y < top + height)
+            covers += (in_rows & (x >= left) & (x < left + width)).to(tl.int32)
             block += 1
+        taken = covers > 0
         attempt += 1
 
     kept = in_grid & (taken == is_target)
@@ -76,7 +79,8 @@ def _tube(
     frame = 0
     while frame < depth:
         tl.store(row + index, frame * PATCHES + patch, kept & (index < length))
-        tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, in_grid & is_target)
+        if is_target:
+            tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, in_grid)
         index += count
         frame += 1
 

@@ -1,5 +1,6 @@
 """Augment on images that another library decoded."""
 
+import gc
 import subprocess
 import sys
 import weakref
@@ -123,6 +124,7 @@ def test_borrowed_memory_is_held_until_the_gpu_has_read_it(on_kernel, monkeypatc
     def call():
         memory = RAGGED[0].copy()
         gpuaug.Augment(gpuaug.Resize(4), **on_kernel)([Foreign(memory)])
+        gc.collect()  # Triton 3.9's interpreter leaves a launch's arguments in a cycle.
         return weakref.ref(memory)
 
     monkeypatch.setattr(cuda, "hold", hold_as_on_a_gpu)

@@ -83,6 +83,16 @@ def test_the_bounds_check_catches_a_planted_uncut_row(monkeypatch, tmp_path):
         test_the_kernel_equals_the_host("tube, published")
 
 
+@pytest.mark.skipif(GPU, reason="only the interpreter widens a mask")
+def test_a_planted_mask_that_the_newest_interpreter_refuses_is_caught(monkeypatch, tmp_path):
+    import triton
+
+    module = importlib.import_module("gpuaug.kernels.tube")
+    plant(monkeypatch, tmp_path, module, "tube", "taken, in_grid)", "taken, in_grid & is_target)")
+    with pytest.raises(triton.TritonError, match="store under a mask of int32"):
+        test_the_kernel_equals_the_host("tube, published")
+
+
 @pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
 @pytest.mark.parametrize("backend", ["triton", "torch"])
 @pytest.mark.parametrize("case", ONE_OF_EACH)

@@ -18,7 +18,7 @@ def _extent(tensor):
 
 
 def guard(monkeypatch):
-    """Fail a launch that reaches outside the tensors that it was given."""
+    """Fail a launch that reaches outside its tensors, or that the newest Triton would refuse."""
     extents, in_place_images = [], []
     locate = in_place.locate
 
@@ -37,8 +37,12 @@ def guard(monkeypatch):
         return launch(self, *args, **kwargs)
 
     def check(kind, pointers, mask):
+        # The interpreter gives a scalar comparison its operands' type when it meets a tensor.
+        # From Triton 3.9 on it refuses the mask that results, so this does on every version.
+        if mask.data.dtype != bool:
+            raise TypeError(f"{kind} under a mask of {mask.data.dtype}: use `if` or `tl.where`")
         width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
-        used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape).astype(bool)]
+        used = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
         if used.size:
             low, high = int(used.min()), int(used.max()) + width
             if not any(start <= low and high <= end for start, end in extents):
