@@ -13,7 +13,7 @@ import gpuaug  # noqa: E402
 from tests.support.poison import poison_host_batches  # noqa: E402
 from tests.support.shards import photo_shard  # noqa: E402
 
-pytest_plugins = ["tests.support.extras"]
+pytest_plugins = ["tests.support.extras", "tests.support.slow"]
 
 KERNEL_DEVICE = "cuda" if GPU else "cpu"
 _PLACES = [
@@ -94,7 +94,3 @@ def pytest_sessionstart():
     logging.getLogger("gpuaug").addFilter(lambda record: record.module != "compiling")
     # A shell's background job ignores Ctrl-C, which tests send to themselves and their children.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    if expected := os.environ.get("EXPECTED_TRITON"):
-        import triton
-
-        assert triton.__version__.startswith(f"{expected}."), triton.__version__

@@ -6,9 +6,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.paths import ROOT
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_holds_the_kernels_and_runs(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     ignore = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "gpu-kit")

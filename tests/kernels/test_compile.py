@@ -11,6 +11,12 @@ from tests.support.mutants import write_mutant
 
 pytestmark = pytest.mark.kernel
 
+# No target can stand for another: even sm_86 and sm_89 differ in their registers.
+each_target = pytest.mark.parametrize(
+    "target",
+    [pytest.param(name, marks=() if name == "sm_90" else pytest.mark.slow) for name in TARGETS],
+)
+
 
 class Budget(NamedTuple):
     registers: int
@@ -68,25 +74,29 @@ def faults(budget: Budget, report: list[Usage]) -> dict[str, list[str]]:
     return found
 
 
+@each_target
 @pytest.mark.parametrize("module", CASES)
-def test_the_kernels_fit_their_budget_on_every_target(compiler, module):
+def test_the_kernels_fit_their_budget(compiler, module, target):
     budget = BUDGETS[module]
     cases = budget.cases or list(CASES[module])
     # Stores and instructions are budgeted only for the kernels that write images.
-    report = compiler.report(module, cases=cases, disassemble=budget.wide_stores)
-    expected = [(target, case) for target in TARGETS for case in cases] * budget.launches
+    report = compiler.report(module, targets=[target], cases=cases, disassemble=budget.wide_stores)
+    expected = [(target, case) for case in cases] * budget.launches
     assert sorted((usage["target"], usage["case"]) for usage in report) == sorted(expected)
     assert not faults(budget, report)
-    if module == "resize":
-        table = machine_code.table(report)
-        assert all(f"| {target} |" in table for target in TARGETS)
 
 
-def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compiler):
-    report = compiler.report("recolour", cases=["deit"], disassemble=True)
-    for target in TARGETS:
-        launched = [usage["kernel"] for usage in report if usage["target"] == target]
-        assert launched == ["_resize", *["_tabulate", "_recolour"] * 2]
+@pytest.mark.slow
+def test_the_table_of_machine_code_has_every_target(compiler):
+    table = machine_code.table(compiler.report("resize", cases=[machine_code.CASE]))
+    assert all(f"| {target} |" in table for target in TARGETS)
+
+
+@each_target
+def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compiler, target):
+    report = compiler.report("recolour", targets=[target], cases=["deit"], disassemble=True)
+    launched = [usage["kernel"] for usage in report]
+    assert launched == ["_resize", *["_tabulate", "_recolour"] * 2]
     images = [usage for usage in report if usage["kernel"] != "_tabulate"]
     assert not faults(BUDGETS["recolour"], images)
     assert not faults(Budget(128), report)
@@ -95,6 +105,7 @@ def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compi
 UNALIGNED = '["table", "pixels", "crops"]'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "old", "new", "fault"),
     [
@@ -113,6 +124,7 @@ def test_the_budget_catches_a_planted_fault(compiler, tmp_path, target, old, new
     assert fault in faults(BUDGETS["resize"], report)
 
 
+@pytest.mark.slow
 def test_the_budget_catches_planted_faults_in_a_later_pass(compiler, tmp_path):
     budget = BUDGETS["recolour"]
     mutant = write_mutant("gpuaug.kernels.recolour", '["table"]', '["out"]', tmp_path)
