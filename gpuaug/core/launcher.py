@@ -25,6 +25,13 @@ def local_rank() -> int:
     return variable("LOCAL_RANK", variable("SLURM_LOCALID", 0))
 
 
+def group_gpu() -> int | None:
+    """The GPU that `init_process_group` was given as `device_id`, as Lightning does."""
+    group = dist.group.WORLD if dist.is_available() and dist.is_initialized() else None
+    device = group.bound_device_id if group else None
+    return device.index if device is not None and device.type == "cuda" else None
+
+
 def local_ranks() -> int:
     """How many ranks share this machine's cores and its cache."""
     if (stated := variable("LOCAL_WORLD_SIZE", 0)) > 0:

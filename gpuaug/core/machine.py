@@ -46,8 +46,31 @@ def device(name: str | int | torch.device | None) -> torch.device:
         raise SettingsError(f"device is '{asked}', but torch finds {count} GPUs on this machine.")
     if asked.index is not None:
         return asked
-    # A current device other than 0 was chosen by the user. 0 may be just the default.
-    return torch.device("cuda", cuda.current_gpu() or launcher.local_rank() % count)
+    return torch.device("cuda", _own_gpu(count))
+
+
+def _own_gpu(count: int) -> int:
+    """The GPU that the script has chosen, or else the one of its local rank.
+
+    The two can differ: under Lightning's devices=[1, 0], rank 1 is on GPU 0. A current GPU other
+    than 0 was chosen. 0 is also the default, so then it takes other signs.
+    """
+    if (current := cuda.current_gpu()) or count == 1:
+        return current
+    if (bound := launcher.group_gpu()) is not None:
+        return bound
+    rank = launcher.local_rank()
+    if rank or launcher.local_ranks() > 1:
+        # `set_device` makes a context, even on GPU 0, and so does the first tensor on a GPU.
+        used = [gpu for gpu in range(count) if _has_context(gpu)]
+        if len(used) == 1:
+            return used[0]
+    return rank % count
+
+
+def _has_context(gpu: int) -> bool:
+    """Asking makes none. torch has no public name for this."""
+    return bool(torch._C._cuda_hasPrimaryContext(gpu))  # type: ignore[attr-defined]
 
 
 def backend(name: str, device: torch.device) -> str:
@@ -55,14 +78,13 @@ def backend(name: str, device: torch.device) -> str:
     if checks.choice("backend", name, BACKENDS) in ("cpu", "torch"):
         return "torch"
     if name == "auto":
-        if device.type != "cuda" or not has_triton():
+        if device.type != "cuda":
             return "torch"
         if lack := toolchain.lack():
             _note_fallback(lack)
             return "torch"
         return "triton"
-    if not has_triton():
-        raise SettingsError('backend="triton" needs Triton. Install it, or use backend="cpu".')
+    _require_triton()
     if device.type != "cuda" and not (device.type == "cpu" and interpreted()):
         raise SettingsError(
             f'backend="triton" on {device} needs TRITON_INTERPRET=1 in the environment, which is '
@@ -84,9 +106,15 @@ def has_triton() -> bool:
 
 def interpreted() -> bool:
     """Whether Triton runs kernels in its interpreter, on the CPU."""
+    _require_triton()
     import triton
 
     return bool(triton.knobs.runtime.interpret)
+
+
+def _require_triton() -> None:
+    if unfit := toolchain.unfit_triton():
+        raise SettingsError(f'{unfit}. Or use backend="cpu".')
 
 
 def threads() -> int:

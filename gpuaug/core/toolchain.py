@@ -1,22 +1,56 @@
-"""Whether Triton can build the C modules that it launches kernels through."""
+"""Whether Triton can run here: its version, its cache, and a compiler for its launchers."""
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
 from functools import cache
 
+from gpuaug.core import triton_cache
+
+OLDEST_TRITON = (3, 5)  # That of the oldest torch in pyproject.toml.
+
+_INSTALL_TRITON = "Install a GPU build of torch 2.9 or later, which brings its own Triton"
 _INSTALL = (
     "Install gcc and Python's headers (apt-get install gcc python3-dev, or conda install gcc), "
     "or name a compiler in CC"
 )
 
 
+def unfit_triton() -> str | None:
+    """Why the kernels cannot even be interpreted, or None. pip sees to none of this."""
+    try:
+        import triton
+    except ImportError as error:
+        return f"Triton cannot be imported ({error}). {_INSTALL_TRITON}"
+    # What is left of an uninstalled Triton still imports, as an empty package.
+    version = getattr(triton, "__version__", "of no version")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TRITON:
+        oldest = ".".join(map(str, OLDEST_TRITON))
+        return f"Triton must be {oldest} or later, and this one is {version}. {_INSTALL_TRITON}"
+    return None
+
+
 def lack() -> str | None:
-    """What is missing and how to get it, or None if nothing is."""
+    """What is missing for a GPU and how to get it, or None if nothing is.
+
+    A cache that cannot be written is replaced on the way.
+    """
+    if unfit := unfit_triton():
+        return unfit
     import triton
 
-    if triton.knobs.runtime.interpret or triton.knobs.build.impl:
+    if triton.knobs.runtime.interpret:
+        return None
+    try:
+        triton_cache.make_writable()
+    except OSError as error:
+        return (
+            f"Triton cannot write to {triton.knobs.cache.dir}, nor to a temporary folder "
+            f"({error.strerror}). Set TMPDIR to a folder that can be written"
+        )
+    if triton.knobs.build.impl:
         return None
     # The order in which Triton looks.
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
