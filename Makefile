@@ -3,23 +3,36 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
-# A GPU machine's usual stack: a recent Python, the oldest supported torch, and all else newest.
-GPU_STACK := $(VENV)/gpu-stack
+# uv installs torch several times faster than pip. It leaves bytecode to the first import, which
+# must be allowed to keep it, or else every process that a test starts compiles torch anew.
+UV := $(VENV)/bin/python -m uv --quiet
+unexport PYTHONDONTWRITEBYTECODE
 # There is a process for each core, so more threads in BLAS or torch would only spin.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-gpu-stack test-seaweedfs lint bench gpu-report gpu-kit
+# The two ends of what pyproject.toml allows. Each has an environment of its own in $(VENV).
+STACKS := oldest newest
+oldest_PYTHON := 3.10
+oldest_RESOLUTION := lowest-direct
+newest_PYTHON := 3.13
+newest_RESOLUTION := highest
+STACK_EXTRAS := --extra lmdb --extra parquet --extra s3 --extra video
+
+.PHONY: demo test test-all $(STACKS:%=test-%) test-seaweedfs lint bench gpu-report gpu-kit
 
 demo: $(VENV)/.installed
 	$(BIN)/gpuaug demo $(ARGS)
 
 test: $(VENV)/.dev
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
 
-test-gpu-stack: BIN := $(GPU_STACK)/bin
-test-gpu-stack: $(GPU_STACK)/.installed
-	EXPECTED_TRITON=3.6 $(PYTEST) -k 'not planted' tests/kernels tests/test_main_job.py \
-		tests/decode/test_video.py tests/pipeline/test_clips.py tests/pipeline/test_decode_on.py $(ARGS)
+$(STACKS:%=test-%): BIN = $(VENV)/$*/bin
+$(STACKS:%=test-%): test-%: $(VENV)/%/.installed
+	GPUAUG_TEST_STACK=$* $(PYTEST) -k 'not planted and (not slow or sm_120)' \
+		$$(grep ^tests tests/stacks.txt) $(ARGS)
 
 # The S3 tests again, against a real object store.
 test-seaweedfs: $(VENV)/.dev
@@ -62,21 +75,27 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(PIP) --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml | $(BIN)/python
-	@echo "Installing gpuaug, torch and the test tools into $(VENV), which takes a few minutes."
-	$(PIP) --editable '.[dev]'
+$(VENV)/.uv: | $(BIN)/python
+	$(PIP) uv
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(VENV)/.uv
+	@echo "Installing gpuaug, torch and the test tools into $(VENV), which downloads 3 GB."
+	$(UV) pip install --python $(VENV) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.dali: $(VENV)/.dev
 	$(PIP) --editable '.[dev,dali]'
 	touch $@
 
-$(GPU_STACK)/bin/python:
-	python=$$(.ci/recent-python $(VENV)/recent-python) && "$$python" -m venv $(GPU_STACK)
-
-$(GPU_STACK)/.installed: pyproject.toml | $(GPU_STACK)/bin/python
-	@echo "Installing torch 2.11 and Triton 3.6 into $(GPU_STACK), which takes a few minutes."
-	$(GPU_STACK)/bin/python -m pip install --quiet --no-compile --upgrade --upgrade-strategy eager \
-		--editable '.[video]' 'torch==2.11.*' 'torchvision==0.26.*' 'triton==3.6.*' \
+# The versions are chosen first, so that the test tools have no say in them.
+$(STACKS:%=$(VENV)/%/.installed): $(VENV)/%/.installed: pyproject.toml | $(VENV)/.uv
+	@echo "Installing the $* torch, Triton and all else into $(@D)."
+	python=$$(.ci/find-python $($*_PYTHON) $(VENV)/python$($*_PYTHON)) && \
+		$(UV) venv --clear --python "$$python" $(@D)
+	$(UV) pip compile --python $(@D) --resolution $($*_RESOLUTION) $(STACK_EXTRAS) \
+		pyproject.toml --output-file $(@D)/versions.txt
+	$(UV) pip install --python $(@D) --requirements $(@D)/versions.txt --editable . \
 		pytest pytest-xdist scipy timm
+	$(if $(filter newest,$*),$(UV) pip install --python $(@D) --no-deps --upgrade triton)
 	touch $@

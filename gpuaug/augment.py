@@ -271,7 +271,7 @@ def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Ten
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
     regions = [Box(*box) for box in layout.regions[list(Box._fields)].tolist()]
     offsets = layout.starts.tolist()
-    on_host = all(str(picture.device) == "cpu" for picture in pictures)
+    on_host = all(not isinstance(p, torch.Tensor) or p.is_cpu for p in pictures)
     empty = cuda.host_empty if on_host else torch.empty
     packed = empty((offsets[-1],), dtype=torch.uint8, device=device)
     for picture, region, start, end in zip(pictures, regions, offsets, offsets[1:], strict=False):
