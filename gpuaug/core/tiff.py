@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import PIL
 from PIL import TiffImagePlugin as Tiff
 
 from gpuaug.core.errors import Fault
@@ -13,6 +14,8 @@ UNSIGNED, SIGNED, _FLOAT = 1, 2, 3
 _NUMBERS = {UNSIGNED: "unsigned", SIGNED: "signed", _FLOAT: "float"}
 _UNSPECIFIED = 0  # An extra sample that is not alpha.
 _CONVERT = "Read it with another library, and store one or three of its bands as a PNG"
+# Earlier versions take an uncompressed YCbCr pixel for four bytes of RGB.
+_READS_YCBCR = int(PIL.__version__.partition(".")[0]) >= 13
 
 
 class TiffLayout(NamedTuple):
@@ -72,6 +75,8 @@ def _misread(layout: TiffLayout) -> str:
         return "in uncompressed planes, which Pillow scrambles"
     if layout.colours == _YCBCR and layout.bands == 3 and layout.subsampled:
         return "in uncompressed subsampled YCbCr, which Pillow scrambles"
+    if layout.colours == _YCBCR and layout.bands == 3 and not _READS_YCBCR:
+        return "in uncompressed YCbCr, which Pillow scrambles before version 13"
     return ""
 
 

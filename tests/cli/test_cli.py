@@ -86,11 +86,12 @@ def test_doctor_checks_the_kernels_with_no_set_up():
 
 @pytest.mark.kernel
 def test_doctor_launches_every_kernel_that_there_is(monkeypatch):
-    from triton.runtime import KernelInterface
+    from gpuaug.kernels.choice import words
 
-    launched, with_grid = set(), KernelInterface.__getitem__
+    kind = type(words)  # Compiled and interpreted kernels have no common base in Triton 3.5.
+    launched, with_grid = set(), kind.__getitem__
     monkeypatch.setattr(
-        KernelInterface,
+        kind,
         "__getitem__",
         lambda kernel, grid: launched.add(kernel.fn.__name__) or with_grid(kernel, grid),
     )

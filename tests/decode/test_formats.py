@@ -6,6 +6,7 @@ import tracemalloc
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from PIL import Image, ImageFile, ImageOps, features
 
@@ -45,7 +46,12 @@ def test_formats_and_modes(kind, either_pillow):
     if format == "AVIF" and "avif" not in features.get_supported():
         pytest.skip("this Pillow has no AVIF")
     data = encode(PHOTO.convert(mode), format)
-    assert np.array_equal(decode(data), rgb(data))
+    if kind == "TIFF YCbCr" and int(PIL.__version__.partition(".")[0]) < 13:
+        # With bytes to spare behind the pixels, Pillow itself would notice nothing.
+        with pytest.raises(gpuaug.DataError, match="which Pillow scrambles before version 13"):
+            decode(data + bytes(len(data)))
+    else:
+        assert np.array_equal(decode(data), rgb(data))
 
 
 @pytest.mark.parametrize(

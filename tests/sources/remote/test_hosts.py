@@ -6,11 +6,13 @@ import json
 import os
 import threading
 from collections import Counter
+from importlib.metadata import version
 
 import fsspec
 import pytest
 from fsspec.implementations.dirfs import DirFileSystem
 from huggingface_hub import HfFileSystem, constants
+from packaging.version import Version
 
 import gpuaug
 from gpuaug.sources.shards.remote import place
@@ -273,7 +275,10 @@ def test_s3_reads_send_the_additional_arguments_that_apply(indexed, server):
     extra = {"ExpectedBucketOwner": "123", "ACL": "private"}
     options = {"endpoint_url": server.url, "s3_additional_kwargs": extra}
     assert samples("s3://data/train-0.tar", storage_options=options) == ALL[:12]
-    assert {headers["x-amz-expected-bucket-owner"] for _, headers, _ in server.requests} == {"123"}
+    sent = [headers for _, headers, _ in server.requests]
+    if Version(version("s3fs")) < Version("2026.9"):  # Its own listings go without them.
+        sent = [headers for headers in sent if "Range" in headers]
+    assert {headers["x-amz-expected-bucket-owner"] for headers in sent} == {"123"}
 
 
 @pytest.mark.parametrize("before", ["missing", "expired"])
