@@ -29,10 +29,10 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(PYTEST) $(ARGS)
 
-$(STACKS:%=test-%): BIN = $(VENV)/$*/bin
+# In one process, since most of the time goes to imports and compiling, which each would repeat.
 $(STACKS:%=test-%): test-%: $(VENV)/%/.installed
-	GPUAUG_TEST_STACK=$* $(PYTEST) -k 'not planted and (not slow or sm_120)' \
-		$$(grep ^tests tests/stacks.txt) $(ARGS)
+	GPUAUG_TEST_STACK=$* OMP_NUM_THREADS=1 $(VENV)/$*/bin/python -m pytest -q \
+		-k 'not planted and (not slow or sm_120)' $$(grep ^tests tests/stacks.txt) $(ARGS)
 
 # The S3 tests again, against a real object store.
 test-seaweedfs: $(VENV)/.dev
@@ -88,7 +88,8 @@ $(VENV)/.dali: $(VENV)/.dev
 	$(PIP) --editable '.[dev,dali]'
 	touch $@
 
-# The versions are chosen first, so that the test tools have no say in them.
+# The versions are chosen first, so that the test tools have no say in them. The newest Triton may
+# be out before a torch that asks for it.
 $(STACKS:%=$(VENV)/%/.installed): $(VENV)/%/.installed: pyproject.toml | $(VENV)/.uv
 	@echo "Installing the $* torch, Triton and all else into $(@D)."
 	python=$$(.ci/find-python $($*_PYTHON) $(VENV)/python$($*_PYTHON)) && \
@@ -96,6 +97,6 @@ $(STACKS:%=$(VENV)/%/.installed): $(VENV)/%/.installed: pyproject.toml | $(VENV)
 	$(UV) pip compile --python $(@D) --resolution $($*_RESOLUTION) $(STACK_EXTRAS) \
 		pyproject.toml --output-file $(@D)/versions.txt
 	$(UV) pip install --python $(@D) --requirements $(@D)/versions.txt --editable . \
-		pytest pytest-xdist scipy timm
+		pytest scipy timm
 	$(if $(filter newest,$*),$(UV) pip install --python $(@D) --no-deps --upgrade triton)
 	touch $@

@@ -62,7 +62,7 @@ MAPS = {
     "4 bits": ("png", four_bit_grey(), CLASSES),
     "1 bit": ("png", encode(Image.fromarray(CLASSES > 1), "PNG"), CLASSES > 1),
     "16 bits": ("png", encode(Image.fromarray(CLASSES * np.uint16(20000)), "PNG"), CLASSES * 2e4),
-    "32 bits": ("tif", encode(Image.fromarray(CLASSES - np.int32(1)), "TIFF"), CLASSES - 1.0),
+    "32 bits": ("tif", encode(Image.fromarray(CLASSES.astype("i4") - 1), "TIFF"), CLASSES - 1.0),
     "grey as RGBA": ("png", encode(GREY.convert("RGBA"), "PNG"), CLASSES),
     "own EXIF": ("png", turned(), CLASSES),
     "array": ("npy", npy(np.asfortranarray(CLASSES, ">i8")[None]), CLASSES),
