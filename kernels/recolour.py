@@ -307,6 +307,8 @@ class KernelChain:
                 ROWS=self._rows,
                 COLUMNS=self._columns,
                 num_warps=_WARPS,
+                # A label map rounds each product of a warp, and must take the image's pixels.
+                enable_fp_fusion=not launch.gathers,
                 **(resize.register_limit() if launch.gathers else {}),
             )
             earlier = target

@@ -394,5 +394,6 @@ def resize(
         COLUMNS=columns,
         BAND=band,
         num_warps=2 * _WARPS if padding_mode else _WARPS,  # Folding takes further registers.
+        enable_fp_fusion=True,
         **_tuning(coloured=epilogue.stop > 0 or epilogue.sums is not None),
     )

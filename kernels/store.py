@@ -14,14 +14,19 @@ _KEY_STRIDE = tl.constexpr(0x61C88647)  # Spreads the keys over all 32-bit count
 
 
 @triton.jit
+def _wrapped(word: tl.tensor, factor: tl.tensor, addend: tl.tensor) -> tl.tensor:
+    """The low 32 bits. Triton's debug mode would take an overflow in 32 bits for a fault."""
+    return (word.to(tl.int64) * factor + addend).to(tl.uint32)
+
+
+@triton.jit
 def _noise(counter: tl.tensor) -> tl.tensor:
     """A standard normal number, by Box and Muller's method on the halves of a hashed counter.
 
     The sine is a series, because the library's needs a stack.
     """
-    word = counter.to(tl.uint32)
-    word = (word ^ (word >> 16)) * 0x21F0AAAD
-    word = (word ^ (word >> 15)) * 0x735A2D97
+    word = _wrapped(counter ^ (counter >> 16), 0x21F0AAAD, 0)
+    word = _wrapped(word ^ (word >> 15), 0x735A2D97, 0)
     word ^= word >> 15
     radius = tl.sqrt(-2.0 * tl.log(((word >> 16).to(tl.float32) + 0.5) * 2.0**-16))
     angle = ((word & 0xFFFF).to(tl.float32) - 32767.5) * (3.1415927 * 2.0**-16)
@@ -55,8 +60,8 @@ def _erased(
             row = tl.arange(0, ROWS)[:, None]
             column = tl.arange(0, COLUMNS)[None, :]
             key = tl.load(box + _KEY).to(tl.int32)
-            corner = key * _KEY_STRIDE + 3 * (first_row * WIDTH + first_column) + CHANNEL
-            noise = _noise(corner + 3 * WIDTH * row + 3 * column)
+            value = 3 * ((first_row + row) * WIDTH + first_column + column) + CHANNEL
+            noise = _noise(_wrapped(key, _KEY_STRIDE, value))
             filling = tl.load(box + _CENTRE + CHANNEL) + tl.load(box + _SPREAD + CHANNEL) * noise
             inside = (row >= top) & (row < bottom) & (column >= left) & (column < right)
             values = tl.where(inside, filling, values)

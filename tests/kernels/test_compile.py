@@ -100,6 +100,8 @@ def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compi
     images = [usage for usage in report if usage["kernel"] != "_tabulate"]
     assert not faults(BUDGETS["recolour"], images)
     assert not faults(Budget(128), report)
+    # A label map repeats a warp's sums, with every product rounded.
+    assert not any(usage["fuses"] for usage in report if usage["kernel"] != "_resize")
 
 
 UNALIGNED = '["table", "pixels", "crops"]'

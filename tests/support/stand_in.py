@@ -92,6 +92,7 @@ def _usage(variant: Variant, disassemble: bool) -> dict[str, Any]:
         },
         "threads": metadata.num_warps * metadata.target.warp_size,
         "shared_bytes": metadata.shared,
+        "fuses": metadata.enable_fp_fusion,  # Products and sums, into multiply-adds.
         "column_major": disassembly.column_major(variant.stage("ttgir").read_text()),
         **usage,
     }

@@ -1,6 +1,7 @@
 """RandomErasing, uint8 batches and images of one channel: all that happens as values are stored."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import Grayscale, Normalize, RandomErasing
+from tests.conftest import GPU
 from tests.support.shards import load
 
 PHOTOS = torch.randint(1, 256, (6, 3, 21, 37), generator=torch.Generator().manual_seed(0)).byte()
@@ -161,3 +163,15 @@ def test_one_channel_is_torchvisions(place, memory_format, after):
 def test_wrong_settings_are_named(make, message):
     with pytest.raises(gpuaug.SettingsError, match=message):
         make()
+
+
+@pytest.mark.kernel
+@pytest.mark.skipif(GPU, reason="a failed assertion on the device would end the process")
+def test_the_noise_passes_the_overflow_checks_of_tritons_debug_mode(monkeypatch, on_kernel):
+    from triton.runtime.interpreter import interpreter_builder
+
+    checking = replace(interpreter_builder.options, debug=True, sanitize_overflow=True)
+    monkeypatch.setattr(interpreter_builder, "options", checking)
+    step = RandomErasing(1, value="random")
+    found = augmented(step, PHOTOS[:2], **on_kernel)
+    torch.testing.assert_close(found, augmented(step, PHOTOS[:2]), rtol=0, atol=1e-3)
