@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 import gpuaug
+from gpuaug.backends.stacks import joined
 from gpuaug.transforms.policies.timm import deit_policy
 
 __all__ = [
@@ -179,8 +180,8 @@ def _dinov2_batch(batch: gpuaug.Batch) -> dict[str, Any]:
             "dinov2's transform must be Views: global ones of one size, then local ones of another."
         )
     return {
-        "collated_global_crops": torch.cat(views[:masked]),
-        "collated_local_crops": torch.cat(views[masked:]),
+        "collated_global_crops": joined(views[:masked]),
+        "collated_local_crops": joined(views[masked:]),
         **{name: batch[name] for name in gpuaug.BlockwiseMask().fields},
     }
 

@@ -189,10 +189,24 @@ def _down(
     return total
 
 
-@triton.jit(do_not_specialize_on_alignment=["table", "pixels", "crops"])
+@triton.jit
+def _frame(crop: tl.tensor, view_frames: tl.tensor) -> tl.tensor:
+    """The frame of the output that a crop makes. Each use loads it, which spares a register."""
+    frame = tl.load(crop).to(tl.int32)
+    if view_frames is not None:
+        frame += tl.program_id(1) * view_frames
+    return frame
+
+
+@triton.jit(
+    do_not_specialize=["view_stride", "view_frames"],
+    do_not_specialize_on_alignment=["table", "pixels", "crops"],
+)
 def _resize(
     pixels: tl.tensor,
     crops: tl.tensor,
+    view_stride: tl.tensor,  # In `crops`. Both are None for one view.
+    view_frames: tl.tensor,
     table: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
@@ -224,8 +238,10 @@ def _resize(
     ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
     crop = crops + tl.program_id(0) // TILES * FIELDS
+    if view_stride is not None:
+        crop += tl.program_id(1) * view_stride
     if LOBES_COLUMN is not None:
-        sample = tl.load(crop).to(tl.int32) // FRAMES
+        sample = _frame(crop, view_frames) // FRAMES
         if tl.load(table + sample * PARAMETERS + LOBES_COLUMN) != LOBES:
             return
     tile = tl.program_id(0) % TILES
@@ -275,15 +291,14 @@ def _resize(
         blue = tl.where(shown, blue, FILL[2])
 
     if STOP:
-        parameters = table + tl.load(crop).to(tl.int32) // FRAMES * PARAMETERS
+        parameters = table + _frame(crop, view_frames) // FRAMES * PARAMETERS
         red, green, blue = adjust(red, green, blue, parameters, 0.0, functions, CODES, 0, STOP)
     if sums is not None:
         part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
-        tl.store(sums + tl.load(crop).to(tl.int32) * TILES + tile, part)
-    frame = tl.load(crop).to(tl.int32)
+        tl.store(sums + _frame(crop, view_frames) * TILES + tile, part)
     store(
         out,
-        frame,
+        _frame(crop, view_frames),
         first_row,
         first_column,
         levels=(red, green, blue),
@@ -358,19 +373,24 @@ def resize(
 
     `pixels` is packed RGB as uint8, and `crops` is float64 [N, FIELDS]. `out` is [B, 3, H, W], or
     [B, 3, T, H, W] with frames numbered b * T + t. It is contiguous or channels-last, and may have
-    one channel.
+    one channel. With `crops` of [views, N, FIELDS], each view has its own equal part of the rows.
     `epilogue` recolours the levels first. Without one, no colour code is compiled. With a
     `lobes_column` of its table, only the samples that have these `lobes` there are written.
     """
     height, width = out.shape[-2:]
     if tile is None and triton.knobs.runtime.interpret:
-        tile = fitted_tile(height, width, max(crops[:, _DOWN.value].int().tolist(), default=0))
+        heights = crops[..., _DOWN.value].flatten().int().tolist()
+        tile = fitted_tile(height, width, max(heights, default=0))
     rows, columns, band = tile or TILE
     epilogue = epilogue or Epilogue()
-    programs = len(crops) * count_tiles(height, width, rows, columns)
-    _resize[(programs,)](
+    frames = out.shape[2] if out.ndim == 5 else 1
+    views = len(crops) if crops.ndim == 3 else 1
+    programs = crops.shape[-2] * count_tiles(height, width, rows, columns)
+    _resize[(programs, views)](
         pixels,
         crops,
+        crops.stride(0) if views > 1 else None,
+        len(out) // views * frames if views > 1 else None,
         epilogue.table,
         epilogue.sums,
         out,
@@ -378,7 +398,7 @@ def resize(
         *bias,
         epilogue.functions,
         CHANNELS=out.shape[1],
-        FRAMES=out.shape[2] if out.ndim == 5 else 1,
+        FRAMES=frames,
         HEIGHT=height,
         WIDTH=width,
         PLANAR=out.is_contiguous(),

@@ -117,6 +117,19 @@ def test_dinov2_has_the_published_views_and_layout(small):
     assert batch["collated_masks"].shape == (32, 196)
 
 
+def test_dinov2_copies_its_crops_only_if_they_were_mixed(small, monkeypatch):
+    settings = {"size": 64, "local_size": 32, "device": "cpu"}
+    mixing = {"label": "cls", "mix": gpuaug.Mix(23, mixup=1.0)}
+    views = first(recipes.dinov2(small, 2, output=None, **settings, **mixing)).images
+    batch = first(recipes.dinov2(small, 2, **settings, **mixing))
+    assert_same(batch["collated_local_crops"], torch.cat(views[2:]))
+
+    monkeypatch.delattr(torch, "cat")
+    batch = first(recipes.dinov2(small, 2, memory_format=torch.channels_last, **settings))
+    assert batch["collated_local_crops"].shape == (16, 3, 32, 32)
+    assert batch["collated_local_crops"].is_contiguous(memory_format=torch.channels_last)
+
+
 def test_imagenet_eval_gives_every_photo_in_order_as_torchvision_does(synthetic):
     images = torch.cat([images for images, _ in recipes.imagenet_eval(synthetic, 5, device="cpu")])
     right = torch.stack([EVALUATION(rgb(data)) for data in jpegs(synthetic).values()])

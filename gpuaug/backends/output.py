@@ -51,10 +51,16 @@ class Output:
     def planar(self) -> bool:
         return self.memory_format == torch.contiguous_format or self.channels == 1
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a row."""
+        sides = (self.frames, *self.size) if self.frames else self.size
+        return self.channels, *sides
+
     def allocate(self, rows: int, empty: Callable[..., torch.Tensor] | None = None) -> torch.Tensor:
         """[rows, C, H, W] or [rows, C, T, H, W] in the memory format."""
-        sides = (self.frames, *self.size) if self.frames else self.size
-        shape = (rows, self.channels, *sides) if self.planar else (rows, *sides, 3)
+        channels, *sides = self.shape
+        shape = (rows, channels, *sides) if self.planar else (rows, *sides, channels)
         empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
         images = empty(shape, dtype=self.dtype, device=self.device)
         return images if self.planar else images.movedim(-1, 1)

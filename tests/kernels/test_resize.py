@@ -147,6 +147,18 @@ def test_a_video_batch_numbers_its_frames_clip_by_clip(memory_format):
         assert error(out[i // 4, :, i % 4].cpu(), frame, size) <= 0.1
 
 
+def test_one_launch_serves_several_views_from_a_part_of_their_table():
+    frames, size = np.stack([noise(i, 7, 9) for i in range(12)]), (5, 6)
+    crops = [descriptor(i % 4, i * f.size, f.shape, size) for i, f in enumerate(frames)]
+    table = torch.tensor(crops, dtype=torch.float64, device=KERNEL_DEVICE).view(3, 4, -1)
+    out = torch.full((6, 3, 2, *size), torch.nan, device=KERNEL_DEVICE)  # Two clips a view.
+    pixels = torch.from_numpy(frames).flatten().to(KERNEL_DEVICE)
+    resize.resize(pixels, table[:, 1:], out, gain=GAIN, bias=BIAS, lobes=1, antialias=True)
+    for i, frame in enumerate(frames):
+        image = out[i // 2, :, i % 2].cpu()
+        assert error(image, frame, size) <= 0.1 if i % 4 else image.isnan().all()
+
+
 @pytest.mark.skipif(GPU, reason="only the interpreter's operations can be counted")
 @pytest.mark.parametrize(("crop", "size"), [((83, 48), (64, 40)), ((30, 50), (70, 20))])
 def test_the_instruction_count_assumes_the_trips_that_the_loops_take(monkeypatch, crop, size):

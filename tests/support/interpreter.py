@@ -14,7 +14,8 @@ from gpuaug.backends.gpu import in_place
 
 def _extent(tensor):
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + last + 1
+    values = last + 1 if tensor.numel() else 0
+    return tensor.data_ptr(), tensor.data_ptr() + values * tensor.itemsize
 
 
 def guard(monkeypatch):
@@ -31,7 +32,7 @@ def guard(monkeypatch):
 
     def guarded_launch(self, *args, **kwargs):
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-        extents[:] = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        extents[:] = map(_extent, tensors)
         if extents[0][0] == min(in_place_images, default=[None])[0]:
             extents[:1] = in_place_images
         return launch(self, *args, **kwargs)

@@ -13,11 +13,14 @@ from tests.support.compile_inputs import Batch, Case, Images, upload
 _LAST, _LAST_3D = torch.channels_last, torch.channels_last_3d
 
 
-def resize(images: Images, module: ModuleType, batch: Batch, **settings: Any) -> None:
+def resize(
+    images: Images, module: ModuleType, batch: Batch, views: int = 1, **settings: Any
+) -> None:
     gain = [1.0 / batch.rows] * 3
-    out = images.empty(batch.rows)
+    out = images.empty(views * batch.rows)
+    pixels, crops = upload(views * batch.rows)
     settings = {"lobes": BILINEAR, "antialias": True} | settings
-    module.resize(*upload(batch.rows), out, gain=gain, bias=gain, **settings)
+    module.resize(pixels, crops.view(views, batch.rows, -1), out, gain=gain, bias=gain, **settings)
 
 
 RESIZE_CASES: dict[str, Case] = {
@@ -26,8 +29,8 @@ RESIZE_CASES: dict[str, Case] = {
     "float16-last-plain-video": partial(
         resize, Images(torch.float16, (3, 96, 96), _LAST_3D), antialias=False
     ),
-    "float32-last-bicubic": partial(
-        resize, Images(torch.float32, memory_format=_LAST), lobes=BICUBIC
+    "float32-last-bicubic-views": partial(
+        resize, Images(torch.float32, memory_format=_LAST), views=2, lobes=BICUBIC
     ),
     "float32-lanczos-reflect": partial(
         resize, Images(torch.float32), lobes=LANCZOS, padding_mode=REFLECT

@@ -42,6 +42,39 @@ def test_augment_gives_the_datasets_views(place, listed):
     assert_same(gpuaug.Augment(views, **place)([*given] if listed else given, seed=5), batch.images)
 
 
+def test_neighbours_of_one_size_lie_end_to_end_and_may_change_in_place(place):
+    views = gpuaug.Views(SMALL, SMALL, [*SMALL, JITTER], LARGE)
+    *small, large = gpuaug.Augment(views, **place)([picture(0), picture(1)])
+    offsets = [view.data_ptr() - small[0].data_ptr() for view in small]
+    assert offsets == [0, small[0].nbytes, 2 * small[0].nbytes]
+    assert large.untyped_storage().nbytes() == large.nbytes
+
+    weight = torch.ones((), device=large.device, requires_grad=True)
+    loss = (weight * small[0]).sum()
+    small[1].zero_()
+    loss.backward()
+    assert weight.grad.item() == pytest.approx(small[0].sum().item())
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_equal_views_share_their_launches_and_keep_their_own_draws(
+    monkeypatch, on_kernel, memory_format
+):
+    from gpuaug.kernels import resize
+
+    launch, calls = resize.resize, []
+    monkeypatch.setattr(resize, "resize", lambda *a, **k: calls.append(launch(*a, **k)))
+    # Nothing is resized, since the colours would amplify the CPU's rounding of that.
+    view = [gpuaug.RandomCrop((12, 20)), FLIP, JITTER, gpuaug.RandomErasing(0.7)]
+    views = gpuaug.Views(view[:2], view, view, view, gpuaug.RandomCrop(9))
+    photos = [picture(0), picture(1)]
+    found = gpuaug.Augment(views, memory_format=memory_format, **on_kernel)(photos, seed=2)
+    assert len(calls) == 3
+    expected = gpuaug.Augment(views, backend="cpu")(photos, seed=2)
+    torch.testing.assert_close([view.cpu() for view in found], expected, rtol=0, atol=0.002 / 255)
+
+
 def test_colour_follows_the_crop_and_precedes_normalize(place):
     steps = [gpuaug.ColorJitter(contrast=(1.5, 1.5)), gpuaug.RandomHorizontalFlip(1)]
     steps += [gpuaug.GaussianBlur(5, 1.0), gpuaug.Normalize(0.5, 0.25)]

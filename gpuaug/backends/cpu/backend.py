@@ -10,6 +10,7 @@ from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.painter import Painter
 from gpuaug.backends.cpu.store_cpu import memory_of
 from gpuaug.backends.output import Colours, Output
+from gpuaug.backends.stacks import stacked_views, views_of
 from gpuaug.core import cuda
 from gpuaug.core.buffers import Buffers
 from gpuaug.core.geometry import Layout
@@ -34,10 +35,14 @@ class _HostCanvas(Canvas):
         self._painters = painters
         self._scratch = scratch
         self._colours = colours
-        self._images = [painter.allocate(rows) for painter in painters]
+        self._rows = rows
+        self._stacks = [
+            painters[views.start].allocate((views.stop - views.start) * rows)
+            for views in stacked_views([painter.output for painter in painters])
+        ]
         self._memory = [
             memory_of(images, painter.output.planar)
-            for images, painter in zip(self._images, painters, strict=True)
+            for images, painter in zip(views_of(self._stacks, rows), painters, strict=True)
         ]
 
     def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
@@ -55,4 +60,5 @@ class _HostCanvas(Canvas):
 
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         device = self._painters[0].output.device
-        return [cuda.send(view, device) for view in self._images], cuda.send(self._labels, device)
+        sent = [cuda.send(stack, device) for stack in self._stacks]
+        return views_of(sent, self._rows), cuda.send(self._labels, device)
