@@ -19,12 +19,11 @@ class Pointwise(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """An operation that reads a pixel's neighbours, and so opens a launch of its own."""
+    """A weighted mean of a pixel's neighbours, across and down. A launch can hold one."""
 
-    function: Any  # A `triton.jit` function that loads a tile, with `blur.gaussian`'s arguments.
+    function: Any  # A `triton.jit` function from (distance, amount) to a weight of at most 1.
     down: int  # Its radii.
     across: int
-    separable: bool = False  # Whether it may run once down, and then once across.
 
 
 class Gather(NamedTuple):

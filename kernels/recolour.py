@@ -1,12 +1,11 @@
 """Resize and recolour a batch, with a further launch only where pixels depend on other pixels.
 
 The first operations are the resize kernel's epilogue. One that needs the image's mean opens another
-launch, and so does one that reads other pixels. Between launches,
-the batch is planar float32 levels.
+launch, and so does one that reads other pixels: launches.py has the rules. Between launches, the
+batch is planar levels: float32, or bytes if every operation would round them anyway.
 """
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -14,38 +13,28 @@ import triton
 import triton.language as tl
 
 from gpuaug.kernels import lookup, resize
-from gpuaug.kernels.colour import Epilogue, Gather, Lookup, Pointwise, Stencil, adjust, luma_sum
+from gpuaug.kernels.blur import filtered
+from gpuaug.kernels.colour import Epilogue, Stencil, adjust, luma_sum
+from gpuaug.kernels.launches import Launch, Operation, Substeps, launches_of
 from gpuaug.kernels.lookup import LEVELS, looked_up
 from gpuaug.kernels.store import ERASURE, store
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
 _WARPS = 4
-# A separable stencil over 5x5 takes two launches: 18 loads a value for 9x9, and not 81.
-_DIRECT_TAPS = 25
+# On tensor cores a stencil has work for two, which further warps would only repeat.
+_STENCIL_WARPS = 2
 _SUMS_AT_ONCE = tl.constexpr(128)
-
-Operation = Pointwise | Stencil | Gather | Lookup
-Operations = Sequence[Operation]  # The first has code 1.
-Substeps = tuple[tuple[int, ...], ...]  # The codes that each may hold.
+_NO_STENCIL = Stencil(None, 0, 0)
 
 
 @triton.jit
 def load_tile(
-    source: tl.tensor,
-    offsets: tl.tensor,
-    inside: tl.tensor,
-    PLANE: tl.constexpr,
-    CONTIGUOUS: tl.constexpr,
+    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, PLANE: tl.constexpr
 ) -> tl.tuple:
-    """Where Triton cannot see that columns are contiguous, a flat load keeps a warp on a row."""
-    SHAPE: tl.constexpr = offsets.shape
-    if not CONTIGUOUS:
-        offsets, inside = offsets.reshape(offsets.numel), inside.reshape(inside.numel)
-    r = tl.load(source + offsets, inside, 0.0)
-    g = tl.load(source + PLANE + offsets, inside, 0.0)
-    b = tl.load(source + 2 * PLANE + offsets, inside, 0.0)
-    if not CONTIGUOUS:
-        r, g, b = r.reshape(SHAPE), g.reshape(SHAPE), b.reshape(SHAPE)
+    """Levels in float32."""
+    r = tl.load(source + offsets, inside, 0).to(tl.float32)
+    g = tl.load(source + PLANE + offsets, inside, 0).to(tl.float32)
+    b = tl.load(source + 2 * PLANE + offsets, inside, 0).to(tl.float32)
     return r, g, b
 
 
@@ -86,12 +75,14 @@ def _recolour(
     STOP: tl.constexpr,
     CODES: tl.constexpr,
     STENCIL_CODE: tl.constexpr,
+    STENCIL_SUBSTEP: tl.constexpr,
     GATHER_CODES: tl.constexpr,
     LOOKUP_CODES: tl.constexpr,
     DOWN: tl.constexpr,
     ACROSS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    TENSOR_CORES: tl.constexpr,
 ) -> None:
     ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
     TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
@@ -107,13 +98,36 @@ def _recolour(
     source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
     parameters = table + frame // FRAMES * PARAMETERS
 
-    if STENCIL_CODE:
-        chosen = tl.load(parameters + 2 * FIRST) == STENCIL_CODE
-        amount = tl.load(parameters + 2 * FIRST + 1)
-        r, g, b = stencil(source, row, column, chosen, amount, PLANE, HEIGHT, WIDTH, DOWN, ACROSS)
+    mean = 0.0
+    if earlier_sums is not None:
+        mean = _total(earlier_sums + frame * TILES, TILES) / AREA
+
+    if STENCIL_CODE != 0 and tl.load(parameters + 2 * STENCIL_SUBSTEP) == STENCIL_CODE:
+        r, g, b = filtered(
+            source,
+            first_row,
+            first_column,
+            stencil,
+            parameters,
+            mean,
+            functions,
+            CODES=CODES,
+            FIRST=FIRST,
+            SUBSTEP=STENCIL_SUBSTEP,
+            PLANE=PLANE,
+            HEIGHT=HEIGHT,
+            WIDTH=WIDTH,
+            DOWN=DOWN,
+            ACROSS=ACROSS,
+            ROWS=ROWS,
+            COLUMNS=COLUMNS,
+            TENSOR_CORES=TENSOR_CORES,
+        )
     else:
         inside = (row < HEIGHT) & (column < WIDTH)
-        r, g, b = load_tile(source, row * WIDTH + column, inside, PLANE, True)
+        r, g, b = load_tile(source, row * WIDTH + column, inside, PLANE)
+        if STENCIL_CODE:
+            r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, STENCIL_SUBSTEP)
     for i in tl.static_range(len(gathers)):
         if tl.load(parameters + 2 * FIRST) == GATHER_CODES[i]:
             pixel = tl.arange(0, ROWS * COLUMNS)  # Flat, which keeps a warp on a row.
@@ -131,10 +145,8 @@ def _recolour(
         if looks_up:
             three = tables + frame * (3 * LEVELS)
             r, g, b = looked_up(three, r, 0), looked_up(three, g, 1), looked_up(three, b, 2)
-    mean = 0.0
-    if earlier_sums is not None:
-        mean = _total(earlier_sums + frame * TILES, TILES) / AREA
-    r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, STOP)
+    REST: tl.constexpr = STENCIL_SUBSTEP if STENCIL_CODE else FIRST
+    r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, REST, STOP)
     if sums is not None:
         part = luma_sum(r, g, b, HEIGHT - first_row, WIDTH - first_column)
         tl.store(sums + tl.program_id(0), part)
@@ -157,18 +169,6 @@ def _recolour(
     )
 
 
-class _Launch(NamedTuple):
-    first: int  # Its substeps.
-    stop: int
-    codes: tuple[int, ...] = ()  # Of the pointwise operations that those may hold.
-    needs_mean: bool = False
-    stencil: int = 0  # The code of the stencil that its first substep may hold.
-    down: int = 0  # That stencil's radii in this launch.
-    across: int = 0
-    gathers: tuple[int, ...] = ()  # The codes of those that its first substep may hold.
-    lookups: tuple[int, ...] = ()
-
-
 class _Target(NamedTuple):
     """Where a launch writes, and what it does to a tile first."""
 
@@ -178,51 +178,20 @@ class _Target(NamedTuple):
     epilogue: Epilogue
 
 
-@cache
-def _launches(operations: tuple[Operation, ...], substeps: Substeps) -> list[_Launch]:
-    """The resize, and then those of `_recolour`."""
-    launches = [_Launch(0, 0)]
-    for index, codes in enumerate(substeps):
-        held = {code: operations[code - 1] for code in codes}
-        stencils = {code: each for code, each in held.items() if isinstance(each, Stencil)}
-        pointwise = {code: each for code, each in held.items() if isinstance(each, Pointwise)}
-        gathers = tuple(code for code, each in held.items() if isinstance(each, Gather))
-        lookups = tuple(code for code, each in held.items() if isinstance(each, Lookup))
-        for code, stencil in stencils.items():
-            launches += _stencil_launches(index, code, stencil)
-        needs_mean = any(each.needs_mean for each in pointwise.values())
-        if gathers or lookups or (needs_mean and not stencils):
-            launches.append(_Launch(index, index, gathers=gathers, lookups=lookups))
-        last = launches[-1]
-        launches[-1] = last._replace(
-            stop=index + 1,
-            codes=tuple(sorted({*last.codes, *pointwise})),
-            needs_mean=last.needs_mean or needs_mean,
-        )
-    return launches
-
-
-def _stencil_launches(substep: int, code: int, stencil: Stencil) -> list[_Launch]:
-    whole = _Launch(substep, substep, stencil=code, down=stencil.down, across=stencil.across)
-    taps = (2 * stencil.down + 1) * (2 * stencil.across + 1)
-    if stencil.separable and stencil.down and stencil.across and taps > _DIRECT_TAPS:
-        return [whole._replace(across=0), whole._replace(down=0)]
-    return [whole]
-
-
 class KernelChain:
     """Fills one `out`: `resize` each chunk of its crops, then `finish` once, all on one stream.
 
     `out`, `gain`, `bias` and `tile` are as for `resize.resize`. `table` is float32
     on the device, a row per row of `out`, which the frames of a clip share. A row has a pair for
     each substep, any warps, the lobes if it `draws_filter`, and then the `boxes` to erase. For a
-    plain resize it may be None.
+    plain resize it may be None. `rounds` says that there are operations, and that all of them work
+    in whole levels.
     """
 
     def __init__(
         self,
         out: torch.Tensor,
-        operations: Operations,
+        operations: Sequence[Operation],
         substeps: Substeps,
         table: torch.Tensor | None,
         *,
@@ -230,13 +199,15 @@ class KernelChain:
         bias: Sequence[float],
         boxes: int = 0,
         draws_filter: bool = False,
+        rounds: bool = False,
         tile: Sequence[int] | None = None,
     ) -> None:
         height, width = out.shape[-2:]
-        self._launches = _launches(tuple(operations), substeps)
+        self._launches = launches_of(tuple(operations), substeps)
         if boxes and len(self._launches) == 1:  # The resize has no registers to spare for noise.
-            self._launches = [*self._launches, _Launch(len(substeps), len(substeps))]
-        if any(launch.down >= height or launch.across >= width for launch in self._launches):
+            self._launches = [*self._launches, Launch(len(substeps), len(substeps))]
+        stencils = [each for each in operations if isinstance(each, Stencil)]
+        if any(stencil.down >= height or stencil.across >= width for stencil in stencils):
             raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
         extras = sum(
             max((getattr(operations[code - 1], "columns", 0) for code in codes), default=0)
@@ -248,6 +219,7 @@ class KernelChain:
         self._operations = operations
         self._table = table if columns else None
         self._boxes = boxes
+        self._levels_type = torch.uint8 if rounds else torch.float32
         self._lobes_column = 2 * len(substeps) + extras if draws_filter else None
         self._gain = gain
         self._bias = bias
@@ -275,8 +247,11 @@ class KernelChain:
         earlier = self._resized
         del self._resized  # So that the allocator can give its memory to the launch after next.
         for index, launch in enumerate(self._launches[1:], 1):
+            tuning = resize.tuning()
             target = self._target(index)
             images = target.images
+            stencil = self._operations[launch.stencil - 1] if launch.stencil else _NO_STENCIL
+            assert isinstance(stencil, Stencil)
             _recolour[(len(images) * self._frames * self._tiles,)](
                 earlier.images,
                 earlier.epilogue.sums,
@@ -287,7 +262,7 @@ class KernelChain:
                 *target.gain,
                 *target.bias,
                 target.epilogue.functions,
-                self._function(launch.stencil) if launch.stencil else None,
+                stencil.function,
                 tuple(map(self._function, launch.gathers)),
                 CHANNELS=images.shape[1],
                 FRAMES=self._frames,
@@ -300,20 +275,21 @@ class KernelChain:
                 STOP=launch.stop,
                 CODES=launch.codes,
                 STENCIL_CODE=launch.stencil,
+                STENCIL_SUBSTEP=launch.stencil_substep,
                 GATHER_CODES=launch.gathers,
                 LOOKUP_CODES=launch.lookups,
-                DOWN=launch.down,
-                ACROSS=launch.across,
+                DOWN=stencil.down,
+                ACROSS=stencil.across,
                 ROWS=self._rows,
                 COLUMNS=self._columns,
-                num_warps=_WARPS,
+                num_warps=_STENCIL_WARPS if launch.stencil and tuning["TENSOR_CORES"] else _WARPS,
                 # A label map rounds each product of a warp, and must take the image's pixels.
                 enable_fp_fusion=not launch.gathers,
-                **(resize.register_limit() if launch.gathers else {}),
+                **tuning,
             )
             earlier = target
 
-    def _tabulate(self, levels: torch.Tensor, launch: _Launch) -> torch.Tensor | None:
+    def _tabulate(self, levels: torch.Tensor, launch: Launch) -> torch.Tensor | None:
         if self._table is None or not launch.lookups:
             return None
         functions = [self._function(code) for code in launch.lookups]
@@ -333,7 +309,9 @@ class KernelChain:
             shape = len(out) * self._frames, self._tiles
             sums = torch.empty(shape, dtype=torch.float32, device=out.device)
             epilogue = epilogue._replace(sums=sums)
-        levels = torch.empty((len(out), 3, *out.shape[2:]), dtype=torch.float32, device=out.device)
+        levels = torch.empty(
+            (len(out), 3, *out.shape[2:]), dtype=self._levels_type, device=out.device
+        )
         return _Target(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
 
 
@@ -347,16 +325,19 @@ def recolour(
     pixels: torch.Tensor,
     crops: torch.Tensor,
     out: torch.Tensor,
-    operations: Operations,
+    operations: Sequence[Operation],
     substeps: Substeps,
     table: torch.Tensor | None,
     *,
     gain: Sequence[float],
     bias: Sequence[float],
     boxes: int = 0,
+    rounds: bool = False,
     **sampling: Any,
 ) -> None:
     """`resize.resize` with colour, for `crops` that name every frame of `out`."""
-    chain = KernelChain(out, operations, substeps, table, gain=gain, bias=bias, boxes=boxes)
+    chain = KernelChain(
+        out, operations, substeps, table, gain=gain, bias=bias, boxes=boxes, rounds=rounds
+    )
     chain.resize(pixels, crops, **sampling)
     chain.finish()

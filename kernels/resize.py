@@ -315,30 +315,23 @@ def _resize(
     )
 
 
-def _tuning(coloured: bool) -> dict[str, int]:
+def tuning() -> dict[str, int]:
     """The launch's keywords that depend on the current device."""
     if triton.knobs.runtime.interpret:
         return {"TENSOR_CORES": True}
-    return _device_tuning(triton.runtime.driver.active.get_current_device(), coloured)
+    return _device_tuning(triton.runtime.driver.active.get_current_device())
 
 
 @cache
-def _device_tuning(device: int, coloured: bool) -> dict[str, int]:
+def _device_tuning(device: int) -> dict[str, int]:
     """`device` is the current one. It keys the cache, which spares each launch a query.
 
-    Left alone, ptxas may take 168 registers, and fewer programs share an SM. On AMD, a kernel
-    with colour operations takes 148.
+    Left alone, ptxas may take 168 registers and AMD's compiler 148, and fewer programs share an SM.
     """
     target = triton.runtime.driver.active.get_current_target()
     if target.backend != "cuda":
-        limit = {"waves_per_eu": _AMD_REGISTER_FILE // _REGISTERS} if coloured else {}
-        return {"TENSOR_CORES": True, **limit}
+        return {"TENSOR_CORES": True, "waves_per_eu": _AMD_REGISTER_FILE // _REGISTERS}
     return {"TENSOR_CORES": target.arch >= _FIRST_ARCH_WITH_TENSOR_CORES, "maxnreg": _REGISTERS}
-
-
-def register_limit() -> dict[str, int]:
-    """The keywords that hold another kernel's launch to as many registers."""
-    return {name: value for name, value in _tuning(True).items() if name != "TENSOR_CORES"}
 
 
 def count_tiles(height: int, width: int, rows: int, columns: int) -> int:
@@ -415,5 +408,5 @@ def resize(
         BAND=band,
         num_warps=2 * _WARPS if padding_mode else _WARPS,  # Folding takes further registers.
         enable_fp_fusion=True,
-        **_tuning(coloured=epilogue.stop > 0 or epilogue.sums is not None),
+        **tuning(),
     )

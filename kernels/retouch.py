@@ -16,6 +16,16 @@ _SLACK = tl.constexpr(1e-3)
 
 
 @triton.jit
+def _load_whole(
+    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, PLANE: tl.constexpr
+) -> tl.tuple:
+    r, g, b = load_tile(source, offsets, inside, PLANE)
+    if source.dtype.element_ty == tl.float32:
+        r, g, b = whole(r), whole(g), whole(b)
+    return r, g, b
+
+
+@triton.jit
 def _truncated(level: tl.tensor) -> tl.tensor:
     return tl.floor(tl.minimum(tl.maximum(level, 0.0), 255.0))
 
@@ -93,7 +103,7 @@ def contrast(
     totals = tl.zeros((_AT_ONCE,), tl.int32)
     for start in range(0, AREA, _AT_ONCE):
         index = start + tl.arange(0, _AT_ONCE)
-        r, g, b = load_tile(source, index, index < AREA, PLANE, True)
+        r, g, b = load_tile(source, index, index < AREA, PLANE)
         totals += _grey(r, g, b).to(tl.int32)
     mean = (2 * tl.sum(totals.to(tl.int64), 0) + AREA) // (2 * AREA)
     return _blend(mean.to(tl.float32), tl.arange(0, LEVELS).to(tl.float32), factor)
@@ -113,7 +123,7 @@ def autocontrast(
     brightest = darkest
     for start in range(0, AREA, _AT_ONCE):
         index = start + tl.arange(0, _AT_ONCE)
-        found = tl.load(plane + index, index < AREA, first)
+        found = tl.load(plane + index, index < AREA, first).to(tl.float32)
         darkest = tl.minimum(darkest, found)
         brightest = tl.maximum(brightest, found)
     least = whole(tl.min(darkest, 0)).to(tl.float64)
@@ -140,7 +150,7 @@ def equalize(
     counts = tl.where(level == 0, -unused, 0)
     for start in range(0, AREA, _AT_ONCE):
         index = start + tl.arange(0, _AT_ONCE)
-        found = tl.load(plane + index, index < AREA, 0.0)
+        found = tl.load(plane + index, index < AREA, 0).to(tl.float32)
         counts += tl.histogram(whole(found).to(tl.int32), LEVELS)
     below = tl.cumsum(counts, 0) - counts
     step = tl.max(tl.where(counts > 0, below, 0), 0) // 255
@@ -167,10 +177,10 @@ def sharpness(
     g, b = r, r
     for tap in range(9):
         offsets = centre + tl.where(within_frame, (tap // 3 - 1) * WIDTH + tap % 3 - 1, 0)
-        red, green, blue = load_tile(source, offsets, inside, PLANE, True)
+        red, green, blue = _load_whole(source, offsets, inside, PLANE)
         weight = tl.where(tap == 4, 5.0, 1.0)
-        r, g, b = r + weight * whole(red), g + weight * whole(green), b + weight * whole(blue)
-    red, green, blue = load_tile(source, centre, inside, PLANE, True)
+        r, g, b = tl.fma(weight, red, r), tl.fma(weight, green, g), tl.fma(weight, blue, b)
+    red, green, blue = load_tile(source, centre, inside, PLANE)
     return (
         _blend(whole(r * (1 / 13)), red, factor),
         _blend(whole(g * (1 / 13)), green, factor),
@@ -211,16 +221,20 @@ def warp(
     r = tl.full(row.shape, _SLACK, tl.float32)
     g, b = r, r
     reach = 0.5 * (taps - 1)
-    tap = 0
-    while tap < taps * taps:
-        across = tl.floor(u - reach) + tap % taps
-        down = tl.floor(v - reach) + tap // taps
-        weight = _weight(across + 0.5 - u, taps) * _weight(down + 0.5 - v, taps)
-        left = tl.minimum(tl.maximum(across, 0.0), WIDTH - 1.0).to(tl.int32)
-        top = tl.minimum(tl.maximum(down, 0.0), HEIGHT - 1.0).to(tl.int32)
-        red, green, blue = load_tile(source, top * WIDTH + left, shown, PLANE, True)
-        r, g, b = r + weight * whole(red), g + weight * whole(green), b + weight * whole(blue)
-        tap += 1
+    i = 0
+    while i < taps:
+        down = tl.floor(v - reach) + i
+        row_weight = _weight(down + 0.5 - v, taps)
+        line = tl.minimum(tl.maximum(down, 0.0), HEIGHT - 1.0).to(tl.int32) * WIDTH
+        j = 0
+        while j < taps:
+            across = tl.floor(u - reach) + j
+            weight = _weight(across + 0.5 - u, taps) * row_weight
+            left = tl.minimum(tl.maximum(across, 0.0), WIDTH - 1.0).to(tl.int32)
+            red, green, blue = _load_whole(source, line + left, shown, PLANE)
+            r, g, b = tl.fma(weight, red, r), tl.fma(weight, green, g), tl.fma(weight, blue, b)
+            j += 1
+        i += 1
     return (
         tl.where(shown, _truncated(r), tl.load(own + _FILL)),
         tl.where(shown, _truncated(g), tl.load(own + _FILL + 1)),

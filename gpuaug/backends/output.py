@@ -48,6 +48,11 @@ class Output:
         return self.program.width + self.filter.random + self.boxes * ERASURE_COLUMNS
 
     @property
+    def rounds(self) -> bool:
+        """Whether it has pixel steps, and all of them work in whole levels."""
+        return {operation.rounds for operation in self.program.operations} == {True}
+
+    @property
     def planar(self) -> bool:
         return self.memory_format == torch.contiguous_format or self.channels == 1
 

@@ -67,7 +67,7 @@ def test_views_and_their_colours_share_the_upload(monkeypatch, small, budget):
     views = gpuaug.Views(CROP + colours, [gpuaug.RandomResizedCrop(8), gpuaug.RandomGrayscale(0.5)])
     gpu = simulate(monkeypatch, small / "small-0.tar", transform=views, slot_bytes=budget)
     if budget is None:
-        assert (len(gpu.uploads), gpu.launches) == (4, 4 * (3 + 1))
+        assert (len(gpu.uploads), gpu.launches) == (4, 4 * (2 + 1))
     else:
         assert len(gpu.uploads) > 4
 

@@ -1,5 +1,6 @@
 """Check 2: each kernel compiles for each target, within a budget."""
 
+import re
 from typing import NamedTuple
 
 import pytest
@@ -20,7 +21,7 @@ each_target = pytest.mark.parametrize(
 
 class Budget(NamedTuple):
     registers: int
-    wide_stores: bool = False  # Whether it writes images into `out`, 16 bytes at a time.
+    wide_stores: bool = False  # Whether it writes images into `out`, up to 16 bytes at a time.
     launches: int = 1  # In each case.
     cases: tuple[str, ...] = ()  # All of them, unless some are named.
 
@@ -29,7 +30,7 @@ class Budget(NamedTuple):
 # are scattered by a prefix sum, and are a thousandth of the bytes.
 BUDGETS = {
     "resize": Budget(128, wide_stores=True),
-    "recolour": Budget(128, wide_stores=True, launches=3, cases=("every-operation",)),
+    "recolour": Budget(128, wide_stores=True, launches=2, cases=("every-operation",)),
     "jpeg": Budget(128, launches=4),  # test_jpeg_compile.py has the rest.
     "mix": Budget(96),
     "multiblock": Budget(168),
@@ -45,9 +46,10 @@ def has_narrow_stores(usage: Usage) -> bool:
     stores = usage["stores"]
     if usage["types"]["sums"] != "constexpr":  # A tile's sum is one scalar.
         stores = stores[1:]
-    # AMD's 64-thread warps leave a thread 4 values, which is 64 bits in half precision.
-    half = usage["types"]["out"].endswith("16")
-    return min(stores) < (64 if usage["target"].startswith("gfx") and half else 128)
+    # A thread has at least 8 values, and in AMD's 64-thread warps 4.
+    values = 4 if usage["target"].startswith("gfx") else 8
+    bits = int(re.search(r"\d+", usage["types"]["out"])[0])
+    return min(stores) < min(values * bits, 128)
 
 
 def has_too_many_instructions(usage: Usage) -> bool:
@@ -99,6 +101,7 @@ def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compi
     assert launched == ["_resize", *["_tabulate", "_recolour"] * 2]
     images = [usage for usage in report if usage["kernel"] != "_tabulate"]
     assert not faults(BUDGETS["recolour"], images)
+    assert [usage["types"]["out"] for usage in images[:3]] == ["*u8", "*u8", "*fp16"]
     assert not faults(Budget(128), report)
     # A label map repeats a warp's sums, with every product rounded.
     assert not any(usage["fuses"] for usage in report if usage["kernel"] != "_resize")

@@ -67,6 +67,14 @@ def test_the_shipped_tile_covers_an_output_that_it_does_not_divide():
     check(steps, (1, 3, 35, 37), tile=resize.TILE, planar=False)
 
 
+@pytest.mark.parametrize("tensor_cores", [True, False])
+def test_a_blur_that_joins_a_means_launch_is_exact_across_tiles(monkeypatch, tensor_cores):
+    tuning = resize.tuning() | ({} if tensor_cores else {"TENSOR_CORES": False})
+    monkeypatch.setattr(resize, "tuning", lambda: tuning)
+    steps = [ColorJitter(contrast=(1.8, 1.8)), GaussianBlur((19, 5), 6)]
+    assert error(*run(steps, (1, 3, 9, 37), tile=resize.TILE)) <= 0.001
+
+
 def test_colour_follows_a_real_resize():
     program, options = Recolouring(PIPELINES["moco v1"]), {"lobes": 2, "antialias": True}
     pixels, crops, table = upload(pictures(2, 20, 30), program, 2)
@@ -106,10 +114,15 @@ def test_half_precision_is_the_float32_result_cast(dtype, planar):
         (PIPELINES["pointwise"], 0),
         (PIPELINES["moco v1"], 1),
         (PIPELINES["small blur"], 1),
-        (PIPELINES["dino"], 3),
+        (PIPELINES["large blur"], 1),
+        (PIPELINES["dino"], 1),
+        (PIPELINES["blur first"], 2),
+        ([ColorJitter(contrast=0.9), GaussianBlur((35, 1))], 2),
     ],
 )
-def test_only_a_mean_or_a_blur_costs_a_launch(monkeypatch, steps, launches):
+def test_only_a_mean_or_a_blur_costs_a_launch_and_a_small_blur_shares_a_means(
+    monkeypatch, steps, launches
+):
     grids, kernel = [], recolour._recolour
 
     class Counted:

@@ -85,10 +85,8 @@ def test_the_shipped_tile_covers_an_output_that_it_does_not_divide(filter, memor
 
 @pytest.mark.parametrize("filter", FILTERS)
 def test_a_gpu_without_tensor_cores_multiplies_in_float32(monkeypatch, filter):
-    tuning = resize._tuning
-    monkeypatch.setattr(
-        resize, "_tuning", lambda coloured: tuning(coloured) | {"TENSOR_CORES": False}
-    )
+    tuning = resize.tuning() | {"TENSOR_CORES": False}
+    monkeypatch.setattr(resize, "tuning", lambda: tuning)
     pixels, size = noise(0, 70, 30), (33, 47)
     crops = [descriptor(0, 0, pixels.shape, size)]
     (image,) = launch(torch.from_numpy(pixels).flatten(), crops, size, filter, resize.TILE)

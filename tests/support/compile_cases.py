@@ -30,6 +30,7 @@ def recolour(
     table = torch.empty(rows * (1 + program.width + boxes * ERASURE_COLUMNS))[rows:].view(rows, -1)
     gain = [1.0 / rows] * 3
     options = {"gain": gain, "bias": gain, "lobes": 2, "antialias": True, "boxes": boxes}
+    options["rounds"] = {operation.rounds for operation in program.operations} == {True}
     pixels, crops = upload(rows)
     out = images.empty(rows)
     module.recolour(pixels, crops, out, operations, program.substeps, table, **options)

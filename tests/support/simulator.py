@@ -101,7 +101,9 @@ class SimulatedGpu(TorchFunctionMode):
         monkeypatch.setattr(recolour, "_recolour", _Grids(recolour._recolour, self._queued))
         # Its intermediate images go where `out` is, which only this object knows to be the GPU.
         beside_out = SimpleNamespace(
-            float32=torch.float32, empty=lambda shape, dtype, device: self._allocate(shape, dtype)
+            float32=torch.float32,
+            uint8=torch.uint8,
+            empty=lambda shape, dtype, device: self._allocate(shape, dtype),
         )
         monkeypatch.setattr(recolour, "torch", beside_out)
         for module in multiblock, random_patch, tube, blockwise:

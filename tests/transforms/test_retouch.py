@@ -108,6 +108,19 @@ def test_each_operation_sees_the_levels_and_the_fill_that_the_one_before_left(ap
     assert not distance(apply(steps, [IMAGES[1]])[0], expected).any()
 
 
+@pytest.mark.kernel
+def test_the_kernels_round_a_resize_only_if_every_step_would(on_kernel):
+    def resized(*steps):
+        augment = gpuaug.Augment([gpuaug.Resize((9, 11)), *steps], **on_kernel)
+        return 255 * augment(IMAGES[:1], seed=0).cpu()
+
+    exact, undrawn = resized(), gpuaug.RandomEqualize(1e-9)
+    assert (exact - exact.round()).abs().max() > 0.4
+    assert (resized(undrawn) - exact.round()).abs().max() < 1e-3
+    assert (resized(undrawn, gpuaug.RandomGrayscale(1e-9)) - exact).abs().max() < 1e-3
+    assert (resized(gpuaug.RandomErasing(1e-9)) - exact).abs().max() < 1e-3
+
+
 def test_a_choice_gives_each_sample_exactly_one_alternative(apply):
     steps = [
         gpuaug.RandomRotation((180, 180)),

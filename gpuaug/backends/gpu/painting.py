@@ -87,4 +87,5 @@ def _chain(output: Output, out: torch.Tensor, table: torch.Tensor) -> "KernelCha
         bias=output.bias,
         boxes=output.boxes,
         draws_filter=output.filter.random,
+        rounds=output.rounds,
     )

@@ -90,7 +90,7 @@ def _blur_kernel(radii: Radii) -> Any:
     from gpuaug.kernels import blur, colour
 
     down, across = radii
-    return colour.Stencil(blur.gaussian, down, across, separable=True)
+    return colour.Stencil(blur.gaussian, down, across)
 
 
 @native
