@@ -46,18 +46,22 @@ PEAKS = {
 def trips(crop: Sequence[int], size: Sequence[int], tile: Sequence[int]) -> tuple[int, int, int]:
     """For one whole crop, the tiles, and the trips that they take through the two loops."""
     rows, columns, band = tile
-    step = crop[0] / size[0]
-    y_taps, x_taps = (min(math.ceil(2 * max(a / b, 1)), a) for a, b in zip(crop, size, strict=True))
+    down = _taken(crop[0], size[0], rows)
+    across = _taken(crop[1], size[1], columns)
+    bands = sum(math.ceil((pixels[-1].stop - pixels[0].start) / band) for pixels in down)
+    taps = sum(max(map(len, pixels)) for pixels in across)
+    return len(down) * len(across), bands * len(across), bands * taps
 
-    def first_tap(row: int) -> int:
-        return max(int((row + 0.5) * step - max(step, 1) + 0.5), 0)
 
-    bands = []
-    for row in range(0, size[0], rows):
-        stop = min(first_tap(min(row + rows, size[0]) - 1) + y_taps, crop[0])
-        bands.append(math.ceil((stop - first_tap(row)) / band))
-    across = math.ceil(size[1] / columns)
-    return across * len(bands), across * sum(bands), across * sum(bands) * x_taps
+def _taken(crop: int, size: int, tile: int) -> list[list[range]]:
+    """Along one axis, tile by tile, the crop pixels that each output pixel takes."""
+    step = crop / size
+    support = max(step, 1)
+    pixels = [
+        range(max(int(centre - support + 0.5), 0), min(math.ceil(centre + support - 0.5), crop))
+        for centre in ((i + 0.5) * step for i in range(size))
+    ]
+    return [pixels[start : start + tile] for start in range(0, size, tile)]
 
 
 def instructions_per_pixel(usage: Usage) -> float:

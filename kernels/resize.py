@@ -84,7 +84,7 @@ def _axis(
     ANTIALIAS: tl.constexpr,
     MODE: tl.constexpr,
 ) -> tl.tuple:
-    """Along one axis, output pixels `index` each take `taps` crop pixels from `first` on.
+    """Along one axis, output pixels `index` each take crop pixels `first` to `stop`.
 
     In the filter's units, tap j lies `distance + j * shrink` from the output pixel's centre.
     """
@@ -98,11 +98,11 @@ def _axis(
     stretch = tl.maximum(tl.abs(step), 1.0) if ANTIALIAS else tl.full((), 1.0, tl.float64)
     support = stretch * (LOBES if LOBES else 1)
     first = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
-    taps = tl.minimum(tl.ceil(2.0 * support).to(tl.int32), size)
+    stop = tl.minimum(tl.ceil(centre + support - 0.5).to(tl.int32), size)
     shrink = 1.0 / stretch.to(tl.float32)
     distance = (first.to(tl.float64) + 0.5 - centre).to(tl.float32) * shrink
     inside = (centre > 0.0) & (centre < size)
-    return size, first, taps, tl.where(inside, distance, _BEYOND), shrink
+    return size, first, stop, tl.where(inside, distance, _BEYOND), shrink
 
 
 @triton.jit
@@ -139,10 +139,23 @@ def _levels(
 
 
 @triton.jit
+def _halves(y: tl.tensor, slots: tl.tensor) -> tl.tuple:
+    """For each slot of the band at `y`, the first crop row of its half, and its own.
+
+    The two warps take the slots in turn, so that each has one half of the band.
+    """
+    half = y + slots % 2 * (slots.numel // 2)
+    return half, half + slots // 2
+
+
+@triton.jit
 def _across(
-    source: tl.tensor, lines: tl.tensor, columns: tl.tuple, LOBES: tl.constexpr
+    source: tl.tensor, lines: tl.tensor, pitch: tl.tensor, columns: tl.tuple, LOBES: tl.constexpr
 ) -> tl.tuple:
-    """Red, green and blue of the crop rows at byte offsets `lines`, resized across."""
+    """Red, green and blue of the crop rows at byte offsets `lines`, resized across.
+
+    `pitch` is each row's bytes from pixel to pixel.
+    """
     width, left, taps, dx, shrink = columns
     red = tl.zeros((lines.shape[0], left.shape[1]), tl.int32)
     green, blue = red, red
@@ -150,7 +163,7 @@ def _across(
     j = 0
     while j < taps:
         # A tap beyond the edge reads the edge with weight 0, so no load needs a mask.
-        offsets = lines + 3 * tl.minimum(left + j, width - 1)
+        offsets = lines + pitch * tl.minimum(left + j, width - 1)
         weight = _weight(dx + j * shrink, left + j < width, LOBES)
         weight = tl.floor(weight * (shrink * _ONE) + 0.5).to(tl.int32)
         weights += weight
@@ -172,7 +185,7 @@ def _down(
     LOBES: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> tl.tensor:
-    """total + weight.T @ band, with sums in float32.
+    """total + weight @ band, with sums in float32.
 
     Tensor cores take factors in float16, which costs under 0.1 of a level. The cubic's negative
     lobes magnify it, so its weights go in two parts. Without tensor cores, float16 would only be
@@ -181,11 +194,11 @@ def _down(
     if TENSOR_CORES:
         coarse = weight.to(tl.float16)
         band = band.to(tl.float16)
-        total = tl.dot(coarse.T, band, total)
+        total = tl.dot(coarse, band, total)
         if LOBES > _BILINEAR:
-            total = tl.dot((weight - coarse).to(tl.float16).T, band, total)
+            total = tl.dot((weight - coarse).to(tl.float16), band, total)
     else:
-        total = tl.dot(weight.T, band, total, input_precision="ieee")
+        total = tl.dot(weight, band, total, input_precision="ieee")
     return total
 
 
@@ -250,42 +263,53 @@ def _resize(
 
     source = pixels + tl.load(crop + _OFFSET).to(tl.int64)
     stride = tl.load(crop + _STRIDE).to(tl.int32)
-    # Output rows lie along the last axis too, so that a thread does the float64 work of only one.
+    # Output rows lie along the last axis too, so that a thread does the float64 work of few.
     row = first_row + tl.arange(0, ROWS)[None, :]
-    height, top, taps, dy, shrink = _axis(crop + _DOWN, row, LOBES, ANTIALIAS, MODE)
+    _, top, bottom, dy, shrink = _axis(crop + _DOWN, row, LOBES, ANTIALIAS, MODE)
     column = first_column + tl.arange(0, COLUMNS)[None, :]
-    columns = _axis(crop + _ACROSS, column, LOBES, ANTIALIAS, MODE)
-    # Flipped, the tile's last row comes first in the crop.
-    one_end = _axis(crop + _DOWN, first_row, LOBES, ANTIALIAS, MODE)[1]
-    last_row = tl.minimum(first_row + ROWS, HEIGHT) - 1
-    other_end = _axis(crop + _DOWN, last_row, LOBES, ANTIALIAS, MODE)[1]
+    width, left, right, dx, x_shrink = _axis(crop + _ACROSS, column, LOBES, ANTIALIAS, MODE)
+    columns = width, left, tl.max(right - left), dx, x_shrink
     if MODE:
-        one_end = tl.min(top)
-        other_end = tl.max(top)
-    y = tl.minimum(one_end, other_end)
-    stop = tl.minimum(tl.maximum(one_end, other_end) + taps, height)
+        y = tl.min(top)
+        stop = tl.max(bottom)
+    else:  # Flipped, the tile's last row comes first in the crop.
+        one_end = _axis(crop + _DOWN, first_row, LOBES, ANTIALIAS, MODE)
+        last_row = tl.minimum(first_row + ROWS, HEIGHT) - 1
+        other_end = _axis(crop + _DOWN, last_row, LOBES, ANTIALIAS, MODE)
+        y = tl.minimum(one_end[1], other_end[1])
+        stop = tl.maximum(one_end[2], other_end[2])
 
     red = tl.zeros((ROWS, COLUMNS), tl.float32)
     green, blue = red, red
-    weights = tl.zeros((ROWS, _LEAST) if TENSOR_CORES else (BAND, ROWS), tl.float32)
+    weights = tl.zeros((ROWS, BAND) if TENSOR_CORES else (BAND, ROWS), tl.float32)
     while y < stop:
-        band = y + tl.arange(0, BAND)[:, None]
-        r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, columns, LOBES)
-        weight = _weight(dy + (band - top) * shrink, band < stop, LOBES)
+        if TENSOR_CORES:
+            half, band = _halves(y, tl.arange(0, BAND)[:, None])
+            # A half past the last row reads one pixel a row, which spares passes through L1.
+            pitch = tl.where(half < stop, 3, 0)
+            r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, pitch, columns, LOBES)
+            tap = _halves(0, tl.arange(0, BAND)[None, :])[1]
+            # The zeros make Triton work out each weight in the thread that multiplies by it, and
+            # not pass it there through shared memory.
+            distance = dy.T + (y - top.T) * shrink + (tap + 0.0 * weights) * shrink
+            weight = _weight(distance, tap < stop - y, LOBES)
+            # A product with ones sums the weights as they were rounded, with no pass across warps.
+            ones = tl.full((BAND, BAND), 1.0, tl.float32)
+            weights = _down(weights, weight, ones, LOBES, TENSOR_CORES)
+        else:
+            band = y + tl.arange(0, BAND)[:, None]
+            r, g, b = _across(source, tl.minimum(band, stop - 1) * stride, 3, columns, LOBES)
+            weight = _weight(dy + (band - top) * shrink, band < stop, LOBES)
+            weights += weight
+            weight = weight.T
         red = _down(red, weight, r, LOBES, TENSOR_CORES)
         green = _down(green, weight, g, LOBES, TENSOR_CORES)
         blue = _down(blue, weight, b, LOBES, TENSOR_CORES)
-        if TENSOR_CORES:
-            # A product with ones sums the weights as they were rounded, with no pass across warps.
-            ones = tl.full((BAND, _LEAST), 1.0, tl.float32)
-            weights = _down(weights, weight, ones, LOBES, TENSOR_CORES)
-        else:
-            weights += weight
         y += BAND
     row_weights = tl.max(weights, 1) if TENSOR_CORES else tl.sum(weights, 0)
     red, green, blue = _levels(red, green, blue, row_weights[:, None], LOBES)
     if FILL is not None:
-        shown = (dy.reshape(ROWS, 1) < _BEYOND) & (columns[3] < _BEYOND)
+        shown = (dy.T < _BEYOND) & (dx < _BEYOND)
         red = tl.where(shown, red, FILL[0])
         green = tl.where(shown, green, FILL[1])
         blue = tl.where(shown, blue, FILL[2])

@@ -158,7 +158,9 @@ def test_one_launch_serves_several_views_from_a_part_of_their_table():
 
 
 @pytest.mark.skipif(GPU, reason="only the interpreter's operations can be counted")
-@pytest.mark.parametrize(("crop", "size"), [((83, 48), (64, 40)), ((30, 50), (70, 20))])
+@pytest.mark.parametrize(
+    ("crop", "size"), [((83, 48), (64, 40)), ((30, 50), (70, 20)), ((9, 193), (9, 128))]
+)
 def test_the_instruction_count_assumes_the_trips_that_the_loops_take(monkeypatch, crop, size):
     calls = Counter()
 
@@ -233,7 +235,7 @@ def plant_in_the_kernel(monkeypatch, folder, old, new):
     [
         ("(index.to(tl.float64) + 0.5)", "(index.to(tl.float64) + 0.49)"),
         ("(row < HEIGHT)", "(row < HEIGHT - 1)"),
-        ("other_end) + taps", "other_end) + 1"),
+        ("tl.max(right - left)", "tl.min(right - left)"),
     ],
     ids=["shifted by a hundredth of a pixel", "last row unwritten", "last taps dropped"],
 )
