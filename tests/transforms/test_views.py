@@ -49,7 +49,7 @@ def test_neighbours_of_one_size_lie_end_to_end_and_may_change_in_place(place):
     assert offsets == [0, small[0].nbytes, 2 * small[0].nbytes]
     assert large.untyped_storage().nbytes() == large.nbytes
 
-    weight = torch.ones((), device=large.device, requires_grad=True)
+    weight = torch.ones((), requires_grad=True)
     loss = (weight * small[0]).sum()
     small[1].zero_()
     loss.backward()
