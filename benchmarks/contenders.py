@@ -8,6 +8,7 @@ from collections.abc import Generator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 from PIL import Image
@@ -18,6 +19,7 @@ from gpuaug.backends.gpu.backend import StagedCanvas
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import StagedBatch
 from gpuaug.core import cuda
+from gpuaug.pipeline.decode_choice import DecodeChoice
 
 SIZE = 224
 MEAN = gpuaug.Normalize().mean
@@ -31,23 +33,27 @@ class HostStage(gpuaug.Dataset):
 
     def __init__(self, *arguments: Any, decode_on: str = "host", **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        slots = self._placement.prefetch + 1
-        slot_bytes = self._stage._rendering.slot_bytes
-        self._stage._backend = Staging(slots, slot_bytes, decode_on == "device")
+        vars(self._placement)["decode_choice"] = DecodeChoice(on_device=decode_on == "device")
+        self._stage._backend = Staging(
+            self._placement.prefetch + 1, self._stage._rendering.slot_bytes
+        )
 
 
 class Staging(Backend):
     device = torch.device("cpu")
 
-    def __init__(self, slots: int, slot_bytes: int, jpegs: bool) -> None:
+    def __init__(self, slots: int, slot_bytes: int) -> None:
         self._slots = [Slot(self) for _ in range(slots)]
         self._slot_bytes = slot_bytes
-        self._jpegs = jpegs
 
-    def upload(self, host: torch.Tensor, spare: int) -> cuda.Upload:
-        return cuda.Upload(host, None)
+    def upload(self, host: torch.Tensor, spare: int, then: cuda.AfterUpload | None) -> cuda.Upload:
+        """Without its kernels the search doubts no photo, and the host reads that verdict."""
+        if then:
+            with mock.patch("gpuaug.kernels.jpeg.search", lambda *_, **__: (None, None)):
+                then(host)
+        return cuda.Upload(host, (), None)
 
-    def canvas(self, rows: int, colours: Any, wake: Any) -> Canvas:
+    def canvas(self, rows: int, colours: Any, wake: Any, decodes_jpegs: bool = False) -> Canvas:
         self._slots.append(self._slots.pop(0))
         staged = StagedBatch(
             self._slots[0],
@@ -55,14 +61,14 @@ class Staging(Backend):
             rows=rows,
             colours=colours,
             wake=wake,
-            decodes_jpegs=self._jpegs,
+            decodes_jpegs=decodes_jpegs,
         )
         return _Undrawn([], rows, staged)
 
 
 class _Undrawn(StagedCanvas):
-    def _paint(self, chunk: Any) -> Any:
-        return SimpleNamespace(finish=lambda: [chunk.pixels])
+    def _paint(self, chunk: Any) -> None:
+        self._painting = SimpleNamespace(finish=lambda: [chunk.upload.buffer])
 
 
 def ours(
@@ -72,9 +78,13 @@ def ours(
     device: torch.device,
     host_stage: bool = False,
     first_epoch: bool = False,
+    chosen: list[str] | None = None,
     **settings: Any,
 ) -> Batches:
-    """With `first_epoch`, every epoch starts without seek indexes and builds them."""
+    """With `first_epoch`, every epoch starts without seek indexes, which the host then builds.
+
+    `chosen` gains where JPEGs were being decoded when the stream was closed.
+    """
     transform = [gpuaug.RandomResizedCrop(SIZE), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
     settings |= {"transform": transform, "threads": threads, "device": device, "drop_last": True}
     if not first_epoch:  # One unbroken stream, as the peers are.
@@ -84,11 +94,15 @@ def ours(
         tempfile.TemporaryDirectory() as cache,
         kind(shards, batch_size, cache_dir=cache, **settings) as data,
     ):
-        while True:
-            if first_epoch:
-                shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
-            for batch in data:
-                yield batch.labels
+        try:
+            while True:
+                if first_epoch:
+                    shutil.rmtree(Path(cache, "seek"), ignore_errors=True)
+                for batch in data:
+                    yield batch.labels
+        finally:
+            if chosen is not None:
+                chosen.append(data.decode_on)
 
 
 def dali(

@@ -48,20 +48,20 @@ def parts(shards: str | None, rehearse: bool = False) -> list[Part]:
     data = ["--shards", shards] if shards else []
     tests = ["-m", "kernel", "-n", "logical", "--ignore-glob", "*_compile.py"]
     timings = ["benchmarks", "--benchmark-columns=min,median", "--benchmark-max-time=0.3"]
-    loaders = ["--batch-size", "250", "--batches", "200", "--seconds", "4", "--rounds", "2"]
+    loaders = ["--batch-size", "250", "--batches", "200", "--seconds", "2", "--rounds", "2"]
     decoding = ["-m", "benchmarks.jpeg_gpu", *data]
     if rehearse:
         loaders.append("--gpu-peers")
         decoding.append("--rehearse")
     return [
-        Part("Machine", ["-m", "gpuaug", "doctor"], 130),  # Compiles numba's code, for all parts.
+        Part("Machine", ["-m", "gpuaug", "doctor"], 120),  # Compiles numba's code, for all parts.
         Part("Main job", [*PYTEST, "-s", "tests/test_main_job.py"], 25),
         Part("Augment", ["-m", "benchmarks.augment"], 15),
         Part("Machine code", ["-m", "benchmarks.machine_code"], 30),
         Part("Tests", [*PYTEST, *tests, "--maxprocesses", "8"], 160, one_thread=True),
         Part("Kernels", [*PYTEST, *timings], 55),
-        Part("Decoding", decoding, 60),
-        Part("Loaders", ["-m", "benchmarks.loaders", "--verbose", *loaders, *data], 85),
+        Part("Decoding", decoding, 65),
+        Part("Loaders", ["-m", "benchmarks.loaders", "--verbose", *loaders, *data], 90),
     ]
 
 

@@ -3,8 +3,6 @@
 python -m benchmarks.jpeg_code
 """
 
-import math
-
 from tests.support.compiler import Usage, compile_kernels
 
 _BISECTIONS = 8  # To find a block's photo among 256.
@@ -19,34 +17,44 @@ def loops(usage: Usage) -> list[list[str]]:
     return sorted((usage["operations"][start:end] for start, end in usage["loops"]), key=len)
 
 
-def symbol_loop(huffman: Usage) -> tuple[list[str], int]:
-    """The loop, and how many symbols it takes on each trip."""
-    from gpuaug.kernels.jpeg_huffman import STEPS
+def symbol_loops(usage: Usage) -> tuple[list[list[str]], int]:
+    """The loops over symbols, shortest first, and how many symbols they take on each trip."""
+    from gpuaug.kernels.jpeg_symbols import STEPS
 
-    (loop,) = (loop for loop in loops(huffman) if count(loop, "STG"))
-    return loop, STEPS.value
+    spans = usage["loops"]
+    innermost = [
+        a for a in spans if not any(a[0] <= b[0] and b[1] <= a[1] and a != b for b in spans)
+    ]
+    found = [usage["operations"][start:end] for start, end in innermost]
+    return sorted((loop for loop in found if count(loop, "LDG.E.U16")), key=len), STEPS.value
 
 
 def instructions(report: dict[str, Usage]) -> dict[str, float]:
     """Of one thread, for each piece of work. `report` is by kernel."""
+    from gpuaug.kernels.jpeg_tables import ENTRIES
+
     tables, idct, colour = (report[f"_jpeg_{name}"] for name in ("tables", "idct", "colour"))
-    loop, symbols = symbol_loop(report["_jpeg_huffman"])
+    (run_up, walk), symbols = symbol_loops(report["_jpeg_walk"])
+    (mending,), _ = symbol_loops(report["_jpeg_seek"])
+    (decoding,), _ = symbol_loops(report["_jpeg_huffman"])
     (bisection,) = loops(idct)
-    pixels = math.prod(colour["constants"][side] for side in ("ROWS", "COLUMNS"))
-    pixels //= colour["threads"]
 
-    def per_pixel(loads: int) -> float:
-        """The loop over a row's pixels, which is known by the samples that each takes."""
-        inner = next(loop for loop in loops(colour) if count(loop, "LDG") == loads * pixels)
-        return len(inner) / pixels
+    def per_pixel(loads: int, pixels: int) -> float:
+        """A loop over `pixels` at a time, which is known by its loads and its stores."""
+        store = "STG.E.64" if pixels > 1 else "STG.E.U8"
+        (loop,) = (x for x in loops(colour) if count(x, "LDG") == loads and count(x, store))
+        return len(loop) / pixels
 
-    entries = tables["constants"]["TILE"] // tables["threads"]
     return {
-        "Tables, an entry": len(tables["operations"]) / entries,
-        "Huffman, a symbol": len(loop) / symbols,
+        "Tables, an entry": len(tables["operations"]) * tables["threads"] / ENTRIES.value,
+        "Walk, a symbol of the run-up": len(run_up) / symbols,
+        "Walk, a symbol": len(walk) / symbols,
+        "Seek, a symbol that is mended": len(mending) / symbols,
+        "Huffman, a symbol": len(decoding) / symbols,
         "IDCT, a block": len(idct["operations"]) + (_BISECTIONS - 1) * len(bisection),
-        "Colour, a 4:4:4 pixel": per_pixel(3),
-        "Colour, a subsampled pixel": per_pixel(9),
+        "Colour, a 4:4:4 pixel": per_pixel(3, 8),
+        "Colour, a 4:2:0 pixel": per_pixel(13, 8),
+        "Colour, a turned or padded 4:2:0 pixel": per_pixel(9, 1),
     }
 
 

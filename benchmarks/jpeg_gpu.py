@@ -14,7 +14,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 from unittest import mock
 
@@ -43,14 +42,25 @@ def kernels(shards: list[str], device: torch.device, options: argparse.Namespace
     """Each launch of one real batch again, with the L2 cache emptied before it."""
     from triton.testing import do_bench
 
-    from gpuaug.kernels import jpeg, jpeg_colour, jpeg_huffman, jpeg_idct, jpeg_tables
+    from gpuaug.kernels import (
+        jpeg,
+        jpeg_colour,
+        jpeg_huffman,
+        jpeg_idct,
+        jpeg_seek,
+        jpeg_tables,
+        jpeg_walk,
+    )
 
     launchers = {
         "Tables": (jpeg_tables, "expand"),
+        "Walk": (jpeg_walk, "walk_all"),
+        "Seek points": (jpeg_seek, "find"),
+        "All on the side stream": (jpeg, "search"),
         "Huffman": (jpeg_huffman, "decode"),
         "IDCT": (jpeg_idct, "transform"),
         "Colour": (jpeg_colour, "convert"),
-        "All, with zeroing and the gaps between launches": (jpeg, "decode"),
+        "All on the training stream, with zeroing": (jpeg, "decode"),
     }
     with contextlib.ExitStack() as stack:
         spies = {
@@ -61,7 +71,9 @@ def kernels(shards: list[str], device: torch.device, options: argparse.Namespace
         next(iter(data))
     if data.decode_on != "device":
         sys.exit("The device failed its self-test.")
-    print(f"| Decoding {data.stats()['device_decodes']} crops | µs |\n|---|---|")
+    stats = data.stats()
+    print(f"The device decoded {stats['device_decodes']}, and handed {stats['handed_back']} back.")
+    print("\n| Kernels | µs |\n|---|---|")
     for title, (module, name) in launchers.items():
         call = spies[title].call_args
         launch = partial(getattr(module, name), *call.args, **call.kwargs)
@@ -126,14 +138,24 @@ def training(shards: list[str], device: torch.device, options: argparse.Namespac
 
     fixed = torch.randn(rows, 3, SIZE, SIZE, device=device)
     alone = seconds_each(partial(step, lambda: fixed), steps, device)
-    print(f"\n| ViT-B, batches of {rows} | ms a step | To no loader |\n|---|---|---|")
-    print(f"| No loader | {1e3 * alone:.1f} | |")
-    for place in PLACES:
+    print(
+        f"\n| ViT-B, batches of {rows} | Decoded on | ms a step | To no loader |\n"
+        + "|---" * 4
+        + "|"
+    )
+    print(f"| No loader | | {1e3 * alone:.1f} | |")
+    for place in *PLACES, "auto":
         with dataset(shards, rows, place, device) as data:
             images = (batch.images for batch in data)
-            list(islice(images, steps))  # The seek indexes are made.
+            # The seek indexes are made, and "auto" sees enough of the loop to choose.
+            seconds_each(
+                partial(step, images.__next__), steps * (6 if place == "auto" else 1), device
+            )
             taken = seconds_each(partial(step, images.__next__), steps, device)
-        print(f'| `"{place}"` | {1e3 * taken:.1f} | {taken / alone:.3f}x |', flush=True)
+        print(
+            f'| `"{place}"` | {data.decode_on} | {1e3 * taken:.1f} | {taken / alone:.3f}x |',
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -1,8 +1,9 @@
-"""Measure what the host still does with decode_on="device". It needs no GPU.
+"""Measure what the host still does when the device decodes JPEGs. It needs no GPU.
 
     python -m benchmarks.jpeg_host [--shards SHARDS] [--threads 2]
 
-The uploads and the launches are stubbed. It exits with 1 if a target is missed.
+The uploads and the launches are stubbed. The host decodes with all its seek indexes, and the device
+with an empty cache. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -31,10 +32,9 @@ CPU = torch.device("cpu")
 PLACES = "host", "device"
 
 MOST_CPU = 0.15
-MOST_CPU_FIRST_EPOCH = 0.6
+MOST_CPU_LMDB = 0.25
 LEAST_TO_DALI = 9
 MOST_GIL_MICROSECONDS = 20
-MOST_UPLOADED_BYTES = 65_000
 
 
 class Cost(NamedTuple):
@@ -62,9 +62,9 @@ def uploaded(batches: Batches, count: int) -> float:
     sizes = []
     upload = Staging.upload
 
-    def noting(self: Staging, host: torch.Tensor, spare: int) -> object:
+    def noting(self: Staging, host: torch.Tensor, *rest: object) -> object:
         sizes.append(len(host))
-        return upload(self, host, spare)
+        return upload(self, host, *rest)
 
     with mock.patch.object(Staging, "upload", noting):
         rows = [len(batch) for batch in islice(batches, count)]
@@ -80,7 +80,8 @@ def compare(
 ) -> list[Cost]:
     """For each measure, over whole epochs that the two take in turns.
 
-    The device takes `longer` times as many, so that the two are timed for about as long.
+    The device neither reads nor writes seek indexes, so each of its epochs is a first one.
+    It takes `longer` times as many, so that the two are timed for about as long.
     """
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(contextlib.closing(load(decode_on=p))) for p in PLACES]
@@ -134,7 +135,7 @@ def to_dali(shards: list[str], epoch: int, options: argparse.Namespace) -> float
     load_ours = partial(ours, shards, host_stage=True, decode_on="device", **settings)
     load_dali = partial(dali, shards, host_stage=True, **settings)
     measures = {
-        "gpuaug": lambda: timing.rate(load_ours(), 3 * epoch, 80, CPU),
+        "gpuaug": lambda: timing.rate(load_ours(), epoch, 80, CPU),
         name: lambda: timing.rate(load_dali(), epoch, 2 * epoch, CPU),
     }
     rates = timing.take_turns(measures, options.rounds)
@@ -149,25 +150,26 @@ def main() -> None:
     with timing.shards(options.shards) as shards, tempfile.TemporaryDirectory() as temporary:
         epoch = len(gpuaug.Dataset(shards, options.batch_size, drop_last=True))
 
-        def costs(
-            source: object, *measures: Callable[..., float], longer: int = 10, **settings: bool
-        ) -> list[Cost]:
-            load = partial(ours, source, options.batch_size, options.threads, CPU, True, **settings)
+        def costs(source: object, *measures: Callable[..., float], longer: int = 10) -> list[Cost]:
+            load = partial(ours, source, options.batch_size, options.threads, CPU, True)
             return compare(load, list(measures), epoch, options.rounds, longer)
 
         cpu, gil, sent = costs(shards, cpu_time, threads.python_time, uploaded)
-        (first,) = costs(shards, cpu_time, longer=2, first_epoch=True)
         folder = costs(
             write_folder(shards, Path(temporary, "photos")), cpu_time, threads.python_time
         )
+        records = ((data, 0) for data in photos_of(shards))
+        source = gpuaug.Lmdb.write(Path(temporary, "photos.mdb"), records)
+        lmdb = costs(source, cpu_time, threads.python_time, longer=5)
         web = costs(write_web_mix(shards, Path(temporary, "web.tar")), cpu_time, uploaded, longer=1)
         rows = {
             "CPU time, µs": cpu,
             "GIL held at most, µs": gil,
             "Uploaded, bytes": sent,
-            "First epoch: CPU time, µs": first,
             "`ImageFolder`: CPU time, µs": folder[0],
             "`ImageFolder`: GIL held at most, µs": folder[1],
+            "`Lmdb`: CPU time, µs": lmdb[0],
+            "`Lmdb`: GIL held at most, µs": lmdb[1],
             "Web-like mix: CPU time, µs": web[0],
             "Web-like mix: uploaded, bytes": web[1],
         }
@@ -180,9 +182,8 @@ def main() -> None:
 
     met = {
         "CPU time": cpu.ratio <= MOST_CPU,
-        "the first epoch": first.ratio <= MOST_CPU_FIRST_EPOCH,
+        "CPU time for LMDB": lmdb[0].ratio <= MOST_CPU_LMDB,
         "the GIL": statistics.median(gil.device) <= MOST_GIL_MICROSECONDS,
-        "the upload": statistics.median(sent.device) <= MOST_UPLOADED_BYTES,
         "the ratio to DALI": ratio is None or ratio >= LEAST_TO_DALI,
     }
     if missed := [name for name, good in met.items() if not good]:

@@ -4,7 +4,8 @@
 
 Each loader shuffles, decodes, takes a random resized crop (scale 0.08 to 1, antialiased bilinear,
 224), flips, and normalizes to float32 NCHW with labels. The host stage stops at the decoded crop.
-With a GPU, DALI decodes there, and torchvision's GPU decoder joins in.
+With a GPU, DALI decodes there, torchvision's GPU decoder joins in, and gpuaug runs with each
+decode_on, in first and in later epochs. The peers keep nothing between epochs.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from benchmarks.contenders import Batches, dali, ours, readers, torchvision, web
 from gpuaug.core import cuda, machine
 
 _HOST = "Host stage"
+_CHOOSING_SECONDS = 3  # For "auto" to make its choice, which is not timed.
 
 
 class Contender(NamedTuple):
@@ -34,6 +36,7 @@ class Contender(NamedTuple):
     batches: Callable[[list[str], int, int, torch.device], Batches]
     workers: int = 0  # Of its DataLoader, if it has one.
     longer: int = 1  # How many times the usual number of batches it is timed for.
+    chooses: bool = False  # Whether decode_on="auto" has a GPU to move to.
 
     @property
     def is_peer(self) -> bool:
@@ -52,17 +55,20 @@ def dali_name() -> str | None:
 def tables(options: argparse.Namespace, device: torch.device) -> dict[str, list[Contender]]:
     threads, gpu = options.threads, device.type == "cuda"
     staged = partial(ours, host_stage=True)
-    whole = [Contender("gpuaug", ours)]
+    whole = [Contender("gpuaug", ours, chooses=gpu)]
+    if gpu or options.all:
+        first = partial(ours, first_epoch=True)
+        whole.append(Contender("gpuaug, first epoch", first, chooses=gpu))
     host = [Contender("gpuaug", staged)]
-    if gpu:
-        whole.append(Contender('gpuaug, `decode_on="device"`', partial(ours, decode_on="device")))
+    for place in ("host", "device") if gpu else ():
+        name, fixed = f'gpuaug, `decode_on="{place}"`', partial(ours, decode_on=place)
+        whole.append(Contender(name, fixed))
+        whole.append(Contender(f"{name}, first epoch", partial(fixed, first_epoch=True)))
     if options.all:
-        whole += [
-            Contender("gpuaug, first epoch", partial(ours, first_epoch=True)),
-            Contender("gpuaug, `seek_index=False`", partial(ours, seek_index=False)),
-        ]
+        whole.append(Contender("gpuaug, `seek_index=False`", partial(ours, seek_index=False)))
         cached = partial(staged, decoded_cache_size="4 GB")
         host += [
+            Contender("gpuaug, first epoch", partial(staged, first_epoch=True)),
             Contender('gpuaug, `decode="scaled"`', partial(staged, decode="scaled")),
             Contender("gpuaug, decoded cache", cached, longer=10),
         ]
@@ -84,9 +90,15 @@ def measure(
     # A photo that was not worth cutting in one epoch gets its index in a later one.
     untimed = epoch * (1 if contender.is_peer else 2)
     timed = options.batches * contender.longer
-    batches = contender.batches(shards, options.batch_size, options.threads, device)
+    chosen: list[str] = []
+    load = partial(contender.batches, chosen=chosen) if contender.chooses else contender.batches
+    batches = load(shards, options.batch_size, options.threads, device)
+    if contender.chooses:
+        timing.run_for(batches, _CHOOSING_SECONDS)
     workers, seconds = contender.workers, options.seconds
     rate = timing.rate(batches, untimed, timed, device, workers=workers, seconds=seconds)
+    if chosen:
+        print(f'{contender.name}: "auto" chose "{chosen[0]}"', flush=True)
     if options.verbose:
         print(f"{contender.name}: {rate:,.0f} images/s", flush=True)
     return rate

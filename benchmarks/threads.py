@@ -19,8 +19,7 @@ import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches, ours
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.gpu import staging
-from gpuaug.decode.jpeg import jpegs, lanes
+from gpuaug.decode.jpeg import jpegs, scans
 from gpuaug.pipeline.reading import run
 from gpuaug.sources.folders import indexed, seeks
 
@@ -31,8 +30,8 @@ _NATIVE = (
     (seeks, "transfer"),
     (indexed, "measure"),
     (jpegs, "decode_all"),
-    (lanes, "write_all"),
-    (staging, "_copy_lanes"),
+    (scans, "choose"),
+    (scans, "write_all"),
     (resize_cpu, "resize"),
 )
 _GAP_SECONDS = 15e-6

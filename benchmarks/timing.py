@@ -79,6 +79,14 @@ def rate(
         return images / (time.perf_counter() - began)
 
 
+def run_for(batches: Batches, seconds: float) -> None:
+    """From the first batch on, which may wait for compilers."""
+    next(batches)
+    began = time.perf_counter()
+    while time.perf_counter() - began < seconds:
+        next(batches)
+
+
 def take_turns(measures: dict[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
     results: dict[str, list[float]] = {name: [] for name in measures}
     for _ in range(rounds):

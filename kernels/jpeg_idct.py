@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from gpuaug.kernels.jpeg_photos import (
+    BLOCK_STRIDE,
     FIELDS,
     FIRST_BLOCK,
     LUMA_ACROSS,
@@ -19,6 +20,7 @@ from gpuaug.kernels.jpeg_photos import (
     PAYLOAD,
     interpreted_tile,
     owner,
+    warp_size,
 )
 
 
@@ -134,7 +136,7 @@ def _jpeg_idct(
     photo = photos + owner(photos, count, block, FIRST_BLOCK) * FIELDS
     component, at, stride = _destination(photo, block)
     factors = longs + (tl.load(photo + PAYLOAD) + 8 * component)
-    values = _dequantised(coefficients + 16 * block, factors)
+    values = _dequantised(coefficients + block * (BLOCK_STRIDE // 4), factors)
 
     # Columns first: each pass rounds, so the order shows in the result. The first keeps two bits
     # after the point. The second drops those too, divides by 8, and centres the samples on 128.
@@ -157,9 +159,7 @@ def transform(
 ) -> None:
     """Fill `planes`, which is uint8 [blocks, 64]."""
     blocks = len(coefficients)
-    tile = interpreted_tile(blocks, 1 << 16)
-    if tile is None:
-        tile = _WARPS * triton.runtime.driver.active.get_current_target().warp_size
+    tile = interpreted_tile(blocks, 1 << 16) or _WARPS * warp_size()
     _jpeg_idct[(triton.cdiv(blocks, tile),)](
         payloads.view(torch.int64),
         photos,
@@ -169,4 +169,5 @@ def transform(
         blocks,
         TILE=tile,
         num_warps=_WARPS,
+        enable_fp_fusion=False,
     )

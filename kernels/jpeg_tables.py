@@ -2,9 +2,12 @@
 
 Nearly every photo has tables of its own, so they are uploaded as the file has them.
 
-With the next 16 bits of the data as `pattern`, the entry is `entry_of(pattern)`. The first 10
-bits tell short codes apart. Longer codes come last among the patterns, so the last TAIL patterns
-each have an entry of their own. The host sends only tables whose longer codes all lie there.
+With the next 32 bits of the data as `window`, the entry is `entry_of(window)`. Longer codes come
+later among the patterns of 16 bits, so a lookup has three levels. It tells patterns apart by their
+first 8 bits, the last MIDDLE patterns by 12, and the last TAIL by all 16. The host sends only
+tables whose codes fit that. A photo's lookups then take 8 KiB, and stay in the L1 cache.
+
+A lookup ends with weights, which are explained in `jpeg_pieces`.
 """
 
 import torch
@@ -20,45 +23,43 @@ from gpuaug.kernels.jpeg_photos import (
 )
 
 TABLES = tl.constexpr(4)  # Of a photo: luma DC, luma AC, chroma DC, chroma AC.
-ENTRIES = tl.constexpr(3072)
-TAIL = tl.constexpr(2048)
-_IGNORED_BITS = tl.constexpr(6)
-_SHORT_ENTRIES = tl.constexpr((65536 - TAIL.value) >> _IGNORED_BITS.value)
-_TAIL_SHIFT = tl.constexpr(65536 - TAIL.value - _SHORT_ENTRIES.value)
+ENTRIES = tl.constexpr(1024)
+MIDDLE = tl.constexpr(5632)
+TAIL = tl.constexpr(320)
+# Where the second and the third level begin, and what to take from their bits to get an entry.
+_MIDDLE_AT = tl.constexpr((65536 - MIDDLE.value) >> 8)
+_TAIL_AT = tl.constexpr(_MIDDLE_AT.value + ((MIDDLE.value - TAIL.value) >> 4))
+_MIDDLE_SHIFT = tl.constexpr(((65536 - MIDDLE.value) >> 4) - _MIDDLE_AT.value)
+_TAIL_SHIFT = tl.constexpr(65536 - TAIL.value - _TAIL_AT.value)
+
+# The weights are indexed by how many of its block's coefficients are done after a symbol.
+WEIGHTS_AT = tl.constexpr(ENTRIES.value - 128)
+IDLE = WEIGHTS_AT  # No symbol leaves 0 done, so the first is 0, and serves as an entry of no bits.
+MAX_WEIGHT = tl.constexpr(4095)
 
 # An entry holds the bits that code and value take together, then those of the value, and then how
-# many coefficients it moves on. Even an invalid code moves on, so a block ends within 64 symbols.
+# many coefficients it moves on. An invalid code ends its block too, and has a value that is not 0.
 SIZE_SHIFT = tl.constexpr(5)
 STEP_SHIFT = tl.constexpr(9)
 _END_OF_BLOCK = tl.constexpr(64)
-_INVALID = tl.constexpr(16 | _END_OF_BLOCK.value << STEP_SHIFT.value)
 _LARGEST_SIZE = tl.constexpr(11)
-
-TILE = 1024  # It divides ENTRIES.
+_INVALID = tl.constexpr(16 | 11 << SIZE_SHIFT.value | _END_OF_BLOCK.value << STEP_SHIFT.value)
 
 
 @triton.jit
-def entry_of(pattern: tl.tensor) -> tl.tensor:
-    """The second term is the larger just for the patterns of the tail."""
-    return tl.maximum(pattern >> _IGNORED_BITS, pattern - _TAIL_SHIFT)
+def entry_of(window: tl.tensor) -> tl.tensor:
+    """Each level's term is the largest just for that level's patterns."""
+    short = (window >> 24).to(tl.int32)
+    middle = (window >> 20).to(tl.int32) - _MIDDLE_SHIFT
+    tail = (window >> 16).to(tl.int32) - _TAIL_SHIFT
+    return tl.maximum(tl.maximum(short, middle), tail)
 
 
-@triton.jit(do_not_specialize=["tables"], do_not_specialize_on_alignment=["photos"])
-def _jpeg_tables(
-    payloads: tl.tensor,
-    photos: tl.tensor,
-    lookups: tl.tensor,
-    tables: tl.int32,
-    GROUP: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    table = tl.program_id(0)
-    if GROUP > 1:  # Only the interpreter takes several tables at once.
-        table = tl.minimum(table * GROUP + tl.arange(0, GROUP), tables - 1)[:, None]
-    payload = payloads + 8 * tl.load(photos + table // TABLES * FIELDS + PAYLOAD)
-    counts = payload + QUANTISATION_BYTES + table % TABLES * HUFFMAN_BYTES
-    index = tl.program_id(1) * TILE + tl.arange(0, TILE)
-    pattern = tl.where(index < _SHORT_ENTRIES, index << _IGNORED_BITS, index + _TAIL_SHIFT)
+@triton.jit
+def _entries(counts: tl.tensor, is_dc: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """`counts` points at a table as the file has it."""
+    pattern = tl.where(index < _TAIL_AT, (index + _MIDDLE_SHIFT) << 4, index + _TAIL_SHIFT)
+    pattern = tl.where(index < _MIDDLE_AT, index << 8, pattern)
 
     # A table has the count of codes of each length, and then their symbols. Codes of each length
     # take the patterns that follow those of all shorter codes. `to_number` is what to add to a
@@ -80,18 +81,49 @@ def _jpeg_tables(
     # it ends the block, unless it is a run of 15 and a zero value. A DC symbol is only a size.
     symbol = tl.load(counts + 16 + (number & 255)).to(tl.int32)
     zeros = symbol >> 4
-    size = tl.minimum(symbol & 15, _LARGEST_SIZE)
+    size = symbol & 15
     step = tl.where((size > 0) | (zeros == 15), zeros + 1, _END_OF_BLOCK)
-    is_dc = table % 2 == 0
     step = tl.where(is_dc, 1, step)
     entry = (length + size) | (size << SIZE_SHIFT) | (step << STEP_SHIFT)
-    entry = tl.where(pattern < taken, entry, _INVALID)
-    tl.store(lookups + (table * ENTRIES + index), entry.to(tl.uint16))
+    return tl.where((pattern < taken) & (size <= _LARGEST_SIZE), entry, _INVALID)
+
+
+@triton.jit
+def _weights(factors: tl.tensor, chroma: tl.tensor, is_dc: tl.tensor, done: tl.tensor) -> tl.tensor:
+    """A coefficient's quantisation factor, doubled for AC. Chroma has the larger of Cb's and Cr's.
+
+    Where no valid symbol with a value can lead, it is MAX_WEIGHT.
+    """
+    factors = factors + (64 * chroma + ((done - 1) & 63))
+    factor = tl.maximum(tl.load(factors), tl.load(factors + 64 * chroma)).to(tl.int32)
+    dc_weight = tl.where(done <= 1, done * tl.maximum(factor, 1), MAX_WEIGHT)
+    return tl.where(is_dc, dc_weight, tl.where(done <= 64, 2 * factor, MAX_WEIGHT))
+
+
+@triton.jit(do_not_specialize=["tables"], do_not_specialize_on_alignment=["photos"])
+def _jpeg_tables(
+    payloads: tl.tensor,
+    photos: tl.tensor,
+    lookups: tl.tensor,
+    tables: tl.int32,
+    GROUP: tl.constexpr,
+) -> None:
+    table = tl.program_id(0)
+    if GROUP > 1:  # Only the interpreter takes several tables at once.
+        table = tl.minimum(table * GROUP + tl.arange(0, GROUP), tables - 1)[:, None]
+    payload = payloads + 8 * tl.load(photos + table // TABLES * FIELDS + PAYLOAD)
+    own = table % TABLES
+    index = tl.arange(0, ENTRIES)
+    entries = _entries(payload + QUANTISATION_BYTES + own * HUFFMAN_BYTES, own % 2 == 0, index)
+    weights = _weights(payload, own // 2, own % 2 == 0, index - WEIGHTS_AT)
+    lookup = tl.where(index < WEIGHTS_AT, entries, weights)
+    tl.store(lookups + (table * ENTRIES + index), lookup.to(tl.uint16))
 
 
 def expand(payloads: torch.Tensor, photos: torch.Tensor, lookups: torch.Tensor) -> None:
     """Fill `lookups`, which is uint16 [photos, TABLES, ENTRIES]."""
     tables = len(photos) * TABLES.value
-    group = interpreted_tile(tables, 256) or 1
-    grid = triton.cdiv(tables, group), ENTRIES.value // TILE
-    _jpeg_tables[grid](payloads, photos, lookups, tables, GROUP=group, TILE=TILE)
+    group = interpreted_tile(tables, 512) or 1
+    _jpeg_tables[(triton.cdiv(tables, group),)](
+        payloads, photos, lookups, tables, GROUP=group, enable_fp_fusion=False
+    )

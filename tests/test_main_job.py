@@ -1,4 +1,7 @@
-"""The README's first example, as it stands, through the Triton backend."""
+"""The README's first example, as it stands, through the Triton backend.
+
+On a GPU it must end up decoding there, and the last epoch is the one that is checked.
+"""
 
 import os
 import re
@@ -16,6 +19,7 @@ from tests.conftest import GPU
 from tests.support.paths import ROOT
 from tests.support.references import levels, pillow
 from tests.support.shards import jpegs, rgb
+from tests.support.starving import starve
 
 pytestmark = pytest.mark.kernel
 
@@ -30,14 +34,21 @@ class Recorded(gpuaug.Dataset):
 
 
 def test_the_readmes_example_gives_pillows_pixels_and_masks(
-    monkeypatch, capsys, synthetic, on_kernel
+    monkeypatch, capsys, caplog, synthetic, on_kernel
 ):
     shards = find_shards([os.environ.get("GPUAUG_TEST_SHARDS") or Path(synthetic[0]).parent])
     monkeypatch.setattr(gpuaug, "synthetic_shards", lambda: shards)
     monkeypatch.setattr(gpuaug, "Dataset", Recorded if GPU else partial(Recorded, **on_kernel))
+    starve(monkeypatch)
     names = {}
     exec(re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1], names)
     data, photos = names["data"], jpegs(shards)
+    if GPU:
+        while "now gets" not in caplog.text:  # Further epochs, until "auto" has made its choice.
+            assert data.epoch < 50
+            iter(data)
+        assert data.decode_on == "device"
+        assert data.stats()["device_decodes"] > 0.9 * len(photos)
     assert data.backend == "triton"
     assert "3, 224, 224]" in capsys.readouterr().out
 

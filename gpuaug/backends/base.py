@@ -7,14 +7,14 @@ import torch
 
 from gpuaug.backends.output import Colours
 from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import DecodeInto, LanePayloads
+from gpuaug.core.payloads import DecodeInto, Scans
 
 
 class Canvas(ABC):
     """One batch in the making. Decode threads `put` payloads, and the loop does the rest."""
 
     cancelled = False
-    decodes_jpegs = False  # Whether it takes `put_lanes`.
+    decodes_jpegs = False  # Whether it takes `put_scans`.
 
     def put(self, layout: Layout, decode: DecodeInto) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
@@ -26,8 +26,8 @@ class Canvas(ABC):
     def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         """Take as many from `first` on as there is room for, and return the next."""
 
-    def put_lanes(self, layout: Layout, payloads: LanePayloads) -> None:
-        """Take those of the layout's photos that have `payloads`, for the device to decode."""
+    def put_scans(self, layout: Layout, scans: Scans) -> None:
+        """Take those of the layout's photos that have `scans`, for the device to decode."""
         raise TypeError("This backend takes only pixels.")
 
     def make_room(self) -> None:  # noqa: B027
@@ -41,6 +41,13 @@ class Canvas(ABC):
     def send(self, labels: Sequence[int]) -> None:
         """Every row has been put: start the copy to the device."""
 
+    def doubtful_rows(self) -> list[int]:
+        """After `send`, the rows whose scans the device hands back. It waits for the side stream.
+
+        Those must be `put`, and `send` called again.
+        """
+        return []
+
     @abstractmethod
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Each view's images, and the labels, ready for use on the current stream."""
@@ -48,5 +55,7 @@ class Canvas(ABC):
 
 class Backend(ABC):
     @abstractmethod
-    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
-        """`wake` asks the training loop to call `make_room`."""
+    def canvas(
+        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+    ) -> Canvas:
+        """`wake` asks the training loop to call `make_room`. Only Triton's `decodes_jpegs`."""

@@ -11,7 +11,9 @@ import gpuaug
 from gpuaug.cli import options as shared
 from gpuaug.core import cuda
 from gpuaug.core.progress import progress
-from gpuaug.pipeline import device_decoding
+from gpuaug.pipeline import decode_choice
+
+_CHOOSING_SECONDS = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_timing(parser, seconds=10)
     add = parser.add_argument
     add("--decode", choices=("exact", "scaled"), default="exact")
-    about = "where JPEGs are decoded (default: auto, which is the host)"
-    add("--decode-on", choices=device_decoding.CHOICES, default="auto", help=about)
+    about = "where JPEGs are decoded (default: auto, which moves to a GPU if that is faster)"
+    add("--decode-on", choices=decode_choice.CHOICES, default="auto", help=about)
     add("--decoded-cache-size", default=0, metavar="SIZE", help="such as 8GB (default: none)")
     shared.add_loader(parser)
     shared.add_on_error(parser)
@@ -50,6 +52,8 @@ def measure(options: argparse.Namespace, **settings: Any) -> None:
         print(f"Backend     {data.backend} on {where}, {data.threads} decode threads")
         batches = _endless(data)
         _warm_up(data, batches, options.seconds)
+        if data.device.type == "cuda" and settings.get("decode_on", "auto") == "auto":
+            _let_auto_choose(data, batches)
         first_epoch = data.epoch == 0
 
         cuda.synchronize(data.device)
@@ -63,7 +67,7 @@ def measure(options: argparse.Namespace, **settings: Any) -> None:
         spent = {name: total - before[name] for name, total in data.stats().items()}
 
     _report(data, spent, elapsed)
-    if first_epoch:
+    if first_epoch and data.decode_on == "host":
         print("This was within the first epoch. If it built seek indexes, later ones are faster.")
 
 
@@ -78,6 +82,15 @@ def _warm_up(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch], seconds: int
             break
 
 
+def _let_auto_choose(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch]) -> None:
+    """Until it has kept to one place for long enough that the choice is made."""
+    place, since = data.decode_on, perf_counter()
+    while perf_counter() < since + _CHOOSING_SECONDS:
+        next(batches)
+        if data.decode_on != place:
+            place, since = data.decode_on, perf_counter()
+
+
 def _report(data: gpuaug.Dataset, spent: dict[str, Any], elapsed: float) -> None:
     """`spent` is what `data.stats()` gained in `elapsed` seconds."""
     samples = max(spent["samples"], 1)
@@ -88,11 +101,15 @@ def _report(data: gpuaug.Dataset, spent: dict[str, Any], elapsed: float) -> None
     print(f"Throughput  {spent['samples'] / elapsed:,.0f} images/s over {elapsed:.1f} s")
     print(f"Per image   read {read:.2f}, decode {decode:.2f}, {last} {copy:.2f} ms of a thread")
     print(
-        f"Decodes     {spent['seek_decodes']:,} by seek index, "
+        f"Decodes     {spent['seek_decodes']:,} from seek points, "
         f"{spent['ordinary_decodes']:,} ordinary, {spent['cache_hits']:,} from the cache"
     )
-    if data.decode_on == "device":
-        print(f"On device   {spent['device_decodes']:,} of those by seek index")
+    if data.decode_on == "device" or spent["device_batches"]:
+        print(
+            f"On device   {spent['device_decodes']:,} of those from seek points, and "
+            f"{spent['handed_back']:,} handed back to the host"
+        )
+    print(f"Decoding    on the {data.decode_on}")
 
 
 def _endless(data: gpuaug.Dataset) -> Iterator[gpuaug.Batch]:

@@ -16,6 +16,7 @@ from gpuaug.cli import self_checks
 from gpuaug.cli.self_checks import Finding
 from gpuaug.core import cache, cuda, machine, toolchain
 from gpuaug.decode.jpeg import libjpeg_check
+from gpuaug.pipeline import decode_choice
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
 
@@ -35,6 +36,7 @@ def run(options: argparse.Namespace) -> None:
     if problem := libjpeg_check.verdict().problem:
         jpeg = f"simplejpeg, at half the speed. libjpeg is not called directly, because {problem}"
     print(f"Decoder     {jpeg}. Other formats: Pillow (with {extras or 'no webp'})")
+    print(f"JPEGs       {_decoding(device)}")
     print(f"Cache       {cache.folder()}")
 
     checks: dict[str, Callable[[], Finding]] = {"JPEG": self_checks.decoder}
@@ -54,6 +56,15 @@ def run(options: argparse.Namespace) -> None:
     failed = [name for name, check in checks.items() if not _report(name, check)]
     if failed:
         raise gpuaug.Error(f"These checks failed: {', '.join(failed)}.")
+
+
+def _decoding(device: torch.device) -> str:
+    """What decode_on="auto" can do here. The self-test follows among the checks."""
+    if machine.backend("auto", device) != "triton":
+        return "on the host, since there is no GPU that Triton can use"
+    if shortage := decode_choice.memory_shortage(device):
+        return f"on the host, since {shortage}"
+    return "on the host at first, and on the GPU if the loop waits and that is faster"
 
 
 def _version(package: str) -> str:

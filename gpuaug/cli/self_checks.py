@@ -57,7 +57,9 @@ def _mixing(device: torch.device) -> Finding:
 
 def _jpegs(device: torch.device) -> Finding:
     problem = jpeg_self_test.difference(device)
-    return Finding(not problem, problem or "JPEGs that the device decodes are identical")
+    return Finding(
+        not problem, problem or "JPEGs are identical to the host's, and a damaged one is noticed"
+    )
 
 
 def _resized(interpolation: str) -> list[Any]:

@@ -7,6 +7,7 @@ GPU 0 in a rank that never called `set_device`, so they happen within `current`.
 
 import threading
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -36,6 +37,11 @@ def describe(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if _is_gpu(device) else str(device)
 
 
+def free_bytes(device: torch.device) -> int:
+    """Of the GPU's memory, what neither torch's cache nor another process holds."""
+    return torch.cuda.mem_get_info(device)[0]
+
+
 def synchronize(device: torch.device) -> None:
     """For timing. The loader itself never calls this."""
     if _is_gpu(device):
@@ -61,10 +67,22 @@ def send(host: torch.Tensor, device: torch.device) -> torch.Tensor:
         return host.pin_memory().to(device, non_blocking=True)
 
 
+def fetch(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy on the host. It holds the values once the current stream has got this far."""
+    host = host_empty(tuple(tensor.shape), tensor.dtype, tensor.device)
+    return host.copy_(tensor, non_blocking=True)
+
+
+# Called with the device's buffer, on the side stream and after the copy. It returns the tensors
+# that it has made for the stream that claims the upload.
+AfterUpload = Callable[[torch.Tensor], Sequence[torch.Tensor]]
+
+
 class Upload(NamedTuple):
     """A copy that may still be under way."""
 
     buffer: torch.Tensor
+    made: Sequence[torch.Tensor]
     event: Any
 
     def claim(self) -> torch.Tensor:
@@ -72,8 +90,9 @@ class Upload(NamedTuple):
         if self.event is not None:
             stream = torch.cuda.current_stream(self.buffer.device)
             stream.wait_event(self.event)
-            # The buffer belongs to the side stream, which would reuse it as soon as it is freed.
-            self.buffer.record_stream(stream)
+            # They belong to the side stream, which would reuse them as soon as they are freed.
+            for tensor in self.buffer, *self.made:
+                tensor.record_stream(stream)
         return self.buffer
 
 
@@ -82,22 +101,22 @@ class Uploader:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._stream = _new(torch.cuda.Stream, device) if _is_gpu(device) else None
+        # The host waits for this stream's kernels, so they must not queue behind a training step's.
+        self._stream = _new(torch.cuda.Stream, device, priority=-1) if _is_gpu(device) else None
 
-    def upload(self, host: torch.Tensor, spare: int = 0) -> Upload:
+    def upload(self, host: torch.Tensor, spare: int = 0, then: AfterUpload | None = None) -> Upload:
         """The device's buffer is longer by `spare`, for kernels to write into."""
-        shape = (len(host) + spare,)
-        if self._stream is None:
-            buffer = torch.empty(shape, dtype=host.dtype, device=self.device)
-            buffer[: len(host)] = host
-            return Upload(buffer, None)
-        with current(self.device), torch.cuda.stream(self._stream):
-            buffer = torch.empty(shape, dtype=host.dtype, device=self.device)
+        event = None
+        aside = nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
+        with current(self.device), aside:
+            buffer = torch.empty((len(host) + spare,), dtype=host.dtype, device=self.device)
             buffer[: len(host)].copy_(host, non_blocking=True)
-            # A blocking event lets a waiting host sleep, and leaves its core to the decoders.
-            event = _new(torch.cuda.Event, blocking=True)
-            event.record(self._stream)
-        return Upload(buffer, event)
+            made = then(buffer) if then else ()
+            if self._stream is not None:
+                # A blocking event lets a waiting host sleep, and leaves its core to the decoders.
+                event = _new(torch.cuda.Event, blocking=True)
+                event.record(self._stream)
+        return Upload(buffer, made, event)
 
 
 class Pace:

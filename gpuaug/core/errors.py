@@ -25,6 +25,10 @@ class EndlessError(Error, TypeError):
     """len() of an endless stream. Frameworks take a TypeError to mean that there is no length."""
 
 
+class DeviceDecodingError(Error):
+    """A JPEG kernel could not be compiled or launched. The host could make the same batch."""
+
+
 class DataError(Error):
     """A shard or a sample cannot be read. A Dataset's `on_error` decides whether it is raised.
 

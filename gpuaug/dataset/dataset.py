@@ -13,7 +13,7 @@ from gpuaug.cooking.joining import with_cooking
 from gpuaug.cooking.settings import Cooking, Packing
 from gpuaug.core import cache, checks, cuda, skipping
 from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
-from gpuaug.core.errors import SettingsError
+from gpuaug.core.errors import DeviceDecodingError, SettingsError
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
 from gpuaug.dataset import frameworks
@@ -93,7 +93,8 @@ class Dataset(Loader):
     Where the work is done:
         device: By default this rank's GPU, or else the CPU.
         backend: "auto", "triton" or "cpu".
-        decode_on: "auto", "host", or "device" to decode JPEGs on the GPU.
+        decode_on: Where JPEGs are decoded: "host", "device", or "auto" to move to the GPU if the
+            loop waits for the host.
         threads, prefetch, slot_bytes: Decode threads, batches in the making, and the size of a
             pinned buffer.
 
@@ -316,8 +317,8 @@ class Dataset(Loader):
 
     @property
     def decode_on(self) -> str:
-        """Where JPEGs are decoded: "host" or "device"."""
-        return self._placement.decode_on
+        """Where JPEGs are decoded now: "host" or "device"."""
+        return "device" if self._placement.decode_choice.on_device else "host"
 
     @property
     def threads(self) -> int:
@@ -445,6 +446,15 @@ class Dataset(Loader):
             self._pipeline = None
 
     def _next(self) -> tuple[Any, Cursor]:
+        try:
+            return self._deliver()
+        except (DeviceDecodingError, torch.OutOfMemoryError) as failure:
+            if not self._placement.decode_choice.gives_up_device(failure):
+                raise
+        self._stop()  # Only now, when the failure's traceback holds no memory any more.
+        return self._deliver()
+
+    def _deliver(self) -> tuple[Any, Cursor]:
         began = perf_counter()
         if self._pipeline is None:
             self._pipeline = Pipeline(

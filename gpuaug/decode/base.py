@@ -5,7 +5,7 @@ nothing for a bad image: it returns the fault beside the image's place in the ru
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Regions, Shapes
 from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import LanePayloads
+from gpuaug.core.payloads import Scans
 from gpuaug.core.philox import RandomKey
 
 Faults = dict[int, Fault]  # By place in the run.
@@ -29,7 +29,7 @@ class DecodePath(IntEnum):
     ORDINARY = 1  # A baseline JPEG, without its seek index.
     CUT = 2  # A baseline JPEG, of which the seek index picked the crop's bits.
     CACHED = 3  # Copied from the decoded cache.
-    DEVICE = 4  # Like CUT, and decoded by the device.
+    DEVICE = 4  # A baseline JPEG that the device decoded, from seek points that it found.
     HOST_ONLY = 5  # What the device never takes: progressive JPEGs, other formats, clips.
 
 
@@ -58,8 +58,8 @@ class Images(ABC):
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
         """Decode a region of each image in `part` on the host, to its offset in `out`."""
 
-    def lanes(self, regions: Regions, borrow: Callable[[int], Bytes]) -> LanePayloads | None:
-        """Of the regions that the device can decode, if any. They lie in memory from `borrow`."""
+    def scans(self, regions: Regions, excepted: Collection[int]) -> Scans | None:
+        """Of the regions that the device can decode, but for the `excepted` places."""
         return None
 
 

@@ -9,10 +9,11 @@ import torch
 from gpuaug.backends.base import Canvas
 from gpuaug.core.geometry import Layout, Regions
 from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import LanePayloads
+from gpuaug.core.payloads import Scans
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.step import Floats
 from gpuaug.decode.base import DecodePath, Faults, Images
+from gpuaug.pipeline.decode_choice import Delivery
 from gpuaug.pipeline.geometry_notes import GeometryNotes
 from gpuaug.pipeline.rows import Rows
 from gpuaug.pipeline.stats import Seconds, Stats
@@ -44,13 +45,19 @@ class ImageRows(Rows):
         self.geometry = GeometryNotes(count, warps)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
         self._copy_seconds: list[float] = []
+        self._on_host: set[int] = set()
+        self._handed_back = 0
 
-    def put_lanes(self, row_numbers: Integers, layout: Layout, payloads: LanePayloads) -> None:
-        """Stage JPEGs for the device. The rows that are not `taken` still need `put_pixels`."""
+    def takes_scans(self, first: int) -> bool:
+        """Whether the run that begins at this row may be left to the device."""
+        return self.canvas.decodes_jpegs and first not in self._on_host
+
+    def put_scans(self, row_numbers: Integers, layout: Layout, scans: Scans) -> None:
+        """Stage JPEGs for the device. The rows that are not `chosen` still need `put_pixels`."""
         began = perf_counter()
-        self.canvas.put_lanes(layout, payloads)
+        self.canvas.put_scans(layout, scans)
         self._copy_seconds.append(perf_counter() - began)
-        self.paths[row_numbers] = DecodePath.DEVICE.value
+        self.paths[row_numbers[scans.chosen]] = DecodePath.DEVICE.value
 
     def put_pixels(self, row_numbers: Integers, layout: Layout, images: Images) -> Faults:
         """Decode on the host, straight into the canvas's memory."""
@@ -88,6 +95,17 @@ class ImageRows(Rows):
     def send(self) -> None:
         self.canvas.send(self.labels)
 
+    def keep_on_host(self, row: int) -> None:
+        self._on_host.add(row)
+
+    def unchecked(self) -> list[int]:
+        return np.flatnonzero(self.paths == DecodePath.DEVICE).tolist()
+
+    def doubtful(self) -> list[int]:
+        rows = self.canvas.doubtful_rows()
+        self._handed_back += len(rows)
+        return rows
+
     def total_seconds(self) -> Seconds:
         """A run reports the canvas's time as part of its decoding, and here it is taken out."""
         runs = super().total_seconds()
@@ -97,4 +115,18 @@ class ImageRows(Rows):
     def stats(self) -> Stats:
         taken = np.bincount(self.paths, minlength=len(DecodePath)).tolist()
         counts = {name: sum(taken[p] for p in paths) for name, paths in _COUNTED_PATHS.items()}
-        return super().stats() | counts
+        of_device = {
+            "device_batches": int(self.canvas.decodes_jpegs),
+            "handed_back": self._handed_back,
+        }
+        return super().stats() | counts | of_device
+
+    def delivery(self) -> Delivery:
+        jpegs = (self.paths == DecodePath.CUT) | (self.paths == DecodePath.ORDINARY)
+        return Delivery(
+            on_device=self.canvas.decodes_jpegs,
+            rows=len(self.paths),
+            jpegs=int(np.count_nonzero(jpegs)),
+            threads=self.total_seconds(),
+            waited=self.waited,
+        )

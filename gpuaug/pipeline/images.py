@@ -3,7 +3,7 @@
 1. `load` has the reader bring the bytes of a run of samples into one buffer.
 2. The decoder opens them, which gives each image's size.
 3. The plan lays them out: it draws their views, and finds the region that those need.
-4. That region becomes a payload on the backend's canvas: JPEG lanes for the device, or pixels.
+4. That region becomes a payload on the backend's canvas: the JPEG's scan for the device, or pixels.
 5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
    images, and makes the batch.
 
@@ -30,7 +30,6 @@ from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline import geometry_notes
-from gpuaug.pipeline.device_decoding import Adviser
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.image_rows import ImageRows
 from gpuaug.pipeline.placement import Placement
@@ -73,11 +72,10 @@ class ImageStage(RecordStage[ImageRows]):
         self._placement = placement
         self._sizes: Sequence[Size] = plan.sizes or ()  # Of each view's images.
         self._backend: Backend | None = None
-        self._adviser: Adviser | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it makes its own backend."""
-        return vars(self) | {"_backend": None, "_adviser": None}
+        return vars(self) | {"_backend": None}
 
     @property
     def image_shapes(self) -> list[ImageShape]:
@@ -100,32 +98,36 @@ class ImageStage(RecordStage[ImageRows]):
             self._sizes = self._sizes or self._first_sizes(epoch_pass.first_samples(), read)
             self._rendering.check_room(epoch_pass.schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
-            if self._placement.could_decode_on_device and not (self._scaled or self._host_work):
-                self._adviser = Adviser()
+        self._placement.decode_choice.begin_pass()
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
         colours = self._plan.colours(key, count, self._sizes)
-        canvas = self._backend.canvas(count, colours, wake)
+        on_device = self._placement.decode_choice.on_device and not self._host_work
+        canvas = self._backend.canvas(count, colours, wake, on_device)
         warps = self._plan.warps(colours)
         rows = ImageRows(count, key, canvas, warps=warps, frames=self._decoder.frames)
-        rows.quick &= not (self._host_work or self._targets.spatial)
+        rows.quick &= not self._targets.spatial
         return rows
 
     def load(self, rows: ImageRows, first: int, numbers: list[int]) -> Loaded:
         began = perf_counter()
         cached = self._decoder.cached(numbers)
-        run = self._reader.read(numbers, cached, always_index=rows.canvas.decodes_jpegs)
+        run = self._reader.read(numbers, cached, indexed=self._indexed(rows))
         self._fill_run_fields(rows, first, run)
         rows.seconds.append(Seconds(read=perf_counter() - began))
         return self._decode_run(rows, first, run, numbers, cached)
 
     def fill(self, rows: ImageRows, first: int, records: Iterable[Record | Fault]) -> Loaded:
         began = perf_counter()
-        run = self._reader.read_records(records, always_index=rows.canvas.decodes_jpegs)
+        run = self._reader.read_records(records, indexed=self._indexed(rows))
         self._fill_run_fields(rows, first, run)
         rows.seconds.append(Seconds(read=perf_counter() - began))
         return self._decode_run(rows, first, run, numbers=(), cached=())
+
+    def _indexed(self, rows: ImageRows) -> bool:
+        """Whether the host may decode many crops of JPEGs, and so gains from seek indexes."""
+        return self._scaled or not rows.canvas.decodes_jpegs
 
     def _fill_run_fields(self, rows: ImageRows, first: int, run: Run) -> None:
         """Fill in the keys, the labels and the fields."""
@@ -173,12 +175,15 @@ class ImageStage(RecordStage[ImageRows]):
             return
         self._note(rows, first, run, images, layout)
 
-        if rows.canvas.decodes_jpegs and (lanes := images.lanes(layout.regions, run.borrow)):
-            rows.put_lanes(row_numbers, layout, lanes)
-            if len(lanes.photos) == len(row_numbers):
+        # A bad sample's row is put again in the same upload, which only the host's pixels allow.
+        if rows.takes_scans(first) and (scans := images.scans(layout.regions, run.faults)):
+            rows.put_scans(row_numbers, layout, scans)
+            if len(scans.chosen) == len(row_numbers):
                 return
             # The rest are left to the host. Their rows draw the same views again.
-            images = images.take(~lanes.taken)
+            left = np.ones(len(row_numbers), np.bool_)
+            left[scans.chosen] = False
+            images = images.take(left)
             row_numbers = first + images.places
             layout = self._lay_out(images, rows.random_key, row_numbers)
         run.take_faults(rows.put_pixels(row_numbers, layout, images))
@@ -230,8 +235,8 @@ class ImageStage(RecordStage[ImageRows]):
                 batch[name] = [view[name] for view in views] if listed else views[0][name]
         if (frame_indices := rows.frame_indices()) is not None:
             batch.frame_indices = frame_indices
-        if self._adviser:
-            self._adviser.note(rows.paths, rows.total_seconds(), rows.waited)
+        if not self._host_work:
+            self._placement.decode_choice.note(rows.delivery())
         return batch
 
     def _first_sizes(self, numbers: list[int], read: Callable[[int], Record]) -> list[Size]:
@@ -246,7 +251,7 @@ class ImageStage(RecordStage[ImageRows]):
 
     def _sizes_of(self, record: Record, number: int) -> list[Size]:
         key = RandomKey(0, 0, 0)
-        run = self._reader.read_records([record], always_index=False)
+        run = self._reader.read_records([record], indexed=False)
         for found in self._decoder.open(run.encoded([number], cached=()), key):
             if isinstance(found, Images):
                 if self._host_work:

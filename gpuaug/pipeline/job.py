@@ -3,9 +3,13 @@
 With on_error="raise", a bad sample's error ends its thread's task, and `wait` raises it again in
 the training loop. Otherwise its row gets a substitute, and the pipeline later puts the error to
 `on_error`, which may still refuse to skip it.
+
+The device only says which JPEGs are doubtful. Their rows are loaded again for the host to decode,
+so that a bad sample and its error are the same wherever JPEGs are decoded.
 """
 
 import threading
+from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -29,9 +33,8 @@ class Job:
         self._stage = stage
         self._skips = skips
         self._skipped: dict[int, DataError] = {}  # Why a row's own sample is not in it.
-        self._task_exceptions: dict[
-            int, BaseException
-        ] = {}  # What tasks raised, by their first row.
+        # What ended tasks: by the bad sample's row, or else by the task's first.
+        self._task_exceptions: dict[int, BaseException] = {}
         self._pending = assignment.global_batch.share.rows
         self._lock = threading.Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
@@ -53,11 +56,20 @@ class Job:
             if not self._pending:
                 self._wakeups.put(None)
 
-    def wait(self) -> None:
-        """Until all rows are in. Of several failures, the first row's is raised."""
-        while self._pending:
-            self._wakeups.get()
-            self.rows.make_room()
+    def wait(self, submit: Callable[[Callable[[], None]], None]) -> None:
+        """Until all rows are in. Of several failures, the first row's is raised.
+
+        `submit` takes the tasks of rows that are loaded again.
+        """
+        self._wait_for_rows()
+        self.send_if_ready()
+        if again := self._rows_for_the_host():
+            self._sent = False
+            self._pending = len(again)
+            for row in again:
+                self.rows.keep_on_host(row)
+                submit(partial(self.load, row, row + 1))
+            self._wait_for_rows()
         if self._task_exceptions:
             raise self._task_exceptions[min(self._task_exceptions)]
         self.send_if_ready()
@@ -80,26 +92,46 @@ class Job:
         self._skipped.clear()
         self._task_exceptions.clear()
 
+    def _wait_for_rows(self) -> None:
+        while self._pending:
+            self._wakeups.get()
+            self.rows.make_room()
+
+    def _rows_for_the_host(self) -> list[int]:
+        """Those that the device doubts, or all of its rows before a bad sample that is raised."""
+        if not self._task_exceptions:
+            return self.rows.doubtful()
+        failed = min(self._task_exceptions)
+        if not isinstance(self._task_exceptions[failed], DataError):
+            return []
+        return [row for row in self.rows.unchecked() if row < failed]
+
     def _load_samples(self, first: int, end: int) -> None:
         while first < end and not self.rows.cancelled:
             loaded = self._stage.load(self.rows, first, self.assignment.numbers[first:end])
             try:
                 for place in sorted(loaded.faults):
-                    self._raise_or_substitute(first + place, loaded.faults[place])
+                    if not self._skip(first + place, loaded.faults[place]):
+                        return
             finally:
                 loaded.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
             first += loaded.length
 
-    def _raise_or_substitute(self, row: int, fault: Fault) -> None:
-        number = self.assignment.numbers[row]
+    def _skip(self, row: int, fault: Fault) -> bool:
+        """Give a bad sample's row a substitute, or else keep its error for `wait` and say False."""
+        error = self._stage.blame(fault, self.assignment.numbers[row])
         if not self._skips:
-            raise self._stage.blame(fault, number) from fault.__cause__
-        self._skipped[row] = self._stage.blame(fault, number)
+            error.__cause__ = fault.__cause__
+            self._task_exceptions[row] = error
+            return False
+        self._skipped[row] = error
         self._substitute(row, self.assignment.global_batch.share.positions[row])
+        return True
 
     def _substitute(self, row: int, position: int) -> None:
         """Fill a row from the first good sample at or after `position`, and mark it as invalid."""
         problems = []
+        self.rows.keep_on_host(row)
         for number in self.assignment.substitutes(position):
             faults = self._stage.load(self.rows, row, [number]).faults
             if not faults:

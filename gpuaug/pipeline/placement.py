@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from gpuaug.core import checks, machine
-from gpuaug.pipeline import device_decoding
+from gpuaug.pipeline import decode_choice
+from gpuaug.pipeline.decode_choice import DecodeChoice
 
 _MAX_THREADS = 4096
 _MAX_PREFETCH = 4096
@@ -29,12 +30,12 @@ class Placement:
 
     def __post_init__(self) -> None:
         backend = checks.choice("backend", self.asked_backend, machine.BACKENDS)
-        checks.choice("decode_on", self.asked_decode_on, device_decoding.CHOICES)
+        checks.choice("decode_on", self.asked_decode_on, decode_choice.CHOICES)
         if self.asked_device is not None:
             device = machine.parse_device(self.asked_device)
             if device.type != "cuda":  # Finding the backend then touches no GPU.
                 backend = machine.backend(backend, device)
-        device_decoding.check(self.asked_decode_on, backend)
+        decode_choice.check(self.asked_decode_on, backend)
         if self.asked_threads is not None:
             threads = checks.integer("threads", self.asked_threads, 1, _MAX_THREADS)
             checks.settle(self, asked_threads=threads)
@@ -53,17 +54,11 @@ class Placement:
         return machine.backend(self.asked_backend, self.device)
 
     @cached_property
-    def decode_on(self) -> str:
+    def decode_choice(self) -> DecodeChoice:
         if not self.has_photos:
-            return "host"
-        return device_decoding.resolve(self.asked_decode_on, self.backend, self.device)
+            return DecodeChoice(on_device=False)
+        return decode_choice.resolve(self.asked_decode_on, self.backend, self.device)
 
     @property
     def threads(self) -> int:
         return self.asked_threads or machine.threads()
-
-    @property
-    def could_decode_on_device(self) -> bool:
-        """Whether it might be faster, and the user has not decided."""
-        on_gpu = self.device.type == "cuda" and self.backend == "triton"
-        return on_gpu and self.asked_decode_on == "auto"

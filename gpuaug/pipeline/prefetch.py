@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -59,8 +59,9 @@ class Pipeline:
         self._filler = filler
         self._threads = threads
         self._prefetch = prefetch
-        self._batch_seconds: float | None = None  # Of all threads, for the last quick batch.
+        self._batch_seconds: float | None = None  # Of all threads, if the last batch was quick.
         self._jobs: deque[Job] = deque()
+        self._spare_workers: Workers | None = None
 
     def start(self) -> None:
         self._stage.start(self._pass)
@@ -77,11 +78,10 @@ class Pipeline:
                 "This process was forked in the middle of an epoch, and the Dataset's threads "
                 "stayed in the parent. Make a new Dataset here, and load this one's state_dict()."
             )
-        self._jobs[0].wait()
+        self._jobs[0].wait(self._submit_again)
         job = self._jobs.popleft()
         skipped = job.take_skipped()
-        if job.rows.quick:
-            self._batch_seconds = sum(job.rows.total_seconds())
+        self._batch_seconds = sum(job.rows.total_seconds()) if job.rows.quick else None
         self._refill()
         if self._jobs:
             # The next batch's copy then runs beside the training step on this one.
@@ -94,6 +94,11 @@ class Pipeline:
     def close(self) -> bool:
         """Whether the threads are gone, so that another pipeline may use the stage."""
         return self._pass.close()
+
+    def _submit_again(self, task: Callable[[], None]) -> None:
+        """The oldest batch gets spare threads, since later batches may hold all others."""
+        self._spare_workers = self._spare_workers or self._pass.start_workers(self._threads)
+        self._spare_workers.submit(task)
 
     def _refill(self) -> None:
         for assignment in islice(self._assignments, self._prefetch - len(self._jobs)):

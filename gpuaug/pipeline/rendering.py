@@ -68,12 +68,10 @@ class Rendering:
             device=placement.device,
             frames=self.frames,
         )
-        # Read for either backend, because `decode_on` raises if the CPU's was asked for "device".
-        decodes_jpegs = placement.decode_on == "device"
         if placement.backend == "torch":
             return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
-        return TritonBackend(outputs, placement.prefetch + 1, self.slot_bytes, decodes_jpegs)
+        return TritonBackend(outputs, placement.prefetch + 1, self.slot_bytes)
 
 
 def outputs_of(

@@ -53,6 +53,17 @@ class Rows:
     def send(self) -> None:
         """Every row is filled: start the copy to the device."""
 
+    def keep_on_host(self, row: int) -> None:
+        """The row is about to be loaded alone. Its faults must be found then, and not later."""
+
+    def unchecked(self) -> list[int]:
+        """Before `send`: the rows in which only the device would find damage."""
+        return []
+
+    def doubtful(self) -> list[int]:
+        """After `send`: the rows that the device hands back. They must be loaded and sent again."""
+        return []
+
     def total_seconds(self) -> Seconds:
         return Seconds(*(sum(part) for part in zip(*self.seconds, strict=True)))
 

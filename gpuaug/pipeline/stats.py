@@ -12,6 +12,8 @@ _NAMES = (
     "ordinary_decodes",
     "cache_hits",
     "device_decodes",
+    "device_batches",
+    "handed_back",
     "damaged_shards",
     "read_seconds",
     "decode_seconds",
@@ -34,4 +36,4 @@ def zeros() -> Stats:
 
 def add(totals: Stats, amounts: Stats) -> None:
     for name, amount in amounts.items():
-        totals[name] += amount
+        totals[name] = totals.get(name, 0) + amount

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import gpuaug
+from gpuaug.backends.gpu import backend, staging
 from gpuaug.core import cuda
-from gpuaug.pipeline import device_decoding
+from gpuaug.core.geometry import Box
+from gpuaug.pipeline import decode_choice, jpeg_self_test
 from tests.conftest import GPU
 from tests.support import jpegs
 from tests.support.mutants import plant
@@ -19,6 +21,7 @@ simulated = pytest.mark.skipif(GPU, reason="the simulator needs the interpreter"
 real_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
 
 CROP = [gpuaug.RandomResizedCrop(48), gpuaug.RandomHorizontalFlip()]
+BOX = Box(1, 2, 9, 11)
 WRONG = "values differ|out of bounds"  # What a kernel does with the wrong bytes.
 
 
@@ -30,7 +33,8 @@ def simulate(monkeypatch, source, **settings):
     """Run an epoch on the simulated GPU, and compare it with one that has no streams."""
     from tests.support.simulator import SimulatedGpu
 
-    expected = epoch(source, **({"backend": "triton"} | settings | {"slot_bytes": None}))
+    plain = {"slot_bytes": None, "decode_on": "host"}
+    expected = epoch(source, **({"backend": "triton"} | settings | plain))
     with SimulatedGpu(monkeypatch) as gpu:
         batches = epoch(source, device="cuda", **settings)
     assert not gpu.compute.done, "the host waited for the compute stream"
@@ -90,10 +94,50 @@ def test_crops_beyond_the_budget_go_in_chunks(monkeypatch, small, budget):
 
 @simulated
 def test_jpegs_that_the_device_decodes_need_no_wait_and_no_further_copy(monkeypatch):
-    monkeypatch.setattr(device_decoding, "_is_exact", lambda device: True)  # It reads back, once.
+    monkeypatch.setattr(decode_choice, "_self_test_failure", lambda device: None)
     files = [jpegs.small(n, 16, 24, quality=5, progressive=n == 1) for n in range(6)]
     gpu = simulate(monkeypatch, gpuaug.InMemory(files), decode_on="device")
-    assert (len(gpu.uploads), gpu.launches) == (2, 2 * 2)  # All of decoding counts as one here.
+    # Searching and decoding each count as one launch here.
+    assert (len(gpu.uploads), gpu.side_launches, gpu.launches) == (2, 2, 2 * 2)
+
+
+def with_doubtful_jpegs(monkeypatch, batches=1, **settings):
+    monkeypatch.setattr(decode_choice, "_self_test_failure", lambda device: None)
+    files = [jpegs.tiny(0), jpegs.with_spare_bytes(jpegs.tiny(1)), jpegs.tiny(2)] * batches
+    return simulate(monkeypatch, gpuaug.InMemory(files), decode_on="device", **settings)
+
+
+@simulated
+@pytest.mark.parametrize(("slot_bytes", "uploads"), [(None, 2), (1, 4)])
+def test_a_jpeg_that_the_device_hands_back_takes_one_more_copy(monkeypatch, slot_bytes, uploads):
+    assert len(with_doubtful_jpegs(monkeypatch, slot_bytes=slot_bytes).uploads) == uploads
+
+
+@simulated
+def test_the_self_test_does_not_wait_for_the_compute_stream(monkeypatch):
+    from tests.support.simulator import SimulatedGpu
+
+    with SimulatedGpu(monkeypatch) as gpu:
+        gpu.compute.queue.append(lambda: None)
+        (found,) = jpeg_self_test.decode_on_device([jpegs.tiny(0)], [BOX], torch.device("cuda"))
+    assert not gpu.compute.done
+    assert (found == jpegs.pillows(jpegs.tiny(0), BOX)).all()
+
+
+@simulated
+@pytest.mark.parametrize(
+    ("module", "name", "old", "new"),
+    [
+        (staging, "StagedBatch", "self._space.start_afresh()", "pass"),
+        (cuda, "Uploader", "self.buffer, *self.made:", "[self.buffer]:"),
+    ],
+    ids=["verdicts read early", "seek points freed early"],
+)
+def test_the_simulator_catches_a_fault_in_decoding(monkeypatch, tmp_path, module, name, old, new):
+    plant(monkeypatch, tmp_path, module, name, old, new)
+    monkeypatch.setattr(backend, "StagedBatch", staging.StagedBatch)
+    with pytest.raises(Exception, match=WRONG):
+        with_doubtful_jpegs(monkeypatch, batches=2, prefetch=1)
 
 
 @simulated
@@ -108,7 +152,7 @@ def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
     [
         ("wait", "event.synchronize()", "pass", WRONG),
         ("Uploader", "stream.wait_event(self.event)", "pass", WRONG),
-        ("Uploader", "self.buffer.record_stream(stream)", "pass", WRONG),
+        ("Uploader", "tensor.record_stream(stream)", "pass", WRONG),
         ("Uploader", ".copy_(host, non_blocking=True)", ".copy_(host)", "waits"),
         ("Uploader", "return self.buffer\n", "return self.buffer.cpu()\n", "waits"),
         ("host_empty", "pin_memory=_is_gpu(device)", "pin_memory=False", "waits"),

@@ -170,5 +170,5 @@ def test_damaged_input_never_reaches_out_of_bounds():
     command = [sys.executable, "-m", "tests.support.fuzz", "600"]
     output = subprocess.check_output(command, env=environment, cwd=ROOT, text=True, timeout=300)
     outcomes = ast.literal_eval(output)
-    names = "notes CUT", "notes staged", "CUT", "staged", "REFUSED", "compared"
+    names = "notes CUT", "CUT", "staged", "REFUSED", "compared"
     assert min(outcomes[name] for name in names) > 300

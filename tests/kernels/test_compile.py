@@ -31,7 +31,7 @@ class Budget(NamedTuple):
 BUDGETS = {
     "resize": Budget(128, wide_stores=True),
     "recolour": Budget(128, wide_stores=True, launches=2, cases=("every-operation",)),
-    "jpeg": Budget(128, launches=4),  # test_jpeg_compile.py has the rest.
+    "jpeg": Budget(128, launches=6),  # test_jpeg_compile.py has the rest.
     "mix": Budget(96),
     "multiblock": Budget(168),
     "random_patch": Budget(64),

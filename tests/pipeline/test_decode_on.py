@@ -1,27 +1,24 @@
 """decode_on="device" gives the batches of decode_on="host", from every source of JPEG bytes."""
 
-import logging
+import gzip
 import pickle
-from types import SimpleNamespace
+from functools import cache
 
-import numpy as np
 import pytest
 
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.core import payloads
-from gpuaug.decode.base import DecodePath
-from gpuaug.pipeline import device_decoding, jpeg_self_test
-from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline import decode_choice, jpeg_self_test
 from gpuaug.sources.shards.paths import find_shards
 from tests.conftest import GPU
-from tests.support.jpegs import indexable, small, turned
+from tests.support.jpegs import indexable, scan_start, small, tiny, turned, with_spare_bytes
 from tests.support.mutants import plant
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, picture, tar, write
 
 CROP = [gpuaug.RandomResizedCrop(16), gpuaug.RandomHorizontalFlip()]
-FOR_THE_DEVICE = [small(0, subsampling=0), small(1, optimize=True), turned(small(2), 6)]
+FOR_THE_DEVICE = [tiny(0, subsampling=0), tiny(1, optimize=True), turned(tiny(2), 6)]
 FOR_THE_HOST = [small(3, progressive=True), encode(picture(4), "PNG")]
 MIXED = [FOR_THE_DEVICE[0], *FOR_THE_HOST, *FOR_THE_DEVICE[1:]]
 COUNTERS = "seek_decodes", "ordinary_decodes", "cache_hits"
@@ -46,73 +43,132 @@ def on_device(source, place, batch_size=8, **settings):
 
 @pytest.mark.kernel
 def test_padded_and_recoloured_views_of_mixed_formats_share_a_batch(tmp_path, on_kernel):
-    padded = [gpuaug.RandomCrop(50, 12), gpuaug.Resize(8)]
+    padded = [gpuaug.RandomCrop(26, 6), gpuaug.Resize(8)]
     views = gpuaug.Views([*CROP, gpuaug.ColorJitter(0.4, 0.4)], padded)
     assert on_device(shard(tmp_path, MIXED), on_kernel, transform=views) == 3
 
 
 @pytest.mark.kernel
 def test_real_photos(real, on_kernel):
-    shards = find_shards([real])[: None if GPU else 1]  # The interpreter takes a second for each.
-    steps, rows = [gpuaug.RandomResizedCrop(32)], 16 if not GPU else 250
+    shards = find_shards([real])[: None if GPU else 1]
+    steps, rows = [gpuaug.RandomResizedCrop(32)], 4 if not GPU else 250
     found = on_device(shards, on_kernel, rows, transform=steps, drop_last=True, steps_per_epoch=1)
-    assert found >= 0.9 * rows
+    assert found == rows
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("kind", ["folder", "memory", "blend", "no index", "cooked"])
-def test_every_source_of_jpeg_bytes_gains(tmp_path, on_kernel, kind):
-    files, settings = [small(n, 16, 24, quality=5) for n in range(2)], {}
+@pytest.mark.parametrize(
+    "kind", ["compressed", "folder", "files", "lmdb", "map-style", "blend", "no index", "cooked"]
+)
+def test_every_source_of_jpeg_bytes_is_served_and_no_seek_index_is_made(tmp_path, on_kernel, kind):
+    files, settings = [indexable(tiny(n)) for n in range(2)], {}
     source = shard(tmp_path, files)
-    if kind == "folder":
-        (tmp_path / "photos").mkdir()
-        for number, data in enumerate(files):
-            write(tmp_path / "photos" / f"{number}.JPEG", data)
+    (tmp_path / "photos").mkdir()
+    paths = [write(tmp_path / "photos" / f"{n}.JPEG", data) for n, data in enumerate(files)]
+    if kind == "compressed":
+        source = write(tmp_path / "b.tar.gz", gzip.compress((tmp_path / "a.tar").read_bytes()))
+    elif kind == "folder":
         source = gpuaug.ImageFolder(tmp_path / "photos")
-    elif kind == "memory":
-        source = gpuaug.InMemory(files)
+    elif kind == "files":
+        source = gpuaug.Files(paths)
+    elif kind == "lmdb":
+        pytest.importorskip("lmdb")
+        source = gpuaug.Lmdb.write(tmp_path / "a.mdb", [(data, 3) for data in files])
+    elif kind == "map-style":
+        source = [(data, 3) for data in files]
     elif kind == "blend":
         source = gpuaug.Blend([[(files[0], 3)], gpuaug.InMemory(files[1:])])
     else:
         settings = {"seek_index": False} if kind == "no index" else {"provenance": True}
-    assert on_device(source, on_kernel, cache_dir=tmp_path / "cache", **settings) == 2
-    kept = any(path.stat().st_size for path in tmp_path.glob("cache/seek/*"))
-    assert kept == (kind in ("folder", "cooked"))
+    settings |= {"transform": CROP, **on_kernel}
+    with load(source, 2, decode_on="device", cache_dir=tmp_path / "cache", **settings) as data:
+        assert_same(list(data), list(load(source, 2, decode_on="host", **settings)))
+    assert data.stats()["device_decodes"] == 2
+    indexes = [path for path in tmp_path.glob("cache/seek/*") if path.is_file()]
+    assert not any(path.read_bytes()[-100:].strip(b"\0") for path in indexes)
 
 
 @pytest.mark.kernel
-def test_a_large_batch_goes_in_chunks_of_five_launches(monkeypatch, tmp_path, on_kernel):
+def test_a_large_batch_goes_in_chunks(monkeypatch, tmp_path, on_kernel):
     from gpuaug.kernels import jpeg
 
-    files = [small(n, 16, 24, quality=5) for n in range(5)] + FOR_THE_HOST
+    files = [tiny(n) for n in range(5)] + FOR_THE_HOST
     assert load(shard(tmp_path, files), decode_on="device", **on_kernel).decode_on == "device"
     decode, chunks = jpeg.decode, []
-    monkeypatch.setattr(jpeg, "decode", lambda *a, **k: chunks.append(len(a[1])) or decode(*a, **k))
-    monkeypatch.setattr(payloads, "CHUNK_BLOCKS", 450)
-    assert on_device(shard(tmp_path, files), on_kernel) == 5
-    assert chunks == [3, 2]
+    monkeypatch.setattr(
+        jpeg, "decode", lambda *a, **k: chunks.append(k["chunk"]) or decode(*a, **k)
+    )
+    monkeypatch.setattr(payloads, "CHUNK_BLOCKS", 40)
+    assert on_device(shard(tmp_path, files), on_kernel, transform=gpuaug.Resize((8, 8))) == 5
+    assert chunks == [slice(0, 3), slice(3, 5)]
 
 
 @pytest.mark.kernel
 def test_payloads_beyond_the_slot_go_in_several_uploads(tmp_path, on_kernel):
-    files = [small(0, 16, 24, quality=5), FOR_THE_HOST[1], small(1, 16, 24, quality=5)]
+    files = [tiny(0), FOR_THE_HOST[1], tiny(1)]
     assert on_device(shard(tmp_path, files), on_kernel, slot_bytes=1) == 2
 
 
+def damaged():
+    """The host sees nothing wrong with the first two before it decodes them."""
+    whole = tiny(0, subsampling=0)
+    scan = scan_start(whole)
+    restarts = tiny(0, subsampling=0, restart_marker_blocks=1)
+    return {
+        "a hole": whole[: scan + 2] + whole[-6:],
+        "a wrong restart marker": restarts.replace(b"\xff\xd1", b"\xff\xd5"),
+        "cut short": whole[:-12],
+        "no quantisation tables": whole.replace(b"\xff\xdb", b"\xff\xfe"),
+    }
+
+
 @pytest.mark.kernel
-def test_damage_gives_the_hosts_errors_and_the_hosts_stand_ins(tmp_path, on_kernel):
-    whole = encode(picture(0, 40, 56), quality=40)
-    files = [whole[:-200], whole[:700] + whole[900:], whole.replace(b"\xff\xdb", b"\xff\xfe")]
-    path = shard(tmp_path, [*map(indexable, files), small(1, 16, 24, quality=5)])
+@pytest.mark.parametrize("settings", [{}, {"slot_bytes": 1}, {"provenance": True}], ids=str)
+def test_damage_gives_the_hosts_errors_and_the_hosts_stand_ins(tmp_path, on_kernel, settings):
+    path = shard(tmp_path, [*damaged().values(), tiny(1)])
     errors = []
-    settings = {"on_error": lambda error: errors.append(str(error)) or True, "threads": 1}
-    assert on_device(path, on_kernel, **settings) == 4
-    assert len(errors) == 6 and errors[:3] == errors[3:]
+    settings = settings | {"on_error": lambda error: errors.append(str(error)) or True}
+    assert on_device(path, on_kernel, threads=2, **settings) == 1
+    assert len(errors) == 8 and errors[:4] == errors[4:]
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("later", ["a hole", "cut short"])
+def test_of_several_bad_samples_the_first_is_raised_before_its_batch(tmp_path, on_kernel, later):
+    path = shard(tmp_path, [tiny(1), damaged()["a hole"], damaged()[later]])
+    messages = []
+    for place in "host", "device":
+        with pytest.raises(gpuaug.DataError, match="sample '1' is a truncated JPEG") as raised:
+            next(iter(load(path, 3, transform=CROP, decode_on=place, **on_kernel)))
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
+@pytest.mark.kernel
+def test_a_good_jpeg_that_the_device_doubts_is_decoded_by_the_host(tmp_path, on_kernel):
+    path = shard(tmp_path, [tiny(0), with_spare_bytes(tiny(1)), tiny(2)])
+    settings = {"transform": [*CROP, gpuaug.ColorJitter(contrast=0.5)], **on_kernel}
+    data = load(path, 3, decode_on="device", **settings)
+    assert_same(list(data), list(load(path, 3, decode_on="host", **settings)))
+    stats = data.stats()
+    assert (stats["device_batches"], stats["device_decodes"], stats["handed_back"]) == (1, 2, 1)
+
+
+@pytest.mark.kernel
+def test_a_sample_whose_target_is_bad_gets_its_substitutes_pixels(tmp_path, on_kernel):
+    sizes = (16, 24), (9, 9), (16, 24)
+    members = [(f"{n}.jpg", tiny(n)) for n in range(3)]
+    members += [
+        (f"{n}.seg.png", encode(picture(n, *s).convert("L"), "PNG")) for n, s in enumerate(sizes)
+    ]
+    path = write(tmp_path / "a.tar", tar(sorted(members)))
+    settings = {"targets": {"seg.png": gpuaug.LabelMap()}, "image": "jpg", "on_error": "skip"}
+    assert on_device(path, on_kernel, **settings) == 2
 
 
 @pytest.mark.kernel
 def test_a_state_resumes_across_the_two(tmp_path, on_kernel):
-    path = shard(tmp_path, [small(n, 16, 24, quality=5) for n in range(4)])
+    path = shard(tmp_path, [tiny(n) for n in range(4)])
     host, device = (
         load(path, 2, transform=CROP, shuffle=True, decode_on=place, **on_kernel)
         for place in ("host", "device")
@@ -124,10 +180,9 @@ def test_a_state_resumes_across_the_two(tmp_path, on_kernel):
 
 
 @pytest.fixture
-def untested_device():
-    device_decoding._is_exact.cache_clear()
-    yield
-    device_decoding._is_exact.cache_clear()
+def untested_device(monkeypatch):
+    for name in "_self_test_failure", "_warn_once":
+        monkeypatch.setattr(decode_choice, name, cache(getattr(decode_choice, name).__wrapped__))
 
 
 @pytest.mark.kernel
@@ -140,7 +195,7 @@ def test_a_device_that_fails_the_self_test_is_not_used(
     if fault == "wrong pixels":
         plant(monkeypatch, tmp_path, jpeg_colour, "convert", "8 - odd", "7 + odd")
     else:
-        monkeypatch.setattr(jpeg_self_test, "decode_on_device", lambda *args: 1 / 0)
+        monkeypatch.setattr(jpeg_self_test, "decode_on_device", lambda *_, **__: 1 / 0)
     for _ in range(2):
         assert on_device(shard(tmp_path, MIXED), on_kernel) == 0
     (warning,) = caplog.messages
@@ -149,7 +204,7 @@ def test_a_device_that_fails_the_self_test_is_not_used(
 
 
 @pytest.mark.kernel
-def test_auto_is_the_host(tmp_path, on_kernel):
+def test_auto_begins_on_the_host(tmp_path, on_kernel):
     data = load(shard(tmp_path, MIXED), **on_kernel)
     list(data)
     assert (data.decode_on, data.stats()["device_decodes"]) == ("host", 0)
@@ -167,32 +222,9 @@ def test_the_torch_backend_is_refused_with_the_reason(tmp_path, where):
 
 @pytest.mark.kernel
 def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
-    path = shard(tmp_path, [small(0, 16, 24, quality=5)])
+    path = shard(tmp_path, [tiny(0)])
     options = ["bench", str(path), "--decode-on", "device", "--seconds", "1", "--size", "96"]
     assert main([*options, "--backend", "triton", "--device", on_kernel["device"]]) == 0
     assert "On device   0 " not in (output := capsys.readouterr().out) and "On device" in output
     assert main([*options, "--backend", "torch"]) == 1
     assert "or --decode-on host" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("waited", "seconds", "path", "advised"),
-    [
-        (0.8, (0.1, 1.0, 0.1), DecodePath.CUT, True),
-        (0.2, (0.1, 1.0, 0.1), DecodePath.CUT, False),
-        (0.8, (1.0, 0.3, 0.1), DecodePath.CUT, False),
-        (0.8, (0.1, 1.0, 0.1), DecodePath.HOST_ONLY, False),
-    ],
-    ids=["waits for JPEGs", "hardly waits", "waits for the disk", "waits for PNGs"],
-)
-def test_a_run_that_mostly_waits_for_decoding_is_told_once(
-    monkeypatch, caplog, waited, seconds, path, advised
-):
-    clock = SimpleNamespace(now=0)
-    monkeypatch.setattr(device_decoding, "perf_counter", lambda: clock.now)
-    device_decoding._advise.cache_clear()
-    adviser = device_decoding.Adviser()
-    for clock.now in range(100):
-        adviser.note(np.full(8, path), Seconds(*seconds), waited)
-    told = [r for r in caplog.records if r.levelno == logging.WARNING and "decode_on" in r.message]
-    assert len(told) == advised

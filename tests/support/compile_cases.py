@@ -104,7 +104,10 @@ def jpeg(module: ModuleType, batch: Batch) -> None:
     rows, size = batch.rows, batch.size
     buffer = torch.empty(1000 * rows, dtype=torch.uint8)
     photos = buffer[8 * rows :][: rows * PHOTO.itemsize].view(torch.int32).view(rows, -1)
-    module.decode(buffer[: 8 * (size + 1)], photos, buffer[size:], lanes=size, blocks=size)
+    payloads = buffer[: 8 * (size + 1)]
+    lookups, points = module.search(payloads, photos, pieces=16 * (size + 1))
+    totals = {"chunk": slice(size % rows, rows), "blocks": size, "tiles": size}
+    module.decode(payloads, photos, lookups, points[16 * size :], buffer[8 * size :], **totals)
 
 
 _JITTER = ColorJitter(0.4, 0.4, 0.2, 0.1)

@@ -11,12 +11,22 @@ from tests.support.shards import encode, picture
 
 
 def indexable(data, size=4000):
-    """Bytes after its end give a small JPEG room for a seek index, and so short lanes."""
+    """Bytes after its end give a small JPEG room for a seek index."""
     return data.ljust(size, b"\0")
 
 
 def small(seed, height=40, width=56, **options):
     return indexable(encode(picture(seed, height, width), **({"quality": 40} | options)))
+
+
+def tiny(seed, **options):
+    """It has so few symbols that the interpreter takes a moment."""
+    return encode(picture(seed, 16, 24), quality=5, **options)
+
+
+def with_spare_bytes(data):
+    """The host decodes it without complaint. To the device it has too many blocks."""
+    return data[:-2] + bytes(3) + data[-2:]
 
 
 def turned(data, orientation):
@@ -43,8 +53,17 @@ def random_photo(rng, largest=90, qualities=(1, 30, 75, 95, 100)):
             optimize=bool(rng.integers(2)),
             restart_marker_blocks=int(rng.choice([0, 0, 1, 3, 25])),
         )
-    data = turned(data, int(rng.integers(1, 9)))
-    return indexable(data, max(int(len(data) * rng.uniform(1, 4)), 3072))
+    return turned(data, int(rng.integers(1, 9))) if rng.random() < 0.5 else data
+
+
+def scan_start(data):
+    at = data.index(b"\xff\xda") + 2
+    return at + int.from_bytes(data[at : at + 2], "big")
+
+
+def with_scan(data, scan):
+    """The same header, and these bytes as the coded data."""
+    return data[: scan_start(data)] + scan.replace(b"\xff", b"\xff\0") + b"\xff\xd9"
 
 
 def upright(data):

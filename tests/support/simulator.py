@@ -16,7 +16,17 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from gpuaug.kernels import blockwise, jpeg, multiblock, random_patch, recolour, resize, tube
+from gpuaug.kernels import (
+    blockwise,
+    jpeg,
+    jpeg_seek,
+    jpeg_tables,
+    multiblock,
+    random_patch,
+    recolour,
+    resize,
+    tube,
+)
 
 _READS = {"item", "tolist", "cpu", "numpy", "__bool__", "__int__", "__float__", "__index__"}
 
@@ -79,6 +89,8 @@ class SimulatedGpu(TorchFunctionMode):
         self.uploads = []  # The bytes of each copy on a side stream.
         self.pinned = {}  # Storages by address, which keeps the addresses unique.
         self.launches = 0
+        self.side_launches = 0
+        self.free_bytes = 40 << 30
         self.threads = set()
         self._on_device = {}
         self._recorded = set()
@@ -87,7 +99,8 @@ class SimulatedGpu(TorchFunctionMode):
             "device_count": lambda: 1,
             "current_device": lambda: 0,
             "device": lambda device: nullcontext(),
-            "Stream": lambda device: Stream(),
+            "Stream": lambda device, priority: Stream(),
+            "mem_get_info": lambda device: (self.free_bytes, 80 << 30),
             "Event": lambda blocking: Event(),
             "stream": self._using,
             "current_stream": lambda device: self.current,
@@ -97,7 +110,8 @@ class SimulatedGpu(TorchFunctionMode):
             monkeypatch.setattr(torch.cuda, name, self._noting_thread(fake))
         monkeypatch.setattr(torch.Tensor, "record_stream", lambda *args: self._record(*args))
         monkeypatch.setattr(resize, "resize", self._queued(resize.resize))
-        monkeypatch.setattr(jpeg, "decode", self._queued(jpeg.decode))
+        monkeypatch.setattr(jpeg, "decode", self._queued(jpeg.decode, beside=True))
+        monkeypatch.setattr(jpeg, "search", self._noting_thread(partial(self._search, jpeg.search)))
         monkeypatch.setattr(recolour, "_recolour", _Grids(recolour._recolour, self._queued))
         # Its intermediate images go where `out` is, which only this object knows to be the GPU.
         beside_out = SimpleNamespace(
@@ -124,7 +138,7 @@ class SimulatedGpu(TorchFunctionMode):
         if args and isinstance(args[0], torch.Tensor) and name != "__get__":
             on_device = _address(args[0]) in self._on_device
             assert not (on_device and name in _READS), f"{name}() waits for the GPU"
-            if on_device and name == "copy_":
+            if name == "copy_" and (on_device or _address(args[1]) in self._on_device):
                 return self._copy(*args, **kwargs)
             if on_device and name == "clone":
                 return self._copy(self._allocate(args[0].shape, args[0].dtype), args[0])
@@ -152,19 +166,41 @@ class SimulatedGpu(TorchFunctionMode):
     def _copy(self, target, source, non_blocking=False):
         if _address(source) not in self._on_device:
             assert non_blocking and _address(source) in self.pinned, "the host waits for this copy"
-        if self.current is not self.compute:
-            self.uploads.append(source.nbytes)
+            if self.current is not self.compute:
+                self.uploads.append(source.nbytes)
+        if _address(target) not in self._on_device:
+            assert non_blocking, "the host waits for this copy"
+            _array(target).fill(0)  # Until it arrives.
         self.current.queue.append(partial(np.copyto, _array(target), _array(source)))
         return target
 
-    def _queued(self, launcher):
+    def _search(self, search, payloads, photos, pieces):
+        """All three launches count as one."""
+        with torch._C.DisableTorchFunction():
+            lookups = self._allocate((len(photos), 4, jpeg_tables.ENTRIES.value), torch.uint16)
+            points = self._allocate((pieces, jpeg_seek.POINT_FIELDS.value), torch.int32)
+        given = _alias(payloads), _alias(photos)
+        results = _alias(lookups), _alias(points)
+
+        def run():
+            for result, found in zip(results, search(*given, pieces=pieces), strict=True):
+                result.copy_(found)
+
+        assert self.current is not self.compute
+        self.side_launches += 1
+        self.current.queue.append(run)
+        return lookups, points
+
+    def _queued(self, launcher, beside=False):
+        """A launcher that may also run `beside` the compute stream does so in the self-test."""
+
         def launch(*arguments, **settings):
             tensors = [value for value in arguments if isinstance(value, torch.Tensor)]
-            assert self.current is self.compute
+            assert beside or self.current is self.compute
             assert all(_address(tensor) in self._on_device for tensor in tensors)
             aliases = [_alias(v) if isinstance(v, torch.Tensor) else v for v in arguments]
             self.launches += 1
-            self.compute.queue.append(lambda: launcher(*aliases, **settings))
+            self.current.queue.append(lambda: launcher(*aliases, **settings))
 
         return self._noting_thread(launch)
 
@@ -179,5 +215,7 @@ class SimulatedGpu(TorchFunctionMode):
     def _using(self, stream):
         before = self.current
         self.current = stream
-        yield
-        self.current = before
+        try:
+            yield
+        finally:
+            self.current = before

@@ -24,7 +24,9 @@ class CpuBackend(Backend):
         self._painters = [Painter(output) for output in outputs]
         self._scratch = Buffers(_SCRATCH_BYTES * (outputs[0].frames or 1))
 
-    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+    def canvas(
+        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+    ) -> Canvas:
         return _HostCanvas(self._painters, self._scratch, rows, colours)
 
 

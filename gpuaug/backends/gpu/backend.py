@@ -15,7 +15,7 @@ from gpuaug.backends.output import Colours, Output
 from gpuaug.core import cuda
 from gpuaug.core.errors import Error
 from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import DecodeInto, LanePayloads
+from gpuaug.core.payloads import DecodeInto, Scans
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
@@ -25,16 +25,15 @@ log = logging.getLogger("gpuaug")
 class TritonBackend(Backend):
     """Canvases take the slots in turn, so no more than `slots` may be unsent at a time."""
 
-    def __init__(
-        self, outputs: Sequence[Output], slots: int, slot_bytes: int, decodes_jpegs: bool = False
-    ) -> None:
+    def __init__(self, outputs: Sequence[Output], slots: int, slot_bytes: int) -> None:
         uploader = cuda.Uploader(outputs[0].device)
         self._outputs = outputs
         self._slot_bytes = slot_bytes
-        self._decodes_jpegs = decodes_jpegs
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
-    def canvas(self, rows: int, colours: Colours, wake: Callable[[], None]) -> Canvas:
+    def canvas(
+        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+    ) -> Canvas:
         staged = StagedBatch(
             next(self._ring),
             budget=self._slot_bytes,
@@ -42,7 +41,7 @@ class TritonBackend(Backend):
             colours=colours,
             wake=wake,
             frames=self._outputs[0].frames or 1,
-            decodes_jpegs=self._decodes_jpegs,
+            decodes_jpegs=decodes_jpegs,
         )
         return StagedCanvas(self._outputs, rows, staged)
 
@@ -53,41 +52,60 @@ class StagedCanvas(Canvas):
         self._outputs = outputs
         self._rows = rows
         self._staged = staged
+        self._sent: list[Chunk] = []  # Those that are not painted yet.
         self._painting: Painting | None = None
 
     def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         check_reach(layout)
         return self._staged.add_pixels(layout, first, decode)
 
-    def put_lanes(self, layout: Layout, payloads: LanePayloads) -> None:
+    def put_scans(self, layout: Layout, scans: Scans) -> None:
         done = 0
-        while done < len(payloads.photos) and not self.cancelled:
-            done = self._staged.add_lanes(layout, done, payloads)
+        while done < len(scans.chosen) and not self.cancelled:
+            done = self._staged.add_scans(layout, done, scans)
 
     def make_room(self) -> None:
         if chunk := self._staged.flush():
             _note_overflow()
-            self._paint(chunk)
+            self._sent.append(chunk)
+            self._paint_sent()
 
     def cancel(self) -> None:
         super().cancel()
         self._staged.cancel()
 
     def send(self, labels: Sequence[int]) -> None:
-        self._upload = self._staged.send(labels)
+        self._sent.append(self._staged.send(labels))
+
+    def doubtful_rows(self) -> list[int]:
+        return self._staged.doubtful_rows()
 
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
-        chunk = self._staged.claim(self._upload)
+        labels = self._sent[-1].labels
         # As a view, the labels would keep the whole upload alive.
-        return self._paint(chunk).finish(), chunk.labels.clone()
+        return self._paint_sent().finish(), labels.clone()
 
-    def _paint(self, chunk: Chunk) -> "Painting":
-        self._painting = self._painting or Painting(self._outputs, self._rows, chunk.colours)
-        if chunk.jpegs:
-            self._painting.decode_and_resize(chunk.jpegs, chunk.pixels, chunk.crops)
-        else:
-            self._painting.resize(chunk.pixels, chunk.crops)
+    def _paint_sent(self) -> Painting:
+        """In order, so that a row that was put again takes its later pixels."""
+        while self._sent:
+            self._paint(self._sent.pop(0))
+        assert self._painting is not None
         return self._painting
+
+    def _paint(self, chunk: Chunk) -> None:
+        pixels = chunk.upload.claim()
+        self._painting = self._painting or Painting(self._outputs, self._rows, chunk.colours)
+        if not chunk.jpegs:
+            self._painting.resize(pixels, chunk.crops)
+            return
+        # The crops that the host decoded come first, and join the first resize.
+        from_host = chunk.crops.shape[1] - len(chunk.jpegs)
+        done = 0
+        for part in chunk.jpegs.chunks:
+            chunk.jpegs.decode(part)
+            end = from_host + part.photos.stop
+            self._painting.resize(pixels, chunk.crops[:, done:end])
+            done = end
 
 
 @cache

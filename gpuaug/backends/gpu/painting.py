@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from gpuaug.backends.gpu.staging import StagedJpegs
 from gpuaug.backends.output import Output
 from gpuaug.backends.stacks import equal_neighbours, stacked_views, views_of
 from gpuaug.core import cuda
@@ -49,24 +48,6 @@ class Painting:
                 sampling = {"antialias": antialias, "padding_mode": mode, "fill": fill}
                 for each in (BILINEAR, lobes) if random else (lobes,):
                     chain.resize(pixels, crops[group], lobes=each, **sampling)
-
-    def decode_and_resize(
-        self, jpegs: StagedJpegs, pixels: torch.Tensor, crops: torch.Tensor
-    ) -> None:
-        """`crops` starts with those that the host decoded. They join the first chunk's resize."""
-        from gpuaug.kernels import jpeg
-
-        from_host = crops.shape[1] - len(jpegs.photos)
-        done = 0
-        for chunk in jpegs.chunks:
-            photos = jpegs.photos[chunk.photos]
-            end = from_host + chunk.photos.stop
-            with cuda.current(pixels.device):
-                jpeg.decode(
-                    jpegs.payloads, photos, jpegs.rgb, lanes=chunk.lanes, blocks=chunk.blocks
-                )
-            self.resize(pixels, crops[:, done:end])
-            done = end
 
     def finish(self) -> list[torch.Tensor]:
         with cuda.current(self._outputs[0].device):

@@ -30,10 +30,12 @@ class Slot:
             self._buffer = cuda.host_empty((size,), torch.uint8, self._uploader.device)
         return self._buffer.numpy()
 
-    def upload(self, size: int, spare: int) -> cuda.Upload:
+    def upload(
+        self, size: int, spare: int = 0, then: cuda.AfterUpload | None = None
+    ) -> cuda.Upload:
         """Copy the first `size` bytes, into a device buffer that has `spare` more after them."""
         assert self._buffer is not None
-        upload = self._uploader.upload(self._buffer[:size], spare)
+        upload = self._uploader.upload(self._buffer[:size], spare, then)
         self._event = upload.event
         return upload
 
@@ -53,9 +55,10 @@ class SlotSpace:
         self._writers = 0
         self._cancelled = False
         self._wanted = 0  # The bytes of the largest item that is waiting for room.
-        self._start_afresh()
+        self.start_afresh()
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
+        """Empty the slot, once its last copy is done. No thread may be writing."""
         # A slot outgrows its budget only for an item that would not fit otherwise.
         self.memory = self._slot.reuse(max(self._budget, self._header + self._wanted))
         self.used = self._header
@@ -100,7 +103,7 @@ class SlotSpace:
                 return None
             self._changed.wait_for(lambda: not self._writers)
             sent = send()
-            self._start_afresh()
+            self.start_afresh()
             self._changed.notify_all()
         return sent
 

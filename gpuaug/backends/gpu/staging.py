@@ -4,54 +4,39 @@
 - each view's colour parameters, as float32;
 - the crops' descriptors, as float64;
 - a PHOTO for each JPEG that the device decodes;
-- the payloads, of pixels and of lanes, in order of arrival;
+- the payloads, of pixels and of scans, in order of arrival;
 - on the device only, the RGB that it decodes.
 
-A batch whose payloads do not fit goes as several chunks, each laid out like this.
+A batch whose payloads do not fit goes as several chunks, each laid out like this. So does one with
+rows that the device hands back to the host.
 """
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gpuaug.backends.gpu.jpegs import DeviceJpegs
 from gpuaug.backends.gpu.slots import Slot, SlotSpace, rounded_up
 from gpuaug.core import cuda
-from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, Crops, Layout
-from gpuaug.core.native import Bytes, Integers, copy, native
-from gpuaug.core.payloads import (
-    MAX_PAYLOADS_END,
-    PHOTO,
-    DecodeInto,
-    LaneChunk,
-    LanePayloads,
-    cut_into_chunks,
-)
+from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, STRIDE, Crops, Layout
+from gpuaug.core.native import Integers, brief
+from gpuaug.core.payloads import MAX_PAYLOADS_END, PHOTO, DecodeInto, Photos, Scans, written_width
 
-_WORD = 8  # The kernels read lane payloads as int64.
-_RGB_ALIGNMENT = 256
-
-
-class StagedJpegs(NamedTuple):
-    """The JPEGs of a chunk that the device decodes. Their crops come after all others."""
-
-    payloads: torch.Tensor
-    photos: torch.Tensor  # int32 [photos, fields]
-    chunks: list[LaneChunk]
-    rgb: torch.Tensor  # Where each of `chunks` is decoded to in turn. It is part of `pixels`.
+_WORD = 8  # The kernels read scan payloads as int64.
 
 
 class Chunk(NamedTuple):
-    """A slot's contents on the device. Offsets in `crops` count from the start of `pixels`."""
+    """A slot's contents on the device, once the upload is claimed."""
 
+    upload: cuda.Upload  # Offsets in `crops` count from the start of its buffer.
     labels: torch.Tensor
     crops: torch.Tensor  # [views, frames in this chunk, 9]
     colours: torch.Tensor
-    pixels: torch.Tensor
-    jpegs: StagedJpegs | None
+    jpegs: DeviceJpegs | None  # Their crops come after all others.
 
 
 class StagedBatch:
@@ -79,7 +64,7 @@ class StagedBatch:
         self._labels_part = slice(0, 8 * rows)
         self._colours_part = _after(self._labels_part, self._colours.nbytes)
         self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)
-        self._photos_part = _after(self._crops_part, most_jpegs * PHOTO.itemsize)
+        self._photos_part = _after(self._crops_part, rounded_up(most_jpegs * PHOTO.itemsize, _WORD))
         self._space = SlotSpace(slot, budget=budget, header=self._photos_part.stop, wake=wake)
 
         # What the slot holds now. These tables are written into it when it is sent.
@@ -88,6 +73,8 @@ class StagedBatch:
         self._photos = np.empty(most_jpegs, PHOTO)
         self._jpeg_count = 0
         self._counting = threading.Lock()
+        # For each chunk with JPEGs that was sent: their rows, and the device's report on them.
+        self._reports: list[tuple[Integers, torch.Tensor]] = []
 
     def add_pixels(self, layout: Layout, first: int, decode: DecodeInto) -> int:
         """Have as many photos from `first` on as fit decoded into the slot. Returns the next."""
@@ -98,87 +85,75 @@ class StagedBatch:
                 self._host_crops.append(crops)
         return int(part.stop)
 
-    def add_lanes(self, layout: Layout, first: int, payloads: LanePayloads) -> int:
-        """Copy as many `payloads` from `first` on as fit into the slot. Returns the next."""
-        with self._space.reserve(payloads.starts, first, _WORD, MAX_PAYLOADS_END) as (part, at):
+    def add_scans(self, layout: Layout, first: int, scans: Scans) -> int:
+        """Have as many `scans` from `first` on as fit written into the slot. Returns the next."""
+        with self._space.reserve(scans.starts, first, _WORD, MAX_PAYLOADS_END) as (part, at):
+            photos = scans.write(part, self._space.memory, at)
             with self._counting:
                 entry = self._jpeg_count
-                self._jpeg_count += part.stop - first
-            _copy_lanes(
-                data=payloads.data,
-                starts=payloads.starts,
-                photos=payloads.photos,
-                taken=payloads.taken,
-                first=first,
-                stop=part.stop,
-                crops=layout.crops,
-                region_starts=layout.starts,
-                memory=self._space.memory,
-                at=at,
-                all_photos=self._photos,
-                all_crops=self._jpeg_crops,
-                entry=entry,
+                self._jpeg_count += len(photos)
+            places = scans.chosen[part]
+            _enter(
+                photos, places, layout.crops, layout.starts, self._photos, self._jpeg_crops, entry
             )
         return int(part.stop)
 
     def flush(self) -> Chunk | None:
         """If a thread waits for room, send what the slot holds and start it afresh."""
-        return self._space.flush(self._send_chunk)
+        return self._space.flush(
+            lambda: self._upload() if self._host_crops or self._jpeg_count else None
+        )
 
-    def _send_chunk(self) -> Chunk | None:
-        if not (self._host_crops or self._jpeg_count):
-            return None
-        chunk = self.claim(self._upload())
-        self._host_crops = []
-        self._jpeg_count = 0
-        return chunk
-
-    def send(self, labels: Sequence[int]) -> cuda.Upload:
+    def send(self, labels: Sequence[int]) -> Chunk:
         """Start the batch's last copy, which usually is its only one."""
         self._space.memory[self._labels_part].view(np.int64)[:] = labels
         return self._upload()
 
+    def doubtful_rows(self) -> list[int]:
+        """After `send`, those that the device hands back. The slot is then ready for them."""
+        if not self._reports:
+            return []
+        self._space.start_afresh()  # This waits for the side stream, and so for the reports.
+        rows: list[int] = []
+        while self._reports:
+            sent, report = self._reports.pop()
+            rows += sent[report.numpy().view(PHOTO)["doubtful"].ravel() != 0].tolist()
+        return sorted(rows)
+
     def cancel(self) -> None:
         self._space.cancel()
 
-    def _upload(self) -> cuda.Upload:
+    def _upload(self) -> Chunk:
         memory = self._space.memory
-        jpeg_crops = self._jpeg_crops[:, : self._jpeg_count]
-        rgb_bytes = self._write_photos(jpeg_crops) if self._jpeg_count else 0
-        crops = _joined(self._host_crops, jpeg_crops) if self._host_crops else jpeg_crops
-        self._sent_crops = _first(self._crops_part, crops.nbytes)
-        memory[self._sent_crops].view(np.float64)[:] = crops.ravel()
+        used = self._space.used
+        crops = self._jpeg_crops[:, : self._jpeg_count]
+        jpeg_rows = crops[0, :, ROW].astype(np.int64)
+        jpegs = None
+        if self._jpeg_count:
+            photos = self._photos[: self._jpeg_count]
+            jpegs = DeviceJpegs(photos, self._photos_part.start, used)
+            memory[jpegs.table] = photos.view(np.uint8)
+            crops[..., OFFSET] += jpegs.rgb_starts
+        if self._host_crops:
+            crops = np.concatenate([_latest(self._host_crops), crops], axis=1)
+        crops_part = slice(self._crops_part.start, self._crops_part.start + crops.nbytes)
+        memory[crops_part].view(np.float64)[:] = crops.ravel()
         memory[self._colours_part].view(np.float32)[:] = self._colours
-        return self._slot.upload(self._space.used, rgb_bytes)
+        self._host_crops = []
+        self._jpeg_count = 0
 
-    def _write_photos(self, crops: Crops) -> int:
-        """Say where the device decodes each JPEG to. Returns the bytes needed after the upload."""
-        photos = self._photos[: self._jpeg_count]
-        self._lane_chunks, rgb_starts = cut_into_chunks(photos)
-        self._sent_photos = _first(self._photos_part, photos.nbytes)
-        self._space.memory[self._sent_photos] = photos.view(np.uint8)
-        self._rgb_at = rounded_up(self._space.used, _RGB_ALIGNMENT)
-        crops[..., OFFSET] += self._rgb_at + rgb_starts
-        gap = self._rgb_at - self._space.used
-        return gap + max(chunk.rgb_bytes for chunk in self._lane_chunks)
-
-    def claim(self, upload: cuda.Upload) -> Chunk:
-        """The parts of the latest upload, for use on the current stream."""
-        buffer = upload.claim()
+        if jpegs:
+            upload = self._slot.upload(used, jpegs.spare, jpegs.search)
+            self._reports.append((jpeg_rows, jpegs.report))
+        else:
+            upload = self._slot.upload(used)
+        buffer = upload.buffer
         return Chunk(
+            upload=upload,
             labels=buffer[self._labels_part].view(torch.int64),
-            crops=buffer[self._sent_crops].view(torch.float64).view(self._views, -1, CROP_FIELDS),
+            crops=buffer[crops_part].view(torch.float64).view(self._views, -1, CROP_FIELDS),
             colours=buffer[self._colours_part].view(torch.float32),
-            pixels=buffer,
-            jpegs=self._jpegs(buffer) if self._jpeg_count else None,
-        )
-
-    def _jpegs(self, buffer: torch.Tensor) -> StagedJpegs:
-        return StagedJpegs(
-            payloads=buffer[: self._rgb_at],
-            photos=buffer[self._sent_photos].view(torch.int32).view(self._jpeg_count, -1),
-            chunks=self._lane_chunks,
-            rgb=buffer[self._rgb_at :],
+            jpegs=jpegs,
         )
 
 
@@ -186,49 +161,40 @@ def _after(part: slice, size: int) -> slice:
     return slice(part.stop, part.stop + size)
 
 
-def _first(part: slice, size: int) -> slice:
-    return slice(part.start, part.start + size)
-
-
-@native
-def _copy_lanes(
-    data: Bytes,
-    starts: Integers,
-    photos: NDArray[Any],
-    taken: NDArray[np.bool_],
-    first: int,
-    stop: int,
+@brief
+def _enter(
+    photos: Photos,
+    places: Integers,
     crops: Crops,
     region_starts: Integers,
-    memory: Bytes,
-    at: int,
-    all_photos: NDArray[Any],
+    all_photos: Photos,
     all_crops: Crops,
     entry: int,
 ) -> None:
-    """Copy the payloads first:stop to byte `at`, and their photos and crops to `entry` onwards.
+    """Copy `photos`, and the crops at their `places` in a layout, to `entry` onwards.
 
-    In `all_crops`, the offset of a crop counts from its own region. The arguments are the fields
-    of a LanePayloads and a Layout, because numba is slow to take a NamedTuple from Python.
+    In `all_crops`, the offset of a crop counts from the RGB that the device writes for its photo.
     """
-    copy(data, starts[first], memory, at, starts[stop] - starts[first])
-    places = np.flatnonzero(taken)  # In the layout.
-    for i in range(first, stop):
-        all_photos[entry] = photos[i]
-        all_photos[entry].payload += (at - starts[first]) // _WORD
+    for i in range(len(photos)):
+        photo = photos[i]
+        all_photos[entry + i] = photo
         for view in range(len(all_crops)):
+            crop = all_crops[view, entry + i]
             for field in range(CROP_FIELDS):
-                all_crops[view, entry, field] = crops[places[i], view, field]
-            all_crops[view, entry, OFFSET] -= region_starts[places[i]]
-        entry += 1
+                crop[field] = crops[places[i], view, field]
+            crop[OFFSET] -= region_starts[places[i]]
+            if photo.octets:
+                down, across = divmod(int(crop[OFFSET]), 3 * photo.width)
+                stride = 3 * written_width(photo)
+                crop[OFFSET] = down * stride + 3 * (photo.left % 8) + across
+                crop[STRIDE] = stride
 
 
-def _joined(host_crops: list[Crops], jpeg_crops: Crops) -> Crops:
-    """One table of all crops. Of a row that was put twice, only the later crop is kept.
+def _latest(host_crops: list[Crops]) -> Crops:
+    """One table of them. Of a row that was put twice, only the later crop is kept.
 
-    The earlier one is a bad sample's, and those are never left to the device. So the JPEGs' crops
-    all stay, and stay last.
+    The earlier one is a bad sample's. Neither it nor its substitute is left to the device.
     """
-    crops = np.concatenate([*host_crops, jpeg_crops], axis=1)
+    crops = np.concatenate(host_crops, axis=1)
     latest = {row: i for i, row in enumerate(crops[0, :, ROW].tolist())}
     return crops if len(latest) == crops.shape[1] else crops[:, sorted(latest.values())]

@@ -17,10 +17,9 @@ from gpuaug.decode.jpeg.huffman import Tables
 
 # A note is position << 33 | three DC predictors of 11 bits, each plus 1024.
 Notes = NDArray[np.int64]
-POSITION_SHIFT = 33
+_POSITION_SHIFT = 33
 _DC_BITS = 11
 _DC_BIAS = 1024
-ZERO_PREDICTORS = _DC_BIAS << 2 * _DC_BITS | _DC_BIAS << _DC_BITS | _DC_BIAS
 
 # A point between two MCUs, before any restart marker. It begins with the three components' DC
 # predictors, which are picked by number, and so it is an array.
@@ -49,7 +48,7 @@ def take_notes(jpeg: Bytes, dht: Bytes, scan: Scan, notes: Notes) -> bool:
     if length < 0 or restarts != restarts_due(scan):
         return False
     mark = np.zeros(5, np.int64)
-    spacing = note_spacing(scan, notes)
+    spacing = _note_spacing(scan, notes)
     for i in range(len(notes)):
         notes[i] = mark[_AT]
         for component in range(3):
@@ -125,7 +124,7 @@ def restarts_due(scan: Scan) -> int:
 
 
 @inlined
-def note_spacing(scan: Scan, notes: Notes) -> int:
+def _note_spacing(scan: Scan, notes: Notes) -> int:
     """In MCUs."""
     return (scan.mcus - 1) // len(notes) + 1
 
@@ -172,10 +171,10 @@ def _skip(data: Bytes, tables: Tables, scan: Scan, mark: Bookmark, stop: int) ->
 @helper
 def _seek(data: Bytes, tables: Tables, scan: Scan, notes: Notes, mark: Bookmark, mcu: int) -> bool:
     """Move forward to an MCU, from the last note before it if that is nearer."""
-    spacing = note_spacing(scan, notes)
+    spacing = _note_spacing(scan, notes)
     if mcu < scan.mcus and mcu - mcu % spacing > mark[_MCU]:
         note = notes[mcu // spacing]
-        position = note >> POSITION_SHIFT
+        position = note >> _POSITION_SHIFT
         if position < mark[_AT] or position >> 3 > len(data) - huffman.MAX_BLOCK_BYTES:
             return False
         for component in range(3):

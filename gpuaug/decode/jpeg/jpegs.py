@@ -1,6 +1,6 @@
 """The JPEGs of a run, and the ways to their regions: libjpeg, the device, or a whole decode."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,9 @@ from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Regions, Shapes
 from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import LanePayloads
+from gpuaug.core.payloads import Photos, Scans
 from gpuaug.decode.base import DecodePath, Faults, Images, Outcome
-from gpuaug.decode.jpeg import lanes, libjpeg_check
+from gpuaug.decode.jpeg import libjpeg_check, scans
 from gpuaug.decode.jpeg.header import Headers
 from gpuaug.decode.jpeg.regions import decode_all
 from gpuaug.decode.jpeg.whole import JpegPicture
@@ -64,11 +64,20 @@ class Jpegs(Images):
                 paths[i] = _HOST_ONLY
         return Outcome(paths, faults)
 
-    def lanes(self, regions: Regions, borrow: Callable[[int], Bytes]) -> LanePayloads | None:
-        buffer = self._encoded.buffer
-        spans = self._encoded.spans
-        out = borrow(lanes.room(buffer, spans, self._headers, self.places))
-        taken, photos, starts = lanes.write_all(
-            buffer, spans, self._headers, self.places, regions, out
-        )
-        return LanePayloads(taken, photos, starts, out[: starts[-1]]) if len(photos) else None
+    def scans(
+        self, regions: Regions, excepted: Collection[int], piece_bits: int = scans.PIECE_BITS
+    ) -> Scans:
+        files = self._encoded.buffer, self._encoded.spans, self._headers
+        offered = np.ones(len(self._headers), np.bool_)
+        offered[list(excepted)] = False
+        chosen, starts, photos, tables = scans.choose(*files, offered, self.places, regions)
+        places = self.places[chosen]
+
+        def write(part: slice, out: Bytes, at: int) -> Photos:
+            offsets = starts[part] + (at - starts[part.start])
+            scans.write_all(
+                *files, places[part], photos[part], tables[part], piece_bits, out, offsets
+            )
+            return photos[part]
+
+        return Scans(chosen, starts, write)

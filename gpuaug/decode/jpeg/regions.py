@@ -39,7 +39,7 @@ def index_all(buffer: Bytes, spans: Spans, headers: Headers) -> int:
     """Build the seek indexes that are not sound. Returns how many JPEGs can then be cut."""
     usable = 0
     for i in range(len(spans)):
-        usable += len(seek_index_of(buffer, spans[i], headers[i], False)) > 0
+        usable += len(_seek_index(buffer, spans[i], headers[i])) > 0
     return usable
 
 
@@ -61,7 +61,7 @@ def _decode(
     if not (box.height and has_end(jpeg, header)):
         return DecodePath.REFUSED.value
     if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
-        seek_index = seek_index_of(buffer, span, header, False)
+        seek_index = _seek_index(buffer, span, header)
         if len(seek_index):
             small, covered = seek.cut_out(jpeg, header, seek_index, box, reduction)
             part = _within(box, covered, reduction)
@@ -75,20 +75,18 @@ def _decode(
 
 
 @allocating
-def seek_index_of(buffer: Bytes, span: Span, header: Header, for_device: bool) -> Integers:
+def _seek_index(buffer: Bytes, span: Span, header: Header) -> Integers:
     """The JPEG's seek index, which is built if it is not sound. Empty if there is none to use.
 
-    On the host, building one that cannot be stored costs more than it saves. For the device it
-    still pays.
+    Building one that cannot be stored would cost more than it saves.
     """
     jpeg = file_of(buffer, span)
     size = 8 * seek.index_words(jpeg, header, span.seek_index_size)
     words = buffer[span.seek_index_start : span.seek_index_start + size].view(np.int64)
     if size and not seek.is_sound(jpeg, words):
-        if span.seek_index_state != READ_ONLY:
-            span.seek_index_state = CHANGED
-        elif not for_device:
+        if span.seek_index_state == READ_ONLY:
             return words[:0]
+        span.seek_index_state = CHANGED
         seek.build(jpeg, header, words)
     return words if size and seek.is_usable(words) else words[:0]
 

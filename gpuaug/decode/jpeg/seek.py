@@ -34,17 +34,25 @@ _DROPPED = (RESTART_INTERVAL, FILL, COMMENT, APP15)
 
 
 @helper
-def index_words(jpeg: Bytes, header: Header, room: int) -> int:
-    """The length of an index that fits in `room` bytes, or 0 if this JPEG cannot have one."""
+def is_seekable(jpeg: Bytes, header: Header) -> bool:
+    """Whether it has one scan, of grey or of colour in a usual subsampling."""
     if not header.sequential or header.channels > 3 or len(jpeg) >= cutter.MAX_BYTES:
-        return 0
+        return False
     for i in range(header.channels):
         component = header.frame_at + 10 + 3 * i
         sampling = int(np.int64(jpeg[component + 1]))
         usual = sampling == 0x11 or (i == 0 and sampling in _SAMPLINGS) or header.channels == 1
         if not usual or jpeg[component] != jpeg[header.scan_at + 5 + 2 * i]:
-            return 0
-    return min(room // 8, 1 + scan_of(jpeg, header).mcus) if room >= 8 * _MIN_WORDS else 0
+            return False
+    return True
+
+
+@helper
+def index_words(jpeg: Bytes, header: Header, room: int) -> int:
+    """The length of an index that fits in `room` bytes, or 0 if this JPEG cannot have one."""
+    if room < 8 * _MIN_WORDS or not is_seekable(jpeg, header):
+        return 0
+    return min(room // 8, 1 + scan_of(jpeg, header).mcus)
 
 
 @helper

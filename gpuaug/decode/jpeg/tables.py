@@ -33,15 +33,16 @@ _ADOBE_BYTES = 12
 _NO_TRANSFORM = -1
 _YCBCR = 1
 _MAX_SIDE = 65500  # libjpeg's limit.
-# As in kernels/jpeg_tables.py: codes of more bits must lie within the last patterns of 16 bits.
-_SHORT_BITS = 10
-TAIL = 2048
+# As in kernels/jpeg_tables.py: codes of over 8 and over 12 bits must lie within these last
+# patterns of 16 bits.
+MIDDLE = 5632
+TAIL = 320
 _REFUSED = -1
 
 
 @helper
 def copy_tables(jpeg: Bytes, header: Header, out: Bytes) -> bool:
-    """Fill TABLE_BYTES of `out`, or return False. The JPEG must be able to have a seek index."""
+    """Fill TABLE_BYTES of `out`, or return False. The JPEG must be seekable."""
     for i in range(TABLE_BYTES):
         out[i] = 0
     at = 2
@@ -147,21 +148,19 @@ def _copy_huffman(jpeg: Bytes, header: Header, segment: Bytes, out: Bytes) -> in
 
 @helper
 def _table_size(table: Bytes) -> int:
-    """The bytes of a name, 16 counts and the symbols, or _REFUSED.
-
-    The codes themselves are checked when the seek index is built.
-    """
+    """The bytes of a name, 16 counts and the symbols, or _REFUSED."""
     if len(table) < 17 or table[0] & 0xEC:
         return _REFUSED
     size = 17
     patterns = 0
     for bits in range(1, 17):
         count = int(np.int64(table[bits]))
-        if count and bits > _SHORT_BITS and patterns < (1 << 16) - TAIL:
+        if count and bits > 8 and patterns < (1 << 16) - (TAIL if bits > 12 else MIDDLE):
             return _REFUSED
         size += count
         patterns += count << 16 - bits
-    if size > min(len(table), 1 + HUFFMAN_BYTES):
+    # The code of all ones is reserved.
+    if patterns >= 1 << 16 or size > min(len(table), 1 + HUFFMAN_BYTES):
         return _REFUSED
     if table[0] < 0x10:  # A DC table's symbols are numbers of bits.
         for at in range(17, size):

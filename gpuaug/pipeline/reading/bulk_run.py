@@ -29,14 +29,14 @@ class BulkRun(Run):
         record: Callable[[int], Record],
         members: Members,
         buffers: Buffers,
-        always_index: bool,
+        indexed: bool,
     ) -> None:
         """Reads about RUN_BYTES of the entries. `record` takes a sample's place."""
         super().__init__(buffers)
         self._owners = entries.owners  # They keep the files open.
         self._record = record
         self._members = members
-        self.spans, self._homes, reads, size = _arrange(entries.table, always_index)
+        self.spans, self._homes, reads, size = _arrange(entries.table, indexed)
         self._read(reads, size)
         labels, unparsed = _labels(entries.table, self.spans, self.buffer)
         self.keys = entries.keys[: self.count]
@@ -51,9 +51,7 @@ class BulkRun(Run):
 
 
 @brief
-def _arrange(
-    entries: NDArray[Any], always_index: bool
-) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
+def _arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
     """Give each sample's label, image and seek index a part of the buffer, in that order.
 
     The first two follow room for their tar headers.
@@ -65,13 +63,13 @@ def _arrange(
     samples = planned = size = 0
     while samples < len(entries) and size <= RUN_BYTES:
         entry = entries[samples]
-        stored = entry.seek_file != NO_SEEK_INDEX
+        stored = indexed and entry.seek_file != NO_SEEK_INDEX
         span = spans[samples]
         label_start = size + HEADER_BYTES
         span.start = label_start + padded(entry.label_size) + HEADER_BYTES
         span.size = entry.image_size
         span.seek_index_start = span.start + padded(span.size)
-        span.seek_index_size = span.size // SEEK_INDEX_RATIO if stored or always_index else 0
+        span.seek_index_size = span.size // SEEK_INDEX_RATIO if stored else 0
         span.seek_index_state = WRITABLE if stored and entry.seek_writable else READ_ONLY
         home = homes[samples]
         home.file = entry.seek_file

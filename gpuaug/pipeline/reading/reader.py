@@ -17,8 +17,8 @@ from gpuaug.sources.base import FileSource, Source
 class RunReader:
     """A run holds the first one or more of the samples asked for: about RUN_BYTES at most.
 
-    The images at the places in `cached` are not read. With `always_index`, an image that has no
-    stored seek index gets room for one, which decoding on the device needs.
+    The images at the places in `cached` are not read. Seek indexes are read only if the run is
+    `indexed`, since the device has no use for them.
     """
 
     def __init__(self, source: Source, members: Members) -> None:
@@ -26,17 +26,17 @@ class RunReader:
         self._members = members
         self._buffers = Buffers(2 * RUN_BYTES)
 
-    def read(self, numbers: list[int], cached: list[int], *, always_index: bool) -> Run:
-        run = self._read_in_bulk(numbers, cached, always_index)
+    def read(self, numbers: list[int], cached: list[int], *, indexed: bool) -> Run:
+        run = self._read_in_bulk(numbers, cached, indexed)
         if run is None:
             records = read_records(self._source, numbers)
-            run = self.read_records(records, set(cached), always_index=always_index)
+            run = self.read_records(records, set(cached), indexed=indexed)
         return run
 
     def read_records(
-        self, records: Iterable[Record | Fault], cached: Container[int] = (), *, always_index: bool
+        self, records: Iterable[Record | Fault], cached: Container[int] = (), *, indexed: bool
     ) -> Run:
-        run = RecordRun(self._buffers, always_index)
+        run = RecordRun(self._buffers, indexed)
         for place, record in enumerate(records):
             if isinstance(record, Fault):
                 run.add_fault(record)
@@ -50,9 +50,7 @@ class RunReader:
         run.read()
         return run
 
-    def _read_in_bulk(
-        self, numbers: list[int], cached: list[int], always_index: bool
-    ) -> Run | None:
+    def _read_in_bulk(self, numbers: list[int], cached: list[int], indexed: bool) -> Run | None:
         """None unless the first sample is plain."""
         source = self._source
         if not (isinstance(source, FileSource) and self._members.plain):
@@ -69,4 +67,4 @@ class RunReader:
         def record(place: int) -> Record:
             return source.read(numbers[place])
 
-        return BulkRun(entries, record, self._members, self._buffers, always_index)
+        return BulkRun(entries, record, self._members, self._buffers, indexed)

@@ -8,7 +8,7 @@ from gpuaug.core.buffers import Buffers
 from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, padded
 from gpuaug.core.errors import Fault
 from gpuaug.core.headers import HEADER_BYTES, UNCHECKED
-from gpuaug.core.record import SEEK_INDEX_RATIO, MemberExtent, Record
+from gpuaug.core.record import MemberExtent, Record
 from gpuaug.core.transfer import TRANSFER
 from gpuaug.pipeline.reading.run import HOME, Run
 
@@ -21,11 +21,11 @@ _NO_RECORD = Record(shard="", key="", names=("image",), held={})  # Takes a bad 
 class RecordRun(Run):
     """Records are added, then read together."""
 
-    def __init__(self, buffers: Buffers, always_index: bool = False) -> None:
-        """With `always_index`, an image that has no stored seek index gets room for one."""
+    def __init__(self, buffers: Buffers, indexed: bool = True) -> None:
+        """If it is `indexed`, the images come with their stored seek indexes."""
         super().__init__(buffers)
         self.size = 0  # Of the buffer, so far.
-        self._always_index = always_index
+        self._indexed = indexed
         self._records: list[Record] = []
         self._image_members: list[int] = []
         # The fields of SPAN, HOME and TRANSFER records end to end, which numpy reads fastest.
@@ -44,7 +44,7 @@ class RecordRun(Run):
         extent = extents[image] if wanted else None
         data = record.read(image) if wanted and not extent else None
         size = extent[2] if extent else len(data) if isinstance(data, bytes) else 0
-        seek_index = record.seek_index(image) if size else None
+        seek_index = record.seek_index(image) if size and self._indexed else None
 
         start = self.size
         if extent:
@@ -61,8 +61,6 @@ class RecordRun(Run):
             index_file, index_offset, index_size = index_extent
             state = WRITABLE if writable else READ_ONLY
             self._read_fields += index_file, index_offset, index_size, UNCHECKED, index_start
-        elif self._always_index:
-            index_size = size // SEEK_INDEX_RATIO
         self._span_fields += start, size, index_start, index_size, state
         self._home_fields += index_file, index_offset
         self._records.append(record)

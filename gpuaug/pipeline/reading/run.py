@@ -35,7 +35,6 @@ class Run(ABC):
     def __init__(self, buffers: Buffers) -> None:
         self.faults: dict[int, Fault] = {}  # Of the bad samples, by place.
         self._buffers = buffers
-        self._borrowed: list[Bytes] = []
 
     @abstractmethod
     def record(self, place: int) -> Record: ...
@@ -96,18 +95,12 @@ class Run(ABC):
             self.record(place).lose_seek_index()
         return False
 
-    def borrow(self, size: int) -> Bytes:
-        """At least this much memory, until `close`."""
-        self._borrowed.append(self._buffers.borrow(size))
-        return self._borrowed[-1]
-
     def close(self) -> None:
-        while self._borrowed:
-            self._buffers.give_back(self._borrowed.pop())
+        self._buffers.give_back(self.buffer)
 
     def _read(self, reads: NDArray[Any], size: int) -> set[int]:
         """Fill the buffer. Returns the starts of the TRANSFERs that came out short."""
-        self.buffer = self.borrow(size)
+        self.buffer = self._buffers.borrow(size)
         some_short = len(reads) and transfer(reads, self.buffer, write=False)
         if not some_short:
             return set()
