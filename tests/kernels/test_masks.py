@@ -93,6 +93,15 @@ def test_a_planted_mask_that_the_newest_interpreter_refuses_is_caught(monkeypatc
         test_the_kernel_equals_the_host("tube, published")
 
 
+@pytest.mark.skipif(GPU, reason="the guard needs the interpreter")
+def test_a_planted_launch_that_leaves_fusion_to_triton_is_caught(monkeypatch):
+    from gpuaug.kernels import random_patch
+
+    monkeypatch.setattr(random_patch, "launch_options", lambda *args, **kwargs: {"BLOCK": 256})
+    with pytest.raises(TypeError, match="_random_patch must set enable_fp_fusion"):
+        test_the_kernel_equals_the_host("random")
+
+
 @pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
 @pytest.mark.parametrize("backend", ["triton", "torch"])
 @pytest.mark.parametrize("case", ONE_OF_EACH)

@@ -31,6 +31,9 @@ def guard(monkeypatch):
     launch = GridExecutor.__call__
 
     def guarded_launch(self, *args, **kwargs):
+        # Triton 3.9 warns at a launch that leaves it unset, and 3.10 changes the default.
+        if kwargs.get("enable_fp_fusion") is None:
+            raise TypeError(f"the launch of {self.fn.__name__} must set enable_fp_fusion")
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         extents[:] = map(_extent, tensors)
         if extents[0][0] == min(in_place_images, default=[None])[0]:
