@@ -92,8 +92,13 @@ class Http(Driver):
             options |= dict.fromkeys(_CREDENTIALS)
         try:
             response = await self._request(source, target, span, options)
-        except Exception:
-            self._targets.pop(url, None)  # The next attempt may be sent to a mirror that works.
+        except Exception as error:
+            self._targets.pop(url, None)  # The source may now lead to a mirror that works.
+            # Left to the next attempt, this could meet a target that another request has since
+            # kept, and that has expired too. But an attempt may wait for only one timeout.
+            hung_up = isinstance(error, aiohttp.ClientConnectionError)
+            if hung_up and not isinstance(error, asyncio.TimeoutError):
+                return None
             raise
         if response.status in (206, 429):
             return response

@@ -118,7 +118,7 @@ def test_a_redirect_is_followed_once_for_each_shard(hub, server):
 )
 def test_an_expired_target_is_replaced(hub, server, expired):
     server.fault = lambda _, path, start: expired if shard_requests(server)[path] >= 5 else None
-    assert samples(hub.manifest, retries=int(expired == "reset")) == ALL
+    assert samples(hub.manifest, retries=0) == ALL
     assert min(shard_requests(hub).values()) > 1
 
 
