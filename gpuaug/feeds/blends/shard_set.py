@@ -26,6 +26,14 @@ class ShardSet:
     servers: Servers | None = None  # Those that were named on the way to the file.
     where: str = ""  # The file and the key that describe them, for errors.
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older pickles do not say which file gave the names, so they count as a local file's."""
+        vars(self).update(state)
+        if "origins" not in state:
+            remedy = "If you trust the file, open it again with allow_pipe=True"
+            origin = Origin("/", "" if vars(self).pop("pipes", False) else remedy)
+            vars(self)["origins"] = [origin] * len(self.names)
+
     def __repr__(self) -> str:
         """Without the names, which may hold secrets."""
         return f"<shards of {self.name}>"

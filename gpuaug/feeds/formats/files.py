@@ -121,6 +121,12 @@ def join(folder: str, name: str) -> str:
         return name
     if not urls.scheme(folder) or name.startswith("/"):
         return posixpath.normpath(posixpath.join(folder, name))
+    # What follows a "::" is a name of its own, which must not inherit the folder's query.
+    name, separator, others = name.partition("::")
+    return _join_url(folder, name) + separator + others
+
+
+def _join_url(folder: str, name: str) -> str:
     joined = urls.within(folder, name)
     scheme, _, rest = joined.partition("://")
     if not urls.is_http(joined):

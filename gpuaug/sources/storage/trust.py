@@ -19,7 +19,7 @@ from gpuaug.sources.storage.settings import Storage
 # Standard input and the environment, as files.
 _OF_THE_PROCESS = re.compile(r"/+(dev/(stdin|fd/\d+)|proc/.+/(fd/\d+|environ))")
 _AUTHORITY = re.compile(r"[^/?#]*")
-_HUB_KINDS = "datasets", "spaces", "buckets"  # A model's name has no such word before it.
+_HUB_KINDS = "datasets", "spaces", "buckets", "kernels"  # A model's name has no such word.
 _SHORTEST_SECRET = 4
 _COPY = "If you trust the file, open a local copy of it"
 
@@ -81,13 +81,18 @@ def is_in_place(name: str, file: str) -> bool:
     if urls.is_http(file):
         return server(name) == server(file)
     own = _steps(urls.split(file).folder)
-    named = _steps(name)
+    is_hub = urls.scheme(file) == "hf"
     depth = 1
-    if urls.scheme(file) == "hf":
+    if is_hub:
         depth = 3 if own and own[0] in _HUB_KINDS else 2
-        own, named = ([step.partition("@")[0] for step in steps] for steps in (own, named))
-    place = own[:depth]
-    return named[: len(place)] == place and named[:1] != [".."]
+
+    def place(steps: list[str]) -> str:
+        start = "/".join(steps[: min(depth, len(own))])
+        return start.partition("@")[0] if is_hub else start  # Any revision will do.
+
+    # Some stores carry out a "..", and others take it for a name.
+    written, named = name.partition("://")[2].split("/"), _steps(name)
+    return place(own) == place(written) == place(named) and named[:1] != [".."]
 
 
 def _checked(written: str, origin: Origin, storage: Storage) -> str:
@@ -120,8 +125,7 @@ def _check_from_local(name: str, origin: Origin, storage: Storage) -> None:
 def _check_from_remote(name: str, written: str, origin: Origin, storage: Storage) -> None:
     if spelling := next(iter(origin.variables), None):
         raise SettingsError(f"a remote file may not use this machine's {spelling}. {_COPY}.")
-    query = urls.split(origin.file).query
-    shown = urls.shown(written.replace(query, ""))
+    shown = urls.shown(written)
     if is_relative(unwrap(written)) and not _is_in_filesystem(name, storage):
         if not storage.root or ".." in unwrap(written).split("/"):
             raise SettingsError(
@@ -130,13 +134,10 @@ def _check_from_remote(name: str, written: str, origin: Origin, storage: Storage
             )
     elif not urls.scheme(name):
         raise SettingsError(f"{shown}: a remote file may not name local files. {_COPY}.")
-    elif urls.is_http(name):
-        if len(query) > 1 and query in name and not is_in_place(name, origin.file):
-            raise SettingsError(f"{shown}: the file's own query would go to this server. {_COPY}.")
     elif _is_in_filesystem(name, storage):
         if posixpath.normpath(name.partition("://")[2].lstrip("/")).split("/")[0] == "..":
             raise SettingsError(f"{shown}: it leads out of the filesystem. {_COPY}.")
-    elif not is_in_place(name, origin.file) and not _is_in_root(name, storage):
+    elif not (urls.is_http(name) or is_in_place(name, origin.file) or _is_in_root(name, storage)):
         raise SettingsError(
             f"{shown}: a remote file may not name another store, bucket or repository, which "
             f"would be read with your credentials. {_COPY}, or for a manifest, give the "

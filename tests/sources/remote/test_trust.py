@@ -7,11 +7,13 @@ import shutil
 import fsspec
 import pytest
 from fsspec.implementations.dirfs import DirFileSystem
+from huggingface_hub import constants
 
 import gpuaug
 from gpuaug import open_source
+from gpuaug.sources.storage.trust import is_in_place
 from tests.support.remote import manifest
-from tests.support.server import Server
+from tests.support.server import Answer, Server
 from tests.support.shards import load, numbered, samples, write
 
 FIRST = numbered(range(12))
@@ -245,13 +247,27 @@ def test_a_filesystems_headers_stay_with_its_server(folder, server, other):
     assert logins(server) == {SECRET} and logins(other) == {None}
 
 
-def test_a_query_does_not_follow_a_relative_name_to_another_server(folder, server, other):
-    host = other.url.removeprefix("http://")
-    for name in f"../../{host}/data/train-0.tar", f"a::{{http:/,}}/{host}/data/train-0.tar":
-        with pytest.raises(gpuaug.Error) as caught:
-            read("energon", name, folder, server.url, f"?sig={SECRET}")
-        assert SECRET not in str(caught.value)
-    assert not other.requests
+@pytest.mark.parametrize("kind", ["energon", "nested"])
+@pytest.mark.parametrize("second", ["http://HOST/data/", ""])
+def test_a_query_stays_with_the_relative_name_of_a_pattern(kind, second, folder, server, other):
+    second = second.replace("HOST", other.url.removeprefix("http://"))
+    name, root = f"train-0.tar::{second}train-1.tar", f"{other.url}/data"
+    assert read(kind, name, folder, server.url, f"?sig={SECRET}", root=root) == numbered(range(24))
+    assert all(path.endswith(SECRET) for path, _, _ in server.requests)
+    assert other.requests and SECRET not in heard(other)
+
+
+def test_a_relative_name_does_not_climb_to_another_server(folder, server, other):
+    name = f"../../{other.url.removeprefix('http://')}/data/train-0.tar"
+    with pytest.raises(gpuaug.Error, match="404") as caught:
+        read("energon", name, folder, server.url, f"?sig={SECRET}")
+    assert SECRET not in str(caught.value) and not other.requests
+
+
+@every_kind
+def test_a_url_may_have_the_same_query_as_its_file(kind, folder, server, other):
+    query = "?download=true"
+    assert read(kind, f"{other.url}/data/train-0.tar{query}", folder, server.url, query) == FIRST
 
 
 @every_kind
@@ -311,7 +327,7 @@ def test_a_remote_file_names_no_other_store(kind, name, folder, server):
 def test_a_manifest_on_s3_keeps_to_its_bucket(folder, server, other):
     shutil.copytree(folder, folder.with_name("private"))
     options = {"endpoint_url": server.url, "key": "mine", "secret": SECRET}
-    for name in "s3://private/train-0.tar", "../private/train-0.tar":
+    for name in "s3://private/train-0.tar", "../private/train-0.tar", "s3://private/../data/a.tar":
         with pytest.raises(gpuaug.SettingsError, match="another store, bucket or repository"):
             read("manifest", name, folder, "s3:/", options=options)
     assert "private" not in heard(server)
@@ -321,6 +337,65 @@ def test_a_manifest_on_s3_keeps_to_its_bucket(folder, server, other):
     url = f"{other.url}/data/train-0.tar"
     assert read("manifest", url, folder, "s3:/", options=options) == FIRST
     assert logins(other) == {None}
+
+
+@pytest.fixture
+def hub(folder, server, monkeypatch):
+    """Options for a Hugging Face on which every repository exists, and holds `folder`'s files."""
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+
+    def answer(number, path, start):
+        if path.startswith("/api/"):
+            return Answer(200, {}, b'{"id": "o/d"}')
+        if "/resolve/" in path:
+            return Answer(302, {"Location": f"/data/{path.rpartition('/')[2]}"})
+        return None
+
+    server.fault = answer
+    return {"endpoint": server.url, "token": "hf_dummy"}
+
+
+@pytest.mark.parametrize("kind", ["datasets/", "spaces/", ""])
+def test_a_manifest_on_hugging_face_keeps_to_its_repository(kind, folder, server, hub):
+    source = f"hf://{kind}o/d@v1/sub/train.gpuaug"
+    for name in f"hf://{kind}o/d/train-0.tar", f"hf://{kind}o/d@v2/a/train-0.tar":
+        manifest(folder, [name])
+        assert samples(source, storage_options=hub) == FIRST
+    others = "o/private", "o/d-private", "private/d", "o@private/d", "o/private/../d"
+    for name in "../../private", "hf://buckets/o/d", *(f"hf://{kind}{each}" for each in others):
+        manifest(folder, [f"{name}/train-0.tar"])
+        with pytest.raises(gpuaug.SettingsError, match="another store, bucket or repository"):
+            samples(source, storage_options=hub)
+    assert "private" not in heard(server)
+    manifest(folder, [f"hf://{kind}o/private/train-0.tar"])
+    assert samples(source, storage_options=hub, root=f"hf://{kind}o/private") == FIRST
+
+
+@pytest.mark.parametrize("kind", [*constants.REPO_TYPES_URL_PREFIXES.values(), "buckets/"])
+def test_no_kind_of_repository_is_taken_for_an_owner(kind):
+    assert is_in_place(f"hf://{kind}o/d/a.tar", f"hf://{kind}o/d/train.gpuaug")
+    assert not is_in_place(f"hf://{kind}o/private/a.tar", f"hf://{kind}o/d/train.gpuaug")
+
+
+def test_an_older_pickle_of_a_blend_gets_no_more_powers(folder, other, tmp_path):
+    def older(name, pipes):
+        blend = open_source(webdataset(folder, "a.tar"))
+        state = vars(blend.parts[0].source)
+        del state["origins"], state["servers"]
+        state.update(names=[name], pipes=pipes)
+        return pickle.loads(pickle.dumps(blend))
+
+    command = f"{folder}/train-0.tar::pipe:touch {tmp_path}/ran; cat {folder}/train-1.tar"
+    for name in command, f"{other.url}/${{TOKEN}}.tar":
+        with pytest.raises(gpuaug.SettingsError, match=r"names a command|would send the value"):
+            samples(older(name, pipes=False))
+    assert not (tmp_path / "ran").exists() and not other.requests
+    assert samples(older(command, pipes=True)) == numbered(range(24))
+    assert samples(older(f"{other.url}/data/train-0.tar", False), storage_options=TOKEN) == FIRST
+    assert logins(other) == {SECRET}
 
 
 def test_options_for_one_store_do_not_go_to_another_that_a_file_names(folder, server, memory):
