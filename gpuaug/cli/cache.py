@@ -11,14 +11,14 @@ from gpuaug.sources.storage import contents
 from gpuaug.sources.storage.cache import remove
 from gpuaug.sources.storage.contents import KINDS, Stored
 
-# A run reads synthetic shards as its data, and cannot make them again as it goes.
-_CLEARED_BY_DEFAULT = [kind for kind in KINDS if kind != "synthetic"]
+# A run fails if it loses its synthetic shards, or a part of a kernel that Triton is loading.
+_CLEARED_BY_DEFAULT = [kind for kind in KINDS if kind not in ("triton", "synthetic")]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--cache-dir", type=Path, help="as the Dataset's cache_dir")
-    about = f"remove these kinds of files: {', '.join(KINDS)} (default: all but synthetic)"
+    about = f"the kinds to remove: {', '.join(KINDS)} (default: all but triton and synthetic)"
     add("--clear", nargs="*", choices=list(KINDS), metavar="KIND", help=about)
     add("--json", action="store_true", help="print JSON instead of a table")
 

@@ -281,6 +281,17 @@ def test_the_command_counts_by_kind_and_clears_only_its_own_files(tmp_path, cach
     assert all(path.exists() for path in [*others, cache / "unpacked" / f"{HASH}.tar"])
 
 
+def test_the_command_counts_kernels_and_clears_them_only_if_asked(cache, capsys):
+    folder = cache / f"triton-{os.geteuid()}" / ("A7" * 26)
+    (folder / "tmp.pid_1_2").mkdir(parents=True)
+    kernel = write(folder / "blur.cubin", b"code")
+    unfinished = write(folder / "tmp.pid_1_2" / "blur.json", b"{")
+    kinds = json.loads(command(capsys, cache, "--json", "--clear"))["kinds"]
+    assert kinds["triton"] == {"files": 1, "bytes": 4}
+    command(capsys, cache, "--clear", "triton")
+    assert unfinished.exists() and not kernel.exists()
+
+
 def test_clearing_spares_what_a_run_is_reading(tmp_path, cache, capsys):
     seen = []
     for batch in dataset(shards(tmp_path, 3), cache):

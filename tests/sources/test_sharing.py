@@ -3,6 +3,7 @@
 import gzip
 import os
 import stat
+import subprocess
 import tarfile
 
 import pytest
@@ -112,6 +113,14 @@ def test_a_cache_that_all_could_read_is_closed(cache, makers):
     makers["local"]()
     assert {mode(cache / part) for part in PARTS} == {0o700}
     assert mode(cache) == mode(cache / "my own") == 0o755
+
+
+def test_a_cache_in_use_can_be_opened_for_reading(cache, makers):
+    makers["local"]()
+    subprocess.run(["chmod", "-R", "go+rX,+t", cache], check=True)
+    makers["remote"]()
+    makers["folder"]()
+    assert all(mode(path) & 0o066 == 0o044 for path in cache.rglob("*"))
 
 
 def test_what_is_written_outside_the_cache_follows_the_umask(cache, tmp_path):
