@@ -48,6 +48,9 @@ class Canvas(ABC):
         """
         return []
 
+    def drop_scans(self) -> None:  # noqa: B027
+        """Before `send`, so that the rows with scans can be `put` instead."""
+
     @abstractmethod
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Each view's images, and the labels, ready for use on the current stream."""

@@ -318,7 +318,8 @@ class Dataset(Loader):
     @property
     def decode_on(self) -> str:
         """Where JPEGs are decoded now: "host" or "device"."""
-        return "device" if self._placement.decode_choice.on_device else "host"
+        fused = not (self._plan and self._plan.has_host_parts)
+        return "device" if self._placement.decode_choice.on_device and fused else "host"
 
     @property
     def threads(self) -> int:

@@ -44,6 +44,7 @@ class Images(ABC):
     """Some images of a run that are decoded together. Their sizes are known."""
 
     reducible = False  # Whether a region may ask for a reduced size.
+    has_scans = False  # Whether `scans` may give any.
     frame_indices: Integers | None = None  # [clips, frames], if each image is a clip.
 
     def __init__(self, places: Integers, shapes: Shapes) -> None:

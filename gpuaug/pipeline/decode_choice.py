@@ -22,12 +22,13 @@ CHOICES = ("auto", "host", "device")
 # A window is at least this long.
 _WINDOW_BATCHES = 4
 _WINDOW_SECONDS = 0.5
-# Each place is judged by the faster of so many windows, since a checkpoint or a compiler may slow
-# down any one.
+# It takes so many windows to leave either place, since a checkpoint may slow down any one.
 _WINDOWS = 2
 _LEAST_WAITING = 0.1  # The share of the loop's time.
-_LEAST_DECODING = 0.25  # The share of the threads' time, and that of baseline JPEGs in the rows.
+_LEAST_DECODING = 0.25  # The share of the threads' time.
+_LEAST_JPEGS = 0.25  # The share of the rows.
 _LEAST_GAIN = 1.05
+_LONGEST_TRIAL = 200  # Batches. The host's lead over the GPU is then too small a part to matter.
 _LEAST_FREE_BYTES = 1 << 30  # Twice what the largest chunk of photos takes.
 
 log = logging.getLogger("gpuaug")
@@ -38,9 +39,36 @@ class Delivery(NamedTuple):
 
     on_device: bool
     rows: int
-    jpegs: int  # The rows that the host decoded from baseline JPEGs.
+    jpegs: int  # The rows that the host decoded, and that the device could have.
     threads: Seconds
     waited: float  # The loop's seconds.
+
+
+class _Timing(NamedTuple):
+    """Some batches, and the loop's time for them."""
+
+    batches: tuple[Delivery, ...] = ()
+    seconds: float = 0.0
+
+    def joined(self, later: "_Timing") -> "_Timing":
+        return _Timing(self.batches + later.batches, self.seconds + later.seconds)
+
+    @property
+    def rate(self) -> float:
+        return sum(batch.rows for batch in self.batches) / self.seconds
+
+    @property
+    def waits(self) -> bool:
+        return sum(batch.waited for batch in self.batches) >= _LEAST_WAITING * self.seconds
+
+    @property
+    def decodes_jpegs(self) -> bool:
+        """Whether that is enough of the threads' work for the device to help."""
+        decoding = sum(batch.threads.decode for batch in self.batches)
+        working = sum(sum(batch.threads) for batch in self.batches)
+        jpegs = sum(batch.jpegs for batch in self.batches)
+        rows = sum(batch.rows for batch in self.batches)
+        return decoding >= _LEAST_DECODING * working and jpegs >= _LEAST_JPEGS * rows
 
 
 class DecodeChoice:
@@ -49,7 +77,7 @@ class DecodeChoice:
     def __init__(self, on_device: bool) -> None:
         self.on_device = on_device  # For the next batch that is begun.
 
-    def begin_pass(self) -> None:
+    def begin_pass(self, world_size: int) -> None:
         """The next batch waits for threads to start, and follows whatever came between epochs."""
 
     def note(self, delivery: Delivery) -> None:
@@ -68,16 +96,15 @@ class AutoChoice(DecodeChoice):
         self._settled = False
         self._was_on_device = False  # Batches that are in the making may still be.
         self._told_of_host = False
+        self._has_other_ranks = False
         self._last_delivery: float | None = None
-        self._unheeded = 0  # The batches to come that are not timed.
-        self._window: list[Delivery] = []
-        self._window_seconds = 0.0
-        self._host_rates: list[
-            float
-        ] = []  # Rows a second, in the last windows with a waiting loop.
-        self._device_rates: list[float] = []
+        self._window = _Timing()
+        self._host_rates: list[float] = []  # Of the last windows, if the loop waited in them.
+        self._good = _Timing()  # The device's windows since its last slow one.
+        self._slow_windows = 0
 
-    def begin_pass(self) -> None:
+    def begin_pass(self, world_size: int) -> None:
+        self._has_other_ranks = world_size > 1
         self._last_delivery = None
         self._was_on_device = self.on_device
 
@@ -88,19 +115,13 @@ class AutoChoice(DecodeChoice):
         last, self._last_delivery = self._last_delivery, now
         if last is None or delivery.on_device != self.on_device:
             return
-        if self._unheeded:
-            self._unheeded -= 1
-            return
-        self._window.append(delivery)
-        self._window_seconds += now - last
-        if len(self._window) >= _WINDOW_BATCHES and self._window_seconds >= _WINDOW_SECONDS:
-            window, seconds = self._window, self._window_seconds
-            self._window, self._window_seconds = [], 0.0
-            rate = sum(batch.rows for batch in window) / seconds
+        window = self._window = self._window.joined(_Timing((delivery,), now - last))
+        if len(window.batches) >= _WINDOW_BATCHES and window.seconds >= _WINDOW_SECONDS:
+            self._window = _Timing()
             if self.on_device:
-                self._judge_device(rate)
+                self._judge_device(window)
             else:
-                self._judge_host(rate, _waits_for_jpegs(window, seconds))
+                self._judge_host(window)
 
     def gives_up_device(self, failure: Exception) -> bool:
         if not self._was_on_device:
@@ -112,32 +133,37 @@ class AutoChoice(DecodeChoice):
             self._settle(False, f"the GPU {cause}")
         return True
 
-    def _judge_host(self, rate: float, waits: bool) -> None:
-        if not waits:
+    def _judge_host(self, window: _Timing) -> None:
+        if not (window.waits and window.decodes_jpegs):
             self._host_rates.clear()
             if not self._told_of_host:
                 self._told_of_host = True
                 log.info("JPEGs are decoded on the host, as long as the loop does not wait for it.")
             return
-        self._host_rates.append(rate)
+        self._host_rates.append(window.rate)
         if len(self._host_rates) < _WINDOWS:
             return
         if obstacle := self._obstacle():
             self._settle(False, f"the loop waits for it, but {obstacle}")
         else:
             self.on_device = self._was_on_device = True
-            # Until the host is as far ahead of the GPU as it may get, batches only seem faster.
-            self._unheeded = cuda.MAX_LEAD
 
-    def _judge_device(self, rate: float) -> None:
-        self._device_rates.append(rate)
+    def _judge_device(self, window: _Timing) -> None:
         host = max(self._host_rates)
-        device = max(self._device_rates)
-        rates = f"{device:,.0f} samples a second, against {host:,.0f} with the host"
-        if device >= _LEAST_GAIN * host:
+        # Ranks go at the pace of the slowest, so the gain shows only when that one has moved too.
+        held_up = self._has_other_ranks and not window.waits and window.rate >= host / _LEAST_GAIN
+        if window.rate < _LEAST_GAIN * host and not held_up:
+            self._good = _Timing()
+            self._slow_windows += 1
+            if self._slow_windows == _WINDOWS:
+                self._settle(False, f"the GPU was tried, and gave {_rates(window.rate, host)}")
+            return
+        # The GPU may have yet to run the last batches, which then only seem to have come faster.
+        good = self._good = self._good.joined(window)
+        finished = 1 - cuda.MAX_LEAD / len(good.batches)
+        if finished * good.rate >= _LEAST_GAIN * host or len(good.batches) >= _LONGEST_TRIAL:
+            rates = _rates(good.rate, host)
             self._settle(True, f"the loop waited for the host, and now gets {rates}")
-        elif len(self._device_rates) == _WINDOWS:
-            self._settle(False, f"the GPU was tried, and gave {rates}")
 
     def _settle(self, on_device: bool, reason: str) -> None:
         self.on_device = on_device
@@ -146,17 +172,8 @@ class AutoChoice(DecodeChoice):
         log.warning('JPEGs are decoded as with decode_on="%s": %s.', place, reason)
 
 
-def _waits_for_jpegs(window: list[Delivery], seconds: float) -> bool:
-    waited = sum(batch.waited for batch in window)
-    decoding = sum(batch.threads.decode for batch in window)
-    working = sum(sum(batch.threads) for batch in window)
-    jpegs = sum(batch.jpegs for batch in window)
-    rows = sum(batch.rows for batch in window)
-    return (
-        waited >= _LEAST_WAITING * seconds
-        and decoding >= _LEAST_DECODING * working
-        and jpegs >= _LEAST_DECODING * rows
-    )
+def _rates(device: float, host: float) -> str:
+    return f"{device:,.0f} samples a second, against {host:,.0f} with the host"
 
 
 def check(choice: str, backend: str) -> None:

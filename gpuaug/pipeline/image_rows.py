@@ -45,6 +45,7 @@ class ImageRows(Rows):
         self.geometry = GeometryNotes(count, warps)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
         self._copy_seconds: list[float] = []
+        self._movable = np.zeros(count, np.bool_)  # Whether the device could be offered the row.
         self._on_host: set[int] = set()
         self._handed_back = 0
 
@@ -64,6 +65,8 @@ class ImageRows(Rows):
         if images.frame_indices is not None:
             self._frame_indices[row_numbers] = images.frame_indices
             layout = layout.of_clips(images.frame_indices.shape[1])
+        if images.has_scans:
+            self._movable[row_numbers] = layout.regions["reduction"] == 1
         faults: Faults = {}
         decode_seconds = 0.0
 
@@ -98,7 +101,8 @@ class ImageRows(Rows):
     def keep_on_host(self, row: int) -> None:
         self._on_host.add(row)
 
-    def unchecked(self) -> list[int]:
+    def withdraw_from_device(self) -> list[int]:
+        self.canvas.drop_scans()
         return np.flatnonzero(self.paths == DecodePath.DEVICE).tolist()
 
     def doubtful(self) -> list[int]:
@@ -122,7 +126,7 @@ class ImageRows(Rows):
         return super().stats() | counts | of_device
 
     def delivery(self) -> Delivery:
-        jpegs = (self.paths == DecodePath.CUT) | (self.paths == DecodePath.ORDINARY)
+        jpegs = self._movable & (self.paths != DecodePath.HOST_ONLY)
         return Delivery(
             on_device=self.canvas.decodes_jpegs,
             rows=len(self.paths),

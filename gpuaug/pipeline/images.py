@@ -98,7 +98,7 @@ class ImageStage(RecordStage[ImageRows]):
             self._sizes = self._sizes or self._first_sizes(epoch_pass.first_samples(), read)
             self._rendering.check_room(epoch_pass.schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
-        self._placement.decode_choice.begin_pass()
+        self._placement.decode_choice.begin_pass(epoch_pass.schedule.world_size)
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None

@@ -104,7 +104,7 @@ class Job:
         failed = min(self._task_exceptions)
         if not isinstance(self._task_exceptions[failed], DataError):
             return []
-        return [row for row in self.rows.unchecked() if row < failed]
+        return [row for row in self.rows.withdraw_from_device() if row < failed]
 
     def _load_samples(self, first: int, end: int) -> None:
         while first < end and not self.rows.cancelled:

@@ -56,8 +56,8 @@ class Rows:
     def keep_on_host(self, row: int) -> None:
         """The row is about to be loaded alone. Its faults must be found then, and not later."""
 
-    def unchecked(self) -> list[int]:
-        """Before `send`: the rows in which only the device would find damage."""
+    def withdraw_from_device(self) -> list[int]:
+        """Before `send`: the rows in which only the device would find damage, which it now won't."""
         return []
 
     def doubtful(self) -> list[int]:

@@ -97,7 +97,7 @@ def test_one_stall_and_the_starts_of_epochs_are_no_reason_to_move(monkeypatch):
     loop = Loop(monkeypatch).run(30, step=0.2, host=0.15, device=0.02)
     loop.run(1, step=0.2, host=9, device=0.02).run(30, step=0.2, host=0.15, device=0.02)
     for _ in range(20):
-        loop.choice.begin_pass()
+        loop.choice.begin_pass(1)
         loop.run(1, step=0.2, host=9, device=0.02).run(3, step=0.2, host=0.15, device=0.02)
     assert loop.course == ["host"]
 
@@ -110,12 +110,25 @@ def test_a_checkpoint_at_any_moment_changes_no_verdict(monkeypatch):
         assert loop.run(200, step=0.05, host=0.15, device=device).course == course
 
 
-def test_batches_that_only_fill_the_gpus_queue_are_no_gain(monkeypatch):
+@pytest.mark.parametrize("launching", [0.001, 0.03, 0.07, 0.09])
+def test_batches_that_only_fill_the_gpus_queue_are_no_gain(monkeypatch, launching):
+    """The GPU takes 0.11 s for a step with decoding. The loop runs up to 8 steps ahead of it."""
     loop = Loop(monkeypatch)
     while not loop.places[-2]:
-        loop.run(1, step=0.5, host=1, device=0)
-    loop.run(8, step=0.2, host=1, device=0).run(100, step=1.1, host=1, device=0)
+        loop.run(1, step=launching, host=0.1, device=0)
+    began = loop.now
+    for batch in range(300):
+        loop.run(1, step=max(launching, began + 0.11 * (batch - 7) - loop.now), host=0, device=0)
     assert loop.course == ["host", "device", "host"]
+
+
+@pytest.mark.parametrize(("ranks", "place"), [(1, "host"), (8, "device")])
+def test_a_rank_that_no_longer_waits_stays_while_others_set_the_pace(monkeypatch, ranks, place):
+    loop = Loop(monkeypatch)
+    loop.choice.begin_pass(ranks)
+    while not loop.places[-2]:
+        loop.run(1, step=0.05, host=0.15, device=0)
+    assert loop.run(500, step=0.15, host=0.15, device=0.02).course[-1] == place
 
 
 def test_an_obstacle_is_asked_for_once_and_named(monkeypatch, caplog):
@@ -172,6 +185,11 @@ def test_a_dataset_moves_between_two_batches_and_stays_for_the_next_epoch(starve
 @pytest.mark.kernel
 def test_the_fixed_choice_of_the_host_stays(starved):
     assert starved(decode_on="host") == ("host", 0)
+
+
+@pytest.mark.kernel
+def test_photos_for_the_decoded_cache_are_no_reason_to_move(starved):
+    assert starved(decoded_cache_size="1 MB") == ("host", 0)
 
 
 @pytest.mark.kernel

@@ -4,6 +4,7 @@ import gzip
 import pickle
 from functools import cache
 
+import numpy as np
 import pytest
 
 import gpuaug
@@ -142,6 +143,25 @@ def test_of_several_bad_samples_the_first_is_raised_before_its_batch(tmp_path, o
             next(iter(load(path, 3, transform=CROP, decode_on=place, **on_kernel)))
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
+
+
+@pytest.mark.kernel
+def test_a_bad_sample_is_raised_when_the_slot_holds_the_scans_and_not_their_pixels(
+    tmp_path, on_kernel
+):
+    path = shard(tmp_path, [*(tiny(n) for n in range(7)), b"no image"])
+    settings = {"transform": gpuaug.Resize((8, 8)), "slot_bytes": 13_500, "threads": 1, **on_kernel}
+    with pytest.raises(gpuaug.DataError, match="sample '7' is not an image"):
+        next(iter(load(path, 8, decode_on="device", **settings)))
+
+
+@pytest.mark.kernel
+def test_with_a_step_that_is_not_fused_the_host_decodes_and_says_so(tmp_path, on_kernel):
+    data = load(shard(tmp_path, [tiny(0)]), decode_on="device", **on_kernel)
+    assert data.decode_on == "device"
+    data.transform = [*CROP, gpuaug.PerImage(np.copy, "numpy")]
+    list(data)
+    assert (data.decode_on, data.stats()["device_batches"]) == ("host", 0)
 
 
 @pytest.mark.kernel

@@ -80,6 +80,9 @@ class StagedCanvas(Canvas):
     def doubtful_rows(self) -> list[int]:
         return self._staged.doubtful_rows()
 
+    def drop_scans(self) -> None:
+        self._staged.drop_scans()
+
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         labels = self._sent[-1].labels
         # As a view, the labels would keep the whole upload alive.

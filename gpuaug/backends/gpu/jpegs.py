@@ -46,7 +46,7 @@ class DeviceJpegs:
         pieces = self.chunks[-1].pieces.stop
         with _blamed():
             self._lookups, self._points = jpeg.search(self._payloads, self._photos, pieces=pieces)
-        self.report = cuda.fetch(self._photos)
+            self.report = cuda.fetch(self._photos)
         return [self._lookups, self._points]
 
     def decode(self, chunk: PhotoChunk) -> None:

@@ -120,6 +120,10 @@ class StagedBatch:
             rows += sent[report.numpy().view(PHOTO)["doubtful"].ravel() != 0].tolist()
         return sorted(rows)
 
+    def drop_scans(self) -> None:
+        """Forget those that are not sent yet, since the tables hold each row only once."""
+        self._jpeg_count = 0
+
     def cancel(self) -> None:
         self._space.cancel()
 

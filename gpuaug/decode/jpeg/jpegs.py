@@ -25,6 +25,7 @@ _HOST_ONLY = DecodePath.HOST_ONLY.value
 
 class Jpegs(Images):
     reducible = True
+    has_scans = True
 
     def __init__(
         self, encoded: Encoded, headers: Headers, places: Integers, shapes: Shapes
