@@ -4,23 +4,19 @@ import codecs
 import io
 import json
 import math
-import re
 import reprlib
-from decimal import Decimal
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.labels import single, whole_number
 from gpuaug.core.once import Once
 from gpuaug.core.raster import Raster
 from gpuaug.core.record import kind
 from gpuaug.core.rgb import Converter
 
-_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE][+-]?\d{1,3})?")
-_MAX_NUMBER_LENGTH = 1000  # Characters. Decimal overflows at a million digits.
-# Around a number: white space, quotes, and the end marks of C strings and of DOS files.
-_TRIM = " \t\r\n\xa0\ufeff\"'\0\x1a"
+_MAX_SHOWN_BYTES = 1000
 _BYTE_ORDER_MARKS = [
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16's, with which it begins.
@@ -97,8 +93,8 @@ class MemberDecoder:
                 try:
                     data = self._text(sample, name, data)
                 except UnicodeError:
-                    data = repr(data[:_MAX_NUMBER_LENGTH])
-        return _whole_number(data, where or f".{name}")
+                    data = repr(data[:_MAX_SHOWN_BYTES])
+        return _class_number(data, where or f".{name}")
 
     def _text(self, sample: Sample, name: str, data: bytes) -> str:
         for mark, encoding in _BYTE_ORDER_MARKS:
@@ -119,24 +115,14 @@ class MemberDecoder:
         return text
 
 
-def _whole_number(value: Any, where: str) -> int:
-    """A label however it is written: 7, [7], "007", "7.0" or numpy's "7.000e+00"."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple) and len(value) == 1:  # A row of labels of shape [N, 1].
-        value = value[0].tolist() if hasattr(value[0], "tolist") else value[0]
-    if isinstance(value, int) and abs(value) < 2**63:
-        return int(value)
+def _class_number(value: Any, where: str) -> int:
+    if (number := whole_number(value)) is not None:
+        return number
+    value = single(value)
     try:
-        text = str(value).strip(_TRIM)
         shown = reprlib.repr(value)
     except (ValueError, RecursionError):  # Python prints no integer of over 4,300 digits.
-        text = ""
         shown = "(too long to show)"
-    if len(text) <= _MAX_NUMBER_LENGTH and _NUMBER.fullmatch(text):
-        number = Decimal(text)
-        if abs(number) < 2**63 and number == int(number):
-            return int(number)
     problem = f"has the label {shown} from {where}, which is not a whole number"
     if _is_another_kind(value):
         advice = "Convert it with a function as label=, or pass label=None and take it as a field"

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuaug.core.entries import IMAGE, LABEL
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
+from gpuaug.core.labels import UNLABELLED
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.missed_labels import MissedLabels
 from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, VIDEO_EXTENSIONS, Record, kind
@@ -49,6 +50,8 @@ class Members:
         self.names = tuple(names)
         self._videos = videos
         self._targets = [name for name in targets if not name.startswith("json:")]
+        # The dict "1" holds the target "1.boxes".
+        self._target_holders = {name.partition(".")[0] for name in self._targets}
         self._places: dict[tuple[str, ...], int] = {}
         self._found_image = False  # In any sample so far, so that not all would fail.
         self._decoder = decoder or MemberDecoder()
@@ -133,13 +136,19 @@ class Members:
             value = _json_field(document, field, "label")
             return self._decoder.label(record, "cls", value, f"the .json field {field!r}")
         name = _require(record, self._label, "label") if self.needs_label else _find(record, "cls")
-        if name is None:
+        if name in record.unlabelled and self.needs_label:
+            problem = f"has {UNLABELLED} as its {name!r}, which means that it has no class"
+            raise Fault(problem, "Pass label=None")
+        if name is None or name in record.unlabelled:
             self._missed.look_at(record)
             return NO_LABEL
-        is_target = name in self._targets or record.aliases.get(name) in self._targets
+        column = record.aliases.get(name, name)
+        holds_target = column in self._target_holders and isinstance(record.content(name), dict)
+        is_target = name in self._targets or column in self._targets or holds_target
         if is_target and not self.needs_label:
             return NO_LABEL
-        return self._decoder.label(record, name, record[name])
+        where = f"its {column!r}" if column != name else ""
+        return self._decoder.label(record, name, record[name], where)
 
     def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
         """Of a run that was read without `label`. `record` takes a place in the run."""
@@ -177,7 +186,7 @@ class Members:
 
 def _find(record: Record, wanted: str) -> str | None:
     """The first of the names in "a;b" that the record has. "cls" also finds "v2.cls"."""
-    if wanted in record.names:
+    if wanted in record:
         return wanted
     choices = [choice.strip(". ").lower() for choice in wanted.split(";")]
     for choice in choices:

@@ -11,7 +11,7 @@ from gpuaug.core.once import Once
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
 # As "labels", "fine_label", "classId", "label.txt" and "y", but not "classifier" or "target_url".
-_LIKELY = re.compile(
+LIKELY_LABEL = re.compile(
     r"(.*[_. -])?(labels?|targets?|class(es)?|cls|category)([_ -]?(ids?|idx|index|name))?"
     r"(\.(txt|text|npy|json|id|index))?|y",
     re.IGNORECASE,
@@ -23,7 +23,7 @@ _MAX_LOOKS = 64  # So that data which has no labels pays for this only at its st
 class MissedLabels:
     def __init__(self, fields: Collection[str]) -> None:
         """What is among the `fields` has not been missed."""
-        self._fields = fields
+        self._fields = frozenset(fields)
         self._seen: set[tuple[str, ...]] = set()
         self._reads = 0
         self._warning = Once()
@@ -53,7 +53,8 @@ class MissedLabels:
         return [
             name
             for place, name in enumerate(record.names)
-            if _LIKELY.fullmatch(name) and name not in self._fields
+            if LIKELY_LABEL.fullmatch(name) and name not in self._fields
+            if name not in record.unlabelled
             # A text's "labels" are its tokens.
             if has_picture or not _is_sequence(record.held.get(place))
         ]
@@ -77,5 +78,5 @@ def _json_fields(record: Record) -> list[str]:
     return [
         f"json:{name}"
         for name, value in document.items()
-        if isinstance(value, int) and _LIKELY.fullmatch(str(name))
+        if isinstance(value, int) and LIKELY_LABEL.fullmatch(str(name))
     ]

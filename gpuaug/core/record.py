@@ -1,6 +1,6 @@
 """A sample as a source gives it: a key, and members named by their extension."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,7 @@ class Record(Mapping[str, Any]):
 
     origin = Origin()  # Outside a blend.
     aliases: Mapping[str, str] = {}  # The members that are only other names, and of which.
+    unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether any later member with an image's extension is something else.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
@@ -85,6 +86,10 @@ class Record(Mapping[str, Any]):
     def lose_seek_index(self) -> None:
         """Writing the seek index has failed."""
 
+    def about(self, member: int, fault: Fault) -> Fault:
+        """A fault in a member's content, with its file's name if the key is another file's."""
+        return fault
+
     def place(self, name: str) -> int:
         """Where a member is in `names`."""
         if self.names.count(name) > 1:
@@ -97,7 +102,7 @@ class Record(Mapping[str, Any]):
         return self.held[member] if member in self.held else self.read(member)
 
     def __getitem__(self, name: str) -> Any:
-        if name in self.names:
+        if name in self:
             return self.content(name)
         # As in webdataset's samples.
         return {"__key__": self.key, "__url__": self.shard}[name]

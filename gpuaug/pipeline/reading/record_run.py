@@ -103,6 +103,11 @@ class RecordRun(Run):
         for start, data in self._in_memory:
             memory[start : start + len(data)] = data
 
+    def take_faults(self, faults: dict[int, Fault]) -> None:
+        for place, fault in faults.items():
+            faults[place] = self._records[place].about(self._image_members[place], fault)
+        super().take_faults(faults)
+
     def record(self, place: int) -> Record:
         return self._records[place]
 
