@@ -2,12 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from gpuaug.core.entries import Entries
 from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
+
+# The samples that `member_names` reads: so many at the start, and so many spread over all.
+_FIRST_SAMPLES = 16
+_SPREAD_SAMPLES = 48
 
 
 class Contents(NamedTuple):
@@ -40,6 +45,18 @@ class Source(ABC):
         """The shard and the key that name a sample in an error."""
         record = self.read(number)
         return record.shard, record.key
+
+    def member_names(self) -> Iterator[str]:
+        """Names that samples have, with repeats. They show whether there are labels.
+
+        They come from the same samples on every rank, and from all only where that is cheap.
+        """
+        count = sum(self.scan().counts)
+        spread = ((count - 1) * i // _SPREAD_SAMPLES for i in range(_SPREAD_SAMPLES + 1))
+        for number in dict.fromkeys([*range(min(count, _FIRST_SAMPLES)), *spread] if count else []):
+            with suppress(Fault):  # It is reported when it is due.
+                record = self.read(number)
+                yield from (name for name in record if name not in record.unlabelled)
 
 
 class FileSource(Source):
