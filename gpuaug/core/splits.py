@@ -5,7 +5,7 @@ import re
 _WORD = r"trainval|train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?|eval(?:uation)?"
 _WITHIN = re.compile(rf"(?<![a-z])({_WORD})(?:set|data)?(?![a-z])")
 _WHOLE = re.compile(rf"(?:{_WORD})[-_ ]?(?:set|data|images|split)?[-_ ]?\d*")
-_CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
 
 
 def split_in(name: str) -> str:
