@@ -7,11 +7,33 @@ from gpuaug.cooking.packing.feed import PackingFeed
 from gpuaug.cooking.packing.stage import PackedStage
 from gpuaug.cooking.settings import Cooking
 from gpuaug.cooking.stage import CookedStage
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.members import Members
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.base import Feed
+from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.rows import RecordStage, RowStage
 from gpuaug.sources.settings import Reading
+
+
+def check_members(members: Members, feed: PlainFeed, cooking: Cooking, *, guesses: bool) -> None:
+    """Keep the default choice of members from passing over what the data's maker meant.
+
+    `guesses` says that image= or label= was left to its default.
+    """
+    all_taken = cooking.collate is not None or cooking.packing is not None
+    if cooking.has_own_cookers or cooking.packing:  # Their rows need not be like the source's.
+        members.check_auto_label(all_taken=all_taken)
+    else:
+        members.check_auto_label(feed.source.member_names, all_taken=all_taken)
+    if guesses and not cooking.has_own_cookers:
+        for origin in feed.origins:
+            if isinstance(origin.source, Section) and origin.source.shards.loader:
+                raise SettingsError(
+                    f"{origin.source.shards.loader} is code, which is not run. Do its work in a "
+                    "cooker, or to take members as they are stored, give both image= and label=."
+                )
 
 
 def with_cooking(

@@ -21,14 +21,17 @@ class RawSample(Mapping[str, Any]):
         self.subflavors = record.subflavors
         self._record = record
         self._decoder = decoder
+        self._decoded: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        return self._decoder.decode(self, name, self.raw(name))
+        if name not in self._decoded:
+            self._decoded[name] = self._decoder.decode(self, name, self.raw(name))
+        return self._decoded[name]
 
     def raw(self, name: str) -> Any:
         """The member's bytes."""
         record = self._record
-        if name not in record.names:
+        if name not in record:
             if name in ("__key__", "__url__"):  # As in webdataset's samples.
                 return record[name]
             raise KeyError(f"no member {name!r}, only {', '.join(record)}")

@@ -58,6 +58,11 @@ class Cooking:
         return bool(self.cookers or self.provenance)
 
     @property
+    def has_own_cookers(self) -> bool:
+        """Whether the user has given any."""
+        return any(cooker.cook is not _decode_members for cooker in self.cookers or ())
+
+    @property
     def fields(self) -> tuple[str, ...]:
         """Those that it adds to a batch."""
         wanted = {"samples": self.cookers, "provenance": self.provenance}

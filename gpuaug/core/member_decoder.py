@@ -11,19 +11,11 @@ import numpy as np
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.labels import single, whole_number
-from gpuaug.core.once import Once
 from gpuaug.core.raster import Raster
 from gpuaug.core.record import kind
 from gpuaug.core.rgb import Converter
 
-_MAX_SHOWN_BYTES = 1000
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16's, with which it begins.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_UTF_8 = "utf-8-sig"  # With or without a byte order mark.
 
 
 class Sample(Protocol):
@@ -37,15 +29,7 @@ class MemberDecoder:
     """A Dataset has one, for its fields, labels, cookers, stores and field maps."""
 
     def __init__(self, encoding: str | None = None) -> None:
-        if encoding is not None:
-            try:
-                "a".encode(encoding)
-            except (LookupError, TypeError, ValueError):
-                raise SettingsError(
-                    f'encoding must name a text encoding, as "gbk" or "utf-8", not {encoding!r}.'
-                ) from None
-        self._encoding = encoding
-        self._fallback = Once()
+        self._encoding = _UTF_8 if encoding is None else _checked(encoding)
         self.converter = Converter()  # The Dataset sets that of its transform.
 
     def plain(self, data: Any) -> Any:
@@ -63,56 +47,50 @@ class MemberDecoder:
                 case "txt" | "text" | "caption":
                     return self.text(sample, name, data)
                 case "json":
-                    return json.loads(self.text(sample, name, data))
+                    return json.loads(
+                        data if self._encoding == _UTF_8 else self.text(sample, name, data)
+                    )
                 case "npy":
                     return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
         except Fault:
             raise
+        except UnicodeError as error:
+            raise self._undecodable(name, error) from error
         except Exception as error:  # A damaged .npy header raises many kinds.
             raise Fault(f"has a .{name} member that cannot be read ({error})") from error
         return data
 
     def text(self, sample: Sample, name: str, data: bytes) -> str:
         try:
-            return self._text(sample, name, data)
+            return data.decode(self._encoding)
         except UnicodeError as error:
-            tried = self._encoding or "UTF-8 or Windows-1252"
-            raise Fault(
-                f"has a .{name} member that cannot be read as {tried} ({error})",
-                "Repair it, name the right encoding with encoding=",
-            ) from error
+            raise self._undecodable(name, error) from error
 
     def label(self, sample: Sample, name: str, data: Any, where: str = "") -> int:
         """The class number that a member holds. `where` names any other origin, for an error."""
         if isinstance(data, bytes):
             if len(data) < 19 and data.rstrip(b"\r\n").isdigit():  # It fits 64 bits.
                 return int(data)
-            if kind(name) in ("json", "npy"):
-                data = self.decode(sample, name, data)
-            else:
-                try:
-                    data = self._text(sample, name, data)
-                except UnicodeError:
-                    data = repr(data[:_MAX_SHOWN_BYTES])
+            is_text = kind(name) not in ("json", "npy")
+            data = self.text(sample, name, data) if is_text else self.decode(sample, name, data)
         return _class_number(data, where or f".{name}")
 
-    def _text(self, sample: Sample, name: str, data: bytes) -> str:
-        for mark, encoding in _BYTE_ORDER_MARKS:
-            if data.startswith(mark):
-                return data.decode(encoding)
-        if self._encoding:
-            return data.decode(self._encoding)
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            text = data.decode("cp1252")
-        if not self._fallback.said:
-            self._fallback.warn(
-                f"{sample.shard}: the .{name} of sample {sample.key!r} is not UTF-8, so it is read "
-                f"as Windows-1252, as is any other such text: {reprlib.repr(text)}. If that is "
-                'wrong, name the encoding, as encoding="gbk" does.'
-            )
-        return text
+    def _undecodable(self, name: str, error: UnicodeError) -> Fault:
+        tried = "UTF-8" if self._encoding == _UTF_8 else self._encoding
+        return Fault(
+            f"has a .{name} member that cannot be read as {tried} ({error})",
+            'Name its encoding, as encoding="cp1252", "gbk" or "utf-16" does',
+        )
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise SettingsError(
+            f'encoding must name a text encoding, as "gbk" or "utf-8", not {encoding!r}.'
+        ) from None
+    return _UTF_8 if codecs.lookup(encoding).name in ("utf-8", _UTF_8) else encoding
 
 
 def _class_number(value: Any, where: str) -> int:

@@ -1,15 +1,15 @@
 """Takes the image, the label and the other fields out of a record."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from gpuaug.core.auto_label import AutoLabel
 from gpuaug.core.entries import IMAGE, LABEL
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
 from gpuaug.core.labels import UNLABELLED
 from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.missed_labels import MissedLabels
 from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, VIDEO_EXTENSIONS, Record, kind
 
 NO_LABEL = -100  # What cross_entropy ignores.
@@ -55,15 +55,32 @@ class Members:
         self._places: dict[tuple[str, ...], int] = {}
         self._found_image = False  # In any sample so far, so that not all would fail.
         self._decoder = decoder or MemberDecoder()
-        self._missed = MissedLabels((*self.names, *targets))
+        self._taken = frozenset((*self.names, *targets))
+        self._auto: AutoLabel | None = None
         self._label_member: str | None = None  # Where the label is a whole member.
         if isinstance(label, str) and not label.startswith("json:"):
             self._label_member = "cls" if label == "auto" else label
-        self.needs_label = self._label_member is not None and label != "auto"
+        self._requires_label = self._label_member is not None and label != "auto"
         # Whether an image and a class number are all that is taken, which needs no record.
         self.plain = (label is None or self._label_member is not None) and not (
             names or videos or targets
         )
+
+    def check_auto_label(
+        self, member_names: Callable[[], Iterable[str]] = tuple, *, all_taken: bool = False
+    ) -> None:
+        """From now on, have label="auto" refuse a missing label, unless the data has none.
+
+        `member_names` is the source's. With `all_taken`, the user gets every member anyway.
+        """
+        if self._label == "auto":
+            taken = None if all_taken else self._taken
+            self._auto = AutoLabel(member_names, taken)
+
+    @property
+    def needs_label(self) -> bool:
+        """Whether a sample without the label's member may be bad, which `label` decides."""
+        return self._requires_label or (self._auto is not None and not self._auto.found_none)
 
     def role(self, name: str) -> int:
         """What a member of this name is for, in a sample where no other competes with it."""
@@ -135,25 +152,33 @@ class Members:
             field = self._label.removeprefix("json:")
             value = _json_field(document, field, "label")
             return self._decoder.label(record, "cls", value, f"the .json field {field!r}")
-        name = _require(record, self._label, "label") if self.needs_label else _find(record, "cls")
-        if name in record.unlabelled and self.needs_label:
+        required = self._requires_label
+        name = _require(record, self._label, "label") if required else _find(record, "cls")
+        if name in record.unlabelled and required:
             problem = f"has {UNLABELLED} as its {name!r}, which means that it has no class"
             raise Fault(problem, "Pass label=None")
         if name is None or name in record.unlabelled:
-            self._missed.look_at(record)
+            if self._auto:
+                self._auto.check_unlabelled(record)
             return NO_LABEL
         column = record.aliases.get(name, name)
         holds_target = column in self._target_holders and isinstance(record.content(name), dict)
         is_target = name in self._targets or column in self._targets or holds_target
-        if is_target and not self.needs_label:
+        if is_target and not required:
             return NO_LABEL
+        if self._auto:
+            self._auto.note_labelled()
         where = f"its {column!r}" if column != name else ""
         return self._decoder.label(record, name, record[name], where)
 
     def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
         """Of a run that was read without `label`. `record` takes a place in the run."""
-        if labels and labels[0] == NO_LABEL and self._label == "auto":
-            self._missed.look_up(record)
+        if not (self._auto and labels):
+            return
+        if labels.count(NO_LABEL) < len(labels):
+            self._auto.note_labelled()
+        else:
+            self._auto.look_up(record)
 
     def fields(self, record: Record) -> list[Any]:
         return [self._decode(record, _require(record, name, "fields")) for name in self.names]
@@ -181,7 +206,11 @@ class Members:
         return content if is_picture else self._decoder.text(record, name, content)
 
     def _decode(self, record: Record, name: str) -> Any:
-        return self._decoder.decode(record, name, record.content(name))
+        if name != "json":
+            return self._decoder.decode(record, name, record.content(name))
+        if record.parsed_json is None:
+            record.parsed_json = (self._decoder.decode(record, name, record.content(name)),)
+        return record.parsed_json[0]
 
 
 def _find(record: Record, wanted: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Reports a column that looks like the label, where `label="auto"` has found none."""
+"""Refuses a column that looks like the label, where `label="auto"` has found none."""
 
 import contextlib
 import json
@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from gpuaug.core.errors import Fault
-from gpuaug.core.once import Once
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
 # As "labels", "fine_label", "classId", "label.txt" and "y", but not "classifier" or "target_url".
@@ -26,27 +25,30 @@ class MissedLabels:
         self._fields = frozenset(fields)
         self._seen: set[tuple[str, ...]] = set()
         self._reads = 0
-        self._warning = Once()
 
     def look_at(self, record: Record) -> None:
         """It has no label. Only the first with each combination of names is examined."""
         if record.names in self._seen or len(self._seen) >= _MAX_LOOKS:
             return
-        self._seen.add(record.names)
-        if likely := self._columns(record) or _json_fields(record):
+        if likely := self._columns(record) or self._json_fields(record):
             choices = " or ".join(f'label="{name}"' for name in likely[:3])
-            self._warning.warn(
-                f"{record.shard}: sample {record.key!r} and all like it get the label -100, which "
-                f"means none. To take what looks like their label, pass {choices}. If you need no "
-                "labels, pass label=None."
+            raise SettingsError(
+                f'{record.shard}: label="auto" finds no .cls in sample {record.key!r}. To take '
+                f"what looks like its label, pass {choices}. For no labels, pass label=None."
             )
+        self._seen.add(record.names)
 
     def look_up(self, record: Callable[[int], Record]) -> None:
         """The same for the first sample of a run that was read without records."""
-        if self._reads < _MAX_LOOKS and not self._warning.said:
-            self._reads += 1
+        if self._reads < _MAX_LOOKS:
             with contextlib.suppress(Fault):  # It is the run's to report.
                 self.look_at(record(0))
+            self._reads += 1
+
+    def _json_fields(self, record: Record) -> list[str]:
+        if "json" in self._fields:
+            return []
+        return [name for name in _likely_in_json(record) if name not in self._fields]
 
     def _columns(self, record: Record) -> list[str]:
         has_picture = any(kind(name) in _PICTURES for name in record)
@@ -64,7 +66,7 @@ def _is_sequence(value: Any) -> bool:
     return (isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0) and len(value) != 1
 
 
-def _json_fields(record: Record) -> list[str]:
+def _likely_in_json(record: Record) -> list[str]:
     if "json" not in record:
         return []
     try:

@@ -1,7 +1,9 @@
 """A sample as a source gives it: a key, and members named by their extension."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from gpuaug.core.errors import Fault
@@ -17,6 +19,7 @@ IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 # The first of these that a dataset's item has is its image, unless another is named like one.
 ITEM_IMAGE_NAMES = ("img", "0")
+_MAX_SEARCHED = 16  # Names. With more, a table of them is quicker than a search for each.
 
 
 def kind(name: str) -> str:
@@ -50,6 +53,7 @@ class Record(Mapping[str, Any]):
     aliases: Mapping[str, str] = {}  # The members that are only other names, and of which.
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether any later member with an image's extension is something else.
+    parsed_json: tuple[Any] | None = None  # Its .json, once a label, field or target needed it.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
         """`shard` and `key` name the sample in errors.
@@ -92,9 +96,17 @@ class Record(Mapping[str, Any]):
 
     def place(self, name: str) -> int:
         """Where a member is in `names`."""
+        if len(self.names) > _MAX_SEARCHED and (place := self._unique_places.get(name)) is not None:
+            return place
         if self.names.count(name) > 1:
             raise Fault(f"has more than one .{name} member", "Pack it anew, each name once")
         return self.names.index(name)
+
+    @cached_property
+    def _unique_places(self) -> dict[str, int | None]:
+        """By name. It is None for a name that comes twice."""
+        counts = Counter(self.names)
+        return {name: i if counts[name] == 1 else None for i, name in enumerate(self.names)}
 
     def content(self, name: str) -> Any:
         """A member as the source holds it, which for an image may have more than 8-bit RGB."""
@@ -108,7 +120,7 @@ class Record(Mapping[str, Any]):
         return {"__key__": self.key, "__url__": self.shard}[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self.names
+        return name in (self._unique_places if len(self.names) > _MAX_SEARCHED else self.names)
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(self.names))

@@ -48,21 +48,41 @@ def test_cookers_stores_and_field_maps(tmp_path):
     assert batch.samples == [[CAT] * 4] * 3
 
 
-@pytest.mark.parametrize("saved", ["utf-8-sig", "utf-16"])
-def test_a_byte_order_mark_wins(tmp_path, saved):
-    (batch,) = texts(shard(tmp_path, saved), fields="txt", encoding="gbk")
-    assert batch.fields["txt"] == [CAT] * 3
+@pytest.mark.parametrize("encoding", [None, "utf-8", "UTF8"])
+def test_utf_8_may_have_a_byte_order_mark(tmp_path, encoding):
+    (batch,) = texts(shard(tmp_path, "utf-8-sig"), fields=("txt", "json"), encoding=encoding)
+    assert batch.fields == {"txt": [CAT] * 3, "json": [{"note": CAT}] * 3}
+    assert batch.labels.tolist() == [17] * 3
 
 
-def test_without_it_the_fallback_is_reported_once(tmp_path, caplog):
-    data = texts(shard(tmp_path, "cp1252", "café"), fields=("txt", "json"), shuffle=False)
-    assert [batch.fields["txt"] for _ in range(2) for batch in data] == [["café"] * 3] * 2
-    (said,) = caplog.messages
-    assert all(part in said for part in ("0.tar", "'0'", "Windows-1252", "encoding="))
+@pytest.mark.parametrize(
+    ("encoding", "field"),
+    [("cp1252", "txt"), ("cp1252", "json"), ("utf-16", "txt"), ("utf-16", "cls")],
+)
+def test_no_other_encoding_is_guessed(tmp_path, encoding, field):
+    path = shard(tmp_path, encoding, "café")
+    with pytest.raises(gpuaug.DataError, match=rf"0\.tar: sample '0' has a \.{field} .* encoding="):
+        list(texts(path, fields=field, label=None, shuffle=False))
+    (batch,) = texts(path, fields=field, encoding=encoding)
+    assert batch.fields[field][0] == {"txt": "café", "json": {"note": "café"}, "cls": 17}[field]
+
+
+def test_json_tells_its_own_encoding(tmp_path):
+    (batch,) = texts(shard(tmp_path, "utf-16"), fields="json", label=None)
+    assert batch.fields["json"] == [{"note": CAT}] * 3
+
+
+def test_a_description_in_another_encoding_is_refused(tmp_path):
+    text = f"datasets:\n  - name: café\n    shards: {shard(tmp_path, 'utf-8')}\n"
+    with pytest.raises(gpuaug.SettingsError, match=r"a\.yaml: line 2 is not UTF-8 text\. Save"):
+        gpuaug.open_source(write(tmp_path / "a.yaml", text.encode("cp1252")))
+    source = gpuaug.open_source(write(tmp_path / "a.yaml", text.encode("utf-8-sig")))
+    (batch,) = texts(source, cookers=[gpuaug.Cooker(lambda sample, _: sample.subflavors["name"])])
+    assert batch.samples == ["café"] * 3
 
 
 def test_with_it_there_is_no_fallback(tmp_path):
-    with pytest.raises(gpuaug.DataError, match=r"\.txt member that cannot be read as utf-8"):
+    with pytest.raises(gpuaug.DataError, match=r"\.txt member that cannot be read as UTF-8"):
         list(texts(shard(tmp_path, "gbk"), fields="txt", encoding="utf-8"))
 
 

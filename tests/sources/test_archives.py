@@ -51,7 +51,7 @@ def test_a_folder_packed_by_a_real_tool(tmp_path, read, command):
     (folder / "soft.jpg").symlink_to("../v1.0/0002.jpg")
     path = write(tmp_path / "a", run_tar(*command.split(), "-C", folder.parent, "."))
 
-    (batch,) = load(path, 8)
+    (batch,) = load(path, 8, label=lambda sample: sample.get("cls"))
     found = dict(
         zip((key.removeprefix("v1.0/") for key in batch.sample_keys), range(8), strict=False)
     )

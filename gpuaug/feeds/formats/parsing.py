@@ -2,12 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.formats.entry import FLOAT, INTEGER, Entry
+from gpuaug.sources.storage import urls
 
 _MAX_DEPTH = 64  # libyaml's parser recurses in C, where running out of stack ends the process.
 _MAX_REPEATED = 20_000_000  # Characters that all aliases of a file stand for.
@@ -33,14 +34,29 @@ class _Extent:
 
 
 def parse(data: bytes, file: str) -> Entry:
+    if not urls.split(file).name.endswith(".json"):
+        return _parse_yaml(data, file)
+    try:
+        return Entry(json.loads(data), file)
+    except UnicodeDecodeError as error:
+        raise _not_text(error.object, error.start, file) from None
+    except (ValueError, RecursionError) as error:
+        raise Entry(None, file).error(f"cannot be read as JSON ({error}).") from None
+
+
+def _not_text(data: bytes, position: int, file: str) -> SettingsError:
+    line = data.count(b"\n", 0, position) + 1
+    return Entry(None, file).error(f"line {line} is not UTF-8 text. Save the file as UTF-8.")
+
+
+def _parse_yaml(data: bytes, file: str) -> Entry:
     import yaml
 
-    if file.endswith(".json"):
-        with suppress(ValueError, RecursionError):  # The slower YAML parser says what is wrong.
-            return Entry(json.loads(data), file)
     try:
         _check_extent(data)
         return Entry(yaml.load(data, _loader()), file)
+    except yaml.reader.ReaderError as error:
+        raise _not_text(data, error.position, file) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]

@@ -30,6 +30,8 @@ class Census:
         self._distinct_places = list(dict.fromkeys(places))
         self._names = names
         self._claims: dict[int, Claim] = {}  # Of the shards that no manifest covers.
+        self._extensions: dict[int, tuple[str, ...]] = {}  # Of the same. Empty if only counted.
+        self._alike: dict[tuple[str, ...], tuple[str, ...]] = {}  # So that they share one tuple.
 
     def count_all(self, trust_counts: bool) -> Counts:
         tallies = self._tally_uncovered(trust_counts)
@@ -52,6 +54,10 @@ class Census:
             return self._claims[shard]
         row = self._catalog.rows[shard]
         return Claim(manifest.samples[row], manifest.digests[row], manifest=manifest, row=row)
+
+    def extensions(self, shard: int) -> Sequence[str]:
+        """Of the members of a shard that has been counted, if that took its index. Else none."""
+        return self._extensions.get(shard, ())
 
     @property
     def trusts_counts(self) -> bool:
@@ -100,7 +106,8 @@ class Census:
                 fault = manifest.faults[row]
                 size = manifest.sizes[row]
             else:
-                claim, size, summary = tallies[shard]
+                claim, size, summary, extensions = tallies[shard]
+                self._extensions[shard] = self._alike.setdefault(own := tuple(extensions), own)
                 self._claims[shard] = claim
                 samples = claim.samples
                 digest = claim.digest

@@ -1,7 +1,7 @@
 """What an epoch has been told of a shard, which the shard must match when it is opened."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -63,10 +63,13 @@ class Tally(NamedTuple):
     claim: Claim
     size: int  # Of the plain tar, as far as it is known.
     summary: Summary | None = None  # None if a sidecar's count was trusted.
+    extensions: Sequence[str] = ()  # Of all members, if there is a summary.
 
     @staticmethod
-    def indexed(summary: Summary) -> "Tally":
-        return Tally(Claim(summary.count, summary.digest), summary.plain_size, summary)
+    def indexed(index: Index) -> "Tally":
+        summary = index.summary
+        claim = Claim(summary.count, summary.digest)
+        return Tally(claim, summary.plain_size, summary, index.extensions)
 
     @staticmethod
     def counted(count: SidecarCount, size: int) -> "Tally":

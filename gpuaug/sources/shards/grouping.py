@@ -35,7 +35,7 @@ def group(listing: Listing) -> tuple[list[Group], list[str]]:
     for member in listing.members:
         if is_litter(member.name):
             continue
-        key, extension = _split(member.name)
+        key, extension = key_and_extension(member.name)
         if key and extension:
             previous = sample
             sample = found.setdefault((member.archive, key), Group(key, []))
@@ -52,7 +52,7 @@ def group(listing: Listing) -> tuple[list[Group], list[str]]:
     return [sample for i, sample in enumerate(samples) if i not in strays], ignored
 
 
-def _split(name: str) -> tuple[str, str]:
+def key_and_extension(name: str) -> tuple[str, str]:
     """A key ends at the first dot after the last slash. A hidden file has none."""
     folder, slash, base = name.rpartition("/")
     stem, _, extension = base.partition(".")
@@ -98,7 +98,7 @@ def _whole(samples: list[Group], cut: str | None, scattered: bool) -> list[Group
         return []
     usual = max((sample.extensions for sample in samples), key=len)
     safe = 0 if scattered else len(samples) - 1  # So many are known to be whole.
-    cut_key = cut and _split(cut)[0]
+    cut_key = cut and key_and_extension(cut)[0]
     return samples[:safe] + [
         sample
         for sample in samples[safe:]

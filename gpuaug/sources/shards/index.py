@@ -20,7 +20,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.headers import expected_signatures, signature
 from gpuaug.core.native import Integers
 from gpuaug.sources.shards import tar
-from gpuaug.sources.shards.grouping import group
+from gpuaug.sources.shards.grouping import group, key_and_extension
 from gpuaug.sources.shards.sample import SparseMaps, TarSample
 from gpuaug.sources.shards.tar import BLOCK, NOWHERE, Listing
 from gpuaug.sources.storage.pieces import ByteRange
@@ -68,6 +68,11 @@ class Summary:
     @property
     def plain_size(self) -> int:
         return self.size if self.unpacked is None else self.unpacked
+
+    @property
+    def ignored_keys(self) -> set[str]:
+        """The keys under which other tools take the ignored files for samples."""
+        return {key_and_extension(name)[0] for name in self.ignored}
 
     @property
     def problem(self) -> str | None:

@@ -77,11 +77,7 @@ class Manifest:
 
     def stored(self, row: int) -> Index | None:
         """The index that is stored, if it is whole and of a plain tar."""
-        start = self._ends[row - 1] if row else len(_MAGIC)
-        try:
-            found = index.load(io.BytesIO(self._file.read(start, self._ends[row])))
-        except OSError:
-            return None
+        found = self._load(row)
         if found is None or found.summary.unpacked is not None:
             return None
         return found if found.summary.digest == self.digests[row] else None
@@ -94,6 +90,18 @@ class Manifest:
                 if same_size and _spots(file, found) == self._spots[row]:
                     return found
         return None
+
+    def extensions(self, row: int) -> list[str]:
+        """Of the members of a shard, or none if its index is damaged."""
+        found = self._load(row)
+        return found.extensions if found else []
+
+    def _load(self, row: int) -> Index | None:
+        start = self._ends[row - 1] if row else len(_MAGIC)
+        try:
+            return index.load(io.BytesIO(self._file.read(start, self._ends[row])))
+        except OSError:
+            return None
 
     def _read_table(self) -> bytes:
         if self._file.read(0, len(_MAGIC)) != _MAGIC:

@@ -16,10 +16,15 @@ from gpuaug.sources.shards.census import Census
 from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local.place import Disk
 from gpuaug.sources.shards.lookup import Lookup
+from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.remote.place import Remote
 from gpuaug.sources.storage import urls
 
 T = TypeVar("T")
+
+# What is looked at for members' names, where counting has not shown them.
+_MANIFEST_ROWS = 8
+_FIRST_SAMPLES = 16
 
 
 def places_of(paths: Sequence[str], reading: Reading, open_files: OpenFiles) -> list[Place]:
@@ -64,6 +69,28 @@ class ShardPool:
         if shard := place.opened.get(number):
             return shard
         return place.open(number, self._paths[number], self.census.claim(number))
+
+    def member_names(self, shards: Sequence[int]) -> Iterator[str]:
+        """As for a `Source`, of shards that the census has counted.
+
+        They are those of all scanned shards, of a few that a manifest covers, and of the first
+        samples of one that is known by its count alone.
+        """
+        listed: list[tuple[Manifest, int]] = []
+        counted = []
+        for shard in shards:
+            if extensions := self.census.extensions(shard):
+                yield from extensions
+            elif (claim := self.census.claim(shard)).samples:
+                if claim.manifest:
+                    listed.append((claim.manifest, claim.row))
+                else:
+                    counted.append(shard)
+        for manifest, row in listed[:: len(listed) // _MANIFEST_ROWS + 1] + listed[-1:]:
+            yield from manifest.extensions(row)
+        for shard in counted[:1]:
+            for number in range(min(self.census.claim(shard).samples, _FIRST_SAMPLES)):
+                yield from self.shard(shard).record(number).names
 
     def entries(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
         """As for a `FileSource`, if `in_bulk`. A sample is a shard, and a number within it."""

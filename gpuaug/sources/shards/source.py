@@ -98,6 +98,9 @@ class Shards(FileSource):
         for shard in range(len(self.paths)):
             yield from self.index(shard).sample_keys()
 
+    def member_names(self) -> Iterator[str]:
+        return self.pool.member_names(range(len(self.paths)))
+
     def index(self, shard: int) -> Index:
         return self.pool.shard(shard).index()
 

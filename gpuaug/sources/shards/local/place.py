@@ -50,11 +50,11 @@ class Disk(Place):
         if trust_count and (counted := self._counted(path)):
             return counted
         try:
-            summary = self._file(path).index(wait=wait).summary
+            index = self._file(path).index(wait=wait)
         except OSError as error:
             raise _unreadable(path, error) from error
-        self._turnover.note_size(summary.unpacked)
-        return Tally.indexed(summary)
+        self._turnover.note_size(index.summary.unpacked)
+        return Tally.indexed(index)
 
     def tally_all(self, paths: Sequence[str], trust_count: bool) -> list[Tally]:
         if not trust_count or len(paths) > _MAX_CHECKED:

@@ -34,7 +34,7 @@ def tally(mirror: Mirror, trust_count: bool, wait: bool) -> Tally:
     if isinstance(sidecar, SidecarCount) and trust_count and _believable(mirror, sidecar):
         return Tally.counted(sidecar, mirror.plain_size)
     found = mirror.scanned() or _from_dali(mirror, sidecar) or mirror.scan(wait)
-    return Tally.indexed(found.summary)
+    return Tally.indexed(found)
 
 
 def listed(mirror: Mirror) -> Index | None:
