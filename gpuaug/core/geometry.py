@@ -15,8 +15,9 @@ def record_type(*names: str) -> np.dtype[Any]:
     return np.dtype([(name, np.int64) for name in names])
 
 
-# A photo's upright size, and whether its rows and its columns are stored last to first.
-SHAPE = record_type("height", "width", "rows_reversed", "columns_reversed")
+# A photo's upright size, whether its rows and its columns are stored last to first, and its EXIF
+# orientation, which is there also if it is not applied.
+SHAPE = record_type("height", "width", "rows_reversed", "columns_reversed", "orientation")
 # The part of a photo that is decoded, measured at a reduction of 1, 2, 4 or 8.
 REGION = record_type("top", "left", "height", "width", "reduction")
 # The part of a photo that a view shows, and whether it is flipped horizontally.
@@ -125,7 +126,7 @@ def fitting(starts: NDArray[np.int64], first: int, room: int) -> tuple[slice, in
 
 def shapes_of(sizes: list[Size]) -> Shapes:
     """Of photos that are stored upright."""
-    return np.array([(height, width, False, False) for height, width in sizes], SHAPE)
+    return np.array([(height, width, False, False, 1) for height, width in sizes], SHAPE)
 
 
 def regions_of(boxes: Iterable[Box], reduction: int = 1) -> Regions:

@@ -1,11 +1,12 @@
 """Takes the values out of a Pillow image of any mode, with what its file declares about them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from gpuaug.core import tiff
+from gpuaug.core import pillow_files, tiff
 from gpuaug.core.geometry import Pixels
 from gpuaug.core.raster import Raster
 
@@ -14,23 +15,30 @@ _NARROWED = ("PNG", "PPM", "JPEG2000", "SGI")
 
 
 def values_of(image: Image.Image) -> Pixels | Raster:
-    """Pixels, if no ToRGB could change them. Raises Fault for a layout that Pillow misreads."""
-    layout = tiff_layout(image)
-    if image.mode in ("I", "F") or image.mode.startswith("I;"):
-        return _deep_grey(image, layout)
+    """Pixels, if no setting could change them. Raises Fault for a layout that Pillow misreads."""
+    layout = tiff_layout(image)  # Pillow would call some layouts damaged as it loads them.
+    pillow_files.load(image)
+    is_deep_grey = image.mode in ("I", "F") or image.mode.startswith("I;")
+    raster = _deep_grey(image, layout) if is_deep_grey else _colours(image, layout)
+    orientation = pillow_files.orientation_of(image)
+    if orientation != 1:
+        return replace(raster, orientation=orientation, is_turned=pillow_files.is_turned(image))
+    is_plain = raster.alpha is None and raster.narrowed is False and not raster.left_out
+    return raster.values if is_plain and not is_deep_grey else raster
 
-    unused = left_out(layout)
-    narrowed = None if image.format in _NARROWED else False
-    if layout:
-        narrowed = layout.bits > 8
-    if _has_alpha(image):
-        straight = image.convert("LA") if image.mode == "La" else image  # La converts to no other.
-        bands = _in_mode(straight, "RGBA")
-        return Raster(bands[..., :3], bands[..., 3:], narrowed=narrowed, left_out=unused)
-    pixels = _in_mode(image, "RGB")
-    if narrowed is not False or unused:
-        return Raster(pixels, narrowed=narrowed, left_out=unused)
-    return pixels
+
+def is_narrowed(image: Image.Image) -> bool | None:
+    """Whether Pillow has kept only 8 bits of deeper values. None if the image does not tell."""
+    if image.mode not in ("L", "LA", "RGB", "RGBA", "RGBX", "CMYK"):
+        return False
+    if layout := tiff_layout(image):
+        return layout.bits > 8
+    if image.format not in _NARROWED:
+        return False
+    bits = pillow_files.stored_bits(image)
+    if bits is None:
+        return False if image.mode == "L" else None
+    return bits > 8
 
 
 def tiff_layout(image: Image.Image) -> tiff.TiffLayout | None:
@@ -51,6 +59,15 @@ def keyed_alpha(values: Any, key: Any) -> Pixels | None:
     if key is None:
         return None
     return np.asarray(255 * (values != key).any(axis=2, keepdims=True), np.uint8)
+
+
+def _colours(image: Image.Image, layout: tiff.TiffLayout | None) -> Raster:
+    narrowed = is_narrowed(image)
+    if not _has_alpha(image):
+        return Raster(_in_mode(image, "RGB"), narrowed=narrowed, left_out=left_out(layout))
+    straight = image.convert("LA") if image.mode == "La" else image  # La converts to no other.
+    bands = _in_mode(straight, "RGBA")
+    return Raster(bands[..., :3], bands[..., 3:], narrowed=narrowed, left_out=left_out(layout))
 
 
 def _has_alpha(image: Image.Image) -> bool:

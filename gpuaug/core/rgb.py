@@ -1,147 +1,160 @@
-"""Turns deep and transparent images into 8-bit RGB, and reports what it has to guess or drop."""
+"""Turns deep and transparent images into 8-bit RGB, or refuses those that would be spoilt."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from gpuaug.core.errors import Fault
+from gpuaug.core import alpha
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.geometry import Pixels
-from gpuaug.core.once import Once
 from gpuaug.core.pillow_images import values_of
 from gpuaug.core.raster import Raster
 
-_DARK = 64  # A deep image that stays under this level seems to use 2 or more bits too few.
-_BLOWN = 0.9  # The share of values above value_range from which that range seems wrong.
-_SET_RANGE = "Begin the transform with gpuaug.ToRGB(value_range=(black, white))"
+DARK = 64  # Integers that all stay under this level leave two or more of their bits unused.
+FEW_LEVELS = 16  # What 12 bits get of a scale for 16.
+_STRAY = 0.01  # The share of values that may be hot pixels, or marks for missing data.
+_BLOWN = 0.9  # The share of values above value_range from which that range is wrong.
+_ROUNDING = 0.5 / 255  # A float that is no further beyond 0 or 1 rounds to black or white.
+_ALL_16_BITS = 0, 65535
+
+_BEGIN = "Begin the transform with gpuaug.ToRGB"
+_SET_RANGE = f"{_BEGIN}(value_range=(black, white))"
 _GIVE_BYTES = "Give it as the bytes of a PNG, or of an RGB TIFF with interleaved bands"
 
 
+@dataclass(frozen=True)
 class Converter:
-    """Applies the settings of a `ToRGB`. Threads share one, and it gives each warning once."""
+    """Applies the settings of a `ToRGB`. No image's own values ever choose its scale."""
 
-    def __init__(
-        self,
-        value_range: tuple[float, float] | None = None,
-        background: tuple[int, int, int] | None = None,
-        *,
-        caveat: str = "",
-    ) -> None:
-        """`caveat` follows the advice to use ToRGB, where that alone would not help."""
-        self.value_range = value_range
-        self.background = background
-        self._caveat = caveat
-        self._reported: dict[str, Once] = {}  # By the kind of warning.
+    value_range: tuple[float, float] | None = None
+    background: tuple[int, int, int] | None = None
+    drop_extras: bool = False
 
     def pixels(self, image: Pixels | Raster) -> Pixels:
+        """Raises the sample's Fault."""
         if not isinstance(image, Raster):
             return image
         if image.left_out:
-            self.report_left_out(image.left_out)
+            self.check_left_out(image.left_out)
         levels = self._levels(image)
         if image.inverted:
             levels = 255 - levels
         if levels.shape[2] == 1:
             levels = np.repeat(levels, 3, axis=2)
-        if image.alpha is None:
-            return levels
+        return levels if image.alpha is None else self._opaque(levels, image.alpha)
+
+    def check_left_out(self, what: str) -> None:
+        """`what` is in the file, and would not be in its RGB."""
+        if not self.drop_extras:
+            advice = f"{_BEGIN}(drop_extras=True) to do without, or store the parts as images"
+            raise Fault(f"has {what}, which would be lost", advice)
+
+    def _opaque(self, levels: Pixels, opacity: Pixels) -> Pixels:
         if self.background is not None:
             ground = np.array(self.background, np.int32)
-            return np.asarray(blend(levels, image.alpha.astype(np.int32), ground), np.uint8)
-        if "alpha" not in self._reported and image.alpha.min() < 255:
-            self._report(
-                "alpha",
-                "An image has transparent pixels, and shows the colours stored under them. Begin "
-                f"the transform with gpuaug.ToRGB(background=(255, 255, 255)){self._caveat}",
+            blended = np.asarray(blend(levels, opacity.astype(np.int32), ground), np.uint8)
+            if alpha.is_blank(blended, opacity):
+                problem = f"would come out blank on the background {self.background}"
+                raise Fault(problem, "Give ToRGB another background, such as 128")
+            return blended
+        if not self.drop_extras and (harm := alpha.harm_of_dropping(levels, opacity)):
+            raise Fault(
+                f"has transparent pixels, and without its alpha it would {harm}",
+                f"{_BEGIN}(background=255), or with ToRGB(drop_extras=True) for the stored colours",
             )
         return levels
 
     def _levels(self, image: Raster) -> Pixels:
         values = image.values
         if values.dtype == np.uint8:
-            if image.narrowed:
-                self._check_narrowed(values)
-            elif image.narrowed is None and self.value_range:
-                self._suspect_narrowed(values, self.value_range[1])
+            if image.narrowed is not False:
+                self._check_narrowed(values, is_certain=bool(image.narrowed))
             return values
-        lowest = values.min()
-        highest = values.max()
-        if np.isnan(lowest):
+        if values.dtype.kind == "f" and np.isnan(values.min()):
             raise Fault("has pixels that are NaN", "Replace them, as numpy.nan_to_num does")
         if self.value_range:
-            return self._in_range(values, *self.value_range)
-        if lowest < 0 or highest > 65535:
-            problem = f"has values from {lowest} to {highest}, outside 0 to 65,535"
-            raise Fault(problem, _SET_RANGE + self._caveat)
-        if image.white is None:
-            return self._guessed(values, highest)
-        shift = image.white.bit_length() - 8
-        if highest:  # A blank image says nothing about the depth.
-            self._check_dark(int(highest) >> shift)
-        return np.asarray(values >> shift, np.uint8)
+            return _in_range(values, *self.value_range)
+        return _on_own_scale(values, image.white)
 
-    def _in_range(self, values: Any, black: float, white: float) -> Pixels:
-        if "blown" not in self._reported and (values > white).mean() > _BLOWN:
-            self._report(
-                "blown",
-                f"An image lies nearly all above value_range={self.value_range}, with values up "
-                f"to {values.max():,}. Check that range: it is in the values that Pillow gives",
-            )
-        inside = np.clip(values.astype(np.float64), black, white)
-        return np.asarray(np.rint((inside - black) * (255 / (white - black))), np.uint8)
-
-    def _guessed(self, values: Any, highest: float) -> Pixels:
-        """32-bit values have no agreed range. Take the smallest usual one that holds them."""
-        usual = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
-        white = next(white for white in usual if highest <= white)
-        self._report(
-            "guess",
-            f"A 32-bit image declares no range, so gpuaug guessed 0 to {white:,} from its values. "
-            f"Other images may get another scale. {_SET_RANGE}{self._caveat}",
-        )
-        return np.asarray(np.rint(values * (255 / white)), np.uint8)
-
-    def _check_dark(self, brightest_level: int) -> None:
-        if brightest_level < _DARK:
-            self._report(
-                "dark",
-                f"A deep image comes out dark, at most level {brightest_level} of 255. If such "
-                f"images use only part of their depth, say which. {_SET_RANGE}{self._caveat}",
-            )
-
-    def _check_narrowed(self, levels: Pixels) -> None:
-        if self.value_range not in (None, (0, 65535)):
+    def _check_narrowed(self, levels: Pixels, *, is_certain: bool) -> None:
+        """Pillow has kept the upper 8 bits of deeper colours, or may have."""
+        if self.value_range == _ALL_16_BITS:
+            return
+        if not is_certain:
+            if self.value_range and 0 < levels.max() <= self.value_range[1] / 256 < DARK:
+                raise Fault(
+                    "is dark, and Pillow has loaded it with 8 bits a colour, to which ToRGB's "
+                    "value_range does not apply. Its file may have 16",
+                    "Give it as its file's bytes",
+                )
+        elif self.value_range:
+            problem = "has 16-bit colours, of which Pillow gives 8: too few for ToRGB's value_range"
+            raise Fault(problem, _GIVE_BYTES)
+        elif levels.max() < DARK:
             raise Fault(
-                "is a TIFF with 16-bit colours, of which Pillow gives "
-                "only 8 bits here: too few for value_range",
-                _GIVE_BYTES,
-            )
-        if levels.any():
-            self._check_dark(int(levels.max()))
-
-    def _suspect_narrowed(self, levels: Pixels, white: float) -> None:
-        if "narrowed" not in self._reported and 0 < levels.max() <= white / 256 < _DARK:
-            self._report(
-                "narrowed",
-                "A dark image came from Pillow with 8 bits a colour, so value_range does not apply "
-                f"to it. Its file may have 16. {_GIVE_BYTES}",
+                "has 16-bit colours, and would come out nearly black",
+                f"{_GIVE_BYTES}. {_SET_RANGE}, or with {_ALL_16_BITS} to take it as it is",
+                skippable=False,
             )
 
-    def report_left_out(self, what: str) -> None:
-        self._report(what, f"A TIFF has {what}, which are left out. To use those, store them apart")
 
-    def _report(self, kind: str, message: str) -> None:
-        self._reported.setdefault(kind, Once()).warn(f"{message}. This is reported once.")
+def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
+    """Floats are 0 to 1, and integers 0 to the largest of their depth."""
+    is_float = values.dtype.kind == "f"
+    white = 1 if is_float else declared_white or int(np.iinfo(values.dtype).max)
+    lowest = values.min().item()
+    highest = values.max().item()
+    found = f"has {values.dtype.name} values from {lowest:g} to {highest:g}"
+    if lowest < -_ROUNDING or highest > white + _ROUNDING:
+        raise Fault(f"{found}, outside their scale of 0 to {white}", _SET_RANGE, skippable=False)
+
+    scaled = np.rint(values * 255) if is_float else values >> (white.bit_length() - 8)
+    levels = np.asarray(scaled.clip(0, 255) if is_float else scaled, np.uint8)
+    brightest = int(levels.max())
+    leaves_bits_unused = not is_float and highest > 0 and brightest < DARK
+    bright_count = np.count_nonzero(levels > FEW_LEVELS)
+    if leaves_bits_unused or bright_count < _STRAY * np.count_nonzero(values):
+        outcome = "nearly black"
+    elif lowest < highest and brightest - int(levels.min()) <= FEW_LEVELS:
+        outcome = "nearly blank"
+    else:
+        return levels
+    raise Fault(
+        f"{found}, and would come out {outcome} on their scale of 0 to {white}",
+        f"{_SET_RANGE}, or with (0, {white}) to take it as it is",
+        skippable=False,
+    )
 
 
-def blend(colours: Any, alpha: Any, ground: Any) -> Any:
-    """Of arrays or of tensors, in levels from 0 to 255. `alpha` is int32, for the products."""
-    return (colours * alpha + ground * (255 - alpha) + 127) // 255
+def _in_range(values: Any, black: float, white: float) -> Pixels:
+    lowest = values.min().item()
+    highest = values.max().item()
+    is_blown = highest > white and (values > white).mean() > _BLOWN
+    # Such floats among others that go up to 255 or more have a scale of their own.
+    is_share = values.dtype.kind == "f" and black <= 0 <= lowest < highest <= 1 and white >= 255
+    if is_blown or is_share:
+        raise Fault(
+            f"has values from {lowest:g} to {highest:g}, and would come out nearly "
+            f"{'white' if is_blown else 'black'} with value_range=({black:g}, {white:g})",
+            "Give ToRGB a range that suits all images, store them on one scale",
+        )
+    inside = np.clip(values.astype(np.float64), black, white)
+    return np.asarray(np.rint((inside - black) * (255 / (white - black))), np.uint8)
 
 
-_EARLY = Converter(caveat=", and pass the image on as its file's bytes")
+def blend(colours: Any, opacity: Any, ground: Any) -> Any:
+    """Of arrays or of tensors, in levels from 0 to 255. `opacity` is int32, for the products."""
+    return (colours * opacity + ground * (255 - opacity) + 127) // 255
 
 
 def to_rgb(image: Image.Image | Raster) -> Pixels:
     """For an image that is needed before any transform sees it."""
-    return _EARLY.pixels(image if isinstance(image, Raster) else values_of(image))
+    try:
+        return Converter().pixels(image if isinstance(image, Raster) else values_of(image))
+    except Fault as fault:
+        raise SettingsError(
+            f"An image {fault.problem}. No transform applies here, so give it as its file's "
+            f"bytes. {fault.advice}."
+        ) from None

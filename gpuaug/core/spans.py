@@ -23,7 +23,6 @@ SPAN = record_type(
     "offset",
     "size",
     "flipped",
-    "flipped_early",  # Whether the resize saw it reversed, which matters to nearest neighbours.
     "early_first",  # The photo's pixels that the first cut's padding surrounds,
     "early_end",  # which is always constant.
     "late_first",  # The same for the second cut, in resized pixels.
@@ -58,7 +57,7 @@ def visible_boxes(spans: Spans) -> NDArray[np.float64]:
 def nearest_sources(spans: Spans) -> tuple[Integers, Integers]:
     """For one photo and view: the photo's row for each output row, and likewise its columns.
 
-    They are the ones that torchvision v2 takes of a Mask, or FILLED.
+    They lie under the output pixels' centres, as in the image's nearest resize, or are FILLED.
     """
     return _nearest_sources(spans, 0), _nearest_sources(spans, 1)
 
@@ -132,17 +131,7 @@ def _nearest_source(span: Span, index: int) -> int:
     if index == FILLED:
         return FILLED
     index += span.late_first
-    if span.flipped_early:
-        index = span.length - 1 - _torch_nearest(span, span.resized - 1 - index)
-    else:
-        index = _torch_nearest(span, index)
-    index += span.start
+    # A centre that lies between two pixels takes the later one.
+    index = span.start + (2 * index + 1) * span.length // (2 * span.resized)
     index = folded(index - span.early_first, span.early_end - span.early_first, CONSTANT)
     return FILLED if index == FILLED else int(index + span.early_first)
-
-
-@helper
-def _torch_nearest(span: Span, index: int) -> int:
-    """torch's "nearest" takes the pixel under an output pixel's corner, and works in float32."""
-    scale = np.float32(span.length / span.resized)
-    return int(min(int(np.float32(index) * scale), span.length - 1))

@@ -36,7 +36,7 @@ class CachingDecoder(Decoder):
         self._lock = threading.Lock()
         # Both by sample number. A photo is reserved before its pixels are in, and kept after.
         self._reserved: dict[int, int] = {}  # The offset in `_pixels`.
-        self._kept: dict[int, tuple[int, int, int]] = {}  # The fields of PACKED.
+        self._kept: dict[int, tuple[int, int, int, int]] = {}  # The fields of PACKED.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
@@ -81,12 +81,13 @@ class CachingDecoder(Decoder):
         sizes = images.shapes[["height", "width"]].tolist()
         whole = regions_of(Box(0, 0, height, width) for height, width in sizes)
         outcome = images.fill(slice(None), whole, self._pixels, offsets)
+        orientations = images.shapes["orientation"].tolist()
         places = []
         paths = []
         for i, place in enumerate(images.places.tolist()):
             if place not in outcome.faults:
                 height, width = sizes[i]
-                self._kept[numbers[place]] = (height, width, int(offsets[i]))
+                self._kept[numbers[place]] = (height, width, int(offsets[i]), orientations[i])
                 places.append(place)
                 paths.append(outcome.paths[i])
         if outcome.faults:
@@ -111,6 +112,7 @@ class _Cached(Images):
         shapes = np.zeros(len(places), SHAPE)
         shapes["height"] = packed["height"]
         shapes["width"] = packed["width"]
+        shapes["orientation"] = packed["orientation"]
         super().__init__(places, shapes)
         self._pixels = pixels
         self._packed = packed

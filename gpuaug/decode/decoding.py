@@ -15,7 +15,7 @@ from gpuaug.decode.video.clip import Clip
 class Decoding:
     """The fields are Dataset's options of the same names."""
 
-    exif: bool
+    exif: bool | None
     max_pixels: int
     decode: str
     decoded_cache_size: int | str
@@ -24,7 +24,7 @@ class Decoding:
     def __post_init__(self) -> None:
         checks.settle(
             self,
-            exif=checks.flag("exif", self.exif),
+            exif=None if self.exif is None else checks.flag("exif", self.exif),
             max_pixels=checks.integer("max_pixels", self.max_pixels),
             decode=checks.choice("decode", self.decode, ("exact", "scaled")),
             decoded_cache_size=checks.byte_count("decoded_cache_size", self.decoded_cache_size),
@@ -39,17 +39,17 @@ class Decoding:
     def scaled(self) -> bool:
         return self.decode == "scaled"
 
+    @property
+    def turns(self) -> bool:
+        """Whether EXIF is applied. With `exif=None` it is, but no target may depend on that."""
+        return self.exif is not False
+
     def decoder(self, converter: Converter) -> Decoder:
         if self.clip:
-            if converter.value_range or converter.background:
-                raise SettingsError(
-                    "ToRGB does not apply to a clip, whose frames FFmpeg makes 8-bit RGB. "
-                    "Take it out of transform."
-                )
             from gpuaug.decode.video.decoder import ClipDecoder  # PyAV is optional.
 
-            return ClipDecoder(self.clip, exif=self.exif, max_pixels=self.max_pixels)
-        photos = PhotoDecoder(converter, exif=self.exif, max_pixels=self.max_pixels)
+            return ClipDecoder(self.clip, converter, exif=self.turns, max_pixels=self.max_pixels)
+        photos = PhotoDecoder(converter, exif=self.turns, max_pixels=self.max_pixels)
         if self.decoded_cache_size:
             return CachingDecoder(photos, int(self.decoded_cache_size))
         return photos

@@ -11,7 +11,7 @@ from PIL import Image
 from gpuaug.core.geometry import Pixels
 from gpuaug.core.pillow_images import keyed_alpha, left_out, tiff_layout
 from gpuaug.core.raster import Raster
-from gpuaug.core.rgb import Converter
+from gpuaug.core.rgb import DARK, FEW_LEVELS, Converter
 
 # Pillow's name for the stored layout, which ends in the byte order: big, little or native.
 _DEEP = re.compile(r"RGB[AX]?;16[BLN]|LA;16B")
@@ -33,7 +33,9 @@ def values(data: bytes, loaded: Image.Image, converter: Converter) -> Raster:
     upper = np.asarray(loaded)
     key = loaded.info.get("transparency")
     colours = upper[..., :3].astype(np.uint16) << 8
-    if converter.value_range or key is not None or not colours.any():
+    lowest, highest = int(colours.min()) >> 8, int(colours.max()) >> 8
+    may_be_refused = highest < DARK or highest - lowest <= FEW_LEVELS
+    if converter.value_range or key is not None or may_be_refused:
         colours |= _lower_bytes(data)[..., :3]
     alpha = upper[..., 3:] if loaded.mode == "RGBA" else keyed_alpha(colours, key)
     return Raster(colours, alpha, white=65535, left_out=left_out(tiff_layout(loaded)))

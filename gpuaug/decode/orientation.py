@@ -8,6 +8,7 @@ from gpuaug.core.native import Bytes, helper, inlined
 UNKNOWN = -1
 UPRIGHT = 1
 
+_INVERSES = {6: 8, 8: 6}  # The others undo themselves.
 _TAG = 0x0112
 _XMP = np.frombuffer(b"tiff:Orientation", np.uint8)
 _EQUALS, _QUOTE, _CLOSE, _ZERO, _INTEL = b'=">0I'
@@ -72,6 +73,18 @@ def starts_with(data: Bytes, at: int, text: Bytes) -> bool:
 def turn(orientation: int) -> tuple[bool, bool, bool]:
     """Stored to upright: whether to reverse the rows, to reverse the columns, then to transpose."""
     return orientation in (3, 4, 6, 7), orientation in (2, 3, 7, 8), 5 <= orientation <= 8
+
+
+@inlined
+def is_turning(orientation: int) -> bool:
+    return UPRIGHT < orientation <= 8
+
+
+def oriented(pixels: Pixels, orientation: int, *, is_turned: bool, exif: bool) -> Pixels:
+    """Upright with `exif`, and else as stored. If it `is_turned`, it comes upright."""
+    if is_turned == exif:
+        return pixels
+    return upright(pixels, orientation if exif else _INVERSES.get(orientation, orientation))
 
 
 def upright(pixels: Pixels, orientation: int) -> Pixels:

@@ -8,8 +8,9 @@ from gpuaug.core.geometry import Box, Pixels, Region, Regions, box_of, cut, reco
 from gpuaug.core.native import Bytes, Integers, copy, helper, inlined, native
 from gpuaug.decode.orientation import UPRIGHT, turn
 
-# An upright image whose rows lie end to end in a buffer, from `offset` on.
-PACKED = record_type("height", "width", "offset")
+# An upright image whose rows lie end to end in a buffer, from `offset` on. `orientation` is
+# the one by EXIF that its file has.
+PACKED = record_type("height", "width", "offset", "orientation")
 
 
 class Target(NamedTuple):

@@ -11,7 +11,9 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels, Regions, Shapes, shapes_of
 from gpuaug.core.native import Bytes, Integers, brief
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.raster import Raster
 from gpuaug.core.rgb import Converter
+from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
@@ -55,34 +57,54 @@ class PhotoDecoder(Decoder):
 
     def _decode_whole(self, encoded: Encoded, places: list[int]) -> Iterator[Images | Faults]:
         held: dict[int, Pixels] = {}
+        orientations: list[int] = []
         held_bytes = 0
         for place in places:
             try:
                 image = encoded.image(place)
-                if isinstance(image, bytes):
-                    picture = open_picture(image, self._exif, self._max_pixels)
-                    held[place] = picture.pixels(self._converter)
-                else:
-                    held[place] = self._converter.pixels(image)
+                held[place], own_orientation = self._whole(image)
+                orientations.append(own_orientation)
                 if held[place] is not image:
                     held_bytes += held[place].size
             except Fault as fault:
                 yield {place: fault}
             if held and (held_bytes > _HELD_BYTES or place == places[-1]):
-                yield Arrays(np.array(list(held)), list(held.values()))
+                yield Arrays(np.array(list(held)), list(held.values()), orientations)
                 held = {}
+                orientations = []
                 held_bytes = 0
+
+    def _whole(self, image: bytes | Pixels | Raster) -> tuple[Pixels, int]:
+        """Its pixels, and its EXIF orientation."""
+        if isinstance(image, bytes):
+            picture = open_picture(image, self._exif, self._max_pixels)
+            return picture.pixels(self._converter), picture.orientation
+        if not isinstance(image, Raster):
+            return image, orientation.UPRIGHT
+        pixels = orientation.oriented(
+            self._converter.pixels(image),
+            image.orientation,
+            is_turned=image.is_turned,
+            exif=self._exif,
+        )
+        return pixels, image.orientation
 
 
 class Arrays(Images):
     """Images that are decoded already."""
 
-    def __init__(self, places: Integers, images: Sequence[Pixels]) -> None:
+    def __init__(
+        self, places: Integers, images: Sequence[Pixels], orientations: Sequence[int] = ()
+    ) -> None:
+        """`orientations` are those by EXIF, if any. The images need no more turning."""
         super().__init__(places, shapes_of([(image.shape[0], image.shape[1]) for image in images]))
+        if orientations:
+            self.shapes["orientation"] = orientations
         self._images = images
 
     def take(self, chosen: NDArray[np.bool_]) -> Images:
-        return Arrays(self.places[chosen], list(compress(self._images, chosen)))
+        orientations = self.shapes["orientation"][chosen].tolist()
+        return Arrays(self.places[chosen], list(compress(self._images, chosen)), orientations)
 
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
         for image, region, offset in zip(self._images[part], regions, offsets, strict=True):

@@ -12,6 +12,7 @@ from gpuaug.decode.size_limit import MAX_PIXELS, check_size
 
 class Picture(Protocol):
     format: str
+    orientation: int  # By EXIF. It is known once the pixels are.
 
     def pixels(self, converter: Converter) -> Pixels:
         """Upright RGB, which may be strided. It is called once."""

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
+from gpuaug.core import pillow_files
 from gpuaug.core.errors import Fault
 from gpuaug.core.geometry import Pixels
 from gpuaug.core.pillow_images import tiff_layout, values_of
@@ -43,29 +44,35 @@ class PillowPicture:
         if self.format == "EPS":
             raise Fault("is PostScript, which Pillow would run with Ghostscript", "Convert it")
         self.width, self.height = self._image.size  # As stored.
+        self.orientation = orientation.UPRIGHT
         if reduction > 1:
             self._image.draft(None, (self.width // reduction, self.height // reduction))
 
     def pixels(self, converter: Converter) -> Pixels:
         with self._faults(), self._image as image:
             layout = tiff_layout(image)  # Pillow would call some layouts damaged as it loads them.
-            if layout and getattr(image, "is_animated", False):
-                converter.report_left_out("pages after its first")
+            if layout and _has_further_pages(self._data, image):
+                converter.check_left_out("several pages")
             deep = deep_colour.is_deep(image)
-            self._load(image)  # A PNG may keep its orientation behind its pixels.
-            values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
-            return orientation.upright(converter.pixels(values), turn_of(image, self._exif))
-
-    def as_stored(self) -> tuple[NDArray[Any], int]:
-        """A label map's class numbers, and the orientation that turns them upright."""
-        with self._faults(), self._image as image:
-            label_maps.check_exact(image, self._data)
-            stretch = label_maps.stretch_of(image)
             self._load(image)
-            numbers = label_maps.numbers_of(image)
-            return numbers // stretch if stretch > 1 else numbers, turn_of(image, self._exif)
+            values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
+            return self._oriented(converter.pixels(values), image)
+
+    def class_numbers(self) -> NDArray[Any]:
+        """Of a label map. They are turned as pixels are."""
+        with self._faults(), self._image as image:
+            tiff_layout(image)
+            self._load(image)
+            return self._oriented(label_maps.numbers_of(image), image)
+
+    def _oriented(self, values: Any, image: Image.Image) -> Pixels:
+        """It comes after loading, since a PNG may keep its orientation behind its pixels."""
+        self.orientation = pillow_files.orientation_of(image)
+        is_turned = pillow_files.is_turned(image)
+        return orientation.oriented(values, self.orientation, is_turned=is_turned, exif=self._exif)
 
     def _load(self, image: Image.Image) -> None:
+        pillow_files.note(image)
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
             image.load()
             return
@@ -89,11 +96,10 @@ class PillowPicture:
             raise Fault(f"cannot be decoded ({error or type(error).__name__})") from error
 
 
-def turn_of(image: Image.Image, exif: bool) -> int:
-    if not exif:
-        return orientation.UNKNOWN
-    try:
-        turn = image.getexif().get(ExifTags.Base.Orientation)
-    except Exception:  # Damaged metadata does not spoil the pixels.
-        return orientation.UNKNOWN
-    return turn if isinstance(turn, int) else orientation.UNKNOWN
+def _has_further_pages(data: bytes, first: Image.Image) -> bool:
+    """Of a TIFF. Smaller ones are thumbnails, or the levels of a pyramid."""
+    if not getattr(first, "is_animated", False):
+        return False
+    with Image.open(io.BytesIO(data)) as second:
+        second.seek(1)
+        return second.width * second.height >= first.width * first.height

@@ -35,6 +35,10 @@ class GeometryNotes:
         height, width, *_ = self._shapes[row].tolist()
         return height, width
 
+    def orientation(self, row: int) -> int:
+        """The photo's, by EXIF."""
+        return int(self._shapes[row].view(SHAPE)["orientation"][0])
+
     def trails(self, row: int) -> list[Trail]:
         """Of each view."""
         spans = self._spans[row].view(SPAN)[..., 0]

@@ -1,24 +1,34 @@
 """A Dataset's `targets`, on their way from a record to a batch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
 
+from gpuaug.core import pillow_files
 from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.members import Members
 from gpuaug.core.moves import Trail
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import Record
 from gpuaug.decode import label_maps, orientation
 from gpuaug.decode.decoding import Decoding
-from gpuaug.decode.pillow import PillowPicture, turn_of
+from gpuaug.decode.pillow import PillowPicture
 from gpuaug.decode.size_limit import check_size
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.transforms.plan import Plan
 
-RowTargets = dict[str, Any]  # By name. Once a spatial one has followed, it has a list by view.
+_SAY_HOW = (
+    "Pass exif=True if it was drawn on the upright image, as a viewer shows it, or exif=False if "
+    "on the image as it is stored"
+)
+
+
+class RowTargets(NamedTuple):
+    values: dict[str, Any]  # By name. Once a spatial one has followed, it has a list by view.
+    tagged: set[str]  # The names of the maps that an EXIF orientation of their own turns.
 
 
 def check_targets(targets: object) -> dict[str, Target]:
@@ -36,11 +46,16 @@ def check_targets(targets: object) -> dict[str, Target]:
 
 
 def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bool) -> None:
-    """Refuse what a map or boxes cannot follow. Without a plan, there are no images."""
+    """Refuse what a target cannot follow. Without a plan, there are no images."""
     for name, target in targets.items():
-        if not isinstance(target, SpatialTarget):
-            continue
         what = f"the {type(target).__name__} {name!r}"
+        if not isinstance(target, SpatialTarget):
+            if mixes:
+                raise SettingsError(
+                    f"mix blends two images and their labels, and would not blend {what}. Leave "
+                    "out mix. Or, for each row's own unblended values, take them as fields=."
+                )
+            continue
         if plan is None:
             raise SettingsError(f"image=False gives no images, and {what} follows an image.")
         if mixes:
@@ -70,18 +85,45 @@ class Targets:
 
     def read(self, members: Members, record: Record) -> RowTargets:
         """Raises the sample's Fault."""
-        found = {}
+        row = RowTargets({}, set())
         for name, target in self._all.items():
             content = members.target(record, name, is_picture=target.is_picture)
             if isinstance(content, bytes | Image.Image):
-                content = self._numbers_in_picture(content, name, members, record)
-            found[name] = target.read(content, name)
-        return found
+                content, own_orientation = self._numbers_in_picture(content, name)
+                if orientation.is_turning(own_orientation):
+                    row.tagged.add(name)
+            row.values[name] = target.read(content, name)
+        if row.tagged and self._decoding.exif is None:
+            _check_image_can_be_tagged(record.read(members.image(record)), min(row.tagged))
+        return row
 
-    def follow(self, row: RowTargets, size: Size, trails: Sequence[Trail]) -> None:
+    def follow(
+        self, row: RowTargets, size: Size, trails: Sequence[Trail], photo_orientation: int = 1
+    ) -> None:
         """Move a row's targets into each of its views. Raises the sample's Fault."""
         for name, target in self.spatial.items():
-            row[name] = [target.follow(row[name], size, trail, name) for trail in trails]
+            value = row.values[name]
+            if orientation.is_turning(photo_orientation) and name not in row.tagged and value.size:
+                self._check_untagged(name, value, size, photo_orientation)
+            if misfit := target.misfit(value, size, name):
+                raise misfit
+            row.values[name] = [target.follow(value, size, trail, name) for trail in trails]
+
+    def _check_untagged(self, name: str, value: Any, size: Size, photo_orientation: int) -> None:
+        """It may lie on the upright photo or on the stored one, and only the user knows which."""
+        exif = self._decoding.exif
+        if exif is None:
+            problem = (
+                f"has an image that EXIF turns (orientation {photo_orientation}), and a {name!r} "
+                "that does not say whether it is turned too"
+            )
+            raise Fault(problem, _SAY_HOW, skippable=False)
+        target = self.spatial[name]
+        _, _, is_across = orientation.turn(photo_orientation)
+        misfit = is_across and target.misfit(value, size, name)
+        if misfit and not target.misfit(value, (size[1], size[0]), name):
+            how = "as it is stored" if exif else "once EXIF has turned it"
+            raise Fault(misfit.problem, f"It fits the image {how}, so pass exif={not exif}")
 
     def collate(
         self,
@@ -95,7 +137,7 @@ class Targets:
         """If `listed`, what follows the image comes as a list by view."""
         batch = {}
         for name, target in self._all.items():
-            values = [row[name] for row in rows]
+            values = [row.values[name] for row in rows]
             if not isinstance(target, SpatialTarget):
                 _check_even(values, sample_keys, name)
                 batch[name] = target.collate(values, device)
@@ -106,29 +148,33 @@ class Targets:
             batch[name] = views if listed else views[0]
         return batch
 
-    def _numbers_in_picture(
-        self, picture: bytes | Image.Image, name: str, members: Members, record: Record
-    ) -> Any:
+    def _numbers_in_picture(self, picture: bytes | Image.Image, name: str) -> tuple[Any, int]:
+        """They are turned as a photo would be. With them comes the picture's orientation."""
+        exif = self._decoding.turns
         try:
-            numbers, turn = self._as_stored(picture)
+            if isinstance(picture, bytes):
+                file = PillowPicture(picture, exif)
+                check_size(file.height, file.width, self._decoding.max_pixels)
+                return file.class_numbers(), file.orientation
+            pillow_files.load(picture)
+            numbers = label_maps.numbers_of(picture)
         except Fault as fault:
             raise Fault(f"has a {name!r} that {fault.problem}", fault.advice) from fault.__cause__
-        if turn <= orientation.UPRIGHT:
-            return numbers
-        # Only files are turned upright, so the two must come in the same form.
-        is_file = isinstance(picture, bytes)
-        if is_file != isinstance(record.read(members.image(record)), bytes):
-            problem = f"has an EXIF orientation in its {name!r}, and only one of that and its image"
-            raise Fault(f"{problem} is a file", "Give both as files, or both decoded and upright")
-        return orientation.upright(numbers, turn) if is_file else numbers
+        own = pillow_files.orientation_of(picture)
+        is_turned = pillow_files.is_turned(picture)
+        return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
 
-    def _as_stored(self, picture: bytes | Image.Image) -> tuple[Any, int]:
-        if isinstance(picture, Image.Image):
-            label_maps.check_exact(picture)
-            return label_maps.numbers_of(picture), turn_of(picture, self._decoding.exif)
-        file = PillowPicture(picture, self._decoding.exif)
-        check_size(file.height, file.width, self._decoding.max_pixels)
-        return file.as_stored()
+
+def _check_image_can_be_tagged(image: Any, name: str) -> None:
+    """A decoded image without an orientation may have lost it, whether it was turned or not."""
+    is_tagged = isinstance(image, Raster) and orientation.is_turning(image.orientation)
+    if not (is_tagged or isinstance(image, bytes)):
+        raise Fault(
+            f"has a {name!r} that EXIF turns, and a decoded image that does not say whether it is "
+            "turned too",
+            "Pass exif=True if the image is upright, or exif=False if it is as it was stored",
+            skippable=False,
+        )
 
 
 def _check_even(values: Sequence[Any], sample_keys: Sequence[str], name: str) -> None:

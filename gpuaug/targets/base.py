@@ -37,8 +37,12 @@ class SpatialTarget(Target):
     """One that lies on the image, and must go where its pixels go."""
 
     @abstractmethod
+    def misfit(self, value: NDArray[Any], size: Size, name: str) -> Fault | None:
+        """What shows that it was not made for a photo of this size."""
+
+    @abstractmethod
     def follow(self, value: NDArray[Any], size: Size, trail: Trail, name: str) -> Any:
-        """In one view of a photo of this upright size. Raises the sample's Fault."""
+        """In one view of a photo of this size, which it fits. Raises the sample's Fault."""
 
     @abstractmethod
     def blank(self, row: Any) -> Any:

@@ -19,6 +19,7 @@ from gpuaug.targets.base import SpatialTarget, numbers_of
 Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.
 
 _FORMATS = "xyxy", "xywh", "cxcywh"
+_OVERHANG = 0.25  # How far a box may reach beyond its photo, as a share of that side.
 
 
 class _Row(NamedTuple):
@@ -39,18 +40,22 @@ class Boxes(SpatialTarget):
         format: "xyxy", "xywh" or "cxcywh", both as they are stored and as they come out.
         normalized: Whether they are shares of the image's width and height, and not pixels.
         min_size: A box that is left narrower or lower than this, in pixels, is dropped.
+        allow_outside: Whether boxes may lie far outside the photo, as those of whole objects that
+            are partly in view do. They are then clipped or dropped. Else that is a bad sample.
     """
 
     format: str = "xyxy"
     _: KW_ONLY
     normalized: bool = False
     min_size: float = 1.0
+    allow_outside: bool = False
 
     def __post_init__(self) -> None:
         checks.settle(
             self,
             format=checks.choice("format", _format_name(self.format), _FORMATS),
             normalized=checks.flag("normalized", self.normalized),
+            allow_outside=checks.flag("allow_outside", self.allow_outside),
         )
         if not (checks.is_finite(self.min_size) and self.min_size >= 0):
             raise SettingsError(f"min_size must be 0 or more pixels, not {self.min_size!r}.")
@@ -69,7 +74,7 @@ class Boxes(SpatialTarget):
         if not self.normalized and (numbers <= 1).all() and (numbers % 1).any():
             problem = f"has boxes in {name!r} that all lie within one pixel"
             raise Fault(problem, "For shares of the image, pass normalized=True to Boxes")
-        if self.normalized and (numbers > 2).any():
+        if self.normalized and not self.allow_outside and (numbers > 2).any():
             problem = f"has boxes in {name!r} that reach {numbers.max():g} times the image's size"
             raise Fault(problem, "For pixels, leave normalized=True out of Boxes")
         corners = self._to_corners(numbers)
@@ -77,6 +82,24 @@ class Boxes(SpatialTarget):
             problem = f"has a box in {name!r} whose size is negative as {self.format}"
             raise Fault(problem, "Check the format given to Boxes")
         return corners
+
+    def misfit(self, value: Corners, size: Size, name: str) -> Fault | None:
+        shares = value if self.normalized else value / _scales(size)
+        if self.allow_outside or not len(value) or (shares.min() >= 0 and shares.max() <= 1):
+            return None
+        first, last = shares[:, :2], shares[:, 2:]
+        is_far = (first < -_OVERHANG) | (last > 1 + _OVERHANG) | (first > 1) | (last < 0)
+        has_area = (last > first).all(axis=1)  # Lists are padded with rows such as [-1] * 4.
+        far = value[is_far.any(axis=1) & has_area]
+        if not len(far):
+            return None
+        box = ", ".join(f"{number:g}" for number in self._from_corners(far)[0])
+        return Fault(
+            f"has the {self.format} box [{box}] in {name!r}, far outside its image, which is "
+            f"{size[1]} wide and {size[0]} high",
+            "Check the format given to Boxes, and scale boxes to the image as it is stored. If "
+            "objects do reach that far, give Boxes allow_outside=True",
+        )
 
     def follow(self, value: Corners, size: Size, trail: Trail, name: str) -> _Row:
         corners = value * _scales(size) if self.normalized else value

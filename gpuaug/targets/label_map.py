@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from gpuaug.core import checks, cuda, spans
-from gpuaug.core.errors import Fault
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.geometry import Size
 from gpuaug.core.moves import Trail
-from gpuaug.core.native import Integers
 from gpuaug.core.step import Floats
 from gpuaug.core.warps import TAPS
 from gpuaug.targets.base import SpatialTarget, numbers_of
@@ -20,6 +19,13 @@ from gpuaug.targets.base import SpatialTarget, numbers_of
 Classes = NDArray[Any]  # [height, width], in a type as small as they allow.
 
 _TYPES = np.uint8, np.int16, np.int32, np.int64  # Those that torch can copy and widen.
+_USUAL_FILL = 255
+_GIVE_FILL = "Give LabelMap a fill, such as 0 for the background or -100 for the loss to ignore"
+
+
+class _Row(NamedTuple):
+    classes: Classes
+    needs_fill: bool = False  # Whether the default would be taken for one of its classes.
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,26 @@ class LabelMap(SpatialTarget):
         data = gpuaug.Dataset(shards, 16, targets={"seg.png": gpuaug.LabelMap(fill=255)})
 
     It is read as class numbers, from an 8-bit, 16-bit or palette image or from an array. It follows
-    every crop, resize, flip and warp by nearest neighbour, and no other step touches it.
+    every crop, resize, flip and warp by the nearest neighbour of each pixel's centre. No other
+    step touches it.
 
     Args:
         fill: The class where the image is padded, and in filler rows. Have the loss ignore it.
+            By default it is 255, and padding a map in which that is a class is an error: one of
+            only 0 and 255, or one that goes on beyond 255.
     """
 
-    fill: int = 255
+    fill: int | None = None
 
     is_picture = True
 
     def __post_init__(self) -> None:
-        checks.settle(self, fill=checks.integer("fill", self.fill, -(2**31), 2**31 - 1))
+        if self.fill is not None:
+            checks.settle(self, fill=checks.integer("fill", self.fill, -(2**31), 2**31 - 1))
+
+    @property
+    def filled_with(self) -> int:
+        return _USUAL_FILL if self.fill is None else self.fill
 
     def read(self, content: Any, name: str) -> Classes:
         if isinstance(content, str) and "\n" not in content.strip():
@@ -49,53 +63,79 @@ class LabelMap(SpatialTarget):
         classes = _one_band(numbers_of(content, name), name)
         if classes.dtype.kind == "f" and (classes % 1).any():
             raise Fault(f"has fractions in its {name!r}", "Store whole class numbers")
-        lowest = min(classes.min().item(), self.fill)
-        highest = max(classes.max().item(), self.fill)
+        lowest = min(classes.min().item(), self.filled_with)
+        highest = max(classes.max().item(), self.filled_with)
         for kind in _TYPES:
             if np.iinfo(kind).min <= lowest and highest <= np.iinfo(kind).max:
                 return classes.astype(kind, copy=False)
         raise Fault(f"has numbers of over 64 bits in its {name!r}", "Store class numbers")
 
-    def follow(self, value: Classes, size: Size, trail: Trail, name: str) -> Classes:
-        if value.shape != size:
-            advice = "Save both in one size"
-            if value.shape == size[::-1]:
-                advice = "If it was drawn on the photo as stored, without its EXIF, pass exif=False"
-            raise Fault(f"has an image of {size} pixels, and a {name!r} of {value.shape}", advice)
+    def misfit(self, value: Classes, size: Size, name: str) -> Fault | None:
+        if value.shape == size:
+            return None
+        problem = f"has an image of {size} pixels, and a {name!r} of {value.shape}"
+        is_across = value.shape == size[::-1]
+        return Fault(problem, "Turn it to match" if is_across else "Save both in one size")
+
+    def follow(self, value: Classes, size: Size, trail: Trail, name: str) -> _Row:
+        needs_fill = self.fill is None and _has_class_255(value)
         for move in trail:
-            value = self._gathered(value, *spans.nearest_sources(move.spans))
+            rows, columns = spans.nearest_sources(move.spans)
+            value = value.take(rows, axis=0).take(columns, axis=1)
+            self._fill(value, np.s_[rows == spans.FILLED, :], needs_fill, name)
+            self._fill(value, np.s_[:, columns == spans.FILLED], needs_fill, name)
             for warp in move.real_warps():
-                value = self._warped(value, warp)
-        return value
+                value, outside = _warped(value, warp)
+                self._fill(value, outside, needs_fill, name)
+        return _Row(value, needs_fill)
 
-    def blank(self, row: Classes) -> Classes:
-        return np.full_like(row, self.fill)
+    def blank(self, row: _Row) -> _Row:
+        if row.needs_fill:
+            raise SettingsError(
+                f'filler="ignore" would fill a label map with 255, which is a class. {_GIVE_FILL}.'
+            )
+        return _Row(np.full_like(row.classes, self.filled_with))
 
-    def collate(self, rows: Sequence[Classes], device: torch.device) -> torch.Tensor:
+    def collate(self, rows: Sequence[_Row], device: torch.device) -> torch.Tensor:
         """They travel in their small type, and the device widens them."""
-        return cuda.send(torch.from_numpy(np.stack(rows)), device).long()
+        return cuda.send(torch.from_numpy(np.stack([row.classes for row in rows])), device).long()
 
-    def made_up(self, size: Size) -> Classes:
-        return np.zeros(size, np.uint8)
+    def made_up(self, size: Size) -> _Row:
+        return _Row(np.zeros(size, np.uint8))
 
-    def _gathered(self, classes: Classes, rows: Integers, columns: Integers) -> Classes:
-        found = classes.take(rows, axis=0).take(columns, axis=1)
-        found[rows == spans.FILLED] = self.fill
-        found[:, columns == spans.FILLED] = self.fill
-        return found
+    def _fill(self, classes: Classes, padding: Any, needs_fill: bool, name: str) -> None:
+        """`padding` is an index into the classes."""
+        if needs_fill and classes[padding].size:
+            raise Fault(
+                f"has 255 as a class in its {name!r}, and padding would get that class too",
+                f"{_GIVE_FILL}. If 255 is what the loss ignores, pass fill=255",
+                skippable=False,
+            )
+        classes[padding] = self.filled_with
 
-    def _warped(self, classes: Classes, warp: Floats) -> Classes:
-        """In float32 and in the order of the backends' sums, so that both take the same pixels."""
-        height, width = classes.shape
-        a, b, c, d, e, f = warp[:TAPS]
-        x = np.arange(width, dtype=np.float32)
-        y = np.arange(height, dtype=np.float32)[:, None]
-        across = a * x + (b * y + c)
-        down = d * x + (e * y + f)
-        outside = (across < 0) | (across >= width) | (down < 0) | (down >= height)
-        found: Classes = classes.take(down.astype(int) * width + across.astype(int), mode="clip")
-        found[outside] = self.fill
-        return found
+
+def _has_class_255(classes: Classes) -> bool:
+    """Whether 255 is an object or one class of many, and not the usual mark for "ignore"."""
+    highest = classes.max()
+    if highest < _USUAL_FILL:
+        return False
+    count = np.count_nonzero(classes == _USUAL_FILL)
+    return bool(count and (highest > _USUAL_FILL or count == np.count_nonzero(classes)))
+
+
+def _warped(classes: Classes, warp: Floats) -> tuple[Classes, NDArray[np.bool_]]:
+    """The warped map, and where it shows nothing.
+
+    It is in float32 and in the order of the backends' sums, so that both take the same pixels.
+    """
+    height, width = classes.shape
+    a, b, c, d, e, f = warp[:TAPS]
+    x = np.arange(width, dtype=np.float32)
+    y = np.arange(height, dtype=np.float32)[:, None]
+    across = a * x + (b * y + c)
+    down = d * x + (e * y + f)
+    outside = (across < 0) | (across >= width) | (down < 0) | (down >= height)
+    return classes.take(down.astype(int) * width + across.astype(int), mode="clip"), outside
 
 
 def _one_band(numbers: NDArray[Any], name: str) -> Classes:

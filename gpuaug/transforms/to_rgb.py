@@ -24,17 +24,22 @@ class ToRGB(Step):
 
     Args:
         value_range: The values that become black and white, in images of more than 8 bits. Values
-            beyond them are clipped. By default, the depth that each file declares.
+            beyond them are clipped. By default, floats are 0 to 1, and integers have the depth
+            that their file declares. An image that does not suit that is a bad sample.
         background: What shows through transparent pixels: (red, green, blue) from 0 to 255, or
-            one number for a grey. By default, alpha is dropped.
+            one number for a grey. By default, an image that needs one is a bad sample.
+        drop_extras: Whether to do without what a file has beside its colours: a TIFF's further
+            bands and pages, and alpha if there is no background.
     """
 
     value_range: Sequence[float] | None = None
     background: int | Sequence[int] | None = None
+    drop_extras: bool = False
 
     phase = Phase.DECODE
 
     def __post_init__(self) -> None:
+        checks.settle(self, drop_extras=checks.flag("drop_extras", self.drop_extras))
         if self.value_range is not None:
             ends = checks.numbers("value_range", self.value_range)
             if len(ends) != 2 or not -_LARGEST_VALUE <= ends[0] < ends[1] <= _LARGEST_VALUE:
@@ -63,4 +68,4 @@ def converter_for(views: Sequence[Sequence[Step]]) -> Converter:
             "Views: [ToRGB(...), Views(...)]."
         )
     step: Any = found.pop()
-    return Converter(step.value_range, step.background)
+    return Converter(step.value_range, step.background, step.drop_extras)

@@ -93,7 +93,7 @@ def test_a_dense_batch_takes_no_python_for_each_image(monkeypatch, on_kernel, st
     augment = gpuaug.Augment(steps, **on_kernel)
 
     def calls(rows):
-        batch, events = torch.zeros(rows, *shape, device=on_kernel["device"]).byte(), []
+        batch, events = torch.full((rows, *shape), 255, device=on_kernel["device"]).byte(), []
         sys.setprofile(lambda frame, event, argument: events.append(event))
         try:
             augment(batch, seed=0)

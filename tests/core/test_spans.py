@@ -33,14 +33,18 @@ every_pipeline = pytest.mark.parametrize("steps", PIPELINES.values(), ids=PIPELI
 
 
 @every_pipeline
-def test_the_nearest_sources_are_the_pixels_that_torchvision_takes_of_a_mask(steps):
+def test_the_nearest_sources_lie_under_the_centres_of_the_outputs_pixels(steps):
     layout = lay_out(steps, SIZES)
-    for row, (height, width) in enumerate(SIZES):
-        labels = np.arange(1, 1 + height * width).reshape(height, width)
-        rows, columns = spans.nearest_sources(layout.spans[row, 0])
-        filled = (rows[:, None] == spans.FILLED) | (columns == spans.FILLED)
-        found = np.where(filled, 0, labels[rows][:, columns])
-        np.testing.assert_array_equal(found, replay(steps, row, tv_tensors.Mask(labels), fill=0))
+    matrices = spans.matrices(layout.spans)  # The next test compares these with torchvision.
+    for row, size in enumerate(SIZES):
+        shown = replay(steps, row, tv_tensors.Mask(torch.ones(size)), fill=0)
+        for axis, sources in enumerate(spans.nearest_sources(layout.spans[row, 0])):
+            scale, shift = matrices[row, 0, 1 - axis, [1 - axis, 2]]
+            centres = (np.arange(len(sources)) + 0.5 - shift) / scale
+            inside = sources != spans.FILLED
+            assert sources[inside].tolist() == np.floor(centres[inside] + 1e-9).tolist()
+            if shown.any():  # torchvision's padding may begin one pixel away.
+                assert abs(inside.sum() - shown.any(1 - axis).sum()) <= np.ceil(abs(scale))
 
 
 @every_pipeline

@@ -97,7 +97,7 @@ def test_a_jpeg_that_lacks_only_its_end_marker():
         ("PNG", np.uint16, 65535),
         ("PPM", np.uint16, 65535),
         ("TIFF", ">u2", 65535),
-        ("TIFF", np.int32, 255),
+        ("TIFF", np.int32, 2**31 - 1),
         ("TIFF", np.float32, 1),
     ],
 )
@@ -117,7 +117,7 @@ def test_photos_are_turned_upright_before_they_are_cropped(format, orientation):
     (batch,) = load(gpuaug.InMemory([data] * 4), transform=gpuaug.RandomResizedCrop(32))
     for image, box in zip(batch.images, batch.boxes, strict=True):
         assert np.abs(levels(image) - pillow(upright, box, False, (32, 32))).max() <= 1.001
-    assert np.array_equal(decode(data, exif=False), rgb(data))
+    assert np.array_equal(decode(data, exif=False), rgb(encode(PHOTO, format)))
 
 
 def test_orientation_in_xmp_counts_and_damaged_exif_does_not():

@@ -39,7 +39,7 @@ def test_every_tiff_layout_is_right_or_refused_by_name(dtype, colours):
         try:
             found = decode(data, transform=to_rgb)
         except gpuaug.DataError as error:
-            assert re.search(r"is a TIFF with (\d bands? of \d+-bit|16-bit colours)", str(error))
+            assert re.search(r"is a TIFF with \d bands? of \d+-bit|16-bit colours", str(error))
             assert dtype == "i1" or not usual
         else:
             assert (found == right).all(), (order, planar, compressed)
@@ -101,10 +101,15 @@ def test_a_declared_depth_is_honoured(caplog):
     ],
     ids=["band", "page"],
 )
-def test_what_is_left_out_of_a_tiff_is_reported_once(data, what, caplog):
-    assert np.array_equal(decode(data, data), RGB)
-    (message,) = caplog.messages
-    assert what in message
+def test_a_part_of_a_tiff_is_left_out_only_on_request(data, what):
+    with pytest.raises(gpuaug.DataError, match=rf"{what}.*ToRGB\(drop_extras=True\)"):
+        decode(data)
+    assert np.array_equal(decode(data, transform=gpuaug.ToRGB(drop_extras=True)), RGB)
+
+
+def test_a_tiffs_thumbnail_is_no_page():
+    data = encode(picture(0, 12, 16), "TIFF", save_all=True, append_images=[picture(1, 6, 8)])
+    assert np.array_equal(decode(data), RGB)
 
 
 BULK = zlib.compress(b" " * 1_500_000)

@@ -1,6 +1,7 @@
 """Label maps, boxes and matrices against torchvision v2's, for the same draws."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
@@ -34,7 +35,16 @@ def annotated(path, count=1, orientation=1, boxes=BOXES):
     return write(path / "annotated.tar", tar(members))
 
 
-def theirs(steps):
+def at_centres(mask, size, nudges):
+    """torchvision resizes a Mask by its pixels' corners. The nudges decide a tie on each axis."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new + nudge).astype(int)
+        for new, old, nudge in zip(size, mask.shape, nudges, strict=True)
+    )
+    return tv_tensors.Mask(mask[rows][:, columns])
+
+
+def theirs(steps, nudges):
     """The mask, the boxes that survive, and their places."""
     mask = tv_tensors.Mask(torch.from_numpy(CLASSES))
     boxes = tv_tensors.BoundingBoxes(BOXES, format="XYXY", canvas_size=SIZE)
@@ -45,6 +55,8 @@ def theirs(steps):
             # Where it pads by an odd number, it may move boxes a pixel further than the image.
             down, across = np.maximum(np.subtract(step.size, boxes.canvas_size), 0).tolist()
             boxes = v2.Pad([across // 2, down // 2, -(-across // 2), -(-down // 2)])(boxes)
+        elif isinstance(step, v2.Resize):
+            mask = at_centres(mask, step.size, nudges)
         elif hasattr(step, "_fill"):
             own, step._fill = step._fill, {"others": 255}
             mask = step(mask)
@@ -61,11 +73,13 @@ def theirs(steps):
 
 def check(batch, row, steps):
     """Returns how many of the map's pixels differ, of how many."""
-    mask, boxes, kept = theirs(steps)
+    results = [theirs(steps, nudges) for nudges in product([1e-9, -1e-9], repeat=2)]
+    mask, boxes, kept = results[0]
     found = batch.targets["json:boxes"][row]
     assert found["kept"].tolist() == kept.tolist(), steps
     torch.testing.assert_close(found["boxes"].cpu(), boxes, atol=0.01, rtol=0, msg=str(steps))
-    return int((batch.targets["seg.png"][row].cpu() != mask).sum()), mask.numel()
+    ours = batch.targets["seg.png"][row].cpu()
+    return min(int((ours != mask).sum()) for mask, _, _ in results), mask.numel()
 
 
 def test_they_follow_any_chain_of_steps(tmp_path):
@@ -92,17 +106,35 @@ def test_a_map_stays_on_its_image_through_random_warps(tmp_path, place):
     assert torch.equal(batch.images[:, 0].long(), batch.targets["seg.png"])
 
 
+def test_a_map_takes_the_pixels_that_a_nearest_resize_of_its_image_takes(tmp_path, place):
+    """Halving puts every centre between two pixels, and flips must not change which is taken."""
+    grey = encode(Image.fromarray(CLASSES), "PNG")
+    members = [(f"{key}.{name}", grey) for key in range(6) for name in ("png", "seg.png")]
+    shard = write(tmp_path / "a.tar", tar(members))
+    flips = gpuaug.RandomHorizontalFlip(), gpuaug.RandomVerticalFlip()
+    views = gpuaug.Views(
+        [*flips, gpuaug.Resize((24, 32), "nearest"), gpuaug.Pad(3, padding_mode="reflect")],
+        [gpuaug.RandomResizedCrop((18, 70), interpolation="nearest"), *flips],
+    )
+    targets = {"seg.png": gpuaug.LabelMap()}
+    (batch,) = load(shard, 6, transform=views, targets=targets, dtype=torch.uint8, **place)
+    for images, maps in zip(batch.images, batch.targets["seg.png"], strict=True):
+        assert torch.equal(images[:, 0].long(), maps)
+
+
 @pytest.mark.parametrize("orientation", [1, 3, 6])
 def test_they_follow_each_rows_own_crop_of_the_upright_photo(tmp_path, place, orientation):
     steps = [gpuaug.RandomResizedCrop(24), gpuaug.RandomHorizontalFlip(), gpuaug.ColorJitter(0.5)]
     steps.append(gpuaug.RandomRotation((17, 17)))
-    (batch,) = load(annotated(tmp_path, 4, orientation), transform=steps, targets=TARGETS, **place)
+    shard = annotated(tmp_path, 4, orientation)
+    (batch,) = load(shard, transform=steps, targets=TARGETS, exif=True, **place)
     assert batch.original_sizes.tolist() == [list(SIZE)] * 4
     assert batch.targets["seg.png"].dtype == torch.int64
     assert batch.targets["seg.png"].device == batch.images.device
     for row, box in enumerate(batch.boxes.tolist()):
         replay = [
-            lambda value, box=box: v2.functional.resized_crop(value, *box, [24, 24]),
+            lambda value, box=box: v2.functional.crop(value, *box),
+            v2.Resize((24, 24)),
             v2.RandomHorizontalFlip(float(batch.flipped[row])),
             v2.RandomRotation((17, 17)),
         ]

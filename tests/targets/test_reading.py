@@ -108,7 +108,7 @@ def test_a_sample_may_have_no_box_or_a_bare_one(tmp_path):
     ("name", "content", "target", "complaint"),
     [
         ("png", encode(GREY.resize((6, 4)), "PNG"), LabelMap(), r"\(8, 12\) pixels.*\(4, 6\)"),
-        ("npy", npy(CLASSES.T), LabelMap(), "exif=False"),
+        ("npy", npy(CLASSES.T), LabelMap(), "Turn it to match"),
         ("png", encode(picture(0, 8, 12), "PNG"), LabelMap(), "has colours"),
         ("seg.jpg", encode(GREY), LabelMap(), "keeps no class numbers"),
         ("png", encode(GREY, "PNG")[:60], LabelMap(), "has a 'png' that"),
@@ -126,12 +126,51 @@ def test_a_sample_may_have_no_box_or_a_bare_one(tmp_path):
         ("json", b"[[5, 5, 2, 2]]", Boxes(), "negative as xyxy"),
         ("json", b"[[0.5, 0.5, 0.2, 0.2]]", Boxes("cxcywh"), "normalized=True"),
         ("json", b"[[1, 1, 6, 6]]", Boxes(normalized=True), "leave normalized=True out"),
+        ("json", b"[[1, 1, 20, 6]]", Boxes(), r"box \[1, 1, 20, 6\].* far outside.* 12 wide"),
+        ("json", b"[[1, -5, 4, 9]]", Boxes("xywh"), "far outside"),
+        ("json", b"[[13, 1, 14, 6]]", Boxes(), "far outside"),
+        ("json", b"[[0.5, 0.5, 1.6, 0.9]]", Boxes(normalized=True), "far outside"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_target_is_a_bad_sample(tmp_path, name, content, target, complaint):
     with pytest.raises(gpuaug.DataError, match=f"sample '0'.*{complaint}"):
         batch_of(tmp_path, name, [content], target)
+
+
+def test_boxes_are_clipped_if_they_reach_a_little_outside_or_are_allowed_to(tmp_path):
+    (row,) = batch_of(tmp_path, "json", [b"[[-1, 2, 14, 9], [-9, -9, -9, -9]]"], Boxes()).targets[
+        "json"
+    ]
+    assert row["boxes"].tolist() == [[0, 2, 12, 8]]
+    far = [b"[[20, 1, 30, 6], [1, 1, 90, 6]]"]
+    (row,) = batch_of(tmp_path, "json", far, Boxes(allow_outside=True)).targets["json"]
+    assert (row["boxes"].tolist(), row["kept"].tolist()) == ([[1, 1, 12, 6]], [1])
+
+
+@pytest.mark.parametrize(
+    "step", [gpuaug.Pad(1), gpuaug.CenterCrop((8, 14)), gpuaug.RandomRotation((30, 30))]
+)
+def test_padding_needs_a_fill_where_255_is_a_class(tmp_path, step):
+    for classes in 255 * (CLASSES > 1), 253 + CLASSES.astype(int):
+        with pytest.raises(gpuaug.DataError, match=r"255 as a class.*Give LabelMap a fill"):
+            batch_of(tmp_path, "npy", [npy(classes)], LabelMap(), transform=[step])
+        for fill in 0, 255:
+            batch = batch_of(tmp_path, "npy", [npy(classes)], LabelMap(fill), transform=[step])
+            assert batch.targets["npy"][0, 0, 0] == fill
+    with_ignored = npy(np.where(CLASSES == 3, 255, CLASSES))
+    batch = batch_of(tmp_path, "npy", [with_ignored], LabelMap(), transform=[step])
+    assert batch.targets["npy"][0, 0, 0] == 255
+
+
+def test_a_white_mask_needs_no_fill_until_something_is_filled(tmp_path):
+    white = 255 * (CLASSES > 1)
+    steps = [gpuaug.Pad(1, padding_mode="edge")]
+    found = batch_of(tmp_path, "npy", [npy(white)], LabelMap(), transform=steps).targets["npy"]
+    assert found.tolist() == [np.pad(white, 1, "edge").tolist()]
+    ranks = {"rank": 1, "world_size": 2, "filler": "ignore"}
+    with pytest.raises(gpuaug.SettingsError, match="Give LabelMap a fill"):
+        batch_of(tmp_path, "npy", [npy(white)] * 3, LabelMap(), **ranks)
 
 
 def test_a_sample_with_a_bad_map_can_be_skipped(tmp_path):
@@ -152,6 +191,7 @@ def test_ragged_and_missing_targets_are_named(tmp_path):
     ("settings", "complaint"),
     [
         ({"mix": gpuaug.Mix(3, mixup=1.0)}, "the LabelMap 'png' cannot follow"),
+        ({"mix": gpuaug.Mix(3, mixup=1.0), "targets": {"txt": Values()}}, "not blend the Values"),
         ({"transform": [gpuaug.PerImage(ImageOps.flip)]}, "moves_pixels=False"),
         ({"transform": [ImageOps.flip]}, "flip might move pixels"),
         ({"transform": None, "image": False}, "follows an image"),

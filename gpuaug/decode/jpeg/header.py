@@ -59,9 +59,12 @@ def parse_headers(buffer: Bytes, spans: Spans, exif: bool) -> tuple[Headers, Sha
     shapes = np.zeros(len(spans), SHAPE)
     for i in range(len(spans)):
         header = headers[i]
-        _parse(file_of(buffer, spans[i]), exif, header)
-        rows, columns, transposed = orientation.turn(header.orientation)
         shape = shapes[i]
+        _parse(file_of(buffer, spans[i]), header)
+        shape.orientation = header.orientation
+        if not exif:
+            header.orientation = UNKNOWN
+        rows, columns, transposed = orientation.turn(header.orientation)
         shape.height = header.width if transposed else header.height
         shape.width = header.height if transposed else header.width
         shape.rows_reversed = columns if transposed else rows
@@ -70,7 +73,7 @@ def parse_headers(buffer: Bytes, spans: Spans, exif: bool) -> tuple[Headers, Sha
 
 
 @helper
-def _parse(data: Bytes, exif: bool, header: Header) -> None:
+def _parse(data: Bytes, header: Header) -> None:
     at = 2
     by_exif = by_xmp = UNKNOWN  # The orientation.
     if len(data) < at or short(data, 0) != _START_OF_IMAGE:
@@ -84,7 +87,7 @@ def _parse(data: Bytes, exif: bool, header: Header) -> None:
             header.frame_at = at
         elif marker == RESTART_INTERVAL:
             header.interval = short(data, at + 4)
-        elif marker == APP1 and exif:
+        elif marker == APP1:
             if orientation.starts_with(data, at + 4, _EXIF):
                 if by_exif == UNKNOWN:
                     by_exif = orientation.from_exif(data[at + 10 : end])

@@ -28,10 +28,11 @@ class JpegPicture:
         self._reduction = reduction
         self.height = int(header["height"])  # As stored.
         self.width = int(header["width"])
+        self.orientation = int(header["orientation"])
 
     def pixels(self, converter: Converter | None = None) -> Pixels:
         """A JPEG has 8 bits and no alpha, so it needs no converter."""
-        return orientation.upright(self._stored(), self._header["orientation"])
+        return orientation.upright(self._stored(), self.orientation)
 
     def _stored(self) -> Pixels:
         data = self._data

@@ -3,25 +3,26 @@
 from collections.abc import Iterator
 
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels, Regions, shapes_of
+from gpuaug.core.geometry import Regions, shapes_of
 from gpuaug.core.native import Bytes, Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.rgb import Converter
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import paste
-from gpuaug.decode.video import video
+from gpuaug.decode.video import colours, video
 from gpuaug.decode.video.clip import Clip, choose_frames, start_shares
 
 
 class ClipDecoder(Decoder):
-    def __init__(self, clip: Clip, *, exif: bool, max_pixels: int) -> None:
+    def __init__(self, clip: Clip, converter: Converter, *, exif: bool, max_pixels: int) -> None:
         self.frames = clip.frames
         self._clip = clip
+        self._converter = converter
         self._exif = exif
         self._max_pixels = max_pixels
 
@@ -41,13 +42,23 @@ class ClipDecoder(Decoder):
             raise Fault("is an image, and clip= needs a video", advice, skippable=False)
         with video.open_video(data, self._max_pixels) as opened:
             indices = choose_frames(self._clip, opened.times, start_share)
-            return Frames(place, opened, indices, self._exif)
+            if opened.has_unread_alpha:
+                self._converter.check_left_out("an alpha channel that FFmpeg does not decode")
+            return Frames(place, opened, indices, self._exif, self._converter)
 
 
 class Frames(Images):
     """One clip. Its frames are decoded, and not yet converted to RGB."""
 
-    def __init__(self, place: int, opened: video.Video, indices: Integers, exif: bool) -> None:
+    def __init__(
+        self,
+        place: int,
+        opened: video.Video,
+        indices: Integers,
+        exif: bool,
+        converter: Converter | None = None,
+    ) -> None:
+        self._converter = converter or Converter()
         found = opened.frames(indices.tolist())
         self._frames = [found[index] for index in indices.tolist()]
         first = self._frames[0]
@@ -55,6 +66,7 @@ class Frames(Images):
         _, _, transposed = orientation.turn(self._orientation)
         self.size = (first.width, first.height) if transposed else (first.height, first.width)
         super().__init__(np.array([place]), shapes_of([self.size]))
+        self.shapes["orientation"] = self._orientation
         self.frame_indices = indices[None]
 
     def take(self, chosen: NDArray[np.bool_]) -> Images:
@@ -66,18 +78,9 @@ class Frames(Images):
         frame_bytes = 3 * int(region["height"] * region["width"])
         faults: Faults = {}
         try:
-            for i, pixels in enumerate(self._pictures()):
+            for i, stored in enumerate(colours.pictures(self._frames, self._converter)):
+                pixels = orientation.upright(stored, self._orientation)
                 paste(pixels, region, out, offset + i * frame_bytes)
         except Fault as fault:
             faults[self.places.item()] = fault
         return Outcome([DecodePath.HOST_ONLY.value], faults)
-
-    def _pictures(self) -> Iterator[Pixels]:
-        """Upright RGB. Where a video changes its size, all are scaled to the first one's."""
-        # Whole frames are converted, which is under a twentieth of a clip's time.
-        first = self._frames[0]
-        converter = VideoReformatter()
-        for frame in self._frames:
-            with video.faults():
-                rgb = converter.reformat(frame, first.width, first.height, "rgb24", threads=1)
-            yield orientation.upright(np.asarray(rgb.to_ndarray(), np.uint8), self._orientation)

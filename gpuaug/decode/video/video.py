@@ -71,6 +71,10 @@ class Video:
         self._decoder = stream.codec_context
         self._max_pixels = max_pixels
         self.codec: str = self._decoder.codec.canonical_name
+        # WebM keeps alpha beside the frames, where FFmpeg's own decoders do not read it.
+        self.has_unread_alpha = any(
+            (tag.lower(), value) == ("alpha_mode", "1") for tag, value in stream.metadata.items()
+        )
         check_size(self._decoder.height, self._decoder.width, max_pixels)
         self._decoder.thread_count = 1
         # For a header that understates the size. FFmpeg counts its padding too, hence the room.

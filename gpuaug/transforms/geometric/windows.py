@@ -46,7 +46,6 @@ def resize(span: Span, size: int) -> None:
     span.resized = size
     span.offset = 0
     span.size = size
-    span.flipped_early = span.flipped
     span.early_first = span.late_first
     span.early_end = span.late_end
     span.late_first = 0
