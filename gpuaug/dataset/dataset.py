@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.joining import with_cooking
+from gpuaug.cooking.joining import check_members, with_cooking
 from gpuaug.cooking.settings import Cooking, Packing
 from gpuaug.core import cache, checks, cuda, skipping
 from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
@@ -75,7 +75,7 @@ class Dataset(Loader):
         label: "auto", a member's or column's name, "json:FIELD", None, or a function of the record.
         image: The member with the image, such as "jpg;png", or False for none.
         fields: Other members to deliver, such as ("txt", "json").
-        encoding: Of text and JSON, such as "gbk". By default UTF-8, or failing that Windows-1252.
+        encoding: Of text and JSON, such as "gbk". By default UTF-8.
         dtype, memory_format: Of the images.
         output: Field names to get tuples, such as ("images", "labels"), or a function of the batch.
 
@@ -260,6 +260,7 @@ class Dataset(Loader):
         )
 
         feed = feed_of(source, reading, shuffling, batching, on_error)
+        check_members(members, feed, cooking, guesses=image is None or label == "auto")
         stage: RecordStage[Any]
         if has_images:
             stage = ImageStage(

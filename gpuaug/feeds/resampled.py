@@ -33,6 +33,7 @@ from gpuaug.sources.shards.source import Shards
 
 _SAMPLES_PER_SHARD = 1000
 _KEPT_DRAWS = 1024  # Several for each lane.
+_FIRST_DRAWS = 4
 
 log = logging.getLogger("gpuaug")
 
@@ -133,6 +134,10 @@ class Resampled(Renumbered):
 
     def sample_keys(self) -> Iterator[str]:
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
+
+    def member_names(self) -> Iterator[str]:
+        """Of the first few draws, since the other shards have not been looked at."""
+        return self._pool.member_names([self._draw(which).shard for which in range(_FIRST_DRAWS)])
 
     def own_number(self, number: int) -> None:
         """The other shards' counts are not known."""

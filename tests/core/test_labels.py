@@ -1,4 +1,4 @@
-"""Labels under any name and in any shape, and the report of those that were missed."""
+"""Labels under any name and in any shape, and the refusal of those that were missed."""
 
 import io
 import json
@@ -34,14 +34,13 @@ def npy(value):
 
 
 @pytest.mark.parametrize("column", ["labels", "fine_label", "Label", "classId", "y"])
-def test_a_likely_column_is_reported_once_with_a_remedy_that_works(column, caplog):
-    data = load(items(column), 2, threads=3)
-    assert [batch.labels[0].item() for _ in range(2) for batch in data] == [-100] * 6
-    (said,) = caplog.messages
-    assert f'label="{column}"' in said
+def test_a_likely_column_is_refused_with_remedies_that_work(column):
+    data = load(items(column), 2, threads=3, on_error="skip")
+    for _ in range(2):
+        with pytest.raises(gpuaug.SettingsError, match=f'label="{column}"'):
+            list(data)
     assert labels(items(column), label=column) == LABELS
     assert labels(items(column), label=None) == [-100] * 5
-    assert caplog.messages == [said]
 
 
 @pytest.mark.parametrize("settings", [{}, {"image": False}], ids=["in bulk", "by record"])
@@ -54,22 +53,24 @@ def test_a_likely_column_is_reported_once_with_a_remedy_that_works(column, caplo
         ("json", lambda n: json.dumps({"width": 9, "label": n}).encode(), "json:label"),
     ],
 )
-def test_so_is_a_likely_member(tmp_path, caplog, extension, save, remedy, settings):
+def test_so_is_a_likely_member(tmp_path, extension, save, remedy, settings):
     path = shard(tmp_path, extension, save)
     settings = settings and settings | {"transform": None}
-    assert labels(path, **settings) == [-100] * 5
+    with pytest.raises(gpuaug.SettingsError, match=f'pass label="{remedy}".'):
+        labels(path, **settings)
     assert labels(path, label=remedy, **settings) == LABELS
-    (said,) = caplog.messages
-    assert f'pass label="{remedy}".' in said
 
 
-def test_nothing_is_reported_where_no_label_was_missed(tmp_path, caplog):
+def test_nothing_is_refused_where_no_label_was_missed(tmp_path):
     assert labels(items("label", coarse_label=0)) == LABELS
     assert labels(items("labels"), fields="labels") == [-100] * 5
     assert labels(items("target_url", classifier=1)) == [-100] * 5
     assert labels(shard(tmp_path, "json", lambda n: b"{")) == [-100] * 5
     assert labels([{"labels": [1, 2]}], image=False, transform=None) == [-100]
-    assert not caplog.messages
+    path = shard(tmp_path, "json", lambda n: b'{"label": %d}' % n)
+    assert labels(path, fields="json") == [-100] * 5
+    assert labels(path, targets={"json:label": gpuaug.Values()}) == [-100] * 5
+    assert labels(path, collate=len) == [-100] * 5
 
 
 def test_a_named_label_is_required_and_read_in_bulk(tmp_path, monkeypatch):

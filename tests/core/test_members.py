@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import gpuaug
+from tests.support.blends import prepare, texts
 from tests.support.shards import encode, load, picture, samples, tar, write
 
 JPEG = encode(picture(0))
@@ -26,8 +27,7 @@ def shard(tmp_path):
             text.encode()
             for text in ["17\n", " 17 \r\n\r\n", "017", "+17", "17.0", '"17"', "17\x1a"]
         ),
-        *("17\r\n".encode(name) for name in ["utf-8-sig", "utf-16", "utf-32"]),
-        "\ufeff17".encode("utf-16-be"),
+        "17\r\n".encode("utf-8-sig"),
         b"1.700000000000000000e+01\n",
     ],
 )
@@ -36,7 +36,7 @@ def test_a_label_is_read_however_it_was_saved(shard, saved):
 
 
 @pytest.mark.parametrize(
-    "saved", [b"", b"cat", b"1.5", b"1 2", b"1\n2", b"1,700", b"1_7", b"nan", b"9" * 20, b"\x81"]
+    "saved", [b"", b"cat", b"1.5", b"1 2", b"1\n2", b"1,700", b"1_7", b"nan", b"9" * 20]
 )
 def test_anything_else_is_no_label(shard, saved):
     with pytest.raises(gpuaug.DataError, match=r"'a' has the label .* not a whole number"):
@@ -49,8 +49,8 @@ def test_a_missing_label_is_ignored_by_auto_and_refused_by_cls(shard):
         samples(shard(), label="cls")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_json_and_text_in_any_encoding(shard, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_json_and_text_in_utf_8(shard, encoding):
     document = {"note": "café", "class": {"id": "12"}}
     saved = json.dumps(document, ensure_ascii=False).encode(encoding)
     path = shard(json=saved, txt="café".encode(encoding))
@@ -101,3 +101,34 @@ def test_image_chooses_among_several(shard):
 def test_a_dot_in_the_name_does_not_hide_the_label(tmp_path):
     path = write(tmp_path / "a.tar", tar([("cat.v2.JPG", JPEG), ("cat.v2.cls", b"3")]))
     assert samples(path) == [("cat", 3)]
+
+
+@pytest.mark.parametrize("way", ["targets", "cooker", "field map"])
+def test_json_is_parsed_once_however_many_fields_are_taken(tmp_path, monkeypatch, way):
+    document = {f"f{n}": n for n in range(20)}
+    saved = json.dumps(document).encode()
+    path = write(tmp_path / "0.tar", tar([("a.json", saved)]))
+    field_map = json.dumps({"field_map": {name: f"json[{name}]" for name in document}})
+    prepare(tmp_path, [1], "split_parts: {train: [0.tar]}", field_map)
+    parsed, loads = [], json.loads
+    monkeypatch.setattr(json, "loads", lambda data: parsed.append(data) or loads(data))
+    if way == "targets":
+        targets = {f"json:{name}": gpuaug.Values() for name in document}
+        (batch,) = texts(path, targets=targets, label="json:f3", fields="json")
+        found = [value.item() for value in batch.targets.values()]
+    elif way == "cooker":
+        cooker = gpuaug.Cooker(lambda sample, _: [sample["json"][name] for name in document])
+        (found,) = next(iter(texts(path, cookers=[cooker]))).samples
+    else:
+        (batch,) = texts(gpuaug.open_source(tmp_path), fields=list(document), label=None)
+        found = [value for (value,) in batch.fields.values()]
+    assert found == list(range(20))
+    assert parsed.count(saved) == 1
+
+
+def test_a_name_that_comes_twice_among_many_is_refused(tmp_path):
+    members = [(f"a.{n}.txt", b"%d" % n) for n in [*range(20), 7]]
+    path = write(tmp_path / "a.tar", tar(members))
+    assert next(iter(texts(path, fields="19.txt"))).fields == {"19.txt": ["19"]}
+    with pytest.raises(gpuaug.DataError, match=r"more than one \.7\.txt"):
+        list(texts(path, fields="7.txt"))

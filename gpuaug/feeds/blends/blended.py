@@ -152,6 +152,12 @@ class Blended(Renumbered):
             keys = enumerate(sample_keys(leaf.source))
             yield from (key for own, key in keys if own in run and own not in excluded)
 
+    def member_names(self) -> Iterator[str]:
+        if any("label" in section.shards.fields for section in self._sections):
+            yield "cls"
+        for source in self._sources:
+            yield from source.member_names()
+
     def own_number(self, number: int) -> int:
         _, own = self._find(number)
         return own

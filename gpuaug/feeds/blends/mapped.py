@@ -50,6 +50,7 @@ class Mapped(Record):
         self._fields = fields
         self._decoder = decoder
         self._places = list(places.values())
+        self._decoded: dict[str, Any] = {}  # By member, which many fields may share.
 
     @property
     def stored(self) -> Record:
@@ -66,7 +67,9 @@ class Mapped(Record):
         field = self.names[member]
         for name, *keys in self._fields[field]:
             if name in self._record:
-                value = self._decoder.decode(self, name, self._record[name])
+                if name not in self._decoded:
+                    self._decoded[name] = self._decoder.decode(self, name, self._record[name])
+                value = self._decoded[name]
                 try:
                     for key in keys:
                         value = value[int(key) if isinstance(value, list) else key]

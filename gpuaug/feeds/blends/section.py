@@ -1,12 +1,11 @@
 """The shards of one leaf of a blend, which are read through a source that has those of all."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
 from gpuaug.core.entries import Entries
-from gpuaug.core.errors import Error
+from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.members import Members
 from gpuaug.core.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
@@ -16,8 +15,6 @@ from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.source import Shards
 
 _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
-
-log = logging.getLogger("gpuaug")
 
 
 class Section(FileSource):
@@ -55,7 +52,7 @@ class Section(FileSource):
             section._contents = Contents(contents.counts[start:stop], contents.digest, [])
             section.paths = whole.paths[start:stop]
             section._check_counts(damaged)
-            section._exclude()
+            section._exclude(damaged)
             first += sum(section._contents.counts)
             start = stop
 
@@ -93,12 +90,17 @@ class Section(FileSource):
                     "correct the count in .nv-meta."
                 )
 
-    def _exclude(self) -> None:
+    def _exclude(self, damaged: set[str | None]) -> None:
         firsts = [0, *accumulate(self._contents.counts)]
         self.excluded = []
         for shard, keys in self.shards.excluded.items():
-            stored = self._whole.index(self._own[shard]).sample_keys()
+            index = self._whole.index(self._own[shard])
+            stored = index.sample_keys()
             found = {n: key for n, key in enumerate(stored, firsts[shard]) if key in keys}
             self.excluded += found
-            if missing := sorted(set(keys) - set(found.values())):
-                log.warning("%s has no sample %r to exclude.", self.paths[shard], missing[0])
+            missing = set(keys) - set(found.values()) - index.summary.ignored_keys
+            if missing and self.paths[shard] not in damaged:
+                raise SettingsError(
+                    f"{self.paths[shard]} has no sample {min(missing)!r} to exclude. Correct or "
+                    f"remove that entry of exclude in {self}/.nv-meta."
+                )

@@ -22,6 +22,7 @@ class ShardSet:
     counts: Sequence[int] | None = None  # What the file says of each shard.
     excluded: Mapping[int, Collection[str]] = field(default_factory=dict)  # Keys, by shard.
     fields: FieldMap = field(default_factory=dict)
+    loader: str = ""  # The file and the key that name Energon's sample loader, if there is one.
     origins: Sequence[Origin] = ()  # Of each name, unless they are the user's.
     servers: Servers | None = None  # Those that were named on the way to the file.
     where: str = ""  # The file and the key that describe them, for errors.

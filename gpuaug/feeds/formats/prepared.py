@@ -1,6 +1,5 @@
 """A folder that Energon has prepared: its splits, its exclusions and its field map."""
 
-import logging
 from collections.abc import Collection
 from typing import Any
 
@@ -19,8 +18,6 @@ MODULE = "megatron.energon"
 
 _KEYS = "__module__", "__class__", "sample_type", "field_map", "subflavors"
 _CODE_KEYS = "sample_loader", "part_filter"  # They name Python functions, which are not run.
-
-log = logging.getLogger("gpuaug")
 
 
 class Prepared:
@@ -66,12 +63,13 @@ class Prepared:
             raise part.error("this split has no shards.")
         if unknown := next((shard for shard in shards if shard not in self._shards), None):
             raise part.error(f"{unknown} is not in {self._counts}. Prepare the folder again.")
-        fields, subflavors = self._config(dataset_config)
+        fields, subflavors, loader = self._config(dataset_config)
         found = self._shard_set(
             shards,
             counts=[self._count(shard) for shard in shards],
             excluded={i: keys[shard] for i, shard in enumerate(shards) if shard in keys},
             fields=fields,
+            loader=loader,
         )
         return found, subflavors
 
@@ -109,24 +107,30 @@ class Prepared:
             elif end := next((i for i in slashes if name[:i] in self._shards), None):
                 keys.setdefault(name[:end], set()).add(tar.normal(name[end + 1 :]))
             else:
-                log.warning("%s: %r is no shard or SHARD/KEY, and excludes nothing.", entry, name)
+                raise entry.error(
+                    f"{name!r} is no shard or SHARD/KEY of {self._counts}, and so would exclude "
+                    "nothing. Correct or remove it."
+                )
         return excluded, keys
 
-    def _config(self, name: str | None) -> tuple[FieldMap, dict[str, Any]]:
-        """The field map and the subflavors. Only a file that was asked for must exist."""
+    def _config(self, name: str | None) -> tuple[FieldMap, dict[str, Any], str]:
+        """The field map, the subflavors, and where a sample loader is named, if anywhere.
+
+        Only a file that was asked for must exist.
+        """
         read = self._files.require if name else self._files.find
         if (config := read(self._meta(name or "dataset.yaml"))) is None:
-            return {}, {}
+            return {}, {}, ""
         config.allow((*_KEYS, *_CODE_KEYS))
         check_module(config)
-        if code := next((config[key] for key in _CODE_KEYS if key in config), None):
-            log.warning("%s is not run, so records have their members as they are stored.", code)
+        loader = str(config["sample_loader"]) if config["sample_loader"] else ""
         fields = {}
         for field, entry in config["field_map"].named().items():
             text = entry.text()
             with entry.blamed():
                 fields[field] = parse_field(text)
-        return fields, config["subflavors"].mapping() if config["subflavors"] else {}
+        subflavors = config["subflavors"].mapping() if config["subflavors"] else {}
+        return fields, subflavors, loader
 
 
 def choose_split(splits: Entry, name: str) -> Entry:

@@ -115,7 +115,7 @@ def test_a_file_may_use_another_of_its_own_splits(root):
     assert len(stored(described(root, text, split="test"))) == 10
 
 
-def test_nothing_that_a_file_names_is_imported(root, monkeypatch, caplog):
+def test_nothing_that_a_file_names_is_imported(root, monkeypatch):
     for folder in root, root / "a" / ".nv-meta":
         (folder / "planted.py").write_text(f"open({str(root / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(root)
@@ -124,8 +124,11 @@ def test_nothing_that_a_file_names_is_imported(root, monkeypatch, caplog):
             described(root, text)
     config = "sample_type: {__module__: planted, __class__: Mine}\nsample_loader: planted.py:load"
     (root / "a" / ".nv-meta" / "dataset.yaml").write_text(config)
+    with pytest.raises(gpuaug.SettingsError, match=r"dataset\.yaml: sample_loader is code"):
+        texts(open_source(root / "a"))
     assert records(open_source(root / "a"))[0]["txt"] == b"a0000"
-    assert "dataset.yaml: sample_loader is not run" in caplog.text
+    cooker = gpuaug.Cooker(lambda sample, _: sample["txt"].upper())
+    assert "A0000" in next(iter(texts(open_source(root / "a"), cookers=[cooker]))).samples
     assert "planted" not in sys.modules and not (root / "ran").exists()
 
 
@@ -153,11 +156,17 @@ def test_a_folder_whose_shards_have_changed_is_refused(root):
         stored(open_source(root / "a"))
 
 
-def test_an_exclusion_that_finds_nothing_is_reported(root, caplog):
-    split = "split_parts: {train: [0.tar, 1.tar]}\nexclude: [0.tar/./a0003, 1.tar/a0003, 9.tar]"
-    (root / "a" / ".nv-meta" / "split.yaml").write_text(split)
-    assert stored(open_source(root / "a")) == named("a", [0, 1, 2, *range(4, 20)])
-    assert "1.tar has no sample 'a0003'" in caplog.text and "'9.tar' is no shard" in caplog.text
+def test_an_exclusion_that_finds_nothing_is_refused(root):
+    def excluding(names):
+        split = f"split_parts: {{train: [0.tar, 1.tar]}}\nexclude: [{names}]"
+        (root / "a" / ".nv-meta" / "split.yaml").write_text(split)
+        return stored(open_source(root / "a"), on_error="skip")
+
+    assert excluding("0.tar/./a0003") == named("a", [0, 1, 2, *range(4, 20)])
+    with pytest.raises(gpuaug.SettingsError, match=r"1\.tar has no sample 'a0003' to exclude"):
+        excluding("1.tar/a0003")
+    with pytest.raises(gpuaug.SettingsError, match=r"'9\.tar' is no shard"):
+        excluding("9.tar")
 
 
 def test_a_field_map_chooses_the_image_the_label_and_the_fields(tmp_path):
