@@ -99,7 +99,8 @@ class Dataset(Loader):
             pinned buffer.
 
     Decoding:
-        exif: Turn photos upright.
+        exif: Whether to turn photos upright. By default they are turned, and a turned photo with
+            boxes or an untagged map is a bad sample, since those may lie on it either way.
         decode: "exact", or "scaled" to decode large JPEGs at a reduced size.
         seek_index: Keep indexes that let a crop be decoded without the rest of its JPEG.
         decoded_cache_size: Memory for decoded photos, such as "20 GB".
@@ -154,7 +155,7 @@ class Dataset(Loader):
         threads: int | None = None,
         prefetch: int = 2,
         on_error: skipping.OnError = "raise",
-        exif: bool = True,
+        exif: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
