@@ -56,7 +56,7 @@ def test_each_split_gets_its_own_manifest_and_output_may_be_elsewhere(folder, tm
     write(val, gzip.compress(val.read_bytes()))
     assert main(["index", str(val)]) == main(["index", str(val), "-o", str(tmp_path / "out")]) == 0
     assert samples(folder / "val.gpuaug") == samples(tmp_path / "out/val.gpuaug") == numbered([20])
-    assert samples(folder) == numbered([*range(12), 20])
+    assert samples(folder / "*.tar") == numbered([*range(12), 20])
 
 
 def test_a_manifest_of_other_shards_is_not_replaced_unasked(folder, capsys):

@@ -1,10 +1,13 @@
 import gzip
 import os
+import re
 
+import fsspec
 import numpy as np
 import pytest
 
 import gpuaug
+from gpuaug.cli import main
 from tests.support.shards import numbered, photo_members, photo_shard, samples, tar, write
 
 
@@ -24,12 +27,77 @@ def test_every_way_to_name_shards_gives_them_in_order(folder, name):
     assert samples(f"{folder}/{name}") == numbered([8, 9, 10])
 
 
-def test_shards_are_known_by_content_and_leftovers_are_reported(tmp_path, caplog):
-    for n, name in enumerate(["a.tar", "b.gz", "c-v1.0", "d.wds", "e.tar.part"]):
+def test_shards_are_known_by_content_and_copies_are_left_out(tmp_path):
+    for n, name in enumerate(["a.tar", "b.gz", "c-v1.0", "d.wds", "a.tar.1"]):
         write(tmp_path / name, (gzip.compress if "gz" in name else bytes)(tar(photo_members([n]))))
     write(tmp_path / "notes.json.gz", gzip.compress(b"{}"))
     assert samples(tmp_path) == samples(tmp_path / "*") == numbered(range(4))
-    assert "e.tar.part is left out" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["train-11.tar.part", "train-11.tar.gz.crdownload"])
+def test_an_unfinished_download_is_refused(folder, name):
+    write(folder / name, b"")
+    for source in folder, folder / "train-*":
+        with pytest.raises(gpuaug.SettingsError, match=f"{name} looks like an unfinished"):
+            samples(source)
+    assert samples(folder / "*.tar") == numbered([8, 9, 10])
+
+
+@pytest.fixture(params=["local", "remote"])
+def place(request, tmp_path):
+    """Names a folder of shards that each hold one sample, and of empty files."""
+    memory = fsspec.filesystem("memory")
+
+    def make(names):
+        for n, name in enumerate(names):
+            data = tar(photo_members([n])) if name.endswith(".tar") else b""
+            if request.param == "remote":
+                memory.pipe(f"{tmp_path}/{name}", data)
+            else:
+                (tmp_path / name).parent.mkdir(exist_ok=True)
+                write(tmp_path / name, data)
+        return f"memory://{tmp_path}" if request.param == "remote" else str(tmp_path)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train-0.tar", "val-0.tar"],
+        ["BirdsTrain.tar", "BirdsTest.tar"],
+        ["coco_val2017.tar", "shard-0.tar"],
+    ],
+)
+def test_a_folder_of_several_splits_is_refused_with_remedies_that_work(place, names):
+    with pytest.raises(gpuaug.SettingsError, match="several splits") as caught:
+        samples(place(names))
+    one, merged = re.findall("'([^' ]*[*])'", str(caught.value))
+    assert samples(one) == numbered([0])
+    assert sorted(samples(merged)) == numbered([0, 1])
+
+
+@pytest.mark.parametrize("names", [["extra.tar", "train.tar"], ["interval.tar", "latest.tar"]])
+def test_other_names_are_no_splits(place, names):
+    assert samples(place(names)) == numbered([0, 1])
+
+
+def test_a_prepared_folder_is_refused(place):
+    with pytest.raises(gpuaug.SettingsError, match="open_source"):
+        samples(place(["0.tar", ".nv-meta/split.yaml"]))
+
+
+def test_no_advice_merges_folders_of_splits(tmp_path):
+    for name in "train", "val":
+        (tmp_path / name).mkdir()
+    with pytest.raises(gpuaug.SettingsError, match=r"name one split, as '.*/train'"):
+        samples(tmp_path)
+
+
+def test_all_splits_may_be_indexed_together(folder):
+    photo_shard(folder / "val-0.tar", [0])
+    assert main(["index", str(folder), "--workers", "1"]) == 0
+    assert samples(folder / "val-*") == numbered([0])
 
 
 def test_a_set_has_the_same_order_in_every_process(folder):

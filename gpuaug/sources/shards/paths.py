@@ -4,12 +4,13 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
+from gpuaug.core.splits import is_split, split_in
 from gpuaug.sources.shards import braces, compression, tar
 from gpuaug.sources.shards.globs import MAGIC, Globs
 from gpuaug.sources.shards.manifest import SUFFIX
@@ -20,8 +21,11 @@ from gpuaug.sources.storage.resolving import resolve
 from gpuaug.sources.storage.settings import Storage
 from gpuaug.sources.storage.trust import Origin, admit
 
-_SHARD_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)$", re.IGNORECASE)
-_LEFTOVER_NAME = re.compile(r"\.(tar|tgz)[.~]", re.IGNORECASE)  # As a.tar.part or a.tar.1.
+_SHARD_SUFFIX = r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)"
+_SHARD_NAME = re.compile(f"{_SHARD_SUFFIX}$", re.IGNORECASE)
+_LEFTOVER_NAME = re.compile(f"{_SHARD_SUFFIX}(?=[.~])", re.IGNORECASE)  # As a.tar.part or a.tar.1.
+_UNFINISHED = (".part", ".partial", ".crdownload", ".download", ".incomplete")
+_PREPARED = ".nv-meta"
 _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
 _VARIABLE = re.compile(r"\$\{\w+\}")
 _MAX_SUBSTITUTIONS = 10  # Of variables within variables, as in WebDataset.
@@ -59,19 +63,32 @@ def locate(
     storage: Storage,
     globs: Globs | None = None,
     origins: Sequence[Origin] = (),
+    *,
+    one_split: bool = False,
 ) -> list[str]:
     """Absolute paths, URLs and streams. All names are checked before any URL is listed.
 
     If the names come out of files, each has its origin. Otherwise they are the user's.
+    With `one_split`, a folder that holds several splits is refused.
     """
-    found = expand(names, storage, globs or Globs(), origins)
-    return [url for name in found for url in _list(name, storage.network)]
+    shards = []
+    for name in expand(names, storage, globs or Globs(), origins):
+        if urls.is_remote(name):
+            shards += _list(name, storage.network, one_split)
+        elif name.endswith("/"):
+            shards += _in_folder(Path(name), one_split)
+        else:
+            shards.append(name)
+    return shards
 
 
 def expand(
     names: Sequence[Any], storage: Storage, globs: Globs, origins: Sequence[Origin]
 ) -> list[str]:
-    """As `locate`, but it makes no request, and so leaves remote globs and folders as they are."""
+    """As `locate`, but it makes no request, and so leaves remote globs as they are.
+
+    It leaves folders too. A local one ends in a slash.
+    """
     if not names:
         raise SettingsError("The list of shards is empty.")
     braces.count_all(names)
@@ -84,7 +101,7 @@ def expand(
 
 
 def _expand(given: Any, origin: Origin | None, storage: Storage, globs: Globs) -> Iterator[str]:
-    """A remote name stays as it is, and a local one becomes the files that it matches."""
+    """A remote name stays as it is, and a local one becomes the files or folders it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
@@ -124,7 +141,7 @@ def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> 
     if urls.is_stream(name) or urls.scheme(name):
         storage.network.check_scheme(name)
         return [name]
-    return [str(path.absolute()) for path in _match(name, globs)]
+    return _match(name, globs)
 
 
 def _fill_in(pattern: str) -> tuple[str, dict[str, str]]:
@@ -145,9 +162,9 @@ def _fill_in(pattern: str) -> tuple[str, dict[str, str]]:
     return filled, variables
 
 
-def _list(name: str, network: Network) -> list[str]:
+def _list(name: str, network: Network, one_split: bool) -> list[str]:
     """The objects that a remote glob or folder stands for, which are known by their names."""
-    if not urls.is_remote(name) or urls.is_stream(name):
+    if urls.is_stream(name):
         return [name]
     folder, base, _ = urls.split(name)
     pattern = "*" in folder + base if urls.is_http(name) else MAGIC.search(name)
@@ -162,6 +179,10 @@ def _list(name: str, network: Network) -> list[str]:
         found = []
     found = sorted((url for url in found if not urls.split(url).name.startswith(".")), key=_natural)
     if shards := [url for url in found if _SHARD_NAME.search(url)] or (found if pattern else []):
+        if one_split and not pattern:
+            is_prepared = bool(network.glob(f"{name.rstrip('/')}/{_PREPARED}/*"))
+            files = [urls.split(url).name for url in shards]
+            _check_one_split(urls.shown(name).rstrip("/"), files, is_prepared)
         return shards
     if pattern or found or not base or folder.endswith("://"):
         problem = "no file matches this pattern" if pattern else "this folder holds no tar shards"
@@ -169,42 +190,75 @@ def _list(name: str, network: Network) -> list[str]:
     return [name]
 
 
-def _match(name: str, globs: Globs) -> list[Path]:
+def _match(name: str, globs: Globs) -> list[str]:
     path = Path(name)
-    try:
+    with _reporting_os_errors(name):
         if path.is_dir():
-            return _in_folder(path)
+            return [f"{path.absolute()}/"]
         if path.is_file():
-            return [path]
+            return [str(path.absolute())]
         if path.exists():
             raise SettingsError(f"{name}: not a regular file. Save the stream to a file first.")
         if not MAGIC.search(name):
             raise SettingsError(f"{name}: no such file or folder.")
         matches = _sorted(globs.match(name))
         # "train-*" also matches the checksums and statistics that lie beside shards.
-        shards = [match for match in matches if _is_shard(match)]
+        shards = [str(match.absolute()) for match in matches if _is_shard(match)]
         if not matches:
             raise SettingsError(f"{name}: no file matches this pattern.")
         return shards or [shard for match in matches for shard in _match(str(match), globs)]
+
+
+@contextmanager
+def _reporting_os_errors(name: str | Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SettingsError(f"{error.filename or name}: {error.strerror}.") from None
 
 
-def _in_folder(folder: Path) -> list[Path]:
-    shards = _sorted(path for path in folder.iterdir() if path.name[0] != "." and _is_shard(path))
-    if not shards and (folder / "data.mdb").exists():
-        raise SettingsError(f"{folder}: this is an LMDB folder. Pass gpuaug.Lmdb(path).")
-    if (folder / ".nv-meta").is_dir():
-        if not shards:
-            raise SettingsError(f"{folder}: it has splits. Use gpuaug.open_source(folder).")
-        log.warning("%s is read whole. For its splits, use gpuaug.open_source(folder).", folder)
-    if not shards:
+def _in_folder(folder: Path, one_split: bool) -> list[str]:
+    with _reporting_os_errors(folder):
+        inside = _sorted(path for path in folder.iterdir() if path.name[0] != ".")
+        shards = list(filter(_is_shard, inside))
+        is_prepared = (folder / _PREPARED).is_dir()
+        if one_split or not shards:
+            _check_one_split(str(folder), [shard.name for shard in shards], is_prepared)
+        if shards:
+            return list(map(str, shards))
+        if (folder / "data.mdb").exists():
+            raise SettingsError(f"{folder}: this is an LMDB folder. Pass gpuaug.Lmdb(path).")
+        splits = [path for path in inside if is_split(path.name) and path.is_dir()]
+    below = f"pass '{folder}/**/*.tar'"
+    if splits:
+        training = [path for path in splits if split_in(path.name).startswith("train")]
+        below = f"name one split, as '{(training or splits)[0]}'"
+    raise SettingsError(
+        f"{folder}: this folder holds no tar shards. For shards in folders below it, {below}. For "
+        "image files, pass gpuaug.ImageFolder(folder) or run gpuaug pack, which also takes parquet "
+        "files."
+    )
+
+
+def _check_one_split(folder: str, shards: list[str], is_prepared: bool) -> None:
+    """Refuse a folder whose shards, which are given by their file names, are of several splits."""
+    if is_prepared:
         raise SettingsError(
-            f"{folder}: this folder holds no tar shards. For shards in folders below it, "
-            f"pass '{folder}/**/*.tar'. For image files, pass gpuaug.ImageFolder(folder) or run "
-            "gpuaug pack, which also takes parquet files."
+            f"{folder}: it has splits. Use gpuaug.open_source(folder, split=...), or on the "
+            "command line --split."
         )
-    return shards
+    examples = {split_in(name): name for name in reversed(shards)}
+    if any(split.startswith("train") for split in examples):
+        examples.pop("", None)  # Shards that name no split are for training too.
+    if len(examples) > 1:
+        first, second, *_ = sorted(examples.values())
+        split, name = max(examples.items(), key=lambda pair: (pair[0].startswith("train"), pair))
+        start = name.lower().rindex(split)
+        spelt = name[start : start + len(split)]
+        raise SettingsError(
+            f"{folder}: its shards are of several splits, as {first} and {second} are. Name one "
+            f"split's, as '{folder}/*{spelt}*', or to merge them all, pass '{folder}/*'."
+        )
 
 
 def _is_shard(path: Path) -> bool:
@@ -214,12 +268,18 @@ def _is_shard(path: Path) -> bool:
     if kind(path.name.lower()) in IMAGE_EXTENSIONS or not path.is_file():
         return False
     with path.open("rb") as file:
-        if not tar.has_magic(compression.head(file)):
-            return False
-    if _LEFTOVER_NAME.search(path.name):
-        log.warning("%s is left out, as a copy or an unfinished download.", path)
-        return False
-    return True
+        is_tar = tar.has_magic(compression.head(file))
+    leftover = _LEFTOVER_NAME.search(path.name)
+    if not (leftover and (is_tar or path.name.endswith(_UNFINISHED))):
+        return is_tar
+    whole = path.with_name(path.name[: leftover.end()])
+    if not whole.exists():
+        raise SettingsError(
+            f"{path} looks like an unfinished download, and there is no {whole.name}. Finish the "
+            "download, or rename or remove the file."
+        )
+    log.info("%s is left out, as a copy of %s.", path, whole.name)
+    return False
 
 
 def _sorted(paths: Iterable[Path]) -> list[Path]:
