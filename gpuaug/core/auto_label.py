@@ -9,10 +9,6 @@ from gpuaug.core.missed_labels import MissedLabels
 from gpuaug.core.record import Record, kind
 
 _PROBLEM = "has no label, though other samples have one"
-_OTHER_REMEDIES = (
-    'Add it, pass label=None for no labels, or label=lambda sample: sample.get("cls") to give '
-    "such samples -100"
-)
 
 
 class AutoLabel:
@@ -29,7 +25,7 @@ class AutoLabel:
         self._taken = taken
         self._missed = None if taken is None else MissedLabels(taken)
         self._lock = threading.Lock()
-        self._source_has_labels: bool | None = None
+        self._source_label: str | None = None  # The member's name, once asked. Empty for none.
         self._has_seen_label = False
         self._unlabelled: tuple[str, str] | None = None  # The first sample that was let pass.
 
@@ -43,8 +39,9 @@ class AutoLabel:
 
     def check_unlabelled(self, record: Record) -> None:
         """Raises the sample's Fault if the source has labels."""
-        if self._ask_source():
-            raise Fault(_PROBLEM, _OTHER_REMEDIES)
+        if name := self._ask_source():
+            # A record may have the member, with a value that means no class.
+            raise Fault(_PROBLEM, "Pass label=None" if name in record else _remedies(name))
         if self._missed:
             self._missed.look_at(record)
         self._unlabelled = self._unlabelled or (record.shard, record.key)
@@ -59,13 +56,13 @@ class AutoLabel:
         if self._missed and self.found_none:
             self._missed.look_up(record)
 
-    def _ask_source(self) -> bool:
-        if self._source_has_labels is None:
+    def _ask_source(self) -> str:
+        if self._source_label is None:
             with self._lock:
-                if self._source_has_labels is None:
-                    names = self._member_names()
-                    self._source_has_labels = any(kind(name) == "cls" for name in names)
-        return self._source_has_labels
+                if self._source_label is None:
+                    labels = (name for name in self._member_names() if kind(name) == "cls")
+                    self._source_label = next(labels, "")
+        return self._source_label
 
     def _refuse_both(self) -> None:
         """Refuse labels that the source did not know of, such as a cooker's.
@@ -73,5 +70,12 @@ class AutoLabel:
         This is never skipped, since samples without a label may have been delivered already.
         """
         if self._has_seen_label and self._unlabelled:
-            advice = f'{_OTHER_REMEDIES}. To skip them, pass label="cls" and on_error="skip"'
+            advice = f'{_remedies("cls")}. To skip them, pass label="cls" and on_error="skip"'
             raise Fault(_PROBLEM, advice, skippable=False).at(*self._unlabelled)
+
+
+def _remedies(member: str) -> str:
+    return (
+        "Add it, pass label=None for no labels, pass label=lambda sample: "
+        f'sample.get("{member}") to give such samples -100'
+    )

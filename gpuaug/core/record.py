@@ -14,8 +14,6 @@ _IMAGE_EXTENSIONS = """
     mpo pbm pcx pgm png pnm ppm psd qoi sgi tga tif tiff webp
 """
 IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
-# Grouping does not know of these. A video is a sample because a shard's keys without an image are
-# kept as samples where they are the majority.
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 # The first of these that a dataset's item has is its image, unless another is named like one.
 ITEM_IMAGE_NAMES = ("img", "0")

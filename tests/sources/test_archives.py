@@ -130,7 +130,8 @@ def test_members_in_any_order_meet(read):
     assert sorted(read(tar(members[i] for i in (1, 4, 2, 3, 7, 0, 5, 6)))) == numbered(range(4))
 
 
-def test_litter_is_skipped_and_other_files_are_reported(read, caplog):
+def test_litter_is_skipped_and_other_files_are_logged(read, caplog):
+    caplog.set_level("INFO", "gpuaug")
     litter = ["._0000.jpg", "__MACOSX/0000.jpg", "Thumbs.db"]
     others = ["README.txt", "LICENSE.txt", "train.csv", "val.csv", "NOTES"]
     assert read(tar([*((name, b"x") for name in litter + others), *photo_members([0])])) == [

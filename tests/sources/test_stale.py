@@ -170,7 +170,7 @@ def test_a_shard_that_is_rewritten_in_mid_epoch_is_an_error(tmp_path):
 
 
 @pytest.mark.parametrize("remote", [False, True])
-def test_a_replacement_with_the_same_keys_and_sizes(tmp_path, caplog, remote):
+def test_a_replacement_with_the_same_keys_and_sizes(tmp_path, remote):
     path = write(tmp_path / "a.tar", tar(members()))
     os.utime(path, (0, 0))
     with Server(tmp_path) as server:
@@ -179,7 +179,6 @@ def test_a_replacement_with_the_same_keys_and_sizes(tmp_path, caplog, remote):
         assert labels(plain) == labels(keeping) == list(range(COUNT))
         write(path, tar(members(label=b"7")))
         assert labels(plain)[:3] == [0, 7, 2]
-        assert "modified while it was in use" in caplog.text
         with pytest.raises(gpuaug.Error, match="old images with its new labels"):
             list(keeping)
 

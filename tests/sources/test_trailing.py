@@ -1,7 +1,6 @@
 """Bytes after a whole archive, and files that are no archive at all."""
 
 import gzip
-import re
 from dataclasses import replace
 
 import pytest
@@ -24,9 +23,9 @@ PLAIN = tar(photo_members(range(4)))
     ],
     ids=["line", "page", "binary", "inside gzip", "after gzip"],
 )
-def test_bytes_after_a_whole_tar_get_a_warning(tmp_path, caplog, data):
+def test_bytes_after_a_whole_tar_are_ignored(tmp_path, caplog, data):
     assert samples(write(tmp_path / "a.tar", data)) == numbered(range(4))
-    assert re.search("after the end of the archive|after a shard's compressed", caplog.text)
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(

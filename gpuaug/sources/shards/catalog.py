@@ -99,7 +99,7 @@ class Finder:
 
     def find(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> Catalog:
         """Of shards and manifests. `origins` are as for `locate`."""
-        found = locate(names, self.storage, self._globs, origins)
+        found = locate(names, self.storage, self._globs, origins, one_split=True)
         local = [path for path in found if not (urls.is_remote(path) or is_manifest(path))]
         beside = self._beside_local(local)
         catalog = Catalog()

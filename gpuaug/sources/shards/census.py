@@ -128,4 +128,4 @@ def warn_of_ignored(summaries: dict[str, Summary]) -> None:
         names = [
             f"{name!r} in {shard}" for shard, found in summaries.items() for name in found.ignored
         ]
-        log.warning("Files that belong to no sample: %d (%s).", total, ", ".join(names[:3]))
+        log.info("Files that belong to no sample: %d (%s).", total, ", ".join(names[:3]))

@@ -32,7 +32,8 @@ class Claim(NamedTuple):
                 f"{shard}: the shard has {found.count:,} samples{damage}, but {self.sidecar} says "
                 f"{self.samples:,}. Correct or delete that file, or run gpuaug index."
             )
-        if self.digest in (None, found.digest):
+        hides_fault = self.manifest and found.fault and not self.manifest.faults[self.row]
+        if self.digest in (None, found.digest) and not hides_fault:
             return
         if self.manifest:
             believed = self.manifest.stored(self.row)

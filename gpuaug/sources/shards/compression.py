@@ -72,7 +72,7 @@ def decompress(file: BinaryIO, out: Sink) -> Fault | None:
                     out.truncate(start)
                 return fault
         elif _TEXT.fullmatch(data) and not file.read(1):
-            log.warning("Text after a shard's compressed data is ignored: %r.", data[:40])
+            log.info("Text after a shard's compressed data is ignored: %r.", data[:40])
             return None
         else:
             return Fault(f"has {data[:16]!r} after its compressed data", "Download it again")

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from gpuaug.core.record import IMAGE_EXTENSIONS, kind
+from gpuaug.sources.shards.strays import is_paperwork, possible_samples
 from gpuaug.sources.shards.tar import Listing, TarMember
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
 _SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
 _SPARE_STRAYS = 4  # So that a shard of one image may still hold a few other files.
-_PAPERWORK = {"readme", "license", "licence", "copying", "notice"}
 
 
 class Group(NamedTuple):
@@ -20,6 +20,10 @@ class Group(NamedTuple):
     @property
     def extensions(self) -> set[str]:
         return {extension for extension, _ in self.members}
+
+    @property
+    def files(self) -> list[str]:
+        return [member.name for _, member in self.members]
 
     @property
     def has_image(self) -> bool:
@@ -48,7 +52,7 @@ def group(listing: Listing) -> tuple[list[Group], list[str]]:
     if listing.fault:
         samples = _whole(samples, listing.cut, scattered or len(samples) < len(found))
     strays = _strays(samples)
-    ignored += [member.name for i in sorted(strays) for _, member in samples[i].members]
+    ignored += [name for i in sorted(strays) for name in samples[i].files]
     return [sample for i, sample in enumerate(samples) if i not in strays], ignored
 
 
@@ -107,22 +111,17 @@ def _whole(samples: list[Group], cut: str | None, scattered: bool) -> list[Group
 
 
 def _strays(samples: list[Group]) -> set[int]:
-    """Files such as README.txt or labels.csv: no image, and nothing like them beside one.
+    """Files such as README.txt or labels.csv, which describe the set.
 
-    Any other key without an image stays a sample, so that the missing image is reported.
+    Any other key without an image stays a sample, so that it is delivered or reported.
     """
     imageless = {i for i, sample in enumerate(samples) if not sample.has_image}
-    if not imageless:
-        return imageless
-    usual = {name for i, s in enumerate(samples) if i not in imageless for name in s.extensions}
-    # Where files without images prevail, they are the samples, and `image=` may name their member.
+    strays = {i for i in imageless if all(map(is_paperwork, samples[i].files))}
     with_image = len(samples) - len(imageless)
-    few = with_image > 0 and len(imageless) <= with_image + _SPARE_STRAYS
-
-    def stray(sample: Group) -> bool:
-        stem = sample.key.rpartition("/")[2].lower()
-        if stem in _PAPERWORK or (stem.startswith("__") and stem.endswith("__")):
-            return True
-        return few and all(name not in usual and kind(name) != "cls" for name in sample.extensions)
-
-    return {i for i in imageless if stray(samples[i])}
+    # Where files without images prevail, they are the samples.
+    if not (imageless and with_image) or len(imageless) > with_image + _SPARE_STRAYS:
+        return strays
+    usual = {name for i, s in enumerate(samples) if i not in imageless for name in s.extensions}
+    odd = [i for i in imageless if usual.isdisjoint(samples[i].extensions)]
+    kept = possible_samples(name for i in odd for name in samples[i].files)
+    return strays | {i for i in odd if kept.isdisjoint(samples[i].files)}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import struct
@@ -22,6 +23,7 @@ from gpuaug.core.native import Integers
 from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.grouping import group, key_and_extension
 from gpuaug.sources.shards.sample import SparseMaps, TarSample
+from gpuaug.sources.shards.strays import possible_samples
 from gpuaug.sources.shards.tar import BLOCK, NOWHERE, Listing
 from gpuaug.sources.storage.pieces import ByteRange
 
@@ -46,6 +48,9 @@ _OUTDATED = re.compile(
     r"bytes without tar's end marker|there is no valid tar header|Check the file$"
 )
 _SIGNATURES = "signatures-v1"
+_STRAYS = "strays-v2"  # An empty entry: no ignored file may be a sample.
+
+log = logging.getLogger("gpuaug")
 
 
 @dataclass(frozen=True)
@@ -180,6 +185,8 @@ class Index:
             archive.writestr("members", self.member_bytes)
             if self.signature_bytes:
                 archive.writestr(_SIGNATURES, self.signature_bytes)
+            if self.summary.ignored_count:
+                archive.writestr(_STRAYS, b"")
 
 
 def scan(
@@ -201,9 +208,12 @@ def build(
     """`stamp` and `unpacked` are as in a `Summary`."""
     groups, ignored = group(listing)
     if listing.trailing:
-        ignored.insert(0, f"{listing.trailing:,} bytes after the end of the archive")
+        log.info("%d bytes after the end of an archive are ignored.", listing.trailing)
     # A tar that is cut inside a file names that file, which says more than the decompressor does.
     fault = listing.fault if listing.cut else unpacking_fault or listing.fault
+    if not fault and (lost := possible_samples(name for name in ignored if _lacks_extension(name))):
+        problem = f"has {len(lost):,} files without an extension, such as {min(lost)!r}"
+        fault = Fault(problem, "Pack it anew with names like 0001.jpg")
     content = [(g.key, sorted((name, member.size) for name, member in g.members)) for g in groups]
     summary = Summary(
         stamp=stamp,
@@ -232,13 +242,22 @@ def build(
     )
 
 
+def _lacks_extension(name: str) -> bool:
+    return not key_and_extension(name)[1]
+
+
+def _may_lack_samples(summary: Summary) -> bool:
+    """Of an index from a release that took more files for strays. It names only the first few."""
+    return summary.ignored_count > len(summary.ignored) or bool(possible_samples(summary.ignored))
+
+
 def is_outdated(fault: list[str] | None) -> bool:
     """Whether a stored fault may be one that a scan would no longer find, or would name better."""
     return fault is not None and _OUTDATED.search(fault[0] + ". " + fault[1]) is not None
 
 
 def load(file: Path | BinaryIO) -> Index | None:
-    """None if the file is missing, damaged (zip has checksums) or of an unknown version."""
+    """None if the file is missing, damaged (zip has checksums), outdated or too new."""
     try:
         with zipfile.ZipFile(file) as archive:
             if any(entry.compress_type for entry in archive.infolist()):  # It might be of any size.
@@ -248,6 +267,7 @@ def load(file: Path | BinaryIO) -> Index | None:
                 return None
             names = json.loads(archive.read("names"))
             signed = _SIGNATURES in archive.namelist()
+            checked_strays = _STRAYS in archive.namelist()
             found = Index(
                 Summary(**summary),
                 keys=archive.read("keys"),
@@ -258,6 +278,8 @@ def load(file: Path | BinaryIO) -> Index | None:
                 signature_bytes=archive.read(_SIGNATURES) if signed else b"",
             )
     except Exception:  # Whatever is wrong with it, a scan makes a new one.
+        return None
+    if not checked_strays and _may_lack_samples(found.summary):
         return None
     ragged = len(found.start_bytes) % _START_BYTES or len(found.member_bytes) % _MEMBER_BYTES
     return None if ragged else found

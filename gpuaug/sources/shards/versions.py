@@ -14,7 +14,6 @@ class Versions:
     def __init__(self, keeps_images: bool) -> None:
         self._keeps_images = keeps_images
         self._seen: dict[int, Hashable] = {}
-        self._has_warned = False
 
     def note(self, number: int, name: str, version: Hashable) -> None:
         if self._seen.setdefault(number, version) == version:
@@ -25,6 +24,4 @@ class Versions:
                 "its old images with its new labels. Make a new Dataset."
             )
         self._seen[number] = version
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning("%s was modified while it was in use, and is read as it is now.", name)
+        log.info("%s was modified while it was in use, and is read as it is now.", name)

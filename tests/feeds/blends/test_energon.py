@@ -5,8 +5,6 @@ import subprocess
 import sys
 from collections import Counter
 
-import pytest
-
 import gpuaug
 from gpuaug.cli import main
 from tests.support.blends import stored, text_shards, texts
@@ -116,7 +114,6 @@ def test_each_split_has_the_samples_subflavors_and_fields_that_energon_gives(tmp
         assert expected, case
         assert found == expected if case in ONCE else set(found) == set(expected), case
 
-    # Energon counts every stray file as a sample. A few are left out, and more are an error.
+    # Energon counts a README as a sample too.
     assert len(stored(gpuaug.open_source(tmp_path / "readme"))) == 6
-    with pytest.raises(gpuaug.Error, match=r"has 6 samples, but had 11 .* such as '0\.wav'"):
-        stored(gpuaug.open_source(tmp_path / "sounds"))
+    assert len(stored(gpuaug.open_source(tmp_path / "sounds"))) == 11

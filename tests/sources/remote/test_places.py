@@ -97,7 +97,7 @@ def test_links_long_names_and_scattered_members_are_read_remotely(folder, server
     link = tarfile.TarInfo("0006.jpg")
     link.type, link.linkname = tarfile.LNKTYPE, "0002.jpg"
     scattered = sorted(members.items(), key=lambda member: member[0][-3:])
-    write(folder / "train-0.tar", tar([*scattered, link]))
+    write(folder / "train-0.tar", tar([*scattered, link, ("0006.cls", b"6")]))
     long = [(f"{'ü' * 90}/{name}", data) for name, data in members.items()]
     write(folder / "train-1.tar", tar(long, tarfile.PAX_FORMAT))
     manifest(folder)

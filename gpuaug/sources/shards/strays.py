@@ -1,0 +1,66 @@
+"""Tells the files that describe a set, such as labels.csv, from files that may be samples."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpuaug.core.record import kind
+from gpuaug.core.splits import split_in
+
+_PAPERWORK = re.compile(
+    r"(?i:readme|licen[cs]e|copying|notice)(?i:\.(txt|md|rst|html|pdf))?"
+    r"|(README|LICEN[CS]E|COPYING|NOTICE)\..*"
+    r"|__[^.]*__(\..*)?"  # WebDataset's own form for what is no sample.
+)
+_DOCUMENT_EXTENSIONS = """
+    bib cff cfg csv htm html ini ipynb json jsonl log md md5 names parquet pdf py rst sh sha1 sha256
+    toml tsv txt xls xlsx xml yaml yml
+"""
+_DOCUMENTS = frozenset(("", *_DOCUMENT_EXTENSIONS.split()))
+_TABLES = frozenset("bin db gz h5 idx mat npy npz pickle pkl pt pth sqlite".split())  # noqa: SIM905
+_TELLING = re.compile(
+    r"annot|caption|categor|class|config|index|info|instances|label|list|manifest|map|mean|meta"
+    r"|stat|std|sum|synset"
+)
+_MAX_UNTELLING = 4  # Documents of one kind whose names say nothing. More are a set of texts.
+
+
+def is_paperwork(name: str) -> bool:
+    """Whether it is a file such as README.md, which is no sample in any shard."""
+    return _PAPERWORK.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def possible_samples(names: Iterable[str]) -> set[str]:
+    """Of the other files in a shard of images, those that do not plainly describe the set.
+
+    "labels.csv", "train2017.json" and "mean.npy" do. "0007.txt", "cat.wav", and "caption_1.txt"
+    beside "caption_2.txt" do not.
+    """
+    found = set()
+    numbered: dict[str, list[str]] = defaultdict(list)  # By the name without its digits.
+    untelling: dict[str, list[str]] = defaultdict(list)  # By extension.
+    for name in names:
+        base = _base(name)
+        stem, _, extension = base.partition(".")
+        if not stem or is_paperwork(name):
+            continue
+        telling = _TELLING.search(stem) or split_in(stem)
+        has_digits = any(map(str.isdigit, stem))
+        if kind(extension) not in _DOCUMENTS:
+            if has_digits or not (telling and kind(extension) in _TABLES):
+                found.add(name)
+        elif has_digits and telling:
+            numbered[re.sub(r"\d+", "", base)].append(name)
+        elif has_digits:
+            found.add(name)
+        elif not telling:
+            untelling[extension].append(name)
+    for groups, most in (numbered, 1), (untelling, _MAX_UNTELLING):
+        for alike in groups.values():
+            if len(set(map(_base, alike))) > most:
+                found.update(alike)
+    return found
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2].lower()
