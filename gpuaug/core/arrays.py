@@ -39,6 +39,9 @@ def images_of(batch: Any, converter: Converter) -> Pictures:
     if isinstance(tensor, torch.Tensor) and not tensor.is_nested:
         first = _channels_last(tensor[0], "images[0]", planar)
         whole = first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
+        if _may_need_alpha(whole, converter):
+            for i, image in enumerate(whole):
+                _converted(image.permute(2, 0, 1), f"images[{i}]", converter)
         return cast(torch.Tensor, _three_channels(whole, converter.background))
     return [_rgb(tensor[i], f"images[{i}]", planar, converter) for i in range(len(tensor))]
 
@@ -61,8 +64,21 @@ def held_image(image: Any, name: str) -> Any:
 
 
 def _rgb(image: Any, name: str, planar: bool | None, converter: Converter) -> Any:
-    if not isinstance(image, Image.Image):
-        return _three_channels(_channels_last(image, name, planar), converter.background)
+    if isinstance(image, Image.Image):
+        return _converted(image, name, converter)
+    bands = _channels_last(image, name, planar)
+    if _may_need_alpha(bands, converter):
+        _converted(bands.permute(2, 0, 1) if torch.is_tensor(bands) else bands, name, converter)
+    return _three_channels(bands, converter.background)
+
+
+def _may_need_alpha(bands: Any, converter: Converter) -> bool:
+    """Whether there is transparency that ToRGB says nothing of. The host must then judge it."""
+    is_settled = converter.background is not None or converter.drop_extras
+    return bands.shape[-1] == 4 and not is_settled and bool(bands[..., 3].min() < 255)
+
+
+def _converted(image: Any, name: str, converter: Converter) -> Any:
     try:
         return converter.pixels(held_image(image, name))
     except Fault as fault:
@@ -99,7 +115,10 @@ def _channels_last(image: Any, name: str, planar: bool | None) -> Any:
     if not isinstance(image, np.ndarray | torch.Tensor):
         raise SettingsError(f"{name} must be a tensor, array or Pillow image, not {type(image)}.")
     if str(image.dtype) not in ("uint8", "torch.uint8"):
-        raise SettingsError(f"{name} must be uint8, with values 0 to 255, not {image.dtype}.")
+        raise SettingsError(
+            f"{name} must be uint8, with values 0 to 255, not {image.dtype}. Convert it: ToRGB "
+            "scales only files and Pillow images."
+        )
     shape = tuple(image.shape)
     planar = isinstance(image, torch.Tensor) if planar is None else planar
     if len(shape) == 2:
