@@ -11,7 +11,7 @@ class Lru(Generic[T]):
     """Its values' costs add up to at most the budget, unless it has only one value."""
 
     def __init__(self, budget: int) -> None:
-        self._budget = budget
+        self.budget = budget
         self.lookups = 0
         self._total = 0
         self._entries: OrderedDict[int, tuple[T, int]] = OrderedDict()
@@ -19,7 +19,7 @@ class Lru(Generic[T]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
-        return Lru, (self._budget,)
+        return Lru, (self.budget,)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -40,7 +40,7 @@ class Lru(Generic[T]):
                 self._total -= old_cost
             self._entries[key] = value, cost
             self._total += cost
-            while self._total > self._budget and len(self._entries) > 1:
+            while self._total > self.budget and len(self._entries) > 1:
                 self.drop_oldest()
 
     def drop_oldest(self) -> None:

@@ -20,6 +20,7 @@ _close = c_function("close", 1)
 _lseek = c_function("lseek", 3)
 # Opening a pipe would otherwise wait for a writer.
 _READING = os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK
+_WRITING = os.O_WRONLY | os.O_CLOEXEC | os.O_NONBLOCK
 
 
 @native
@@ -28,6 +29,8 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
     gives as zeros. Under the wrong header all are left over. Returns whether there are any.
     """
     short = False
+    path = 0  # As the file of an `Extent`. It stays open for the next rows that have it too.
+    opened = -1
     for row in table:
         file = row["file"]
         header = 0 if row["signature"] == UNCHECKED else HEADER_BYTES
@@ -36,9 +39,13 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
         start = row["start"] - header
         if start < 0 or start + left > len(buffer):
             raise IndexError("A transfer reaches out of its buffer.")
-        by_path = file < 0
-        if by_path:  # If it cannot be opened, the read fails.
-            file = np.int32(_open(-file, _READING))
+        if file < 0:  # If it cannot be opened, the transfer fails.
+            if file != path:
+                if opened >= 0:
+                    _close(opened)
+                path = file
+                opened = np.int32(_open(-path, _WRITING if write else _READING))
+            file = opened
         while left > 0:
             at = address(buffer) + start
             done = _pwrite(file, at, left, offset) if write else _pread(file, at, left, offset)
@@ -47,8 +54,6 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
             offset += done
             left -= done
             start += done
-        if by_path and file >= 0:
-            _close(file)
         if header and (left or signature_at(buffer, row["start"] - header) != row["signature"]):
             left = row["size"]
             start = row["start"]
@@ -57,6 +62,8 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
                 buffer[start + i] = 0
         row["size"] = left
         short = short or left > 0
+    if opened >= 0:
+        _close(opened)
     return short
 
 

@@ -6,6 +6,7 @@ and so counts whole or not at all. The file is not mapped: a mapped file that is
 another node deletes, kills the process.
 """
 
+import ctypes
 import os
 import shutil
 import weakref
@@ -38,7 +39,14 @@ class SeekFile:
         except OSError:
             self.descriptor = os.open(path, os.O_RDONLY)
             self.writable = False
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+        self._close = weakref.finalize(self, os.close, self.descriptor)
+        self._close.atexit = False
+
+    def let_go(self) -> None:
+        """Close the file before its first use. Native code then opens it for each transfer."""
+        self._close()
+        self._c_path = ctypes.create_string_buffer(os.fsencode(self.path))
+        self.descriptor = -ctypes.addressof(self._c_path)
 
     def has_room(self) -> bool:
         disk = shutil.disk_usage(self.path.parent)

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
-from numpy.typing import NDArray
-
 from gpuaug.core.errors import Error
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.lru import Lru
 from gpuaug.core.members import Members
-from gpuaug.core.native import Bytes, Integers
 from gpuaug.core.progress import progress
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
@@ -35,15 +32,8 @@ class Busy(Error):
 class NativeShard(NamedTuple):
     """All that native code needs to look samples up."""
 
-    starts: NDArray[Any]  # These four are the index's.
-    members: NDArray[Any]
-    signatures: Integers
-    keys: Bytes
-    roles: Integers  # Of each of the index's extensions.
-    file: int
-    seek_file: int
-    seek_writable: bool
-    limit: int
+    row: bytes  # A SHARD of `lookup`.
+    arrays: tuple[Any, ...]  # That its addresses point into.
 
 
 class Shard(ABC):
@@ -51,6 +41,7 @@ class Shard(ABC):
 
     name: str  # As it may be shown.
     limit: int  # A member of more bytes is not read.
+    holds_files = False  # Whether it keeps descriptors open.
 
     @abstractmethod
     def index(self) -> Index: ...
@@ -107,6 +98,10 @@ class Place(ABC):
     @abstractmethod
     def close(self) -> None:
         """Forget the open shards, so that the next pass checks whether they have changed."""
+
+    @abstractmethod
+    def keep_more(self, shards: int, samples: int) -> None:
+        """Keep the indexes of so many more shards and samples than usual, to read at random."""
 
     def tally_all(self, paths: Sequence[str], trust_count: bool) -> list[Tally]:
         """Passes over the shards that other ranks are scanning, and comes back for the results."""

@@ -1,112 +1,82 @@
-"""Looks a run of plain samples up in their shards' indexes, with one native call for each shard."""
+"""Looks a run of plain samples up in their shards' indexes, with one native call."""
 
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.entries import ENTRY, IMAGE, LABEL, Entries
 from gpuaug.core.members import NO_LABEL, Members
-from gpuaug.core.native import Bytes, Integers, brief, helper
+from gpuaug.core.native import Bytes, Integers, brief, helper, pointer
 from gpuaug.core.record import SEEK_INDEX_RATIO
-from gpuaug.sources.shards.base import Shard
-from gpuaug.sources.shards.index import ANY_BYTES
+from gpuaug.sources.shards.base import NativeShard, Shard
+from gpuaug.sources.shards.index import ANY_BYTES, MEMBER, START, Index
 from gpuaug.sources.shards.tar import NOWHERE
 
 _KEY_BYTES = 512  # On average over a run. Longer keys end it early.
 _MAX_LABEL_BYTES = 64
 
+# Addresses of an index's arrays, and of its extensions' roles.
+_ARRAYS = "starts", "members", "signatures", "keys", "roles"
+_LENGTHS = "start_count", "member_count", "signature_count", "key_count", "role_count"
+_NUMBERS = "file", "seek_file", "seek_writable", "limit"
+SHARD = np.dtype([(name, np.int64) for name in (*_ARRAYS, *_LENGTHS, *_NUMBERS)])
 
-class Lookup:
-    """Goes through the samples in order. Each is a shard's number, and its own within that."""
 
-    def __init__(self, shards: Integers, within: Integers, members: Members) -> None:
-        self._shards = shards
-        self._within = within
-        self._members = members
-        self._table = np.empty(len(shards), ENTRY)
-        self._keys = np.empty(_KEY_BYTES * len(shards), np.uint8)  # Each ends in a zero.
-        self._owners: list[Shard] = []
-        self._done = 0
-        self._key_end = 0
-        self._stopped = False
+def describe(
+    index: Index, members: Members, *, file: int, seek_file: int, seek_writable: bool, limit: int
+) -> NativeShard:
+    """The files are as in an `Extent`."""
+    keys = np.frombuffer(index.keys, np.uint8)
+    roles = np.array([members.role(name) for name in index.extensions], np.int64)
+    arrays = index.starts, index.members, index.signatures, keys, roles
+    addresses = [array.ctypes.data for array in arrays]
+    row = np.array([*addresses, *map(len, arrays), file, seek_file, seek_writable, limit], np.int64)
+    return NativeShard(row.tobytes(), arrays)
 
-    @property
-    def next_shard(self) -> int | None:
-        """None at the end, or at a sample that is not plain."""
-        ended = self._stopped or self._done == len(self._shards)
-        return None if ended else int(self._shards[self._done])
 
-    def advance(self, shard: Shard) -> None:
-        """Through the next samples, as long as they are in this shard."""
-        native = shard.native(self._members)
-        if native is None:
-            self._stopped = True
-            return
-        self._owners.append(shard)
-        # Field by field and by position: numba is slow to take named tuples and keywords, and
-        # with the global shuffle there is a call for each sample.
-        self._done, self._key_end, self._stopped = _advance(
-            native.starts,
-            native.members,
-            native.signatures,
-            native.keys,
-            native.roles,
-            native.file,
-            native.seek_file,
-            native.seek_writable,
-            native.limit,
-            self._shards,
-            self._within,
-            self._members.needs_label,
-            self._table,
-            self._keys,
-            self._done,
-            self._key_end,
-        )
-
-    def entries(self) -> Entries | None:
-        keys = self._keys[: self._key_end].tobytes().decode(errors=ANY_BYTES).split("\0")[:-1]
-        return Entries(self._table[: self._done], keys, self._owners) if keys else None
+def look_up(shards: list[Shard], within: Integers, members: Members) -> Entries | None:
+    """Of the first samples, as long as they are plain. Each is a shard, and a number within it."""
+    rows = []
+    for shard in shards:
+        if (native := shard.native(members)) is None:
+            break
+        rows.append(native.row)
+    table = np.empty(len(rows), ENTRY)
+    keys = np.empty(_KEY_BYTES * len(rows), np.uint8)  # Each ends in a zero.
+    described = np.frombuffer(b"".join(rows), SHARD)
+    done, key_end = _look_up(described, within, members.needs_label, table, keys)
+    found = keys[:key_end].tobytes().decode(errors=ANY_BYTES).split("\0")[:-1]
+    return Entries(table[:done], found, shards) if done else None
 
 
 @brief
-def _advance(
-    starts: NDArray[Any],
-    members: NDArray[Any],
-    signatures: Integers,
-    keys: Bytes,
-    roles: Integers,
-    file: int,
-    seek_file: int,
-    seek_writable: bool,
-    limit: int,
-    shards: Integers,
-    within: Integers,
-    needs_label: bool,
-    table: NDArray[Any],
-    found_keys: Bytes,
-    done: int,
-    key_end: int,
-) -> tuple[int, int, bool]:
-    """Returns the new `done` and `key_end`, and whether it met a sample that is not plain."""
-    shard = shards[done]
-    while done < len(shards) and shards[done] == shard:
+def _look_up(
+    shards: NDArray[Any], within: Integers, needs_label: bool, table: NDArray[Any], keys: Bytes
+) -> tuple[int, int]:
+    """Returns how many samples are plain, and where their keys end."""
+    key_end = 0
+    for done in range(len(shards)):
+        shard = shards[done]
+        starts = numba.carray(pointer(shard.starts), shard.start_count, START)
         start = starts[within[done]]
         end = starts[within[done] + 1]
-        key = keys[start.key : end.key]
-        entry = table[done]
         rows = slice(start.member, end.member)
-        plain = _find_members(members[rows], signatures[rows], roles, limit, needs_label, entry)
-        if not (plain and _copy_key(key, found_keys[key_end:])):
-            return done, key_end, True
-        entry.file = file
-        entry.seek_file = seek_file
+        members = numba.carray(pointer(shard.members), shard.member_count, MEMBER)[rows]
+        signatures = numba.carray(pointer(shard.signatures), shard.signature_count, np.int64)[rows]
+        roles = numba.carray(pointer(shard.roles), shard.role_count, np.int64)
+        key = numba.carray(pointer(shard.keys), shard.key_count, np.uint8)[start.key : end.key]
+        entry = table[done]
+        plain = _find_members(members, signatures, roles, shard.limit, needs_label, entry)
+        if not (plain and _copy_key(key, keys[key_end:])):
+            return done, key_end
+        entry.file = shard.file
+        entry.seek_file = shard.seek_file
         entry.seek_at = entry.image_at // SEEK_INDEX_RATIO
-        entry.seek_writable = seek_writable
-        done += 1
+        entry.seek_writable = shard.seek_writable
         key_end += len(key) + 1
-    return done, key_end, False
+    return len(shards), key_end
 
 
 @helper

@@ -1,8 +1,10 @@
 """Gives a source's shards by number, opened on demand. Only this module asks where one lies."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from gpuaug.core import launcher
 from gpuaug.core.entries import Entries
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
@@ -15,7 +17,7 @@ from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.census import Census
 from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local.place import Disk
-from gpuaug.sources.shards.lookup import Lookup
+from gpuaug.sources.shards.lookup import look_up
 from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.remote.place import Remote
 from gpuaug.sources.storage import urls
@@ -25,6 +27,9 @@ T = TypeVar("T")
 # What is looked at for members' names, where counting has not shown them.
 _MANIFEST_ROWS = 8
 _FIRST_SAMPLES = 16
+
+_INDEX_BYTES = 100  # For each sample, if it has two members.
+_INDEX_SHARE = 1 / 4  # Of the machine's memory: what its ranks may fill with indexes.
 
 
 def places_of(paths: Sequence[str], reading: Reading, open_files: OpenFiles) -> list[Place]:
@@ -94,12 +99,21 @@ class ShardPool:
 
     def entries(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
         """As for a `FileSource`, if `in_bulk`. A sample is a shard, and a number within it."""
-        lookup = Lookup(shards, within, members)
-        while (number := lookup.next_shard) is not None:
-            lookup.advance(self.shard(number))
-            if self.open_files.crowded:
+        opened = []
+        for number in shards.tolist():
+            shard = self.open_files.get(number)
+            opened.append(shard or self.shard(number))
+            if not shard and self.open_files.crowded:
                 break
-        return lookup.entries()
+        return look_up(opened, within, members)
+
+    def read_at_random(self, shards: int, samples: int) -> None:
+        """Keep the indexes of so many shards and samples, or of as many as fit in memory."""
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        room = memory * _INDEX_SHARE / launcher.local_ranks() / _INDEX_BYTES
+        share = min(room / max(samples, 1), 1)
+        for place in self._distinct_places:
+            place.keep_more(int(shards * share), int(samples * share))
 
     def read_ahead(
         self,

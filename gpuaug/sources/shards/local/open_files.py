@@ -25,6 +25,10 @@ class _Budget:
     def exceeded(self) -> bool:
         return len(self._alive) > self._allowed
 
+    @property
+    def half_spent(self) -> bool:
+        return len(self._alive) > self._allowed // 2
+
     def add(self, shard: Shard, source: "OpenFiles") -> None:
         """The limit is read each time, since a program may change it."""
         self._allowed = int(os.sysconf("SC_OPEN_MAX") * _SHARE) // _FILES_PER_SHARD
@@ -34,8 +38,9 @@ class _Budget:
     def enforce(self) -> None:
         """The source with the most shards gives way, so that an idle one cannot starve the rest."""
         while self.exceeded:
-            largest = max((source() or () for source in self.sources.copy()), key=len, default=())
-            if not largest:
+            sources = filter(None, (source() for source in self.sources.copy()))
+            largest = max(sources, key=lambda source: source.closable, default=None)
+            if not (largest and largest.closable):
                 return
             largest.drop_oldest()
 
@@ -54,8 +59,8 @@ class OpenFiles(Lru[Shard]):
     def __init__(self, at_once: int = 0) -> None:
         """`at_once` is how many shards are read side by side, if that may be many."""
         self._at_once = at_once
-        self._limit = max(min(at_once, _MAX_OPEN_IN_BLEND), _MAX_OPEN)
-        super().__init__(self._limit)
+        self._usual = max(min(at_once, _MAX_OPEN_IN_BLEND), _MAX_OPEN)
+        super().__init__(self._usual)
         self._alive: set[weakref.ref[Shard]] = set()  # Also those of earlier passes.
         self._of_this_pass: weakref.WeakValueDictionary[int, Shard] = weakref.WeakValueDictionary()
 
@@ -65,7 +70,22 @@ class OpenFiles(Lru[Shard]):
 
     @property
     def crowded(self) -> bool:
-        return len(self._alive) > self._limit or _BUDGET.exceeded
+        return len(self._alive) > self.budget or _BUDGET.exceeded
+
+    @property
+    def closable(self) -> int:
+        """At most so many of the shards that it keeps hold files."""
+        return min(len(self), len(self._alive))
+
+    @property
+    def wants_files(self) -> bool:
+        """Whether one more shard should hold its files. Few do if it keeps more than usual."""
+        if self.budget == self._usual:
+            return True
+        return len(self._alive) < self._usual and not _BUDGET.half_spent
+
+    def keep_more(self, shards: int) -> None:
+        self.budget = self._usual + shards
 
     def still_open(self, number: int) -> Shard | None:
         """A shard that has been dropped, but that a record holds."""
@@ -75,10 +95,11 @@ class OpenFiles(Lru[Shard]):
         """Make it the most recent, and let go of older ones until the limits hold."""
         if self._of_this_pass.get(number) is not shard:
             self._of_this_pass[number] = shard
-            self._alive.add(weakref.ref(shard, self._alive.discard))
-            _BUDGET.add(shard, self)
+            if shard.holds_files:
+                self._alive.add(weakref.ref(shard, self._alive.discard))
+                _BUDGET.add(shard, self)
         self.put(number, shard, 1)
-        while len(self._alive) > self._limit and len(self):
+        while len(self._alive) > self.budget and len(self):
             self.drop_oldest()
         _BUDGET.enforce()
 

@@ -81,6 +81,9 @@ class Disk(Place):
         self.opened.clear()
         self._turnover.end_pass()
 
+    def keep_more(self, shards: int, samples: int) -> None:
+        self.opened.keep_more(shards)
+
     def _file(self, path: str) -> TarFile:
         return TarFile(Path(path), self._reading.cache_dir, self._copies)
 
@@ -108,7 +111,9 @@ class Disk(Place):
             limit = self._reading.max_member_bytes
             renew = partial(self._renew, number, path, claim)
             with self._turnover.opening(number), file.plain(known) as (plain, index):
-                shard = LocalShard(path, plain, index, limit, seek_path, renew)
+                # A compressed shard's copy is safe from eviction only while it is open.
+                holds = self.opened.wants_files or index.summary.unpacked is not None
+                shard = LocalShard(path, plain if holds else None, index, limit, seek_path, renew)
             self._turnover.note_size(index.summary.unpacked)
             if index is not checked:
                 claim.check(path, index, file.from_dali)

@@ -103,6 +103,9 @@ class Remote(Place):
         self.opened.clear()
         self._seek_files.close()
 
+    def keep_more(self, shards: int, samples: int) -> None:
+        self.opened.budget = _MAX_SAMPLES + samples
+
     @contextmanager
     def mapping(self, work: Callable[[str], T], paths: Sequence[str]) -> Iterator[Iterator[T]]:
         """The threads end with the block, also in the middle of a request."""
