@@ -32,6 +32,8 @@ from gpuaug.core.native import Bytes, Integers
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.decode.base import DecodePath, Images, Outcome
 from gpuaug.decode.pasting import paste
+from gpuaug.decode.size_limit import MAX_PIXELS
+from gpuaug.pipeline import growth
 from gpuaug.pipeline.rendering import output_of
 from gpuaug.transforms.geometric.framing import Framer
 from gpuaug.transforms.parts import Part
@@ -76,14 +78,17 @@ class Worked(Images):
 class HostWork:
     """Many threads share one."""
 
-    def __init__(self, plan: Plan, frames: int = 1) -> None:
+    def __init__(self, plan: Plan, frames: int = 1, max_pixels: int = MAX_PIXELS) -> None:
         self._plan = plan
         self._frames = frames
-        self._passes = [[_Pass(part, self._frames) for part in own[:-1]] for own in plan.parts]
+        self._max_pixels = max_pixels
+        self._passes = [
+            [_Pass(part, frames, max_pixels) for part in own[:-1]] for own in plan.parts
+        ]
         self._last = [Framer([view.framing], Purpose.TRANSFORM) for view in plan.views]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return HostWork, (self._plan, self._frames)
+        return HostWork, (self._plan, self._frames, self._max_pixels)
 
     def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Layout, Worked]:
         """For one of the images, in this row of the batch of `key`. Raises its Fault."""
@@ -102,6 +107,7 @@ class HostWork:
                 moves.append(move)
             last_key = _key_of(own_key, view, len(passes))
             layout = self._last[view].lay_out(picture.shapes, last_key, _ONE_ROW, reduce=False)
+            growth.check_buffers(layout, self._max_pixels)
             if self._plan.is_traceable:
                 _trace_back(layout, moves)
             layouts.append(layout)
@@ -114,8 +120,9 @@ class HostWork:
 class _Pass:
     """One part of one view: a fused pass on the CPU that gives 8 bits, and then any function."""
 
-    def __init__(self, part: Part, frames: int) -> None:
+    def __init__(self, part: Part, frames: int, max_pixels: int) -> None:
         self._function = part.function
+        self._max_pixels = max_pixels
         self._frames = frames
         self._view = ViewPlan(part.steps, as_levels=True, incoming=part.incoming)
         self._framer = Framer([self._view.framing], Purpose.TRANSFORM)
@@ -131,6 +138,10 @@ class _Pass:
     def run(self, picture: _Picture, key: RandomKey) -> tuple[_Picture, Move]:
         layout = self._framer.lay_out(picture.shapes, key, _ONE_ROW, reduce=False)
         height, width = layout.sizes[0, 0].tolist()
+        height_before, width_before, *_ = picture.shapes[0].item()
+        limit = max(self._max_pixels, height_before * width_before)  # Augment takes any size.
+        growth.check_result(height, width, limit)
+        growth.check_buffers(layout, limit)
         try:
             self._view.colour.check_size((height, width))
         except SettingsError as error:
@@ -150,7 +161,7 @@ class _Pass:
 
         if self._function:
             seeds = [key.seed, key.epoch, key.first, Purpose.PER_IMAGE.value]
-            frames = [self._function.apply(frame, seeds) for frame in frames]
+            frames = [self._function.apply(frame, seeds, limit) for frame in frames]
             if len({frame.shape for frame in frames}) > 1:
                 problem = f"got frames of several sizes from {self._function.name}"
                 raise Fault(

@@ -29,7 +29,7 @@ from gpuaug.core.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Pass
-from gpuaug.pipeline import geometry_notes
+from gpuaug.pipeline import geometry_notes, growth
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.image_rows import ImageRows
 from gpuaug.pipeline.placement import Placement
@@ -64,7 +64,9 @@ class ImageStage(RecordStage[ImageRows]):
         frames = self._decoder.frames
         if frames:
             plan.check_for_clips()
-        self._host_work = HostWork(plan, frames or 1) if plan.has_host_parts else None
+        self._host_work = (
+            HostWork(plan, frames or 1, decoding.max_pixels) if plan.has_host_parts else None
+        )
         self._scaled = decoding.scaled
         self._decoding = decoding
         self._plan = plan
@@ -221,7 +223,9 @@ class ImageStage(RecordStage[ImageRows]):
 
     def _lay_out(self, images: Images, key: RandomKey, row_numbers: Integers) -> Layout:
         reduce = self._scaled and images.reducible
-        return self._plan.lay_out(images.shapes, key, row_numbers, reduce=reduce, sizes=self._sizes)
+        layout = self._plan.lay_out(images.shapes, key, row_numbers, reduce, self._sizes)
+        growth.check_buffers(layout, self._decoding.max_pixels)
+        return layout
 
     def collate(self, rows: ImageRows) -> Batch:
         images, labels = rows.canvas.finish()
@@ -258,6 +262,9 @@ class ImageStage(RecordStage[ImageRows]):
                     layout, _ = self._host_work.run(found, 0, key, 0)
                 else:
                     layout = self._plan.lay_out(found.shapes, key, found.places)
-                return [(height, width) for height, width in layout.sizes[0].tolist()]
+                sizes = [(height, width) for height, width in layout.sizes[0].tolist()]
+                for size in sizes:
+                    growth.check_result(*size, self._decoding.max_pixels)
+                return sizes
             run.take_faults(found)
         raise run.faults.pop(0)

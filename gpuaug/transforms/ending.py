@@ -67,7 +67,7 @@ def _check_unscaled(steps: Sequence[NormalizedStep]) -> None:
         else:
             raise SettingsError(
                 f"dtype=torch.uint8 gives levels from 0 to 255, which cannot hold what "
-                f"{type(step).__name__} makes. Take that out of transform, or leave dtype out."
+                f"{step.name} makes. Take that out of transform, or leave dtype out."
             )
 
 
@@ -77,6 +77,6 @@ def _check_one_channel(steps: Sequence[NormalizedStep]) -> None:
             values = getattr(step, name, ())
             if not isinstance(values, str) and len(set(values)) > 1:
                 raise SettingsError(
-                    f"The images have one channel, and {type(step).__name__} has a {name} for each "
+                    f"The images have one channel, and {step.name} has a {name} for each "
                     "of three. Give it one number."
                 )

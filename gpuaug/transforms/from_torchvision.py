@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.step import Phase
 from gpuaug.transforms import unknown_steps
@@ -163,7 +164,7 @@ class _Reader:
 
     def _fused(self, item: Any) -> list[Step]:
         try:
-            found = [item] if isinstance(item, Step) else self._steps(_name(item), item)
+            found = [item] if isinstance(item, Step) else self._named_steps(item)
             return [placed for step in found for placed in self._place(step)]
         except SettingsError as error:
             raise type(error)(f"{type(item).__name__} cannot be fused: {error}") from None
@@ -190,6 +191,13 @@ class _Reader:
         scaling = self.scaling()
         self.held = Held.FLOATS
         return [*scaling, step]
+
+    def _named_steps(self, item: Any) -> list[Step]:
+        steps = self._steps(_name(item), item)
+        for step in steps:
+            if step.name != type(item).__name__:
+                checks.settle(step, _written_as=type(item).__name__)
+        return steps
 
     def _steps(self, name: str, item: Any) -> list[Step]:
         if name in TWINS:

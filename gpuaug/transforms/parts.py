@@ -46,7 +46,7 @@ def split(steps: Sequence[Step]) -> list[Part]:
         if isinstance(step, GeometricStep):
             if earlier := _obstacle(parts[-1], step):
                 _check_can_end(parts[-1], step)
-                pair = f"{type(step).__name__} after {type(earlier).__name__}"
+                pair = f"{step.name} after {earlier.name}"
                 parts[-1] = parts[-1]._replace(warning=f"One pass cannot do {pair}. {_COST}")
                 parts.append(Part([], size))
             size = step.size_after(size)
@@ -99,7 +99,6 @@ def _warning_of(step: PerImage) -> str:
     return " ".join(
         [
             f"{step.name} cannot be fused, so it is called for each image, with the GIL. {_COST}",
-            "Its random draws are not repeated after a resume.",
             *step.remarks,
             "Wrap it in gpuaug.PerImage to accept this.",
         ]
@@ -108,11 +107,11 @@ def _warning_of(step: PerImage) -> str:
 
 def _check_can_end(part: Part, following: Step) -> None:
     """What a part hands on has three channels of 8 bits."""
-    later = following.name if isinstance(following, PerImage) else type(following).__name__
+    later = following.name
     for step in part.steps:
         drops_channels = isinstance(step, PixelStep) and step.channels_after(3) != 3
         if drops_channels or isinstance(step, Normalize):
-            earlier = type(step).__name__
+            earlier = step.name
             raise SettingsError(
                 f"transform has {earlier} before {later}, which takes 8-bit RGB images. Move "
                 f"{later} before {earlier}, or {ON_THE_BATCH}."
@@ -123,13 +122,11 @@ def _check_ends(steps: Sequence[Step]) -> None:
     """Of the steps that belong before the first part or after the last."""
     for previous, step in pairwise(steps):
         if step.phase is Phase.DECODE and previous.phase is not Phase.DECODE:
-            later = type(step).__name__
+            later = step.name
             raise SettingsError(
-                f"transform has {type(previous).__name__} before {later}, which acts as an image "
+                f"transform has {previous.name} before {later}, which acts as an image "
                 f"is decoded. Move {later} to the start."
             )
     for step in steps:
         if step.phase is Phase.BATCH:
-            raise SettingsError(
-                f"{type(step).__name__} acts on whole batches. Take it out of transform."
-            )
+            raise SettingsError(f"{step.name} acts on whole batches. Take it out of transform.")

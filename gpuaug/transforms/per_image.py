@@ -1,6 +1,7 @@
 """PerImage: a step that is a Python function, and the form of it that holds unknown steps."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from gpuaug.core import arrays, checks
 from gpuaug.core.errors import Fault, SettingsError, blame_function
 from gpuaug.core.geometry import Pixels
 from gpuaug.core.step import Phase
+from gpuaug.transforms.keyed_draws import KeyedDraws, drawing_from_torch
 from gpuaug.transforms.step import Step
 
 _FORMS: dict[str, Callable[[Pixels], Any]] = {
@@ -37,7 +39,7 @@ class PerImage(Step):
     Args:
         function: Takes an 8-bit RGB image of its own, and returns one in any of the three forms.
             If it needs a second argument, or has one named `rng`, it gets a numpy Generator keyed
-            by the sample's position. Only draws from that are repeated after a resume.
+            by the sample's position. torch's draws within it are keyed in the same way.
         takes: "pil", "numpy" for uint8 [H, W, 3], or "tensor" for uint8 [3, H, W].
         moves_pixels: Pass False if it only changes colours, so that targets can follow the image.
     """
@@ -70,13 +72,17 @@ class PerImage(Step):
         """It may draw, for all that can be known."""
         return 1
 
-    def apply(self, pixels: Pixels, seeds: list[int]) -> Pixels:
+    def apply(self, pixels: Pixels, seeds: list[int], max_pixels: int) -> Pixels:
         """Raises the sample's Fault."""
         image = _FORMS[self.takes](pixels)
         try:
-            result = self._call(image, seeds)
+            with KeyedDraws(seeds):
+                result = self._call(image, seeds)
         except Exception as error:
             blame_function(self.name, error)
+        if (count := _pixels_in(result)) > max_pixels:
+            problem = f"got {count:,} pixels from {self.name}, over the limit of {max_pixels:,}"
+            raise Fault(problem, "Return a smaller image, or raise the Dataset's max_pixels")
         try:
             changed = _levels_of(result)
         except SettingsError as error:
@@ -90,7 +96,7 @@ class PerImage(Step):
 
     def _call(self, image: Any, seeds: list[int]) -> Any:
         if self._generator_goes == "nowhere":
-            return self.function(image)
+            return drawing_from_torch(self.function)(image)
         generator = np.random.default_rng(seeds)
         if self._generator_goes == "second":
             return self.function(image, generator)
@@ -112,7 +118,7 @@ class Chain:
 
     def __call__(self, image: Any) -> Any:
         for step in self.steps:
-            image = step(image)
+            image = drawing_from_torch(step)(image)
         return image
 
 
@@ -134,6 +140,14 @@ class Wrapped(PerImage):
     def followed_by(self, other: "Wrapped") -> "Wrapped":
         chain = Chain(self.function.steps + other.function.steps)
         return Wrapped(chain, self.takes, remarks=self.remarks + other.remarks)
+
+
+def _pixels_in(result: Any) -> int:
+    """Without copying it."""
+    sides = result.size if isinstance(result, Image.Image) else getattr(result, "shape", ())
+    count = math.prod(sides)
+    has_channels = len(sides) == 3 and 3 in (sides[0], sides[2])
+    return int(count // 3 if has_channels else count)
 
 
 def _levels_of(result: Any) -> Pixels:

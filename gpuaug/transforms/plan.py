@@ -60,8 +60,9 @@ class Plan:
         for function in self.functions:
             if isinstance(function, Wrapped):
                 raise SettingsError(
-                    f"{function.name} cannot be fused, and would draw anew for each frame of a "
-                    "clip. Wrap it in gpuaug.PerImage, whose generator is the same for all frames."
+                    f"{function.name} cannot be fused, and may draw anew for each frame of a "
+                    "clip. Wrap it in gpuaug.PerImage, where torch's draws and those of its `rng` "
+                    "are the same for all frames."
                 )
 
     def colours(self, key: RandomKey, rows: int, sizes: Sequence[Size]) -> list[Floats]:

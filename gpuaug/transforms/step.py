@@ -40,6 +40,11 @@ class Step:
         return {field.name: getattr(twin, field.name) for field in fields(cls)}  # type: ignore[arg-type]
 
     @property
+    def name(self) -> str:
+        """For messages: as the user wrote it, though it may have been read as another class."""
+        return str(vars(self).get("_written_as", type(self).__name__))
+
+    @property
     def draws(self) -> int:
         """How many random numbers it reserves for each sample.
 

@@ -61,8 +61,8 @@ class ViewPlan:
 
 def _check_order(steps: Sequence[Step]) -> None:
     for first, second in pairwise(step for step in steps if not step.commutes):
-        earlier = type(first).__name__
-        later = type(second).__name__
+        earlier = first.name
+        later = second.name
         if first.phase is Phase.PIXEL and second.phase is Phase.GEOMETRY:
             raise SettingsError(
                 f"transform has {earlier} before {later}, and a fused pass changes colours after "

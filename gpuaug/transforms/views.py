@@ -10,6 +10,8 @@ from gpuaug.transforms import from_torchvision
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.to_rgb import ToRGB
 
+_MAX_VIEWS = 256  # Each has a plan of its own. Multi-crop recipes use about ten.
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Views:
@@ -39,6 +41,11 @@ class Views:
         listed = only if True in nested else views
         if not listed:
             raise SettingsError("Views needs at least one view: Views([steps], [steps]).")
+        if len(listed) > _MAX_VIEWS:
+            raise SettingsError(
+                f"Views got {len(listed):,} views, and the limit is {_MAX_VIEWS}. Give fewer, or "
+                "draw each sample several times with gpuaug.Repeated."
+            )
         object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
 
     def __repr__(self) -> str:

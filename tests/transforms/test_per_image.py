@@ -1,6 +1,7 @@
 """PerImage, and the steps of a Compose that are wrapped in one."""
 
 import pickle
+import random
 import threading
 
 import numpy as np
@@ -90,6 +91,101 @@ def test_the_generator_is_keyed_by_position_so_a_resume_is_exact(small):
     resumed = pickle.loads(pickle.dumps(load(small, transform=steps, shuffle=True, threads=1)))
     resumed.load_state_dict(state)
     assert torch.equal(torch.cat([batch.images for batch in resumed]), rest)
+
+
+PERSPECTIVE = v1.RandomPerspective(p=1)
+UNFUSED = {
+    "v1": [PERSPECTIVE],
+    "v2": [v2.RandomPerspective(p=1), v2.RandomChannelPermutation(), v2.JPEG((5, 90))],
+    "noise": [v2.ToImage(), v2.GaussianNoise(), v2.ToPILImage()],
+    "choice": [v1.RandomChoice([PERSPECTIVE, ImageOps.invert], [0.7, 0.3])],
+    "order": [v1.RandomApply([v1.RandomOrder([PERSPECTIVE, v1.ElasticTransform(9.0, 1.0)])], 1)],
+    "accepted": [gpuaug.PerImage(v1.Compose([v1.RandomChoice([PERSPECTIVE] * 2)]))],
+}
+
+
+@pytest.mark.parametrize("name", UNFUSED)
+def test_torchvisions_draws_follow_the_position_while_the_loop_draws_its_own(name):
+    source = gpuaug.InMemory([picture(0, 16, 16)] * 12)
+    settings = {"transform": UNFUSED[name], "seed": 3}
+    data = load(source, **settings, threads=3)
+    python_state = random.getstate()
+    torch.manual_seed(0)
+    whole, states, drawn = [], [], []
+    for batch in data:
+        whole.append(batch.images)
+        states.append(data.state_dict())
+        drawn += [torch.rand(()) for _ in range(200)]
+    torch.manual_seed(0)
+    assert drawn == [torch.rand(()) for _ in drawn]
+    assert random.getstate() == python_state
+    assert len(torch.cat(whole).unique(dim=0)) > 6
+
+    resumed = load(source, **settings, threads=1)
+    resumed.load_state_dict(states[0])
+    assert torch.equal(torch.cat([batch.images for batch in resumed]), torch.cat(whole[1:]))
+
+
+def test_keyed_draws_keep_their_distributions_and_a_generator_that_is_named():
+    drawn = []
+
+    def note(image):
+        like = torch.zeros(4000)
+        own = torch.rand(1, generator=torch.Generator().manual_seed(1))
+        gamma = torch.distributions.Gamma(like + 2, 1).sample()
+        likes = torch.rand_like(like), torch.randn_like(like), torch.randint_like(like, 2, 6)
+        drawn.append([own, gamma, *likes])
+        return image
+
+    for _ in range(2):
+        gpuaug.Augment([note])([picture(0)], seed=0)
+    own, gamma, uniform, normal, whole = drawn[0]
+    assert all(map(torch.equal, *drawn))
+    assert own == torch.rand(1, generator=torch.Generator().manual_seed(1))
+    assert [gamma.mean(), uniform.mean(), normal.std()] == pytest.approx([2, 0.5, 1], rel=0.05)
+    assert whole.unique().tolist() == [2, 3, 4, 5]
+
+
+def test_v1s_choice_keeps_its_weights_and_its_order_applies_each_step_once():
+    calls = []
+    a, b = (lambda image, name=name: calls.append(name) or image for name in "ab")
+    photos = [picture(0, 4, 4)] * 200
+    gpuaug.Augment([v1.RandomChoice([a, b], [3, 1])])(photos, seed=0)
+    assert len(calls) == 200 and 130 < calls.count("a") < 170
+    calls.clear()
+    gpuaug.Augment([v1.RandomOrder([a, b])])(photos, seed=0)
+    assert set(zip(calls[::2], calls[1::2], strict=True)) == {("a", "b"), ("b", "a")}
+
+
+def swell(image):
+    return np.broadcast_to(image[:1, :1], (10**6, 10**6, 3)) if len(image) > 99 else image
+
+
+@pytest.mark.parametrize(
+    ("steps", "height", "limit"),
+    [
+        ([gpuaug.Resize(256), gpuaug.PerImage(ImageOps.flip), RESIZE], 60_000, 10**8),
+        ([gpuaug.Resize(16), gpuaug.RandomEqualize(), gpuaug.CenterCrop(8)], 100, 10_000),
+        ([gpuaug.PerImage(swell, "numpy"), RESIZE], 100, 10**8),
+        ([gpuaug.Pad(300), RESIZE], 200_000, 10**8),
+        ([gpuaug.Resize((4, 600))], 200_000, 10**8),
+        ([gpuaug.PerImage(ImageOps.flip), gpuaug.Resize((4, 600))], 200_000, 10**8),
+        ([gpuaug.Resize(256)], 60_000, 10**8),
+    ],
+)
+def test_an_image_that_would_grow_beyond_max_pixels_is_a_bad_sample(steps, height, limit):
+    good = np.zeros((8, 8, 3), np.uint8)
+    source = gpuaug.InMemory([np.zeros((height, 1, 3), np.uint8), good, good])
+    (batch,) = load(source, transform=steps, max_pixels=limit, on_error="skip")
+    assert batch.valid.tolist() == [False, True, True]
+
+
+def test_the_limit_on_growth_names_max_pixels_and_is_lifted_by_it():
+    source = gpuaug.InMemory([picture(0, 10, 10)])
+    steps = [gpuaug.Resize(20), gpuaug.PerImage(ImageOps.flip), RESIZE]
+    with pytest.raises(gpuaug.DataError, match=r"grow to 20x20 pixels.*max_pixels"):
+        images(source, steps, max_pixels=399)
+    assert len(images(source, steps, max_pixels=400)) == 1
 
 
 def test_rows_views_epochs_and_steps_draw_apart():
@@ -199,6 +295,8 @@ def test_a_wrong_result_is_refused(small, step, complaint):
         ([v1.ToTensor(), gpuaug.PerImage(abs)], "Move it before ToTensor"),
         ([gpuaug.Normalize(), abs], "any later Normalize"),
         ([gpuaug.Grayscale(), gpuaug.PerImage(abs)], "Move abs before Grayscale"),
+        ([v1.Grayscale(3), v1.Resize(8)], "has Grayscale before Resize.*Move Grayscale after"),
+        ([v2.Grayscale(3), gpuaug.ToRGB()], "has Grayscale before"),
         ([gpuaug.PerImage(abs), gpuaug.ToRGB()], "Move ToRGB to the start"),
         ([RESIZE, v2.MixUp(num_classes=3)], "mix="),
         ([RESIZE, v2.RandomChoice([v2.MixUp(num_classes=3)])], "mix="),

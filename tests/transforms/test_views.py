@@ -110,3 +110,9 @@ def test_colour_is_the_same_at_any_world_size_and_thread_count(small):
 def test_what_cannot_be_fused_is_refused(small, transform, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         load(small, transform=transform())
+
+
+def test_there_is_a_limit_on_views():
+    assert len(gpuaug.Views(*[[]] * 256).views) == 256
+    with pytest.raises(gpuaug.SettingsError, match="257 views, and the limit is 256"):
+        gpuaug.Views([[]] * 257)

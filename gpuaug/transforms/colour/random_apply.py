@@ -82,7 +82,7 @@ def _check_nested_step(holder: str, step: object) -> None:
     if isinstance(step, Step):
         advice = "Give it its own p" if hasattr(step, "p") else "Apply it to every sample"
         raise SettingsError(
-            f"{holder} holds {kind.__name__}, and only colour steps and warps can be applied at "
+            f"{holder} holds {step.name}, and only colour steps and warps can be applied at "
             f"random. {advice}, outside {holder}."
         )
     raise SettingsError(
