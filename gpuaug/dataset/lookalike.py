@@ -85,8 +85,8 @@ class Samples:
         names = self._loader._class_names()
         if names is None:
             raise AttributeError(
-                "The source has no class names. For shards, put a classes.json beside them: a "
-                "list of the names in the order of their labels."
+                "The source has no class names. Local shards take theirs from a classes.json "
+                "beside them, which must be a list of the names in the order of their labels."
             )
         return names
 

@@ -32,6 +32,8 @@ _MAX_THREADS = 4096
 _REMOTE_TASK = 8  # Samples.
 _LOCAL_TASK = 256
 _CHUNK = 1 << 14  # Results that are held one by one, before they become one array.
+# numpy pads every text to the longest, at 4 bytes a character. Longer ones stay Python's strings.
+_MAX_PADDED_TEXT = 64
 
 Result = tuple[int, NDArray[Any] | DataError]  # With its sample's number.
 
@@ -63,7 +65,8 @@ def survey(
     Args:
         source: Anything that a `Dataset` takes as its source.
         function: Takes a sample, whose members come decoded as for a cooker. It returns a number, a
-            boolean or a text, or equally many of one of those for every sample.
+            boolean or a text, or equally many of one of those for every sample. With a text of
+            more than 64 characters, the array's dtype is object.
         on_error: "raise", "skip", or a function of the error that says whether to skip.
         fill: The result of a sample that is skipped.
         threads: That call the function. By default one, or 32 for remote shards.
@@ -164,30 +167,44 @@ def _as_result(value: Any) -> NDArray[Any] | None:
         result = np.asarray(value)
     except ValueError:  # Lists of different lengths.
         return None
-    if result.dtype.kind == "U" and result.ndim:
-        return result if all(isinstance(v, str) for v in np.array(value, object).flat) else None
-    return result if result.dtype.kind in "biufU" else None
+    if result.dtype.kind != "U":
+        return result if result.dtype.kind in "biuf" else None
+    texts = np.array(value, object)
+    if not all(isinstance(text, str) for text in texts.flat):
+        return None
+    return texts if any(len(text) > _MAX_PADDED_TEXT for text in texts.flat) else result
+
+
+def _is_text(result: NDArray[Any]) -> bool:
+    return result.dtype.kind in "UO"
 
 
 def _gather(
     results: Iterator[Result], source: Blended, on_error: skipping.OnError, fill: Any
 ) -> NDArray[Any]:
     skipper = skipping.Skipper(on_error, "samples")
+    filling = _as_result(fill)
     chunks = []
     chunk: list[NDArray[Any]] = []
     first = None
     for number, found in results:
         errors = [found] if isinstance(found, DataError) else []
         skipper.judge(errors, 1)
-        result = np.asarray(fill if errors else found)
+        result = np.asarray(filling if errors else found)
         first = result if first is None else first
-        if result.shape != first.shape or (result.dtype.kind == "U") != (first.dtype.kind == "U"):
+        if result.shape != first.shape or _is_text(result) != _is_text(first):
             shown = checks.shown(result.tolist())
             problem = f"has the result {shown}, and the first had {checks.shown(first.tolist())}"
             advice = "Make all results, and fill, as long as each other, and all numbers or texts"
             raise blame(source, Fault(problem, advice, skippable=False), number)
         if len(chunk) == _CHUNK:
-            chunks.append(np.array(chunk))
+            chunks.append(_stacked(chunk))
             chunk = []
         chunk.append(result)
-    return np.concatenate([*chunks, np.array(chunk)])
+    return np.concatenate([*chunks, _stacked(chunk)])
+
+
+def _stacked(results: list[NDArray[Any]]) -> NDArray[Any]:
+    """np.array is quicker, but would keep each text among objects as an array of its own."""
+    has_objects = any(result.dtype.kind == "O" for result in results)
+    return np.stack(results) if has_objects else np.array(results)

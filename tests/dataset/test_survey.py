@@ -116,3 +116,14 @@ def test_a_damaged_shard_is_counted_as_a_dataset_counts_it(tmp_path):
 def test_results_that_make_no_array_are_refused(second, message):
     with pytest.raises(gpuaug.DataError, match=f"sample '1' .*{message}"):
         survey(items(2), lambda sample: second if sample["n"] else [1, 2])
+
+
+@pytest.mark.parametrize("form", [str, lambda text: (text, "b")], ids=["text", "tuple"])
+@pytest.mark.parametrize("long_one", [0, 350])
+def test_a_long_text_does_not_widen_the_others(a, form, long_one, monkeypatch):
+    monkeypatch.setattr(sys.modules["gpuaug.dataset.survey"], "_CHUNK", 100)
+    expected = [form("x" * 5000 if n == long_one else f"cat {n}") for n in range(600)]
+    found = survey(a, lambda sample: expected[number(sample)])
+    assert found.tolist() == np.array(expected).tolist()
+    assert {type(text) for text in found.flat} == {str}
+    assert found.itemsize == 8
