@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,17 @@ from PIL import Image
 
 from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.labels import UNLABELLED, whole_number
 from gpuaug.core.raster import Raster
-from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, Record, kind
+from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, kind
+from gpuaug.sources.distinct_record import DistinctRecord
 from gpuaug.sources.limit import read_file
 
 # The first of these that an item has also goes by the name that Members looks for.
 LABEL_NAMES = ("label", "target", "1")
 
 
-class ItemRecord(Record):
+class ItemRecord(DistinctRecord):
     """Members are named by a mapping's keys, or "0", "1" and so on. They are held as they came.
 
     So `read` is called for the image alone, and gives it as bytes or pixels.
@@ -36,6 +38,11 @@ class ItemRecord(Record):
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._limit = limit
         self._images: dict[int, Any] = {}
+
+    def mark_unlabelled(self, named: Iterable[str]) -> None:
+        """Note which of these members, whose classes have names, say that there is no class."""
+        found = {n for n in named if n in self and whole_number(self.content(n)) == UNLABELLED}
+        self.unlabelled = found | {self.aliases.get(name, name) for name in found}
 
     def read(self, member: int) -> Any:
         if member not in self._images:

@@ -14,7 +14,7 @@ from torch.utils.data import Dataset, IterableDataset
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.classes import of_dataset
+from gpuaug.sources.classes import named_labels, of_dataset
 from gpuaug.sources.items import ItemRecord
 
 _ITEMS = Mapping, tuple, bytes, bytearray, memoryview, Image.Image, np.ndarray, torch.Tensor
@@ -46,6 +46,10 @@ class MapStyle(Source):
     def classes(self) -> list[str] | None:  # type: ignore[override]
         return of_dataset(self._dataset)
 
+    @cached_property
+    def _named_labels(self) -> set[str]:
+        return named_labels(self._dataset)
+
     def scan(self) -> Contents:
         return Contents([len(self._dataset)], "map-style", [])
 
@@ -61,6 +65,7 @@ class MapStyle(Source):
                         value.load()
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
+        record.mark_unlabelled(self._named_labels)
         return record
 
 

@@ -130,3 +130,47 @@ def test_wrong_shares_are_refused(packed, tmp_path, shares):
 def test_a_split_may_not_be_empty(packed, tmp_path, capsys):
     assert run(packed[0], tmp_path, "--split", "train=0.99,val=0.01") == 1
     assert "10 images leave none for val" in capsys.readouterr().err
+
+
+@pytest.fixture
+def no_manifest(monkeypatch):
+    monkeypatch.setattr(pack.output, "write_manifest", lambda folder: None)
+
+
+def labels_by_path(folder):
+    (batch,) = load(folder, 16, fields="json")
+    paths = [document["path"] for document in batch.fields["json"]]
+    return dict(zip(paths, batch.labels.tolist(), strict=True))
+
+
+def test_folders_of_splits_stay_apart_and_share_the_classes(tmp_path, no_manifest, capsys):
+    names = ["train/a/1.jpg", "train/b/2.jpg", "val/b/3.jpg", "test/4.jpg"]
+    root, out = tree(tmp_path / "tree", names), tmp_path / "out"
+    assert run(root, out) == 0
+    assert labels_by_path(out / "train") == {"a/1.jpg": 0, "b/2.jpg": 1}
+    assert labels_by_path(out / "val") == {"b/3.jpg": 1}
+    assert labels_by_path(out / "test") == {"4.jpg": -100}
+
+    assert run(root / "val", tmp_path / "val") == 1
+    assert "the same --classes FILE" in capsys.readouterr().err
+    assert run(root / "val", tmp_path / "val", "--classes", out / "classes.json") == 0
+    assert labels_by_path(tmp_path / "val") == {"b/3.jpg": 1}
+    assert run(tree(root, ["more/5.jpg"]), tmp_path / "again") == 1
+    assert "'more' is not named for one" in capsys.readouterr().err
+
+
+def test_images_beside_a_folder_are_packed_only_without_labels(tmp_path, no_manifest, capsys):
+    root, out = tree(tmp_path / "tree", ["1.jpg", "more/2.jpg"]), tmp_path / "out"
+    assert run(root, out) == 1
+    assert "pass --label none" in capsys.readouterr().err
+    assert run(root, out, "--label", "none") == 0
+    assert labels_by_path(out) == {"1.jpg": -100, "more/2.jpg": -100}
+
+
+def test_videos_are_not_lost_to_their_thumbnails(tmp_path, no_manifest, capsys):
+    root, out = tree(tmp_path / "tree", ["a/1.jpg", "a/1.mp4"]), tmp_path / "out"
+    assert run(root, out) == 1
+    assert "--only videos" in capsys.readouterr().err
+    assert run(root, out, "--only", "videos") == 0
+    (sample,) = webdataset.WebDataset([str(out / "shard-000000.tar")], shardshuffle=False)
+    assert sample["mp4"] == (root / "a/1.mp4").read_bytes()

@@ -13,7 +13,7 @@ import pytest
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.cli.pack import output
-from tests.support.shards import encode, load, picture
+from tests.support.shards import encode, load, picture, write
 from tests.support.trees import tree
 
 PHOTOS = [encode(picture(n), "PNG" if n == 3 else "JPEG") for n in range(12)]
@@ -61,19 +61,16 @@ def no_manifest(monkeypatch):
     return folders
 
 
-def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(
-    tmp_path, no_manifest, capsys, caplog
-):
+def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(tmp_path, no_manifest, capsys):
     repo, out = tree(tmp_path / "repo", ["assets/teaser.jpg"]), tmp_path / "out"
     hub_file(repo / "data/train-00000-of-00002.parquet", range(4))
     hub_file(repo / "data/train-00001-of-00002.parquet", range(4, 8))
     hub_file(repo / "data/validation-00000-of-00001-0a1b.parquet", [8, 9])
-    hub_file(repo / "data/test-00000-of-00002.parquet", [10, 11], labels=[-1, -1])
+    hub_file(repo / "data/test-00000-of-00001.parquet", [10, 11], labels=[-1, -1])
     hub_file(repo / ".cache/train.parquet", [0])
     assert run(repo, out, "--samples-per-shard", 4) == 0
-    assert "(test 2, train 8, validation 2) of 3 classes in 4 shards" in capsys.readouterr().out
-    for warning in "teaser.jpg", "1 files of test, whose names say 2", "2 rows have no class":
-        assert warning in caplog.text
+    summary = "(test 2, train 8, validation 2) of 3 classes in 4 shards, 2 without a label"
+    assert summary in capsys.readouterr().out
     assert json.loads((out / "classes.json").read_text()) == NAMES
     listed = {path.name for path in out.iterdir()}
     assert listed == {".nv-meta", "classes.json", "test", "train", "validation"}
@@ -89,11 +86,9 @@ def test_a_hub_repository_keeps_its_splits_bytes_and_class_names(
     assert sorted(order) == list(range(8))
     assert sorted(order[:4]) != [0, 1, 2, 3]  # The shuffle crosses the files.
 
-    caplog.clear()
     for split, labels in ("validation", [0, 2]), ("test", [-100, -100]):
         (batch,) = load(gpuaug.open_source(out, split=split), 2)
         assert sorted(batch.labels.tolist()) == labels
-    assert not caplog.messages
 
 
 def test_the_seed_and_not_the_files_layout_decides_the_shards(tmp_path, no_manifest):
@@ -121,7 +116,7 @@ def test_other_columns_are_kept(tmp_path, no_manifest):
         "objects": [{"bbox": [[1.0, 2.0]], "rle": b"abc"}, {"bbox": [], "rle": None}],
         "day": [datetime.date(2020, 1, 2)] * 2,
     }
-    assert run(save(tmp_path / "a.parquet", columns), tmp_path / "out") == 0
+    assert run(save(tmp_path / "a.parquet", columns), tmp_path / "out", "--label", "none") == 0
     found = stored(tmp_path / "out")
     assert found[0] == {
         "jpg": PHOTOS[0],
@@ -151,7 +146,9 @@ def test_other_columns_are_kept(tmp_path, no_manifest):
         ),
         ("label", ["10", "9", "-1"], [], [b"10", b"9", b"-1"], []),
         ("label", [2.0, float("nan"), 0.0], [], [b"2", None, b"0"], []),
-        ("label", [[0, 1], [1], []], [], [None] * 3, []),
+        ("label", ["7.0", " 2", "-100"], [], [b"7", b"2", b"-100"], []),
+        ("label", [[0], [1], [5]], [], [b"0", b"1", b"5"], []),
+        ("caption", ["a", "b", "c"], [], [None] * 3, []),
         ("label", [1, 2, 3], ["--label", "none"], [None] * 3, []),
         ("fine", [1, 2, 3], ["--label", "fine"], [b"1", b"2", b"3"], []),
         ("labels", [2, 0, -1], [], [b"2", b"0", None], NAMES),
@@ -172,6 +169,55 @@ def test_a_row_without_an_image_stops_it_unless_it_is_skipped(tmp_path, no_manif
     assert not list(out.iterdir())
     assert run(path, out, "--on-error", "skip", "--samples-per-shard", 1) == 0
     assert list(stored(out)) == [0]
+
+
+def test_any_share_of_rows_may_be_skipped(tmp_path, no_manifest):
+    path = save(tmp_path / "a.parquet", {"jpg": [None] * 30 + PHOTOS[:2]})
+    assert run(path, tmp_path / "out", "--on-error", "skip") == 0
+    assert sorted(stored(tmp_path / "out")) == [30, 31]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "splits"),
+    [
+        ("birds-train", "birds-test", ["train", "test"]),
+        ("Birds_Train_0", "BirdsVal", ["train", "val"]),
+        ("birds-train-00000-of-00001", "birds-test-00000-of-00001", ["train", "test"]),
+        ("easy-00000-of-00001", "hard-00000-of-00001", ["easy", "hard"]),
+        ("train/data-00000-of-00001", "test/data-00000-of-00001", ["train", "test"]),
+        ("split=train/en/0", "split=test/en/0", ["train", "test"]),
+        ("train/train", "test/train", ["train", "test_train"]),
+    ],
+)
+def test_splits_stay_apart_however_they_are_named(tmp_path, no_manifest, first, second, splits):
+    for number, name in enumerate([first, second]):
+        hub_file(tmp_path / f"in/{name}.parquet", [number])
+    assert run(tmp_path / "in", tmp_path / "out") == 0
+    for number, split in enumerate(splits):
+        assert [one["json"]["id"] for one in stored(tmp_path / "out" / split).values()] == [number]
+
+
+def test_a_column_may_tell_the_splits(tmp_path, no_manifest):
+    columns = {"image": PHOTOS[:3], "set": list("abc"), "split": ["train", "test", "train"]}
+    assert run(save(tmp_path / "a.parquet", columns), tmp_path / "out") == 0
+    assert [sorted(stored(tmp_path / "out" / name)) for name in ("train", "test")] == [[0, 2], [1]]
+
+
+def test_half_a_download_is_packed_only_by_its_files(tmp_path, no_manifest, capsys):
+    files = [hub_file(tmp_path / f"in/birds-{n}-of-3.parquet", [n]) for n in (0, 2)]
+    assert run(tmp_path / "in", tmp_path / "out") == 1
+    assert "number 2, but their names say 3" in capsys.readouterr().err
+    assert run(*files, tmp_path / "out") == 0
+
+
+@pytest.mark.parametrize(("values", "names"), [(["shark", "tench"], None), ([2, 0], NAMES)])
+def test_listed_classes_fix_the_numbers(tmp_path, no_manifest, values, names):
+    classes = ["cod", "shark", "tench", "goldfish"]
+    listed = write(tmp_path / "classes.json", json.dumps(classes).encode("utf-8-sig"))
+    path = save(tmp_path / "a.parquet", {"image": PHOTOS[:2], "label": values}, names)
+    assert run(path, tmp_path / "out", "--classes", listed) == 0
+    assert [stored(tmp_path / "out")[n]["cls"] for n in range(2)] == [b"1", b"2"]
+    assert json.loads((tmp_path / "out/classes.json").read_text()) == classes
 
 
 def test_what_cannot_be_packed_is_named(tmp_path, capsys, monkeypatch):
@@ -196,10 +242,19 @@ def test_what_cannot_be_packed_is_named(tmp_path, capsys, monkeypatch):
     refused("only a path", file("e", image=[{"bytes": None, "path": "a.jpg"}]))
     refused("--image COLUMN", file("f", left=PHOTOS[:1], right=PHOTOS[:1]))
     refused("such as 0.5", file("g", image=PHOTOS[:1], score=[0.5]), "--label", "score")
+    two = {"image": PHOTOS[:2]}
+    refused("--label none", file("h", **two, label=[[0, 1], [1]]))
+    refused("--label category", file("i", **two, category=["a", "b"]))
+    refused("numbers as text", file("j", **two, label=["10", "unknown"]))
+    refused("names in --classes FILE", file("k", **two, label=["cat", "Cat"]))
+    refused("numbered 0 to 2", hub_file(tmp_path / "l", [0], labels=[3]))
+    refused("neither a folder nor a parquet", write(tmp_path / "m.csv", b"path,label\n0.jpg,1\n"))
+    hub_file(tmp_path / "both/0.parquet", [0])
+    refused("both in parquet files and as files", tree(tmp_path / "both", ["a/1.jpg"]))
     refused("are for parquet", tree(tmp_path / "photos", ["a/1.jpg"]), "--label", "x")
     test.write_bytes(test.read_bytes()[:-20])
     refused("test.parquet cannot be read as parquet", test)
-    monkeypatch.setitem(sys.modules, "gpuaug.cli.pack.parquet", None)
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     refused("pip install pyarrow", train)
 
 

@@ -83,6 +83,7 @@ def test_paths_may_be_absolute_or_lack_an_extension_and_outlast_a_chdir(photos, 
         (list(np.array(["dog", "Zebra", "dog"])), [1, 0, 1], ["Zebra", "dog"]),
         (pd.Categorical(["lo", "hi", "lo"], ["lo", "mid", "hi"]), [0, 2, 0], ["lo", "mid", "hi"]),
         (["1", "0", "1"], [1, 0, 1], ["0", "1"]),
+        (["10", " 9", "-1.0"], [10, 9, -1], []),
     ],
 )
 def test_labels_in_any_form(given, numbers, classes):
@@ -90,12 +91,11 @@ def test_labels_in_any_form(given, numbers, classes):
     assert (labels_of(source), source.classes) == (numbers, classes)
 
 
-def test_classes_fix_the_numbers_and_near_twins_are_reported(caplog):
+def test_classes_fix_the_numbers():
     assert labels_of(gpuaug.Files(PATHS, ["9", "10", "9"], classes=["10", "2", "9"])) == [2, 0, 2]
     assert gpuaug.Files(PATHS, [0, 1, -100], classes=["b", "a"]).class_to_idx == {"b": 0, "a": 1}
-    assert not caplog.messages
-    assert labels_of(gpuaug.Files(PATHS, ["cat", "Cat ", "dog"])) == [1, 0, 2]
-    assert "'Cat ' and 'cat' differ only in case, spaces" in caplog.text
+    assert labels_of(gpuaug.Files(PATHS, list("aAa"), classes=["a", "A"])) == [0, 1, 0]
+    assert labels_of(gpuaug.Files(PATHS, [-1] * 3, classes=["a"])) == [-100] * 3
 
 
 @pytest.mark.parametrize(
@@ -119,9 +119,11 @@ def test_classes_fix_the_numbers_and_near_twins_are_reported(caplog):
         ({"labels": pd.Series([None, "a", "b"], dtype="category")}, "no value at position 0"),
         ({"labels": ["a", "b", " "]}, "no value at position 2"),
         ({"labels": ["a", 1, "b"]}, "for all samples, or for none"),
-        ({"labels": ["10", "9", "9"]}, "numbers as text"),
+        ({"labels": ["cat", "Cat ", "dog"]}, "'Cat ' and 'cat', which differ only in case"),
+        ({"labels": ["7", "7", "unknown"]}, "numbers as text"),
+        ({"labels": [0, -1, 1], "classes": ["a", "b"]}, "-1 at position 1.*-100"),
         ({"labels": ["10", "9", "?"]}, "numbers as text, beside '[?]'"),
-        ({"labels": ["0,5", "1,5", "2"]}, "numbers as text"),
+        ({"labels": ["0,5", "1,5", "2"]}, "'0,5' at position 0.*columns="),
         ({"labels": list("abc"), "classes": ["a", "b"]}, "'c', which is not among"),
         ({"labels": [0, 1, 2], "classes": ["a", "b"]}, "has 2, but .* 0 to 1"),
         ({"classes": ["a", "a"]}, "more than once"),
@@ -171,6 +173,29 @@ def test_a_missing_file_is_a_bad_sample_when_it_is_due():
     assert len(samples(source)) == 2
     with pytest.raises(gpuaug.DataError, match=r"b\.JPEG' has its \.seg\.png at 'maps/b\.png'"):
         samples(source, fields="seg.png")
+
+
+def test_a_broken_image_in_a_column_is_named(tmp_path):
+    source = gpuaug.Files(["a.jpg"], columns={"edges.png": [write(tmp_path / "b.png", b"broken")]})
+    with pytest.raises(gpuaug.DataError, match=r"has its \.edges\.png at .*b\.png', which is not"):
+        samples(source, image="edges.png")
+
+
+@pytest.mark.parametrize("as_items", [False, True])
+def test_a_field_is_found_without_a_search_through_all_columns(as_items):
+    class Name(str):
+        comparisons = 0
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            Name.comparisons += 1
+            return str.__eq__(self, other)
+
+    row = {f"tag{n}": n for n in range(300)}
+    source = [row] if as_items else gpuaug.Files(["a.jpg"], columns={k: [row[k]] for k in row})
+    (batch,) = gpuaug.Dataset(source, 1, image=False, label=None, fields=list(map(Name, row)))
+    assert batch.fields["tag299"] == [299]
+    assert Name.comparisons < 30 * len(row)
 
 
 def test_a_state_survives_a_move_and_is_refused_for_another_list(photos, tmp_path):

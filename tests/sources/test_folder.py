@@ -28,23 +28,125 @@ def test_classes_order_and_pixels_are_torchvisions(tmp_path):
     torch.testing.assert_close(batch.images, torch.stack([image for image, _ in theirs]))
 
 
-def test_an_empty_class_keeps_its_number(tmp_path, caplog):
+def test_an_empty_class_keeps_its_number(tmp_path):
     (tree(tmp_path, ["a/1.jpg", "c/1.jpg"]) / "b").mkdir()
     theirs = torchvision.datasets.ImageFolder(tmp_path, allow_empty=True)
     assert samples(gpuaug.ImageFolder(tmp_path)) == listed(theirs)
-    assert "without images keep their numbers: 'b'" in caplog.text
 
 
-def test_litter_is_no_sample_and_no_class_and_the_rest_is_named(tmp_path, caplog):
+def test_litter_and_notes_are_no_samples_and_no_classes(tmp_path, caplog):
     litter = ["a/._1.jpg", "a/Thumbs.db", ".DS_Store", "a/.ipynb_checkpoints/1.jpg"]
-    named = ["__MACOSX/a/._1.jpg", ".cache/1.jpg", "a/notes.txt", "loose.jpg"]
-    tree(tmp_path, ["a/1.jpg", "b/1.jpg", *litter, *named])
+    tree(tmp_path, ["a/1.jpg", "c/1.jpg", *litter, "__MACOSX/a/._1.jpg", ".cache/1.jpg"])
+    (tmp_path / "b").mkdir()
+    for name in "README.md", "a/1.xml", "a/LICENSE", "b/.gitkeep", "b/README":
+        (tmp_path / name).write_text("A note")
     (tmp_path / "a" / "up").symlink_to("..")
-    (tmp_path / "b" / "again").symlink_to(".")
-    assert samples(gpuaug.ImageFolder(tmp_path)) == [("a/1.jpg", 0), ("b/1.jpg", 1)]
-    for name in "__MACOSX", ".cache", "a/notes.txt", "loose.jpg", "a/up", "b/again":
-        assert repr(name) in caplog.text
-    assert "Thumbs" not in caplog.text
+    (tmp_path / "c" / "again").symlink_to(".")
+    assert samples(gpuaug.ImageFolder(tmp_path)) == [("a/1.jpg", 0), ("c/1.jpg", 2)]
+    assert not caplog.messages
+
+
+def test_classes_fix_the_numbers(tmp_path):
+    tree(tmp_path, ["ant/1.jpg", "cat/1.jpg"])
+    source = gpuaug.ImageFolder(tmp_path, classes=["cat", "bee", "ant"])
+    assert source.class_to_idx == {"cat": 0, "bee": 1, "ant": 2}
+    expected = [("cat/1.jpg", 0), ("ant/1.jpg", 2)]
+    assert samples(pickle.loads(pickle.dumps(source))) == expected
+    assert [source[n][1] for n in range(2)] == [0, 2]
+    with pytest.raises(gpuaug.SettingsError, match="'ant', which is not among the classes"):
+        gpuaug.ImageFolder(tmp_path, classes=["cat"])
+
+
+@pytest.mark.parametrize(
+    ("train", "val"),
+    [
+        ("train", "val"),
+        ("Training", "Validation"),
+        ("seg_train", "seg_test"),
+        ("train", "val_small"),
+        ("train2017/images", "val2017/images"),
+    ],
+)
+def test_a_split_that_lacks_a_class_needs_those_of_training(tmp_path, train, val):
+    classes = gpuaug.ImageFolder(tree(tmp_path / train, ["a/1.jpg", "b/1.jpg", "c/1.jpg"])).classes
+    tree(tmp_path / val, ["a/1.jpg", "c/1.jpg"])
+    assert gpuaug.ImageFolder(tmp_path / train).classes == classes
+    with pytest.raises(gpuaug.SettingsError, match=r"class 1 is 'b' .* 'c' .*classes="):
+        gpuaug.ImageFolder(tmp_path / val)
+    assert samples(gpuaug.ImageFolder(tmp_path / val, classes=classes))[1] == ("c/1.jpg", 2)
+    (tmp_path / val / "b").mkdir()
+    assert gpuaug.ImageFolder(tmp_path / val).classes == classes
+
+
+def test_another_datasets_training_folder_is_not_compared(tmp_path):
+    tree(tmp_path, ["cifar_train/bird/1.jpg", "cifar_train/cat/1.jpg", "pets_test/cat/1.jpg"])
+    assert gpuaug.ImageFolder(tmp_path / "pets_test").classes == ["cat"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "complaint"),
+    [
+        (["train/a", "val/a"], "are splits"),
+        (["Train", "Test"], "are splits"),
+        (["train_a", "train_b", "test_a"], "are splits"),
+        (["train/a", "train/b"], "are splits"),
+        (["train/a", "train/b", "holdout/a", "holdout/b"], "are splits"),
+        (["a/train", "a/test", "b/train"], "a holds the splits test, train"),
+        (["cat", "Cat"], "differ only in case"),
+        (["a", "."], "outside the class folders"),
+    ],
+)
+def test_trees_that_would_give_wrong_labels_are_refused(tmp_path, folders, complaint):
+    tree(tmp_path, [f"{folder}/1.jpg" for folder in folders])
+    with pytest.raises(gpuaug.SettingsError, match=complaint):
+        len(gpuaug.ImageFolder(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["train"],
+        ["bus", "train"],
+        ["bus/images", "train/images"],
+        ["invalid", "valid"],
+        ["ant", "bee", "bullet_train", "cat", "test_tube"],
+        ["ant/2020", "ant/2021", "bee/2020", "bee/2021"],
+    ],
+)
+def test_classes_may_be_named_like_splits(tmp_path, folders):
+    tree(tmp_path, [f"{folder}/1.jpg" for folder in folders])
+    assert samples(gpuaug.ImageFolder(tmp_path)) == listed(
+        torchvision.datasets.ImageFolder(tmp_path)
+    )
+
+
+@pytest.mark.parametrize("names", [["train", "test"], ["cat", "Cat"]])
+def test_listed_classes_may_have_any_names(tmp_path, names):
+    paths = [f"{name}/1.jpg" for name in names]
+    source = gpuaug.ImageFolder(tree(tmp_path, paths), classes=names)
+    assert samples(source) == [(paths[0], 0), (paths[1], 1)]
+
+
+def test_no_classes_give_the_whole_tree_without_labels(tmp_path):
+    names = ["1.jpg", "2020/1.jpg", "2020/may/1.jpg"]
+    source = gpuaug.ImageFolder(tree(tmp_path, [*names, ".cache/1.jpg"]), classes=[])
+    assert samples(source) == [(name, -100) for name in names]
+
+
+def test_a_folder_of_other_files_is_no_class(tmp_path):
+    (tree(tmp_path, ["1.jpg"]) / "annotations").mkdir()
+    (tmp_path / "annotations/1.xml").write_text("<a/>")
+    assert samples(gpuaug.ImageFolder(tmp_path)) == [("1.jpg", -100)]
+    (tree(tmp_path, ["bee/1.jpg"]) / "1.jpg").unlink()
+    with pytest.raises(gpuaug.SettingsError, match=r"'annotations' has no images.*classes="):
+        len(gpuaug.ImageFolder(tmp_path))
+    assert samples(gpuaug.ImageFolder(tmp_path, classes=["bee"])) == [("bee/1.jpg", 0)]
+
+
+@pytest.mark.parametrize("name", ["a/0001", "a/2.jpg_large", "a/2.jpg?size=9"])
+def test_an_image_is_not_left_out_for_its_name(tmp_path, name):
+    with pytest.raises(gpuaug.SettingsError, match="is an image, but would be left out"):
+        len(gpuaug.ImageFolder(tree(tmp_path, ["a/1.jpg", name])))
 
 
 def test_a_folder_without_classes_has_no_labels(tmp_path):

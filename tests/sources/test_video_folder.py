@@ -38,12 +38,11 @@ def test_without_a_clip_it_asks_for_one(root):
         samples(gpuaug.ImageFolder(root))
 
 
-def test_with_thumbnails_the_clip_decides(root, caplog):
+def test_with_thumbnails_the_clip_decides(root):
     folder = gpuaug.ImageFolder(tree(root, ["juggling/a.jpg", "rowing/a.jpg"]))
     for _ in range(2):
         assert samples(folder, clip=CLIP) == VIDEOS
         assert samples(folder) == [("juggling/a.jpg", 0), ("rowing/a.jpg", 1)]
-    assert "not videos are left out: 'juggling/a.jpg'" in caplog.text
 
 
 def test_a_clip_of_images_is_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import math
 import tempfile
 from collections.abc import Iterator
@@ -15,16 +16,20 @@ from gpuaug.cli.pack import finding, output, shares
 from gpuaug.cli.pack.base import Input, Packed
 from gpuaug.cli.pack.folder import FolderInput
 from gpuaug.core import checks
-from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.errors import DataError, Error, SettingsError
+from gpuaug.core.members import NO_LABEL
 from gpuaug.core.progress import progress
-from gpuaug.core.skipping import Skipper
 from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
-from gpuaug.sources.classes import CLASSES_FILE
+from gpuaug.sources.classes import CLASSES_FILE, in_file
+from gpuaug.sources.folders.listing import EXTENSIONS
+from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
 # For each split, the number of samples in each shard, by its path from OUT. The split "" is OUT.
 _Written = dict[str, dict[str, int]]
+
+log = logging.getLogger("gpuaug")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
     add("--split", type=shares.parse, help="names and shares, as train=0.9,val=0.1")
     add("--image", metavar="COLUMN", help="parquet's column with the image (default: found)")
-    about = "parquet's column with the class, or none (default: found)"
+    about = "parquet's column with the class, or none for no labels (default: found)"
     add("--label", metavar="COLUMN", default="auto", help=about)
+    about = "a JSON list of the class names, as another pack's classes.json (default: found)"
+    add("--classes", metavar="FILE", type=Path, help=about)
+    add("--only", choices=list(EXTENSIONS), help="what to pack of a folder that has both")
     shared.add_on_error(parser)
 
 
@@ -58,18 +66,24 @@ def run(options: argparse.Namespace) -> None:
 
 def _open(options: argparse.Namespace, out: Path) -> Input:
     paths = [local_path("INPUT", name) for name in options.inputs]
+    classes = class_names(in_file(options.classes)) if options.classes else None
+    if options.classes and options.label == "none":
+        raise SettingsError("--label none packs no classes. Leave out --classes.")
     if files := finding.parquet_files(paths):
-        try:
-            from gpuaug.cli.pack.parquet import ParquetInput
-        except ModuleNotFoundError as error:
-            raise Error("Packing parquet files needs pyarrow. Run pip install pyarrow.") from error
-        return ParquetInput(files, options.image, options.label)
+        if options.only:
+            raise SettingsError("--only is for a folder of files. For parquet, use --image COLUMN.")
+        finding.require_pyarrow()
+        from gpuaug.cli.pack.parquet import ParquetInput
+
+        return ParquetInput(files, options.image, options.label, classes)
     (root,) = paths
-    if options.image or options.label != "auto":
-        raise SettingsError(f"--image and --label are for parquet, and {root} is read as images.")
+    if options.image or options.label not in ("auto", "none"):
+        raise SettingsError(
+            f"--image and --label COLUMN are for parquet, and {root} is read as images."
+        )
     if out.resolve().is_relative_to(root.resolve()):
         raise SettingsError(f"{out} would become a class of {root}. Choose another OUT.")
-    return FolderInput(root)
+    return FolderInput(root, [] if options.label == "none" else classes, options.only)
 
 
 def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Numbers]:
@@ -79,8 +93,8 @@ def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Nu
         return shares.deal(source, numbers, options.split) if options.split else {"": numbers}
     if options.split:
         raise SettingsError(
-            f"{source}: the files are of the splits {', '.join(source.splits)}, which --split "
-            "would mix. Leave it out, or name the files of one split."
+            f"{source}: the samples are of the splits {', '.join(source.splits)}, which --split "
+            "would mix. Leave it out, or pack one split by itself."
         )
     return {name: rng.permutation(own) for name, own in source.splits.items()}
 
@@ -92,10 +106,10 @@ def _write(
         split: np.array_split(numbers, math.ceil(len(numbers) / options.samples_per_shard))
         for split, numbers in dealt.items()
     }
-    skipper = Skipper(options.on_error, "samples")
+    on_bad = _skip if options.on_error == "skip" else _stop
     written: _Written = {}
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        shards = source.shards(list(chain(*parts.values())), Path(scratch), skipper)
+        shards = source.shards(list(chain(*parts.values())), Path(scratch), on_bad)
         for split, own in parts.items():
             own_shards = progress(islice(shards, len(own)), "Packing", "shard", len(own))
             written[split] = _write_split(own_shards, folder, split)
@@ -104,6 +118,15 @@ def _write(
                 raise Error(f"{source}: none of the {images} can be read.")
             output.write_manifest(folder / split)
     return written
+
+
+def _skip(error: DataError) -> None:
+    """However many there are: half of a scraped dataset's links may be dead."""
+    log.warning("Skipped: %s", error.problem)
+
+
+def _stop(error: DataError) -> None:
+    raise error
 
 
 def _write_split(shards: Iterator[Iterator[Packed]], folder: Path, split: str) -> dict[str, int]:
@@ -125,5 +148,9 @@ def _summary(source: Input, written: _Written) -> str:
     in_splits = "" if "" in written else f" ({each})"
     classes = f" of {len(source.classes):,} classes" if source.classes else ""
     skipped = f", {len(source) - packed:,} skipped" if packed < len(source) else ""
+    unlabelled = np.count_nonzero(source.labels() == NO_LABEL)
+    labels = f", {unlabelled:,} without a label" if unlabelled else ""
+    if unlabelled == len(source):
+        labels = ", without labels"
     shards = sum(map(len, written.values()))
-    return f"{packed:,} samples{in_splits}{classes} in {shards:,} shards{skipped}"
+    return f"{packed:,} samples{in_splits}{classes} in {shards:,} shards{skipped}{labels}"

@@ -1,13 +1,15 @@
 """What the command asks of the data that it packs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from gpuaug.core.errors import DataError
 from gpuaug.core.native import Integers
-from gpuaug.core.skipping import Skipper
 from gpuaug.order.base import Numbers
+
+OnBad = Callable[[DataError], None]  # It raises, unless the sample is to be skipped.
 
 
 class Packed(NamedTuple):
@@ -32,6 +34,6 @@ class Input(ABC):
 
     @abstractmethod
     def shards(
-        self, parts: Sequence[Numbers], scratch: Path, skipper: Skipper
+        self, parts: Sequence[Numbers], scratch: Path, on_bad: OnBad
     ) -> Iterator[Iterator[Packed]]:
         """The good samples of each part, in its order. `scratch` is a folder for any use."""

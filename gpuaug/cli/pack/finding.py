@@ -1,20 +1,20 @@
-"""Finds the parquet files among the paths given, and their splits as Hugging Face names them."""
+"""Finds the parquet files among the paths given."""
 
-import logging
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
-from gpuaug.core.errors import SettingsError
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.cli.pack.file_splits import splits_of
+from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.record import kind
+from gpuaug.sources.folders.listing import PICTURES, is_visible
 
-_NUMBERED = re.compile(r"(?P<split>\w+)-\d{5}-of-(?P<files>\d{5})\b.*", re.ASCII)
-_USUAL_SPLIT = re.compile(r"(train|validation|valid|val|dev|test)(?![a-z])")
-_PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
-
-log = logging.getLogger("gpuaug")
+_NUMBERED = re.compile(r"(?P<series>.*?)\d+[-_]of[-_](?P<files>\d+)(?![0-9a-z]).*")
+_MAGIC = b"PAR1"
+_MOST_ILLUSTRATIONS = 10  # Pictures in a repository of parquet files, as for its README.
 
 
 def parquet_files(paths: Sequence[Path]) -> list[Path]:
@@ -23,7 +23,7 @@ def parquet_files(paths: Sequence[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise SettingsError(f"{path}: No such file or directory.")
-        found = _in_folder(path) if path.is_dir() else [path]
+        found = _in_folder(path) if path.is_dir() else [_checked(path)]
         if not found and len(paths) > 1:
             raise SettingsError(f"{path} is no folder of parquet files. Pack it by itself.")
         files += found
@@ -33,60 +33,89 @@ def parquet_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
-def split_of(path: Path) -> str:
-    """As in data/train-00000-of-00294.parquet, test.parquet or train/0000.parquet. Else ""."""
-    if match := _NUMBERED.fullmatch(path.name):
-        return match["split"]
-    match = _USUAL_SPLIT.match(path.name) or _USUAL_SPLIT.fullmatch(path.parent.name)
-    return match[1] if match else ""
+def require_pyarrow() -> None:
+    try:
+        import pyarrow.parquet  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise Error("Reading parquet files needs pyarrow. Run pip install pyarrow.") from error
+
+
+def _checked(path: Path) -> Path:
+    """Refuse a file that neither is parquet nor is named so."""
+    with path.open("rb") as file:
+        if file.read(len(_MAGIC)) == _MAGIC or kind(path.name).lower() == "parquet":
+            return path
+    raise SettingsError(
+        f"{path} is neither a folder nor a parquet file. Unpack an archive, and pack its folder. "
+        "Tar shards need no packing. For a table of paths, such as a CSV, give a Dataset "
+        "gpuaug.Files(paths, labels)."
+    )
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """Images may have a table beside them, and parquet files a picture. The larger is the data."""
+    """Images may have a table of notes beside them, and a dataset's repository a few pictures."""
     files = sorted(Path(path) for path in _walk(folder) if kind(path).lower() == "parquet")
     if not files:
         return []
-    spare_bytes = sum(path.stat().st_size for path in files)
-    picture = None
-    for path in _walk(folder):
-        if kind(path).lower() in _PICTURES and Path(path).is_file():
-            picture = path
-            spare_bytes -= Path(path).stat().st_size
-            if spare_bytes < 0:
-                return []
-    if picture:
-        log.warning("%s: its parquet files are packed, and not images such as %s.", folder, picture)
-    _check_one_dataset(folder, files)
+    found = (path for path in _walk(folder) if kind(path).lower() in PICTURES)
+    if pictures := list(islice(found, _MOST_ILLUSTRATIONS + 1)):
+        if not _hold_files(files):
+            return []
+        if len(pictures) > _MOST_ILLUSTRATIONS or not all(splits_of(files)):
+            raise SettingsError(
+                f"{folder} has images both in parquet files and as files, such as {pictures[0]}. "
+                f"Name the parquet files, as {files[0].parent}/*.parquet, or move them out."
+            )
+    _check_one_configuration(folder, files)
+    _check_complete(files)
     return files
+
+
+def _hold_files(paths: Sequence[Path]) -> bool:
+    require_pyarrow()
+    from gpuaug.cli.pack.table import Table
+
+    return any(Table(path).file_columns for path in paths)
 
 
 def _walk(folder: Path) -> Iterator[str]:
     """Its files, but for hidden ones. Links are followed, to each folder once."""
     seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
         real = os.path.realpath(parent)
         if real in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != ".")
+        folders[:] = sorted(name for name in folders if is_visible(name))
         yield from (f"{parent}/{name}" for name in names if name[0] != ".")
 
 
-def _check_one_dataset(folder: Path, files: Sequence[Path]) -> None:
-    """A repository may hold the same images in several configurations, or be half downloaded."""
-    by_split: dict[str, list[Path]] = {}
-    for path in files:
-        by_split.setdefault(split_of(path), []).append(path)
-    for split, own in by_split.items():
-        parents = sorted({path.parent for path in own})
-        if len(parents) > 1:
+def _refuse(error: OSError) -> None:
+    raise Error(f"{error.filename}: cannot be listed ({error.strerror}).") from error
+
+
+def _check_one_configuration(folder: Path, files: Sequence[Path]) -> None:
+    """A repository may hold the same images in several."""
+    parents: dict[str, Path] = {}
+    for path, split in zip(files, splits_of(files), strict=True):
+        if (first := parents.setdefault(split, path.parent)) != path.parent:
             raise SettingsError(
-                f"{folder} has parquet files in both {parents[0]} and {parents[1]}. Name the "
-                "folder or the folders that you want."
+                f"{folder} has parquet files in both {first} and {path.parent}. Name the folder "
+                "or the folders that you want."
             )
-        numbered = _NUMBERED.fullmatch(own[0].name)
-        if numbered and len(own) != (expected := int(numbered["files"])):
-            log.warning(
-                "%s has %d files of %s, whose names say %d.", folder, len(own), split, expected
+
+
+def _check_complete(files: Sequence[Path]) -> None:
+    """Names such as train-00000-of-00003.parquet say how many files there should be."""
+    counts: dict[Path, list[int]] = defaultdict(list)
+    for path in files:
+        if numbered := _NUMBERED.fullmatch(path.name):
+            counts[path.parent / f"{numbered['series']}*"].append(int(numbered["files"]))
+    for series, said in counts.items():
+        if wrong := set(said) - {len(said)}:
+            remedy = "Finish the download" if max(wrong) > len(said) else "Remove the older ones"
+            raise SettingsError(
+                f"The files {series} number {len(said):,}, but their names say {max(wrong):,}. "
+                f"{remedy}, or to pack just some, name the files and not their folder."
             )

@@ -1,51 +1,117 @@
-"""A folder of images, with a folder for each class, as the input."""
+"""A folder of images as the input: with a folder for each class, or for each split."""
 
 import json
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
 
 import gpuaug
-from gpuaug.cli.pack.base import Input, Packed
-from gpuaug.core.errors import Fault
+from gpuaug.cli.pack.base import Input, OnBad, Packed
+from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.members import NO_LABEL
 from gpuaug.core.native import Integers
-from gpuaug.core.skipping import Skipper
+from gpuaug.core.splits import split_in
 from gpuaug.order.base import Numbers
+from gpuaug.sources.folders.listing import (
+    EXTENSIONS,
+    PICTURES,
+    class_folders,
+    list_folder,
+    visible_folders,
+    walk,
+)
+from gpuaug.sources.folders.split_folders import split_folders
 
 
 class FolderInput(Input):
-    def __init__(self, root: Path) -> None:
-        self._source = gpuaug.ImageFolder(root)
-        self.classes = self._source.classes
-        self.splits = {}
+    """Files are numbered through all splits."""
+
+    def __init__(self, root: Path, classes: list[str] | None, only: str | None) -> None:
+        """`only` is "images" or "videos", for a tree that has both."""
+        self._root = root
+        names = split_folders(root)
+        if classes and set(names) <= set(classes):
+            names = []
+        if names:
+            trees = _split_trees(root, names, classes)
+        else:
+            trees = [gpuaug.ImageFolder(root, classes=classes)]
+        self._trees = [_of_one_kind(tree, only) for tree in trees]
+        self._starts = [0, *accumulate(map(len, self._trees))]
+        self.classes = max((tree.classes for tree in trees), key=len)
+        self.splits = {
+            name: np.arange(self._starts[i], self._starts[i + 1]) for i, name in enumerate(names)
+        }
 
     def __str__(self) -> str:
-        return str(self._source)
+        return str(self._root)
 
     def __len__(self) -> int:
-        return len(self._source)
+        return self._starts[-1]
 
     def labels(self) -> Integers:
-        labels = self._source._labels_of(np.arange(len(self)))
-        return np.full(len(self), NO_LABEL) if labels is None else labels
+        parts = []
+        for tree in self._trees:
+            labels = tree._labels_of(np.arange(len(tree)))
+            parts.append(np.full(len(tree), NO_LABEL) if labels is None else labels)
+        return np.concatenate(parts)
 
     def shards(
-        self, parts: Sequence[Numbers], scratch: Path, skipper: Skipper
+        self, parts: Sequence[Numbers], scratch: Path, on_bad: OnBad
     ) -> Iterator[Iterator[Packed]]:
-        return (self._samples(part, skipper) for part in parts)
+        return (self._samples(part, on_bad) for part in parts)
 
-    def _samples(self, numbers: Numbers, skipper: Skipper) -> Iterator[Packed]:
+    def _samples(self, numbers: Numbers, on_bad: OnBad) -> Iterator[Packed]:
         for number in numbers.tolist():
-            record = self._source.read(number)
+            tree = bisect_right(self._starts, number) - 1
+            record = self._trees[tree].read(number - self._starts[tree])
             try:
                 members = dict(record)
                 if not members[record.names[0]]:
                     raise Fault("is an empty file")
             except Fault as fault:
-                skipper.judge([fault.at(record.shard, record.key)], 1)
+                on_bad(fault.at(record.shard, record.key))
                 continue
-            skipper.judge([], 1)
             members["json"] = json.dumps({"path": record.key}).encode()
             yield Packed(number, members)
+
+
+def _split_trees(
+    root: Path, names: list[str], classes: list[str] | None
+) -> list[gpuaug.ImageFolder]:
+    """All with the classes of the training split. One without class folders has no labels."""
+    strays = [name for name in names if not split_in(name)] + list_folder(root, "", PICTURES).files
+    if strays:
+        raise SettingsError(
+            f"{root} has splits, but {strays[0]!r} is not named for one. Rename or move it, or "
+            "pack each folder by itself."
+        )
+    if classes is None:
+        first = next((name for name in names if split_in(name).startswith("train")), names[0])
+        classes = gpuaug.ImageFolder(root / first).classes
+        if not classes and any(class_folders(root / name) for name in names):
+            raise SettingsError(
+                f"{root / first} has no class folders, but another split has. Pass --label none, "
+                "or pack each folder by itself."
+            )
+    paths = [root / name for name in names]
+    return [gpuaug.ImageFolder(p, classes=classes if class_folders(p) else []) for p in paths]
+
+
+def _of_one_kind(tree: gpuaug.ImageFolder, only: str | None) -> gpuaug.ImageFolder:
+    """A tree gives its images if it has any, which may be the thumbnails of its videos."""
+    root = tree._root
+    kinds = [noun for noun, extensions in EXTENSIONS.items() if _holds(root, extensions)]
+    if only is None and len(kinds) > 1:
+        raise SettingsError(f"{root} has images and videos. Pass --only images or --only videos.")
+    if only and only not in kinds:
+        raise SettingsError(f"{root} has no {only}. Leave out --only.")
+    return tree._preferring_videos() if only == "videos" else tree
+
+
+def _holds(root: Path, extensions: Collection[str]) -> bool:
+    below = (folder for name in visible_folders(root) for folder in walk(root, name, extensions))
+    return any(folder.files for folder in chain([list_folder(root, "", extensions)], below))

@@ -1,39 +1,45 @@
 """Parquet files with an image column as the input."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from gpuaug.cli.pack.base import Input, Packed
-from gpuaug.cli.pack.finding import split_of
+from gpuaug.cli.pack.base import Input, OnBad, Packed
+from gpuaug.cli.pack.file_splits import splits_of
 from gpuaug.cli.pack.labels import read_labels
 from gpuaug.cli.pack.rows import RowPacker
 from gpuaug.cli.pack.spool import Spool
-from gpuaug.cli.pack.table import Table
+from gpuaug.cli.pack.table import Table, coded_column
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.members import NO_LABEL
 from gpuaug.core.native import Integers
 from gpuaug.core.progress import progress
-from gpuaug.core.skipping import Skipper
 from gpuaug.order.base import Numbers
+from gpuaug.sources.folders.split_folders import splits_among
 
 _USUAL_IMAGES = ("image", "img", "jpg")
+_SPLIT_COLUMN = re.compile(
+    r"(.*[_. -])?(splits?|set|subset|partition|fold|usage|phase)", re.IGNORECASE
+)
+_FOLDER_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 
 
 class ParquetInput(Input):
     """Rows are numbered through all files."""
 
-    def __init__(self, paths: Sequence[Path], image: str | None, label: str) -> None:
+    def __init__(
+        self, paths: Sequence[Path], image: str | None, label: str, classes: list[str] | None
+    ) -> None:
         self._tables = [Table(path) for path in paths]
         first = self._tables[0]
         for table in self._tables:
             _check_same_columns(first, table)
         image = _image_column(first, image)
-        self._labels = read_labels(self._tables, label)
+        self._labels = read_labels(self._tables, label, classes)
         self._packer = RowPacker(image, first.file_columns, self._labels.column)
         self.classes = self._labels.classes
-        self.splits = _splits(self._tables)
+        self.splits = _splits_of_files(self._tables) or _splits_of_rows(self._tables)
 
     def __str__(self) -> str:
         more = len(self._tables) - 1
@@ -46,23 +52,22 @@ class ParquetInput(Input):
         return self._labels.numbers
 
     def shards(
-        self, parts: Sequence[Numbers], scratch: Path, skipper: Skipper
+        self, parts: Sequence[Numbers], scratch: Path, on_bad: OnBad
     ) -> Iterator[Iterator[Packed]]:
         spool = Spool(scratch, parts)
-        for sample in self._samples(skipper):
+        for sample in self._samples(on_bad):
             spool.add(sample)
         return map(spool.take, range(len(parts)))
 
-    def _samples(self, skipper: Skipper) -> Iterator[Packed]:
+    def _samples(self, on_bad: OnBad) -> Iterator[Packed]:
         rows = ((table, *row) for table in self._tables for row in enumerate(table.rows()))
         for number, (table, place, row) in enumerate(progress(rows, "Reading", "row", len(self))):
-            label = self._labels.numbers.item(number)
+            label = self._labels.numbers.item(number) if self._labels.present[number] else None
             try:
-                members = self._packer.members(row, None if label == NO_LABEL else label)
+                members = self._packer.members(row, label)
             except Fault as fault:
-                skipper.judge([fault.at(str(table.path), f"row {place}")], 1)
+                on_bad(fault.at(str(table.path), f"row {place}"))
                 continue
-            skipper.judge([], 1)
             yield Packed(number, members)
 
 
@@ -95,10 +100,10 @@ def _image_column(table: Table, wanted: str | None) -> str:
     return wanted
 
 
-def _splits(tables: Sequence[Table]) -> dict[str, Numbers]:
+def _splits_of_files(tables: Sequence[Table]) -> dict[str, Numbers]:
     """Empty unless the files' names tell of several."""
     tables = [table for table in tables if table.count]
-    names = [split_of(table.path) for table in tables]
+    names = splits_of([table.path for table in tables]) if tables else []
     if len(set(names)) < 2:
         return {}
     if "" in names:
@@ -109,3 +114,21 @@ def _splits(tables: Sequence[Table]) -> dict[str, Numbers]:
     distinct = list(dict.fromkeys(names))
     owners = np.repeat([distinct.index(name) for name in names], [table.count for table in tables])
     return {name: np.flatnonzero(owners == i) for i, name in enumerate(distinct)}
+
+
+def _splits_of_rows(tables: Sequence[Table]) -> dict[str, Numbers]:
+    """Empty unless a column such as "split" tells of several."""
+    for column in filter(_SPLIT_COLUMN.fullmatch, tables[0].columns):
+        if not all(table.is_text(column) for table in tables):
+            continue
+        names, codes = coded_column(tables, column)
+        if not splits_among([name for name in names if name]):
+            continue
+        for name in names:
+            if not (name and _FOLDER_NAME.fullmatch(name)):
+                raise SettingsError(
+                    f"{tables[0].path}: the column {column!r} has splits, and also {name!r}, which "
+                    "cannot name one. Give every row a word there."
+                )
+        return {name: np.flatnonzero(codes == code) for code, name in enumerate(names)}
+    return {}

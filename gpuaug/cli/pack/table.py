@@ -2,14 +2,19 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuaug.core.errors import Error
+from gpuaug.core.labels import single
+from gpuaug.core.native import Integers
+from gpuaug.sources.folders.columns import is_missing
+from gpuaug.sources.numbering import NotAClass
 
 _BATCH_BYTES = 8 << 20
 _MAX_BATCH_ROWS = 64  # A dictionary or compression can make rows far larger than they are stored.
@@ -38,10 +43,10 @@ class Table:
         except (ValueError, AttributeError, TypeError) as error:
             raise Error(f"{self.path}: its Hugging Face metadata is damaged ({error}).") from error
 
-    def is_scalar(self, column: str) -> bool:
-        """Whether it holds one small value in each row."""
-        nested = pa.types.is_nested(self._schema.field(column).type)
-        return not nested and column not in self.file_columns
+    def is_text(self, column: str) -> bool:
+        kind = self._schema.field(column).type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return kind in (pa.string(), pa.large_string(), pa.string_view())
 
     def column(self, name: str) -> list[Any]:
         with self._opened() as file:
@@ -72,6 +77,24 @@ class Table:
                 f"{self.path} cannot be read as parquet ({str(error).strip().rstrip('.')}). If it "
                 "was downloaded, fetch it again, in a clone with git lfs pull."
             ) from error
+
+
+def coded_column(tables: Sequence[Table], name: str) -> tuple[list[Any], Integers]:
+    """A column's distinct values, with None for a missing one, and each row's place among them.
+
+    Only one file's rows are Python objects at a time. A list or a file raises NotAClass.
+    """
+    places: dict[Any, int] = {}
+    codes = []
+    for table in tables:
+        if name in table.file_columns:
+            raise NotAClass("a file's bytes")
+        values = [None if is_missing(value) else value for value in map(single, table.column(name))]
+        for value in values:
+            if isinstance(value, list | dict):
+                raise NotAClass(value)
+        codes.append(np.array([places.setdefault(one, len(places)) for one in values], np.int64))
+    return list(places), np.concatenate(codes)
 
 
 def _holds_files(kind: Any) -> bool:

@@ -13,10 +13,11 @@ from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.columns import Column, Values, value_at
-from gpuaug.sources.folders.labels import class_names, numbered
+from gpuaug.sources.folders.labels import numbered
 from gpuaug.sources.folders.paths import Paths
 from gpuaug.sources.folders.record import FileRecord
 from gpuaug.sources.folders.seeks import path_for
+from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
 _PICKLE_VERSION = 1
@@ -131,12 +132,9 @@ class Files(FileList):
 
     def _record(self, number: int, limit: int) -> FileRecord:
         label = None if self._labels is None else self._labels.item(number)
-        record = FileRecord(self._name, self._root, self._paths[number], label, limit)
-        for name, values in self._values.items():
-            record.add_value(name, value_at(values, number))
-        for name, paths in self._further.items():
-            record.add_file(name, paths[number])
-        return record
+        values = {name: value_at(column, number) for name, column in self._values.items()}
+        paths = {name: column[number] for name, column in self._further.items()}
+        return FileRecord(self._name, self._root, self._paths[number], label, limit, values, paths)
 
     def _keys_of(self, numbers: list[int]) -> list[str]:
         return self._paths.take(numbers)

@@ -1,149 +1,80 @@
-"""Turns a column of whole numbers or of class names into class numbers."""
+"""Turns the labels of Files into class numbers, and names the position of a wrong one."""
 
-import logging
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from operator import eq
 from typing import Any
 
 import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.labels import UNLABELLED, single
 from gpuaug.core.members import NO_LABEL
 from gpuaug.core.native import Integers
 from gpuaug.sources.folders.columns import Column, is_missing
+from gpuaug.sources.numbering import NotAClass, numbering
 
-_NUMERAL = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")
-_ALL_OR_NONE = "Give names for all samples, or for none"
-_AS_COLUMN = 'Pass other targets as columns={"target": values}, and ask for fields="target"'
-
-log = logging.getLogger("gpuaug")
-
-
-def class_names(given: Any) -> list[str]:
-    """The argument `classes`."""
-    ordered = isinstance(given, list | tuple) or hasattr(given, "tolist")
-    names = checks.items(given)
-    if not ordered or not all(isinstance(name, str) for name in names):
-        raise SettingsError(f"classes must be a list of names, not {checks.shown(given)}.")
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise SettingsError(f"classes has {name!r} more than once.")
-    return [str(name) for name in names]
+_MARK_MISSING = f", or in a column of numbers give them {NO_LABEL}, which means no label"
 
 
 def numbered(labels: Column, classes: list[str] | None) -> tuple[Integers, list[str]]:
     """The class numbers, and the classes' names. Numbers have none unless `classes` gives them."""
-    first = _single(labels.first_present())
-    if not isinstance(first, str):
-        return _numbers(labels, classes), classes or []
-    found = _names(labels)
-    if classes is None:
-        classes = class_names(labels.categories or sorted(found))
-        _check_not_numbers(classes)
-        _warn_of_twins(classes)
-    numbers = {name: number for number, name in enumerate(classes)}
-    if unknown := found - numbers.keys():
-        raise SettingsError(f"labels has {min(unknown)!r}, which is not among the classes.")
-    chunks = [np.array([numbers[name] for name in chunk]) for _, chunk in _chunks(labels)]
-    return np.concatenate(chunks), classes
+    found = _counted(labels)
+    if classes is None and all(isinstance(label, str) for label in found):
+        names = labels.categories or sorted(found)
+        if names == [str(number) for number in range(len(names))]:  # As numbers or names alike.
+            classes = names
+    try:
+        numbers, classes = numbering(found, classes, where="labels", order=labels.categories)
+    except NotAClass as error:
+        raise _refusal(error.label, _position(labels, partial(eq, error.label))) from None
+
+    if set(numbers.values()) == {None}:
+        return np.full(len(labels), NO_LABEL), classes
+    if None in numbers.values():
+        position = _position(labels, lambda label: numbers[label] is None)
+        raise SettingsError(
+            f"labels has {UNLABELLED} at position {position:,}, which is no class. Leave out such "
+            f"rows{_MARK_MISSING}."
+        )
+    result = np.empty(len(labels), np.int64)
+    for start, chunk in _chunks(labels):
+        result[start : start + len(chunk)] = np.fromiter(map(numbers.get, chunk), np.int64)
+    return result, classes
 
 
 def _chunks(labels: Column) -> Iterator[tuple[int, list[Any]]]:
     for start, chunk in labels.chunks():
-        plain = set(map(type, chunk)) <= {int, float, str}
-        yield start, chunk if plain else [_single(value) for value in chunk]
-
-
-def _single(value: Any) -> Any:
-    """A plain value, also from a row of labels of shape [N, 1]."""
-    if isinstance(value, bytes):
-        return value
-    items = checks.items(value)
-    if len(items) != 1:
-        return value
-    return items[0].tolist() if hasattr(items[0], "tolist") else items[0]
-
-
-def _names(labels: Column) -> set[str]:
-    found: set[str] = set()
-    for start, chunk in _chunks(labels):
-        if set(map(type, chunk)) != {str} or any(map(is_missing, set(chunk))):
+        if not set(map(type, chunk)) <= {int, float, str}:
+            chunk = [single(value) for value in chunk]
             for position, value in enumerate(chunk, start):
                 if is_missing(value):
-                    raise labels.missing(position)
-                if not isinstance(value, str):
-                    raise _refusal(value, position, _ALL_OR_NONE)
+                    raise labels.missing(position, _MARK_MISSING)
+                if isinstance(value, tuple) or not isinstance(value, Hashable):
+                    raise _refusal(value, position)
+        yield start, chunk
+
+
+def _counted(labels: Column) -> Counter[Any]:
+    found = Counter[Any]()
+    for _, chunk in _chunks(labels):
         found.update(chunk)
+    if any(map(is_missing, found)):
+        raise labels.missing(_position(labels, is_missing), _MARK_MISSING)
     return found
 
 
-def _check_not_numbers(classes: list[str]) -> None:
-    """The csv module gives numbers as text, and so does pandas if one cell is not a number."""
-    words = [name for name in classes if not _NUMERAL.fullmatch(name)]
-    if 2 * len(words) >= len(classes):
-        return
-    beside = f", beside {words[0]!r}" if words else ""
-    for number, name in enumerate(classes):
-        if _NUMERAL.fullmatch(name) and name.strip() != str(number):
-            raise SettingsError(
-                f"labels has numbers as text{beside}, and as a name {name!r} would be class "
-                f"{number}. Convert them to numbers, or pass classes=sorted(set(labels)) for names."
-            )
+def _position(labels: Column, wanted: Callable[[Any], bool]) -> int:
+    rows = (row for start, chunk in _chunks(labels) for row in enumerate(chunk, start))
+    return next(position for position, value in rows if wanted(value))
 
 
-def _warn_of_twins(classes: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        twin = seen.setdefault(
-            "".join(unicodedata.normalize("NFKC", name).casefold().split()), name
-        )
-        if twin != name:
-            log.warning(
-                "The labels %r and %r differ only in case, spaces or encoding, and are two "
-                "classes. If that is right, list the names in classes=.",
-                twin,
-                name,
-            )
-            return
-
-
-def _numbers(labels: Column, classes: list[str] | None) -> Integers:
-    numbers = np.empty(len(labels), np.int64)
-    for start, chunk in _chunks(labels):
-        if not _all_whole(chunk):
-            chunk = [_whole(labels, value, start + i) for i, value in enumerate(chunk)]
-        numbers[start : start + len(chunk)] = chunk
-    if classes:
-        outside = numbers[((numbers < 0) | (numbers >= len(classes))) & (numbers != NO_LABEL)]
-        if len(outside):
-            raise SettingsError(
-                f"labels has {outside[0]}, but the classes are numbered 0 to {len(classes) - 1}."
-            )
-    return numbers
-
-
-def _all_whole(chunk: list[Any]) -> bool:
-    """A quick look at the usual cases. If it fails, each value is examined."""
-    kinds = set(map(type, chunk))
-    whole = kinds == {int} or (kinds == {float} and all(map(float.is_integer, chunk)))
-    return whole and max(map(abs, chunk)) < 2**63
-
-
-def _whole(labels: Column, value: Any, position: int) -> int:
-    """Whole floats count, since one empty cell makes floats of a pandas column."""
-    if is_missing(value):
-        raise labels.missing(position, f", or give them {NO_LABEL}, which means no label")
-    if isinstance(value, str):
-        raise _refusal(value, position, _ALL_OR_NONE)
-    if not checks.is_finite(value) or value != int(value) or abs(value) >= 2**63:
-        raise _refusal(value, position, _AS_COLUMN)
-    return int(value)
-
-
-def _refusal(value: Any, position: int, advice: str) -> SettingsError:
+def _refusal(value: Any, position: int) -> SettingsError:
+    advice = 'Pass other targets as columns={"target": values}, and ask for fields="target"'
+    if isinstance(value, str) and value[:1].isalpha():
+        advice = "Give names for all samples, or for none"
     return SettingsError(
         f"labels must hold one whole number or class name for each sample, but has "
         f"{checks.shown(value)} at position {position:,}. {advice}."

@@ -1,57 +1,95 @@
 """Finds the files of a tree of class folders, in torchvision's order."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuaug.core.errors import Error
-from gpuaug.core.progress import progress
-from gpuaug.core.record import kind
+from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.shards.grouping import is_litter
 
+EXTENSIONS = {"images": IMAGE_EXTENSIONS, "videos": VIDEO_EXTENSIONS}
+PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 
-class Listing:
-    """The files with these extensions, and what was left out, as paths from the root."""
+_VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
 
-    def __init__(self, root: Path, classes: Sequence[str], extensions: Collection[str]) -> None:
-        self._root = root
-        self._extensions = extensions
-        self.ignored: list[str] = []  # Files of other kinds.
-        self.circles: list[str] = []  # Links to a folder above them.
-        try:
-            _, self.loose = self._list("")  # In the root itself.
-            found = [
-                [key for _, keys in sorted(self._walk(name, ())) for key in keys]
-                for name in progress(classes, "Listing", "class")
-            ]
-        except OSError as error:
-            raise Error(f"{error.filename}: cannot be listed ({error.strerror}).") from error
-        self.counts = [len(keys) for keys in found]  # For each class.
-        self.keys = [key for keys in found for key in keys] if classes else self.loose
 
-    def _walk(self, folder: str, above: tuple[Path, ...]) -> Iterator[tuple[str, list[str]]]:
-        """Each folder from this one down, with its files. Links are followed."""
-        real = (self._root / folder).resolve()
-        if real in above or real == self._root.resolve():
-            self.circles.append(folder)
-            return
-        folders, files = self._list(f"{folder}/")
-        yield folder, files
-        for below in folders:
-            yield from self._walk(below, (*above, real))
+class Folder(NamedTuple):
+    """What one folder holds, as paths from the root."""
 
-    def _list(self, prefix: str) -> tuple[list[str], list[str]]:
-        """One folder's folders and files. A broken link stays, to be reported when it is read."""
-        folders: list[str] = []
-        files: list[str] = []
-        with os.scandir(self._root / prefix) as entries:
-            for entry in entries:
-                key = prefix + entry.name
-                if entry.is_dir():
-                    if not is_litter(f"{entry.name}/"):
-                        folders.append(key)
-                elif not is_litter(entry.name):
-                    named = "." in entry.name and kind(entry.name).lower() in self._extensions
-                    regular = entry.is_file() or entry.is_symlink()
-                    (files if named and regular else self.ignored).append(key)
-        return folders, sorted(files)
+    path: str
+    folders: list[str]
+    files: list[str]  # With a wanted extension, sorted. A broken link stays, to be reported later.
+    others: list[str]
+
+
+def list_folder(root: Path, path: str, extensions: Collection[str]) -> Folder:
+    """`path` starts from the root, and is empty for the root itself."""
+    found = Folder(path, [], [], [])
+    prefix = path and f"{path}/"
+    with _entries(root / path) as entries:
+        for entry in entries:
+            key = prefix + entry.name
+            if entry.is_dir():
+                if not is_litter(f"{entry.name}/"):
+                    found.folders.append(key)
+            elif not is_litter(entry.name):
+                named = "." in entry.name and kind(entry.name).lower() in extensions
+                regular = entry.is_file() or entry.is_symlink()
+                (found.files if named and regular else found.others).append(key)
+    found.files.sort()
+    return found
+
+
+def walk(
+    root: Path, path: str, extensions: Collection[str], above: Sequence[Path] = ()
+) -> Iterator[Folder]:
+    """Each folder from this one down. Links are followed, unless they lead to a folder above."""
+    real = (root / path).resolve()
+    above = above or [root.resolve()]
+    if real in above:
+        return
+    folder = list_folder(root, path, extensions)
+    yield folder
+    for below in folder.folders:
+        yield from walk(root, below, extensions, [*above, real])
+
+
+def visible_folders(root: Path) -> list[str]:
+    """The sorted names of a folder's visible folders."""
+    with _entries(root) as entries:
+        names = [entry.name for entry in entries if entry.is_dir()]
+    return sorted(filter(is_visible, names))
+
+
+def is_visible(folder_name: str) -> bool:
+    """Whether a folder is neither hidden nor the system's."""
+    hidden = folder_name.startswith(".") or folder_name in _VOLUME_FOLDERS
+    return not (hidden or is_litter(f"{folder_name}/"))
+
+
+def holds_pictures(root: Path, path: str) -> bool:
+    """Whether there is an image or a video in this folder, or below it."""
+    return any(folder.files for folder in walk(root, path, PICTURES))
+
+
+def class_folders(root: Path) -> list[str]:
+    """Its visible folders. Empty if all its pictures lie beside them, as beside "annotations"."""
+    names = visible_folders(root)
+    is_flat = (
+        names
+        and list_folder(root, "", PICTURES).files
+        and not any(holds_pictures(root, name) for name in names)
+    )
+    return [] if is_flat else names
+
+
+@contextlib.contextmanager
+def _entries(folder: Path) -> Iterator[Iterator[os.DirEntry[str]]]:
+    try:
+        with os.scandir(folder) as entries:
+            yield entries
+    except OSError as error:
+        raise Error(f"{error.filename}: cannot be listed ({error.strerror}).") from error

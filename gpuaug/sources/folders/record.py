@@ -1,5 +1,6 @@
 """A sample whose image is a file of its own."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +12,39 @@ from gpuaug.core.record import (
     SEEK_INDEX_RATIO,
     VIDEO_EXTENSIONS,
     Extent,
-    Record,
     kind,
 )
+from gpuaug.sources.distinct_record import DistinctRecord
 from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks
 from gpuaug.sources.limit import read_file
 
 JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
 _KNOWN = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
+_NONE: Mapping[str, Any] = {}
 
 
-class FileRecord(Record):
+class FileRecord(DistinctRecord):
     image_is_first = True
     _seeks: FolderSeeks | None = None
     _number = 0  # Among the samples of `_seeks`.
 
-    def __init__(self, source: str, root: Path, key: str, label: int | None, limit: int) -> None:
-        super().__init__(source, key, (member_name(key),), {})
+    def __init__(
+        self,
+        source: str,
+        root: Path,
+        key: str,
+        label: int | None,
+        limit: int,
+        values: Mapping[str, Any] = _NONE,
+        paths: Mapping[str, str] = _NONE,
+    ) -> None:
+        """`values` and `paths` are further members: those at hand, and those in other files."""
+        held = values if label is None else {"cls": b"%d" % label, **values}
+        names = (member_name(key), *held, *paths)
+        super().__init__(source, key, names, dict(enumerate(held.values(), 1)))
         self._root = root
         self._limit = limit
-        self._further_paths: dict[int, str] = {}  # By place in `names`.
-        if label is not None:
-            self.add_value("cls", b"%d" % label)
-
-    def add_value(self, name: str, value: Any) -> None:
-        self.held[len(self.names)] = value
-        self.names += (name,)
-
-    def add_file(self, name: str, path: str) -> None:
-        self._further_paths[len(self.names)] = path
-        self.names += (name,)
+        self._paths = paths
 
     def use_seeks(self, seeks: FolderSeeks | None, number: int) -> None:
         self._seeks = seeks
@@ -54,12 +58,19 @@ class FileRecord(Record):
     def _read_file(self, member: int) -> bytes:
         if member == 0:
             return read_file(self._root / self.key, self._limit)
-        path = self._further_paths[member]
         try:
-            return read_file(self._root / path, self._limit)
+            return read_file(self._root / self._paths[self.names[member]], self._limit)
         except Fault as fault:
-            problem = f"has its .{self.names[member]} at {path!r}, which {fault.problem}"
-            raise Fault(problem, fault.advice) from fault.__cause__
+            raise self.about(member, fault) from fault.__cause__
+
+    def about(self, member: int, fault: Fault) -> Fault:
+        name = self.names[member]
+        if name not in self._paths:
+            return fault
+        problem = f"has its .{name} at {self._paths[name]!r}, which {fault.problem}"
+        named = Fault(problem, fault.advice, skippable=fault.skippable)
+        named.__cause__ = fault.__cause__
+        return named
 
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._seeks is None or self.names[member] not in JPEGS:

@@ -2,39 +2,45 @@
 
 import copy
 import hashlib
-import logging
 import os
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
 
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native import Integers
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.core.progress import progress
+from gpuaug.core.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
+from gpuaug.sources.folders import tree_checks
 from gpuaug.sources.folders.base import FileList
-from gpuaug.sources.folders.listing import Listing
+from gpuaug.sources.folders.listing import (
+    EXTENSIONS,
+    Folder,
+    class_folders,
+    holds_pictures,
+    list_folder,
+    visible_folders,
+    walk,
+)
 from gpuaug.sources.folders.record import FileRecord, member_name
 from gpuaug.sources.folders.seeks import path_for
-from gpuaug.sources.shards.grouping import is_litter
+from gpuaug.sources.folders.split_folders import check_against_training, check_not_splits
+from gpuaug.sources.numbering import check_no_twins, class_names
 from gpuaug.sources.storage.settings import local_path
-
-_VOLUME_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information"}
-_EXTENSIONS = {"images": IMAGE_EXTENSIONS, "videos": VIDEO_EXTENSIONS}
-_SHOWN = 3
-
-log = logging.getLogger("gpuaug")
 
 
 class ImageFolder(FileList):
     """A tree of image files with a folder for each class, as the source of a `Dataset`.
 
-        source = gpuaug.ImageFolder("imagenet/train")
-        data = gpuaug.Dataset(source, 256)
+        train = gpuaug.ImageFolder("imagenet/train")
+        val = gpuaug.ImageFolder("imagenet/val", classes=train.classes)
+        data = gpuaug.Dataset(train, 256)
 
     Classes and samples are numbered as by torchvision's ImageFolder. A sample's key is its file's
     path from `root`. The files are listed when they are first needed.
@@ -42,33 +48,53 @@ class ImageFolder(FileList):
     A tree of videos is read alike, with `clip=`. torch's `random_split` and `Subset` divide either.
 
     Args:
-        root: A local folder. If it holds no folders, its images have no labels.
+        root: A local folder. If none of its folders holds an image, its images have no labels.
+        classes: The class names in the order of their numbers. A class may lack its folder. The
+            default is the folders' names, sorted. `[]` takes all images of the tree, unlabelled.
 
     Attributes:
-        classes: The class folders' names, in the order of their labels.
+        classes: The class names, in the order of their labels.
         class_to_idx: Each class's label, by its name.
     """
 
     _videos_first = False  # Which it gives if it has both videos and images.
+    _classes_given = False
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(
+        self, root: str | os.PathLike[str], *, classes: Iterable[str] | None = None
+    ) -> None:
         self._root = local_path("The folder of images", root)
         try:
-            folders = sorted(path.name for path in self._root.iterdir() if path.is_dir())
+            os.scandir(self._root).close()
         except OSError as error:
             raise SettingsError(f"{self._root}: {error.strerror}.") from None
-        self.classes = [name for name in folders if not _is_system_folder(name)]
+        self._classes_given = classes is not None
+        self.classes = class_folders(self._root) if classes is None else class_names(classes)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
-        self._warn(
-            "Hidden and system folders, which torchvision would number as classes, are left out",
-            [name for name in folders if name not in self.class_to_idx],
-        )
+        if classes is None:
+            check_not_splits(self._root)
+            check_no_twins(self.classes, str(self))
+            check_against_training(self._root, self.classes)
+        elif self.classes:
+            self._check_all_named()
+        else:
+            check_not_splits(self._root)
+
+    def _check_all_named(self) -> None:
+        for name in visible_folders(self._root):
+            if name not in self.class_to_idx and holds_pictures(self._root, name):
+                check_not_splits(self._root)
+                raise SettingsError(
+                    f"{self} has the folder {name!r}, which is not among the classes. Add it to "
+                    f"classes=, for all splits alike, or {tree_checks.AS_LIST}."
+                )
 
     def __str__(self) -> str:
         return str(self._root)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({str(self._root)!r})"
+        given = f", classes={checks.shown(self.classes)}" if self._classes_given else ""
+        return f"{type(self).__name__}({str(self._root)!r}{given})"
 
     def __len__(self) -> int:
         keys, _ = self._files
@@ -117,28 +143,37 @@ class ImageFolder(FileList):
     def _files(self) -> tuple[list[str], list[int]]:
         """The keys in torchvision's order, and where each class ends among them."""
         noun, other = ("videos", "images") if self._videos_first else ("images", "videos")
-        found = Listing(self._root, self.classes, _EXTENSIONS[noun])
-        if not found.keys and any(kind(key).lower() in _EXTENSIONS[other] for key in found.ignored):
+        top, trees = self._list(noun)
+        folders = [top, *chain(*trees)]
+        left_out = (kind(key).lower() for folder in folders for key in folder.others)
+        if not any(one.files for one in folders) and not EXTENSIONS[other].isdisjoint(left_out):
             noun = other
-            found = Listing(self._root, self.classes, _EXTENSIONS[noun])
-        self._warn("Links that lead in a circle are left out", found.circles)
-        if self.classes:
-            self._warn(f"{noun.title()} outside the class folders are left out", found.loose)
-            empty = [name for name, n in zip(self.classes, found.counts, strict=True) if not n]
-            self._warn(f"Classes without {noun} keep their numbers", empty)
-        self._warn(f"Files that are not {noun} are left out", sorted(found.ignored))
-        return found.keys, list(accumulate(found.counts))
+            top, trees = self._list(noun)
+            folders = [top, *chain(*trees)]
+
+        tree_checks.check_one_split(self._root, folders)
+        tree_checks.check_no_misnamed_images(self._root, folders)
+        keys = [key for folder in folders for key in folder.files]
+        if not self.classes:
+            return keys, []
+        tree_checks.check_none_outside(self._root, top, noun)
+        counts = [sum(len(folder.files) for folder in tree) for tree in trees]
+        for tree, count in zip(trees, counts, strict=True):
+            if not count and not self._classes_given:
+                tree_checks.check_not_other_files(self._root, tree, noun)
+        return keys, list(accumulate(counts))
+
+    def _list(self, noun: str) -> tuple[Folder, list[list[Folder]]]:
+        """The root, and all folders of each class, or without classes of each folder in it."""
+        top = list_folder(self._root, "", EXTENSIONS[noun])
+        present = set(top.folders)
+        names = progress(self.classes or visible_folders(self._root), "Listing", "class")
+        return top, [
+            sorted(walk(self._root, name, EXTENSIONS[noun])) if name in present else []
+            for name in names
+        ]
 
     @cached_property
     def _class_ends(self) -> Integers:
         _, ends = self._files
         return np.array(ends)
-
-    def _warn(self, what: str, names: Sequence[str]) -> None:
-        if names:
-            more = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
-            log.warning("%s: %s: %s%s.", self, what, ", ".join(map(repr, names[:_SHOWN])), more)
-
-
-def _is_system_folder(name: str) -> bool:
-    return name.startswith(".") or name in _VOLUME_FOLDERS or is_litter(f"{name}/")

@@ -1,0 +1,81 @@
+"""Tells the folders of splits, such as train and val, from those of classes."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.splits import is_split, split_in
+from gpuaug.sources.classes import clash
+from gpuaug.sources.folders.listing import holds_pictures, visible_folders
+
+_SHOWN = 5
+
+
+def splits_among(names: Collection[str]) -> list[str]:
+    """Those that are splits, if they are of several. One alone may be the class "train"."""
+    named = [name for name in names if split_in(name)]
+    if 2 * len(named) < len(names):  # Among many, "bullet_train" and "test_tube" are classes too.
+        named = [name for name in named if is_split(name)]
+    return sorted(named) if len(set(map(split_in, named))) > 1 else []
+
+
+def split_folders(root: Path) -> list[str]:
+    """The root's folders with pictures, if they are splits. Empty if they are classes."""
+    names = visible_folders(root)
+    if not any(map(split_in, names)):
+        return []
+    names = [name for name in names if holds_pictures(root, name)]
+    if splits_among(names) or any(_holds_classes(root, name, names) for name in names):
+        return names
+    return []
+
+
+def check_not_splits(root: Path) -> None:
+    if splits := split_folders(root):
+        raise SettingsError(
+            f"The folders of {root} are splits, and not classes: {', '.join(splits[:_SHOWN])}. "
+            f"Name one, such as {root / splits[0]}. If they are classes, list them in classes=."
+        )
+
+
+def _holds_classes(root: Path, name: str, names: Collection[str]) -> bool:
+    """Whether it is a split with class folders, alone or beside a folder that has them too."""
+    if not is_split(name):
+        return False
+    inner = visible_folders(root / name)
+    others = [visible_folders(root / other) for other in names if other != name]
+    return any(len(set(inner) & set(folders)) > 1 for folders in others or [inner])
+
+
+def check_against_training(root: Path, classes: list[str]) -> None:
+    """Refuse a split whose folders number the classes otherwise than those of train beside it."""
+    differences = {path: clash(theirs, classes) for path, theirs in _training_sets(root, classes)}
+    if differences and all(differences.values()):
+        path = min(differences)
+        raise SettingsError(
+            f"{path} and {root} have different class folders, so {differences[path]}. Give both "
+            "the same classes=, such as that of the first, or pass classes=[] for no labels."
+        )
+
+
+def _training_sets(root: Path, classes: list[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Those that belong to it, with their classes: train for val, train/images for val/images."""
+    split = root if split_in(root.name) else root.parent
+    word = split_in(split.name)
+    if not word or word.startswith("train"):
+        return
+    for name in _folders_if_any(split.parent):
+        if (other := split_in(name)).startswith("train"):
+            path = split.parent / name / root.relative_to(split)
+            theirs = _folders_if_any(path)
+            named_alike = name.lower().replace(other, word) == split.name.lower()
+            if theirs and (named_alike or (is_split(name) and set(theirs) & set(classes))):
+                yield path, theirs
+
+
+def _folders_if_any(folder: Path) -> list[str]:
+    """The user has not asked for this folder, which may be absent or another's."""
+    try:
+        return visible_folders(folder)
+    except Error:
+        return []
