@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import bench, cache, demo, doctor, index, inspect, pack, preview, warmup
+from gpuaug.cli import advice, bench, cache, demo, doctor, index, inspect, pack, preview, warmup
 
 _COMMANDS = {
     "demo": demo,
@@ -23,14 +23,6 @@ _COMMANDS = {
     "cache": cache,
     "doctor": doctor,
     "warmup": warmup,
-}
-# The library's errors advise Python keywords. On the command line, those are options.
-_AS_OPTIONS = {
-    'on_error="skip"': "--on-error skip",
-    'decode_on="device"': "--decode-on device",
-    'decode_on="host"': "--decode-on host",
-    "allow_pipe=True": "--allow-pipe",
-    "gpuaug.open_source(folder)": "gpuaug.open_source(folder) or --split NAME",
 }
 
 
@@ -57,10 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (gpuaug.Error, OSError) as error:
-        message = " ".join(str(error).splitlines())
-        for python, option in _AS_OPTIONS.items():
-            message = message.replace(python, option)
-        print(f"gpuaug: {message}", file=sys.stderr)
+        print(f"gpuaug: {advice.for_command(str(error), options.command)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("gpuaug: interrupted.", file=sys.stderr)

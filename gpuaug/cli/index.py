@@ -2,11 +2,13 @@
 
 import argparse
 import multiprocessing
+import os
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -92,16 +94,30 @@ def _in_processes(
         max_workers=min(workers, len(shards)),
         # Forked workers need not import torch again.
         mp_context=multiprocessing.get_context("fork" if sys.platform == "linux" else None),
-        initializer=signal.signal,  # Ctrl-C is left to this process.
-        initargs=(signal.SIGINT, signal.SIG_IGN),
+        initializer=_start_worker,
     )
     # A scheduler's SIGTERM must clean up as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield pool.map(work, shards)
+    except BrokenExecutor as error:
+        raise Error("A worker was killed, as when memory runs out. Try fewer --workers.") from error
     finally:
         pool.shutdown(cancel_futures=True)
         signal.signal(signal.SIGTERM, before)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is left to the parent.
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """A parent that is killed cannot stop its workers, which would wait for work for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 @contextmanager

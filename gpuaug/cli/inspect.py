@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import gpuaug
-from gpuaug.cli import blend_tree
+from gpuaug.cli import advice, blend_tree
 from gpuaug.cli import options as shared
 from gpuaug.core import cache
 from gpuaug.core.errors import Fault
@@ -49,8 +49,10 @@ def run(options: argparse.Namespace) -> None:
     blend = isinstance(given, gpuaug.Blend)
     opened = Blended if blend else Shards
     source = opened(given, Reading(cache_dir=cache.folder(), seek_index=False))
-    of_images = Members(options.image, shared.label(options), ())
-    of_videos = Members(options.image, shared.label(options), (), videos=True)
+    image = None if options.image == "none" else options.image
+    texts = image is None and (blend or options.image == "none")
+    of_images = Members(image, shared.label(options), ())
+    of_videos = Members(image, shared.label(options), (), videos=True)
     masks = _masks(options)
     counts, _, faults = source.scan(exact=True)
     total = sum(counts)
@@ -63,9 +65,7 @@ def run(options: argparse.Namespace) -> None:
         lifetime.on_close(source.close)
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
-        found = _examine(
-            source, of_images, of_videos, shown, faults, texts=blend and not options.image
-        )
+        found = _examine(source, of_images, of_videos, shown, faults, texts)
     tree = blend_tree.describe(source) if isinstance(source, Blended) else None
     report = {
         **({"blend": tree} if tree else {}),
@@ -75,9 +75,9 @@ def run(options: argparse.Namespace) -> None:
         "examined": examined,
         **found,
         "masks": masks,
-        "problems": [fault.problem for fault in faults],
+        "problems": [advice.for_command(fault.problem, "inspect") for fault in faults],
     }
-    if "frames" in report or (blend and not report["formats"]):
+    if "frames" in report or (texts and not report["formats"]):
         report["masks"] = None  # They are for images.
     print(json.dumps(report, indent=2, default=str) if options.json else _text(report))
     if faults:

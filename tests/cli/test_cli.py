@@ -14,7 +14,8 @@ import gpuaug
 from gpuaug.cli import main, picture, self_checks
 from gpuaug.core import cuda, machine, toolchain
 from tests.support.mutants import plant
-from tests.support.shards import load, photo_shard
+from tests.support.shards import encode, load, photo_shard, tar, write
+from tests.support.shards import picture as photo
 
 
 def test_demo_prints_speed_and_backend_and_writes_a_picture(tmp_path, monkeypatch, capsys):
@@ -74,6 +75,38 @@ def test_an_error_is_one_line_and_a_failure(tmp_path, monkeypatch, capsys, comma
     with pytest.raises(SystemExit, match="2"):
         main([command, "bad.tar", "--size", "0"])
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("second", "content", "advice"),
+    [("a.seg.png", encode(photo(1), "PNG"), "--image jpg"), ("a.cls", b"cat", "--label none")],
+    ids=["two images", "a name as the label"],
+)
+def test_advice_names_options_that_work(tmp_path, capsys, second, content, advice):
+    shard = str(write(tmp_path / "a.tar", tar([("a.jpg", encode(photo(0))), (second, content)])))
+    assert main(["inspect", shard]) == 1
+    printed = capsys.readouterr()
+    assert advice in printed.out and advice in printed.err
+    assert main(["inspect", shard, *advice.split()]) == 0
+
+
+def test_inspect_takes_shards_without_images(tmp_path, capsys):
+    shard = str(write(tmp_path / "a.tar", tar([("a.txt", b"A text")])))
+    assert main(["inspect", shard]) == 1
+    assert "--image EXT (none if there is no image)" in capsys.readouterr().err
+    assert main(["inspect", shard, "--image", "none"]) == 0
+
+
+@pytest.mark.slow
+def test_the_workers_of_index_end_when_it_is_killed():
+    """They hold the pipe of its output open for as long as they live."""
+    code = (
+        "import os, signal; from gpuaug.cli.index import _in_processes\n"
+        "with _in_processes(2, len, ['a', 'b']) as lengths:\n"
+        "    print(sum(lengths), flush=True); os.kill(os.getpid(), signal.SIGKILL)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, timeout=60)
+    assert (done.returncode, done.stdout) == (-9, b"2\n")
 
 
 @pytest.mark.kernel
