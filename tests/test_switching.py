@@ -1,6 +1,8 @@
 """The snippets of docs/switching.md run, and each loader that they build gives a batch."""
 
+import inspect
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ import torch
 import gpuaug
 from tests.support import manual
 from tests.support.paths import ROOT
+from tests.support.trees import tree
 
 PAGE = ROOT / "docs" / "switching.md"
 
@@ -73,3 +76,18 @@ def test_seed_changes_the_batches_and_torchs_seed_does_not():
     images = first_images(torch_seed=0, seed=0)
     assert torch.equal(images, first_images(torch_seed=1, seed=0))
     assert not torch.equal(images, first_images(torch_seed=0, seed=1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("class_map", [None, {"10": 0, "1": 1}])
+def test_the_loader_for_timm_has_timms_labels(tmp_path, class_map):
+    timm = pytest.importorskip("timm")
+    names = {"gpuaug": gpuaug, "timm": timm, "inspect": inspect, "device": "cpu"}
+    names["args"] = SimpleNamespace(seed=0)
+    for block in manual.blocks(PAGE.read_text()):
+        if block.code.startswith(("shared =", "def create_loader")):
+            manual.run(block, names)
+    root = tree(tmp_path / "photos", ["1/a.jpg", "2/a.jpg", "10/a.jpg"])
+    theirs = timm.data.create_dataset("", str(root), class_map=class_map)
+    ((_, labels),) = names["create_loader"](theirs, 3, False, input_size=(3, 16, 16))
+    assert labels.tolist() == ([1, 0] if class_map else [0, 1, 2])
