@@ -25,7 +25,7 @@ class RawSample(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._decoded:
-            self._decoded[name] = self._decoder.decode(self, name, self.raw(name))
+            self._decoded[name] = self._decoder.decode(name, self.raw(name))
         return self._decoded[name]
 
     def raw(self, name: str) -> Any:

@@ -5,7 +5,7 @@ import io
 import json
 import math
 import reprlib
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,6 @@ from gpuaug.core.record import kind
 from gpuaug.core.rgb import Converter
 
 _UTF_8 = "utf-8-sig"  # With or without a byte order mark.
-
-
-class Sample(Protocol):
-    """Whatever names a sample in a message."""
-
-    shard: str
-    key: str
 
 
 class MemberDecoder:
@@ -36,20 +29,18 @@ class MemberDecoder:
         """A member as users know it: an image that is held in memory is an RGB array."""
         return self.converter.pixels(data) if isinstance(data, Raster) else data
 
-    def decode(self, sample: Sample, name: str, data: Any) -> Any:
+    def decode(self, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
             return self.plain(data)
         extension = kind(name)
         if extension == "cls":
-            return self.label(sample, name, data)
+            return self.label(name, data)
         try:
             match extension:
                 case "txt" | "text" | "caption":
-                    return self.text(sample, name, data)
+                    return self.text(name, data)
                 case "json":
-                    return json.loads(
-                        data if self._encoding == _UTF_8 else self.text(sample, name, data)
-                    )
+                    return json.loads(data if self._encoding == _UTF_8 else self.text(name, data))
                 case "npy":
                     return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
         except Fault:
@@ -60,19 +51,19 @@ class MemberDecoder:
             raise Fault(f"has a .{name} member that cannot be read ({error})") from error
         return data
 
-    def text(self, sample: Sample, name: str, data: bytes) -> str:
+    def text(self, name: str, data: bytes) -> str:
         try:
             return data.decode(self._encoding)
         except UnicodeError as error:
             raise self._undecodable(name, error) from error
 
-    def label(self, sample: Sample, name: str, data: Any, where: str = "") -> int:
+    def label(self, name: str, data: Any, where: str = "") -> int:
         """The class number that a member holds. `where` names any other origin, for an error."""
         if isinstance(data, bytes):
             if len(data) < 19 and data.rstrip(b"\r\n").isdigit():  # It fits 64 bits.
                 return int(data)
             is_text = kind(name) not in ("json", "npy")
-            data = self.text(sample, name, data) if is_text else self.decode(sample, name, data)
+            data = self.text(name, data) if is_text else self.decode(name, data)
         return _class_number(data, where or f".{name}")
 
     def _undecodable(self, name: str, error: UnicodeError) -> Fault:

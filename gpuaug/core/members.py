@@ -146,12 +146,12 @@ class Members:
                 blame_function("the label function", error)
             if value is None:
                 return NO_LABEL
-            return self._decoder.label(record, "cls", value, "the label function")
+            return self._decoder.label("cls", value, "the label function")
         if self._label_member is None:
             document = self._decode(record, _require(record, "json", "label"))
             field = self._label.removeprefix("json:")
             value = _json_field(document, field, "label")
-            return self._decoder.label(record, "cls", value, f"the .json field {field!r}")
+            return self._decoder.label("cls", value, f"the .json field {field!r}")
         required = self._requires_label
         name = _require(record, self._label, "label") if required else _find(record, "cls")
         if name in record.unlabelled and required:
@@ -169,7 +169,7 @@ class Members:
         if self._auto:
             self._auto.note_labelled()
         where = f"its {column!r}" if column != name else ""
-        return self._decoder.label(record, name, record[name], where)
+        return self._decoder.label(name, record[name], where)
 
     def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
         """Of a run that was read without `label`. `record` takes a place in the run."""
@@ -202,14 +202,14 @@ class Members:
         if not isinstance(content, bytes):
             return content
         if kind(name) in ("json", "npy"):
-            return self._decoder.decode(record, name, content)
-        return content if is_picture else self._decoder.text(record, name, content)
+            return self._decoder.decode(name, content)
+        return content if is_picture else self._decoder.text(name, content)
 
     def _decode(self, record: Record, name: str) -> Any:
         if name != "json":
-            return self._decoder.decode(record, name, record.content(name))
+            return self._decoder.decode(name, record.content(name))
         if record.parsed_json is None:
-            record.parsed_json = (self._decoder.decode(record, name, record.content(name)),)
+            record.parsed_json = (self._decoder.decode(name, record.content(name)),)
         return record.parsed_json[0]
 
 

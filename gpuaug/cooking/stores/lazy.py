@@ -73,7 +73,7 @@ class Lazy:
                 self._asked = True
                 data, read = self._held or self._store.read(self.name)
             extension = self.name.rpartition("/")[2].partition(".")[2].lower()
-            value = data if self._raw else self._decoder.decode(self._provenance, extension, data)
+            value = data if self._raw else self._decoder.decode(extension, data)
         except Fault as fault:
             raise self._error(fault) from fault.__cause__
         self._provenance.add(read)

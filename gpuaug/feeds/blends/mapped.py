@@ -68,7 +68,7 @@ class Mapped(Record):
         for name, *keys in self._fields[field]:
             if name in self._record:
                 if name not in self._decoded:
-                    self._decoded[name] = self._decoder.decode(self, name, self._record[name])
+                    self._decoded[name] = self._decoder.decode(name, self._record[name])
                 value = self._decoded[name]
                 try:
                     for key in keys:
