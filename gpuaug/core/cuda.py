@@ -37,6 +37,11 @@ def describe(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if _is_gpu(device) else str(device)
 
 
+def has_context(gpu: int) -> bool:
+    """Whether this process has used that GPU. Asking makes no context. torch has no public name."""
+    return bool(torch._C._cuda_hasPrimaryContext(gpu))  # type: ignore[attr-defined]
+
+
 def free_bytes(device: torch.device) -> int:
     """Of the GPU's memory, what neither torch's cache nor another process holds."""
     return torch.cuda.mem_get_info(device)[0]

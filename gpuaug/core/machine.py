@@ -62,15 +62,10 @@ def _own_gpu(count: int) -> int:
     rank = launcher.local_rank()
     if rank or launcher.local_ranks() > 1:
         # `set_device` makes a context, even on GPU 0, and so does the first tensor on a GPU.
-        used = [gpu for gpu in range(count) if _has_context(gpu)]
+        used = [gpu for gpu in range(count) if cuda.has_context(gpu)]
         if len(used) == 1:
             return used[0]
     return rank % count
-
-
-def _has_context(gpu: int) -> bool:
-    """Asking makes none. torch has no public name for this."""
-    return bool(torch._C._cuda_hasPrimaryContext(gpu))  # type: ignore[attr-defined]
 
 
 def backend(name: str, device: torch.device) -> str:

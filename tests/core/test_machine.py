@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import gpuaug
-from gpuaug.core import machine, toolchain
+from gpuaug.core import cuda, machine, toolchain
 from tests.conftest import GPU
 
 
@@ -32,7 +32,7 @@ def gpus(monkeypatch):
     }
     for name, fake in fakes.items():
         monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr(machine, "_has_context", state.contexts.__contains__)
+    monkeypatch.setattr(cuda, "has_context", state.contexts.__contains__)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     return state
 
@@ -100,9 +100,9 @@ def test_this_torch_can_be_asked_for_its_contexts():
 def test_choosing_gpu_0_leaves_a_context_there_and_asking_does_not():
     script = """
 import torch
-from gpuaug.core import machine
+from gpuaug.core import cuda
 machine.device(None)
-print(machine._has_context(0), torch.cuda.set_device(0), machine._has_context(0))
+print(cuda.has_context(0), torch.cuda.set_device(0), cuda.has_context(0))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False None True\n"
 
