@@ -2,15 +2,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet
-# uv installs torch several times faster than pip. It leaves bytecode to the first import, which
-# must be allowed to keep it, or else every process that a test starts compiles torch anew.
-UV := $(VENV)/bin/python -m uv --quiet
+# Bytecode is left to the first import, which must be allowed to keep it, or else every process
+# that a test starts compiles torch anew.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 # There is a process for each core, so more threads in BLAS or torch would only spin.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 # The two ends of what pyproject.toml allows. Each has an environment of its own in $(VENV).
+# uv makes those, because pip cannot choose the lowest versions.
+UV := $(VENV)/bin/python -m uv --quiet
 STACKS := oldest newest
 oldest_PYTHON := 3.10
 oldest_RESOLUTION := lowest-direct
@@ -79,9 +80,10 @@ $(VENV)/.uv: | $(BIN)/python
 	$(PIP) uv
 	touch $@
 
+# It waits for uv, so that two runs of pip never write to one environment at once.
 $(VENV)/.dev: pyproject.toml | $(VENV)/.uv
-	@echo "Installing gpuaug, torch and the test tools into $(VENV), which downloads 3 GB."
-	$(UV) pip install --python $(VENV) --editable '.[dev]'
+	@echo "Installing gpuaug, torch and the test tools into $(VENV), which takes a few minutes."
+	$(PIP) --editable '.[dev]'
 	touch $@ $(VENV)/.installed
 
 $(VENV)/.dali: $(VENV)/.dev
