@@ -217,7 +217,12 @@ class ImageStage(RecordStage[ImageRows]):
                 continue
             row = first + place
             try:
-                self._targets.follow(rows.targets[row], geometry.size(row), geometry.trails(row))
+                self._targets.follow(
+                    rows.targets[row],
+                    geometry.size(row),
+                    geometry.trails(row),
+                    geometry.orientation(row),
+                )
             except Fault as fault:
                 run.faults[place] = fault
 

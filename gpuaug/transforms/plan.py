@@ -11,6 +11,7 @@ from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
 from gpuaug.transforms.geometric.framing import Framer
+from gpuaug.transforms.geometric.mask_fills import mask_fills
 from gpuaug.transforms.parts import split
 from gpuaug.transforms.per_image import Wrapped
 from gpuaug.transforms.to_rgb import converter_for
@@ -31,6 +32,7 @@ class Plan:
         # What the backend does: the last part of each view.
         self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.parts]
         self.converter = converter_for(self.steps)  # For the decoder.
+        self.mask_fills = mask_fills(transform)  # A LabelMap must agree with them.
         self._as_levels = as_levels
         self._framer = Framer([view.framing for view in self.views], Purpose.TRANSFORM)
         sizes = [view.size for view in self.views if view.size]
