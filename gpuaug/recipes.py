@@ -1,6 +1,6 @@
 """Datasets with the settings and the batch layout of published training loops.
 
-    data = gpuaug.recipes.ijepa("train-{000..099}.tar", 128, patch_size=14, seed=0)
+    data = gpuaug.recipes.ijepa("train-{000..099}.tar", 128, patch_size=14)
     for (images, labels), masks_enc, masks_pred in data:
         ...
 
@@ -117,7 +117,7 @@ def dino(
         _dino_view(size, (0.4, 1.0), _PILLOW_TAPS, blur=0.1, solarize=0.2),
         *[_dino_view(local_size, (0.05, 0.4), _PILLOW_TAPS, blur=0.5)] * 8,
     )
-    published = {"transform": views, "drop_last": True, "filler": "repeat", "output": _PAIR}
+    published = {"transform": views, "drop_last": True, "output": _PAIR}
     return _dataset(source, batch_size, published, options)
 
 
@@ -235,13 +235,7 @@ def deit3(
 def _repeated(
     source: Any, batch_size: int, steps: list[Any], repeats: int, options: dict[str, Any]
 ) -> gpuaug.Dataset:
-    published = {
-        "transform": steps,
-        "label": "cls",
-        "drop_last": True,
-        "filler": "repeat",
-        "output": _PAIR,
-    }
+    published = {"transform": steps, "label": "cls", "drop_last": True, "output": _PAIR}
     repeated = source if repeats == 1 else gpuaug.Repeated(source, repeats)
     return _dataset(repeated, batch_size, published, options)
 
@@ -256,7 +250,7 @@ def imagenet_train(
     `options` are Dataset keywords, which replace the published values.
     """
     steps = [gpuaug.RandomResizedCrop(size), gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()]
-    published = {"transform": steps, "label": "cls", "filler": "repeat", "output": _PAIR}
+    published = {"transform": steps, "label": "cls", "output": _PAIR}
     return _dataset(source, batch_size, published, options)
 
 

@@ -40,6 +40,12 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _seeded():
+    """A Dataset without a seed takes torch's, which is random in a new process."""
+    torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def _poisoned_batches(monkeypatch):
     poison_host_batches(monkeypatch)
 

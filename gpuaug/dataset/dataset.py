@@ -25,10 +25,13 @@ from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip, check_clip
 from gpuaug.feeds.formats.options import storage_options_of
 from gpuaug.feeds.opening import feed_of
+from gpuaug.feeds.plain import Ordering
+from gpuaug.feeds.sorting import Sorting
 from gpuaug.masks.base import Masks
 from gpuaug.mixing.twins import as_mix
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
+from gpuaug.order.seed import Seed
 from gpuaug.order.shuffling import BUFFER, Shuffle, Shuffling
 from gpuaug.pipeline import stats
 from gpuaug.pipeline.fields import FieldStage
@@ -81,13 +84,13 @@ class Dataset(Loader):
 
     Order and epochs:
         shuffle: True, False, "global", "window", or a function of the epoch and the length.
-        seed: Keys the order and every augmentation. torch.manual_seed has no effect on them.
+        seed: Keys the order and every augmentation. By default it is torch's, on rank 0.
         shuffle_buffer, reshuffle: The window's samples, and whether each epoch has a new order.
         resample, samples_per_shard: Draw shards with replacement, endlessly.
         drop_last: Drop an epoch's short last batch.
-        filler: "ignore" gives filler rows the label -100, and "repeat" their real one.
+        filler: "repeat" gives filler rows their real label, and "ignore" the label -100.
         steps_per_epoch: A number or math.inf, to read one unbroken stream of full batches.
-        start_offset: Samples to pass over.
+        start_offset: Samples to pass over. With it, the seed is 0 unless given.
         rank, world_size, group: The data-parallel ranks. They are found if left out.
 
     Where the work is done:
@@ -143,11 +146,11 @@ class Dataset(Loader):
         reshuffle: bool = True,
         resample: bool = False,
         samples_per_shard: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
-        filler: str = "ignore",
+        filler: str = "repeat",
         steps_per_epoch: float | None = None,
-        start_offset: int = 0,
+        start_offset: int | None = None,
         device: str | int | torch.device | None = None,
         dtype: torch.dtype = torch.float32,
         memory_format: torch.memory_format = torch.contiguous_format,
@@ -192,17 +195,20 @@ class Dataset(Loader):
             batch_size=batch_size,
             drop_last=drop_last,
             steps_per_epoch=steps_per_epoch,
-            start_offset=start_offset,
+            start_offset=0 if start_offset is None else start_offset,
             ranks=Ranks(rank, world_size, group),
         )
         shuffling = Shuffling(
             kind=shuffle,
-            seed=seed,
             buffer=shuffle_buffer,
             reshuffle=reshuffle,
             resample=resample,
             samples_per_shard=samples_per_shard,
         )
+        if seed is None and start_offset is not None:  # No state tells the earlier run's seed.
+            seed = 0
+        kind = f"{batching.batch_size} {'shuffled' if shuffling.kind else 'in order'}"
+        self._seed = Seed(seed, batching.ranks, kind)
         self._dtype = dtype
         plan = _plan_of(transform, dtype)
         decoder = MemberDecoder(encoding)
@@ -260,7 +266,8 @@ class Dataset(Loader):
             storage=Storage(root, cache_size, network),
         )
 
-        feed = feed_of(source, reading, shuffling, batching, on_error)
+        ordering = Ordering(shuffling, self._seed, Sorting(reading, label))
+        feed = feed_of(source, reading, ordering, batching, on_error)
         check_members(members, feed, cooking, guesses=image is None or label == "auto")
         stage: RecordStage[Any]
         if has_images:
@@ -284,7 +291,7 @@ class Dataset(Loader):
         self._member_decoder = decoder
         decoder.converter = plan.converter
         self._plan = plan if has_images else None
-        self._shuffles = bool(feed.shuffling.kind)
+        self._shuffles = bool(shuffling.kind)
         self._pipeline: Pipeline | None = None
 
         self.batch_size = batching.batch_size
@@ -293,8 +300,8 @@ class Dataset(Loader):
             "targets": targets or None,
             "mix": mix,
             "clip": clip,
-            "shuffle": feed.shuffling.kind,
-            "seed": shuffling.seed,
+            "shuffle": shuffling.kind,
+            "seed": seed,
             "steps_per_epoch": feed.batching.steps_per_epoch,
         }
         self._source = feed.source
@@ -355,6 +362,8 @@ class Dataset(Loader):
     def __iter__(self) -> Iterator[Any]:
         """One epoch, or the rest of it after `load_state_dict`."""
         batches = super().__iter__()
+        if self._begins_run:
+            self._seed.look_again()
         if self._plan and self._stage is not self._next_stage:
             self._member_decoder.converter = self._plan.converter
             self._stage = self._next_stage
@@ -399,6 +408,13 @@ class Dataset(Loader):
     @property
     def _endless(self) -> bool:
         return self._feed.batching.endless
+
+    @property
+    def _begins_run(self) -> bool:
+        """Whether no earlier batch binds the seed. A look at a single one does not."""
+        delivered = self._stats["batches"]
+        at = self._cursor
+        return not delivered or (not at.position and (delivered == 1 or not at.epoch))
 
     @property
     def _steps(self) -> Transform | None:

@@ -1,7 +1,7 @@
 """Looks up the samples of global batches in an order, and those that may replace a bad one."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property
 from itertools import islice
 
 from gpuaug.core.philox import RandomKey
@@ -12,7 +12,7 @@ from gpuaug.order.schedule import GlobalBatch
 # An order takes hardly longer for this many positions than for one batch's,
 LOOK_AHEAD = 4096
 _LAPS_AHEAD = 4  # but it does take longer for each lap that they reach into.
-# A substitute is sought among the next positions, which are cheap to read, then all over the lap.
+# A substitute is sought in the next batches, which are cheap to read, then all over the lap.
 NEAR_CANDIDATES = 16
 _FAR_CANDIDATES = 48
 
@@ -24,14 +24,13 @@ def assign(
     order = None
     for first in batches:
         order = order or make_order(first)
-        substitutes = partial(_substitutes, order)
         group = [first, *islice(batches, _batches_ahead(first, order))]
         numbers = order.samples([position for batch in group for position in batch.share.positions])
         start = 0
         for batch in group:
             end = start + len(batch.share.positions)
             key = RandomKey(seed, batch.lap, batch.share.span.start)
-            yield Assignment(batch, numbers[start:end], key, substitutes)
+            yield Assignment(batch, numbers[start:end], key, _Substitutes(order, batch))
             start = end
 
 
@@ -43,8 +42,43 @@ def candidates(first: int, lap_size: int) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def _substitutes(order: Order, position: int) -> list[int]:
-    return order.samples(candidates(position, order.size))
+class _Substitutes:
+    """A substitute is no other row's twin, which a contrastive loss would take for a negative.
+
+    It is the sample in the same slot of a later global batch, so two rows take different ones too.
+    The batch's own samples serve as fillers, and as substitutes if the data has no others.
+    """
+
+    def __init__(self, order: Order, batch: GlobalBatch) -> None:
+        self._order = order
+        self._whole = batch.positions
+        self._share = batch.share.positions
+
+    def __call__(self, row: int) -> list[int]:
+        order = self._order
+        if row >= len(self._share):
+            return order.samples(candidates(self._whole.start, order.size))
+        position = self._share[row]
+        outside = order.samples(self._outside(position))
+        fresh = [number for number in outside if number not in self._taken]
+        return list(dict.fromkeys(fresh + order.samples(candidates(position, order.size))))
+
+    def _outside(self, position: int) -> list[int]:
+        """Positions in the same lap, counted on from the batch's end."""
+        lap = self._order.size
+        whole = self._whole
+        room = lap - len(whole)
+        if room <= 0:
+            return []
+        near = [len(whole) * i for i in range(NEAR_CANDIDATES)]
+        far = [room * i // _FAR_CANDIDATES + i for i in range(1, _FAR_CANDIDATES)]
+        offsets = ((position - whole.start + offset) % room for offset in near + far)
+        return [position - position % lap + (whole.stop + offset) % lap for offset in offsets]
+
+    @cached_property
+    def _taken(self) -> set[int]:
+        """A sample may stand at several positions, as in a Weighted."""
+        return set(self._order.samples(self._whole))
 
 
 def _batches_ahead(batch: GlobalBatch, order: Order) -> int:

@@ -16,7 +16,7 @@ class Assignment(NamedTuple):
     global_batch: GlobalBatch
     numbers: list[int]  # For each row but a filler, what the row stage loads.
     key: RandomKey
-    # From a position to the numbers that are tried in turn, for a filler or a bad sample's row.
+    # From a filler's or a bad sample's row to the numbers that are tried in turn for it.
     substitutes: Callable[[int], list[int]]
 
 

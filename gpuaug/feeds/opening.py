@@ -8,12 +8,11 @@ from gpuaug.core.skipping import OnError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.blends.feed import BlendFeed
-from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.plain import Ordering, PlainFeed
 from gpuaug.feeds.resampled import ResampledFeed
 from gpuaug.feeds.selected import SelectedFeed
 from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped
 from gpuaug.order.schedule import Batching
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
@@ -22,22 +21,23 @@ from gpuaug.sources.shards.source import Shards
 
 
 def feed_of(
-    given: Any, reading: Reading, shuffling: Shuffling, batching: Batching, on_error: OnError
+    given: Any, reading: Reading, ordering: Ordering, batching: Batching, on_error: OnError
 ) -> PlainFeed:
     if isinstance(given, Repeated):
-        shuffling = replace(shuffling, repeats=given.repeats)
+        shuffling = replace(ordering.shuffling, repeats=given.repeats)
+        ordering = ordering._replace(shuffling=shuffling)
         given = given.source
     if not isinstance(given, Selector):
-        return _whole_feed(as_source(given, reading), shuffling, batching, on_error)
-    if shuffling.resample:
+        return _whole_feed(as_source(given, reading), ordering, batching, on_error)
+    if ordering.shuffling.resample:
         raise SettingsError(
             f"resample=True draws whole shards, so it is not for a {type(given).__name__}. For a "
             "stream of its samples, give steps_per_epoch."
         )
     whole = unwrapped(given)
     if isinstance(whole, Blend | Part):
-        return BlendFeed(Blended(Part(given), reading), shuffling, batching, on_error)
-    return SelectedFeed(given, as_source(whole, reading), shuffling, batching, on_error)
+        return BlendFeed(Blended(Part(given), reading), ordering, batching, on_error)
+    return SelectedFeed(given, as_source(whole, reading), ordering, batching, on_error)
 
 
 def as_source(given: Any, reading: Reading) -> Source:
@@ -50,12 +50,12 @@ def as_source(given: Any, reading: Reading) -> Source:
 
 
 def _whole_feed(
-    source: Source, shuffling: Shuffling, batching: Batching, on_error: OnError
+    source: Source, ordering: Ordering, batching: Batching, on_error: OnError
 ) -> PlainFeed:
-    if not shuffling.resample:
+    if not ordering.shuffling.resample:
         if isinstance(source, Blended):
-            return BlendFeed(source, shuffling, batching, on_error)
-        return PlainFeed(source, shuffling, batching, on_error)
+            return BlendFeed(source, ordering, batching, on_error)
+        return PlainFeed(source, ordering, batching, on_error)
     if isinstance(source, Blended):
         raise SettingsError(
             "resample=True is not for a blend. Give steps_per_epoch, and to draw with "
@@ -66,4 +66,4 @@ def _whole_feed(
             f"resample=True draws shards, and {source} has none. For a stream of its samples, "
             "give steps_per_epoch."
         )
-    return ResampledFeed(source, shuffling, batching, on_error)
+    return ResampledFeed(source, ordering, batching, on_error)

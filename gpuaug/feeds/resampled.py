@@ -1,10 +1,10 @@
 """Shards that are drawn with replacement, and looked at only once they are drawn."""
 
 import hashlib
-import logging
 import math
 import struct
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, count, islice
@@ -22,7 +22,8 @@ from gpuaug.core.record import Record
 from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.origins import Renumbered
-from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.plain import Ordering, PlainFeed
+from gpuaug.feeds.sorting import NEIGHBOURS, PLACES, fetching
 from gpuaug.order.base import Order
 from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
@@ -35,8 +36,6 @@ _SAMPLES_PER_SHARD = 1000
 _KEPT_DRAWS = 1024  # Several for each lane.
 _FIRST_DRAWS = 4
 
-log = logging.getLogger("gpuaug")
-
 
 class ResampledFeed(PlainFeed):
     """A stream, which is endless unless `steps_per_epoch` cuts it into epochs."""
@@ -44,12 +43,12 @@ class ResampledFeed(PlainFeed):
     source: "Resampled"
 
     def __init__(
-        self, shards: Shards, shuffling: Shuffling, batching: Batching, on_error: OnError
+        self, shards: Shards, ordering: Ordering, batching: Batching, on_error: OnError
     ) -> None:
-        self._each = shuffling.samples_per_shard or _SAMPLES_PER_SHARD
+        self._each = ordering.shuffling.samples_per_shard or _SAMPLES_PER_SHARD
         streaming = replace(batching, steps_per_epoch=batching.steps_per_epoch or math.inf)
-        source = Resampled(shards.pool, shuffling.seed, self._each)
-        super().__init__(source, shuffling, streaming, on_error)
+        source = Resampled(shards.pool, self._each)
+        super().__init__(source, ordering, streaming, on_error)
         self._skipped: set[int] = set()
         self._skipper = Skipper(on_error, "shards")
         self._skipper.judge([], len(shards.paths))
@@ -70,12 +69,29 @@ class ResampledFeed(PlainFeed):
                     self._skipper.judge([faults[shard]], 0)
                     self._skipped.add(shard)
 
+    def prepare(self) -> None:
+        shuffling = self.shuffling
+        self.source.draw(shuffling.seed, self._per_draw)
+        shards = len(self._contents.counts) if shuffling.global_parts else 0
+        self.source.pool.read_at_random(shards, shards * self._each)
+
     @property
-    def _has_shards(self) -> bool:
-        return True
+    def _per_draw(self) -> int:
+        return 1 if self.shuffling.global_parts else self._each
+
+    def _suited(self, shuffling: Shuffling) -> Shuffling:
+        """Of sorted shards, each draw gives one sample. The first draws are needed anyway."""
+        source = self.source
+        source.draw(shuffling.seed, self._each)
+        runs = fetching(
+            (source.neighbours(n * self._each)[:NEIGHBOURS] for n in range(PLACES)), source
+        )
+        with closing(source):
+            is_sorted = self._sorting.is_sorted(runs, source.read, remote=not source.pool.in_bulk)
+        return replace(shuffling, kind="window", global_parts=(0,) if is_sorted else ())
 
     def _order(self, first: GlobalBatch) -> Order:
-        return DrawnShards(self._each, self.shuffling, first.layout)
+        return DrawnShards(self._per_draw, self.shuffling, first.layout)
 
     def _read_ahead(
         self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
@@ -95,55 +111,62 @@ class Resampled(Renumbered):
     shard and wraps at the end. The numbers have no end.
     """
 
-    def __init__(self, pool: ShardPool, seed: int, size: int) -> None:
-        self._pool = pool
-        self._seed = seed
-        self._size = size
+    def __init__(self, pool: ShardPool, size: int) -> None:
+        self.pool = pool
+        self._seed = 0
+        self._asked_size = self._size = size
         self._draws = Lru[_DrawnShard](_KEPT_DRAWS)
         self._counts: dict[int, int] = {}
         self.faults: dict[int, DataError] = {}  # Of the shards that have been drawn so far.
 
     def __str__(self) -> str:
-        return str(self._pool)
+        return str(self.pool)
 
     @cached_property
     def classes(self) -> list[str] | None:  # type: ignore[override]
-        return self._pool.classes
+        return self.pool.classes
 
     @property
     def crowded(self) -> bool:
-        return self._pool.open_files.crowded
+        return self.pool.open_files.crowded
+
+    def draw(self, seed: int, size: int) -> None:
+        """From now on, with this seed and so many samples in each draw."""
+        if seed != self._seed:
+            self._draws.clear()
+        self._seed = seed
+        self._size = size
 
     def scan(self) -> Contents:
         """Only the files' names are known. A URL's query may hold a signature, which changes."""
-        names = [path.partition("?")[0].rpartition("/")[2] for path in self._pool.names]
-        digest = hashlib.sha256(ascii((names, self._size)).encode()).hexdigest()[:16]
-        return Contents([self._size] * len(names), digest, [])
+        names = [path.partition("?")[0].rpartition("/")[2] for path in self.pool.names]
+        digest = hashlib.sha256(ascii((names, self._asked_size)).encode()).hexdigest()[:16]
+        return Contents([self._asked_size] * len(names), digest, [])
 
     def read(self, number: int) -> Record:
-        if ahead := self._pool.ahead:
+        if ahead := self.pool.ahead:
             ahead.wait(number)
         shard, within = self._find(number)
-        return self._pool.shard(shard).record(within)
+        return self.pool.shard(shard).record(within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        if not self._pool.in_bulk:
+        if not self.pool.in_bulk:
             return None
         shards, within = np.array(list(zip(*map(self._find, numbers), strict=True)))
-        return self._pool.entries(shards, within, members)
+        return self.pool.entries(shards, within, members)
 
     def sample_keys(self) -> Iterator[str]:
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
 
     def member_names(self) -> Iterator[str]:
         """Of the first few draws, since the other shards have not been looked at."""
-        return self._pool.member_names([self._draw(which).shard for which in range(_FIRST_DRAWS)])
+        return self.pool.member_names([self._draw(which).shard for which in range(_FIRST_DRAWS)])
 
     def own_number(self, number: int) -> None:
         """The other shards' counts are not known."""
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
     def shards_drawn_for(self, numbers: list[int]) -> Iterator[int]:
         for which in dict.fromkeys(number // self._size for number in numbers):
@@ -158,7 +181,7 @@ class Resampled(Renumbered):
             self._draw(assignment.numbers[0] // self._size)
         batches = chain(first, assignments)
         numbers_of = attrgetter("numbers")
-        return self._pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
+        return self.pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
 
     def neighbours(self, number: int) -> range:
         first = number - number % self._size
@@ -169,7 +192,7 @@ class Resampled(Renumbered):
         drawn = self._draw(which)
         first = (drawn.start + place) % drawn.samples
         end = first + min(len(numbers), drawn.samples)
-        shard = self._pool.shard(drawn.shard)
+        shard = self.pool.shard(drawn.shard)
         shard.fetch(range(first, min(end, drawn.samples)))
         shard.fetch(range(end - drawn.samples))  # Those after the wrap, if there are any.
 
@@ -182,7 +205,7 @@ class Resampled(Renumbered):
     def _draw(self, which: int) -> _DrawnShard:
         if known := self._draws.get(which):
             return known
-        total = len(self._pool.names)
+        total = len(self.pool.names)
         tried = {}
         for attempt in count():
             key = struct.pack("<3Q", self._seed, which, attempt)
@@ -200,10 +223,8 @@ class Resampled(Renumbered):
 
     def _count(self, shard: int) -> int:
         if shard not in self._counts:
-            samples, fault = self._pool.census.count(shard)
+            samples, fault = self.pool.census.count(shard)
             if fault:
                 self.faults[shard] = fault
-            elif not samples and shard not in self._counts:  # Another thread may have said so.
-                log.warning("%s has no samples, so others are drawn.", self._pool.names[shard])
             self._counts[shard] = samples
         return self._counts[shard]

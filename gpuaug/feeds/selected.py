@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from gpuaug.core.skipping import OnError
-from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.plain import Ordering, PlainFeed
 from gpuaug.feeds.wrappers import Selector, total_weights
 from gpuaug.order.base import Order
 from gpuaug.order.laps import Laps
@@ -21,22 +21,24 @@ class SelectedFeed(PlainFeed):
         self,
         selector: Selector,
         source: Source,
-        shuffling: Shuffling,
+        ordering: Ordering,
         batching: Batching,
         on_error: OnError,
     ) -> None:
-        super().__init__(source, shuffling, batching, on_error)
+        super().__init__(source, ordering, batching, on_error)
         self._selector = selector
 
     @cached_property
-    def _tickets(self) -> list[Tickets]:
-        counts = self._contents.counts
-        selection = _select(self._selector, sum(counts))
+    def _selection(self) -> Selection:
+        selection = _select(self._selector, sum(self._contents.counts))
         total_weights([selection], self._selector)
-        return [Tickets(selection, counts, self.shuffling.kind)]
+        return selection
+
+    def _tickets_for(self, shuffling: Shuffling) -> list[Tickets]:
+        return [Tickets(self._selection, self._contents.counts, shuffling.kind)]
 
     def _lap_size(self, contents: Contents) -> int:
-        return self._tickets[0].size
+        return self._selection.size
 
     def _order(self, first: GlobalBatch) -> Order:
         (tickets,) = self._tickets

@@ -75,7 +75,7 @@ class Masks(ABC):
         image_size: int | Sequence[int],
         *,
         views: int = 1,
-        seed: int = 0,
+        seed: int | None = None,
         step: int = 0,
         device: str | int | torch.device | None = None,
         backend: str = "auto",
@@ -86,7 +86,7 @@ class Masks(ABC):
             batch_size: The number of samples.
             image_size: A side, (height, width), or for clips (frames, height, width).
             views: How many views of each sample have that size.
-            seed: As for a Dataset.
+            seed: By default torch's, as for a Dataset on one rank.
             step: The number of the batch in epoch 0.
             device: As for a Dataset.
             backend: As for a Dataset. All backends give the same masks.
@@ -105,7 +105,7 @@ class Masks(ABC):
         context = BatchContext(
             backend=machine.backend(backend, device),
             device=device,
-            seed=checks.seed(seed),
+            seed=torch.initial_seed() if seed is None else checks.seed(seed),
             epoch=0,
             start=start,
             positions=range(start, start + batch_size),

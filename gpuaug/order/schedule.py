@@ -50,6 +50,7 @@ class GlobalBatch(NamedTuple):
 
     at: Cursor
     after: Cursor
+    positions: range  # Of all ranks.
     share: Share
     lap: int  # The one that positions count from: the epoch, or 0 in a stream. It keys the draws.
     layout: int  # The global batch size that the order is laid out for.
@@ -199,7 +200,9 @@ class Schedule:
             after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
             if start == starts[-1]:
                 after = after.start(cursor.epoch + 1, self.runs_on)
-            yield GlobalBatch(cursor, after, self._share(positions), cursor.epoch, layout)
+            yield GlobalBatch(
+                cursor, after, positions, self._share(positions), cursor.epoch, layout
+            )
             cursor = after
 
     def _stream(self, cursor: Cursor) -> Iterator[GlobalBatch]:
@@ -209,7 +212,7 @@ class Schedule:
             after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
             if after.step == self.steps_per_epoch:
                 after = after._replace(epoch=cursor.epoch + 1, step=0)
-            yield GlobalBatch(cursor, after, self._share(positions), 0, layout)
+            yield GlobalBatch(cursor, after, positions, self._share(positions), 0, layout)
             if after.step == 0:
                 return
             cursor = after

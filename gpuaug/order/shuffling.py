@@ -19,19 +19,23 @@ BUFFER = 256 * LANES
 
 @dataclass(frozen=True)
 class Shuffling:
-    kind: Shuffle
+    kind: Shuffle  # An order never gets True: its feed makes that definite.
     seed: int = 0
     buffer: int = BUFFER
     reshuffle: bool = True
     resample: bool = False
     samples_per_shard: int | None = None  # That each draw gives, with `resample`.
     repeats: int = 1  # Copies of each sample, as a Repeated asks for.
+    # With "window", the sources that are read at random after all, by their places in a blend.
+    global_parts: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not callable(self.kind):
             checks.choice(
                 "shuffle, unless a function,", self.kind, (True, False, "global", "window")
             )
+            if not isinstance(self.kind, str):  # It may be 1, or numpy's True.
+                checks.settle(self, kind=bool(self.kind))
         checks.settle(
             self,
             seed=checks.seed(self.seed),
@@ -48,13 +52,6 @@ class Shuffling:
             raise SettingsError(
                 "resample=True has no laps, so it takes no shuffle function or reshuffle=False."
             )
-
-    def suited_to(self, *, shards: bool) -> "Shuffling":
-        """With shuffle=True made definite. Shards are cheapest to read in long runs."""
-        if self.kind not in (True, False):
-            return self
-        natural = "window" if shards else "global"
-        return replace(self, kind=natural if self.kind else False)
 
     def thinned(self, density: float) -> "Shuffling":
         """For reading only this share of the samples, with windows that reach as far in a shard."""

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from gpuaug.core import checks, philox
@@ -32,6 +33,7 @@ def identity(
         first_lap = shuffling.permutation(0, samples).astype("<i8")
         shuffle = f"function {zlib.crc32(first_lap.data):08x}"
     forms = {
+        "partly global": bool(shuffling.global_parts),
         "resampled": shuffling.resample,
         "selected": selection is not None,
         f"repeated {shuffling.repeats} times": shuffling.repeats > 1,
@@ -47,7 +49,24 @@ def identity(
         "drop_last": batching.drop_last,
         "steps_per_epoch": "endless" if batching.endless else batching.steps_per_epoch,
     }
+    if shuffling.global_parts:
+        settings["global_parts"] = list(shuffling.global_parts)
     return settings if selection is None else settings | {"selection": selection}
+
+
+def seed_in(state: Any) -> int:
+    """0 if it has none, which `parse` then refuses."""
+    seed = state.get("seed", 0) if isinstance(state, Mapping) else 0
+    return checks.integer("The state's seed", seed, 0, 2**64 - 1)
+
+
+def shuffled_as(state: Any, shuffling: Shuffling) -> Shuffling:
+    """With what shuffle=True was in the state. If it was not shuffled so, `parse` refuses it."""
+    if not (isinstance(state, Mapping) and str(state.get("shuffle")).startswith("window")):
+        return replace(shuffling, kind="global")
+    saved = checks.items(state.get("global_parts", ()))
+    parts = tuple(checks.integer("A part in the state", part, 0) for part in saved)
+    return replace(shuffling, kind="window", global_parts=parts)
 
 
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,7 +86,7 @@ def parse(
         raise SettingsError(
             f"The state has version {checks.shown(state['version'])}. Upgrade gpuaug to load it."
         )
-    state = {"selection": None, **state}
+    state = {"selection": None, "global_parts": [], **state}
     if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
         raise SettingsError(
             f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "

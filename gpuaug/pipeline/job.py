@@ -48,7 +48,7 @@ class Job:
         try:
             self._load_samples(first, min(end, samples))
             if end > samples:  # The last row is a filler.
-                self._substitute(end - 1, self.assignment.global_batch.at.position)
+                self._substitute(end - 1)
         except BaseException as error:  # `wait` raises it in the training loop.
             self._task_exceptions[first] = error
         with self._lock:
@@ -125,14 +125,14 @@ class Job:
             self._task_exceptions[row] = error
             return False
         self._skipped[row] = error
-        self._substitute(row, self.assignment.global_batch.share.positions[row])
+        self._substitute(row)
         return True
 
-    def _substitute(self, row: int, position: int) -> None:
-        """Fill a row from the first good sample at or after `position`, and mark it as invalid."""
+    def _substitute(self, row: int) -> None:
+        """Fill a row from the first good sample that may stand in, and mark it as invalid."""
         problems = []
         self.rows.keep_on_host(row)
-        for number in self.assignment.substitutes(position):
+        for number in self.assignment.substitutes(row):
             faults = self._stage.load(self.rows, row, [number]).faults
             if not faults:
                 if self._filler == "ignore":

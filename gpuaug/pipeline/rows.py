@@ -57,7 +57,7 @@ class Rows:
         """The row is about to be loaded alone. Its faults must be found then, and not later."""
 
     def withdraw_from_device(self) -> list[int]:
-        """Before `send`: the rows in which only the device would find damage, which it now won't."""
+        """Before `send`: the rows in which only the device would have found damage."""
         return []
 
     def doubtful(self) -> list[int]:

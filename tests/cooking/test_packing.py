@@ -87,14 +87,15 @@ def test_foreign_damaged_and_regrouped_states_are_refused(a):
         take(data, 1)
 
 
-def test_set_epoch_renames_the_stream_and_says_so(a, caplog):
+def test_set_epoch_may_only_end_an_epoch_early(a):
     data = packed(a, steps_per_epoch=5)
     packs = take(data, 2)
-    data.set_epoch(7)
+    with pytest.raises(SettingsError, match=r"set_epoch\(7\) cannot go there"):
+        data.set_epoch(7)
+    data.set_epoch(1)
     batches = list(data)
-    assert [(batch.epoch, batch.step) for batch in batches] == [(7, n) for n in range(5)]
+    assert [(batch.epoch, batch.step) for batch in batches] == [(1, n) for n in range(5)]
     assert packs + take(batches, 5) == take(packed(a), 7)
-    assert "only renames" in caplog.text
 
 
 def pairs(samples):

@@ -69,7 +69,7 @@ def test_the_world_size_changes_no_sample_crop_or_mask(small, world_size):
     for whole, *parts in zip(load([small] * 2, 24, **TRAIN), *ranks, strict=True):
         for pick in (lambda b: b.images, lambda b: b.labels, lambda b: b.context_masks[0]):
             assert torch.equal(torch.cat([pick(part)[part.valid] for part in parts]), pick(whole))
-        assert all((part.labels[~part.valid] == -100).all() for part in parts)
+        assert all(part.labels.tolist() == list(map(int, part.sample_keys)) for part in parts)
 
 
 def test_ranks_come_from_the_environment_at_first_use(small, monkeypatch):
@@ -185,7 +185,7 @@ def test_repr_shows_the_settings_and_reads_no_data(tmp_path):
     data = gpuaug.Dataset(tmp_path / "broken.tar", 8, transform=[gpuaug.CenterCrop(32)], seed=5)
     assert repr(data) == (
         f"Dataset('{tmp_path}/broken.tar', batch_size=8, transform=[{gpuaug.CenterCrop(32)!r}], "
-        "shuffle='window', seed=5)"
+        "shuffle=True, seed=5)"
     )
 
 

@@ -67,8 +67,8 @@ def test_a_dataloaders_keyword_gets_advice(small, make, keyword, advice):
 def test_repeated_fillers_and_substitutes_keep_their_labels(tmp_path):
     shard = photo_shard(tmp_path / "a.tar", range(7), bad=[5])
     settings = {"rank": 1, "world_size": 2, "on_error": "skip"}
-    (ignoring,) = load(shard, **settings)
-    (repeating,) = load(shard, filler="repeat", **settings)
+    (ignoring,) = load(shard, filler="ignore", **settings)
+    (repeating,) = load(shard, **settings)
     assert ignoring.labels.tolist() == [4, -100, 6, -100]
     assert repeating.labels.tolist() == [4, 6, 6, 0] == list(map(int, repeating.sample_keys))
     assert repeating.valid.tolist() == [True, False, True, False]

@@ -16,7 +16,7 @@ from tests.support.shards import TRAIN, keys, load, numbered, photo_shard
 
 ALL = [key for key, _ in numbered(range(23))]
 MODES = {
-    "window": {},
+    "window": {"shuffle": "window"},
     "global, dropping": {"shuffle": "global", "drop_last": True},
     "function": {"shuffle": lambda epoch, n: np.random.RandomState(epoch).permutation(n)},
     "stream": {"steps_per_epoch": 4},
@@ -155,6 +155,7 @@ def test_an_endless_stream_has_no_length(small):
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"shuffle": "global"}, "shuffle was 'window'"),
+        ({"shuffle": False}, "shuffle was 'window'"),
         ({"shuffle_buffer": 9}, "shuffle_buffer"),
         ({"reshuffle": False}, "reshuffle"),
         ({"drop_last": True}, "drop_last"),
@@ -164,7 +165,7 @@ def test_an_endless_stream_has_no_length(small):
 def test_a_state_from_other_settings_is_refused_by_name(small, other, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         load(small, **{"shuffle": True} | other).load_state_dict(
-            load(small, shuffle=True).state_dict()
+            load(small, shuffle="window").state_dict()
         )
 
 
@@ -191,7 +192,7 @@ def test_moving_the_shards_is_no_difference(small, tmp_path):
 @pytest.mark.parametrize("mode", ["window", "global, dropping", "stream"])
 def test_a_version_1_state_continues_as_it_did_when_it_was_saved(mode):
     stored = json.loads((FIXTURES / "state-v1.json").read_text())[mode]
-    data = load(FIXTURES / "shard.tar.gz", **TRAIN | MODES[mode], seed=7)
+    data = load(FIXTURES / "shard.tar.gz", **TRAIN | MODES[mode] | {"shuffle": True})
     data.load_state_dict(stored["state"])
     batch = next(iter(data))
     assert batch.sample_keys == stored["keys"]

@@ -71,9 +71,9 @@ def test_it_resumes_at_another_world_size(shards, settings):
 
 def test_a_rank_keeps_to_few_shards_and_a_batch_has_many(tmp_path):
     shards = text_shards(tmp_path, "a", 1200, each=100)
-    (batch, *_) = texts(Repeated(shards), 96, shuffle_buffer=96)
+    (batch, *_) = texts(Repeated(shards), 96, shuffle="window", shuffle_buffer=96)
     assert len({key[:-2] for key in batch.sample_keys}) == 12
-    read = keys(texts(Repeated(shards), 8, rank=5, world_size=12, drop_last=True))
+    read = keys(texts(Repeated(shards), 8, shuffle="window", rank=5, world_size=12, drop_last=True))
     assert len({key[:-2] for key in read}) <= 5  # A quarter of the line, and not all 12.
 
 

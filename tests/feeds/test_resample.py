@@ -57,13 +57,12 @@ def test_each_draw_gives_a_fixed_number_from_one_shard(tmp_path, shuffle):
     assert len({label for draw in found for label in draw}) == 30
 
 
-def test_shards_are_drawn_evenly_and_with_replacement_and_empty_ones_never(tmp_path, caplog):
+def test_shards_are_drawn_evenly_and_with_replacement_and_empty_ones_never(tmp_path):
     data = drawn(shards(tmp_path, [1, 0, 9, 2, 0]), 96, samples_per_shard=1)
     lanes = torch.tensor(labels(data, 20)) // 1000
     pairs = Counter(zip(lanes[::2].flatten().tolist(), lanes[1::2].flatten().tolist(), strict=True))
     assert set(pairs) == {(a, b) for a in (0, 2, 3) for b in (0, 2, 3)}
     assert stats.chisquare(list(pairs.values())).pvalue > 0.001
-    assert "1.tar has no samples" in caplog.text
 
 
 @pytest.mark.parametrize("total", [6, 200])
@@ -84,7 +83,8 @@ def test_only_a_ranks_due_shards_are_scanned(tmp_path, monkeypatch):
         return original(descriptor)
 
     monkeypatch.setattr(tar_listing, "list_tar", list_tar)
-    data = drawn(paths, 3, rank=1, world_size=4, samples_per_shard=20, steps_per_epoch=20)
+    settings = {"shuffle": "window", "samples_per_shard": 20, "steps_per_epoch": 20}
+    data = drawn(paths, 3, rank=1, world_size=4, **settings)
     data.load_state_dict(data.state_dict())
     assert (len(data), scanned) == (20, set())
     read = {paths[label // 1000] for batch in labels(data, 20) for label in batch}

@@ -68,7 +68,7 @@ def test_a_sparse_subset_is_read_a_few_shards_at_a_time(tmp_path, in_blend):
     shards = text_shards(tmp_path, "a", 600, each=20)
     source = Subset(shards, range(599, 0, -5))
     source = Blend([source]) if in_blend else source
-    read = keys(texts(source, 1, shuffle_buffer=96 * 20 if in_blend else 20))
+    read = keys(texts(source, 1, shuffle="window", shuffle_buffer=96 * 20 if in_blend else 20))
     visited = [int(key[1:]) // 20 for key in read]
     assert len(read) == 120
     assert max(len(set(visited[i : i + 8])) for i in range(120)) <= 6

@@ -65,9 +65,11 @@ def test_without_a_shuffle_the_draws_come_in_stored_order(a):
 
 def test_a_lane_keeps_to_few_shards_and_copies_of_a_heavy_sample_are_spread(tmp_path):
     shards = text_shards(tmp_path, "a", 1000, each=50)
-    read = keys(texts(Weighted(shards, np.ones(1000)), 1, shuffle_buffer=10))
+    read = keys(texts(Weighted(shards, np.ones(1000)), 1, shuffle="window", shuffle_buffer=10))
     assert np.count_nonzero(np.diff([int(key[1:]) // 50 for key in read])) < 200
-    read = keys(texts(Weighted(shards, np.arange(1000) % 50 == 0), 4, shuffle_buffer=10))
+    read = keys(
+        texts(Weighted(shards, np.arange(1000) % 50 == 0), 4, shuffle="window", shuffle_buffer=10)
+    )
     assert len(set(read[:100])) > 15  # Of the 20 that have a weight.
 
 

@@ -47,7 +47,7 @@ def test_a_bad_record_raises_or_is_filled_in(tmp_path):
     data = gpuaug.Dataset(shard, 4, on_error="skip", **settings)
     (batch,) = data
     assert batch.fields["txt"] == ["é0", "é2", "é2", "é3"]
-    assert batch.labels.tolist() == [0, -100, 2, 3]
+    assert batch.labels.tolist() == [0, 2, 2, 3]
     assert (batch.valid.tolist(), data.stats()["skipped"]) == ([True, False, True, True], 1)
 
 

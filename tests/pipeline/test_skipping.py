@@ -33,9 +33,41 @@ def test_a_skipped_row_holds_a_good_picture_and_the_others_stay_put(
     (batch,), (clean,) = data, load(photo_shard(tmp_path / "clean.tar", range(12)), 12, **place)
     assert (~batch.valid).nonzero().flatten().tolist() == [5, 6, 11]
     assert torch.equal(batch.images, clean.images[[0, 1, 2, 3, 4, 7, 7, 7, 8, 9, 10, 0]])
-    assert batch.labels.tolist() == [0, 1, 2, 3, 4, -100, -100, 7, 8, 9, 10, -100]
+    assert batch.labels.tolist() == [0, 1, 2, 3, 4, 7, 7, 7, 8, 9, 10, 0]
     assert (data.stats()["skipped"], data.stats()["samples"]) == (3, 9)
     assert caplog.text.count("Skipped") == 3
+
+
+@pytest.mark.parametrize(
+    ("wrap", "settings"),
+    [
+        (lambda path: path, {}),
+        (lambda path: path, {"shuffle": True, "steps_per_epoch": 9}),
+        (lambda path: path, {"shuffle": "window"}),
+        (lambda path: gpuaug.Repeated(path, 3), {"shuffle": True}),
+        (lambda path: gpuaug.Weighted(path, [1] * 30), {"shuffle": True}),
+        (lambda path: gpuaug.Blend([gpuaug.Part(path, repetitions=2)]), {"shuffle": True}),
+    ],
+    ids=["stored", "stream", "window", "repeated", "weighted", "blend"],
+)
+def test_a_substitute_comes_from_outside_its_global_batch(tmp_path, wrap, settings):
+    source = wrap(photo_shard(tmp_path / "a.tar", range(30), bad={1, 2, 6, 12, 17, 20, 27, 29}))
+    settings |= {"on_error": "skip", "world_size": 2, "threads": 1}
+    substitutes = 0
+    for step in zip(*(load(source, rank=rank, **settings) for rank in (0, 1)), strict=True):
+        labels = torch.cat([batch.labels for batch in step])
+        valid = torch.cat([batch.valid for batch in step])
+        assert not torch.isin(labels[~valid], labels[valid]).any()
+        substitutes += int((~valid).sum())
+    assert substitutes
+
+
+def test_neighbouring_bad_samples_get_different_substitutes(flawed):
+    assert [batch.labels.tolist() for batch in load(flawed, on_error="skip")] == [
+        [0, 1, 2, 3],
+        [4, 9, 10, 7],
+        [8, 9, 10, 3],
+    ]
 
 
 def test_skipping_is_the_same_for_any_thread_count(flawed):

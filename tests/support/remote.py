@@ -40,7 +40,8 @@ def manifest(folder, names=None):
 
 
 def epoch(source, **settings):
-    return list(load(source, 8, **TRAIN | settings))
+    """With the shuffle that remote shards get, for local ones too."""
+    return list(load(source, 8, **TRAIN | {"shuffle": "window"} | settings))
 
 
 def cached_bytes(cache):

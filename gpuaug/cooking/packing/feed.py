@@ -1,6 +1,5 @@
 """The feed of packs, which makes them of another feed's samples."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,13 +16,11 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.feeds.assigning import NEAR_CANDIDATES
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.plain import PlainFeed
-from gpuaug.order import state
 from gpuaug.order.schedule import Cursor, GlobalBatch, Schedule
 from gpuaug.sources.base import close_files
 
 VERSION = 1  # Of what packing adds to a state. docs/formats.md gives the format.
-
-log = logging.getLogger("gpuaug")
+_FORM = "packed"  # A state with packing and one without refuse each other.
 
 
 class PackingFeed(Feed):
@@ -59,30 +56,27 @@ class PackingFeed(Feed):
         """Which pack begins another epoch is known only to whoever has made all before it."""
         if self.batching.endless:
             return self.inner.start_of(epoch, cursor)
-        log.warning(
-            "With packing, set_epoch(%d) only renames the epoch: the packs go on from where they "
-            "are. To resume, load a state.",
-            epoch,
-        )
+        if not (cursor.step and epoch == cursor.epoch + 1):  # That one only ends an epoch early.
+            raise SettingsError(
+                f"With packing, set_epoch({epoch}) cannot go there from epoch {cursor.epoch}: "
+                "each pack depends on those before it. Leave set_epoch out, and to resume, load "
+                "a state."
+            )
         return cursor._replace(epoch=epoch, step=0)
 
     def save(self, cursor: Cursor) -> dict[str, Any]:
         place = self.places[cursor.position]
         packing = {"version": VERSION, **place._asdict(), **self._sizes()}
-        return state.dump(cursor, self._identity()) | {"packing": packing}
+        return self.inner.save(cursor, _FORM) | {"packing": packing}
 
     def restore(self, saved: Any) -> Cursor:
         place = self._parse_place(saved.get("packing") if isinstance(saved, Mapping) else None)
-        cursor = state.parse(saved, self._identity(), self.inner.recognises)
+        cursor = self.inner.restore(saved, _FORM)
         self.places = {cursor.position: place}
         return cursor
 
     def open(self, cursor: Cursor, threads: int) -> Pass:
         return PackingPass(self, cursor, threads)
-
-    def _identity(self) -> dict[str, Any]:
-        """A state with packing and one without refuse each other."""
-        return self.inner.identity | {"shuffle": f"{self.inner.identity['shuffle']}, packed"}
 
     def _sizes(self) -> dict[str, int]:
         """What else decides a rank's packs."""
@@ -126,6 +120,7 @@ class PackingPass(Pass):
         self._feed = feed
         self._cursor = cursor
         self._thread_count = threads
+        feed.inner.prepare()
         self.on_close(partial(close_files, feed.inner.source))
 
     def start(self) -> Iterator[Assignment]:
@@ -168,14 +163,13 @@ class PackingPass(Pass):
 
 def _assign(schedule: Schedule, seed: int, batch: GlobalBatch) -> Assignment:
     first = batch.share.positions.start
-    numbers = _packs_from(schedule, batch.share.rows, first)
-    # A substitute is one of the next packs, since all before a distant one would have to be made.
-    substitutes = partial(_packs_from, schedule, NEAR_CANDIDATES)
-    return Assignment(batch, numbers, RandomKey(seed, batch.lap, first), substitutes)
+    start = first // schedule.global_size * schedule.batch_size  # Of this rank's packs.
+    numbers = list(range(start, start + batch.share.rows))
+    return Assignment(
+        batch, numbers, RandomKey(seed, batch.lap, first), partial(_substitutes, numbers)
+    )
 
 
-def _packs_from(schedule: Schedule, count: int, position: int) -> list[int]:
-    """The numbers of this rank's packs, from the one at `position` on."""
-    step = position // schedule.global_size
-    first = step * schedule.batch_size + position % schedule.batch_size
-    return list(range(first, first + count))
+def _substitutes(numbers: list[int], row: int) -> list[int]:
+    """That row's next packs, since all packs before a distant one would have to be made."""
+    return [numbers[row] + len(numbers) * later for later in range(1, NEAR_CANDIDATES + 1)]

@@ -4,7 +4,7 @@ import gc
 import hashlib
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import cached_property
@@ -24,7 +24,7 @@ from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.origins import Renumbered
 from gpuaug.order.selected import Tickets
-from gpuaug.order.shuffling import LANES, Shuffle
+from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
 from gpuaug.sources.classes import agreed
@@ -32,6 +32,7 @@ from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import ELSEWHERE
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.source import Shards
+from gpuaug.sources.storage import urls
 
 T = TypeVar("T")
 
@@ -181,8 +182,37 @@ class Blended(Renumbered):
             close_files(source)
 
     @property
-    def has_shards(self) -> bool:
-        return self._shards is not None
+    def sharded(self) -> list[int]:
+        """The places of the leaves that are shards."""
+        return [n for n, leaf in enumerate(self._leaves) if isinstance(leaf.source, Section)]
+
+    def is_remote_part(self, part: int) -> bool:
+        return any(map(urls.is_remote, self._leaves[part].paths))
+
+    def extent(self, parts: Iterable[int]) -> tuple[list[str], int]:
+        """The shards of these leaves, and the samples in those. Leaves may share a source."""
+        leaves = {id(self._leaves[part].source): self._leaves[part] for part in parts}.values()
+        paths = [path for leaf in leaves for path in leaf.paths]
+        return paths, sum(sum(leaf.source.scan().counts) for leaf in leaves)
+
+    def read_at_random(self, parts: Collection[int]) -> None:
+        """As for `ShardPool`, of these leaves."""
+        if self._shards:
+            paths, samples = self.extent(set(parts).intersection(self.sharded))
+            self._shards.pool.read_at_random(len(paths), samples)
+
+    def numbers_of(self, part: int) -> range:
+        return range(self._firsts[part], self._firsts[part + 1])
+
+    def neighbours(self, number: int) -> range:
+        """As for a `Numbering`, but they may reach beyond a shard."""
+        return self.numbers_of(bisect_right(self._firsts, number) - 1)
+
+    def fetch(self, numbers: range) -> None:
+        """As for a `Numbering`, as far as the first one's shard goes."""
+        assert self._shards
+        first, last = self._in_shards([numbers[0], numbers[-1]])
+        self._shards.fetch(range(first, min(last + 1, self._shards.neighbours(first).stop)))
 
     @property
     def epoch_size(self) -> int:
@@ -212,16 +242,18 @@ class Blended(Renumbered):
         found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
         return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
 
-    def tickets(self, shuffle: Shuffle) -> list[Tickets]:
+    def tickets(self, shuffling: Shuffling) -> list[Tickets]:
         """Of each leaf. Without a selection there are none, and `strands` has sample numbers."""
         if all(leaf.selection.is_whole for leaf in self._leaves):
             return []
+        kinds = dict.fromkeys(shuffling.global_parts, "global")
         return [
-            Tickets(leaf.selection, leaf.counts, leaf.shuffle(shuffle), first)
-            for first, leaf in zip(self._firsts, self._leaves, strict=False)
+            Tickets(leaf.selection, leaf.counts, leaf.shuffle(kinds.get(n, shuffling.kind)), first)
+            for n, (first, leaf) in enumerate(zip(self._firsts, self._leaves, strict=False))
         ]
 
-    def strands(self) -> list[Strand]:
+    def strands(self, global_parts: Iterable[int] = ()) -> list[Strand]:
+        at_random = set(global_parts)
         firsts = accumulate((leaf.selection.size for leaf in self._leaves), initial=0)
         scale = _PERIOD / self._total if self.tree.weighted else 1
         return [
@@ -230,10 +262,12 @@ class Blended(Renumbered):
                 leaf.selection.size,
                 math.ceil(amount * scale),
                 leaf.multiplier,
-                leaf.samples_per_shard,
+                0 if n in at_random else leaf.samples_per_shard,
                 leaf.selection.density(leaf.counts),
             )
-            for first, leaf, amount in zip(firsts, self._leaves, self.amounts, strict=False)
+            for n, (first, leaf, amount) in enumerate(
+                zip(firsts, self._leaves, self.amounts, strict=False)
+            )
             if amount
         ]
 

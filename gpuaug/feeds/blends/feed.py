@@ -1,6 +1,8 @@
 """The feed of a blend."""
 
 from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
@@ -9,11 +11,15 @@ from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
+from gpuaug.feeds.sorting import fetching, runs_in
 from gpuaug.order.base import Order
 from gpuaug.order.mixture import Mixture
 from gpuaug.order.schedule import GlobalBatch
 from gpuaug.order.selected import Tickets
+from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents
+
+_MAX_LOOKS = 32  # Sources whose labels are looked at. Each other has at most 3% of a batch.
 
 
 class BlendFeed(PlainFeed):
@@ -27,20 +33,41 @@ class BlendFeed(PlainFeed):
     def recognises(self, digest: str) -> bool:
         return self.source.recognises(digest)
 
-    @property
-    def _has_shards(self) -> bool:
-        return self.source.has_shards
+    def prepare(self) -> None:
+        shuffling = self.shuffling
+        parts = self.source.sharded if shuffling.kind == "global" else shuffling.global_parts
+        self.source.read_at_random(parts)
+
+    def _suited(self, shuffling: Shuffling) -> Shuffling:
+        """Each source gets the shuffle that it would get alone, but local ones share the memory."""
+        blend = self.source
+        self.schedule()  # It scans.
+        local = [part for part in blend.sharded if not blend.is_remote_part(part)]
+        cheap = set(local if self._sorting.is_cheap_at_random(*blend.extent(local)) else ())
+        others = [part for part in blend.sharded if part not in cheap and blend.amounts[part]]
+        largest = sorted(others, key=blend.amounts.__getitem__, reverse=True)[:_MAX_LOOKS]
+        with closing(blend):
+            is_sorted = {part for part in largest if self._is_sorted(part)}
+        if len(is_sorted) == len(others):
+            return replace(shuffling, kind="global")
+        return replace(shuffling, kind="window", global_parts=tuple(sorted(cheap | is_sorted)))
+
+    def _is_sorted(self, part: int) -> bool:
+        blend = self.source
+        numbers = blend.numbers_of(part)
+        runs = [numbers[run.start : run.stop] for run in runs_in(len(numbers))]
+        remote = blend.is_remote_part(part)
+        return self._sorting.is_sorted(fetching(runs, blend), blend.read, remote=remote)
 
     def _lap_size(self, contents: Contents) -> int:
         return self.source.epoch_size
 
-    @cached_property
-    def _tickets(self) -> list[Tickets]:
-        return self.source.tickets(self.shuffling.kind)
+    def _tickets_for(self, shuffling: Shuffling) -> list[Tickets]:
+        return self.source.tickets(shuffling)
 
     def _order(self, first: GlobalBatch) -> Order:
         return Mixture(
-            self.source.strands(),
+            self.source.strands(self.shuffling.global_parts),
             size=self.source.epoch_size,
             in_turn=not self.source.tree.weighted,
             shuffling=self.shuffling,

@@ -45,7 +45,7 @@ def test_ranks_with_caches_of_their_own_fetch_the_data_about_once(large, tmp_pat
     with Server(large) as server:
         for rank in range(ranks):
             settings = {"rank": rank, "world_size": ranks, "cache_dir": tmp_path / str(rank)}
-            data = load(f"{server.url}/train.gpuaug", 96 // ranks, shuffle=True, **settings)
+            data = load(f"{server.url}/train.gpuaug", 96 // ranks, shuffle="window", **settings)
             seen += [label for b in data for label in b.labels[b.valid].tolist()]
     assert sorted(seen) == list(range(1000))
     assert server.sent <= 1.2 * size_of(large)
@@ -63,7 +63,7 @@ def test_shuffled_reads_are_merged_run_side_by_side_and_are_not_repeated(large):
             met.append(enough.wait(15))
 
     with Server(large) as server:
-        data = load(f"{server.url}/train.gpuaug", 50, shuffle=True)
+        data = load(f"{server.url}/train.gpuaug", 50, shuffle="window")
         server.hold = wait_for_company
         assert len(keys(data)) == 1000
         assert len(server.requests) < 30

@@ -74,7 +74,7 @@ def test_a_job_starts_unscanned_with_the_same_batches(
 
 @pytest.mark.parametrize("tool", [dali, energon, img2dataset])
 def test_states_pass_between_runs_with_and_without_sidecars(folder, source, tool):
-    expected, scanned = epoch(folder), load(folder, 8, **TRAIN)
+    expected, scanned = epoch(folder, shuffle=True), load(folder, 8, **TRAIN)
     batches = [next(iter(scanned))]
     describe(folder, tool)
     counted = load(source, 8, **TRAIN)

@@ -1,0 +1,108 @@
+"""Tells where shuffle=True needs the global shuffle: wherever that is cheap, and for sorted data.
+
+Only names, counts and stored labels decide it, so all ranks come to the same result.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import nullcontext, suppress
+
+from gpuaug.core.errors import Fault
+from gpuaug.core.members import NO_LABEL, Label, Members
+from gpuaug.core.record import Record, kind
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.ahead import Numbering
+from gpuaug.sources.storage import urls
+
+PLACES = 8  # At which labels are looked at,
+NEIGHBOURS = 8  # and how many at each.
+
+_MAX_SAMPLES = 3 << 20  # Whose indexes take about 300 MB on each rank.
+_MAX_COMPRESSED = 256  # Their copies stay open, and `ulimit -n` usually has room for so many.
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples keep the places out of step with any period.
+_SIGMAS = 4
+
+
+class Sorting:
+    def __init__(self, reading: Reading, label: Label) -> None:
+        self._storage = reading.storage
+        named = label not in (None, "auto")
+        self._members = Members(None, label, (), decoder=reading.decoder) if named else None
+
+    def is_cheap_at_random(self, paths: Sequence[str], samples: int) -> bool:
+        """Compressed shards would all be unpacked at once, which a `cache_size` may not allow."""
+        if samples > _MAX_SAMPLES or any(map(urls.is_remote, paths)):
+            return False
+        compressed = sum(
+            path.lower().endswith(("gz", "bz", "bz2", "xz", "zst", "zstd")) for path in paths
+        )
+        return compressed <= (_MAX_COMPRESSED if self._storage.size is None else 0)
+
+    def is_sorted(
+        self,
+        runs: Iterable[Sequence[int]],
+        read: Callable[[int], Record],
+        *,
+        remote: bool,
+    ) -> bool:
+        """Whether neighbours share their label far more often than chance would have it.
+
+        `runs` have the numbers of neighbours, at a few places.
+        """
+        seen: set[tuple[str, str]] = set()
+        labels = []
+        with self._storage.network.held() if remote else nullcontext():
+            for run in runs:
+                labels.append(Counter(self._labels(run, read, seen)))
+                if not labels[0]:  # The data has no labels, so no more of it is fetched.
+                    return False
+        near_pairs = sum(math.comb(run.total(), 2) for run in labels)
+        near_alike = sum(map(_pairs_alike, labels))
+        together = sum(labels, Counter[Hashable]())
+        far_pairs = math.comb(together.total(), 2) - near_pairs
+        if not far_pairs:
+            return False
+        chance = (_pairs_alike(together) - near_alike) / far_pairs
+        spread = math.sqrt(near_pairs * chance * (1 - chance))
+        return near_alike > near_pairs * chance + _SIGMAS * (spread + 1)
+
+    def _labels(
+        self, run: Sequence[int], read: Callable[[int], Record], seen: set[tuple[str, str]]
+    ) -> list[Hashable]:
+        """Of the samples that have one, and were not `seen` yet. Bad ones are reported later."""
+        labels = []
+        for number in run:
+            with suppress(Fault):
+                record = read(number)
+                if (record.shard, record.key) not in seen:
+                    seen.add((record.shard, record.key))
+                    labels.append(self._label(record))
+        return [label for label in labels if label is not None]
+
+    def _label(self, record: Record) -> Hashable:
+        """Classes count even if the Dataset delivers none, as in self-supervised training."""
+        if self._members:
+            with suppress(Fault):
+                if (label := self._members.label(record)) != NO_LABEL:
+                    return label
+        return next((repr(record[name]) for name in record if kind(name) == "cls"), None)
+
+
+def runs_in(size: int) -> list[range]:
+    """Of neighbours, spread over so many samples."""
+    stretch = size // PLACES
+    length = min(NEIGHBOURS, stretch)
+    starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in range(PLACES))
+    return [range(start, start + length) for start in starts]
+
+
+def fetching(runs: Iterable[range], numbering: Numbering) -> Iterable[range]:
+    """The same runs. Remote neighbours are fetched in one request, as each run is due."""
+    for run in filter(None, runs):
+        numbering.fetch(range(run.start, min(run.stop, numbering.neighbours(run.start).stop)))
+        yield run
+
+
+def _pairs_alike(counts: Counter[Hashable]) -> int:
+    return sum(math.comb(count, 2) for count in counts.values())
