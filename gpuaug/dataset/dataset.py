@@ -16,7 +16,7 @@ from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.core.errors import DeviceDecodingError, SettingsError
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
-from gpuaug.dataset import frameworks
+from gpuaug.dataset import under_lightning
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords, is_users_subclass
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
@@ -291,7 +291,6 @@ class Dataset(Loader):
         self._member_decoder = decoder
         decoder.converter = plan.converter
         self._plan = plan if has_images else None
-        self._shuffles = bool(shuffling.kind)
         self._pipeline: Pipeline | None = None
 
         self.batch_size = batching.batch_size
@@ -374,13 +373,6 @@ class Dataset(Loader):
         """Batches per epoch, which is the same on every rank."""
         return len(self._feed.schedule())
 
-    def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch, in values that JSON can hold.
-
-        It is the same on every rank, except with packing.
-        """
-        return self._feed.save(self._cursor)
-
     def stats(self) -> dict[str, float]:
         """Totals over the batches delivered so far. The threads' seconds are added together."""
         return super().stats() | {"damaged_shards": self._feed.damaged_shards}
@@ -421,12 +413,6 @@ class Dataset(Loader):
         """The transform in gpuaug's own steps."""
         return self._plan.description if self._plan else None
 
-    @property
-    def _epochs_differ(self) -> bool:
-        views = self._plan.steps if self._plan else []
-        draws = any(step.draws for view in views for step in view)
-        return self._shuffles or draws or bool(self._batch_steps)
-
     def _all_samples(self) -> int:
         return self._feed.schedule().samples
 
@@ -448,12 +434,17 @@ class Dataset(Loader):
             for step in self._batch_steps:
                 step.fit(stage.image_shapes)
 
+    def _save(self, cursor: Cursor) -> dict[str, Any]:
+        return self._feed.save(cursor)
+
     def _restore(self, saved: Mapping[str, Any]) -> Cursor:
         cursor = self._feed.restore(saved)
         schedule = self._feed.schedule()
-        resized = cursor.layout not in (None, schedule.global_size)
-        if resized and cursor.position and not schedule.steps_per_epoch:
-            frameworks.note_new_batch_size()
+        size = schedule.global_size
+        # An order that runs on keeps the layout of its first epoch, so that alone does not tell.
+        recounted = cursor.layout not in (None, size) and cursor.position != cursor.step * size
+        if recounted and cursor.step and not schedule.steps_per_epoch:
+            under_lightning.check_new_batch_size(cursor.position // cursor.step, size)
         return schedule.settle(cursor)
 
     def _start_of(self, epoch: int) -> Cursor:

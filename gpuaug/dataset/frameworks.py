@@ -1,58 +1,45 @@
-"""Notices the ways in which a framework would silently repeat or lose batches.
+"""Notices the wrappers around a loader, and refuses those that would repeat or lose batches.
 
 Wrappers leave no trace on a dataset, so they are known by their frames on the stack.
 """
 
-import logging
+import sys
 import traceback
 from types import FrameType
 
 from torch.utils.data import get_worker_info
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.order.ranks import Ranks
 
-_LIGHTNING = ".utilities.combined_loader"
-
-log = logging.getLogger("gpuaug")
+_DATALOADER = "torch.utils.data._utils.fetch"
 
 
-def check_iteration(endless: bool) -> None:
+def check_iteration() -> None:
     if get_worker_info() is not None:
         raise SettingsError(
             "DataLoader workers would each repeat every batch, and gpuaug has threads of its "
             "own. Iterate over the Dataset itself, or pass batch_size=None and num_workers=0."
         )
-    fetcher = _caller("torch.utils.data._utils.fetch")
+    fetcher = caller(_DATALOADER)
     if fetcher and fetcher.f_locals.get("auto_collation"):
         raise SettingsError("gpuaug yields whole batches, so a DataLoader needs batch_size=None.")
-    if _caller("accelerate.data_loader"):
-        fix = "Give Accelerate the Dataset itself, with no DataLoader around it."
-        if Ranks().resolve()[1] > 1:
-            raise SettingsError(f"Accelerate would split this rank's batches again. {fix}")
-        log.warning("Accelerate reads ahead, so state_dict() would skip a batch. %s", fix)
-    if _caller(_LIGHTNING):
-        if fetcher and not _caller(".stateful_dataloader"):
-            log.warning(
-                "A DataLoader hides the Dataset's epoch and state from Lightning, so a resumed or "
-                "shortened epoch repeats batches. Give Lightning the Dataset itself."
-            )
-        if endless:
-            log.warning(
-                "Lightning reads ahead of an endless stream, so each resume skips a batch. Give "
-                "steps_per_epoch a number."
-            )
-
-
-def note_new_batch_size() -> None:
-    """For a state that is loaded in mid-epoch at another global batch size."""
-    if _caller(_LIGHTNING):
-        log.warning(
-            "Lightning counts this epoch's batches as if the global batch size had not changed, so "
-            "it may end it early or not validate it. With steps_per_epoch, its count stays right."
+    if caller("accelerate.data_loader"):
+        raise SettingsError(
+            "Accelerate reads ahead of a DataLoader, so each resume would skip a batch, and it "
+            "splits the batches among the ranks again. Give Accelerate the Dataset itself, with no "
+            "DataLoader around it."
         )
 
 
-def _caller(module: str) -> FrameType | None:
-    frames = (frame for frame, _ in traceback.walk_stack(None))
+def in_plain_dataloader() -> bool:
+    return caller(_DATALOADER) is not None and not in_stateful_dataloader()
+
+
+def in_stateful_dataloader() -> bool:
+    return caller(".stateful_dataloader") is not None
+
+
+def caller(module: str) -> FrameType | None:
+    """The innermost frame of a module whose name ends so."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((f for f in frames if str(f.f_globals.get("__name__")).endswith(module)), None)

@@ -1,6 +1,5 @@
 """What Dataset and its stand-ins share: epochs, iterators, and what frameworks expect."""
 
-import logging
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -10,8 +9,8 @@ from typing import Any, TypeVar
 from torch.utils.data import IterableDataset
 
 from gpuaug.core import checks, philox
-from gpuaug.core.errors import Error
-from gpuaug.dataset import frameworks
+from gpuaug.core.errors import Error, SettingsError
+from gpuaug.dataset import frameworks, under_accelerate, under_lightning
 from gpuaug.dataset.lookalike import Sampler, Samples
 from gpuaug.order import state
 from gpuaug.order.schedule import Cursor
@@ -19,26 +18,30 @@ from gpuaug.pipeline import stats
 
 L = TypeVar("L", bound="Loader")
 
-log = logging.getLogger("gpuaug")
-
 
 class Loader(IterableDataset[Any], ABC):
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
     transform: Any
 
+    # The latest pass, while it has not reached the end of its epoch:
+    _taken = 0  # Its batches so far.
+    _began_at = Cursor()
+    _follows_look = False  # Whether the pass before it took a single batch.
+    _repeats = False  # Whether `set_epoch` has asked for its epoch since its last batch.
+
+    _loaded_late = False  # Whether the state came only as a pass began, unseen by the loop.
+    _lightning: under_lightning.Pass | None = None
+
     def __init__(self, *, streams: bool, resuming: bool = False) -> None:
-        """A new iterator restarts the epoch, unless the loader `streams` or is `resuming`."""
+        """If it `streams`, a new iterator goes on where the last one stopped."""
         self._streams = streams
         self._resuming = resuming  # Until the first batch after a state was loaded.
-        self._on_resumed_run = resuming  # Until the cursor is first moved off that run's course.
         self._ticket: object | None = None  # Held by the one iterator that may go on.
         self._stats = stats.zeros()
-        self._batches_restarted = 0  # That new iterators have taken back in this epoch.
-        self._told_of_restart = False
 
     @property
     def epoch(self) -> int:
-        """The epoch of the next batch."""
+        """The current epoch. It advances with its last batch, or with the next iterator."""
         return self._cursor.epoch
 
     @property
@@ -61,32 +64,48 @@ class Loader(IterableDataset[Any], ABC):
         """From the next iterator on."""
 
     def __iter__(self) -> Iterator[Any]:
-        frameworks.check_iteration(self._endless)
+        frameworks.check_iteration()
         self.close()
-        if not (self._streams or self._resuming):
-            self._note_restart()
-            self._move(self._start_of(self.epoch), "A new iterator")
+        if saved := under_lightning.state_left_unloaded(self):
+            self._load_between_epochs(saved)
+        if self._endless:
+            self._take_back_unused()
+        elif self._is_cut_off:
+            self._move(self._cursor)
+        elif self._taken and not self._streams:
+            self._leave_pass()
         self._ticket = object()
         return _EpochIterator(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch. For the current one, do nothing."""
+        """Make the next pass that epoch, from its start or from a state that was loaded in it."""
         epoch = checks.integer("epoch", epoch, 0, philox.MAX_EPOCH)
-        if epoch != self.epoch:
-            self._stop()
-            self._move(self._start_of(epoch), f"set_epoch({epoch})")
+        if fit := under_lightning.fit_that_sets_epoch():
+            epoch = self._epoch_in(fit)
+        if epoch == self.epoch:
+            self._repeats = True
+            return
+        if epoch < self.epoch and not self._endless:
+            self._check_may_go_back(epoch)
+        self._stop()
+        self._move(self._start_of(epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last delivered batch, in values that JSON can hold."""
-        return state.dump(self._cursor, {})
+        """The place after the last delivered batch, in values that JSON can hold.
+
+        It is the same on every rank, except with packing. Under Lightning, it is the place after
+        the last batch that was trained on.
+        """
+        return (self._lightning and self._lightning.state()) or self._save(self._cursor)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next iterator go on from a saved place."""
         cursor = self._restore(state_dict)
         self._stop()
-        self._cursor = cursor
+        self._move(cursor)
         self._resuming = True
-        self._on_resumed_run = True
+        self._loaded_late = frameworks.in_stateful_dataloader()
+        self._lightning = None
 
     def stats(self) -> dict[str, float]:
         """Totals over the batches delivered so far. The threads' seconds are added together."""
@@ -113,36 +132,98 @@ class Loader(IterableDataset[Any], ABC):
         return False
 
     @property
-    def _epochs_differ(self) -> bool:
-        """Whether anything is random, so that repeating an epoch loses something."""
-        return False
+    def _is_cut_off(self) -> bool:
+        """Whether the latest pass ended by a miscount of Lightning's, so that the next goes on."""
+        return bool(self._lightning and self._lightning.cuts_off)
 
-    def _note_restart(self) -> None:
-        """A DataLoader would reshuffle here. One look at a batch before the loop is harmless."""
-        at = self._cursor
-        self._batches_restarted = self._batches_restarted + at.step if at.step else 0
-        if self._batches_restarted > 1 and self._epochs_differ and not self._told_of_restart:
-            self._told_of_restart = True
-            log.warning(
-                "A new iterator restarts epoch %d, which the last left early, so it gives the same "
-                "batches again. Call set_epoch(epoch) before each loop, or give steps_per_epoch "
-                "for one stream that goes on from loop to loop.",
-                at.epoch,
+    def _load_between_epochs(self, saved: Mapping[str, Any]) -> None:
+        """The next epoch may have other data or settings, unless it continues a stream."""
+        try:
+            self.load_state_dict(saved)
+        except SettingsError:
+            if self._streams:
+                raise
+
+    def _leave_pass(self) -> None:
+        """End the epoch of a pass that was left early, unless that only looked at one batch.
+
+        A run of such looks is a loop that calls `next(iter(data))`, which needs new batches.
+        """
+        is_look = self._taken == 1 and not self._lightning
+        repeats = self._repeats
+        if is_look and (repeats or not self._follows_look):
+            self._move(self._began_at)
+        else:
+            self._move(self._start_of(self.epoch if repeats else self.epoch + 1))
+        self._follows_look = is_look and not repeats
+
+    def _epoch_in(self, fit: under_lightning.Fit) -> int:
+        """The epoch to take for the one that Lightning begins.
+
+        Its number serves only for a start. Lightning skips one at some resumes, and may go through
+        the shorter of two loaders several times in one.
+        """
+        if self._endless:
+            return fit.epoch
+        if self._resuming and not fit.has_checkpoint:  # The user has given the place.
+            return self.epoch
+        if self._resuming or (self._lightning and (fit.epoch or fit.in_mid_epoch)):
+            was_left = self._cursor.step and not (fit.in_mid_epoch or self._is_cut_off)
+            return self.epoch + 1 if was_left else self.epoch
+        return fit.epoch
+
+    def _join_lightning(self) -> None:
+        """Before a pass's first batch. It makes up for a `set_epoch` that a wrapper swallowed."""
+        fit = under_lightning.fit_that_fetches()
+        if fit is None:
+            self._lightning = None
+            return
+        is_new = not (self._resuming or self._lightning)
+        if is_new:
+            fit.check_without_state(self._cursor)
+        is_due = self._cursor == Cursor() if is_new else self._resuming and not self._streams
+        if is_due and not fit.step and (epoch := self._epoch_in(fit)) != self.epoch:
+            self._move(self._start_of(epoch))
+        self._lightning = fit.begin_pass(self._lightning)
+
+    def _take_back_unused(self) -> None:
+        """Return to a batch that Lightning read ahead and dropped with its iterator."""
+        if self._lightning and (saved := self._lightning.state()):
+            self._move(self._restore(saved)._replace(epoch=self.epoch))
+
+    def _check_may_go_back(self, epoch: int) -> None:
+        if self._resuming or self._loaded_late:
+            raise SettingsError(
+                f"set_epoch({epoch}) would take the resumed run back from epoch {self.epoch}, and "
+                "repeat its batches. Leave set_epoch out, or count epochs from data.epoch."
             )
 
-    def _move(self, to: Cursor, cause: str) -> None:
-        at = self._cursor
-        breaks_off = to != at and (to.epoch < at.epoch or at.step)
-        if self._on_resumed_run and breaks_off and not self._endless:
-            log.warning(
-                "%s leaves the resumed run at epoch %d, step %d, so samples are repeated or lost.",
-                cause,
-                at.epoch,
-                at.step,
-            )
-            self._on_resumed_run = False
+    def _move(self, to: Cursor) -> None:
         self._cursor = to
+        self._taken = 0
+        self._follows_look = False
+        self._repeats = False
+
+    def _advance(self) -> Any:
+        """The batch at the cursor, which then moves past it."""
+        at = self._cursor
+        before = self._lightning and self._save(at)
+        batch, after = self._next()
+        if self._lightning and before:
+            self._lightning.states.append(before)
         self._resuming = False
+        self._repeats = False
+        if not self._taken:
+            self._began_at = at
+        if after.step:
+            self._cursor = after
+            self._taken += 1
+        else:
+            self._move(after)
+        return batch
+
+    def _save(self, cursor: Cursor) -> dict[str, Any]:
+        return state.dump(cursor, {})
 
     def _restore(self, saved: Mapping[str, Any]) -> Cursor:
         return state.parse(saved, {})
@@ -178,16 +259,21 @@ class _EpochIterator(Iterator[Any]):
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._ticket = loader._ticket
+        self._started = False
         self._finished = False
+        self._accelerate: under_accelerate.Pass | None = None
 
     def __next__(self) -> Any:
         loader = self._loader
         if self._finished or loader._ticket is None:
+            self._leave_frameworks()
             raise StopIteration
         if loader._ticket is not self._ticket:
             raise Error("A newer iterator has closed this one. Make one Dataset for each loop.")
+        if not self._started:
+            self._join_frameworks()
         try:
-            batch, loader._cursor = loader._next()
+            batch = loader._advance()
         except BaseException as error:
             loader._stop()
             if isinstance(error, Error):
@@ -196,11 +282,23 @@ class _EpochIterator(Iterator[Any]):
             if isinstance(error, StopIteration):  # It would pass for the end of the epoch.
                 raise Error("A function given to the Dataset raised StopIteration.") from error
             raise
-        loader._resuming = False
         self._finished = loader._cursor.step == 0
         if self._finished:
             loader._stop()
+        if self._accelerate:
+            self._accelerate.end_of_dataloader = self._finished
         return batch
+
+    def _join_frameworks(self) -> None:
+        self._loader._join_lightning()
+        self._accelerate = under_accelerate.join(self)
+        self._started = True
+
+    def _leave_frameworks(self) -> None:
+        if self._accelerate:
+            self._accelerate.end()
+        if self._loader._lightning and self._loader._ticket is self._ticket:
+            self._loader._lightning.note_end()
 
     def __del__(self) -> None:
         if self._loader._ticket is self._ticket:

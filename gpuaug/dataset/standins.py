@@ -153,6 +153,10 @@ class _StandIn(Loader):
     def __len__(self) -> int:
         return length(self._steps)
 
+    @property
+    def _endless(self) -> bool:
+        return self._steps == math.inf
+
     def _all_samples(self) -> int:
         return self._own_samples()
 

@@ -90,7 +90,7 @@ def test_a_stray_stop_iteration_does_not_end_the_epoch(small):
         list(load(small, output=lambda batch: next(iter(()))))
 
 
-def test_the_last_batch_advances_the_epoch_and_a_new_iterator_restarts_it(small):
+def test_the_last_batch_advances_the_epoch_and_a_look_does_not(small):
     data = load(small, **TRAIN)
     first = list(islice(data, len(data)))  # Never sees StopIteration.
     assert data.epoch == 1

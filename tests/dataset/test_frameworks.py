@@ -11,7 +11,7 @@ from itertools import islice
 
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 import gpuaug
 from tests.support.paths import ROOT
@@ -84,11 +84,6 @@ early.set_epoch(5)
 accelerator.load_state(sys.argv[2])
 assert early.epoch == 1
 
-wrapped = torch.utils.data.DataLoader(gpuaug.Dataset(sys.argv[1], 4), batch_size=None)
-if dist.get_rank() == 0:
-    with pytest.raises(gpuaug.SettingsError, match="the Dataset itself"):
-        next(iter(accelerator.prepare(wrapped)))
-
 group = dist.new_group([1])
 if dist.get_rank() == 1:
     assert sorted(labels(gpuaug.Dataset(sys.argv[1], 4, group=group))) == list(range(23))
@@ -143,6 +138,7 @@ def test_a_stateful_dataloader_resumes(small, steps):
 def fit(tmp_path):
     """Trains for 3 epochs under Lightning, with a checkpoint at every step."""
     import lightning
+    from lightning.pytorch.callbacks import ModelCheckpoint as Saving
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -161,16 +157,22 @@ def fit(tmp_path):
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
 
+    class SavingEarly(lightning.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / "first" / f"before-{trainer.global_step}.ckpt")
+
     def run(*loaders, resume=None, **options):
         folder = tmp_path / ("resumed" if resume else "first")
-        save = lightning.pytorch.callbacks.ModelCheckpoint(
-            folder, "{step}", every_n_train_steps=1, save_top_k=-1
-        )
+        save = Saving(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
+        callbacks = [save]
+        if not resume:
+            callbacks += [SavingEarly(), Saving(folder, "end-{step}", save_top_k=-1)]
         quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
         trainer = lightning.Trainer(
-            accelerator="cpu", max_epochs=3, callbacks=[save], **quiet, **options
+            accelerator="cpu", callbacks=callbacks, **quiet, **{"max_epochs": 3} | options
         )
-        checkpoint = resume and tmp_path / "first" / f"step={resume}.ckpt"
+        name = f"step={resume}" if isinstance(resume, int) else resume
+        checkpoint = resume and tmp_path / "first" / f"{name}.ckpt"
         trainer.fit(model := Model(), *loaders, ckpt_path=checkpoint)
         return model
 
@@ -197,10 +199,101 @@ def test_under_lightning_a_stream_resumes_at_another_batch_size(small, fit):
     assert [key for batch in resumed.seen for key in batch][:60] == order[12:]
 
 
-def test_what_lightning_would_miscount_is_warned_of(small, fit, caplog):
-    fit(load(small, 4, **TRAIN), max_steps=3)
-    fit(load(small, 8, **TRAIN), resume=3, max_steps=4)
-    fit(load(small, **TRAIN, steps_per_epoch=math.inf), max_steps=1)
-    fit(DataLoader(load(small, **TRAIN), batch_size=None), max_steps=1)
-    for sign in "batch size had not changed", "ahead of an endless", "DataLoader hides":
-        assert sign in caplog.text
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("stateful", [False, True], ids=["bare", "stateful"])
+@pytest.mark.parametrize(
+    ("mode", "limits", "checkpoints"),
+    [
+        ({"steps_per_epoch": math.inf}, {"max_steps": 4}, {"step=2": 2, "before-2": 2}),
+        ({}, {"max_epochs": 2}, {"end-step=3": 3, "before-2": 2}),
+        ({}, {"max_steps": 7, "max_epochs": -1}, {"end-step=3": 3}),
+        ({}, {"limit_train_batches": 2}, {"step=1": 1, "step=2": 2, "end-step=2": 2}),
+    ],
+    ids=["endless", "epochs", "steps", "shortened"],
+)
+def test_lightning_resumes_exactly(small, fit, stateful, mode, limits, checkpoints):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def loader():
+        data = load(small, 8, **TRAIN, **mode)
+        return StatefulDataLoader(data, batch_size=None) if stateful else data
+
+    unbroken = fit(loader(), **limits).seen
+    assert len(set(map(tuple, unbroken))) == len(unbroken)
+    for name, steps in checkpoints.items():
+        assert fit(loader(), resume=name, **limits).seen == unbroken[steps:]
+
+
+def test_a_second_fit_goes_on_with_the_batch_that_lightning_read_ahead(small, fit):
+    data, bare = (load(small, **TRAIN, steps_per_epoch=math.inf) for _ in range(2))
+    seen = fit(data, max_steps=2).seen + fit(data, max_steps=2).seen
+    assert seen == [batch.sample_keys for batch in islice(bare, 4)]
+
+
+def test_lightning_changes_the_batch_size_only_between_epochs(small, fit):
+    fit(load(small, 8, **TRAIN), max_epochs=1)
+    with pytest.raises(gpuaug.SettingsError, match="size of 8, which is now 12"):
+        fit(load(small, 12, **TRAIN), resume=1)
+    resumed = fit(load(small, 12, **TRAIN), resume="end-step=3", max_epochs=2)
+    assert sorted(key for batch in resumed.seen for key in batch) == keys(load(small))
+
+
+def test_a_dataloader_under_lightning_serves_only_for_validation(small, fit):
+    def wrapped():
+        return DataLoader(load(small, **TRAIN), batch_size=None)
+
+    with pytest.raises(gpuaug.SettingsError, match="the Dataset itself"):
+        fit(wrapped())
+    model = fit(load(small, 23, **TRAIN), wrapped(), max_epochs=1, num_sanity_val_steps=0)
+    assert sorted(model.validated) == keys(load(small))
+
+
+def test_lightning_does_not_resume_a_dataset_that_a_wrapper_hides(small, fit):
+    class Hiding(IterableDataset):
+        def __iter__(self):
+            yield from load(small, **TRAIN, seed=0)
+
+        def __len__(self):
+            return 6
+
+    unbroken = fit(Hiding(), max_epochs=2).seen
+    assert unbroken[:6] != unbroken[6:]
+    with pytest.raises(gpuaug.SettingsError, match=r"epoch 1, batch 2.*start_offset="):
+        fit(Hiding(), resume=8)
+    resumed = fit(load(small, **TRAIN, seed=0, start_offset=23 + 8), resume=8, max_epochs=2)
+    assert resumed.seen == unbroken[8:]
+
+
+@pytest.fixture
+def accelerator():
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState, GradientState
+
+    yield Accelerator(gradient_accumulation_steps=4, cpu=True)
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+@pytest.mark.parametrize("mode", [{}, {"steps_per_epoch": 6}], ids=["epochs", "stream"])
+def test_an_epochs_last_batch_ends_accelerates_accumulation(small, accelerator, mode):
+    def syncs(loader, validation):
+        found = []
+        for _ in range(2):
+            next(iter(validation))
+            for step, _ in enumerate(loader):
+                if step in (1, 5):
+                    assert len(list(validation)) == 6
+                with accelerator.accumulate():
+                    found.append(accelerator.sync_gradients)
+        return found
+
+    found = syncs(accelerator.prepare(load(small, **mode)), load(small))
+    assert not accelerator.gradient_state.in_dataloader
+    assert found == syncs(accelerator.prepare(DataLoader(range(6))), load(small))
+    assert sum(found) == 4
+
+
+def test_a_dataloader_that_accelerate_has_prepared_is_refused(small, accelerator):
+    with pytest.raises(gpuaug.SettingsError, match="the Dataset itself"):
+        next(iter(accelerator.prepare(DataLoader(load(small), batch_size=None))))

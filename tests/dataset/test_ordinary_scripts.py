@@ -20,35 +20,52 @@ def keys(batches):
     return [key for batch in batches for key in batch.sample_keys]
 
 
-def restarts(caplog):
-    return [record for record in caplog.records if "restarts epoch" in record.message]
+def places(batches):
+    return [(batch.epoch, batch.step) for batch in batches]
 
 
-@pytest.mark.parametrize("settings", [{"shuffle": True}, {"transform": SMALL}])
+@pytest.mark.parametrize("kind", [gpuaug.Dataset, gpuaug.SyntheticBatches])
+@pytest.mark.parametrize("looks", [0, 1])
+def test_a_pass_that_is_left_early_ends_its_epoch(small, kind, looks):
+    data = kind(small, 4, transform=SMALL, device="cpu")
+    for epoch in range(3):
+        assert places(islice(data, looks)) == [(epoch, 0)] * looks
+        assert places(islice(data, 2)) == [(epoch, 0), (epoch, 1)]
+
+
+def test_shortened_epochs_are_the_starts_of_whole_ones(small):
+    whole, short = load(small, shuffle=True), load(small, shuffle=True)
+    assert [keys(islice(short, 3)) for _ in range(3)] == [keys(whole)[:12] for _ in range(3)]
+
+
+def test_a_loop_of_single_looks_gets_new_batches(small):
+    data = load(small)
+    assert [next(iter(data)).epoch for _ in range(5)] == [0, 0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("steps", [1, 3])
-def test_leaving_each_epoch_early_repeats_it_and_warns_once(small, caplog, settings, steps):
-    data = load(small, **settings)
-    epochs = [keys(islice(data, steps)) for _ in range(4)]
-    assert epochs == [epochs[0]] * 4
-    assert len(restarts(caplog)) == 1
+def test_set_epoch_decides_after_a_pass_that_was_left_early(small, steps):
+    data = load(small)
+    for epoch in 0, 0, 0, 4, 4, 1:
+        data.set_epoch(epoch)
+        assert places(islice(data, steps)) == [(epoch, step) for step in range(steps)]
+    assert len(list(islice(data, 2))) == 2
+    data.set_epoch(data.epoch)
+    assert len(places(data)) == 6
 
 
-def test_both_remedies_give_new_batches_and_no_warning(small, caplog):
-    data = load(small, shuffle=True)
-    told = [data.set_epoch(epoch) or tuple(keys(islice(data, 3))) for epoch in range(3)]
-    stream = load(small, shuffle=True, steps_per_epoch=100)
-    streamed = [tuple(keys(islice(stream, 3))) for _ in range(3)]
-    assert len(set(told)) == len(set(streamed)) == 3
-    assert not restarts(caplog)
-
-
-def test_a_look_at_one_batch_or_a_shortened_validation_is_not_warned_of(small, caplog):
-    train, validation = load(small, shuffle=True), load(small)
-    for _ in range(3):
-        next(iter(train))
-        assert len(keys(train)) == 23
-        assert len(keys(islice(validation, 3))) == 12
-    assert not restarts(caplog)
+@pytest.mark.parametrize("sets_epoch", [False, True])
+def test_a_loaded_state_decides_and_a_look_does_not_move_it(small, sets_epoch):
+    data = load(small)
+    list(islice(data, 3))
+    state = data.state_dict()
+    list(islice(data, 2))
+    data.load_state_dict(state)
+    assert places(islice(data, 1)) == [(0, 3)]
+    if sets_epoch:
+        data.set_epoch(0)
+    assert places(islice(data, 2)) == [(0, 3), (0, 4)]
+    assert places(islice(data, 2)) == [(1, 0), (1, 1)]
 
 
 @pytest.mark.parametrize(

@@ -127,14 +127,14 @@ def test_a_state_that_leaves_no_whole_batch_stands_in_the_next_epoch(small):
     assert after.epoch == next(iter(after)).epoch == 1
 
 
-@pytest.mark.parametrize("leave", [lambda data: data.set_epoch(0), lambda data: take(data, 1)])
-def test_leaving_a_resumed_run_is_warned_of(small, caplog, leave):
+def test_set_epoch_may_not_take_a_resumed_run_back(small):
     data = load(small, start_offset=23 + 8)
-    data.set_epoch(1)
-    take(data, 1)
-    assert not caplog.text
-    leave(data)
-    assert "leaves the resumed run at epoch 1, step 3" in caplog.text
+    with pytest.raises(gpuaug.SettingsError, match="back from epoch 1"):
+        data.set_epoch(0)
+    data.set_epoch(data.epoch)
+    assert keys(data) == ALL[8:]
+    data.set_epoch(0)
+    assert keys(data) == ALL
 
 
 def test_a_stream_goes_on_across_iterators_and_set_epoch_seeks_in_it(small):

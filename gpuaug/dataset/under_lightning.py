@@ -1,0 +1,131 @@
+"""Reads where Lightning's training loop stands, so that a resume is exact or refused.
+
+The loop is found on the stack, in `lightning.pytorch` or `pytorch_lightning`.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.dataset.frameworks import caller, in_plain_dataloader
+from gpuaug.order.schedule import Cursor
+
+State = dict[str, Any]
+
+
+class Pass:
+    """Keeps the states before the batches that Lightning has taken and not yet trained on.
+
+    Those are the batch of a step that is under way, and any that it reads ahead.
+    """
+
+    def __init__(
+        self, batch_progress: Any, states: Iterable[State], *, ahead: int, cuts_off: bool
+    ) -> None:
+        self.cuts_off = cuts_off  # Whether Lightning will leave it after one batch, by mistake.
+        self._progress = batch_progress
+        self._ahead = ahead
+        self.states = deque(states, maxlen=ahead + 1)
+
+    def note_end(self) -> None:
+        """Lightning has found no batch to read ahead."""
+        self._ahead = 0
+
+    def state(self) -> State | None:
+        """None if Lightning has trained on all that it took."""
+        steps = self._progress.current
+        count = min(self._ahead + steps.ready - steps.processed, len(self.states))
+        return self.states[-count] if count else None
+
+
+class Fit:
+    """A run of `trainer.fit`, at this moment."""
+
+    def __init__(self, loop: Any) -> None:
+        self._loop = loop
+        self._batches = loop.epoch_loop.batch_progress
+        self.epoch: int = loop.epoch_progress.current.processed
+        self.step: int = self._batches.current.ready
+        self.has_checkpoint = loop.trainer.ckpt_path is not None
+
+    @property
+    def in_mid_epoch(self) -> bool:
+        """Whether it resumes an epoch of which batches are left."""
+        in_a_step = self.step > self._batches.current.processed
+        has_begun = self._loop.restarting and self.step
+        return bool(has_begun and (in_a_step or not self._batches.is_last_batch))
+
+    def check_without_state(self, at: Cursor) -> None:
+        """For a loader that has been given none."""
+        resumes = self._loop.restarting or getattr(self._loop, "is_resuming", False)
+        if resumes and (at.epoch, at.step) != (self.epoch, self.step):
+            raise SettingsError(
+                f"Lightning resumes at epoch {self.epoch}, batch {self.step}, and its checkpoint "
+                "has given the Dataset no state, so batches would be repeated. Pass start_offset= "
+                "the number of samples trained on so far. For later checkpoints to have the state, "
+                "give Lightning the Dataset itself."
+            )
+
+    def begin_pass(self, earlier: Pass | None) -> Pass:
+        """For a pass that follows that of `earlier`. Without a length, Lightning reads ahead."""
+        fetcher = self._loop._data_fetcher
+        ahead = getattr(fetcher, "prefetch_batches", 0) if fetcher.length is None else 0
+        # With max_steps, it resumes from an epoch's end without resetting its count of batches.
+        cuts_off = fetcher.length is not None and self.step >= fetcher.length
+        states = earlier.states if earlier else ()
+        return Pass(self._batches, states, ahead=ahead, cuts_off=cuts_off)
+
+
+def fit_that_sets_epoch() -> Fit | None:
+    """None unless the caller is Lightning itself, which begins an epoch of training."""
+    loop = _training_loop()
+    return Fit(loop) if loop and caller(".utilities.data") else None
+
+
+def fit_that_fetches() -> Fit | None:
+    """None unless the caller is Lightning itself, which takes a batch to train on."""
+    loop = _training_loop()
+    if not (loop and caller(".loops.fetchers")):
+        return None
+    if in_plain_dataloader():
+        raise SettingsError(
+            "A DataLoader hides the Dataset's state from Lightning, so a resumed run would repeat "
+            "batches. Give Lightning the Dataset itself, with no DataLoader around it."
+        )
+    return Fit(loop)
+
+
+def state_left_unloaded(loader: object) -> Any:
+    """The loader's state in a checkpoint from an epoch's end, which Lightning never loads.
+
+    It is given once, and otherwise None.
+    """
+    loop = _training_loop()
+    states = getattr(loop, "_combined_loader_states_to_load", [])
+    if not states or loop._combined_loader is None:
+        return None
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
+    for place, (each, saved) in enumerate(zip(stateful, states, strict=False)):
+        if saved and (each is loader or getattr(each, "dataset", None) is loader):
+            states[place] = None
+            return saved.get("dataset_state", saved)  # The first is a StatefulDataLoader's.
+    return None
+
+
+def check_new_batch_size(before: int, now: int) -> None:
+    """For a state that is loaded in mid-epoch at another global batch size."""
+    loop = _training_loop()
+    if loop and Fit(loop).in_mid_epoch:
+        raise SettingsError(
+            f"The checkpoint is from mid-epoch at a global batch size of {before:,}, which is now "
+            f"{now:,}. Lightning goes on with its old count of batches, so it would lose samples "
+            "or skip the validation. Finish this epoch at the old size, or resume from the end of "
+            "an epoch."
+        )
+
+
+def _training_loop() -> Any:
+    """None unless Lightning is a caller, and is fitting and not validating."""
+    frame = caller(".loops.fit_loop")
+    return frame.f_locals["self"] if frame and not caller(".loops.evaluation_loop") else None
