@@ -61,6 +61,10 @@ class Shard(ABC):
     def fetch(self, numbers: range) -> None:
         """Bring these samples to this machine, since they are due soon."""
 
+    def peek(self, number: int) -> Record:
+        """As `record`, for a look at a small member. The others are not fetched with it."""
+        return self.record(number)
+
     def native(self, members: Members) -> NativeShard | None:
         """None if its samples cannot be looked up in bulk."""
         return None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 from gpuaug.core import launcher
@@ -9,6 +10,7 @@ from gpuaug.core.entries import Entries
 from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.members import Members
 from gpuaug.core.native import Integers
+from gpuaug.core.record import Record
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
@@ -56,6 +58,8 @@ class ShardPool:
         self.names = self._paths if self.in_bulk else list(map(urls.shown, self._paths))
         self.census = Census(catalog, self._places, self.names)
         self.ahead: ReadAhead | None = None  # During a pass. Wait for it before reading a sample.
+        self._network = reading.storage.network
+        self._is_peeking = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"ahead": None}
@@ -74,6 +78,21 @@ class ShardPool:
         if shard := place.opened.get(number):
             return shard
         return place.open(number, self._paths[number], self.census.claim(number))
+
+    def record(self, shard: int, within: int) -> Record:
+        opened = self.shard(shard)
+        return opened.peek(within) if self._is_peeking else opened.record(within)
+
+    @contextmanager
+    def peeking(self) -> Iterator[None]:
+        """Around a look at a few samples outside of any pass. Records then fetch little."""
+        self._is_peeking = True
+        try:
+            with nullcontext() if self.in_bulk else self._network.held():
+                yield
+        finally:
+            self._is_peeking = False
+            self.close()
 
     def member_names(self, shards: Sequence[int]) -> Iterator[str]:
         """As for a `Source`, of shards that the census has counted.

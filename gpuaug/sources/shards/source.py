@@ -81,11 +81,11 @@ class Shards(FileSource):
             ahead.wait(number)
         shard = bisect_right(self._firsts, number) - 1
         within = number - self._firsts[shard]
-        opened = self.pool.shard(shard)
         if self._lazy and not self.pool.in_bulk:
+            opened = self.pool.shard(shard)
             index = opened.index()
             return TarRecord(opened, index.sample(within), None, (), index.signatures.data, within)
-        return opened.record(within)
+        return self.pool.record(shard, within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self.pool.in_bulk:

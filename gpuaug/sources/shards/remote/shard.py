@@ -76,6 +76,12 @@ class RemoteShard(Shard):
             self._map = SampleMap(self._scan(), scanned=True)
         return self.record(number)
 
+    def peek(self, number: int) -> Record:
+        where, _ = self._map or self._open()
+        if not isinstance(where, Index):  # Only whole samples can be found.
+            return self.record(number)
+        return TarRecord(self, where.sample(number), None, (), where.signatures.data, number)
+
     def renewed(self) -> Shard:
         """A long name has another signature than a manifest gives, which is no reason to scan."""
         with self._lock:
