@@ -5,11 +5,11 @@ torch function mode holds only for the thread that enters it.
 """
 
 import copy
+import hashlib
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -31,6 +31,7 @@ _FILLED_BY: dict[Any, Callable[..., torch.Tensor]] = {
     torch.randn_like: torch.Tensor.normal_,
     torch.randint_like: torch.Tensor.random_,
 }
+_DRAWS = {*_TAKE_GENERATOR, *_FILLED_BY}
 _V1 = "torchvision.transforms.transforms"
 
 
@@ -45,13 +46,12 @@ class KeyedDraws(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         options = kwargs or {}
-        draws = func in _TAKE_GENERATOR or func in _FILLED_BY
-        if not draws or options.get("generator") is not None:
+        if func not in _DRAWS or options.get("generator") is not None:
             return func(*args, **options)
-        options = {name: value for name, value in options.items() if name != "generator"}
-        generator = self._generator_on(_device_of(args, options))
+        generator = self._generator_on(self._device_of(args, options))
         if func in _TAKE_GENERATOR:
-            return func(*args, **options, generator=generator)
+            return func(*args, **options | {"generator": generator})
+        options = {name: value for name, value in options.items() if name != "generator"}
         like, *bounds = args or [options.pop("input")]
         bounds += [options.pop(name) for name in ("low", "high") if name in options]
         result = torch.empty_like(like, **options)
@@ -60,19 +60,22 @@ class KeyedDraws(TorchFunctionMode):
 
     def _generator_on(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:
-            # The spawn key sets it apart from the numpy generator of the same seeds.
-            (seed,) = np.random.SeedSequence(self._seeds, spawn_key=[1]).generate_state(
-                1, np.uint64
-            )
-            self._generators[device] = torch.Generator(device).manual_seed(int(seed))
+            digest = hashlib.blake2s(" ".join(map(str, self._seeds)).encode(), digest_size=8)
+            seed = int.from_bytes(digest.digest(), "little")
+            self._generators[device] = torch.Generator(device).manual_seed(seed)
         return self._generators[device]
 
+    def _device_of(self, args: Sequence[Any], options: dict[str, Any]) -> torch.device:
+        if options.get("device") is not None:
+            return torch.device(options["device"])
+        for value in (*args, *options.values()):
+            if isinstance(value, torch.Tensor):
+                return value.device
+        return self._default_device
 
-def _device_of(args: Sequence[Any], options: dict[str, Any]) -> torch.device:
-    if options.get("device") is not None:
-        return torch.device(options["device"])
-    tensors = [value for value in (*args, *options.values()) if isinstance(value, torch.Tensor)]
-    return tensors[0].device if tensors else torch.get_default_device()
+    @cached_property
+    def _default_device(self) -> torch.device:
+        return torch.get_default_device()
 
 
 def drawing_from_torch(step: Any) -> Any:

@@ -1,12 +1,12 @@
 """Fuses each view's steps into one crop, resize and flip, then its colour, then one affine map."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.geometry import Layout, Shapes, Size
 from gpuaug.core.native import Integers
-from gpuaug.core.once import log
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
@@ -19,6 +19,8 @@ from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
 
 __all__ = ["Misfit", "Plan", "Transform", "check_sizes"]
+
+log = logging.getLogger("gpuaug")
 
 
 class Plan:
