@@ -18,6 +18,7 @@ from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import index_all
 from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.paths import locate
 from gpuaug.sources.shards.source import Shards
 
 # Samples are read together until there are so many, or they have so many bytes.
@@ -28,7 +29,8 @@ _QUEUED_RUNS = 128
 
 def build(shards: list[str], cache: Path, image: str | None, on_error: str, threads: int) -> str:
     """Returns a summary. Each index is kept as it is made, so a second run does what is left."""
-    source = Shards(shards, Reading(cache_dir=cache))
+    reading = Reading(cache_dir=cache)
+    source = Shards(locate(shards, reading.storage), reading)  # A folder's splits all get them.
     members = Members(image, None, ())
     contents = source.scan()
     Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))

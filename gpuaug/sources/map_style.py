@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
+from gpuaug.core import pillow_files
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.record import Record
 from gpuaug.sources.base import Contents, Source
@@ -62,7 +63,7 @@ class MapStyle(Source):
                 record = ItemRecord(str(self), str(number), self._dataset[number], self._limit)
                 for value in record.held.values():
                     if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
-                        value.load()
+                        pillow_files.load(value)
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
         record.mark_unlabelled(self._named_labels)
