@@ -66,7 +66,8 @@ class MapStyle(Source):
                         pillow_files.load(value)
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
-        record.mark_unlabelled(self._named_labels)
+        if self._named_labels:
+            record.mark_unlabelled(self._named_labels)
         return record
 
 

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+from PIL import ExifTags, Image
+
 from gpuaug.core import checks
 from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
@@ -53,8 +55,15 @@ class InMemory(Source):
         return len(self._images)
 
     def __getitem__(self, number: int) -> Any:
-        """(image, label), or without labels the image. It is an [H, W, 3] array, or bytes."""
-        image = _plain(self._images[number])
+        """(image, label), or without labels the image. It is an [H, W, 3] array, or bytes.
+
+        One with an EXIF orientation stays a Pillow image, since an array would lose that.
+        """
+        held = self._images[number]
+        image = _plain(held)
+        if isinstance(held, Raster) and held.orientation != 1 and not held.is_turned:
+            image = Image.fromarray(image)
+            image.getexif()[ExifTags.Base.Orientation] = held.orientation
         return image if self._labels is None else (image, self._labels[number])
 
     def scan(self) -> Contents:

@@ -153,6 +153,14 @@ def test_written_images_load_as_batches(tmp_path):
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["a.mdb"]
 
 
+def test_an_image_that_an_array_would_spoil_is_not_written(tmp_path):
+    turned = picture(0)
+    turned.getexif()[0x0112] = 6
+    for image, complaint in (turned, "EXIF orientation"), (picture(0).convert("I"), "8 bits"):
+        with pytest.raises(gpuaug.SettingsError, match=f"{complaint}.*its file's bytes"):
+            gpuaug.Lmdb.write(tmp_path / "a.mdb", [image])
+
+
 def test_a_written_file_is_laid_out_as_yogadls_however_it_grows(tmp_path, monkeypatch):
     monkeypatch.setattr("gpuaug.sources.lmdb.file._FIRST_MAP_BYTES", 1 << 16)
     monkeypatch.setattr("gpuaug.sources.lmdb.file._COMMIT_BYTES", 1 << 16)

@@ -44,6 +44,14 @@ def test_other_wrappers_get_items(source):
     assert torch.equal(batch.images[1:], whole.images)
 
 
+def test_an_item_in_memory_keeps_its_orientation():
+    photo = picture(0)
+    upright = np.rot90(np.asarray(photo), -1).copy()
+    photo.getexif()[0x0112] = 6
+    (batch,) = load(ConcatDataset([gpuaug.InMemory([photo, upright])]), 2, transform=[])
+    assert torch.equal(batch.images[0], batch.images[1])
+
+
 def test_subsets_nest_and_blend_and_are_read_in_bulk(folder, monkeypatch):
     nested = Subset(Subset(folder, torch.tensor([5, 0, -3])), np.array([2, 0]))
     assert sorted(keys(load(gpuaug.Blend([nested, Subset(folder, range(1))])))) == [

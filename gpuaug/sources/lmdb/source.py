@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.core import checks
+from gpuaug.core import checks, pillow_files
 from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.record import Record
 from gpuaug.core.rgb import to_rgb
@@ -201,12 +201,24 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, torch.Tensor):
             array = value.numpy(force=True)
         elif isinstance(value, Image.Image):
-            array = np.asarray(value) if value.mode == "L" else to_rgb(value)
+            array = _array_of(value)
         elif isinstance(value, np.memmap):
             array = np.asarray(value)
         else:
             return NotImplemented
         return array.__reduce_ex__(_PROTOCOL)
+
+
+def _array_of(image: Image.Image) -> Any:
+    """Refuse an image whose depth or orientation an array of levels would lose."""
+    pillow_files.load(image)
+    if image.mode.startswith(("I", "F")):
+        problem = f"has the mode {image.mode}, with more than 8 bits"
+    elif pillow_files.orientation_of(image) != 1 and not pillow_files.is_turned(image):
+        problem = "has an EXIF orientation"
+    else:
+        return np.asarray(image) if image.mode == "L" else to_rgb(image)
+    raise SettingsError(f"A Pillow image {problem}, which would be lost. Store its file's bytes.")
 
 
 def _dump(value: Any, name: str, checked: bool) -> bytes:
