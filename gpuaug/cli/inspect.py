@@ -15,6 +15,7 @@ from gpuaug.cli import options as shared
 from gpuaug.core import cache
 from gpuaug.core.errors import Fault
 from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.progress import progress
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
@@ -27,6 +28,7 @@ from gpuaug.feeds.blends.blended import Blended
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
+from gpuaug.transforms.to_rgb import converter_for
 
 _MASK_STEPS = 200
 _SHOWN = 5
@@ -51,8 +53,12 @@ def run(options: argparse.Namespace) -> None:
     source = opened(given, Reading(cache_dir=cache.folder(), seek_index=False))
     image = None if options.image == "none" else options.image
     texts = image is None and (blend or options.image == "none")
-    of_images = Members(image, shared.label(options), ())
-    of_videos = Members(image, shared.label(options), (), videos=True)
+    decoder = MemberDecoder(options.encoding)
+    of_images = Members(image, shared.label(options), (), decoder=decoder)
+    of_videos = Members(image, shared.label(options), (), videos=True, decoder=decoder)
+    for members in of_images, of_videos:
+        members.check_auto_label(source.member_names, all_taken=True)
+    converter = converter_for([[shared.to_rgb(options)]])
     masks = _masks(options)
     counts, _, faults = source.scan(exact=True)
     total = sum(counts)
@@ -65,7 +71,7 @@ def run(options: argparse.Namespace) -> None:
         lifetime.on_close(source.close)
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
-        found = _examine(source, of_images, of_videos, shown, faults, texts)
+        found = _examine(source, of_images, of_videos, converter, shown, faults, texts)
     tree = blend_tree.describe(source) if isinstance(source, Blended) else None
     report = {
         **({"blend": tree} if tree else {}),
@@ -88,13 +94,13 @@ def _examine(
     source: Source,
     of_images: Members,
     of_videos: Members,
+    converter: Converter,
     numbers: Iterable[int],
     faults: list[gpuaug.DataError],
     texts: bool,
 ) -> dict[str, Any]:
     """Decode these samples, and add to `faults`. With `texts`, a sample needs no image."""
     seen: dict[str, list[Any]] = defaultdict(list)
-    converter = Converter()
     for number in numbers:
         record = source.read(number)
         seen["members"] += record

@@ -31,6 +31,11 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
     add("--allow-pipe", action="store_true", help="run the commands that a YAML file names")
     add("--image", metavar="EXT", help="the member with the image (default: found)")
     add("--label", default="auto", help="auto (default), a member, json:FIELD or none")
+    add("--encoding", help="of labels and other text (default: UTF-8)")
+    about = "ToRGB's value_range, for images of more than 8 bits"
+    add("--value-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help=about)
+    add("--background", type=int, metavar="LEVEL", help="ToRGB's, for transparent images")
+    add("--drop-extras", action="store_true", help="ToRGB's, for further bands and pages")
 
 
 def add_masks(parser: argparse.ArgumentParser) -> None:
@@ -78,13 +83,21 @@ def label(options: argparse.Namespace) -> str | None:
     return None if options.label == "none" else str(options.label)
 
 
+def to_rgb(options: argparse.Namespace) -> gpuaug.ToRGB:
+    return gpuaug.ToRGB(
+        value_range=options.value_range,
+        background=options.background,
+        drop_extras=options.drop_extras,
+    )
+
+
 def dataset(options: argparse.Namespace, batch_size: int, **settings: Any) -> gpuaug.Dataset:
     """I-JEPA's crops and masks, with a flip."""
     crop = gpuaug.RandomResizedCrop(options.size, scale=(0.3, 1.0))
     return gpuaug.Dataset(
         source(options),
         batch_size,
-        transform=[crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        transform=[to_rgb(options), crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
         masks=gpuaug.MultiBlockMask(options.patch_size),
         **loading(options),
         **settings,
@@ -93,6 +106,6 @@ def dataset(options: argparse.Namespace, batch_size: int, **settings: Any) -> gp
 
 def loading(options: argparse.Namespace) -> dict[str, Any]:
     """The Dataset's keywords that say what to read, and where to put it."""
-    names = "image", "on_error", "device", "backend", "threads", "seed"
+    names = "image", "encoding", "on_error", "device", "backend", "threads", "seed"
     given = {name: getattr(options, name) for name in names}
     return given | {"label": label(options), "rank": 0, "world_size": 1}

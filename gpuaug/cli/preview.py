@@ -73,4 +73,7 @@ def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dat
     elif options.patch_size:
         raise gpuaug.SettingsError(f"{options.recipe} has no masks. Leave --patch-size out.")
     data: gpuaug.Dataset = recipe(shared.source(options), options.count, **settings)
+    if (first := shared.to_rgb(options)) != gpuaug.ToRGB():
+        steps = data.transform if isinstance(data.transform, list) else [data.transform]
+        data.dataset.transform = [first, *steps]
     return data

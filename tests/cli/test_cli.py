@@ -77,17 +77,35 @@ def test_an_error_is_one_line_and_a_failure(tmp_path, monkeypatch, capsys, comma
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
+PHOTO = ("a.jpg", encode(photo(0)))
+TWELVE_BITS = encode(Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)), "PNG")
+
+
 @pytest.mark.parametrize(
-    ("second", "content", "advice"),
-    [("a.seg.png", encode(photo(1), "PNG"), "--image jpg"), ("a.cls", b"cat", "--label none")],
-    ids=["two images", "a name as the label"],
+    ("members", "advice", "option"),
+    [
+        ([PHOTO, ("a.seg.png", encode(photo(1), "PNG"))], "--image jpg", "--image jpg"),
+        ([PHOTO, ("a.cls", b"cat")], "--label none", "--label none"),
+        ([PHOTO, ("a.cls", b"1"), ("b.jpg", PHOTO[1])], "--label none", "--label none"),
+        ([PHOTO, ("a.cls", "1".encode("utf-16"))], "--encoding", "--encoding utf-16"),
+        ([("a.png", TWELVE_BITS)], "--value-range LOW HIGH", "--value-range 0 4095"),
+    ],
+    ids=["two images", "a name as the label", "a missing label", "UTF-16", "12 bits"],
 )
-def test_advice_names_options_that_work(tmp_path, capsys, second, content, advice):
-    shard = str(write(tmp_path / "a.tar", tar([("a.jpg", encode(photo(0))), (second, content)])))
+def test_advice_names_options_that_work(tmp_path, capsys, members, advice, option):
+    shard = str(write(tmp_path / "a.tar", tar(members)))
     assert main(["inspect", shard]) == 1
     printed = capsys.readouterr()
     assert advice in printed.out and advice in printed.err
-    assert main(["inspect", shard, *advice.split()]) == 0
+    assert main(["inspect", shard, *option.split()]) == 0
+
+
+@pytest.mark.parametrize("recipe", [[], ["--recipe", "imagenet_eval"]])
+def test_preview_takes_a_value_range(tmp_path, recipe):
+    shard = str(write(tmp_path / "a.tar", tar([("a.png", TWELVE_BITS)])))
+    command = ["preview", shard, *recipe, "--count", "1", "-o", str(tmp_path / "a.png")]
+    assert main(command) == 1
+    assert main([*command, "--value-range", "0", "4095"]) == 0
 
 
 def test_inspect_takes_shards_without_images(tmp_path, capsys):

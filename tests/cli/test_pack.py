@@ -118,7 +118,7 @@ def test_splits_divide_every_class_and_share_no_file(tmp_path, capsys):
         found += [document["path"] for document in batch.fields["json"]]
     assert sorted(found) == sorted(names)
     assert main(["inspect", str(out)]) == 1
-    assert "--split NAME" in capsys.readouterr().err
+    assert "--split" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("shares", ["train=0.8,val=0.1", "a=.5,a=.5", "a=1,b=0", "../a=1", "0.9"])

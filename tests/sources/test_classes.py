@@ -89,6 +89,8 @@ def test_minus_one_is_no_label_only_where_the_classes_have_names():
     assert samples(rows) == [("0", -1), ("1", -1)]
     with pytest.raises(gpuaug.DataError, match="has -1 as its 'label'"):
         samples(Rows(rows), label="label")
+    with pytest.raises(gpuaug.DataError, match="sample '1' has no label, though other"):
+        samples(Rows([{"image": picture(0), "label": 1}, *rows]))
 
 
 def test_sources_without_names_have_none(tmp_path):

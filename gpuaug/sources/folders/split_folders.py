@@ -32,9 +32,10 @@ def split_folders(root: Path) -> list[str]:
 
 def check_not_splits(root: Path) -> None:
     if splits := split_folders(root):
+        example = next((name for name in splits if "train" in name.lower()), splits[0])
         raise SettingsError(
             f"The folders of {root} are splits, and not classes: {', '.join(splits[:_SHOWN])}. "
-            f"Name one, such as {root / splits[0]}. If they are classes, list them in classes=."
+            f"Name one, such as {root / example}. If they are classes, list them in classes=."
         )
 
 
