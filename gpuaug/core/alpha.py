@@ -7,10 +7,10 @@ import numpy as np
 from gpuaug.core.geometry import Pixels
 
 _ALIKE = 32  # Levels. Colours that are no further apart are taken for one.
-_CLEAR = 128  # A pixel with less alpha is more transparent than not.
+_CLEAR = 8  # With less alpha a pixel does not show. Lossy files keep no exact 0.
 _MUCH = 0.1  # A share of the image.
 _MUCH_LOST = 0.25  # A share of its visible pixels.
-_SAMPLED = 1 << 12  # About so many pixels give those shares.
+_SAMPLED = 1 << 11  # About so many pixels give those shares.
 
 
 def is_blank(colours: Pixels, alpha: Pixels) -> bool:
@@ -27,12 +27,13 @@ def harm_of_dropping(colours: Pixels, alpha: Pixels) -> str | None:
         return None
     if is_blank(colours, alpha):
         return "come out blank"
-    clear = _sample(alpha)[..., 0] < _CLEAR
+    clear = _sample(alpha)[..., 0].ravel() < _CLEAR
     if clear.mean() < _MUCH:
         return None
-    sample = _sample(colours)
-    ground = np.median(sample[clear], axis=0)
-    like_ground = (np.abs(sample - ground) <= _ALIKE).all(axis=2)
+    like_ground = np.ones_like(clear)
+    for band in np.moveaxis(_sample(colours), 2, 0).astype(np.int16).reshape(3, -1):
+        ground = np.bincount(band[clear]).argmax()
+        like_ground &= np.abs(band - ground) <= _ALIKE
     if (clear & ~like_ground).mean() >= _MUCH:
         return "show what is hidden under them"
     if np.count_nonzero(like_ground & ~clear) > _MUCH_LOST * np.count_nonzero(~clear):

@@ -16,6 +16,8 @@ _NARROWED = ("PNG", "PPM", "JPEG2000", "SGI")
 
 def values_of(image: Image.Image) -> Pixels | Raster:
     """Pixels, if no setting could change them. Raises Fault for a layout that Pillow misreads."""
+    if image.mode == "RGB" and not (image.format or image.info):  # No file has left a trace.
+        return np.asarray(image)
     layout = tiff_layout(image)  # Pillow would call some layouts damaged as it loads them.
     pillow_files.load(image)
     is_deep_grey = image.mode in ("I", "F") or image.mode.startswith("I;")

@@ -16,7 +16,7 @@ DARK = 64  # Integers that all stay under this level leave two or more of their 
 FEW_LEVELS = 16  # What 12 bits get of a scale for 16.
 _STRAY = 0.01  # The share of values that may be hot pixels, or marks for missing data.
 _BLOWN = 0.9  # The share of values above value_range from which that range is wrong.
-_ROUNDING = 0.5 / 255  # A float that is no further beyond 0 or 1 rounds to black or white.
+_ROUNDING = 0.49 / 255  # A float that is less far beyond 0 or 1 rounds to black or white.
 _ALL_16_BITS = 0, 65535
 
 _BEGIN = "Begin the transform with gpuaug.ToRGB"
@@ -60,9 +60,11 @@ class Converter:
                 raise Fault(problem, "Give ToRGB another background, such as 128")
             return blended
         if not self.drop_extras and (harm := alpha.harm_of_dropping(levels, opacity)):
+            is_light = (levels * (opacity / 255)).mean() > opacity.mean() / 2
             raise Fault(
                 f"has transparent pixels, and without its alpha it would {harm}",
-                f"{_BEGIN}(background=255), or with ToRGB(drop_extras=True) for the stored colours",
+                f"{_BEGIN}(background={0 if is_light else 255}), or with ToRGB(drop_extras=True) "
+                "for the stored colours",
             )
         return levels
 
@@ -107,15 +109,14 @@ def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
     lowest = values.min().item()
     highest = values.max().item()
     found = f"has {values.dtype.name} values from {lowest:g} to {highest:g}"
-    if lowest < -_ROUNDING or highest > white + _ROUNDING:
+    if lowest <= -_ROUNDING or highest >= white + _ROUNDING:
         raise Fault(f"{found}, outside their scale of 0 to {white}", _SET_RANGE, skippable=False)
 
     scaled = np.rint(values * 255) if is_float else values >> (white.bit_length() - 8)
-    levels = np.asarray(scaled.clip(0, 255) if is_float else scaled, np.uint8)
+    levels = np.asarray(scaled, np.uint8)
     brightest = int(levels.max())
     leaves_bits_unused = not is_float and highest > 0 and brightest < DARK
-    bright_count = np.count_nonzero(levels > FEW_LEVELS)
-    if leaves_bits_unused or bright_count < _STRAY * np.count_nonzero(values):
+    if leaves_bits_unused or _is_nearly_black(levels, values):
         outcome = "nearly black"
     elif lowest < highest and brightest - int(levels.min()) <= FEW_LEVELS:
         outcome = "nearly blank"
@@ -126,6 +127,12 @@ def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
         f"{_SET_RANGE}, or with (0, {white}) to take it as it is",
         skippable=False,
     )
+
+
+def _is_nearly_black(levels: Pixels, values: Any) -> bool:
+    """Values of 0 are black on any scale, so they do not count."""
+    bright = np.count_nonzero(levels > FEW_LEVELS)
+    return bool(bright < _STRAY * values.size and bright < _STRAY * np.count_nonzero(values))
 
 
 def _in_range(values: Any, black: float, white: float) -> Pixels:

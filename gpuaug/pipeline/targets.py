@@ -18,6 +18,7 @@ from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.pillow import PillowPicture
 from gpuaug.decode.size_limit import check_size
 from gpuaug.targets.base import SpatialTarget, Target
+from gpuaug.targets.label_map import LabelMap
 from gpuaug.transforms.plan import Plan
 
 _SAY_HOW = (
@@ -62,6 +63,8 @@ def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bo
             raise SettingsError(
                 f"mix blends two images, and {what} cannot follow that. Choose one."
             )
+        if isinstance(target, LabelMap):
+            target.check_fills(plan.mask_fills)
         if moving := [function.name for function in plan.functions if function.moves_pixels]:
             raise SettingsError(
                 f"{moving[0]} might move pixels, and {what} cannot follow that. If it only changes "
@@ -98,7 +101,7 @@ class Targets:
         return row
 
     def follow(
-        self, row: RowTargets, size: Size, trails: Sequence[Trail], photo_orientation: int = 1
+        self, row: RowTargets, size: Size, trails: Sequence[Trail], photo_orientation: int
     ) -> None:
         """Move a row's targets into each of its views. Raises the sample's Fault."""
         for name, target in self.spatial.items():

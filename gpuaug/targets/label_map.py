@@ -56,6 +56,15 @@ class LabelMap(SpatialTarget):
     def filled_with(self) -> int:
         return _USUAL_FILL if self.fill is None else self.fill
 
+    def check_fills(self, stated: Sequence[Any]) -> None:
+        """Refuse a transform whose steps state another fill for masks."""
+        for fill in stated:
+            if checks.items(fill or 0)[0] != self.filled_with:
+                raise SettingsError(
+                    f"transform pads masks with {fill}, and a LabelMap with {self.filled_with}. "
+                    f"Give both the same, as LabelMap(fill={checks.items(fill or 0)[0]}) does."
+                )
+
     def read(self, content: Any, name: str) -> Classes:
         if isinstance(content, str) and "\n" not in content.strip():
             advice = 'For paths, give the column a name with an extension, such as "mask.png"'
@@ -119,8 +128,10 @@ def _has_class_255(classes: Classes) -> bool:
     highest = classes.max()
     if highest < _USUAL_FILL:
         return False
-    count = np.count_nonzero(classes == _USUAL_FILL)
-    return bool(count and (highest > _USUAL_FILL or count == np.count_nonzero(classes)))
+    if highest > _USUAL_FILL:
+        return bool((classes == _USUAL_FILL).any())
+    # Most maps show a third class in a few of their rows, which spares looking at all.
+    return all(((part == 0) | (part == _USUAL_FILL)).all() for part in (classes[::32], classes))
 
 
 def _warped(classes: Classes, warp: Floats) -> tuple[Classes, NDArray[np.bool_]]:

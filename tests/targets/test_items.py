@@ -5,7 +5,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import Image
 from torchvision import tv_tensors
 
 import gpuaug
@@ -50,6 +50,11 @@ def test_a_label_beside_a_target_is_kept():
     assert delivered((PHOTO, 0.5), "1", Values()).targets["1"].tolist() == [0.5]
 
 
+def test_a_dict_that_holds_a_target_is_no_label():
+    batch = delivered((PHOTO, {"boxes": BOX, "labels": [3]}), "1.boxes", Boxes())
+    assert (batch.labels.tolist(), batch.targets["1.boxes"][0]["boxes"].tolist()) == ([-100], BOX)
+
+
 def test_boxes_are_found_within_a_dict():
     item = {"image": PHOTO, "objects": {"bbox": BOX}}
     (row,) = delivered(item, "objects.bbox", Boxes()).targets["objects.bbox"]
@@ -74,13 +79,30 @@ def test_what_would_be_misread_is_refused(content, target, complaint):
         delivered({"image": PHOTO, "it": content}, "it", target)
 
 
-def test_exif_turns_both_the_image_and_its_map_or_neither():
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 3
-    file = encode(GREY, "PNG", exif=exif)
-    for item in (file, file), (opened(file), opened(file)):
-        batch = delivered(item, "1", LabelMap())
-        assert torch.equal((255 * batch.images[:, 0]).round().long(), batch.targets["1"])
-    for item in (file, opened(file)), (opened(file), file):
-        with pytest.raises(gpuaug.DataError, match="Give both as files"):
-            delivered(item, "1", LabelMap())
+def loaded(data):
+    image = opened(data)
+    image.load()
+    return image
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        loaded(encode(GREY, "WEBP")),
+        opened(encode(GREY, "WEBP")).convert("L"),
+        opened(encode(GREY)).convert("L"),
+        encode(GREY, "WEBP", xmp=b"VP8L"),
+        encode(GREY, "WEBP", save_all=True, append_images=[GREY.point(lambda _: 9)]),
+        encode(GREY, "JPEG2000", quality_layers=[4]),
+    ],
+    ids=range(6),
+)
+def test_a_map_that_may_be_lossy_is_refused_in_any_form(content):
+    with pytest.raises(gpuaug.DataError, match="lossy"):
+        delivered({"image": PHOTO, "it": content}, "it", LabelMap())
+
+
+def test_a_jpeg_that_went_through_a_threshold_is_a_map():
+    mask = opened(encode(GREY)).point(lambda level: 255 * (level > 1))
+    found = delivered((PHOTO, mask), "1", LabelMap()).targets["1"]
+    assert found.tolist() == [np.asarray(mask).tolist()]

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image, ImageOps
+from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 import gpuaug
 from gpuaug import Boxes, LabelMap, Values
@@ -161,6 +163,14 @@ def test_padding_needs_a_fill_where_255_is_a_class(tmp_path, step):
     with_ignored = npy(np.where(CLASSES == 3, 255, CLASSES))
     batch = batch_of(tmp_path, "npy", [with_ignored], LabelMap(), transform=[step])
     assert batch.targets["npy"][0, 0, 0] == 255
+
+
+def test_a_steps_own_fill_for_masks_must_be_the_maps(tmp_path):
+    steps = v2.Compose([v2.Pad(1, fill={tv_tensors.Mask: 7, "others": 0})])
+    with pytest.raises(gpuaug.SettingsError, match=r"LabelMap\(fill=7\)"):
+        batch_of(tmp_path, "npy", [npy(CLASSES)], LabelMap(), transform=gpuaug.Views(steps))
+    batch = batch_of(tmp_path, "npy", [npy(CLASSES)], LabelMap(fill=7), transform=steps)
+    assert batch.targets["npy"][0, 0, 0] == 7
 
 
 def test_a_white_mask_needs_no_fill_until_something_is_filled(tmp_path):

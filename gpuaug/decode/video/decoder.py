@@ -42,8 +42,6 @@ class ClipDecoder(Decoder):
             raise Fault("is an image, and clip= needs a video", advice, skippable=False)
         with video.open_video(data, self._max_pixels) as opened:
             indices = choose_frames(self._clip, opened.times, start_share)
-            if opened.has_unread_alpha:
-                self._converter.check_left_out("an alpha channel that FFmpeg does not decode")
             return Frames(place, opened, indices, self._exif, self._converter)
 
 

@@ -24,6 +24,7 @@ _PYAV_MAJOR = int(av.__version__.partition(".")[0])
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV_MAJOR < 19 else {}
 _MAX_REORDER = 16  # H.264's limit, in frames.
 _VP8_SHOWN = 0x10
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
 # EXIF's value for the signs of the display matrix's upper left 2x2.
 _ORIENTATIONS = {
@@ -68,14 +69,10 @@ class Video:
 
     def __init__(self, container: Any, max_pixels: int) -> None:
         stream = _only_video(container)
-        self._decoder = stream.codec_context
+        self._decoder = _decoder_of(stream)
         self._max_pixels = max_pixels
-        self.codec: str = self._decoder.codec.canonical_name
-        # WebM keeps alpha beside the frames, where FFmpeg's own decoders do not read it.
-        self.has_unread_alpha = any(
-            (tag.lower(), value) == ("alpha_mode", "1") for tag, value in stream.metadata.items()
-        )
-        check_size(self._decoder.height, self._decoder.width, max_pixels)
+        self.codec: str = stream.codec_context.codec.canonical_name
+        check_size(stream.codec_context.height, stream.codec_context.width, max_pixels)
         self._decoder.thread_count = 1
         # For a header that understates the size. FFmpeg counts its padding too, hence the room.
         self._decoder.options = {"max_pixels": str(min(2 * max_pixels + 2**16, 2**31 - 1))}
@@ -215,6 +212,17 @@ def _only_video(container: Any) -> Any:
         if stream is not videos[0]:
             stream.discard = Discard.all
     return videos[0]
+
+
+def _decoder_of(stream: Any) -> Any:
+    """WebM keeps alpha beside the frames, where FFmpeg's own decoders do not read it."""
+    tags = {tag.lower(): value for tag, value in stream.metadata.items()}
+    name = _ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name)
+    if not name or tags.get("alpha_mode") != "1":
+        return stream.codec_context
+    if name not in av.codecs_available:
+        raise Fault("is a WebM with alpha, which needs libvpx", "Install PyAV's own wheel")
+    return av.CodecContext.create(name, "r")
 
 
 def turn(frame: av.VideoFrame) -> int:

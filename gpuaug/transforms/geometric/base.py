@@ -54,7 +54,7 @@ class GeometricStep(Step, ABC):
     def check_limit(self) -> None:
         """Refuse a `size` that no image may have. A transform calls it as it is planned."""
         for side in checks.items(getattr(self, "size", ())):
-            checks.integer(f"{type(self).__name__}'s size", side, 1, MAX_SIDE)
+            checks.integer(f"{self.name}'s size", side, 1, MAX_SIDE)
 
     def size_after(self, size: Size | None) -> Size | None:
         """None stands for a size that depends on the photo."""
@@ -98,8 +98,8 @@ class Crop(GeometricStep):
         size = previous.size_after(None)
         self.size_after(size)  # It has its own error for a size that it cannot take at all.
         if self.may_pad(size):
-            earlier = type(previous).__name__
-            later = type(self).__name__
+            earlier = previous.name
+            later = self.name
             raise SettingsError(
                 f"{later} pads what {earlier} has cut to {size}, and a fused pass would show "
                 f"the photo there. Remove {earlier}, or keep {later} within {size}, unpadded."

@@ -70,7 +70,7 @@ class Framer:
 
 
 def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
-    resizes = [type(step).__name__ for step in steps if step.filter]
+    resizes = [step.name for step in steps if step.filter]
     if len(resizes) > 1:
         raise SettingsError(
             f"transform resizes more than once ({', '.join(resizes)}), and a fused pass resizes "
