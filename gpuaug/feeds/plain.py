@@ -1,7 +1,6 @@
 """The feed of one source that is read lap after lap, on which the other feeds build."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -13,7 +12,7 @@ from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.origins import SourceOrigin
-from gpuaug.feeds.sorting import Sorting, fetching, runs_in
+from gpuaug.feeds.sorting import Sorting, runs_in
 from gpuaug.order import selection, state
 from gpuaug.order.base import Order
 from gpuaug.order.laps import Laps
@@ -136,11 +135,8 @@ class PlainFeed(Feed):
         if isinstance(shards, Shards):
             samples = sum(self._contents.counts)
             if not self._sorting.is_cheap_at_random(shards.paths, samples):
-                runs = fetching(runs_in(samples), shards)
-                with closing(shards):
-                    if not self._sorting.is_sorted(
-                        runs, shards.read, remote=not shards.pool.in_bulk
-                    ):
+                with shards.pool.peeking():
+                    if not self._sorting.is_sorted(runs_in(samples), shards.read):
                         return replace(shuffling, kind="window")
         return replace(shuffling, kind="global")
 

@@ -4,7 +4,6 @@ import hashlib
 import math
 import struct
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, count, islice
@@ -23,7 +22,7 @@ from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.origins import Renumbered
 from gpuaug.feeds.plain import Ordering, PlainFeed
-from gpuaug.feeds.sorting import NEIGHBOURS, PLACES, fetching
+from gpuaug.feeds.sorting import NEIGHBOURS, PLACES
 from gpuaug.order.base import Order
 from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
@@ -83,11 +82,9 @@ class ResampledFeed(PlainFeed):
         """Of sorted shards, each draw gives one sample. The first draws are needed anyway."""
         source = self.source
         source.draw(shuffling.seed, self._each)
-        runs = fetching(
-            (source.neighbours(n * self._each)[:NEIGHBOURS] for n in range(PLACES)), source
-        )
-        with closing(source):
-            is_sorted = self._sorting.is_sorted(runs, source.read, remote=not source.pool.in_bulk)
+        runs = (source.neighbours(n * self._each)[:NEIGHBOURS] for n in range(PLACES))
+        with source.pool.peeking():
+            is_sorted = self._sorting.is_sorted(runs, source.read)
         return replace(shuffling, kind="window", global_parts=(0,) if is_sorted else ())
 
     def _order(self, first: GlobalBatch) -> Order:
@@ -147,7 +144,7 @@ class Resampled(Renumbered):
         if ahead := self.pool.ahead:
             ahead.wait(number)
         shard, within = self._find(number)
-        return self.pool.shard(shard).record(within)
+        return self.pool.record(shard, within)
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self.pool.in_bulk:

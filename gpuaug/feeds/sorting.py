@@ -6,13 +6,12 @@ Only names, counts and stored labels decide it, so all ranks come to the same re
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.members import NO_LABEL, Label, Members
 from gpuaug.core.record import Record, kind
 from gpuaug.sources.settings import Reading
-from gpuaug.sources.shards.ahead import Numbering
 from gpuaug.sources.storage import urls
 
 PLACES = 8  # At which labels are looked at,
@@ -20,13 +19,16 @@ NEIGHBOURS = 8  # and how many at each.
 
 _MAX_SAMPLES = 3 << 20  # Whose indexes take about 300 MB on each rank.
 _MAX_COMPRESSED = 256  # Their copies stay open, and `ulimit -n` usually has room for so many.
+_COMPRESSED = "gz", "bz", "bz2", "xz", "zst", "zstd"
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples keep the places out of step with any period.
 _SIGMAS = 4
+_FIRST_PLACES = 3  # If no neighbours there are alike, the look ends.
+_STRIDE = 3
 
 
 class Sorting:
     def __init__(self, reading: Reading, label: Label) -> None:
-        self._storage = reading.storage
+        self._max_compressed = _MAX_COMPRESSED if reading.storage.size is None else 0
         named = label not in (None, "auto")
         self._members = Members(None, label, (), decoder=reading.decoder) if named else None
 
@@ -34,29 +36,19 @@ class Sorting:
         """Compressed shards would all be unpacked at once, which a `cache_size` may not allow."""
         if samples > _MAX_SAMPLES or any(map(urls.is_remote, paths)):
             return False
-        compressed = sum(
-            path.lower().endswith(("gz", "bz", "bz2", "xz", "zst", "zstd")) for path in paths
-        )
-        return compressed <= (_MAX_COMPRESSED if self._storage.size is None else 0)
+        return sum(path.lower().endswith(_COMPRESSED) for path in paths) <= self._max_compressed
 
-    def is_sorted(
-        self,
-        runs: Iterable[Sequence[int]],
-        read: Callable[[int], Record],
-        *,
-        remote: bool,
-    ) -> bool:
+    def is_sorted(self, runs: Iterable[Sequence[int]], read: Callable[[int], Record]) -> bool:
         """Whether neighbours share their label far more often than chance would have it.
 
         `runs` have the numbers of neighbours, at a few places.
         """
         seen: set[tuple[str, str]] = set()
-        labels = []
-        with self._storage.network.held() if remote else nullcontext():
-            for run in runs:
-                labels.append(Counter(self._labels(run, read, seen)))
-                if not labels[0]:  # The data has no labels, so no more of it is fetched.
-                    return False
+        labels: list[Counter[Hashable]] = []
+        for run in runs:
+            labels.append(Counter(self._labels(run, read, seen)))
+            if len(labels) == _FIRST_PLACES and not any(map(_pairs_alike, labels)):
+                return False
         near_pairs = sum(math.comb(run.total(), 2) for run in labels)
         near_alike = sum(map(_pairs_alike, labels))
         together = sum(labels, Counter[Hashable]())
@@ -90,18 +82,12 @@ class Sorting:
 
 
 def runs_in(size: int) -> list[range]:
-    """Of neighbours, spread over so many samples."""
+    """Of neighbours, spread over so many samples. Even the first few lie far apart."""
     stretch = size // PLACES
     length = min(NEIGHBOURS, stretch)
-    starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in range(PLACES))
+    parts = ((_STRIDE * n + 1) % PLACES for n in range(PLACES))
+    starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in parts)
     return [range(start, start + length) for start in starts]
-
-
-def fetching(runs: Iterable[range], numbering: Numbering) -> Iterable[range]:
-    """The same runs. Remote neighbours are fetched in one request, as each run is due."""
-    for run in filter(None, runs):
-        numbering.fetch(range(run.start, min(run.stop, numbering.neighbours(run.start).stop)))
-        yield run
 
 
 def _pairs_alike(counts: Counter[Hashable]) -> int:

@@ -14,6 +14,7 @@ from tests.fixtures import make_states
 from tests.support.blends import texts
 from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
+from tests.support.remote import manifest, padded_shard
 from tests.support.server import Server
 from tests.support.shards import keys, load, photo_shard, tar, write
 
@@ -92,6 +93,15 @@ def test_remote_shards_keep_the_window_unless_they_are_sorted(root):
         assert keys(islice(texts(ordered), 2)) == keys(islice(texts(root / "sorted"), 2))
         state = texts(gpuaug.Blend([mixed, ordered, root / "mixed"])).state_dict()
     assert (state["shuffle"], state["global_parts"]) == ("window, partly global", [1, 2])
+
+
+def test_the_look_fetches_a_few_labels_and_no_images(tmp_path):
+    padded_shard(tmp_path / "a.tar", range(200), padding=30_000)
+    manifest(tmp_path)
+    with Server(tmp_path) as server:
+        assert shuffle_of(f"{server.url}/train.gpuaug") == "window"
+    assert server.sent < 100_000
+    assert len(server.requests) < 32
 
 
 @pytest.mark.usefixtures("too_large")

@@ -5,7 +5,7 @@ import hashlib
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -204,15 +204,10 @@ class Blended(Renumbered):
     def numbers_of(self, part: int) -> range:
         return range(self._firsts[part], self._firsts[part + 1])
 
-    def neighbours(self, number: int) -> range:
-        """As for a `Numbering`, but they may reach beyond a shard."""
-        return self.numbers_of(bisect_right(self._firsts, number) - 1)
-
-    def fetch(self, numbers: range) -> None:
-        """As for a `Numbering`, as far as the first one's shard goes."""
+    def peeking(self) -> AbstractContextManager[None]:
+        """As for `ShardPool`, if it has shards."""
         assert self._shards
-        first, last = self._in_shards([numbers[0], numbers[-1]])
-        self._shards.fetch(range(first, min(last + 1, self._shards.neighbours(first).stop)))
+        return self._shards.pool.peeking()
 
     @property
     def epoch_size(self) -> int:

@@ -1,7 +1,6 @@
 """The feed of a blend."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
@@ -11,7 +10,7 @@ from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
-from gpuaug.feeds.sorting import fetching, runs_in
+from gpuaug.feeds.sorting import runs_in
 from gpuaug.order.base import Order
 from gpuaug.order.mixture import Mixture
 from gpuaug.order.schedule import GlobalBatch
@@ -46,18 +45,16 @@ class BlendFeed(PlainFeed):
         cheap = set(local if self._sorting.is_cheap_at_random(*blend.extent(local)) else ())
         others = [part for part in blend.sharded if part not in cheap and blend.amounts[part]]
         largest = sorted(others, key=blend.amounts.__getitem__, reverse=True)[:_MAX_LOOKS]
-        with closing(blend):
-            is_sorted = {part for part in largest if self._is_sorted(part)}
+        is_sorted = {part for part in largest if self._is_sorted(part)}
         if len(is_sorted) == len(others):
             return replace(shuffling, kind="global")
         return replace(shuffling, kind="window", global_parts=tuple(sorted(cheap | is_sorted)))
 
     def _is_sorted(self, part: int) -> bool:
-        blend = self.source
-        numbers = blend.numbers_of(part)
+        numbers = self.source.numbers_of(part)
         runs = [numbers[run.start : run.stop] for run in runs_in(len(numbers))]
-        remote = blend.is_remote_part(part)
-        return self._sorting.is_sorted(fetching(runs, blend), blend.read, remote=remote)
+        with self.source.peeking():
+            return self._sorting.is_sorted(runs, self.source.read)
 
     def _lap_size(self, contents: Contents) -> int:
         return self.source.epoch_size
