@@ -27,7 +27,7 @@ from gpuaug.order.selected import Tickets
 from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.strands import Strand
 from gpuaug.sources.base import Contents, close_files, sample_keys
-from gpuaug.sources.classes import agreed
+from gpuaug.sources.classes import agreed, clash
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import ELSEWHERE
 from gpuaug.sources.shards.catalog import Catalog
@@ -88,6 +88,17 @@ class Blended(Renumbered):
 
     @cached_property
     def classes(self) -> list[str] | None:  # type: ignore[override]
+        """Raises SettingsError if two leaves give one number to different names."""
+        named = [(leaf.name, names) for leaf in self._leaves if (names := leaf.source.classes)]
+        first, longest = max(named, key=lambda pair: len(pair[1]), default=("", []))
+        for second, names in named:
+            if difference := clash(longest, names):
+                raise SettingsError(
+                    f"Classes are numbered differently by {first} and {second}: {difference}. "
+                    "Give both one list of names, as gpuaug.ImageFolder(root, classes=names) and "
+                    "gpuaug pack --classes do. Or renumber them with a function as label=, or "
+                    "pass label=None."
+                )
         return agreed(leaf.source.classes for leaf in self._leaves)
 
     @property
