@@ -53,6 +53,7 @@ class Members:
         # The dict "1" holds the target "1.boxes".
         self._target_holders = {name.partition(".")[0] for name in self._targets}
         self._places: dict[tuple[str, ...], int] = {}
+        self._cls_names: dict[tuple[str, ...], str | None] = {}
         self._found_image = False  # In any sample so far, so that not all would fail.
         self._decoder = decoder or MemberDecoder()
         self._taken = frozenset((*self.names, *targets))
@@ -153,7 +154,7 @@ class Members:
             value = _json_field(document, field, "label")
             return self._decoder.label("cls", value, f"the .json field {field!r}")
         required = self._requires_label
-        name = _require(record, self._label, "label") if required else _find(record, "cls")
+        name = _require(record, self._label, "label") if required else self._find_cls(record)
         if name in record.unlabelled and required:
             problem = f"has {UNLABELLED} as its {name!r}, which means that it has no class"
             raise Fault(problem, "Pass label=None")
@@ -170,6 +171,15 @@ class Members:
             self._auto.note_labelled()
         where = f"its {column!r}" if column != name else ""
         return self._decoder.label(name, record[name], where)
+
+    def _find_cls(self, record: Record) -> str | None:
+        """The result is remembered, since the search for a member that is not there is slow."""
+        if record.names in self._cls_names:
+            return self._cls_names[record.names]
+        name = _find(record, "cls")
+        if len(self._cls_names) < _REMEMBERED:
+            self._cls_names[record.names] = name
+        return name
 
     def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
         """Of a run that was read without `label`. `record` takes a place in the run."""
