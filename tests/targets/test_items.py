@@ -37,6 +37,7 @@ def opened(data):
         ({"image": PHOTO, "mask": np.frombuffer(PNG, np.uint8)}, "mask"),
         ({"img": PHOTO, "seg.png": PNG}, "seg.png"),
         ({"image": PHOTO, "mask": encode(GREY, "WEBP", lossless=True)}, "mask"),
+        ((PHOTO, opened(encode(GREY, "WEBP", lossless=True))), "1"),
     ],
 )
 def test_a_map_is_neither_the_image_nor_the_label(item, name):

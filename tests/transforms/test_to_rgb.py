@@ -1,4 +1,4 @@
-"""ToRGB gives the same pixels however an image arrives, and without it a guess is reported."""
+"""ToRGB gives the same pixels however an image arrives, and without it nothing is guessed."""
 
 import io
 import pickle
@@ -105,23 +105,114 @@ def test_a_16_bit_colour_key_is_transparent(bands):
     assert found[0, :2].tolist() == [list(GROUND), [156] * 3]
 
 
-@pytest.mark.parametrize(
-    ("image", "step", "words"),
-    [
-        (tiff(GREY.astype("f4")), [], "guessed 0 to 255"),
-        (png(GREY.astype("u2") * 16), [], "comes out dark"),
-        (png(RGB.astype("u2") * 16), [], "comes out dark"),
-        (png(RGBA), [], "transparent pixels"),
-        (png(GREY.astype("u2") * 257), ToRGB(value_range=(0, 4095)), "nearly all above"),
-        (opened(png(RGB.astype("u2") * 16)), ToRGB(value_range=(0, 4095)), "does not apply"),
-    ],
-    ids=range(6),
-)
-def test_a_guess_or_a_likely_mistake_is_reported_once(image, step, words, caplog):
-    data = load(gpuaug.InMemory([image] * 6), 2, transform=step)
-    assert len([*data, *data]) == 6
-    (message,) = caplog.messages
-    assert words in message
+def with_hot_pixel(values):
+    values = values.copy()
+    values[0, 0] = 65535
+    return values
+
+
+WIDE = GREY.astype("u2")
+MISFITS = {  # With the range that suits each.
+    "floats to 255": (tiff(GREY.astype("f4")), (0, 255)),
+    "floats around 0": (tiff(GREY.astype("f4") / 127.5 - 1), (-1, 1)),
+    "floats divided twice": (tiff(GREY.astype("f4") / 255**2), (0, 1 / 255)),
+    "8 bits in 32": (tiff(GREY.astype("i4")), (0, 255)),
+    "8 bits in 16": (png(WIDE), (0, 255)),
+    "14 bits in 16": (png(WIDE * 64), (0, 255 * 64)),
+    "a narrow band": (png(30_000 + WIDE * 4), (30_000, 31_020)),
+}
+
+
+@each_route
+def test_what_does_not_suit_its_scale_is_refused_until_it_has_a_range(route):
+    for data, value_range in MISFITS.values():
+        with pytest.raises(gpuaug.Error, match=r"values from.*ToRGB\(value_range"):
+            route(data, [])
+        assert (route(data, ToRGB(value_range=value_range)) == GREY).all()
+
+
+@each_route
+def test_dark_16_bit_colour_is_refused_in_any_format(route):
+    dark = RGB.astype("u2") * 16
+    ppm = b"P6 16 12 65535 " + dark.astype(">u2").tobytes()
+    for data in png(dark), tiff(dark, 2), ppm:
+        with pytest.raises(gpuaug.Error, match=r"nearly black.*ToRGB\(value_range"):
+            route(data, [])
+        assert np.abs(route(data, ToRGB(value_range=(0, 65535))) - dark / 257).max() <= 1
+
+
+def test_a_hot_pixel_does_not_hide_that_the_rest_is_dark():
+    with pytest.raises(gpuaug.DataError, match="nearly black"):
+        first(gpuaug.InMemory([png(with_hot_pixel(WIDE * 16))]))
+    on_black = with_hot_pixel(0 * WIDE)
+    assert (first(gpuaug.InMemory([png(on_black)])) == on_black // 257).all()
+
+
+@each_route
+def test_floats_are_0_to_1_and_a_dark_8_bit_photo_is_no_fault(route, caplog):
+    assert (route(tiff(GREY // 4 / np.float32(255)), []) == GREY // 4).all()
+    for dark in RGB // 64, 0 * RGB:
+        for step in [], ToRGB(value_range=(0, 4095)):
+            assert (route(png(dark), step) == dark).all()
+    assert not route(png(0 * WIDE), []).any()
+    assert not caplog.records
+
+
+def test_a_range_that_cannot_be_meant_for_an_image_is_refused():
+    loaded = opened(png(RGB.astype("u2") * 16))
+    loaded.load()
+    for image, words in (
+        (png(WIDE * 257), "nearly white"),
+        (tiff(GREY / np.float32(255)), "nearly black"),
+        (loaded, "does not apply"),
+    ):
+        with pytest.raises(gpuaug.DataError, match=words):
+            first(gpuaug.InMemory([image]), ToRGB(value_range=(0, 4095)))
+
+
+def drawing(ink, ground):
+    bands = np.zeros((12, 16, 4), np.uint8)
+    bands[..., :3] = ground
+    bands[3:9, 4:12] = (*ink, 255)
+    return bands
+
+
+@each_route
+def test_a_picture_that_needs_its_alpha_is_refused_until_it_has_a_background(route):
+    black, white, red = (0, 0, 0), (255, 255, 255), (255, 0, 0)
+    logo = drawing(black, black)
+    logo[3:5, 4:12, :3] = red
+    cut_out = np.dstack([RGB, logo[..., 3]])
+    for bands in drawing(black, black), drawing(white, white)[..., 2:], logo, cut_out:
+        data = png(bands)
+        with pytest.raises(gpuaug.Error, match=r"transparent.*ToRGB\(background"):
+            route(data, [])
+        assert np.abs(route(data, ToRGB(background=GROUND)) - over_ground(opened(data))).max() <= 1
+    assert (route(png(cut_out), ToRGB(drop_extras=True)) == RGB).all()
+    assert (route(png(RGBA), []) == RGB).all()
+    assert (route(png(drawing(red, black)), []) == drawing(red, black)[..., :3]).all()
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_the_advised_background_shows_the_drawing(ink):
+    source = gpuaug.InMemory([drawing((ink,) * 3, ink)])
+    with pytest.raises(gpuaug.DataError, match=rf"background={255 - ink}\)"):
+        first(source)
+    assert np.unique(first(source, ToRGB(background=255 - ink))).tolist() == [0, 255]
+
+
+def test_arrays_and_tensors_that_need_their_alpha_are_refused():
+    array = drawing((0, 0, 0), (0, 0, 0))
+    tensor = torch.from_numpy(array).permute(2, 0, 1)
+    for images in [array], [tensor], tensor[None], array[None]:
+        with pytest.raises(gpuaug.SettingsError, match=r"images\[0\].*blank.*ToRGB"):
+            gpuaug.Augment([])(images)
+    with pytest.raises(gpuaug.DataError, match=r"blank.*ToRGB"):
+        first([(tensor, 0)])
+    with pytest.raises(gpuaug.DataError, match="another background"):
+        first([(tensor, 0)], ToRGB(background=0))
+    with pytest.raises(gpuaug.SettingsError, match="No transform applies here"):
+        gpuaug.InMemory([array])[0]
 
 
 def test_one_bright_pixel_leaves_the_others_as_they_are():
@@ -166,12 +257,6 @@ def test_a_field_of_an_image_in_memory_is_still_its_rgb():
         (lambda: gpuaug.Augment([gpuaug.Views(gpuaug.Resize(8)), ToRGB()]), "to the start"),
         (lambda: gpuaug.Augment([ToRGB(), ToRGB()]), "twice"),
         (lambda: gpuaug.Augment(gpuaug.Views(ToRGB(background=9), [])), "share one decode"),
-        (
-            lambda: load(
-                gpuaug.InMemory([b""]), transform=ToRGB(background=0), clip=gpuaug.Clip(2, 2)
-            ),
-            "does not apply to a clip",
-        ),
     ],
 )
 def test_wrong_settings_are_refused(build, words):
