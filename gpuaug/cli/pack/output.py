@@ -41,7 +41,8 @@ def write_shard(path: Path, samples: Iterable[Packed], energon: bool) -> int:
                 ends.append(file.tell())
         file.flush()
         os.fsync(file.fileno())
-    path.with_suffix(".idx").write_text("\n".join([f"v1.2 {len(lines)}", *lines, ""]))
+    dali_index = "\n".join([f"v1.2 {len(lines)}", *lines, ""])
+    path.with_suffix(".idx").write_text(dali_index, encoding="utf-8")
     if energon:
         path.with_suffix(".tar.idx").write_bytes(np.array(ends, "<u8").tobytes())
     return len(lines)
