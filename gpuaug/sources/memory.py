@@ -62,8 +62,10 @@ class InMemory(Source):
         held = self._images[number]
         image = _plain(held)
         if isinstance(held, Raster) and held.orientation != 1 and not held.is_turned:
+            exif = Image.Exif()
+            exif[ExifTags.Base.Orientation] = held.orientation
             image = Image.fromarray(image)
-            image.getexif()[ExifTags.Base.Orientation] = held.orientation
+            image.info["exif"] = exif.tobytes()
         return image if self._labels is None else (image, self._labels[number])
 
     def scan(self) -> Contents:

@@ -1,10 +1,12 @@
 """torch's Subset, random_split and ConcatDataset of gpuaug's sources."""
 
+import io
 import pickle
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import ConcatDataset, Subset, random_split
 
 import gpuaug
@@ -45,9 +47,10 @@ def test_other_wrappers_get_items(source):
 
 
 def test_an_item_in_memory_keeps_its_orientation():
-    photo = picture(0)
-    upright = np.rot90(np.asarray(photo), -1).copy()
-    photo.getexif()[0x0112] = 6
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo = Image.open(io.BytesIO(encode(picture(0), "PNG", exif=exif)))
+    upright = np.rot90(np.asarray(picture(0)), -1).copy()
     (batch,) = load(ConcatDataset([gpuaug.InMemory([photo, upright])]), 2, transform=[])
     assert torch.equal(batch.images[0], batch.images[1])
 
