@@ -222,6 +222,12 @@ class Loader(IterableDataset[Any], ABC):
             self._move(after)
         return batch
 
+    def _first_batch(self) -> Any:
+        """Of a pass that is gpuaug's own, and so nothing to a framework that is on the stack."""
+        with self:
+            iter(self)
+            return self._advance()
+
     def _save(self, cursor: Cursor) -> dict[str, Any]:
         return state.dump(cursor, {})
 

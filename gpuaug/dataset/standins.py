@@ -194,7 +194,7 @@ class _StandIn(Loader):
                     for name, (shape, dtype) in self._specs.items()
                 )
             )
-        (batch,) = self._real
+        batch: Batch = self._real._first_batch()
         batch.fields = {name: [""] * self.batch_size for name in self._fields}
         if self._targets:
             batch.targets = targets_for(batch, self._targets)

@@ -134,6 +134,20 @@ def test_a_stateful_dataloader_resumes(small, steps):
     assert_same(found, expected[: len(found)])
 
 
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+def test_a_count_of_epochs_that_missed_a_stateful_dataloaders_state_is_refused(small):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    saved, resumed = (StatefulDataLoader(load(small), batch_size=None) for _ in range(2))
+    saved.dataset.set_epoch(5)
+    list(islice(saved, 2))
+    resumed.load_state_dict(saved.state_dict())
+    resumed.dataset.set_epoch(0)
+    assert [batch.epoch for batch in resumed] == [5] * 4
+    with pytest.raises(gpuaug.SettingsError, match="back from epoch 6"):
+        resumed.dataset.set_epoch(1)
+
+
 @pytest.fixture
 def fit(tmp_path):
     """Trains for 3 epochs under Lightning, with a checkpoint at every step."""
@@ -199,7 +213,6 @@ def test_under_lightning_a_stream_resumes_at_another_batch_size(small, fit):
     assert [key for batch in resumed.seen for key in batch][:60] == order[12:]
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize("stateful", [False, True], ids=["bare", "stateful"])
 @pytest.mark.parametrize(
@@ -216,6 +229,7 @@ def test_lightning_resumes_exactly(small, fit, stateful, mode, limits, checkpoin
     from torchdata.stateful_dataloader import StatefulDataLoader
 
     def loader():
+        torch.manual_seed(torch.initial_seed() + 1)  # The state must bring the seed.
         data = load(small, 8, **TRAIN, **mode)
         return StatefulDataLoader(data, batch_size=None) if stateful else data
 
@@ -223,6 +237,15 @@ def test_lightning_resumes_exactly(small, fit, stateful, mode, limits, checkpoin
     assert len(set(map(tuple, unbroken))) == len(unbroken)
     for name, steps in checkpoints.items():
         assert fit(loader(), resume=name, **limits).seen == unbroken[steps:]
+
+
+def test_lightning_resumes_a_stand_in(fit):
+    def data():
+        options = {name: TRAIN[name] for name in ("transform", "masks")}
+        return gpuaug.SyntheticBatches(None, 2, steps_per_epoch=3, device="cpu", **options)
+
+    fit(data(), max_epochs=1)
+    assert len(fit(data(), resume=1, max_epochs=2).seen) == 5
 
 
 def test_a_second_fit_goes_on_with_the_batch_that_lightning_read_ahead(small, fit):
