@@ -213,6 +213,7 @@ def test_under_lightning_a_stream_resumes_at_another_batch_size(small, fit):
     assert [key for batch in resumed.seen for key in batch][:60] == order[12:]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize("stateful", [False, True], ids=["bare", "stateful"])
 @pytest.mark.parametrize(
