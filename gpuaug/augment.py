@@ -21,6 +21,7 @@ from gpuaug.decode.photos import Arrays
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.transforms.plan import Misfit, Plan, Transform
+from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Views
 
 _PICKLE_VERSION = 1
@@ -29,6 +30,8 @@ _LaidOut = tuple[Layout, Images]
 
 
 class _Settings(NamedTuple):
+    transform: Transform  # As it was given,
+    outline: Any  # and as it was when the plan was made.
     plan: Plan
     host_work: HostWork | None
     device: torch.device | None
@@ -78,6 +81,8 @@ class Augment(torch.nn.Module):
         check_format(dtype, memory_format)
         plan = Plan(transform, as_levels=dtype == torch.uint8)
         self._settings = _Settings(
+            transform=transform,
+            outline=_outline(transform),
             plan=plan,
             host_work=HostWork(plan) if plan.has_host_parts else None,
             device=None if device is None else machine.parse_device(device),
@@ -86,8 +91,15 @@ class Augment(torch.nn.Module):
             backend=checks.choice("backend", backend, machine.BACKENDS),
         )
 
+    def _current(self) -> _Settings:
+        """With any change that was made to the transform in place."""
+        old = self._settings
+        if _outline(old.transform) != old.outline:
+            self._configure(old.transform, old.device, old.dtype, old.memory_format, old.backend)
+        return self._settings
+
     def extra_repr(self) -> str:
-        settings = self._settings
+        settings = self._current()
         lines = [repr(settings.plan.description)]
         if settings.device is not None:
             lines.append(f"device={str(settings.device)!r}")
@@ -102,7 +114,8 @@ class Augment(torch.nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         """Only public classes and plain values, so that a saved model outlives the internals."""
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        settings = state.pop("_settings")
+        settings = self._current()
+        del state["_settings"]
         state["gpuaug"] = {
             "version": _PICKLE_VERSION,
             "transform": settings.plan.description,
@@ -145,7 +158,7 @@ class Augment(torch.nn.Module):
         return run(images, seed)
 
     def _run(self, images: Any, seed: int | None) -> Any:
-        pictures = arrays.images_of(images, self._settings.plan.converter)
+        pictures = arrays.images_of(images, self._current().plan.converter)
         if seed is None:
             seed = int(torch.randint(2**63 - 1, (), device="cpu"))
 
@@ -188,6 +201,15 @@ class Augment(torch.nn.Module):
             plan, sizes, dtype=settings.dtype, memory_format=settings.memory_format, device=device
         )
         return colours, outputs
+
+
+def _outline(transform: Any) -> Any:
+    """A value that changes with the transform, and is quick enough to make at every call."""
+    if isinstance(transform, Views):
+        return _outline(transform.given)
+    if isinstance(transform, list | tuple):
+        return [item if isinstance(item, Step) else _outline(item) for item in transform]
+    return transform if isinstance(transform, Step) else repr(transform)
 
 
 def _lay_out(plan: Plan, pictures: Pictures, key: RandomKey) -> Layout:

@@ -1,5 +1,6 @@
 """The Dataset: it sorts its options into settings, builds the parts, and delivers batches."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -17,8 +18,9 @@ from gpuaug.core.errors import DeviceDecodingError, SettingsError
 from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.members import Label, Members
 from gpuaug.dataset import under_lightning
+from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader
-from gpuaug.dataset.lookalike import advising_on_keywords, is_users_subclass
+from gpuaug.dataset.lookalike import advising_on_keywords
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.size_limit import MAX_PIXELS
@@ -42,6 +44,7 @@ from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import RecordStage, RowStage
 from gpuaug.pipeline.targets import Targets, check_company, check_targets
+from gpuaug.sources.items import LABEL_NAMES
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
@@ -52,7 +55,7 @@ from gpuaug.transforms.geometric.resize import Resize
 from gpuaug.transforms.plan import Plan, Transform
 
 
-class Dataset(Loader):
+class Dataset(FixedSettings, Loader):
     """Yields whole batches, augmented and on the device. It takes the place of a DataLoader too.
 
         steps = [gpuaug.RandomResizedCrop(224), gpuaug.Normalize()]
@@ -178,6 +181,7 @@ class Dataset(Loader):
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
     ) -> None:
+        given = {name: value for name, value in locals().items() if name in self._setting_names}
         has_images = image is not False
         if not has_images and (transform or masks or clip):
             raise SettingsError("image=False gives no images, so no transform, masks or clip.")
@@ -268,6 +272,8 @@ class Dataset(Loader):
 
         ordering = Ordering(shuffling, self._seed, Sorting(reading, label))
         feed = feed_of(source, reading, ordering, batching, on_error)
+        if label in ("auto", "cls", *LABEL_NAMES):
+            _ = feed.source.classes  # It raises if one number would stand for two names.
         check_members(members, feed, cooking, guesses=image is None or label == "auto")
         stage: RecordStage[Any]
         if has_images:
@@ -285,9 +291,8 @@ class Dataset(Loader):
         self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
         self._check_batch_steps(self._stage)
         self._next_stage = self._stage  # For the next iterator.
-        self._transform_is_planned = not hasattr(self, "_transform")  # Else a subclass's own.
-        if self._transform_is_planned:
-            self._transform = transform
+        self._given_mix: Any = given["mix"]
+        self._keeps_decoded = reading.keeps_images
         self._member_decoder = decoder
         decoder.converter = plan.converter
         self._plan = plan if has_images else None
@@ -306,6 +311,9 @@ class Dataset(Loader):
         self._source = feed.source
         streams = feed.batching.steps_per_epoch is not None
         super().__init__(streams=streams, resuming=batching.start_offset > 0)
+        self._fix_settings(given)
+
+    _setting_names = frozenset(inspect.signature(__init__).parameters) - {"self"}
 
     def __repr__(self) -> str:
         shown = {"transform": self._steps} | self._shown
@@ -336,30 +344,50 @@ class Dataset(Loader):
 
     @property
     def transform(self) -> Transform | None:
-        """As it was given. Assign another, and it takes effect at the next iterator."""
+        """As it was given. Change it or assign another, and the next iterator follows."""
         return self._transform
 
     @transform.setter
     def transform(self, transform: Transform | None) -> None:
-        if is_users_subclass(self) or not hasattr(self, "_plan"):
+        if self._given is None:  # A subclass's constructor has yet to call this one.
             self._transform = transform
-            self._transform_is_planned = False
         else:
             self._replace_transform(transform)
 
     def _replace_transform(self, transform: Transform | None) -> None:
         if self._plan or transform:
-            plan = _plan_of(transform, self._dtype)
-            stage = self._stage.with_plan(plan)
-            self._check_batch_steps(stage)
-            self._check_output(plan)
-            self._next_stage = stage
-            self._plan = plan
-            self._transform_is_planned = True
+            self._take_plan(_plan_of(transform, self._dtype))
         self._transform = transform
+
+    def _take_plan(self, plan: Plan) -> None:
+        stage = self._stage.with_plan(plan)
+        self._check_batch_steps(stage)
+        self._check_output(plan)
+        self._next_stage = stage
+        self._plan = plan
+
+    def _follow_changes(self) -> bool:
+        """Take up changes that were made in place, to the transform or another library's `mix`.
+
+        Returns whether there were any.
+        """
+        changed = False
+        if plan := self._plan:
+            now = _plan_of(self._transform, self._dtype, warns=False)
+            # A function's changes cannot be seen, so a size that it decides is found anew.
+            may_resize = not (plan.sizes or plan.is_traceable or self._keeps_decoded)
+            if may_resize or now.description != plan.description:
+                self._take_plan(now)
+                changed = True
+        if (mix := as_mix(self._given_mix)) and mix != self._batch_steps[-1]:
+            self._batch_steps[-1] = mix
+            vars(self).pop("_field_adders", None)
+            changed = True
+        return changed
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, or the rest of it after `load_state_dict`."""
+        self._follow_changes()
         batches = super().__iter__()
         if self._begins_run:
             self._seed.look_again()
@@ -380,9 +408,9 @@ class Dataset(Loader):
     def __getstate__(self) -> dict[str, Any]:
         """A copy stands at the same place, and has no iterator."""
         kept = {k: v for k, v in vars(self).items() if k not in ("_field_adders", "_pace")}
-        if self._transform and self._transform_is_planned:
-            kept["_transform"] = self._steps  # These pickle, whatever the user's objects held.
-        return kept | {"_pipeline": None, "_ticket": None, "_stats": self.stats()}
+        if self._transform:  # gpuaug's own steps pickle, whatever the user's objects held.
+            kept["_transform"] = _plan_of(self._transform, self._dtype, warns=False).description
+        return kept | {"_given": {}, "_pipeline": None, "_ticket": None, "_stats": self.stats()}
 
     @cached_property
     def _cursor(self) -> Cursor:
@@ -423,7 +451,10 @@ class Dataset(Loader):
         return -(-schedule.samples // schedule.world_size)
 
     def _class_names(self) -> list[str] | None:
-        return self._source.classes
+        try:
+            return self._source.classes
+        except SettingsError:  # Names that clash, which the constructor let pass for other labels.
+            return None
 
     def _check_output(self, plan: Plan | None) -> None:
         check_output(self._output, self._field_names(plan=plan) + self._cooked_fields)
@@ -499,9 +530,9 @@ class Dataset(Loader):
         return result, assignment.global_batch.after
 
 
-def _plan_of(transform: Transform | None, dtype: torch.dtype) -> Plan:
+def _plan_of(transform: Transform | None, dtype: torch.dtype, *, warns: bool = True) -> Plan:
     steps = [Resize(256), CenterCrop(224)] if transform is None else transform
-    return Plan(steps, as_levels=dtype == torch.uint8)
+    return Plan(steps, as_levels=dtype == torch.uint8, warns=warns)
 
 
 def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:

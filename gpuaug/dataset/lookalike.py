@@ -47,11 +47,6 @@ def advising_on_keywords(constructor: F) -> F:
     return cast(F, advising)
 
 
-def is_users_subclass(loader: object) -> bool:
-    """There, `self.transform` is its own to use, and `dataset.transform` changes the steps."""
-    return type(loader).__module__.partition(".")[0] != "gpuaug"
-
-
 class _Loader(Protocol):
     transform: Any
 

@@ -17,8 +17,8 @@ from gpuaug.core.batch import Batch
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.dataset.dataset import Dataset
+from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader
-from gpuaug.dataset.lookalike import is_users_subclass
 from gpuaug.dataset.made_up import film, photo_side, targets_for
 from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
 from gpuaug.decode.video.clip import check_clip
@@ -41,7 +41,8 @@ _COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")
 
 
-class _StandIn(Loader):
+class _StandIn(FixedSettings, Loader):
+    _setting_names = Dataset._setting_names | {"shapes", "classes"}
     _default_steps: ClassVar[float]
 
     def __init__(
@@ -58,7 +59,8 @@ class _StandIn(Loader):
         """Takes Dataset's arguments, and does not read `source`."""
         self.batch_size = checks.integer("batch_size=", batch_size, 1, MAX_ROWS)
         self._classes = checks.integer("classes", classes, 1, sys.maxsize)
-        self._seed = checks.seed(options.get("seed", 0))
+        seed = options.get("seed")
+        self._seed = torch.initial_seed() if seed is None else checks.seed(seed)
         if steps_per_epoch is None and options.get("resample"):
             steps_per_epoch = math.inf
         self._steps = check_steps(
@@ -96,6 +98,8 @@ class _StandIn(Loader):
                 "shapes replaces the images, so it takes no transform or masks, and no clip or mix."
             )
         super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
+        own = {"shapes": shapes, "classes": classes, "steps_per_epoch": steps_per_epoch}
+        self._fix_settings(options | own | {"source": source, "output": output})
 
     def __repr__(self) -> str:
         shapes = f", shapes={self._specs}" if self._specs else ""
@@ -128,12 +132,12 @@ class _StandIn(Loader):
 
     @property
     def transform(self) -> Any:
-        """As it was given. Assign another, and it takes effect at the next iterator."""
-        return vars(self).get("_transform", self._options.get("transform"))
+        """As it was given. Change it or assign another, and the next iterator follows."""
+        return self._transform
 
     @transform.setter
     def transform(self, transform: Any) -> None:
-        if is_users_subclass(self):
+        if self._given is None:  # A subclass's constructor has yet to call this one.
             self._transform = transform
         else:
             self._replace_transform(transform)
@@ -145,10 +149,13 @@ class _StandIn(Loader):
         self._transform = transform
 
     def __iter__(self) -> Iterator[Any]:
-        if self._real is not self._next_real:
+        if self._next_real._follow_changes() or self._real is not self._next_real:
             self._real = self._next_real
             vars(self).pop("_batch", None)
         return super().__iter__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_given": {}}  # The source need not pickle.
 
     def __len__(self) -> int:
         return length(self._steps)

@@ -47,6 +47,15 @@ class Views:
                 "draw each sample several times with gpuaug.Repeated."
             )
         object.__setattr__(self, "views", tuple(_as_steps(view) for view in listed))
+        object.__setattr__(self, "_given", tuple(listed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"views": tuple(map(_as_steps, self.given))}
+
+    @property
+    def given(self) -> tuple[Any, ...]:
+        """The user's own lists and pipelines, with any changes that were made to them since."""
+        return tuple(vars(self).get("_given", self.views))
 
     def __repr__(self) -> str:
         return f"Views({', '.join(repr(list(view)) for view in self.views)})"
@@ -63,9 +72,8 @@ def as_views(transform: Transform, as_levels: bool) -> tuple[bool, list[tuple[St
     rest = items[len(leading) :]
     if rest and isinstance(rest[0], Views):
         shared = _as_steps(rest[1:])
-        return True, [
-            from_torchvision.convert(leading + view + shared, as_levels) for view in rest[0].views
-        ]
+        views = (leading + _as_steps(view) + shared for view in rest[0].given)
+        return True, [from_torchvision.convert(view, as_levels) for view in views]
     return False, [from_torchvision.convert(_as_steps(items), as_levels)]
 
 

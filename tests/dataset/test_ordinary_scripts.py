@@ -107,21 +107,6 @@ def test_a_transform_that_does_not_fit_is_refused_as_it_is_assigned(small):
         load(small, transform=None, image=False).transform = LARGE
 
 
-@pytest.mark.parametrize("kind", [gpuaug.Dataset, gpuaug.SyntheticBatches])
-@pytest.mark.parametrize("own", [None, abs])
-def test_a_subclass_may_use_the_name_transform_after_it_is_built(small, kind, own):
-    class Mine(kind):
-        def __init__(self):
-            super().__init__(small, 4, transform=SMALL, device="cpu")
-            self.transform = own
-
-    data = Mine()
-    assert data.transform is own
-    assert next(iter(data)).images.shape[-1] == 16
-    data.dataset.transform = LARGE
-    assert next(iter(data)).images.shape[-1] == 32
-
-
 def test_a_subclass_may_keep_the_transform_before_it_is_built(small):
     class Mine(gpuaug.Dataset):
         def __init__(self, transform):
@@ -160,13 +145,6 @@ from gpuaug.core.native import native
 sys.stdout.write(f"{native(lambda x: x + 1)(1)} {builtins.print is theirs}")
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 True"
-
-
-def test_a_subclass_keeps_a_function_of_its_own_as_transform(small):
-    data = gpuaug.Dataset.__new__(gpuaug.Dataset)
-    data.transform = abs
-    data.__init__(small, 4, device="cpu")
-    assert data.transform is pickle.loads(pickle.dumps(data)).transform is abs
 
 
 @pytest.mark.parametrize("stand_in", [gpuaug.SyntheticBatches, gpuaug.PlaceholderBatches])
