@@ -113,7 +113,7 @@ def main() -> None:
         dist.init_process_group("nccl" if data.device.type == "cuda" else "gloo")
     leader = not distributed or dist.get_rank() == 0
 
-    torch.manual_seed(0)  # Of the weights. It changes no batch.
+    torch.manual_seed(0)  # Of the weights. The Dataset was given its own seed.
     encoder = Encoder(options.size, options.patch_size, options.width, options.depth)
     student = Student(encoder, options.width, max(options.depth // 2, 1)).to(data.device)
     teacher = copy.deepcopy(encoder).requires_grad_(False)

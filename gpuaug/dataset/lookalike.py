@@ -97,6 +97,8 @@ class Samples:
 class Sampler:
     """A loader's `sampler`, whose length is this rank's rows in an epoch, before `drop_last`."""
 
+    __slots__ = ("_loader", "set_epoch")  # An assigned `seed` or `shuffle` would change no batch.
+
     def __init__(self, loader: _Loader) -> None:
         self._loader = loader
         self.set_epoch = loader.set_epoch

@@ -74,3 +74,8 @@ def test_repeated_fillers_and_substitutes_keep_their_labels(tmp_path):
     assert repeating.valid.tolist() == [True, False, True, False]
     with pytest.raises(gpuaug.SettingsError, match="filler must be one of 'ignore', 'repeat'"):
         load(shard, filler="drop")
+
+
+def test_the_sampler_takes_no_settings(small):
+    with pytest.raises(AttributeError, match="seed"):
+        load(small).sampler.seed = 1
