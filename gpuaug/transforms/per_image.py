@@ -144,7 +144,7 @@ class Wrapped(PerImage):
 
 def _pixels_in(result: Any) -> int:
     """Without copying it."""
-    sides = result.size if isinstance(result, Image.Image) else getattr(result, "shape", ())
+    sides: Any = result.size if isinstance(result, Image.Image) else getattr(result, "shape", ())
     count = math.prod(sides)
     has_channels = len(sides) == 3 and 3 in (sides[0], sides[-1])
     return int(count // 3 if has_channels else count)
