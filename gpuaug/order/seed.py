@@ -5,6 +5,7 @@ looks at a batch. Each counts the loaders that it builds, and the n-th of all ra
 Rank 0 offers its own, and the first proposal that reaches the store holds for all.
 """
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -18,6 +19,8 @@ from gpuaug.order.ranks import Ranks
 
 _PATIENCE_SECONDS = 15.0  # With ranks that are late, or that do not build this loader at all.
 _POLL_SECONDS = 0.02
+
+log = logging.getLogger("gpuaug")
 
 
 class Seed:
@@ -124,5 +127,12 @@ def _store() -> "dist.Store":
 
 def _wait_until(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not condition() and time.monotonic() < deadline:
+    while not condition():
+        if time.monotonic() >= deadline:
+            log.warning(
+                "This rank waited %.0f s for the others, to agree on a seed. Build each Dataset on "
+                "all ranks, or pass seed=.",
+                _PATIENCE_SECONDS,
+            )
+            return
         time.sleep(_POLL_SECONDS)
