@@ -213,6 +213,8 @@ class Dataset(FixedSettings, Loader):
             seed = 0
         kind = f"{batching.batch_size} {'shuffled' if shuffling.kind else 'in order'}"
         self._seed = Seed(seed, batching.ranks, kind)
+        self._shares_laps = bool(shuffling.kind) and not shuffling.resample
+        self._check_seed()
         self._dtype = dtype
         plan = _plan_of(transform, dtype)
         decoder = MemberDecoder(encoding)
@@ -391,6 +393,7 @@ class Dataset(FixedSettings, Loader):
         batches = super().__iter__()
         if self._begins_run:
             self._seed.look_again()
+            self._check_seed()
         if self._plan and self._stage is not self._next_stage:
             self._member_decoder.converter = self._plan.converter
             self._stage = self._next_stage
@@ -455,6 +458,11 @@ class Dataset(FixedSettings, Loader):
             return self._source.classes
         except SettingsError:  # Names that clash, which the constructor let pass for other labels.
             return None
+
+    def _check_seed(self) -> None:
+        """Ranks may build a Dataset in any order, and before the process group has started."""
+        if self._shares_laps:
+            self._seed.check_ranks_agree()
 
     def _check_output(self, plan: Plan | None) -> None:
         check_output(self._output, self._field_names(plan=plan) + self._cooked_fields)

@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
 from gpuaug.order.ranks import Ranks
 
 _PATIENCE_SECONDS = 15.0  # With ranks that are late, or that do not build this loader at all.
@@ -36,15 +37,15 @@ class Seed:
         self._fixed = None if given is None else checks.seed(given)
         self._found: int | None = None
         self._ranks = ranks
-        self._kind = kind
+        self._kind = f"{kind}, seeded" if self.is_given else kind
         self._is_announced = False
+        self._turn = Seed._built[self._kind]
+        if ranks.world_size != 1:
+            Seed._built[self._kind] += 1
         if given is None:
             self._at_start = Seed._newest[kind] = torch.initial_seed()
-            self._turn = Seed._built[kind]
-            if ranks.world_size != 1:
-                Seed._built[kind] += 1
-                if _has_store():
-                    self._announce(self._at_start)
+            if ranks.world_size != 1 and _has_store():
+                self._announce(self._at_start)
 
     @property
     def value(self) -> int:
@@ -61,6 +62,21 @@ class Seed:
     def look_again(self) -> None:
         """A run begins, and torch may have been seeded or the ranks started since the last use."""
         self._found = None
+
+    def check_ranks_agree(self) -> None:
+        """Refuse a given seed that rank 0 gave to no such loader, once it has built as many."""
+        ranks = self._ranks
+        if not (self.is_given and _has_store()) or ranks.world_size or ranks.group:
+            return
+        built, seen = self._key("built", self._turn), f"gpuaug/{self._kind}/{self._fixed}"
+        if dist.get_rank() == 0:
+            _store().multi_set([seen, built], ["1", "1"])
+        elif _store().check([built]) and not _comes_true(lambda: _store().check([seen])):
+            raise SettingsError(
+                f"Rank {dist.get_rank()} has seed={self._fixed}, and rank 0 has another, so "
+                "samples would be repeated and lost. Give all ranks the same seed, or none. Each "
+                "still gets its own samples and crops."
+            )
 
     def _find(self) -> int:
         own = torch.initial_seed()
@@ -95,7 +111,12 @@ class Seed:
             is_shared = self._is_common(turn, size) or offer == self._get("offer", turn - 1)
             return bool(self._get("seed", turn) or (takes_offer and offer and is_shared))
 
-        _wait_until(is_ready)
+        if not _comes_true(is_ready):
+            log.warning(
+                "This rank waited %.0f s for the others, to agree on a seed. Build each Dataset on "
+                "all ranks, or pass seed=.",
+                _PATIENCE_SECONDS,
+            )
         common = next(n for n in range(turn, -1, -1) if self._is_common(n, size))
         proposal = self._get("offer", common) or str(own)
         for each in common, turn:
@@ -125,14 +146,10 @@ def _store() -> "dist.Store":
     return dist.distributed_c10d._get_default_store()
 
 
-def _wait_until(condition: Callable[[], bool]) -> None:
+def _comes_true(condition: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not condition():
         if time.monotonic() >= deadline:
-            log.warning(
-                "This rank waited %.0f s for the others, to agree on a seed. Build each Dataset on "
-                "all ranks, or pass seed=.",
-                _PATIENCE_SECONDS,
-            )
-            return
+            return False
         time.sleep(_POLL_SECONDS)
+    return True

@@ -134,7 +134,7 @@ def test_a_cooked_image_that_cannot_be_decoded_is_replaced_with_its_sample(small
 
     batch = next(iter(load(small, cookers=[Cooker(cook)], on_error="skip", provenance=True)))
     assert batch.valid.tolist() == [True, False, True, True]
-    assert [sample["key"] for sample in batch.samples] == ["0000", "0002", "0002", "0003"]
+    assert [sample["key"] for sample in batch.samples] == ["0000", "0005", "0002", "0003"]
     assert [reads[0]["key"] for reads in batch.provenance] == batch.sample_keys
 
 

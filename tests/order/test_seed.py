@@ -150,3 +150,15 @@ def test_ranks_agree_after_one_has_built_a_dataset_alone(rank, alone, order, loo
     for seed in 10, 20:
         both = on_each(rank, lambda n, s=seed: build(s + n))
         assert len(set(on_each(rank, lambda n, both=both: seed_of(both[n]), order))) == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_ranks_that_are_given_different_seeds_are_refused(rank, order):
+    def start(seeds, **settings):
+        both = on_each(rank, lambda n: build(seed=seeds[n], **settings), order)
+        return on_each(rank, lambda n: seed_of(both[n]), order)
+
+    assert start([1, 1]) + start([2, 2]) == [1, 1, 2, 2]
+    assert start([5, 6], shuffle=False) == start([5, 6], world_size=1) == [5, 6]
+    with pytest.raises(gpuaug.SettingsError, match="Rank 1 has seed=6, and rank 0 has another"):
+        start([5, 6])
