@@ -18,6 +18,7 @@ from gpuaug.core.rgb import Converter, blend
 Pictures = list[Any] | torch.Tensor
 
 _CHANNELS = (1, 3, 4)
+_DEEP_TYPES = ("float", "bfloat", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 
 
 def images_of(batch: Any, converter: Converter) -> Pictures:
@@ -39,25 +40,33 @@ def images_of(batch: Any, converter: Converter) -> Pictures:
     if isinstance(tensor, torch.Tensor) and not tensor.is_nested:
         first = _channels_last(tensor[0], "images[0]", planar)
         whole = first.as_strided((len(tensor), *first.shape), (tensor.stride(0), *first.stride()))
-        if _may_need_alpha(whole, converter):
+        if _needs_look_at_alpha(whole, "images", converter):
             for i, image in enumerate(whole):
                 _converted(image.permute(2, 0, 1), f"images[{i}]", converter)
         return cast(torch.Tensor, _three_channels(whole, converter.background))
     return [_rgb(tensor[i], f"images[{i}]", planar, converter) for i in range(len(tensor))]
 
 
-def held_image(image: Any, name: str) -> Any:
+def held_image(image: Any, name: str, *, allow_deep: bool = True) -> Any:
     """What a source keeps of an image: [H, W, 3] on the host, or a Raster if ToRGB has a say.
 
+    Without `allow_deep`, an array must be uint8.
     Raises SettingsError for what is no image, and Fault for one that Pillow misreads.
     """
     if isinstance(image, Image.Image):
         if 0 in image.size:
             raise SettingsError(f"{name} has no pixels: its size is {image.size}.")
         return values_of(image)
-    bands = _channels_last(image, name, None)
+    bands = _channels_last(image, name, None, allow_deep=allow_deep)
     if isinstance(bands, torch.Tensor):
-        bands = bands.numpy(force=True)
+        bands = (bands.float() if bands.dtype == torch.bfloat16 else bands).numpy(force=True)
+    if bands.dtype != np.uint8:
+        if bands.shape[2] == 4:
+            raise SettingsError(
+                f"{name} has four {bands.dtype} bands, and only in uint8 is the fourth taken for "
+                "alpha. Keep three of them, or convert it to uint8."
+            )
+        return Raster(bands, white=None)
     if bands.shape[2] == 4:
         return Raster(bands[..., :3], bands[..., 3:])
     return _three_channels(bands, None)
@@ -67,15 +76,24 @@ def _rgb(image: Any, name: str, planar: bool | None, converter: Converter) -> An
     if isinstance(image, Image.Image):
         return _converted(image, name, converter)
     bands = _channels_last(image, name, planar)
-    if _may_need_alpha(bands, converter):
+    if _needs_look_at_alpha(bands, name, converter):
         _converted(bands.permute(2, 0, 1) if torch.is_tensor(bands) else bands, name, converter)
     return _three_channels(bands, converter.background)
 
 
-def _may_need_alpha(bands: Any, converter: Converter) -> bool:
-    """Whether there is transparency that ToRGB says nothing of. The host must then judge it."""
-    is_settled = converter.background is not None or converter.drop_extras
-    return bands.shape[-1] == 4 and not is_settled and bool(bands[..., 3].min() < 255)
+def _needs_look_at_alpha(bands: Any, name: str, converter: Converter) -> bool:
+    """Whether there is transparency that ToRGB says nothing of.
+
+    On a GPU, ToRGB must say. To read the alpha there, the host would wait for the training stream.
+    """
+    if bands.shape[-1] != 4 or converter.background is not None or converter.drop_extras:
+        return False
+    if isinstance(bands, torch.Tensor) and not bands.is_cpu:
+        raise SettingsError(
+            f"{name} has an alpha band on {bands.device}. Begin the transform with "
+            "gpuaug.ToRGB(background=255), or with ToRGB(drop_extras=True) for the stored colours."
+        )
+    return bool(bands[..., 3].min() < 255)
 
 
 def _converted(image: Any, name: str, converter: Converter) -> Any:
@@ -103,8 +121,8 @@ def _is_borrowed(image: Any) -> bool:
     return hasattr(image, "__dlpack__") and not isinstance(image, np.ndarray | torch.Tensor)
 
 
-def _channels_last(image: Any, name: str, planar: bool | None) -> Any:
-    """A [H, W, C] view of a uint8 tensor or array.
+def _channels_last(image: Any, name: str, planar: bool | None, *, allow_deep: bool = False) -> Any:
+    """A [H, W, C] view of a tensor or array.
 
     Where both readings fit, a tensor is [C, H, W], as in torchvision, and an array is [H, W, C],
     unless `planar` says otherwise. Another library's array becomes a tensor on the same memory.
@@ -114,10 +132,12 @@ def _channels_last(image: Any, name: str, planar: bool | None) -> Any:
         image = _borrow(image, name)
     if not isinstance(image, np.ndarray | torch.Tensor):
         raise SettingsError(f"{name} must be a tensor, array or Pillow image, not {type(image)}.")
-    if str(image.dtype) not in ("uint8", "torch.uint8"):
+    kind = image.dtype.name if isinstance(image, np.ndarray) else str(image.dtype)
+    kind = kind.removeprefix("torch.")
+    if kind != "uint8" and not (allow_deep and kind.startswith(_DEEP_TYPES)):
         raise SettingsError(
-            f"{name} must be uint8, with values 0 to 255, not {image.dtype}. Convert it: ToRGB "
-            "scales only files and Pillow images."
+            f"{name} must be uint8, with values 0 to 255, not {image.dtype}. Convert it, as "
+            "(image * 255).round().byte() does a tensor of 0 to 1."
         )
     shape = tuple(image.shape)
     planar = isinstance(image, torch.Tensor) if planar is None else planar

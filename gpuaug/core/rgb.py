@@ -15,7 +15,7 @@ from gpuaug.core.raster import Raster
 DARK = 64  # Integers that all stay under this level leave two or more of their bits unused.
 FEW_LEVELS = 16  # What 12 bits get of a scale for 16.
 _STRAY = 0.01  # The share of values that may be hot pixels, or marks for missing data.
-_BLOWN = 0.9  # The share of values above value_range from which that range is wrong.
+_BLOWN = 0.9  # The share of values above value_range from which that range may be wrong.
 _ROUNDING = 0.49 / 255  # A float that is less far beyond 0 or 1 rounds to black or white.
 _ALL_16_BITS = 0, 65535
 
@@ -110,7 +110,10 @@ def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
     highest = values.max().item()
     found = f"has {values.dtype.name} values from {lowest:g} to {highest:g}"
     if lowest <= -_ROUNDING or highest >= white + _ROUNDING:
-        raise Fault(f"{found}, outside their scale of 0 to {white}", _SET_RANGE, skippable=False)
+        advice = _SET_RANGE
+        if is_float and lowest < 0:
+            advice += ", or if the dataset normalizes its images, move that into the transform"
+        raise Fault(f"{found}, outside their scale of 0 to {white}", advice, skippable=False)
 
     scaled = np.rint(values * 255) if is_float else values >> (white.bit_length() - 8)
     levels = np.asarray(scaled, np.uint8)
@@ -138,14 +141,17 @@ def _is_nearly_black(levels: Pixels, values: Any) -> bool:
 def _in_range(values: Any, black: float, white: float) -> Pixels:
     lowest = values.min().item()
     highest = values.max().item()
-    is_blown = highest > white and (values > white).mean() > _BLOWN
+    # A scanned page may lie mostly above the range too, but not far, and its ink lies within.
+    is_far_above = highest > 2 * white - black and (values > white).mean() > _BLOWN
+    is_white = is_far_above or white <= lowest < highest
     # Such floats among others that go up to 255 or more have a scale of their own.
     is_share = values.dtype.kind == "f" and black <= 0 <= lowest < highest <= 1 and white >= 255
-    if is_blown or is_share:
+    is_black = is_share or lowest < highest <= black
+    if is_white or is_black:
         raise Fault(
             f"has values from {lowest:g} to {highest:g}, and would come out nearly "
-            f"{'white' if is_blown else 'black'} with value_range=({black:g}, {white:g})",
-            "Give ToRGB a range that suits all images, store them on one scale",
+            f"{'white' if is_white else 'black'} with value_range=({black:g}, {white:g})",
+            "Give ToRGB a range that suits all images, or store them on one scale",
         )
     inside = np.clip(values.astype(np.float64), black, white)
     return np.asarray(np.rint((inside - black) * (255 / (white - black))), np.uint8)

@@ -87,7 +87,7 @@ def _image(value: Any, limit: int) -> Any:
     except SettingsError as error:
         raise Fault(
             f"has no usable image: {str(error).rstrip('.')}",
-            "Leave out transforms such as ToTensor, or choose with image= (False for none)",
+            "Correct it, or choose with image= (False for none)",
             skippable=0 in getattr(value, "shape", (0,)),  # Only an empty image is an accident.
         ) from None
 

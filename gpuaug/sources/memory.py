@@ -1,10 +1,11 @@
 """Images that are already in memory as a source."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from PIL import ExifTags, Image
+import numpy as np
+from PIL import Image
 
 from gpuaug.core import checks
 from gpuaug.core.arrays import held_image
@@ -22,11 +23,13 @@ class InMemory(Source):
         data = gpuaug.Dataset(source, 16)
 
     Args:
-        images: A list of uint8 tensors or arrays, Pillow images or encoded files' bytes, of any
+        images: A list of tensors, arrays, Pillow images or encoded files' bytes, of any
             sizes, or a batch as one tensor or array. Those on the CPU are not copied.
         labels: A whole number for each image, if they have labels: of shape [N] or [N, 1].
         keys: A name for each image. The default is "0", "1" and so on.
     """
+
+    _pillow_images: Mapping[int, Image.Image] = {}  # By number, those that exceed their RGB.
 
     def __init__(
         self, images: Any, labels: Any = None, *, keys: Sequence[str] | None = None
@@ -38,6 +41,13 @@ class InMemory(Source):
             found = list(shape) if shape else type(images)
             raise SettingsError(f"images must be a list or a batch of images, not {found}.")
         self._images = [_stored(image, f"images[{i}]") for i, image in enumerate(images)]
+        self._pillow_images = {
+            i: images[i]
+            for i, held in enumerate(self._images)
+            if isinstance(held, Raster)
+            and isinstance(images[i], Image.Image)
+            and _exceeds_rgb(held)
+        }
         self._labels = None if labels is None else checks.items(labels)
         self._keys = [str(key) for key in (range(len(images)) if keys is None else keys)]
         for name, values in ("labels", self._labels), ("keys", self._keys):
@@ -57,15 +67,16 @@ class InMemory(Source):
     def __getitem__(self, number: int) -> Any:
         """(image, label), or without labels the image. It is an [H, W, 3] array, or bytes.
 
-        One with an EXIF orientation stays a Pillow image, since an array would lose that.
+        One with more depth, transparency or an EXIF orientation keeps that, as the Pillow image
+        that it was or as an [H, W, C] array.
         """
         held = self._images[number]
-        image = _plain(held)
-        if isinstance(held, Raster) and held.orientation != 1 and not held.is_turned:
-            exif = Image.Exif()
-            exif[ExifTags.Base.Orientation] = held.orientation
-            image = Image.fromarray(image)
-            image.info["exif"] = exif.tobytes()
+        if not (isinstance(held, Raster) and _exceeds_rgb(held)):
+            image = _plain(held)
+        elif (place := number % len(self)) in self._pillow_images:
+            image = self._pillow_images[place]
+        else:
+            image = held.values if held.alpha is None else np.dstack([held.values, held.alpha])
         return image if self._labels is None else (image, self._labels[number])
 
     def scan(self) -> Contents:
@@ -87,6 +98,13 @@ class _MemoryRecord(Record):
 
     def __getitem__(self, name: str) -> Any:
         return _plain(super().__getitem__(name))
+
+
+def _exceeds_rgb(held: Raster) -> bool:
+    """Whether its 8-bit RGB would lack something that ToRGB or `exif` acts on."""
+    is_deep = held.values.dtype != np.uint8 or bool(held.narrowed)
+    is_transparent = held.alpha is not None and bool(held.alpha.min() < 255)
+    return is_deep or is_transparent or bool(held.left_out) or held.orientation != 1
 
 
 def _plain(member: Any) -> Any:

@@ -156,7 +156,7 @@ def _levels_of(result: Any) -> Pixels:
         if result.mode != "L" and len(result.getbands()) != 3:
             raise SettingsError(f"its result has the mode {result.mode}.")
         result = np.asarray(result)
-    held = arrays.held_image(result, "its result")
+    held = arrays.held_image(result, "its result", allow_deep=False)
     if not isinstance(held, np.ndarray):
         raise SettingsError("its result has four channels.")
     return held

@@ -90,7 +90,7 @@ def test_wrong_input_is_refused(images, complaint):
 def test_a_dense_batch_takes_no_python_for_each_image(monkeypatch, on_kernel, steps, shape):
     resize = pytest.importorskip("gpuaug.kernels.resize")
     monkeypatch.setattr(resize, "resize", lambda *args, **kwargs: None)
-    augment = gpuaug.Augment(steps, **on_kernel)
+    augment = gpuaug.Augment([gpuaug.ToRGB(drop_extras=True), *steps], **on_kernel)
 
     def calls(rows):
         batch, events = torch.full((rows, *shape), 255, device=on_kernel["device"]).byte(), []

@@ -56,4 +56,4 @@ def test_wrong_images_in_memory_are_refused():
     with pytest.raises(gpuaug.SettingsError, match="2 images but 1 labels"):
         gpuaug.InMemory([picture(0)] * 2, [1])
     with pytest.raises(gpuaug.SettingsError, match=r"images\[1\] must be uint8"):
-        gpuaug.InMemory([picture(0), np.zeros((4, 4, 3))])
+        gpuaug.InMemory([picture(0), np.zeros((4, 4, 3), bool)])

@@ -100,7 +100,7 @@ def test_an_exception_is_a_bad_sample(error):
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
-        (lambda n: to_tensor(picture(n)), "uint8.*ToTensor"),
+        (lambda n: to_tensor(picture(n)) * 4 - 2, "ToRGB.*normalizes"),
         (lambda n: ("cat.jpg", n), "a str where an image"),
         (lambda n: Image.open(io.BytesIO(png(n)[:999])), "truncated"),
         (lambda n: (picture(n), "cat"), "label 'cat'"),

@@ -7,9 +7,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import ConcatDataset
+from torchvision.transforms.functional import to_tensor
 
 import gpuaug
 from gpuaug import ToRGB
+from gpuaug.core import arrays
+from gpuaug.core.rgb import Converter
 from tests.support.rasters import chunk, png, tiff
 from tests.support.references import levels
 from tests.support.shards import encode, load, picture, tar, write
@@ -211,8 +215,69 @@ def test_arrays_and_tensors_that_need_their_alpha_are_refused():
         first([(tensor, 0)])
     with pytest.raises(gpuaug.DataError, match="another background"):
         first([(tensor, 0)], ToRGB(background=0))
-    with pytest.raises(gpuaug.SettingsError, match="No transform applies here"):
-        gpuaug.InMemory([array])[0]
+
+
+def test_alpha_off_the_host_needs_a_setting_and_is_never_read():
+    batch = torch.empty(2, 4, 8, 8, dtype=torch.uint8, device="meta")  # It has no values to read.
+    for images in batch, list(batch):
+        with pytest.raises(gpuaug.SettingsError, match=r"alpha band on meta.*ToRGB"):
+            gpuaug.Augment([])(images)
+        for converter in Converter(drop_extras=True), Converter(background=GROUND):
+            assert arrays.images_of(images, converter)[0].shape == (8, 8, 3)
+
+
+def test_a_speck_of_colour_does_not_hide_that_the_picture_is_in_the_alpha():
+    shading = np.dstack([0 * RGB, ALPHA.clip(20)])
+    shading[0, 0, :3] = 255
+    thin = np.zeros((200, 200, 4), np.uint8)
+    thin[101, :, 3] = 255
+    thin[101, :3, 0] = 255
+    for bands in shading, thin:
+        with pytest.raises(gpuaug.DataError, match=r"transparent.*background=255"):
+            first([bands])
+        found = first([bands], ToRGB(background=GROUND))
+        assert np.abs(found - over_ground(Image.fromarray(bands))).max() <= 1
+
+
+def test_items_in_memory_keep_their_alpha_and_depth_under_a_wrapper():
+    step = ToRGB(value_range=(0, 255 * 128), background=GROUND)
+    blank = drawing((0, 0, 0), (0, 0, 0))
+    for image, right in (
+        (RGBA, over_ground(Image.fromarray(RGBA))),
+        (blank, over_ground(Image.fromarray(blank))),
+        (opened(png(WIDE * 128)), GREY),
+    ):
+        assert np.abs(first(ConcatDataset([gpuaug.InMemory([image])]), step) - right).max() <= 1
+    assert np.array_equal(gpuaug.InMemory([Image.fromarray(RGB).convert("RGBA")])[-1], RGB)
+
+
+@pytest.mark.parametrize("source", [list, gpuaug.InMemory])
+def test_deep_arrays_and_tensors_have_the_scale_of_their_type(source):
+    tensor = to_tensor(Image.fromarray(RGB))
+    for image in tensor, tensor.half(), RGB / 255, (RGB.astype("u2") * 257).astype(">u2"):
+        assert (first(source([image])) == RGB).all()
+    assert np.abs(first(source([tensor.bfloat16()])) - RGB).max() <= 1
+    for image, value_range in (
+        (RGB.astype("f4"), (0, 255)),
+        (RGB.astype("i8"), (0, 255)),
+        (RGB.astype("u2") * 16, (0, 4080)),
+        (tensor * 2 - 1, (-1, 1)),
+    ):
+        with pytest.raises(gpuaug.DataError, match=r"values from.*ToRGB\(value_range"):
+            first(source([image]))
+        assert (first(source([image]), ToRGB(value_range=value_range)) == RGB).all()
+    with pytest.raises(gpuaug.Error, match="four float64 bands"):
+        first(source([RGBA / 255]))
+
+
+def test_a_range_may_clip_a_page_s_paper_but_not_all_of_an_image():
+    step = ToRGB(value_range=(3000, 55_000))
+    page = np.full((40, 16, 1), 60_000, np.uint16)
+    page[5] = 3000
+    assert (first([png(page)], step) == np.where(page == 3000, 0, 255)).all()
+    for values, words in (WIDE, "nearly black"), (60_000 + WIDE, "nearly white"):
+        with pytest.raises(gpuaug.DataError, match=words):
+            first([png(values)], step)
 
 
 def test_one_bright_pixel_leaves_the_others_as_they_are():
