@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from gpuaug.core.errors import DataError, Fault, blame_function
 from gpuaug.core.member_decoder import MemberDecoder
+from gpuaug.core.raster import Raster
 from gpuaug.core.record import Extent, Record
 from gpuaug.sources.items import ItemRecord
 
@@ -38,7 +39,13 @@ class RawSample(Mapping[str, Any]):
         # Held, so that an image which is passed on is known again as the shard's own.
         if (place := record.place(name)) not in record.held:
             record.held[place] = record.read(place)
-        return self._decoder.plain(record.held[place])
+        held = record.held[place]
+        plain = self._decoder.plain(held)
+        if isinstance(held, Raster):
+            record.held[place] = Raster(
+                plain, orientation=held.orientation, is_turned=held.is_turned
+            )
+        return plain
 
     def __contains__(self, name: object) -> bool:
         return name in self._record
@@ -134,11 +141,18 @@ class CookedSample:
 
 
 class _CookedRecord(ItemRecord):
-    """A member that was passed on untouched keeps its seek index."""
+    """A member that was passed on untouched keeps its seek index, or its EXIF orientation."""
 
     def __init__(self, shard: str, key: str, value: Any, raw: Record | None) -> None:
         super().__init__(shard, key, value)
         self._raw = raw
+
+    def read(self, member: int) -> Any:
+        if self._raw is not None:
+            for data in self._raw.held.values():
+                if isinstance(data, Raster) and data.values is self.held[member]:
+                    return data
+        return super().read(member)
 
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._raw is not None:

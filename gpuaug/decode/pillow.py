@@ -61,7 +61,8 @@ class PillowPicture:
     def class_numbers(self) -> NDArray[Any]:
         """Of a label map. They are turned as pixels are."""
         with self._faults(), self._image as image:
-            tiff_layout(image)
+            if tiff_layout(image) and _has_further_pages(self._data, image):
+                raise Fault("has several pages", "Store each map as a file of its own")
             self._load(image)
             return self._oriented(label_maps.numbers_of(image), image)
 

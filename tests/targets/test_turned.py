@@ -86,6 +86,23 @@ def test_the_tag_is_known_on_every_way_to_the_batch(settings):
             list(data)
 
 
+@pytest.mark.parametrize("format", ["JPEG", "TIFF"])
+def test_a_photo_in_memory_keeps_its_tag_through_a_cooker(format):
+    source = gpuaug.InMemory([opened(tagged(6, format))])
+    cookers = [gpuaug.Cooker(lambda sample, _: {"image": sample["image"], "mask": STORED})]
+    for exif, right in (None, upright(6)), (False, STORED):
+        (batch,) = load(source, transform=[], cookers=cookers, exif=exif)
+        assert np.array_equal(batch.images[0, 0] > 0.4, right > 0)
+    with pytest.raises(gpuaug.DataError, match="EXIF turns"):
+        list(load(source, transform=[], cookers=cookers, targets=MAP))
+
+
+def test_a_map_with_several_pages_is_refused():
+    page = Image.fromarray(STORED)
+    with pytest.raises(gpuaug.DataError, match="'mask' that has several pages"):
+        shown(STORED, encode(page, "TIFF", save_all=True, append_images=[page]))
+
+
 def test_the_other_setting_is_advised_only_where_it_fits():
     with pytest.raises(gpuaug.DataError, match="so pass exif=False"):
         shown(tagged(6, "JPEG"), STORED, exif=True)
