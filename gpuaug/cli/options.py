@@ -30,7 +30,7 @@ def add_shards(parser: argparse.ArgumentParser) -> None:
     add("--split", help="of a metadataset (default: train), or of a prepared folder")
     add("--allow-pipe", action="store_true", help="run the commands that a YAML file names")
     add("--image", metavar="EXT", help="the member with the image (default: found)")
-    add("--label", default="auto", help="auto (default), a member, json:FIELD or none")
+    add("--label", default="auto", help="auto (default), optional, a member, json:FIELD or none")
     add("--encoding", help="of labels and other text (default: UTF-8)")
     about = "ToRGB's value_range, for images of more than 8 bits"
     add("--value-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help=about)

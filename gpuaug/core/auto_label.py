@@ -9,6 +9,7 @@ from gpuaug.core.missed_labels import MissedLabels
 from gpuaug.core.record import Record, kind
 
 _PROBLEM = "has no label, though other samples have one"
+REMEDIES = 'Give it one, pass label="optional" to give such samples -100, pass label=None'
 
 
 class AutoLabel:
@@ -25,7 +26,7 @@ class AutoLabel:
         self._taken = taken
         self._missed = None if taken is None else MissedLabels(taken)
         self._lock = threading.Lock()
-        self._source_label: str | None = None  # The member's name, once asked. Empty for none.
+        self._source_has_labels: bool | None = None  # Until it has been asked.
         self._has_seen_label = False
         self._unlabelled: tuple[str, str] | None = None  # The first sample that was let pass.
 
@@ -39,9 +40,8 @@ class AutoLabel:
 
     def check_unlabelled(self, record: Record) -> None:
         """Raises the sample's Fault if the source has labels."""
-        if name := self._ask_source():
-            # A record may have the member, with a value that means no class.
-            raise Fault(_PROBLEM, "Pass label=None" if name in record else _remedies(name))
+        if self._ask_source():
+            raise Fault(_PROBLEM, REMEDIES)
         if self._missed:
             self._missed.look_at(record)
         self._unlabelled = self._unlabelled or (record.shard, record.key)
@@ -56,13 +56,12 @@ class AutoLabel:
         if self._missed and self.found_none:
             self._missed.look_up(record)
 
-    def _ask_source(self) -> str:
-        if self._source_label is None:
+    def _ask_source(self) -> bool:
+        if self._source_has_labels is None:
             with self._lock:
-                if self._source_label is None:
-                    labels = (name for name in self._member_names() if kind(name) == "cls")
-                    self._source_label = next(labels, "")
-        return self._source_label
+                if self._source_has_labels is None:
+                    self._source_has_labels = "cls" in map(kind, self._member_names())
+        return self._source_has_labels
 
     def _refuse_both(self) -> None:
         """Refuse labels that the source did not know of, such as a cooker's.
@@ -70,12 +69,5 @@ class AutoLabel:
         This is never skipped, since samples without a label may have been delivered already.
         """
         if self._has_seen_label and self._unlabelled:
-            advice = f'{_remedies("cls")}. To skip them, pass label="cls" and on_error="skip"'
+            advice = f'{REMEDIES}. To skip them, pass label="cls" and on_error="skip"'
             raise Fault(_PROBLEM, advice, skippable=False).at(*self._unlabelled)
-
-
-def _remedies(member: str) -> str:
-    return (
-        "Add it, pass label=None for no labels, pass label=lambda sample: "
-        f'sample.get("{member}") to give such samples -100'
-    )

@@ -1,6 +1,8 @@
 """Reads one label as a class number, however it is written."""
 
+import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -25,6 +27,8 @@ def single(label: Any) -> Any:
 
 def whole_number(label: Any) -> int | None:
     """From 7, [7], "007", "7.0" or numpy's "7.000e+00". None unless it is one, of 64 bits."""
+    if not isinstance(label, int | str) and _is_many(label):
+        return None
     label = single(label)
     if isinstance(label, int):
         return int(label) if abs(label) < 2**63 else None
@@ -36,3 +40,10 @@ def whole_number(label: Any) -> int | None:
         return None
     number = Decimal(text)
     return int(number) if abs(number) < 2**63 and number == int(number) else None
+
+
+def _is_many(label: Any) -> bool:
+    """Such as a mask or a dict of boxes, which would take long to spell out as text."""
+    if isinstance(label, list | tuple):
+        return len(label) != 1
+    return isinstance(label, Mapping | bytes) or math.prod(getattr(label, "shape", ())) != 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from gpuaug.core.auto_label import AutoLabel
+from gpuaug.core.auto_label import REMEDIES, AutoLabel
 from gpuaug.core.entries import IMAGE, LABEL
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
 from gpuaug.core.labels import UNLABELLED
@@ -37,8 +37,8 @@ class Members:
         named = isinstance(label, str) and label not in ("", "json", "json:")
         if not (named or label is None or callable(label)):
             raise SettingsError(
-                'label must be "auto", the name of a member or column, "json:FIELD", None or a '
-                f"function, not {label!r}."
+                'label must be "auto", "optional", the name of a member or column, "json:FIELD", '
+                f"None or a function, not {label!r}."
             )
         names = [fields] if isinstance(fields, str) else fields
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
@@ -59,9 +59,12 @@ class Members:
         self._taken = frozenset((*self.names, *targets))
         self._auto: AutoLabel | None = None
         self._label_member: str | None = None  # Where the label is a whole member.
-        if isinstance(label, str) and not label.startswith("json:"):
-            self._label_member = "cls" if label == "auto" else label
-        self._requires_label = self._label_member is not None and label != "auto"
+        self._requires_label = False
+        if label in ("auto", "optional"):
+            self._label_member = "cls"
+        elif isinstance(label, str) and not label.startswith("json:"):
+            self._label_member = label
+            self._requires_label = True
         # Whether an image and a class number are all that is taken, which needs no record.
         self.plain = (label is None or self._label_member is not None) and not (
             names or videos or targets
@@ -157,7 +160,7 @@ class Members:
         name = _require(record, self._label, "label") if required else self._find_cls(record)
         if name in record.unlabelled and required:
             problem = f"has {UNLABELLED} as its {name!r}, which means that it has no class"
-            raise Fault(problem, "Pass label=None")
+            raise Fault(problem, REMEDIES)
         if name is None or name in record.unlabelled:
             if self._auto:
                 self._auto.check_unlabelled(record)

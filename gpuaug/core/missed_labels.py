@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.labels import whole_number
 from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
 
-# As "labels", "fine_label", "classId", "label.txt" and "y", but not "classifier" or "target_url".
+# As "labels", "fine_label", "classId", "label.txt" and "y", but not "num_classes" or "target_url".
 LIKELY_LABEL = re.compile(
-    r"(.*[_. -])?(labels?|targets?|class(es)?|cls|category)([_ -]?(ids?|idx|index|name))?"
+    r"(?!n(um)?_)(.*[_. -])?"
+    r"(labels?|targets?|class(es)?|cls|category)([_ -]?(ids?|idx|index|name))?"
     r"(\.(txt|text|npy|json|id|index))?|y",
     re.IGNORECASE,
 )
@@ -80,5 +82,6 @@ def _likely_in_json(record: Record) -> list[str]:
     return [
         f"json:{name}"
         for name, value in document.items()
-        if isinstance(value, int) and LIKELY_LABEL.fullmatch(str(name))
+        if LIKELY_LABEL.fullmatch(str(name)) and not (name == "y" and "x" in document)  # A point.
+        if not isinstance(value, list) and whole_number(value) is not None
     ]

@@ -81,7 +81,7 @@ def test_a_field_map_labels_its_part_of_a_blend(tmp_path):
 @pytest.mark.parametrize("kind", ["shards", "items"])
 def test_the_remedies_work_and_unlabelled_data_needs_none(tmp_path, kind):
     source = source_of(kind, tmp_path, range(1, COUNT))
-    partly = samples(source, label=lambda sample: sample.get("cls"))
+    partly = samples(source, label="optional")
     assert [label for _, label in partly] == [-100, *range(1, COUNT)]
     unlabelled = [(str(n), -100) for n in range(COUNT)]
     assert samples(source, label=None) == samples(source_of(kind, tmp_path, [])) == unlabelled
@@ -98,7 +98,41 @@ def test_labels_that_only_a_cooker_knows_of_are_an_error_even_when_skipping(tmp_
     assert len(samples(source, cookers=cookers, label="cls", on_error="skip")) == COUNT - 1
 
 
-def test_so_is_a_rare_label_among_many_items():
+@pytest.mark.parametrize(
+    ("document", "is_refused"),
+    [
+        ({"label": 3}, True),
+        ({"label": "3"}, True),
+        ({"y": 3.0}, True),
+        ({"x": 0, "y": 256}, False),
+        ({"num_classes": 3, "category": "news", "labels": [1]}, False),
+    ],
+)
+def test_a_json_field_that_looks_like_a_label(tmp_path, document, is_refused):
+    members = [("a.jpg", JPEG), ("a.json", json.dumps(document).encode())]
+    path = write(tmp_path / "a.tar", tar(members))
+    assert samples(path, label="optional") == [("a", -100)]
+    if is_refused:
+        with pytest.raises(gpuaug.SettingsError, match='label="json:'):
+            samples(path)
+    else:
+        assert samples(path) == [("a", -100)]
+
+
+def test_a_mask_is_not_spelt_out_to_see_whether_it_is_minus_one():
+    class Mask:
+        shape = 1024, 1024
+
+        def tolist(self):
+            raise AssertionError
+
+    class Items(list):
+        classes = "road", "sky"
+
+    assert samples(Items([(JPEG, Mask())]), label=None) == [("0", -100)]
+
+
+def test_a_rare_label_among_many_items_is_an_error_even_when_skipping():
     items = [{"image": JPEG} | ({"label": 1} if n == 101 else {}) for n in range(200)]
     with pytest.raises(gpuaug.DataError, match=BAD):
         samples(items, batch_size=50, on_error="skip")
