@@ -65,6 +65,7 @@ def place(request, tmp_path):
     "names",
     [
         ["train-0.tar", "val-0.tar"],
+        ["pretrain-train-0.tar", "pretrain-val-0.tar"],
         ["BirdsTrain.tar", "BirdsTest.tar"],
         ["coco_val2017.tar", "shard-0.tar"],
     ],

@@ -37,6 +37,7 @@ def stems(names):
         ["README", "LICENSE.MIT", "__meta__.pkl", ".gitattributes", "SHA256SUMS"],
         ["train.csv", "val.csv", "test.csv", "classes.txt", "thanks.txt", "make.py"],
         ["instances_train2017.json", "instances_val2017.json", "labels_v2.csv", "mean.npy"],
+        ["cifar10.csv", "setid.mat", "paper.docx", "labels.zip", "class_names.pkl"],
         [f"{n}/meta.json" for n in range(8)],
     ],
     ids=lambda names: names[0],
@@ -51,6 +52,8 @@ def test_files_that_describe_the_set_are_left_out_quietly(tmp_path, caplog, othe
     [
         ["0008.img"],
         ["cat.wav"],
+        ["possum.bin", "train.bin", "maple.npy", "station.npy"],
+        ["0008.csv", "0009.csv"],
         ["train.mp4", "notice.mp4"],
         ["0008.txt"],
         ["3fa9c1.json"],

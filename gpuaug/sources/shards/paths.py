@@ -24,7 +24,7 @@ from gpuaug.sources.storage.trust import Origin, admit
 _SHARD_SUFFIX = r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)"
 _SHARD_NAME = re.compile(f"{_SHARD_SUFFIX}$", re.IGNORECASE)
 _LEFTOVER_NAME = re.compile(f"{_SHARD_SUFFIX}(?=[.~])", re.IGNORECASE)  # As a.tar.part or a.tar.1.
-_UNFINISHED = (".part", ".partial", ".crdownload", ".download", ".incomplete")
+UNFINISHED = (".part", ".partial", ".crdownload", ".download", ".incomplete")
 _PREPARED = ".nv-meta"
 _PATTERN = re.compile(r"\{|::(?![\da-f:]*\])", re.IGNORECASE)  # Not the :: of an IPv6 address.
 _VARIABLE = re.compile(r"\$\{\w+\}")
@@ -255,9 +255,12 @@ def _check_one_split(folder: str, shards: list[str], is_prepared: bool) -> None:
         split, name = max(examples.items(), key=lambda pair: (pair[0].startswith("train"), pair))
         start = name.lower().rindex(split)
         spelt = name[start : start + len(split)]
+        pattern = f"*{spelt}*"
+        if any(spelt in other for other in shards if split_in(other) != split):  # pretrain-val.tar
+            pattern = f"*{name[start - 1]}{spelt}*" if start else f"{spelt}*"
         raise SettingsError(
             f"{folder}: its shards are of several splits, as {first} and {second} are. Name one "
-            f"split's, as '{folder}/*{spelt}*', or to merge them all, pass '{folder}/*'."
+            f"split's, as '{folder}/{pattern}', or to merge them all, pass '{folder}/*'."
         )
 
 
@@ -270,7 +273,7 @@ def _is_shard(path: Path) -> bool:
     with path.open("rb") as file:
         is_tar = tar.has_magic(compression.head(file))
     leftover = _LEFTOVER_NAME.search(path.name)
-    if not (leftover and (is_tar or path.name.endswith(_UNFINISHED))):
+    if not (leftover and (is_tar or path.name.endswith(UNFINISHED))):
         return is_tar
     whole = path.with_name(path.name[: leftover.end()])
     if not whole.exists():

@@ -12,15 +12,17 @@ _PAPERWORK = re.compile(
     r"|(README|LICEN[CS]E|COPYING|NOTICE)\..*"
     r"|__[^.]*__(\..*)?"  # WebDataset's own form for what is no sample.
 )
-_DOCUMENT_EXTENSIONS = """
-    bib cff cfg csv htm html ini ipynb json jsonl log md md5 names parquet pdf py rst sh sha1 sha256
-    toml tsv txt xls xlsx xml yaml yml
+# Extensions of tables, programs and the like, of which one alone is no sample, whatever its name.
+_SET_EXTENSIONS = """
+    arrow bat bib cff cfg csv db doc docx feather idx ini ipynb jsonl log m mat md md5 names parquet
+    py r rst sh sha1 sha256 sqlite tar tgz toml tsv xls xlsx yaml yml zip
 """
-_DOCUMENTS = frozenset(("", *_DOCUMENT_EXTENSIONS.split()))
-_TABLES = frozenset("bin db gz h5 idx mat npy npz pickle pkl pt pth sqlite".split())  # noqa: SIM905
+_OF_SETS = frozenset(_SET_EXTENSIONS.split())
+_DOCUMENTS = _OF_SETS | {"", "htm", "html", "json", "pdf", "txt", "xml"}
+_ARRAYS = frozenset(("gz", "h5", "npy", "npz", "pickle", "pkl", "pt", "pth"))
 _TELLING = re.compile(
-    r"annot|caption|categor|class|config|index|info|instances|label|list|manifest|map|mean|meta"
-    r"|stat|std|sum|synset"
+    r"annot|caption|categor|checksum|config|index|instances|label|manifest|metadata|synset"
+    r"|(class(es|name)?|info|list|map(ping)?|mean|meta|stat(istic)?|std|sums|summary)s?(?![a-z])"
 )
 _MAX_UNTELLING = 4  # Documents of one kind whose names say nothing. More are a set of texts.
 
@@ -47,9 +49,9 @@ def possible_samples(names: Iterable[str]) -> set[str]:
         telling = _TELLING.search(stem) or split_in(stem)
         has_digits = any(map(str.isdigit, stem))
         if kind(extension) not in _DOCUMENTS:
-            if has_digits or not (telling and kind(extension) in _TABLES):
+            if has_digits or not (telling and kind(extension) in _ARRAYS):
                 found.add(name)
-        elif has_digits and telling:
+        elif has_digits and (telling or kind(extension) in _OF_SETS):
             numbered[re.sub(r"\d+", "", base)].append(name)
         elif has_digits:
             found.add(name)
