@@ -34,10 +34,15 @@ def clash(first: Sequence[str], second: Sequence[str]) -> str:
 def of_shards(paths: Sequence[str]) -> list[str] | None:
     """From the file in the folders of local shards."""
     folders = {path.rpartition("/")[0] for path in paths if not urls.is_remote(path)}
-    files = [Path(f"{folder}/{CLASSES_FILE}") for folder in sorted(folders)]
-    found = {str(file): _names(_json(file)) if file.is_file() else None for file in files}
+    found = {f"{name}/{CLASSES_FILE}": of_folder(Path(f"{name}/")) for name in sorted(folders)}
     _check_no_clash(found, "Pack them with one list of names, by gpuaug pack --classes FILE")
     return None if any(map(urls.is_remote, paths)) else agreed(found.values())
+
+
+def of_folder(folder: Path) -> list[str]:
+    """From the file in a folder of shards. Empty if there is none."""
+    file = folder / CLASSES_FILE
+    return (_names(_json(file)) or []) if file.is_file() else []
 
 
 def of_dataset(dataset: Any) -> list[str] | None:

@@ -69,7 +69,8 @@ def check_no_twins(classes: Sequence[str], where: str) -> None:
     """Refuse two spellings of what is probably one class."""
     seen: dict[str, str] = {}
     for name in classes:
-        plain = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+        letters = "".join(unicodedata.normalize("NFKC", name).casefold().split())
+        plain = "".join(filter(str.isprintable, letters))  # Without a byte order mark, for one.
         if (twin := seen.setdefault(plain, name)) != name:
             raise SettingsError(
                 f"{where} has {twin!r} and {name!r}, which differ only in case, spaces or "

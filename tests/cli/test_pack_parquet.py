@@ -210,6 +210,35 @@ def test_half_a_download_is_packed_only_by_its_files(tmp_path, no_manifest, caps
     assert run(*files, tmp_path / "out") == 0
 
 
+@pytest.mark.parametrize(
+    ("other", "complaint"), [("0002.parquet", "but not 1"), ("b.parquet.part", "unfinished")]
+)
+def test_a_gap_or_an_unfinished_file_is_half_a_download(tmp_path, capsys, other, complaint):
+    for name in "0000.parquet", other:
+        hub_file(tmp_path / "in" / name, [0])
+    assert run(tmp_path / "in", tmp_path / "out") == 1
+    assert complaint in capsys.readouterr().err
+
+
+def test_splits_may_have_dots_in_their_names(tmp_path):
+    for number, name in enumerate(["test.easy", "test.hard"]):
+        hub_file(tmp_path / f"in/{name}-00000-of-00001.parquet", [number])
+    assert run(tmp_path / "in", tmp_path / "out") == 0
+    (batch,) = load(gpuaug.open_source(tmp_path / "out", split="test.hard"), 4)
+    assert batch.labels.tolist() == [1]
+
+
+def test_a_split_that_is_packed_later_needs_the_classes_of_training(tmp_path, no_manifest, capsys):
+    train = save(tmp_path / "a.parquet", {"image": PHOTOS[:3], "label": ["ant", "bee", "cat"]})
+    val = save(tmp_path / "b.parquet", {"image": PHOTOS[:1], "label": ["cat"]})
+    assert run(train, tmp_path / "train") == 0
+    assert run(val, tmp_path / "val") == 1
+    classes = tmp_path / "train/classes.json"
+    assert f"Pass --classes {classes}" in capsys.readouterr().err
+    assert run(val, tmp_path / "val", "--classes", classes) == 0
+    assert stored(tmp_path / "val")[0]["cls"] == b"2"
+
+
 @pytest.mark.parametrize(("values", "names"), [(["shark", "tench"], None), ([2, 0], NAMES)])
 def test_listed_classes_fix_the_numbers(tmp_path, no_manifest, values, names):
     classes = ["cod", "shark", "tench", "goldfish"]

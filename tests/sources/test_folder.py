@@ -7,7 +7,7 @@ import torchvision
 from torchvision.transforms.functional import to_tensor
 
 import gpuaug
-from tests.support.shards import keys, load, samples
+from tests.support.shards import encode, keys, load, picture, samples
 from tests.support.trees import AWKWARD, tree
 
 
@@ -64,6 +64,8 @@ def test_classes_fix_the_numbers(tmp_path):
         ("Training", "Validation"),
         ("seg_train", "seg_test"),
         ("train", "val_small"),
+        ("birds/train", "birds/holdout"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
         ("train2017/images", "val2017/images"),
     ],
 )
@@ -81,6 +83,10 @@ def test_a_split_that_lacks_a_class_needs_those_of_training(tmp_path, train, val
 def test_another_datasets_training_folder_is_not_compared(tmp_path):
     tree(tmp_path, ["cifar_train/bird/1.jpg", "cifar_train/cat/1.jpg", "pets_test/cat/1.jpg"])
     assert gpuaug.ImageFolder(tmp_path / "pets_test").classes == ["cat"]
+    tree(
+        tmp_path / "all", ["train/ant/1.jpg", "train/cat/1.jpg", "pets/cat/1.jpg", "pets/dog/1.jpg"]
+    )
+    assert gpuaug.ImageFolder(tmp_path / "all/pets").classes == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +99,8 @@ def test_another_datasets_training_folder_is_not_compared(tmp_path):
         (["train/a", "train/b", "holdout/a", "holdout/b"], "are splits"),
         (["a/train", "a/test", "b/train"], "a holds the splits test, train"),
         (["cat", "Cat"], "differ only in case"),
+        (["cat", "\ufeffcat"], "differ only in case"),
+        (["images/a", "images/b"], "would be one class.*name .*images"),
         (["a", "."], "outside the class folders"),
     ],
 )
@@ -147,6 +155,16 @@ def test_a_folder_of_other_files_is_no_class(tmp_path):
 def test_an_image_is_not_left_out_for_its_name(tmp_path, name):
     with pytest.raises(gpuaug.SettingsError, match="is an image, but would be left out"):
         len(gpuaug.ImageFolder(tree(tmp_path, ["a/1.jpg", name])))
+
+
+@pytest.mark.parametrize("format", ["BMP", "TIFF"])
+def test_nor_is_one_of_another_format_unless_it_is_a_samples_original(tmp_path, format):
+    tree(tmp_path, ["a/1.jpg"])
+    (tmp_path / "a/1.raw").write_bytes(encode(picture(0, 8, 8), format))
+    assert len(gpuaug.ImageFolder(tmp_path)) == 1
+    (tmp_path / "a/1.raw").rename(tmp_path / "a/2.raw")
+    with pytest.raises(gpuaug.SettingsError, match="is an image, but would be left out"):
+        len(gpuaug.ImageFolder(tmp_path))
 
 
 def test_a_folder_without_classes_has_no_labels(tmp_path):

@@ -21,8 +21,9 @@ from gpuaug.core.members import NO_LABEL
 from gpuaug.core.progress import progress
 from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
-from gpuaug.sources.classes import CLASSES_FILE, in_file
+from gpuaug.sources.classes import CLASSES_FILE, in_file, of_folder
 from gpuaug.sources.folders.listing import EXTENSIONS
+from gpuaug.sources.folders.split_folders import clash_with_training
 from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
@@ -54,6 +55,8 @@ def run(options: argparse.Namespace) -> None:
     source = _open(options, out)
     if not len(source):
         raise Error(f"{source}: there are no images to pack.")
+    if not options.classes:
+        _check_against_training(out, source.classes)
     dealt = _shuffled_splits(source, options)
     with output.filling(out) as folder:
         written = _write(source, dealt, folder, options)
@@ -84,6 +87,16 @@ def _open(options: argparse.Namespace, out: Path) -> Input:
     if out.resolve().is_relative_to(root.resolve()):
         raise SettingsError(f"{out} would become a class of {root}. Choose another OUT.")
     return FolderInput(root, [] if options.label == "none" else classes, options.only)
+
+
+def _check_against_training(out: Path, classes: list[str]) -> None:
+    """Refuse to pack into OUT/val with other numbers than OUT/train has."""
+    if found := clash_with_training(out, classes, of_folder):
+        path, difference = found
+        raise SettingsError(
+            f"{path} and {out} would number classes differently: {difference}. Pass --classes "
+            f"{path / CLASSES_FILE}, pack the splits together, or choose another OUT."
+        )
 
 
 def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Numbers]:

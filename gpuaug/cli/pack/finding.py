@@ -11,6 +11,7 @@ from gpuaug.cli.pack.file_splits import splits_of
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.record import kind
 from gpuaug.sources.folders.listing import PICTURES, is_visible
+from gpuaug.sources.shards.paths import UNFINISHED
 
 _NUMBERED = re.compile(r"(?P<series>.*?)\d+[-_]of[-_](?P<files>\d+)(?![0-9a-z]).*")
 _MAGIC = b"PAR1"
@@ -54,7 +55,8 @@ def _checked(path: Path) -> Path:
 
 def _in_folder(folder: Path) -> list[Path]:
     """Images may have a table of notes beside them, and a dataset's repository a few pictures."""
-    files = sorted(Path(path) for path in _walk(folder) if kind(path).lower() == "parquet")
+    named = [path for path in _walk(folder) if ".parquet" in path.lower()]
+    files = sorted(Path(path) for path in named if kind(path).lower() == "parquet")
     if not files:
         return []
     found = (path for path in _walk(folder) if kind(path).lower() in PICTURES)
@@ -67,7 +69,9 @@ def _in_folder(folder: Path) -> list[Path]:
                 f"Name the parquet files, as {files[0].parent}/*.parquet, or move them out."
             )
     _check_one_configuration(folder, files)
+    _check_finished(named)
     _check_complete(files)
+    _check_no_gap(files)
     return files
 
 
@@ -103,6 +107,26 @@ def _check_one_configuration(folder: Path, files: Sequence[Path]) -> None:
             raise SettingsError(
                 f"{folder} has parquet files in both {first} and {path.parent}. Name the folder "
                 "or the folders that you want."
+            )
+
+
+def _check_finished(paths: Sequence[str]) -> None:
+    for path in paths:
+        if path.endswith(UNFINISHED) and path.rpartition(".")[0] not in paths:
+            raise SettingsError(f"{path} is an unfinished download. Finish it, or remove it.")
+
+
+def _check_no_gap(files: Sequence[Path]) -> None:
+    """Among 0000.parquet, 0001.parquet and so on."""
+    numbers: dict[Path, set[int]] = defaultdict(set)
+    for path in files:
+        if path.stem.isdecimal():
+            numbers[path.parent].add(int(path.stem))
+    for folder, found in numbers.items():
+        if 0 in found and (missing := set(range(len(found))) - found):
+            raise SettingsError(
+                f"{folder} has files numbered 0 to {max(found)}, but not {min(missing)}. Finish "
+                "the download, or to pack just some, name the files and not their folder."
             )
 
 

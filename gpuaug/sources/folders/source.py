@@ -158,9 +158,11 @@ class ImageFolder(FileList):
             return keys, []
         tree_checks.check_none_outside(self._root, top, noun)
         counts = [sum(len(folder.files) for folder in tree) for tree in trees]
-        for tree, count in zip(trees, counts, strict=True):
-            if not count and not self._classes_given:
-                tree_checks.check_not_other_files(self._root, tree, noun)
+        if not self._classes_given:
+            tree_checks.check_not_above_classes(self._root, trees, noun)
+            for tree, count in zip(trees, counts, strict=True):
+                if not count:
+                    tree_checks.check_not_other_files(self._root, tree, noun)
         return keys, list(accumulate(counts))
 
     def _list(self, noun: str) -> tuple[Folder, list[list[Folder]]]:

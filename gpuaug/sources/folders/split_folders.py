@@ -1,6 +1,6 @@
 """Tells the folders of splits, such as train and val, from those of classes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from gpuaug.core.errors import Error, SettingsError
@@ -50,28 +50,50 @@ def _holds_classes(root: Path, name: str, names: Collection[str]) -> bool:
 
 def check_against_training(root: Path, classes: list[str]) -> None:
     """Refuse a split whose folders number the classes otherwise than those of train beside it."""
-    differences = {path: clash(theirs, classes) for path, theirs in _training_sets(root, classes)}
-    if differences and all(differences.values()):
-        path = min(differences)
+    if found := clash_with_training(root, classes, _folders_if_any):
+        path, difference = found
         raise SettingsError(
-            f"{path} and {root} have different class folders, so {differences[path]}. Give both "
+            f"{path} and {root} have different class folders, so {difference}. Give both "
             "the same classes=, such as that of the first, or pass classes=[] for no labels."
         )
 
 
-def _training_sets(root: Path, classes: list[str]) -> Iterator[tuple[Path, list[str]]]:
-    """Those that belong to it, with their classes: train for val, train/images for val/images."""
-    split = root if split_in(root.name) else root.parent
+def clash_with_training(
+    root: Path, classes: list[str], classes_of: Callable[[Path], list[str]]
+) -> tuple[Path, str] | None:
+    """A training set that belongs to `root`, and how it numbers otherwise, unless one agrees."""
+    differences = {}
+    for path, named_alike in _training_folders(root):
+        theirs = classes_of(path)
+        if theirs and (named_alike or _overlap(root, set(classes), set(theirs))):
+            differences[path] = clash(theirs, classes)
+    return min(differences.items()) if differences and all(differences.values()) else None
+
+
+def _overlap(root: Path, own: set[str], training: set[str]) -> bool:
+    """A folder that is not named for a split, as "holdout", must have no class of its own."""
+    is_named = split_in(root.name) or split_in(root.parent.name)
+    return bool(own & training) if is_named else own <= training
+
+
+def _training_folders(root: Path) -> Iterator[tuple[Path, bool]]:
+    """As train for val or holdout, train/images for val/images, and train/train for val/val.
+
+    With each comes whether its name differs only in the split.
+    """
+    is_inner = split_in(root.parent.name) and (
+        root.name == root.parent.name or not split_in(root.name)
+    )
+    split = root.parent if is_inner else root
     word = split_in(split.name)
-    if not word or word.startswith("train"):
+    if word.startswith("train"):
         return
     for name in _folders_if_any(split.parent):
         if (other := split_in(name)).startswith("train"):
-            path = split.parent / name / root.relative_to(split)
-            theirs = _folders_if_any(path)
-            named_alike = name.lower().replace(other, word) == split.name.lower()
-            if theirs and (named_alike or (is_split(name) and set(theirs) & set(classes))):
-                yield path, theirs
+            named_alike = bool(word) and name.lower().replace(other, word) == split.name.lower()
+            if named_alike or is_split(name):
+                inner = name if root.name == split.name else root.name
+                yield split.parent / name / (inner if is_inner else ""), named_alike
 
 
 def _folders_if_any(folder: Path) -> list[str]:

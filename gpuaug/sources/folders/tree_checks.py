@@ -13,7 +13,11 @@ from gpuaug.sources.folders.split_folders import splits_among
 
 AS_LIST = "list the files that you want in gpuaug.Files(paths, labels)"
 
-_PHOTO = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP", re.DOTALL)
+_PHOTO = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*"
+    rb"|....ftyp(avif|heic)",
+    re.DOTALL,
+)
 _PHOTO_BYTES = 12
 _OPENED = 32  # Files of each extension, since every image may have a note beside it.
 
@@ -44,10 +48,15 @@ def check_one_split(root: Path, folders: Iterable[Folder]) -> None:
 
 
 def check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
-    """As "photo.jpg?size=large", or a JPEG without an extension."""
+    """As "photo.jpg?size=large", or a JPEG without an extension, but not 1.dng beside 1.jpg."""
     by_extension: dict[str, list[str]] = defaultdict(list)
-    for key in _left_out(folders):
-        by_extension[kind(key).lower() if "." in _name(key) else ""].append(key)
+    for folder in folders:
+        stems = set(map(_stem, folder.files)) if folder.others else set()
+        for key in _left_out([folder]):
+            if "." not in _name(key):
+                by_extension[""].append(key)
+            elif _stem(key) not in stems:
+                by_extension[kind(key).lower()].append(key)
     for extension in sorted(by_extension.keys() - PICTURES):
         keys = by_extension[extension]
         for key in sorted(keys)[:: len(keys) // _OPENED + 1]:
@@ -56,6 +65,19 @@ def check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
                     f"{root}: {key!r} is an image, but would be left out for its name. Give it "
                     f"its format's extension, remove it, or {AS_LIST}."
                 )
+
+
+def check_not_above_classes(root: Path, trees: Sequence[Sequence[Folder]], noun: str) -> None:
+    """As food-101 is, whose one folder with images holds those of the classes."""
+    filled = [tree for tree in trees if any(folder.files for folder in tree)]
+    if len(filled) != 1 or filled[0][0].files:
+        return
+    only = filled[0][0].path
+    if len({folder.path.split("/")[1] for folder in filled[0] if folder.files}) > 1:
+        raise SettingsError(
+            f"{root} has all its {noun} in folders within {only!r}, which would be one class. If "
+            f"those are the classes, name {root / only}. For no labels, pass classes=[]."
+        )
 
 
 def check_not_other_files(root: Path, folders: Sequence[Folder], noun: str) -> None:
@@ -75,6 +97,10 @@ def _left_out(folders: Iterable[Folder]) -> Iterable[str]:
 
 def _name(key: str) -> str:
     return key.rpartition("/")[2]
+
+
+def _stem(key: str) -> str:
+    return key.rpartition(".")[0]
 
 
 def _is_photo(path: Path) -> bool:
