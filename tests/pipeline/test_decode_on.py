@@ -78,7 +78,7 @@ def test_every_source_of_jpeg_bytes_is_served_and_no_seek_index_is_made(tmp_path
     elif kind == "map-style":
         source = [(data, 3) for data in files]
     elif kind == "blend":
-        source = gpuaug.Blend([[(files[0], 3)], gpuaug.InMemory(files[1:])])
+        source = gpuaug.Blend([[(files[0], 3)], gpuaug.InMemory(files[1:], [3])])
     else:
         settings = {"seek_index": False} if kind == "no index" else {"provenance": True}
     settings |= {"transform": CROP, **on_kernel}
