@@ -30,7 +30,7 @@ def transfer(table: NDArray[Any], buffer: Bytes, write: bool) -> bool:
     """
     short = False
     path = 0  # As the file of an `Extent`. It stays open for the next rows that have it too.
-    opened = -1
+    opened = np.int32(-1)
     for row in table:
         file = row["file"]
         header = 0 if row["signature"] == UNCHECKED else HEADER_BYTES

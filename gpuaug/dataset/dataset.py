@@ -315,6 +315,7 @@ class Dataset(FixedSettings, Loader):
         super().__init__(streams=streams, resuming=batching.start_offset > 0)
         self._fix_settings(given)
 
+    _transform: Transform | None
     _setting_names = frozenset(inspect.signature(__init__).parameters) - {"self"}
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
@@ -142,7 +142,7 @@ def _has_store() -> bool:
     return started and dist.get_world_size() > 1 and dist.get_backend() not in ("mpi", "fake")
 
 
-def _store() -> "dist.Store":
+def _store() -> Any:
     return dist.distributed_c10d._get_default_store()
 
 
