@@ -85,6 +85,7 @@ def test_local_shards_get_the_global_shuffle_with_no_look_at_them(root):
     assert shuffle_of(make_states.SHARD, cache_size="1 MB") == "window"
 
 
+@pytest.mark.slow
 def test_remote_shards_keep_the_window_unless_they_are_sorted(root):
     with Server(root) as server:
         ordered, mixed = (f"{server.url}/{name}/{{00..11}}.tar" for name in ("sorted", "mixed"))

@@ -159,7 +159,7 @@ def test_a_process_killed_in_mid_download_leaves_nothing_to_misread(indexed, ser
         return "stall in the body" if probed else None
 
     server.fault = stall
-    script = "import gpuaug, sys; list(gpuaug.Dataset(sys.argv[1], 4, device='cpu'))"
+    script = "import gpuaug, sys; list(gpuaug.Dataset(sys.argv[1], 4, shuffle=False, device='cpu'))"
     with subprocess.Popen([sys.executable, "-c", script, server.manifest]) as process:
         try:
             while process.poll() is None and not any(
