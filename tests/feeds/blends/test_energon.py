@@ -116,4 +116,4 @@ def test_each_split_has_the_samples_subflavors_and_fields_that_energon_gives(tmp
 
     # Energon counts a README as a sample too.
     assert len(stored(gpuaug.open_source(tmp_path / "readme"))) == 6
-    assert len(stored(gpuaug.open_source(tmp_path / "sounds"))) == 11
+    assert len(stored(gpuaug.open_source(tmp_path / "sounds"), label=None)) == 11
