@@ -49,6 +49,7 @@ def ijepa(
     published = {
         "transform": [gpuaug.RandomResizedCrop(size, scale=(0.3, 1.0)), gpuaug.Normalize()],
         "masks": gpuaug.MultiBlockMask.published(patch_size),
+        "label": "optional",
         "drop_last": True,
         "output": _ijepa_batch,
     }
@@ -75,6 +76,7 @@ def vjepa(
         "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
         "clip": gpuaug.Clip(frames=16, fps=4),
         "masks": gpuaug.TubeMask.published(patch_size),
+        "label": "optional",
         "drop_last": True,
         "output": _vjepa_batch,
     }
@@ -97,6 +99,7 @@ def mae(source: Any, batch_size: int, *, size: int = 224, **options: Any) -> gpu
     crop = gpuaug.RandomResizedCrop(size, scale=(0.2, 1.0), interpolation="bicubic")
     published = {
         "transform": [crop, gpuaug.RandomHorizontalFlip(), gpuaug.Normalize()],
+        "label": "optional",
         "drop_last": True,
         "output": _PAIR,
     }
@@ -117,7 +120,7 @@ def dino(
         _dino_view(size, (0.4, 1.0), _PILLOW_TAPS, blur=0.1, solarize=0.2),
         *[_dino_view(local_size, (0.05, 0.4), _PILLOW_TAPS, blur=0.5)] * 8,
     )
-    published = {"transform": views, "drop_last": True, "output": _PAIR}
+    published = {"transform": views, "label": "optional", "drop_last": True, "output": _PAIR}
     return _dataset(source, batch_size, published, options)
 
 

@@ -37,6 +37,14 @@ def first(data):
         return next(iter(data))
 
 
+@pytest.mark.parametrize("recipe", [recipes.ijepa, recipes.mae, recipes.dino])
+def test_self_supervised_recipes_take_labels_but_need_none(recipe):
+    photo = np.zeros((16, 16, 3), np.uint8)
+    items = [{"image": photo, "category": 5}, {"image": photo, "label": 7}]
+    data = recipe(items, 2, device="cpu", shuffle=False, output=None)
+    assert first(data).labels.tolist() == [-100, 7]
+
+
 def test_ijepa_has_the_published_layout(small):
     data = recipes.ijepa(small, 4, device="cpu")
     assert len(data) == 23 // 4

@@ -78,7 +78,8 @@ class Dataset(FixedSettings, Loader):
         targets: Members that are a LabelMap, Boxes or Values, as {"seg.png": LabelMap()}.
         mix: A Mix, or timm's or torchvision's object for MixUp and CutMix.
         clip: A Clip, to load videos.
-        label: "auto", a member's or column's name, "json:FIELD", None, or a function of the record.
+        label: "auto", "optional", a member's or column's name, "json:FIELD", None, or a function
+            of the record.
         image: The member with the image, such as "jpg;png", or False for none.
         fields: Other members to deliver, such as ("txt", "json").
         encoding: Of text and JSON, such as "gbk". By default UTF-8.
@@ -274,7 +275,7 @@ class Dataset(FixedSettings, Loader):
 
         ordering = Ordering(shuffling, self._seed, Sorting(reading, label))
         feed = feed_of(source, reading, ordering, batching, on_error)
-        if label in ("auto", "cls", *LABEL_NAMES):
+        if label in ("auto", "optional", "cls", *LABEL_NAMES):
             _ = feed.source.classes  # It raises if one number would stand for two names.
         check_members(members, feed, cooking, guesses=image is None or label == "auto")
         stage: RecordStage[Any]
