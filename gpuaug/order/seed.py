@@ -1,13 +1,13 @@
 """A loader's seed: the one that it was given, or else torch's, on which all ranks agree.
 
 Ranks agree through the process group's store, since a collective would hang when only one of them
-looks at a batch. Each counts the loaders that it builds, and the n-th of all ranks share a seed.
-Rank 0 offers its own, and the first proposal that reaches the store holds for all.
+looks at a batch. Each numbers the seeds under which it builds loaders, as the runs of a sweep, so a
+loader that one rank builds alone changes no number. For each run rank 0 offers its seed, and the
+first proposal that reaches the store holds for all.
 """
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ from gpuaug.order.ranks import Ranks
 
 _PATIENCE_SECONDS = 15.0  # With ranks that are late, or that do not build this loader at all.
 _POLL_SECONDS = 0.02
+_AT_IMPORT = torch.initial_seed()
 
 log = logging.getLogger("gpuaug")
 
@@ -27,9 +28,8 @@ log = logging.getLogger("gpuaug")
 class Seed:
     """Torch's is read at the first use, so `torch.manual_seed` may follow the constructor."""
 
-    # By their kind: this process's loaders, and torch's seed when it built the last.
-    _built: ClassVar[Counter[str]] = Counter()
-    _newest: ClassVar[dict[str, int]] = {}
+    # For each kind of loader: the run in which this process built the last, and under which seed.
+    _newest: ClassVar[dict[str, tuple[int, int]]] = {}
 
     def __init__(self, given: int | None, ranks: Ranks, kind: str) -> None:
         """`kind` is the same on all ranks, and tells this loader from most others."""
@@ -37,15 +37,13 @@ class Seed:
         self._fixed = None if given is None else checks.seed(given)
         self._found: int | None = None
         self._ranks = ranks
-        self._kind = f"{kind}, seeded" if self.is_given else kind
-        self._is_announced = False
-        self._turn = Seed._built[self._kind]
-        if ranks.world_size != 1:
-            Seed._built[self._kind] += 1
-        if given is None:
-            self._at_start = Seed._newest[kind] = torch.initial_seed()
-            if ranks.world_size != 1 and _has_store():
-                self._announce(self._at_start)
+        self._kind = f"{kind}, given {self.is_given}, shared {ranks.world_size != 1}"
+        self._at_start = torch.initial_seed() if self._fixed is None else self._fixed
+        run, seed = Seed._newest.get(self._kind, (0, self._at_start))
+        self._run = run if seed == self._at_start else run + 1
+        Seed._newest[self._kind] = self._run, self._at_start
+        if given is None and ranks.world_size != 1 and _has_store():
+            self._announce(self._at_start)
 
     @property
     def value(self) -> int:
@@ -64,11 +62,11 @@ class Seed:
         self._found = None
 
     def check_ranks_agree(self) -> None:
-        """Refuse a given seed that rank 0 gave to no such loader, once it has built as many."""
+        """Refuse a given seed that rank 0 gave to no such loader, once it has reached this run."""
         ranks = self._ranks
         if not (self.is_given and _has_store()) or ranks.world_size or ranks.group:
             return
-        built, seen = self._key("built", self._turn), f"gpuaug/{self._kind}/{self._fixed}"
+        built, seen = self._key("built", self._run), f"gpuaug/{self._kind}/{self._fixed}"
         if dist.get_rank() == 0:
             _store().multi_set([seen, built], ["1", "1"])
         elif _store().check([built]) and not _comes_true(lambda: _store().check([seen])):
@@ -80,7 +78,8 @@ class Seed:
 
     def _find(self) -> int:
         own = torch.initial_seed()
-        if own == Seed._newest.get(self._kind, own):  # It was set for this loader, or a later one.
+        _, newest = Seed._newest.get(self._kind, (0, _AT_IMPORT))  # A spawned process built none.
+        if own == newest:  # It was set for this loader, or a later one.
             own = self._at_start
         if self._ranks.world_size == 1:
             return own
@@ -90,51 +89,49 @@ class Seed:
         return own if size == 1 and self._ranks.group is None else 0
 
     def _announce(self, own: int) -> None:
-        if dist.get_rank() == 0:
-            _store().set(self._key("offer", self._turn), str(own))
-        if not self._is_announced:
-            self._is_announced = True
-            _store().add(self._key("built", self._turn), 1)
+        rank = dist.get_rank()
+        if rank == 0:
+            _store().set(self._key("offer", self._run), str(own))
+        if _store().add(self._key(f"built by {rank}", self._run), 1) == 1:
+            _store().add(self._key("built", self._run), 1)
 
     def _agree(self, own: int, size: int) -> int:
-        """`size` ranks load data. A loader that fewer have built gets the last seed of them all.
+        """`size` ranks load data. A run that fewer have reached gets the seed of the one before.
 
-        A rank that builds a loader alone counts ahead from then on, and must still agree.
+        A rank that is seeded alone counts ahead from then on, and must still agree.
         """
         self._announce(own)
-        turn = self._turn
+        run = self._run
         # If this rank was seeded after it built the loader, rank 0's offer may be out of date too.
         takes_offer = own == self._at_start or dist.get_rank() == 0
 
         def is_ready() -> bool:
-            offer = self._get("offer", turn)
-            is_shared = self._is_common(turn, size) or offer == self._get("offer", turn - 1)
-            return bool(self._get("seed", turn) or (takes_offer and offer and is_shared))
+            has_offer = takes_offer and self._get("offer", run) and self._is_common(run, size)
+            return bool(has_offer or self._get("seed", run))
 
         if not _comes_true(is_ready):
             log.warning(
-                "This rank waited %.0f s for the others, to agree on a seed. Build each Dataset on "
-                "all ranks, or pass seed=.",
+                "This rank waited %.0f s for the others, to agree on a seed. Seed torch and build "
+                "each Dataset on all ranks, or pass seed=.",
                 _PATIENCE_SECONDS,
             )
-        common = next(n for n in range(turn, -1, -1) if self._is_common(n, size))
-        proposal = self._get("offer", common) or str(own)
-        for each in common, turn:
-            proposal = _store().compare_set(self._key("seed", each), "", proposal).decode()
+        common = next(n for n in range(run, -1, -1) if self._is_common(n, size))
+        proposal = self._get("offer", common) if takes_offer or common < run else ""
+        for each in range(common, run + 1):
+            key = self._key("seed", each)
+            proposal = _store().compare_set(key, "", proposal or str(own)).decode()
         return int(proposal)
 
-    def _is_common(self, turn: int, size: int) -> bool:
-        return (
-            not turn or bool(self._get("seed", turn)) or int(self._get("built", turn) or 0) >= size
-        )
+    def _is_common(self, run: int, size: int) -> bool:
+        return not run or bool(self._get("seed", run)) or int(self._get("built", run) or 0) >= size
 
-    def _get(self, what: str, turn: int) -> str:
+    def _get(self, what: str, run: int) -> str:
         """Empty if it is not there. The store's own `get` would wait."""
-        key = self._key(what, turn)
+        key = self._key(what, run)
         return _store().get(key).decode() if _store().check([key]) else ""
 
-    def _key(self, what: str, turn: int) -> str:
-        return f"gpuaug/{self._kind}/{turn}/{what}"
+    def _key(self, what: str, run: int) -> str:
+        return f"gpuaug/{self._kind}/{run}/{what}"
 
 
 def _has_store() -> bool:

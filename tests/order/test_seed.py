@@ -1,7 +1,6 @@
 """The seed follows torch's, and ranks agree on it."""
 
 import pickle
-from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
@@ -90,7 +89,7 @@ def test_it_is_0_with_any_start_offset_and_where_ranks_cannot_talk(monkeypatch):
 def rank(monkeypatch):
     """Lets this process be each of two ranks in turn, so that one can never wait for the other."""
     store = dist.HashStore()
-    processes = [{"built": Counter(), "newest": {}, "seed": 100 + n} for n in range(2)]
+    processes = [{"newest": {}, "seed": 100 + n} for n in range(2)]
 
     @contextmanager
     def acting(number, started=True):
@@ -99,11 +98,11 @@ def rank(monkeypatch):
             patch.setenv("RANK", str(number))
             patch.setenv("WORLD_SIZE", "2")
             patch.setattr("gpuaug.order.seed._PATIENCE_SECONDS", 0.0)
-            patch.setattr("gpuaug.order.seed._has_store", lambda: started)
+            patch.setattr(dist, "is_initialized", lambda: started)
+            patch.setattr(dist, "get_backend", lambda: "gloo")
             patch.setattr(dist.distributed_c10d, "_get_default_store", lambda: store)
             patch.setattr(dist, "get_rank", lambda: number)
             patch.setattr(dist, "get_world_size", lambda: 2)
-            patch.setattr(Seed, "_built", own["built"])
             patch.setattr(Seed, "_newest", own["newest"])
             torch.manual_seed(own["seed"])
             yield
@@ -142,7 +141,7 @@ def test_a_look_before_the_process_group_has_started_binds_nothing(rank):
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 @pytest.mark.parametrize("alone", [0, 1])
 @pytest.mark.parametrize("looks", [False, True])
-def test_ranks_agree_after_one_has_built_a_dataset_alone(rank, alone, order, looks):
+def test_ranks_agree_after_one_has_been_seeded_alone(rank, alone, order, looks):
     with rank(alone):
         extra = build(3)
         if looks:
@@ -150,6 +149,28 @@ def test_ranks_agree_after_one_has_built_a_dataset_alone(rank, alone, order, loo
     for seed in 10, 20:
         both = on_each(rank, lambda n, s=seed: build(s + n))
         assert len(set(on_each(rank, lambda n, both=both: seed_of(both[n]), order))) == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+@pytest.mark.parametrize("alone", [0, 1])
+def test_a_dataset_that_one_rank_builds_alone_changes_no_run(rank, caplog, alone, order):
+    for seed in 10, 20, 30:
+        train = on_each(rank, lambda n, s=seed: build(s + n))
+        with rank(alone):
+            seed_of(build())
+        validation = on_each(rank, lambda _: build())
+        for both in train, validation:
+            assert on_each(rank, lambda n, both=both: seed_of(both[n]), order) == [seed, seed]
+    assert not caplog.records  # No rank has waited.
+
+
+def test_a_spawned_process_follows_its_own_seed_if_it_sets_one(monkeypatch):
+    sent = pickle.dumps(build(1))
+    monkeypatch.setattr(Seed, "_newest", {})
+    monkeypatch.setattr("gpuaug.order.seed._AT_IMPORT", torch.seed())
+    assert seed_of(pickle.loads(sent)) == 1
+    torch.manual_seed(2)
+    assert seed_of(pickle.loads(sent)) == 2
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
