@@ -68,10 +68,9 @@ class Loader(IterableDataset[Any], ABC):
         self.close()
         if saved := under_lightning.state_left_unloaded(self):
             self._load_between_epochs(saved)
+        under_lightning.forget_finished_epoch()
         if self._endless:
             self._take_back_unused()
-        elif self._is_cut_off:
-            self._move(self._cursor)
         elif self._taken and not self._streams:
             self._leave_pass()
         self._ticket = object()
@@ -131,11 +130,6 @@ class Loader(IterableDataset[Any], ABC):
         """Whether it is one stream without epochs, which never returns to a dropped batch."""
         return False
 
-    @property
-    def _is_cut_off(self) -> bool:
-        """Whether the latest pass ended by a miscount of Lightning's, so that the next goes on."""
-        return bool(self._lightning and self._lightning.cuts_off)
-
     def _load_between_epochs(self, saved: Mapping[str, Any]) -> None:
         """The next epoch may have other data or settings, unless it continues a stream."""
         try:
@@ -168,7 +162,7 @@ class Loader(IterableDataset[Any], ABC):
         if self._resuming and not fit.has_checkpoint:  # The user has given the place.
             return self.epoch
         if self._resuming or (self._lightning and (fit.epoch or fit.in_mid_epoch)):
-            was_left = self._cursor.step and not (fit.in_mid_epoch or self._is_cut_off)
+            was_left = self._cursor.step and not fit.in_mid_epoch
             return self.epoch + 1 if was_left else self.epoch
         return fit.epoch
 

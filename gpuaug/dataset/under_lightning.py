@@ -20,10 +20,7 @@ class Pass:
     Those are the batch of a step that is under way, and any that it reads ahead.
     """
 
-    def __init__(
-        self, batch_progress: Any, states: Iterable[State], *, ahead: int, cuts_off: bool
-    ) -> None:
-        self.cuts_off = cuts_off  # Whether Lightning will leave it after one batch, by mistake.
+    def __init__(self, batch_progress: Any, states: Iterable[State], *, ahead: int) -> None:
         self._progress = batch_progress
         self._ahead = ahead
         self.states = deque(states, maxlen=ahead + 1)
@@ -71,10 +68,8 @@ class Fit:
         """For a pass that follows that of `earlier`. Without a length, Lightning reads ahead."""
         fetcher = self._loop._data_fetcher
         ahead = getattr(fetcher, "prefetch_batches", 0) if fetcher.length is None else 0
-        # With max_steps, it resumes from an epoch's end without resetting its count of batches.
-        cuts_off = fetcher.length is not None and self.step >= fetcher.length
         states = earlier.states if earlier else ()
-        return Pass(self._batches, states, ahead=ahead, cuts_off=cuts_off)
+        return Pass(self._batches, states, ahead=ahead)
 
 
 def fit_that_sets_epoch() -> Fit | None:
@@ -111,6 +106,20 @@ def state_left_unloaded(loader: object) -> Any:
             states[place] = None
             return saved.get("dataset_state", saved)  # The first is a StatefulDataLoader's.
     return None
+
+
+def forget_finished_epoch() -> None:
+    """Reset Lightning's count of batches, if it resumes between two epochs.
+
+    It would keep the last epoch's, and so end the next epoch at once.
+    """
+    loop = _training_loop()
+    if not (loop and loop.restarting):
+        return
+    epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
+    was_finished = batches.is_last_batch and batches.current.ready == batches.current.completed
+    if was_finished and epochs.started <= epochs.processed:
+        batches.reset_on_run()
 
 
 def check_new_batch_size(before: int, now: int) -> None:

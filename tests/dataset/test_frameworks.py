@@ -175,6 +175,9 @@ def fit(tmp_path):
         def on_train_batch_start(self, trainer, *_):
             trainer.save_checkpoint(tmp_path / "first" / f"before-{trainer.global_step}.ckpt")
 
+        def on_train_epoch_start(self, trainer, *_):
+            trainer.save_checkpoint(tmp_path / "first" / f"start-{trainer.global_step}.ckpt")
+
     def run(*loaders, resume=None, **options):
         folder = tmp_path / ("resumed" if resume else "first")
         save = Saving(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
@@ -220,11 +223,12 @@ def test_under_lightning_a_stream_resumes_at_another_batch_size(small, fit):
     ("mode", "limits", "checkpoints"),
     [
         ({"steps_per_epoch": math.inf}, {"max_steps": 4}, {"step=2": 2, "before-2": 2}),
-        ({}, {"max_epochs": 2}, {"end-step=3": 3, "before-2": 2}),
+        ({}, {"max_epochs": 2}, {"end-step=3": 3, "before-2": 2, "start-3": 3}),
         ({}, {"max_steps": 7, "max_epochs": -1}, {"end-step=3": 3}),
         ({}, {"limit_train_batches": 2}, {"step=1": 1, "step=2": 2, "end-step=2": 2}),
+        ({}, {"limit_train_batches": 2, "max_steps": 5}, {"end-step=2": 2}),
     ],
-    ids=["endless", "epochs", "steps", "shortened"],
+    ids=["endless", "epochs", "steps", "shortened", "shortened steps"],
 )
 def test_lightning_resumes_exactly(small, fit, stateful, mode, limits, checkpoints):
     from torchdata.stateful_dataloader import StatefulDataLoader
