@@ -31,6 +31,7 @@ from gpuaug.feeds.plain import Ordering
 from gpuaug.feeds.sorting import Sorting
 from gpuaug.masks.base import Masks
 from gpuaug.mixing.twins import as_mix
+from gpuaug.order.early_exits import EarlyExits
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
 from gpuaug.order.seed import Seed
@@ -213,9 +214,9 @@ class Dataset(FixedSettings, Loader):
         if seed is None and start_offset is not None:  # No state tells the earlier run's seed.
             seed = 0
         kind = f"{batching.batch_size} {'shuffled' if shuffling.kind else 'in order'}"
-        self._seed = Seed(seed, batching.ranks, kind)
-        self._shares_laps = bool(shuffling.kind) and not shuffling.resample
-        self._check_seed()
+        shares_laps = bool(shuffling.kind) and not shuffling.resample
+        self._seed = Seed(seed, batching.ranks, kind, splits=shares_laps)
+        self._seed.check_ranks_agree()
         self._dtype = dtype
         plan = _plan_of(transform, dtype)
         decoder = MemberDecoder(encoding)
@@ -314,6 +315,8 @@ class Dataset(FixedSettings, Loader):
         self._source = feed.source
         streams = feed.batching.steps_per_epoch is not None
         super().__init__(streams=streams, resuming=batching.start_offset > 0)
+        if shares_laps and not streams and world_size != 1:
+            self._early_exits = EarlyExits()
         self._fix_settings(given)
 
     _transform: Transform | None
@@ -395,7 +398,7 @@ class Dataset(FixedSettings, Loader):
         batches = super().__iter__()
         if self._begins_run:
             self._seed.look_again()
-            self._check_seed()
+            self._seed.check_ranks_agree()  # Ranks may build it before their group has started.
         if self._plan and self._stage is not self._next_stage:
             self._member_decoder.converter = self._plan.converter
             self._stage = self._next_stage
@@ -460,11 +463,6 @@ class Dataset(FixedSettings, Loader):
             return self._source.classes
         except SettingsError:  # Names that clash, which the constructor let pass for other labels.
             return None
-
-    def _check_seed(self) -> None:
-        """Ranks may build a Dataset in any order, and before the process group has started."""
-        if self._shares_laps:
-            self._seed.check_ranks_agree()
 
     def _check_output(self, plan: Plan | None) -> None:
         check_output(self._output, self._field_names(plan=plan) + self._cooked_fields)

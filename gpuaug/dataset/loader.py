@@ -13,6 +13,7 @@ from gpuaug.core.errors import Error, SettingsError
 from gpuaug.dataset import frameworks, under_accelerate, under_lightning
 from gpuaug.dataset.lookalike import Sampler, Samples
 from gpuaug.order import state
+from gpuaug.order.early_exits import EarlyExits
 from gpuaug.order.schedule import Cursor
 from gpuaug.pipeline import stats
 
@@ -31,6 +32,7 @@ class Loader(IterableDataset[Any], ABC):
 
     _loaded_late = False  # Whether the state came only as a pass began, unseen by the loop.
     _lightning: under_lightning.Pass | None = None
+    _early_exits: EarlyExits | None = None  # If the ranks share each epoch's samples.
 
     def __init__(self, *, streams: bool, resuming: bool = False) -> None:
         """If it `streams`, a new iterator goes on where the last one stopped."""
@@ -79,6 +81,7 @@ class Loader(IterableDataset[Any], ABC):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, from its start or from a state that was loaded in it."""
         epoch = checks.integer("epoch", epoch, 0, philox.MAX_EPOCH)
+        self._early_exits = None  # The program keeps its ranks together itself.
         if fit := under_lightning.fit_that_sets_epoch():
             epoch = self._epoch_in(fit)
         if epoch == self.epoch:
@@ -105,6 +108,8 @@ class Loader(IterableDataset[Any], ABC):
         self._resuming = True
         self._loaded_late = frameworks.in_stateful_dataloader()
         self._lightning = None
+        if self._early_exits:
+            self._early_exits.forget()
 
     def stats(self) -> dict[str, float]:
         """Totals over the batches delivered so far. The threads' seconds are added together."""
@@ -147,9 +152,17 @@ class Loader(IterableDataset[Any], ABC):
         repeats = self._repeats
         if is_look and (repeats or not self._follows_look):
             self._move(self._began_at)
+        elif repeats:
+            self._move(self._start_of(self.epoch))
         else:
-            self._move(self._start_of(self.epoch if repeats else self.epoch + 1))
+            if self._early_exits:
+                self._early_exits.note(self._epoch_name)
+            self._move(self._start_of(self.epoch + 1))
         self._follows_look = is_look and not repeats
+
+    def _epoch_name(self) -> str:
+        """It tells this epoch from those of other data, seeds and settings."""
+        return str(self._save(Cursor(self.epoch)))
 
     def _epoch_in(self, fit: under_lightning.Fit) -> int:
         """The epoch to take for the one that Lightning begins.
@@ -203,6 +216,8 @@ class Loader(IterableDataset[Any], ABC):
         at = self._cursor
         before = self._lightning and self._save(at)
         batch, after = self._next()
+        if self._early_exits and not after.step:
+            self._early_exits.check(at.epoch, self._epoch_name)
         if self._lightning and before:
             self._lightning.states.append(before)
         self._resuming = False

@@ -1,5 +1,6 @@
 """Which of how many data-parallel ranks this process is."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,6 +54,21 @@ class Ranks:
         elif size == 1:  # As when one rank of many validates on all the data.
             rank = 0
         return checks.integer("rank", rank, 0, size - 1), size
+
+
+def has_store() -> bool:
+    """Whether there are other ranks, and a `store` that this one shares with them."""
+    started = dist.is_available() and dist.is_initialized()
+    return started and dist.get_world_size() > 1 and dist.get_backend() not in ("mpi", "fake")
+
+
+def store() -> Any:
+    return dist.distributed_c10d._get_default_store()
+
+
+def while_store_lasts() -> suppress:
+    """Leaves the block if the store is gone. It ends with rank 0, which may finish first."""
+    return suppress(dist.DistError)
 
 
 def _launched() -> tuple[int, int]:

@@ -9,14 +9,14 @@ first proposal that reaches the store holds for all.
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 import torch.distributed as dist
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.order.ranks import Ranks
+from gpuaug.order.ranks import Ranks, has_store, store, while_store_lasts
 
 _PATIENCE_SECONDS = 15.0  # With ranks that are late, or that do not build this loader at all.
 _POLL_SECONDS = 0.02
@@ -31,8 +31,12 @@ class Seed:
     # For each kind of loader: the run in which this process built the last, and under which seed.
     _newest: ClassVar[dict[str, tuple[int, int]]] = {}
 
-    def __init__(self, given: int | None, ranks: Ranks, kind: str) -> None:
-        """`kind` is the same on all ranks, and tells this loader from most others."""
+    def __init__(self, given: int | None, ranks: Ranks, kind: str, *, splits: bool) -> None:
+        """`kind` is the same on all ranks, and tells this loader from most others.
+
+        If the seed `splits` the samples among the ranks, two seeds would repeat and lose some.
+        """
+        self._splits = splits
         self.is_given = given is not None
         self._fixed = None if given is None else checks.seed(given)
         self._found: int | None = None
@@ -42,8 +46,9 @@ class Seed:
         run, seed = Seed._newest.get(self._kind, (0, self._at_start))
         self._run = run if seed == self._at_start else run + 1
         Seed._newest[self._kind] = self._run, self._at_start
-        if given is None and ranks.world_size != 1 and _has_store():
-            self._announce(self._at_start)
+        if given is None and ranks.world_size != 1 and has_store():
+            with while_store_lasts():
+                self._announce(self._at_start)
 
     @property
     def value(self) -> int:
@@ -64,17 +69,18 @@ class Seed:
     def check_ranks_agree(self) -> None:
         """Refuse a given seed that rank 0 gave to no such loader, once it has reached this run."""
         ranks = self._ranks
-        if not (self.is_given and _has_store()) or ranks.world_size or ranks.group:
+        if not (self._splits and self.is_given and has_store()) or ranks.world_size or ranks.group:
             return
         built, seen = self._key("built", self._run), f"gpuaug/{self._kind}/{self._fixed}"
-        if dist.get_rank() == 0:
-            _store().multi_set([seen, built], ["1", "1"])
-        elif _store().check([built]) and not _comes_true(lambda: _store().check([seen])):
-            raise SettingsError(
-                f"Rank {dist.get_rank()} has seed={self._fixed}, and rank 0 has another, so "
-                "samples would be repeated and lost. Give all ranks the same seed, or none. Each "
-                "still gets its own samples and crops."
-            )
+        with while_store_lasts():
+            if dist.get_rank() == 0:
+                store().multi_set([seen, built], ["1", "1"])
+            elif store().check([built]) and not _comes_true(lambda: store().check([seen])):
+                raise SettingsError(
+                    f"Rank {dist.get_rank()} has seed={self._fixed}, and rank 0 has another, so "
+                    "samples would be repeated and lost. Give all ranks the same seed, or none. "
+                    "Each still gets its own samples and crops."
+                )
 
     def _find(self) -> int:
         own = torch.initial_seed()
@@ -84,16 +90,23 @@ class Seed:
         if self._ranks.world_size == 1:
             return own
         _, size = self._ranks.resolve()
-        if _has_store() and size <= dist.get_world_size():
+        if not has_store() or size > dist.get_world_size():
+            return own if size == 1 and self._ranks.group is None else 0
+        with while_store_lasts():
             return self._agree(own, size)
-        return own if size == 1 and self._ranks.group is None else 0
+        if self._splits:
+            raise SettingsError(
+                "Rank 0 has ended, so this rank cannot learn its seed. Call "
+                "torch.distributed.barrier() at the end of the program, or pass seed=."
+            )
+        return own
 
     def _announce(self, own: int) -> None:
         rank = dist.get_rank()
         if rank == 0:
-            _store().set(self._key("offer", self._run), str(own))
-        if _store().add(self._key(f"built by {rank}", self._run), 1) == 1:
-            _store().add(self._key("built", self._run), 1)
+            store().set(self._key("offer", self._run), str(own))
+        if store().add(self._key(f"built by {rank}", self._run), 1) == 1:
+            store().add(self._key("built", self._run), 1)
 
     def _agree(self, own: int, size: int) -> int:
         """`size` ranks load data. A run that fewer have reached gets the seed of the one before.
@@ -119,7 +132,7 @@ class Seed:
         proposal = self._get("offer", common) if takes_offer or common < run else ""
         for each in range(common, run + 1):
             key = self._key("seed", each)
-            proposal = _store().compare_set(key, "", proposal or str(own)).decode()
+            proposal = store().compare_set(key, "", proposal or str(own)).decode()
         return int(proposal)
 
     def _is_common(self, run: int, size: int) -> bool:
@@ -128,19 +141,10 @@ class Seed:
     def _get(self, what: str, run: int) -> str:
         """Empty if it is not there. The store's own `get` would wait."""
         key = self._key(what, run)
-        return _store().get(key).decode() if _store().check([key]) else ""
+        return store().get(key).decode() if store().check([key]) else ""
 
     def _key(self, what: str, run: int) -> str:
         return f"gpuaug/{self._kind}/{run}/{what}"
-
-
-def _has_store() -> bool:
-    started = dist.is_available() and dist.is_initialized()
-    return started and dist.get_world_size() > 1 and dist.get_backend() not in ("mpi", "fake")
-
-
-def _store() -> Any:
-    return dist.distributed_c10d._get_default_store()
 
 
 def _comes_true(condition: Callable[[], bool]) -> bool:

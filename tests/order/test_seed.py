@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -183,3 +184,45 @@ def test_ranks_that_are_given_different_seeds_are_refused(rank, order):
     assert start([5, 6], shuffle=False) == start([5, 6], world_size=1) == [5, 6]
     with pytest.raises(gpuaug.SettingsError, match="Rank 1 has seed=6, and rank 0 has another"):
         start([5, 6])
+
+
+@pytest.mark.parametrize("previews", [[2], [1, 1]])
+def test_a_rank_that_leaves_an_epoch_alone_is_refused(rank, previews):
+    def train(prepare):
+        both = on_each(rank, lambda _: build())
+        with rank(0):
+            for steps in previews:
+                keys(islice(both[0], steps))
+            iter(both[0])
+        on_each(rank, lambda n: prepare(both[n]))
+        first, second = on_each(rank, lambda n: keys(both[n]))
+        return first + second
+
+    with pytest.raises(gpuaug.SettingsError, match=r"Rank 0 left epoch 0 early.*set_epoch"):
+        train(lambda data: None)
+    assert len(set(train(lambda data: data.set_epoch(0)))) == 24
+    state = build(seed=100).state_dict()
+    assert len(set(train(lambda data: data.load_state_dict(state)))) == 24
+
+
+def test_ranks_may_leave_epochs_together_and_finish_those_of_another_dataset(rank):
+    def work(_):
+        data = build()
+        other = build()
+        epochs = [batch.epoch for steps in (1, 2, 2, 3) for batch in islice(data, steps)]
+        return epochs, len(keys(other))
+
+    assert on_each(rank, work) == 2 * [([0, 0, 0, 1, 1, 2, 2, 2], 12)]
+
+
+def test_a_rank_may_outlive_the_store_unless_it_needs_rank_0s_order(rank, monkeypatch):
+    def gone():
+        raise dist.DistNetworkError("Connection reset by peer")
+
+    with rank(1), monkeypatch.context() as patch:
+        patch.setattr(dist.distributed_c10d, "_get_default_store", gone)
+        data = build(seed=1)
+        assert len(keys(islice(data, 2)) + keys(data)) == 8 + 12
+        assert len(keys(build(shuffle=False))) == 12
+        with pytest.raises(gpuaug.SettingsError, match="Rank 0 has ended"):
+            keys(build())
