@@ -57,6 +57,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.blend_start
 	$(BIN)/python -m benchmarks.text_blend
 	$(BIN)/python -m benchmarks.order
+	$(BIN)/python -m benchmarks.shuffle
 	$(BIN)/python -m benchmarks.machine_code
 	$(BIN)/python -m benchmarks.augment
 	$(BIN)/python -m pytest -q benchmarks --benchmark-columns=min,median
