@@ -167,6 +167,15 @@ def test_nor_is_one_of_another_format_unless_it_is_a_samples_original(tmp_path, 
         len(gpuaug.ImageFolder(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("name", "start"), [("2.dcm", bytes(128) + b"DICM"), ("2.exr", b"v/1\x01")]
+)
+def test_nor_is_one_that_cannot_be_decoded(tmp_path, name, start):
+    (tree(tmp_path, ["a/1.jpg"]) / "a" / name).write_bytes(start + bytes(200))
+    with pytest.raises(gpuaug.SettingsError, match="is an image, but would be left out"):
+        len(gpuaug.ImageFolder(tmp_path))
+
+
 def test_a_folder_without_classes_has_no_labels(tmp_path):
     source = gpuaug.ImageFolder(tree(tmp_path, ["b.jpg", "a.png"]))
     assert (source.classes, samples(source)) == ([], [("a.png", -100), ("b.jpg", -100)])

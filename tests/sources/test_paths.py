@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import gpuaug
+from gpuaug import cli
 from gpuaug.cli import main
 from tests.support.shards import numbered, photo_members, photo_shard, samples, tar, write
 
@@ -76,6 +77,17 @@ def test_a_folder_of_several_splits_is_refused_with_remedies_that_work(place, na
     one, merged = re.findall("'([^' ]*[*])'", str(caught.value))
     assert samples(one) == numbered([0])
     assert sorted(samples(merged)) == numbered([0, 1])
+
+
+def test_so_is_its_manifest_until_that_is_given_a_name(tmp_path):
+    for n, name in enumerate(["train-0.tar", "train-1.tar", "val-0.tar"]):
+        write(tmp_path / name, tar(photo_members([n])))
+    cli.main(["index", str(tmp_path), "--workers", "1"])
+    with pytest.raises(gpuaug.SettingsError, match=r"as train-0\.tar and val-0\.tar are"):
+        samples(tmp_path / "shards.gpuaug")
+    assert samples(f"{tmp_path}/train-*") == numbered([0, 1])
+    merged = (tmp_path / "shards.gpuaug").rename(tmp_path / "all.gpuaug")
+    assert samples(merged) == numbered([0, 1, 2])
 
 
 @pytest.mark.parametrize("names", [["extra.tar", "train.tar"], ["interval.tar", "latest.tar"]])

@@ -15,10 +15,10 @@ AS_LIST = "list the files that you want in gpuaug.Files(paths, labels)"
 
 _PHOTO = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*"
-    rb"|....ftyp(avif|heic)",
+    rb"|....ftyp(avif|heic)|v/1\x01|#\?RADIANCE|.{128}DICM",
     re.DOTALL,
 )
-_PHOTO_BYTES = 12
+_PHOTO_BYTES = 132  # DICOM's mark ends there.
 _OPENED = 32  # Files of each extension, since every image may have a note beside it.
 
 
@@ -63,7 +63,7 @@ def check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
             if _is_photo(root / key):
                 raise SettingsError(
                     f"{root}: {key!r} is an image, but would be left out for its name. Give it "
-                    f"its format's extension, remove it, or {AS_LIST}."
+                    f"its format's extension, convert it to PNG, remove it, or {AS_LIST}."
                 )
 
 

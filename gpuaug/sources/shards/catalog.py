@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.sources.shards.globs import Globs
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, usual_name
-from gpuaug.sources.shards.paths import expand, locate
+from gpuaug.sources.shards.paths import expand, locate, one_of_each_split
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Absent, Refused
 from gpuaug.sources.storage.network import Network
@@ -106,6 +106,7 @@ class Finder:
         for path in found:
             if is_manifest(path):
                 self._add_manifest(catalog, path)
+                _check_one_split(self._named[path])
             elif covered := beside.get(path):
                 catalog.add([path], covered.manifest, [covered.row])
             else:
@@ -172,6 +173,19 @@ def shard_names(manifest: Manifest) -> list[str]:
 
 def is_manifest(name: str) -> bool:
     return not urls.is_stream(name) and urls.split(name).name.endswith(SUFFIX)
+
+
+def _check_one_split(manifest: Manifest) -> None:
+    """Refuse a manifest of several splits as a source, unless its owner has named it."""
+    files = [name.rpartition("/")[2] for name in manifest.names]
+    examples = sorted(one_of_each_split(files).values())
+    if len(examples) > 1 and urls.split(manifest.location).name == usual_name(files):
+        first, second = map(urls.shown, examples[:2])
+        raise SettingsError(
+            f"{urls.shown(manifest.location)}: its shards are of several splits, as {first} and "
+            f"{second} are. Name one split's shards by a pattern, which uses this manifest too. "
+            f"To merge them all, copy it to another name, such as all{SUFFIX}, and pass that."
+        )
 
 
 def _is_whole(name: str) -> bool:

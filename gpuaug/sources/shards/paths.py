@@ -240,6 +240,16 @@ def _in_folder(folder: Path, one_split: bool) -> list[str]:
     )
 
 
+def one_of_each_split(shards: Sequence[str]) -> dict[str, str]:
+    """By the split that their file names stand for. Numbers in a name make no difference."""
+    forms = re.sub(r"\d+", "0", "\0".join(shards)).split("\0")
+    firsts = dict(zip(reversed(forms), reversed(shards), strict=False))
+    examples = {split_in(name): name for name in firsts.values()}
+    if any(split.startswith("train") for split in examples):
+        examples.pop("", None)  # Shards that name no split are for training too.
+    return examples
+
+
 def _check_one_split(folder: str, shards: list[str], is_prepared: bool) -> None:
     """Refuse a folder whose shards, which are given by their file names, are of several splits."""
     if is_prepared:
@@ -247,9 +257,7 @@ def _check_one_split(folder: str, shards: list[str], is_prepared: bool) -> None:
             f"{folder}: it has splits. Use gpuaug.open_source(folder, split=...), or on the "
             "command line --split."
         )
-    examples = {split_in(name): name for name in reversed(shards)}
-    if any(split.startswith("train") for split in examples):
-        examples.pop("", None)  # Shards that name no split are for training too.
+    examples = one_of_each_split(shards)
     if len(examples) > 1:
         first, second, *_ = sorted(examples.values())
         split, name = max(examples.items(), key=lambda pair: (pair[0].startswith("train"), pair))
