@@ -31,6 +31,17 @@ def check_iteration() -> None:
         )
 
 
+def check_not_skipping() -> None:
+    """Accelerate would build a DataLoader from the loader's `dataset`."""
+    frame = caller("accelerate.data_loader")
+    if frame and frame.f_code.co_name == "skip_first_batches":
+        raise SettingsError(
+            "skip_first_batches cannot skip a Dataset's batches. Leave it out, and call "
+            "accelerator.register_for_checkpointing(data) before save_state and load_state. For a "
+            "checkpoint without that state, pass start_offset= the samples trained on so far."
+        )
+
+
 def in_plain_dataloader() -> bool:
     return caller(_DATALOADER) is not None and not in_stateful_dataloader()
 

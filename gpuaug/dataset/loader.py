@@ -54,6 +54,7 @@ class Loader(IterableDataset[Any], ABC):
     @property
     def dataset(self) -> Any:
         """As a DataLoader's, it has a length, a `transform` and, where known, `classes`."""
+        frameworks.check_not_skipping()
         return vars(self).get("dataset", Samples(self))
 
     @dataset.setter

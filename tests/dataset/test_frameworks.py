@@ -325,3 +325,8 @@ def test_an_epochs_last_batch_ends_accelerates_accumulation(small, accelerator, 
 def test_a_dataloader_that_accelerate_has_prepared_is_refused(small, accelerator):
     with pytest.raises(gpuaug.SettingsError, match="the Dataset itself"):
         next(iter(accelerator.prepare(DataLoader(load(small), batch_size=None))))
+
+
+def test_skipping_batches_under_accelerate_names_the_way_to_resume(small, accelerator):
+    with pytest.raises(gpuaug.SettingsError, match="register_for_checkpointing"):
+        accelerator.skip_first_batches(accelerator.prepare(load(small)), 2)
