@@ -60,16 +60,6 @@ def intrinsic(function: Callable[..., Any]) -> Any:
     return numba.extending.intrinsic(function)
 
 
-@intrinsic
-def pointer(_: Any, at: Any) -> Any:
-    """An address, as `numba.carray` takes it."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
-
-    return numba.types.voidptr(at), write
-
-
 def c_function(name: str, arguments: int) -> Any:
     """A function of the C library whose arguments and result fit 64-bit registers."""
     argument_types = [numba.int64] * arguments

@@ -118,7 +118,7 @@ def test_a_damaged_array_header_is_a_bad_sample():
         ({"photo": PIXELS}, {}),
         ({"jpg": JPEG, "png": JPEG}, {}),
         ({"mp4": b""}, {}),
-        ((torch.zeros(3, 8, 8), 1), {}),
+        ((torch.zeros(5, 8, 8), 1), {}),
         (("cat.jpg", 1), {}),
         ((PIXELS, "cat"), {}),
         ((PIXELS, 0.5), {}),

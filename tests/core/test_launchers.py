@@ -91,7 +91,7 @@ class Gpus:
     def _index(self, device):
         return self.current if device is None else torch.device(device).index
 
-    def _stream(self, device=None):
+    def _stream(self, device=None, priority=0):
         return SimpleNamespace(device=torch.device("cuda", self._index(device)))
 
     def _event(self, blocking):

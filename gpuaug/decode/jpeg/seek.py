@@ -6,6 +6,7 @@ notes, so an index that is stale, damaged or half written is simply made again.
 
 import numpy as np
 
+from gpuaug.core.addresses import load
 from gpuaug.core.geometry import Box
 from gpuaug.core.native import Bytes, Integers, allocating, copy, helper, inlined
 from gpuaug.decode.jpeg import cutter
@@ -21,7 +22,6 @@ from gpuaug.decode.jpeg.header import (
     segment_end,
 )
 from gpuaug.decode.jpeg.libjpeg import CHROMA_MARGIN, with_margin
-from gpuaug.decode.jpeg.wide import load
 
 VERSION = 1
 

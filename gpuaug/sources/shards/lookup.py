@@ -6,9 +6,10 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.addresses import pointer
 from gpuaug.core.entries import ENTRY, IMAGE, LABEL, Entries
 from gpuaug.core.members import NO_LABEL, Members
-from gpuaug.core.native import Bytes, Integers, brief, helper, pointer
+from gpuaug.core.native import Bytes, Integers, brief, helper
 from gpuaug.core.record import SEEK_INDEX_RATIO
 from gpuaug.sources.shards.base import NativeShard, Shard
 from gpuaug.sources.shards.index import ANY_BYTES, MEMBER, START, Index

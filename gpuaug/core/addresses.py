@@ -1,10 +1,10 @@
-"""Unaligned accesses to several bytes at once, which numba needs LLVM IR for."""
+"""Accesses by address, unaligned and to several bytes at once, which numba needs LLVM IR for."""
 
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import int64, void
+from numba import int64, types, void
 
 from gpuaug.core.native import Bytes, address, inlined, intrinsic
 
@@ -36,6 +36,16 @@ def _checked(data: Bytes, at: int, count: int) -> int:
     """The address. The two reads are optimized away, unless numba is checking bounds."""
     _ = data[np.uint64(at)], data[np.uint64(at + count - 1)]
     return address(data) + at
+
+
+@intrinsic
+def pointer(_: Any, at: Any) -> Any:
+    """An address, as `numba.carray` takes it."""
+
+    def write(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.voidptr(at), write
 
 
 @intrinsic
