@@ -101,7 +101,7 @@ def main() -> None:
     print(f"\n{CLASSES:,} classes of {PER_CLASS:,}, sorted, in {SORTED_SHARDS} shards\n")
     print(f"| Shuffle | Classes in a batch of {BATCH} | In 50 batches |\n|---|---|---|")
     mixing('`"global"`', ours("global"))
-    mixing(f'`"window"`, buffer {BUFFER:,} (default)', ours("window"))
+    mixing(f'`"window"`, buffer {BUFFER:,}', ours("window"))
     mixing(f'`"window"`, buffer {20 * BUFFER:,}', ours("window", 20 * BUFFER))
     for buffer in 1000, 10_000:
         mixing(f"webdataset, 8 workers with a buffer of {buffer:,} each", theirs(buffer))
