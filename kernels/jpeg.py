@@ -53,8 +53,7 @@ def decode(
     photo may hold anything.
     """
     coefficients = torch.zeros((blocks, BLOCK_STRIDE.value), dtype=torch.int16, device=out.device)
-    # The colour kernel loads, and ignores, a byte past the last plane.
-    planes = torch.empty((blocks + 1, 64), dtype=torch.uint8, device=out.device)
+    planes = torch.empty((blocks, 64), dtype=torch.uint8, device=out.device)
     jpeg_huffman.decode(payloads, photos, lookups, points, coefficients)
     jpeg_idct.transform(payloads, photos[chunk], coefficients, planes)
     jpeg_colour.convert(photos[chunk], planes, out, tiles)

@@ -172,10 +172,10 @@ def _paint_pixels(
 
 
 @triton.jit
-def _samples(first: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
-    """4 or 8 neighbours, with one load. Their address is a multiple of that."""
+def _samples(plane: tl.tensor, offset: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """4 or 8 neighbours, with one load. `offset` is a multiple of that."""
     kind: tl.constexpr = tl.uint64 if COUNT == 8 else tl.uint32
-    word = tl.load(first.to(tl.pointer_type(kind)))
+    word = tl.load((plane + offset.to(tl.uint32)).to(tl.pointer_type(kind)))
     samples: tl.tuple = ()
     for i in tl.static_range(COUNT):
         samples += ((word >> (8 * i)).to(tl.int32) & 255,)
@@ -184,25 +184,26 @@ def _samples(first: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _upsampled_octet(
-    planes: tl.tensor, lines: tl.tuple, first: tl.tensor, last: tl.tensor, both_axes: tl.tensor
+    plane: tl.tensor, lines: tl.tuple, first: tl.tensor, last: tl.tensor, both_axes: tl.tensor
 ) -> tl.tuple:
     """As `_upsampled`, for the eight pixels of four chroma samples from column `first` on.
 
-    `last` is the last column that is in the image. Beyond either edge, the edge is repeated.
+    `last` is the last column that is in the image.
     """
-    near_at = planes + (lines[0] + first).to(tl.uint32)
-    far_at = planes + (lines[1] + first).to(tl.uint32)
-    near = _samples(near_at, 4) + (tl.load(near_at + 4).to(tl.int32),)  # noqa: RUF005
-    far = _samples(far_at, 4) + (tl.load(far_at + 4).to(tl.int32),)  # noqa: RUF005
-    before = 3 * tl.load(near_at - 1).to(tl.int32) + tl.load(far_at - 1).to(tl.int32)
-    own = 3 * near[0] + far[0]
-    before = tl.where(first == 0, own, before)
+    near_line, far_line = lines
+    near = _samples(plane, near_line + first, 4)
+    far = _samples(plane, far_line + first, 4)
+    before = tl.maximum(first - 1, 0)
+    after = tl.minimum(first + 4, last)
+    blended: tl.tuple = (_blended(plane, lines, before),)
+    blended += (3 * near[0] + far[0],)
+    for i in tl.static_range(1, 4):
+        blended += (tl.where(first + i > last, blended[i], 3 * near[i] + far[i]),)
+    blended += (_blended(plane, lines, after),)
     samples: tl.tuple = ()
     for i in tl.static_range(1, 5):
-        after = tl.where(last - first < i, own, 3 * near[i] + far[i])
-        samples += ((3 * own + before + _bias(0, both_axes)) >> 4,)
-        samples += ((3 * own + after + _bias(1, both_axes)) >> 4,)
-        before, own = own, after
+        samples += ((3 * blended[i] + blended[i - 1] + _bias(0, both_axes)) >> 4,)
+        samples += ((3 * blended[i] + blended[i + 1] + _bias(1, both_axes)) >> 4,)
     return samples
 
 
@@ -250,7 +251,6 @@ def _paint_octets(
     last_column = tl.load(photo + LAST_X) >> 1
     out += tl.load(photo + CORNER)
     luma_at, blue_at, stride, size = _planes_of(photo)
-    across: tl.constexpr = 2 if KIND == _SUBSAMPLED else 1
 
     first = tiles[0] * (TILE_PIXELS // 8)
     end = tl.minimum(tiles[1] * (TILE_PIXELS // 8), tl.load(photo + HEIGHT) * octets)
@@ -258,10 +258,10 @@ def _paint_octets(
         row, octet = _divided(tl.minimum(first + tl.arange(0, THREADS), end - 1), octets)
         y = top + row
         x = left + 8 * octet
-        luma = _samples(planes + (luma_at + y * stride * across + x).to(tl.uint32), 8)
+        luma = _samples(planes, luma_at + y * stride * (2 if KIND == _SUBSAMPLED else 1) + x, 8)
         if KIND == _FULL:
-            blue = _samples(planes + (blue_at + y * stride + x).to(tl.uint32), 8)
-            red = _samples(planes + (blue_at + size + y * stride + x).to(tl.uint32), 8)
+            blue = _samples(planes, blue_at + y * stride + x, 8)
+            red = _samples(planes + size, blue_at + y * stride + x, 8)
         elif KIND == _SUBSAMPLED:
             near_y, far_y = _neighbours(y, last_y, down, smooth_down)
             lines = blue_at + near_y * stride, blue_at + far_y * stride

@@ -157,7 +157,7 @@ def _jpeg_idct(
 def transform(
     payloads: torch.Tensor, photos: torch.Tensor, coefficients: torch.Tensor, planes: torch.Tensor
 ) -> None:
-    """Fill `planes`, which has 64 bytes for each block."""
+    """Fill `planes`, which is uint8 [blocks, 64]."""
     blocks = len(coefficients)
     tile = interpreted_tile(blocks, 1 << 16) or _WARPS * warp_size()
     _jpeg_idct[(triton.cdiv(blocks, tile),)](
