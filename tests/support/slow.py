@@ -1,5 +1,7 @@
 """Gives the mark `slow` to the tests that tests/slow.txt names."""
 
+import os
+
 import pytest
 
 from tests.support.paths import ROOT
@@ -17,7 +19,8 @@ def covers(entry: str, node: str) -> bool:
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` chooses.
 def pytest_collection_modifyitems(items):
-    entries = listed()
+    # The oldest and newest stacks run what tests/stacks.txt names, however long it takes.
+    entries = [] if os.environ.get("GPUAUG_TEST_STACK") else listed()
     for item in items:
         if any(covers(entry, item.nodeid) for entry in entries):
             item.add_marker(pytest.mark.slow)
