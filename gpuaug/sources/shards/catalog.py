@@ -106,7 +106,7 @@ class Finder:
         for path in found:
             if is_manifest(path):
                 self._add_manifest(catalog, path)
-                _check_one_split(self._named[path])
+                _check_manifest_has_one_split(self._named[path])
             elif covered := beside.get(path):
                 catalog.add([path], covered.manifest, [covered.row])
             else:
@@ -175,7 +175,7 @@ def is_manifest(name: str) -> bool:
     return not urls.is_stream(name) and urls.split(name).name.endswith(SUFFIX)
 
 
-def _check_one_split(manifest: Manifest) -> None:
+def _check_manifest_has_one_split(manifest: Manifest) -> None:
     """Refuse a manifest of several splits as a source, unless its owner has named it."""
     files = [name.rpartition("/")[2] for name in manifest.names]
     examples = sorted(one_of_each_split(files).values())

@@ -241,7 +241,9 @@ def _in_folder(folder: Path, one_split: bool) -> list[str]:
 
 
 def one_of_each_split(shards: Sequence[str]) -> dict[str, str]:
-    """By the split that their file names stand for. Numbers in a name make no difference."""
+    """For each split that these file names stand for, one of the names."""
+    # Names that differ only in their numbers have the same split, so only the first of each form
+    # is examined. One substitution over all names keeps this quick for 100,000 shards.
     forms = re.sub(r"\d+", "0", "\0".join(shards)).split("\0")
     firsts = dict(zip(reversed(forms), reversed(shards), strict=False))
     examples = {split_in(name): name for name in firsts.values()}
