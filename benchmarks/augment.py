@@ -17,7 +17,7 @@ import torch
 
 import gpuaug
 from benchmarks import timing
-from gpuaug.core import cuda, machine
+from gpuaug.core.system import cuda, machine
 from gpuaug.transforms.policies.timm import deit_policy
 
 ROWS, CALLS, TARGET_MS = 256, 2000, 0.5

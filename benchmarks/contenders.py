@@ -18,7 +18,7 @@ from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.gpu.backend import StagedCanvas
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import StagedBatch
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 from gpuaug.pipeline.decode_choice import DecodeChoice
 
 SIZE = 224

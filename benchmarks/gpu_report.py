@@ -21,7 +21,7 @@ from typing import BinaryIO, NamedTuple
 import gpuaug
 from benchmarks.kit import shards as kit_shards
 from benchmarks.report_file import ReportFile
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 from gpuaug.sources.shards.paths import find_shards
 
 ROOT = Path(__file__).parents[1]

@@ -22,7 +22,7 @@ import torch
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import SIZE, ours, readers, torchvision
-from gpuaug.core import cuda, machine
+from gpuaug.core.system import cuda, machine
 
 CORES = 2, 4, 16
 PLACES = "host", "device"

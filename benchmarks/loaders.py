@@ -25,7 +25,7 @@ import torch
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches, dali, ours, readers, torchvision, webdataset
-from gpuaug.core import cuda, machine
+from gpuaug.core.system import cuda, machine
 
 _HOST = "Host stage"
 _CHOOSING_SECONDS = 3  # For "auto" to make its choice, which is not timed.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 from tests.support.compiler import Usage, compile_kernels
 
 CASE = "float32-bilinear"  # Of tests.support.compile_cases: planar and antialiased, to SIZE.

@@ -25,7 +25,7 @@ from torchvision import transforms as vision
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import MEAN, STD, Batches
-from gpuaug.core import machine
+from gpuaug.core.system import machine
 
 GRID = 14  # Patches along a side.
 

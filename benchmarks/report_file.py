@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core import cache
+from gpuaug.core.system import cache
 
 _TITLE = "# gpuaug GPU report\n"
 _FENCE = "````"  # Longer than any that a part prints.

@@ -26,7 +26,7 @@ from webdataset import TarWriter
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import MEAN, STD, Batches
-from gpuaug.core import machine
+from gpuaug.core.system import machine
 
 Sample = dict[str, bytes]
 Race = dict[str, Callable[[], Batches]]  # gpuaug comes first.

@@ -15,9 +15,9 @@ import torch.nn.functional as F
 from torchvision.transforms.v2 import functional as vision
 
 import gpuaug
-from gpuaug.core import cuda, machine
-from gpuaug.core.geometry import Box, shapes_of
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.system import cuda, machine
+from gpuaug.core.values.geometry import Box, shapes_of
 from gpuaug.transforms.plan import Plan
 
 DEVICE = machine.device(None)
@@ -39,10 +39,10 @@ def photos():
 
 @pytest.fixture(scope="module")
 def views():
-    layout = Plan(STEPS).lay_out(
+    geometry = Plan(STEPS).draw_geometry(
         shapes_of([(375, 500)] * ROWS), RandomKey(0, 0, 0), np.arange(ROWS)
     )
-    seen = layout.seen[:, 0].tolist()
+    seen = geometry.seen[:, 0].tolist()
     return [SimpleNamespace(box=Box(*box), flipped=bool(flipped)) for *box, flipped in seen]
 
 

@@ -28,7 +28,7 @@ from webdataset import TarWriter
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches
-from gpuaug.core import machine
+from gpuaug.core.system import machine
 
 SHARDS, SHARD_SAMPLES = 8, 2000  # Of each dataset.
 BATCH_SIZE, BUFFER, ROW_TOKENS = 32, 256, 4096

@@ -21,7 +21,7 @@ import torch
 
 import gpuaug
 from benchmarks.contenders import Batches
-from gpuaug.core import cuda, machine
+from gpuaug.core.system import cuda, machine
 from gpuaug.sources.shards.paths import find_shards
 
 # So many that neither they nor their decoded pixels fit in a processor's cache.

@@ -28,8 +28,8 @@ import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import Batches
 from gpuaug import recipes
-from gpuaug.core import machine
-from gpuaug.core.record import VIDEO_EXTENSIONS, kind
+from gpuaug.core.system import machine
+from gpuaug.core.values.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources.shards.paths import find_shards
 
 FRAMES = 16

@@ -1,14 +1,14 @@
-"""Tar shards in, augmented batches with I-JEPA masks out."""
+"""A PyTorch data loader for vision training that decodes and augments on the GPU."""
 
 from gpuaug import pickling
 from gpuaug import recipes as recipes
 from gpuaug.augment import Augment as Augment
 from gpuaug.cooking.cooker import Cooker as Cooker
 from gpuaug.cooking.settings import Packing as Packing
-from gpuaug.core.batch import Batch as Batch
 from gpuaug.core.errors import DataError as DataError
 from gpuaug.core.errors import Error as Error
 from gpuaug.core.errors import SettingsError as SettingsError
+from gpuaug.core.values.batch import Batch as Batch
 from gpuaug.dataset.dataset import Dataset as Dataset
 from gpuaug.dataset.standins import PlaceholderBatches as PlaceholderBatches
 from gpuaug.dataset.standins import SyntheticBatches as SyntheticBatches
@@ -70,4 +70,4 @@ __version__ = "0.1.0"
 __all__ = ["recipes"]
 __all__ += [name for name, value in list(globals().items()) if callable(value)]
 
-pickling.install(__name__)
+pickling.register({name: globals()[name] for name in __all__})

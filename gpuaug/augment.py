@@ -10,23 +10,25 @@ from gpuaug.backends.gpu import in_place
 from gpuaug.backends.gpu.backend import check_reach
 from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.output import Colours, Output, check_format
-from gpuaug.core import arrays, checks, cuda, machine
-from gpuaug.core.arrays import Pictures
+from gpuaug.core import checks
 from gpuaug.core.errors import Error, Fault, SettingsError
-from gpuaug.core.geometry import Box, Crops, Layout, Size
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.system import cuda, machine
+from gpuaug.core.values.geometry import Box, Crops, Geometry, Size
 from gpuaug.decode.base import Images
 from gpuaug.decode.photos import Arrays
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.rendering import outputs_of
+from gpuaug.pixels import arrays
+from gpuaug.pixels.arrays import Pictures
 from gpuaug.transforms.plan import Misfit, Plan, Transform
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Views
 
 _PICKLE_VERSION = 1
 
-_LaidOut = tuple[Layout, Images]
+_Placed = tuple[Geometry, Images]
 
 
 class _Settings(NamedTuple):
@@ -147,6 +149,7 @@ class Augment(torch.nn.Module):
             device = state.pop("_device")
             dtype, memory_format = state.pop("_format")
             backend = state.pop("_backend")
+        backend = "cpu" if backend == "torch" else backend  # Its name in released pickles.
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._configure(transform, device, dtype, memory_format, backend)
 
@@ -168,10 +171,10 @@ class Augment(torch.nn.Module):
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
         device = machine.device(settings.device or getattr(first, "device", "cpu"))
-        on_cpu = machine.backend(settings.backend, device) == "torch"
+        on_cpu = machine.backend(settings.backend, device) == "cpu"
         if settings.host_work:
             worked = _work_on_host(settings.host_work, pictures, key)
-            sizes = np.concatenate([layout.sizes for layout, _ in worked])
+            sizes = np.concatenate([geometry.sizes for geometry, _ in worked])
             colours, outputs = self._draw(sizes, key, device)
             if on_cpu:
                 views = _on_host(worked, count, colours, outputs)
@@ -179,12 +182,12 @@ class Augment(torch.nn.Module):
                 pixels, crops = _pack_worked(worked, device)
                 views = _paint(pixels, crops, count, colours, outputs)
         else:
-            layout = _lay_out(plan, pictures, key)
-            colours, outputs = self._draw(layout.sizes, key, device)
+            geometry = _draw_geometry(plan, pictures, key)
+            colours, outputs = self._draw(geometry.sizes, key, device)
             if on_cpu:
-                views = _on_host([(layout, _host_images(pictures))], count, colours, outputs)
+                views = _on_host([(geometry, _host_images(pictures))], count, colours, outputs)
             else:
-                views = _on_device(pictures, layout, colours, outputs)
+                views = _on_device(pictures, geometry, colours, outputs)
                 if arrays.any_borrowed(images):
                     cuda.hold((images, pictures), device)
         return views if plan.listed else views[0]
@@ -192,7 +195,7 @@ class Augment(torch.nn.Module):
     def _draw(
         self, found: Integers, key: RandomKey, device: torch.device
     ) -> tuple[Colours, list[Output]]:
-        """Each view's table and output, for images that come out in the sizes of a `Layout`."""
+        """Each view's table and output, for images that come out in the sizes of a `Geometry`."""
         settings = self._settings
         plan = settings.plan
         sizes = plan.sizes or [_one_size(view) for view in found.swapaxes(0, 1)]
@@ -212,16 +215,16 @@ def _outline(transform: Any) -> Any:
     return transform if isinstance(transform, Step) else repr(transform)
 
 
-def _lay_out(plan: Plan, pictures: Pictures, key: RandomKey) -> Layout:
+def _draw_geometry(plan: Plan, pictures: Pictures, key: RandomKey) -> Geometry:
     try:
-        return plan.lay_out(arrays.shapes(pictures), key, np.arange(len(pictures)))
+        return plan.draw_geometry(arrays.shapes(pictures), key, np.arange(len(pictures)))
     except Misfit as fault:
         raise _refusal(fault.photo, fault) from None
 
 
-def _work_on_host(work: HostWork, pictures: Pictures, key: RandomKey) -> list[_LaidOut]:
+def _work_on_host(work: HostWork, pictures: Pictures, key: RandomKey) -> list[_Placed]:
     images = _host_images(pictures)
-    worked: list[_LaidOut] = []
+    worked: list[_Placed] = []
     for row in range(len(pictures)):
         try:
             worked.append(work.run(images, row, key, row))
@@ -253,29 +256,29 @@ def _host_images(pictures: Pictures) -> Images:
 
 
 def _on_host(
-    groups: list[_LaidOut], count: int, colours: Colours, outputs: list[Output]
+    groups: list[_Placed], count: int, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
     canvas = CpuBackend(outputs).canvas(count, colours, lambda: None)
-    for layout, images in groups:
-        canvas.put(layout, images.fill)
+    for geometry, images in groups:
+        canvas.put(geometry, images.fill)
     canvas.send([])
     return canvas.finish()[0]
 
 
 def _on_device(
-    pictures: Pictures, layout: Layout, colours: Colours, outputs: list[Output]
+    pictures: Pictures, geometry: Geometry, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
-    check_reach(layout)
+    check_reach(geometry)
     device = outputs[0].device
     count = len(pictures)
     if in_place.is_dense(pictures, device):
-        batch, layout = in_place.made_readable(pictures, layout)
-        pixels, crops = in_place.locate(batch, layout)
-    elif isinstance(pictures, list) and in_place.readable(pictures, layout, device):
-        pixels, crops = in_place.locate(pictures, layout)
+        batch, geometry = in_place.made_readable(pictures, geometry)
+        pixels, crops = in_place.locate(batch, geometry)
+    elif isinstance(pictures, list) and in_place.readable(pictures, geometry, device):
+        pixels, crops = in_place.locate(pictures, geometry)
     else:
-        pixels = _pack(pictures, layout, device)
-        _, crops = layout.moved(slice(0, count), 0)
+        pixels = _pack(pictures, geometry, device)
+        _, crops = geometry.moved(slice(0, count), 0)
     return _paint(pixels, crops, count, colours, outputs)
 
 
@@ -289,10 +292,10 @@ def _paint(
     return painting.finish()
 
 
-def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Tensor:
+def _pack(pictures: Pictures, geometry: Geometry, device: torch.device) -> torch.Tensor:
     """Lay the crops end to end on the device. Crops on the host go there in one copy."""
-    regions = [Box(*box) for box in layout.regions[list(Box._fields)].tolist()]
-    offsets = layout.starts.tolist()
+    regions = [Box(*box) for box in geometry.regions[list(Box._fields)].tolist()]
+    offsets = geometry.starts.tolist()
     on_host = all(not isinstance(p, torch.Tensor) or p.is_cpu for p in pictures)
     empty = cuda.host_empty if on_host else torch.empty
     packed = empty((offsets[-1],), dtype=torch.uint8, device=device)
@@ -307,14 +310,14 @@ def _pack(pictures: Pictures, layout: Layout, device: torch.device) -> torch.Ten
     return cuda.send(packed, device) if on_host else packed
 
 
-def _pack_worked(worked: list[_LaidOut], device: torch.device) -> tuple[torch.Tensor, Crops]:
+def _pack_worked(worked: list[_Placed], device: torch.device) -> tuple[torch.Tensor, Crops]:
     """The same for what the host has left of each image, with the crops that describe it."""
-    starts = np.cumsum([0, *(layout.starts[-1] for layout, _ in worked)])
+    starts = np.cumsum([0, *(geometry.starts[-1] for geometry, _ in worked)])
     packed = cuda.host_empty((int(starts[-1]),), torch.uint8, device)
     crops = []
-    for (layout, images), start in zip(worked, starts, strict=False):
-        check_reach(layout)
-        offsets, own = layout.moved(slice(0, 1), start)
-        images.fill(slice(0, 1), layout.regions, packed.numpy(), offsets)
+    for (geometry, images), start in zip(worked, starts, strict=False):
+        check_reach(geometry)
+        offsets, own = geometry.moved(slice(0, 1), start)
+        images.fill(slice(0, 1), geometry.regions, packed.numpy(), offsets)
         crops.append(own)
     return cuda.send(packed, device), np.concatenate(crops, axis=1)

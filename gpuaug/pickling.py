@@ -1,12 +1,20 @@
-"""Keeps pickles loading wherever the code lies: public names are saved under `gpuaug` itself, and
-the module names in older pickles still resolve. The price is that inspect.getsource looks for a
-public class in the wrong file.
+"""Keeps users' pickles loading wherever the code lies.
+
+A pickle names a class by its module, so moving a file would break every checkpoint that holds a
+step or a source. Those are therefore pickled by their class's bare name, through `new`. The rest
+of this module is the migration of pickles in which a release stored a module's name.
 """
 
+import copyreg
 import sys
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
+from gpuaug.feeds.blends.blend import _Extent
 from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.formats.metadataset import Described
 from gpuaug.masks.blockwise import PublishedBlockwiseMask
 from gpuaug.masks.multiblock import PublishedMultiBlockMask
 from gpuaug.masks.tube import PublishedTubeMask
@@ -14,75 +22,91 @@ from gpuaug.sources.lmdb.file import open_file
 from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
 
-# Users hold these, as what `published()` returns or timm's policies become, and never name them.
-_UNLISTED = (
-    PublishedBlockwiseMask,
-    PublishedMultiBlockMask,
-    PublishedTubeMask,
-    TimmPolicy,
-    Wrapped,
-    Chain,
-)
-# Old pickles hold these inside a Blend from `open_source`, and inside an Lmdb.
-_INNER = {"ShardSet": ShardSet, "open_file": open_file}
+# What pickles may name, by the names under which they are stored. `register` adds the public ones.
+_STORED: dict[str, Any] = {
+    "Chain": Chain,
+    "Described": Described,
+    "PublishedBlockwiseMask": PublishedBlockwiseMask,
+    "PublishedMultiBlockMask": PublishedMultiBlockMask,
+    "PublishedTubeMask": PublishedTubeMask,
+    "ShardSet": ShardSet,
+    "TimmPolicy": TimmPolicy,
+    "Wrapped": Wrapped,
+    "_Extent": _Extent,
+    "open_file": open_file,
+}
 
-_GEOMETRY = (
-    "CenterCrop Normalize RandomCrop RandomHorizontalFlip RandomResizedCrop RandomVerticalFlip "
-    "Resize"
-)
-# Under gpuaug, the modules of commit e95ce0b, and the names that pickles or imports take from each.
-_OLD_MODULES = {
-    "batch": "Batch",
-    "clip": "Clip",
-    "cooking": "Cooker Packing",
-    "cooking.cooker": "Cooker",
-    "cooking.packing": "Packing",
-    "dataset": "Dataset",
-    "errors": "DataError Error SettingsError",
-    "formats": "open_source",
-    "geometry": "Filter",
-    "masks": "BlockwiseMask MultiBlockMask RandomPatchMask TubeMask",
-    "sources": "Blend ImageFolder InMemory Lmdb Part synthetic_shards",
-    "sources.blend": "Blend Part",
-    "sources.folder": "ImageFolder",
-    "sources.lmdb": "Lmdb",
-    "sources.lmdb_file": "open_file",
-    "sources.memory": "InMemory",
-    "sources.shard_set": "ShardSet",
-    "standins": "PlaceholderBatches SyntheticBatches",
-    "transforms": f"{_GEOMETRY} Views",
-    "transforms.colour": "ColorJitter GaussianBlur RandomApply RandomGrayscale RandomSolarize",
-    "transforms.plan": "Views",
-    "transforms.recolouring": "Operation Recolouring Slot _Rule",
-    "transforms.steps": _GEOMETRY,
+# The modules that released pickles name, and what they take from each where it no longer lies.
+_RELEASED = {
+    "gpuaug": (
+        "Chain PublishedBlockwiseMask PublishedMultiBlockMask PublishedTubeMask TimmPolicy Wrapped"
+    ),
+    "gpuaug.batch": "Batch",
+    "gpuaug.clip": "Clip",
+    "gpuaug.cooking.packing": "Packing",
+    "gpuaug.geometry": "Filter",
+    "gpuaug.sources.blend": "Blend Part",
+    "gpuaug.sources.folder": "ImageFolder",
+    "gpuaug.sources.lmdb": "Lmdb",
+    "gpuaug.sources.lmdb_file": "open_file",
+    "gpuaug.sources.shard_set": "ShardSet",
+    "gpuaug.transforms.colour": (
+        "ColorJitter GaussianBlur RandomApply RandomGrayscale RandomSolarize"
+    ),
+    "gpuaug.transforms.plan": "Views",
+    "gpuaug.transforms.recolouring": "Operation Recolouring Slot _Rule",
+    "gpuaug.transforms.steps": (
+        "CenterCrop Normalize RandomCrop RandomHorizontalFlip RandomResizedCrop "
+        "RandomVerticalFlip Resize"
+    ),
 }
 
 
-class _Discarded:
-    """Stands in for the old names that are not public: the inner parts of an old Augment's plan.
+def register(public: Mapping[str, Any]) -> None:
+    """Called once, by `gpuaug` when it has imported its public names."""
+    _STORED.update(public)
+    for kind in _STORED.values():
+        if isinstance(kind, type) and not issubclass(kind, Exception):
+            copyreg.pickle(kind, _reduce)
+    for name in _RELEASED.keys() & sys.modules.keys():
+        _add_released_names(sys.modules[name])
+    sys.meta_path.append(_ReleasedModules())
 
-    Augment builds a new plan from the old one's steps, and drops the rest.
-    """
+
+def new(name: str, *arguments: Any) -> Any:
+    """An object of the class stored as `name`, for pickle to fill. Pickles name this function."""
+    kind = _STORED[name]
+    return kind.__new__(kind, *arguments)
+
+
+def _reduce(value: Any) -> tuple[Any, ...]:
+    _, (kind, *arguments), *contents = value.__reduce_ex__(2)
+    return new, (kind.__name__, *arguments), *contents
+
+
+class _Discarded:
+    """Stands in for the inner parts of an old Augment's plan, of which only the steps are read."""
 
     def __init__(self, *arguments: object) -> None:
         pass
 
 
-def install(package_name: str) -> None:
-    """Called once, by `gpuaug` when it has imported its public names."""
-    package = sys.modules[package_name]
-    public = {name: getattr(package, name) for name in package.__all__}
-    public |= {kind.__name__: kind for kind in _UNLISTED}
-    for name, value in public.items():
-        if not isinstance(value, ModuleType):
-            value.__module__ = package_name
-            setattr(package, name, value)
+def _add_released_names(module: ModuleType) -> None:
+    for name in _RELEASED[module.__name__].split():
+        setattr(module, name, _STORED.get(name, _Discarded))
 
-    known = public | _INNER
-    for old, names in _OLD_MODULES.items():
-        path = f"{package_name}.{old}"
-        module = sys.modules.setdefault(path, ModuleType(path))
-        parent, _, child = path.rpartition(".")
-        setattr(sys.modules[parent], child, module)
-        for name in names.split():
-            setattr(module, name, known.get(name, _Discarded))
+
+class _ReleasedModules:
+    """Supplies a module that is gone when a released pickle asks for it.
+
+    `pickle.load` and `torch.load` offer no hook but the import system.
+    """
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in _RELEASED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        _add_released_names(module)

@@ -1,4 +1,4 @@
-"""What the JPEG kernels are told of each photo. `gpuaug.core.payloads` explains each field.
+"""What the JPEG kernels are told of each photo. `gpuaug.core.values.payloads` explains each field.
 
 `payloads` is a buffer of bytes with a payload for each photo, and `photos` is int32 [N, FIELDS].
 The kernels trust `photos` and the payloads' lists of segments, which the host has measured. They

@@ -8,7 +8,7 @@ from gpuaug.kernels.lookup import LEVELS
 from gpuaug.kernels.recolour import load_tile
 
 _AT_ONCE = tl.constexpr(1024)  # Pixels that are measured in one trip.
-# The columns of a warp after its matrix, which core/warps.py explains.
+# The columns of a warp after its matrix, which core/values/warps.py explains.
 _TAPS = tl.constexpr(6)
 _FILL = tl.constexpr(7)
 # Keeps a flat area at its level, though the float32 weights may add up to under 1.

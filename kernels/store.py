@@ -5,7 +5,7 @@ import triton.language as tl
 
 from gpuaug.kernels.colour import normalize
 
-# The columns of an erased box, which core/erasure.py explains. A row of the table ends in them.
+# The columns of an erased box, which end a row of the table. See core/values/erasure.py.
 ERASURE = tl.constexpr(12)
 _CENTRE = tl.constexpr(4)
 _SPREAD = tl.constexpr(7)

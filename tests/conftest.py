@@ -17,7 +17,7 @@ pytest_plugins = ["tests.support.extras", "tests.support.slow"]
 
 KERNEL_DEVICE = "cuda" if GPU else "cpu"
 _PLACES = [
-    pytest.param({"backend": "torch", "device": "cpu"}, id="torch-cpu"),
+    pytest.param({"backend": "cpu", "device": "cpu"}, id="cpu"),
     pytest.param(
         {"backend": "triton", "device": KERNEL_DEVICE},
         id=f"triton-{KERNEL_DEVICE}",
@@ -25,8 +25,8 @@ _PLACES = [
     ),
 ]
 if GPU:
-    torch_on_gpu = {"backend": "torch", "device": "cuda"}
-    _PLACES.append(pytest.param(torch_on_gpu, id="torch-cuda", marks=pytest.mark.kernel))
+    cpu_to_gpu = {"backend": "cpu", "device": "cuda"}
+    _PLACES.append(pytest.param(cpu_to_gpu, id="cpu-to-cuda", marks=pytest.mark.kernel))
 
 
 @pytest.fixture(autouse=True, scope="session")

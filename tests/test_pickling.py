@@ -1,6 +1,7 @@
 """Old pickles load and give the same results, and new ones name nothing internal."""
 
 import copy
+import inspect
 import io
 import json
 import operator
@@ -14,7 +15,7 @@ import pytest
 import torch
 
 import gpuaug
-from tests.fixtures import make_source_pickles
+from tests.fixtures import make_source_pickles, make_versioned_pickles
 from tests.fixtures.make_pickles import ARCHIVE, modules, result, settings
 from tests.support.shards import keys, load, samples
 
@@ -36,7 +37,7 @@ def assert_released_result(name, module):
 def named_modules(value):
     """The strings in its pickle that could name a module of gpuaug's."""
     strings = (argument for _, argument, _ in pickletools.genops(pickle.dumps(value)))
-    return {text for text in strings if isinstance(text, str) and text.startswith("gpuaug")}
+    return {text for text in strings if isinstance(text, str) and text.startswith("gpuaug.")}
 
 
 @forms
@@ -56,7 +57,7 @@ def test_old_modules_give_the_results_that_they_gave(suffix):
         for loaded in old(name, suffix), checkpoint[name]:
             assert_released_result(name, loaded)
             assert (repr(loaded), loaded.training) == (repr(module), module.training)
-            assert named_modules(loaded) == {"gpuaug"}
+            assert named_modules(loaded) == {"gpuaug.pickling"}
     assert_released_result("torchvision views", gpuaug.Augment(old("torchvision views", suffix)))
 
 
@@ -90,11 +91,53 @@ def test_an_old_pickle_loads_before_gpuaug_is_imported():
     assert done.stdout.strip() == b"RandomHorizontalFlip(p=0.4)", done.stderr
 
 
-def test_every_public_name_pickles_under_gpuaug():
-    public = [getattr(gpuaug, name) for name in gpuaug.__all__ if name != "recipes"]
-    everything = [*public, *settings().values(), gpuaug.Batch(a=1)]
-    assert named_modules(everything) == {"gpuaug"}
+@pytest.fixture
+def versioned(tmp_path, monkeypatch):
+    """Loads one of the pickles of format 1, beside their data."""
+    with zipfile.ZipFile(make_versioned_pickles.ARCHIVE) as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return lambda name: pickle.loads((tmp_path / f"{name}.pickle").read_bytes())
+
+
+def test_settings_and_modules_of_format_1_load_and_give_their_results(versioned):
+    assert versioned("settings") == make_versioned_pickles.settings()
+    results = {name: result(module) for name, module in versioned("modules").items()}
+    torch.testing.assert_close(results, versioned("results"))
+
+
+def test_sources_of_format_1_load_and_work_and_pickle_again(versioned):
+    pytest.importorskip("lmdb")
+    ant, bee = ("ant/a.png", 0), ("bee/b.png", 1)
+    expected = {
+        "listed folder": [ant, bee],
+        "files": [("photos/ant/a.png", 1)],
+        "lmdb": [("00000000", 3)],
+        "folder": [ant, bee],
+        "memory": [("m", 5)],
+        "blend": [("m", 5), ("t", 9)],
+        "described": [("t", 9)],
+        "subset": [bee],
+        "weighted": [ant, ant],
+        "repeated": [("t", 9)],
+    }
+    for name, source in versioned("sources").items():
+        again = pickle.loads(pickle.dumps(source))
+        for each in source, again:
+            data = gpuaug.Dataset(each, 1, device="cpu")
+            found = [(batch.sample_keys[0], batch.labels.item()) for batch in data]
+            assert sorted(found) == expected[name], name
+
+
+def test_a_new_pickle_names_no_module_that_may_move():
+    everything = [*make_versioned_pickles.settings().values(), gpuaug.Batch(a=1)]
+    assert named_modules(everything) == {"gpuaug.pickling"}
     assert pickle.loads(pickle.dumps(everything)) == everything
+
+
+def test_the_source_of_every_public_name_can_be_inspected():
+    for name in set(gpuaug.__all__) - {"recipes"}:
+        assert f" {name}" in inspect.getsource(getattr(gpuaug, name))
 
 
 def test_modules_survive_torch_save_and_copying():
@@ -111,14 +154,3 @@ def test_an_augment_from_a_later_version_is_refused(monkeypatch):
         saved = pickle.dumps(gpuaug.Augment([]))
     with pytest.raises(gpuaug.Error, match=r"format 2.*Update gpuaug"):
         pickle.loads(saved)
-
-
-def test_public_names_import_from_their_old_modules():
-    from gpuaug.errors import DataError
-
-    from gpuaug.masks import TubeMask
-    from gpuaug.transforms import Resize
-    from gpuaug.transforms.colour import ColorJitter
-
-    for kind in DataError, TubeMask, Resize, ColorJitter:
-        assert kind is getattr(gpuaug, kind.__name__)

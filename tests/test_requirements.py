@@ -8,7 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from gpuaug.core import toolchain
+from gpuaug.core.system import toolchain
 from tests.support.paths import ROOT
 
 if sys.version_info >= (3, 11):

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 
 from gpuaug.backends.output import Colours
-from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import DecodeInto, Scans
+from gpuaug.core.values.geometry import Geometry
+from gpuaug.core.values.payloads import DecodeInto, Scans
 
 
 class Canvas(ABC):
@@ -16,18 +16,18 @@ class Canvas(ABC):
     cancelled = False
     decodes_jpegs = False  # Whether it takes `put_scans`.
 
-    def put(self, layout: Layout, decode: DecodeInto) -> None:
+    def put(self, geometry: Geometry, decode: DecodeInto) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
         done = 0
-        while done < len(layout.regions) and not self.cancelled:
-            done = self._put_some(layout, done, decode)
+        while done < len(geometry.regions) and not self.cancelled:
+            done = self._put_some(geometry, done, decode)
 
     @abstractmethod
-    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
+    def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
         """Take as many from `first` on as there is room for, and return the next."""
 
-    def put_scans(self, layout: Layout, scans: Scans) -> None:
-        """Take those of the layout's photos that have `scans`, for the device to decode."""
+    def put_scans(self, geometry: Geometry, scans: Scans) -> None:
+        """Take those of the geometry's photos that have `scans`, for the device to decode."""
         raise TypeError("This backend takes only pixels.")
 
     def make_room(self) -> None:  # noqa: B027

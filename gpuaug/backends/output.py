@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 
 from gpuaug.core import checks
-from gpuaug.core.erasure import ERASURE_COLUMNS
-from gpuaug.core.geometry import Filter, Size
-from gpuaug.core.step import Floats, PixelProgram
+from gpuaug.core.values.erasure import ERASURE_COLUMNS
+from gpuaug.core.values.geometry import Filter, Size
+from gpuaug.core.values.step import Floats, PixelProgram
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)

@@ -9,8 +9,8 @@ import torch
 
 import gpuaug
 from gpuaug.cli import options as shared
-from gpuaug.core import cuda
 from gpuaug.core.progress import progress
+from gpuaug.core.system import cuda
 from gpuaug.pipeline import decode_choice
 
 _CHOOSING_SECONDS = 3

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from gpuaug.core import cache
+from gpuaug.core.system import cache
 from gpuaug.sources.storage import contents
 from gpuaug.sources.storage.cache import remove
 from gpuaug.sources.storage.contents import KINDS, Stored

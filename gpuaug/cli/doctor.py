@@ -14,7 +14,7 @@ from PIL import features
 import gpuaug
 from gpuaug.cli import self_checks
 from gpuaug.cli.self_checks import Finding
-from gpuaug.core import cache, cuda, machine, toolchain
+from gpuaug.core.system import cache, cuda, machine, toolchain
 from gpuaug.decode.jpeg import libjpeg_check
 from gpuaug.pipeline import decode_choice
 

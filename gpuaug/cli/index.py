@@ -17,9 +17,9 @@ from typing import BinaryIO
 from gpuaug.cli import options as shared
 from gpuaug.cli import seek
 from gpuaug.cli.manifest_plan import plan_manifest
-from gpuaug.core import cache, machine
 from gpuaug.core.errors import Error
 from gpuaug.core.progress import progress
+from gpuaug.core.system import cache, machine
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest
 from gpuaug.sources.shards.base import Place

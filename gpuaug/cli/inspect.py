@@ -12,19 +12,19 @@ import numpy as np
 import gpuaug
 from gpuaug.cli import advice, blend_tree
 from gpuaug.cli import options as shared
-from gpuaug.core import cache
 from gpuaug.core.errors import Fault
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.progress import progress
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
-from gpuaug.core.rgb import Converter
+from gpuaug.core.system import cache
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.decode.pictures import open_picture
 from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
+from gpuaug.pixels.rgb import Converter
+from gpuaug.samples.member_decoder import MemberDecoder
+from gpuaug.samples.members import NO_LABEL, Members
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards

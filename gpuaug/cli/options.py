@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 import gpuaug
-from gpuaug.core import machine
 from gpuaug.core.errors import Fault
+from gpuaug.core.system import machine
 from gpuaug.sources.shards.paths import is_description
 
 SIZE = 224

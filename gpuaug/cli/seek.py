@@ -7,16 +7,16 @@ from itertools import islice
 from pathlib import Path
 
 import gpuaug
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.encoded import CHANGED
 from gpuaug.core.errors import Fault
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.members import Members
+from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.progress import progress
 from gpuaug.core.skipping import Skipper
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.encoded import CHANGED
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import index_all
 from gpuaug.pipeline.reading.record_run import RecordRun
+from gpuaug.samples.members import Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import locate
 from gpuaug.sources.shards.source import Shards

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import gpuaug
-from gpuaug.core.geometry import Pixels
+from gpuaug.core.values.geometry import Pixels
 from gpuaug.masks.base import Masks
 from gpuaug.pipeline import jpeg_self_test
 

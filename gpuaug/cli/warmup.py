@@ -18,7 +18,8 @@ from PIL import Image
 
 import gpuaug
 from gpuaug.cli import index
-from gpuaug.core import compiling, machine
+from gpuaug.core.native import compiling
+from gpuaug.core.system import machine
 from gpuaug.decode.video import containers
 from gpuaug.masks.base import Masks
 from gpuaug.transforms.policies.timm import deit_policy

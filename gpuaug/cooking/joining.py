@@ -8,12 +8,12 @@ from gpuaug.cooking.packing.stage import PackedStage
 from gpuaug.cooking.settings import Cooking
 from gpuaug.cooking.stage import CookedStage
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.members import Members
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.base import Feed
 from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.rows import RecordStage, RowStage
+from gpuaug.samples.members import Members
 from gpuaug.sources.settings import Reading
 
 

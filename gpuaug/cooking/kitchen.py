@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from gpuaug.cooking.cooker import Context, Cooker
 from gpuaug.cooking.sample import CookedSample, Provenance, ProvenanceEntry, RawSample
 from gpuaug.cooking.stores.opened import Stores
-from gpuaug.core.buffers import Buffers
 from gpuaug.core.errors import DataError, Fault, SettingsError
-from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.record import Record
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.origins import SourceOrigin, own_number
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.reading.record_run import RecordRun

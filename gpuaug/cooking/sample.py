@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from gpuaug.core.errors import DataError, Fault, blame_function
-from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.raster import Raster
-from gpuaug.core.record import Extent, Record
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Extent, Record
+from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.items import ItemRecord
 
 _NAMED = 4  # Samples in a message.

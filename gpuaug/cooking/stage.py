@@ -7,11 +7,11 @@ from typing import Any
 from gpuaug.cooking.kitchen import Kitchen
 from gpuaug.cooking.sample import CookedSample, StoreError, named
 from gpuaug.cooking.settings import Cooking
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import DataError, Error, Fault
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.record import Record
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import ImageShape
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage
 from gpuaug.pipeline.stats import Seconds

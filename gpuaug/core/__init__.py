@@ -1,9 +1,8 @@
-"""Layer 1: the values in which the stages meet, and the tools that they all use.
+"""Layer 1: errors, checks and random numbers, with rooms for values, native code and the system.
 
-Records, geometry, batches and errors are here, with the random number generator, the decorators
-for native code, threads, and all that is asked of the machine. It imports nothing else of gpuaug.
+It imports nothing else of gpuaug.
 """
 
-from gpuaug.core.numba_import import import_numba
+from gpuaug.core.native.numba_import import import_numba
 
-import_numba()  # Before any module here imports it in the usual way.
+import_numba()  # Before any module imports it in the usual way.

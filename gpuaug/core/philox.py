@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
 
 MAX_EPOCH = 2**24 - 1
 _VIEW_SHIFT = 48  # A view's number goes above this many bits of the position.

@@ -12,11 +12,10 @@ import torch
 from gpuaug.cooking.cooker import Cooker
 from gpuaug.cooking.joining import check_members, with_cooking
 from gpuaug.cooking.settings import Cooking, Packing
-from gpuaug.core import cache, checks, cuda, skipping
-from gpuaug.core.batch_step import AddFields, BatchContext, BatchStep
+from gpuaug.core import checks, skipping
 from gpuaug.core.errors import DeviceDecodingError, SettingsError
-from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.members import Label, Members
+from gpuaug.core.system import cache, cuda
+from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.dataset import under_lightning
 from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader
@@ -45,6 +44,8 @@ from gpuaug.pipeline.prefetch import Pipeline
 from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import RecordStage, RowStage
 from gpuaug.pipeline.targets import Targets, check_company, check_targets
+from gpuaug.samples.member_decoder import MemberDecoder
+from gpuaug.samples.members import Label, Members
 from gpuaug.sources.items import LABEL_NAMES
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading
@@ -335,7 +336,7 @@ class Dataset(FixedSettings, Loader):
 
     @property
     def backend(self) -> str:
-        """Which backend runs: "triton", or "torch" for the one that works on the CPU."""
+        """Which backend runs: "triton" or "cpu"."""
         return self._placement.backend
 
     @property
@@ -480,8 +481,10 @@ class Dataset(FixedSettings, Loader):
         cursor = self._feed.restore(saved)
         schedule = self._feed.schedule()
         size = schedule.global_size
-        # An order that runs on keeps the layout of its first epoch, so that alone does not tell.
-        recounted = cursor.layout not in (None, size) and cursor.position != cursor.step * size
+        # An order that runs on keeps its first epoch's batch size, so that alone does not tell.
+        recounted = (
+            cursor.first_batch_size not in (None, size) and cursor.position != cursor.step * size
+        )
         if recounted and cursor.step and not schedule.steps_per_epoch:
             under_lightning.check_new_batch_size(cursor.position // cursor.step, size)
         return schedule.settle(cursor)

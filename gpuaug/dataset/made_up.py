@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import cycle, islice
 from typing import Any
 
-from gpuaug.core.batch import Batch
+from gpuaug.core.values.batch import Batch
 from gpuaug.decode.video.clip import Clip
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.transforms.geometric.random_crop import RandomCrop

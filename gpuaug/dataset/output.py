@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import BatchStep
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import BatchStep
 from gpuaug.pipeline import geometry_notes
 from gpuaug.transforms.plan import Plan
 

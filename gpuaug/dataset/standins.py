@@ -13,9 +13,9 @@ import torch
 
 from gpuaug.cooking.settings import Cooking
 from gpuaug.core import checks
-from gpuaug.core.batch import Batch
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
+from gpuaug.core.values.batch import Batch
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader

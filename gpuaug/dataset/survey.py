@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.cooking.sample import RawSample
-from gpuaug.core import cache, checks, skipping
+from gpuaug.core import checks, skipping
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError, blame_function
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.member_decoder import MemberDecoder
 from gpuaug.core.progress import progress
+from gpuaug.core.system import cache
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.blends.blend import Blend
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.formats.options import storage_options_of
 from gpuaug.feeds.wrappers import Repeated
+from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.base import blame
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.settings import Reading

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Regions, Shapes
-from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import Scans
+from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.encoded import Encoded
+from gpuaug.core.values.geometry import Regions, Shapes
+from gpuaug.core.values.payloads import Scans
 
 Faults = dict[int, Fault]  # By place in the run.
 

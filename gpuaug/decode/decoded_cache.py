@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import SHAPE, Box, Regions, regions_of
-from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.encoded import Encoded
+from gpuaug.core.values.geometry import SHAPE, Box, Regions, regions_of
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import PACKED, paste_all
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.rgb import Converter
 from gpuaug.decode.base import Decoder
 from gpuaug.decode.decoded_cache import CachingDecoder
 from gpuaug.decode.photos import PhotoDecoder
 from gpuaug.decode.video.clip import Clip
+from gpuaug.pixels.rgb import Converter
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.pillow_images import keyed_alpha, left_out, tiff_layout
-from gpuaug.core.raster import Raster
-from gpuaug.core.rgb import DARK, FEW_LEVELS, Converter
+from gpuaug.core.values.geometry import Pixels
+from gpuaug.core.values.raster import Raster
+from gpuaug.pixels.pillow_images import keyed_alpha, left_out, tiff_layout
+from gpuaug.pixels.rgb import DARK, FEW_LEVELS, Converter
 
 # Pillow's name for the stored layout, which ends in the byte order: big, little or native.
 _DEEP = re.compile(r"RGB[AX]?;16[BLN]|LA;16B")

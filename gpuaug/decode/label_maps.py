@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gpuaug.core import pillow_files
 from gpuaug.core.errors import Fault
-from gpuaug.core.pillow_images import is_narrowed
+from gpuaug.pixels import pillow_files
+from gpuaug.pixels.pillow_images import is_narrowed
 
 _LOSSY = "JPEG", "MPO", "AVIF", "HEIF"
 _MAYBE_LOSSY = "JPEG2000", "JXL", "DDS"  # Pillow does not tell.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.native import Bytes, helper, inlined
+from gpuaug.core.native.decorators import Bytes, helper, inlined
+from gpuaug.core.values.geometry import Pixels
 
 UNKNOWN = -1
 UPRIGHT = 1

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gpuaug.core.geometry import Box, Pixels, Region, Regions, box_of, cut, record_type
-from gpuaug.core.native import Bytes, Integers, copy, helper, inlined, native
+from gpuaug.core.native.decorators import Bytes, Integers, copy, helper, inlined, native
+from gpuaug.core.values.geometry import Box, Pixels, Region, Regions, box_of, cut, record_type
 from gpuaug.decode.orientation import UPRIGHT, turn
 
 # An upright image whose rows lie end to end in a buffer, from `offset` on. `orientation` is

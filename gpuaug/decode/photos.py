@@ -6,13 +6,12 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels, Regions, Shapes, shapes_of
-from gpuaug.core.native import Bytes, Integers, brief
+from gpuaug.core.native.decorators import Bytes, Integers, native_with_gil
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.raster import Raster
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.encoded import Encoded
+from gpuaug.core.values.geometry import Pixels, Regions, Shapes, shapes_of
+from gpuaug.core.values.raster import Raster
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.jpeg.header import parse_headers
@@ -20,6 +19,7 @@ from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.pasting import paste
 from gpuaug.decode.pictures import open_picture
 from gpuaug.decode.size_limit import too_large
+from gpuaug.pixels.rgb import Converter
 
 _ANY_JPEG = 1 << 32  # Pixels. A larger limit might not fit native code's integers.
 _HELD_BYTES = 16 << 20  # Of images that Pillow has decoded whole, before they are handed on.
@@ -112,7 +112,7 @@ class Arrays(Images):
         return Outcome([DecodePath.HOST_ONLY.value] * len(regions), {})
 
 
-@brief
+@native_with_gil
 def _all_jpegs(shapes: Shapes, max_pixels: int) -> bool:
     """Whether all are JPEGs within the limit. What is no JPEG has a size of 0 so far."""
     usual = 0

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.geometry import Pixels
 from gpuaug.decode.jpeg.header import parse_header
 from gpuaug.decode.jpeg.whole import JpegPicture
 from gpuaug.decode.pillow import PillowPicture
 from gpuaug.decode.size_limit import MAX_PIXELS, check_size
+from gpuaug.pixels.rgb import Converter
 
 
 class Picture(Protocol):

@@ -8,12 +8,12 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from gpuaug.core import pillow_files
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.pillow_images import tiff_layout, values_of
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.geometry import Pixels
 from gpuaug.decode import deep_colour, label_maps, orientation, png, unidentified
+from gpuaug.pixels import pillow_files
+from gpuaug.pixels.pillow_images import tiff_layout, values_of
+from gpuaug.pixels.rgb import Converter
 
 # Pillow reads past the end of these formats even when the file is whole.
 _READ_TO_THE_END = ("JPEG2000", "PPM")

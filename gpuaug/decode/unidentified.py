@@ -2,9 +2,9 @@
 
 from PIL import features
 
-from gpuaug.core import tiff
 from gpuaug.core.errors import NEEDS_CLIP, Fault
 from gpuaug.decode.video import containers
+from gpuaug.pixels import tiff
 
 _JPEG_XL = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
 _OPEN_EXR = b"\x76\x2f\x31\x01"

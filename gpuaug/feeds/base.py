@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import DataError
-from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 
 

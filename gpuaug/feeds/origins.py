@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpuaug.core.record import Origin
+from gpuaug.core.values.record import Origin
 from gpuaug.sources.base import FileSource, Source
 
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error
-from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.skipping import OnError, Skipper
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.origins import SourceOrigin
@@ -119,7 +119,7 @@ class PlainFeed(Feed):
             return candidates(0, self._samples)
         unshuffled = Shuffling(False)
         tickets = next(own for own in self._tickets if own.has_samples)
-        laps = Laps([tickets.size], unshuffled, epoch=0, layout=1)
+        laps = Laps([tickets.size], unshuffled, epoch=0, first_batch_size=1)
         order = Selected(laps, [tickets], unshuffled, epoch=0)
         return order.samples(candidates(0, order.size))
 
@@ -168,7 +168,7 @@ class PlainFeed(Feed):
 
     def _order(self, first: GlobalBatch) -> Order:
         """For a pass that begins with this batch."""
-        return Laps(self._contents.counts, self.shuffling, first.lap, first.layout)
+        return Laps(self._contents.counts, self.shuffling, first.lap, first.first_batch_size)
 
     def _final_order(self, first: GlobalBatch) -> Order:
         order = self._order(first)
@@ -176,7 +176,7 @@ class PlainFeed(Feed):
             order = Selected(order, self._tickets, self.shuffling, first.lap)
         if self.shuffling.repeats > 1:
             stream = bool(self.batching.steps_per_epoch)
-            order = Repeats(order, self.shuffling, first.lap, first.layout, stream=stream)
+            order = Repeats(order, self.shuffling, first.lap, first.first_batch_size, stream=stream)
         return order
 
     def _read_ahead(

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuaug.core.entries import Entries
 from gpuaug.core.errors import DataError, Error, SettingsError
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.lru import Lru
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
 from gpuaug.core.skipping import OnError, Skipper
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.system.lru import Lru
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.origins import Renumbered
 from gpuaug.feeds.plain import Ordering, PlainFeed
@@ -27,6 +26,7 @@ from gpuaug.order.base import Order
 from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
 from gpuaug.order.shuffling import Shuffling
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents
 from gpuaug.sources.shards.pool import ShardPool
 from gpuaug.sources.shards.source import Shards
@@ -88,7 +88,7 @@ class ResampledFeed(PlainFeed):
         return replace(shuffling, kind="window", global_parts=(0,) if is_sorted else ())
 
     def _order(self, first: GlobalBatch) -> Order:
-        return DrawnShards(self._per_draw, self.shuffling, first.layout)
+        return DrawnShards(self._per_draw, self.shuffling, first.first_batch_size)
 
     def _read_ahead(
         self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int

@@ -43,7 +43,10 @@ class SelectedFeed(PlainFeed):
     def _order(self, first: GlobalBatch) -> Order:
         (tickets,) = self._tickets
         return Laps(
-            tickets.counts, self.shuffling.thinned(tickets.density), first.lap, first.layout
+            tickets.counts,
+            self.shuffling.thinned(tickets.density),
+            first.lap,
+            first.first_batch_size,
         )
 
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.members import NO_LABEL, Label, Members
-from gpuaug.core.record import Record, kind
+from gpuaug.core.values.record import Record, kind
+from gpuaug.samples.members import NO_LABEL, Label, Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage import urls
 

@@ -11,11 +11,12 @@ from typing import Any, ClassVar
 
 import torch
 
-from gpuaug.core import checks, machine
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import AddFields, BatchContext, ImageShape
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
+from gpuaug.core.system import machine
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
 
 MAX_VIEWS = 256
 MAX_SIDE = 2**20  # Of a patch or an image in pixels, or of a clip in frames.

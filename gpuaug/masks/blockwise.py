@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, cuda, philox
-from gpuaug.core.batch_step import BatchContext, ImageShape
+from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.system import cuda
+from gpuaug.core.values.batch_step import BatchContext, ImageShape
 from gpuaug.masks import blockwise_cpu
 from gpuaug.masks.base import Masks, MaskSampler, Published
 from gpuaug.masks.blockwise_cpu import BlockwiseInputs

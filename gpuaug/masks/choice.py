@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native import inlined, native
+from gpuaug.core.native.decorators import inlined, native
 from gpuaug.core.philox import words
 
 # To choose among patches, each gets a key and the smallest keys are taken. From the top, a key has

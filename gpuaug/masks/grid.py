@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.values.batch_step import ImageShape
 from gpuaug.masks.base import Masks
 
 GridSize = tuple[int, int]  # Rows and columns of patches, of a whole image or of a block.

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import torch
 
-from gpuaug.core import checks, cuda, philox
-from gpuaug.core.batch_step import BatchContext, ImageShape
+from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.system import cuda
+from gpuaug.core.values.batch_step import BatchContext, ImageShape
 from gpuaug.masks import multiblock_cpu
 from gpuaug.masks.base import Masks, MaskSampler, Published
 from gpuaug.masks.grid import (

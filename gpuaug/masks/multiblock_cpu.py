@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
 from gpuaug.core.philox import words
 from gpuaug.masks.choice import PRIORITY_SHIFT, TIER_SHIFT, below, threshold
 from gpuaug.masks.grid import TRIES, GridSize

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, cuda, philox
-from gpuaug.core.batch_step import BatchContext, ImageShape
+from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
+from gpuaug.core.system import cuda
+from gpuaug.core.values.batch_step import BatchContext, ImageShape
 from gpuaug.masks.base import Masks, MaskSampler
 from gpuaug.masks.choice import thin
 from gpuaug.masks.grid import check_share, image_grid

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import philox
-from gpuaug.core.native import brief, helper
+from gpuaug.core.native.decorators import helper, native_with_gil
 
 # A gamma number takes one draw for each try. These two ranges lie beyond all other draws.
 _FIRST_GAMMA = 1 << 16
@@ -19,7 +19,7 @@ def betas(key: philox.RandomKey, alphas: NDArray[np.float64]) -> NDArray[np.floa
     return _betas(np.uint64(key.seed), stream, key.first, alphas)
 
 
-@brief
+@native_with_gil
 def _betas(
     seed: np.uint64, stream: int, first: int, alphas: NDArray[np.float64]
 ) -> NDArray[np.float64]:

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, machine
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import AddFields, BatchContext, ImageShape
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.members import NO_LABEL
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.system import machine
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
 from gpuaug.mixing.beta import betas
 from gpuaug.mixing.mixture import MIXTURE, Mixtures, mix_with_torch, mix_with_triton
+from gpuaug.samples.members import NO_LABEL
 
 Reals = NDArray[np.float64]
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 
 # kernels/mix.py reads these as the columns of a float32 table.
 MIXTURE = np.dtype(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.mixing.mix import Mix, Reals, clipped_boxes
 
 

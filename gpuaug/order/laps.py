@@ -18,17 +18,19 @@ from gpuaug.order.windows import WindowShuffle
 class Laps(Order):
     """The laps from number `epoch` on, end to end. Any position can be looked up on its own.
 
-    `counts` has the samples in each shard. `layout` is the global batch size with which the run
-    began, which the "window" shuffle depends on.
+    `counts` has the samples in each shard. `first_batch_size` is the global batch size with which
+    the run began, which the "window" shuffle depends on.
     """
 
     def __init__(
-        self, counts: Sequence[int], shuffling: Shuffling, epoch: int, layout: int
+        self, counts: Sequence[int], shuffling: Shuffling, epoch: int, first_batch_size: int
     ) -> None:
         self.size = sum(counts)
         self._first_lap = epoch
         # Two are kept, because a batch may hold the end of one lap and the start of the next.
-        self._lap_order = lru_cache(maxsize=2)(partial(_lap_order, counts, shuffling, layout))
+        self._lap_order = lru_cache(maxsize=2)(
+            partial(_lap_order, counts, shuffling, first_batch_size)
+        )
 
     def samples(self, positions: Sequence[int]) -> list[int]:
         laps, within_lap = np.divmod(np.asarray(positions, np.int64), self.size)

@@ -28,7 +28,7 @@ class Mixture(Order):
     """The epochs from number `epoch` on, each of `size` positions. The streams run on through them.
 
     With `in_turn` and no shuffle, an epoch has one source after the other, and `size` is the sum of
-    the quotas. `layout` is the global batch size with which the run began.
+    the quotas. `first_batch_size` is the global batch size with which the run began.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Mixture(Order):
         in_turn: bool,
         shuffling: Shuffling,
         epoch: int,
-        layout: int,
+        first_batch_size: int,
     ) -> None:
         if callable(shuffling.kind):
             raise SettingsError("A blend takes no function as shuffle. Leave shuffle out.")
@@ -50,11 +50,11 @@ class Mixture(Order):
         self.size = size
         self._first_epoch = epoch
         self._shuffling = shuffling
-        self._batch_size = layout
+        self._batch_size = first_batch_size
         self._in_turn = in_turn and not shuffling.kind
         self._quotas = np.array([strand.quota for strand in strands])
         self._dealer = Dealer(self._quotas.tolist())
-        self._streams = Streams(strands, shuffling, layout)
+        self._streams = Streams(strands, shuffling, first_batch_size)
 
     def samples(self, positions: Sequence[int]) -> list[int]:
         epoch, position = np.divmod(np.asarray(positions, np.int64), self.size)

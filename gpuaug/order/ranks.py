@@ -6,8 +6,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from gpuaug.core import checks, launcher
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.system import launcher
 
 _MAX_RANKS = 2**24
 

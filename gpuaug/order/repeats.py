@@ -17,19 +17,19 @@ from gpuaug.order.shuffling import Shuffling
 class Repeats(Order):
     """A lap is as long as one of `inner`, which also begins with lap `epoch`.
 
-    `layout` is the global batch size with which the run began. In a `stream`, batches run on from
-    lap to lap.
+    `first_batch_size` is the global batch size with which the run began. In a `stream`, batches
+    run on from lap to lap.
     """
 
     def __init__(
-        self, inner: Order, shuffling: Shuffling, epoch: int, layout: int, *, stream: bool
+        self, inner: Order, shuffling: Shuffling, epoch: int, first_batch_size: int, *, stream: bool
     ) -> None:
         self.size = inner.size
         self._inner = inner
         self._repeats = shuffling.repeats
         self._has_lanes = shuffling.kind == "window"
         self._first_lap = epoch
-        self._batch_size = layout
+        self._batch_size = first_batch_size
         self._stream = stream
         self._distinct = -(-inner.size // shuffling.repeats)  # Samples in a lap.
 

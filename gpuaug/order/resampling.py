@@ -24,13 +24,13 @@ class DrawnShards(Order):
     This order has no laps, so `size` only says how far away a substitute may be sought.
     """
 
-    def __init__(self, samples_per_shard: int, shuffling: Shuffling, layout: int) -> None:
-        self.size = min(_SUBSTITUTE_DRAWS * layout * samples_per_shard, MAX_POSITION)
+    def __init__(self, samples_per_shard: int, shuffling: Shuffling, first_batch_size: int) -> None:
+        self.size = min(_SUBSTITUTE_DRAWS * first_batch_size * samples_per_shard, MAX_POSITION)
         self._per_draw = samples_per_shard
-        self._batch_size = layout
+        self._batch_size = first_batch_size
         self._seed = shuffling.seed
-        lanes = min(LANES, layout)
-        self._first_slots = first_slots(layout, lanes)
+        lanes = min(LANES, first_batch_size)
+        self._first_slots = first_slots(first_batch_size, lanes)
         self._lane_slots = np.diff(self._first_slots)
         if shuffling.kind == "window":
             self._window = window_size(shuffling.buffer, lanes)

@@ -20,17 +20,17 @@ class Cursor(NamedTuple):
     """The next global batch.
 
     `position` counts samples from the start of the epoch, or of the stream if there is one.
-    `layout` is the global batch size with which that began, or an order that runs on did.
+    `first_batch_size` is the global batch size with which that began, or an order that runs on did.
     """
 
     epoch: int = 0
     step: int = 0
     position: int = 0
-    layout: int | None = None
+    first_batch_size: int | None = None
 
     def start(self, epoch: int, runs_on: bool) -> "Cursor":
         """The start of an epoch that is one lap."""
-        return Cursor(epoch, layout=self.layout if runs_on else None)
+        return Cursor(epoch, first_batch_size=self.first_batch_size if runs_on else None)
 
 
 class Share(NamedTuple):
@@ -53,7 +53,7 @@ class GlobalBatch(NamedTuple):
     positions: range  # Of all ranks.
     share: Share
     lap: int  # The one that positions count from: the epoch, or 0 in a stream. It keys the draws.
-    layout: int  # The global batch size that the order is laid out for.
+    first_batch_size: int  # The global batch size that the order is laid out for.
 
 
 def check_steps(steps_per_epoch: Any) -> float:
@@ -179,7 +179,7 @@ class Schedule:
                 f"Epoch {epoch:,} begins after more than {MAX_POSITION:,} samples. Lower "
                 "steps_per_epoch, or make it math.inf."
             )
-        return Cursor(epoch, 0, position, cursor.layout)
+        return Cursor(epoch, 0, position, cursor.first_batch_size)
 
     def settle(self, cursor: Cursor) -> Cursor:
         """With drop_last and a larger batch than before, no batch may be left of the epoch."""
@@ -194,25 +194,25 @@ class Schedule:
         self._check_not_empty()
         cursor = self.settle(cursor)
         starts = self._starts(cursor.position)
-        layout = cursor.layout or self.global_size
+        first_batch_size = cursor.first_batch_size or self.global_size
         for start in starts:
             positions = range(start, min(start + self.global_size, self.samples))
-            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
+            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, first_batch_size)
             if start == starts[-1]:
                 after = after.start(cursor.epoch + 1, self.runs_on)
             yield GlobalBatch(
-                cursor, after, positions, self._share(positions), cursor.epoch, layout
+                cursor, after, positions, self._share(positions), cursor.epoch, first_batch_size
             )
             cursor = after
 
     def _stream(self, cursor: Cursor) -> Iterator[GlobalBatch]:
-        layout = cursor.layout or self.global_size
+        first_batch_size = cursor.first_batch_size or self.global_size
         for start in count(cursor.position, self.global_size):
             positions = range(start, start + self.global_size)
-            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, layout)
+            after = Cursor(cursor.epoch, cursor.step + 1, positions.stop, first_batch_size)
             if after.step == self.steps_per_epoch:
                 after = after._replace(epoch=cursor.epoch + 1, step=0)
-            yield GlobalBatch(cursor, after, positions, self._share(positions), 0, layout)
+            yield GlobalBatch(cursor, after, positions, self._share(positions), 0, first_batch_size)
             if after.step == 0:
                 return
             cursor = after

@@ -13,6 +13,7 @@ from gpuaug.order.shuffling import Shuffling
 
 VERSION = 1
 
+_CURSOR_KEYS = ("epoch", "step", "position", "layout")  # What a state calls a Cursor's fields.
 _MEANINGS = {
     "samples": "the number of samples",
     "digest": "the digest of the keys and sizes",
@@ -70,7 +71,7 @@ def shuffled_as(state: Any, shuffling: Shuffling) -> Shuffling:
 
 
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
-    return {"version": VERSION, **cursor._asdict(), **identity}
+    return {"version": VERSION, **dict(zip(_CURSOR_KEYS, cursor, strict=True)), **identity}
 
 
 def parse(
@@ -87,7 +88,7 @@ def parse(
             f"The state has version {checks.shown(state['version'])}. Upgrade gpuaug to load it."
         )
     state = {"selection": None, "global_parts": [], **state}
-    if missing := [name for name in (*Cursor._fields, *identity) if name not in state]:
+    if missing := [name for name in (*_CURSOR_KEYS, *identity) if name not in state]:
         raise SettingsError(
             f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "
             "loads data."
@@ -112,12 +113,12 @@ def _cursor(state: Mapping[str, Any], identity: Mapping[str, Any]) -> Cursor:
     last_step = steps - 1 if isinstance(steps, int) else MAX_POSITION
     # With steps_per_epoch, the position runs on from lap to lap.
     last_position = samples - 1 if isinstance(samples, int) and not steps else MAX_POSITION
-    layout = state["layout"]
-    if layout is not None:
-        layout = checks.integer("The state's layout", layout, 1, MAX_BATCH_SIZE)
+    first_batch_size = state["layout"]
+    if first_batch_size is not None:
+        first_batch_size = checks.integer("The state's layout", first_batch_size, 1, MAX_BATCH_SIZE)
     return Cursor(
         epoch=checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
         step=checks.integer("The state's step", state["step"], 0, last_step),
         position=checks.integer("The state's position", state["position"], 0, last_position),
-        layout=layout,
+        first_batch_size=first_batch_size,
     )

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import torch
 
-from gpuaug.core import cuda
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.system import cuda
 from gpuaug.pipeline import jpeg_self_test
 from gpuaug.pipeline.stats import Seconds
 
@@ -177,10 +177,10 @@ def _rates(device: float, host: float) -> str:
 
 
 def check(choice: str, backend: str) -> None:
-    if choice == "device" and backend in ("cpu", "torch"):
+    if choice == "device" and backend == "cpu":
         raise SettingsError(
-            'decode_on="device" decodes in Triton kernels, and the backend here is "torch", which '
-            'works on the CPU. Use a GPU with backend="triton", or decode_on="host".'
+            'decode_on="device" decodes in Triton kernels, and the backend here is "cpu". Use a '
+            'GPU with backend="triton", or decode_on="host".'
         )
 
 

@@ -5,17 +5,17 @@ from time import perf_counter
 
 import torch
 
-from gpuaug.core import cuda
-from gpuaug.core.batch import Batch
 from gpuaug.core.errors import Fault
-from gpuaug.core.members import Members
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.record import Record
+from gpuaug.core.system import cuda
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.placement import Placement
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows
 from gpuaug.pipeline.stats import Seconds
 from gpuaug.pipeline.targets import Targets
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
 
 

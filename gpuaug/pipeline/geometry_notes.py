@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from gpuaug.core.geometry import SEEN, SHAPE, Box, Layout, Shapes
-from gpuaug.core.moves import Move, Trail, product
-from gpuaug.core.native import Integers
-from gpuaug.core.spans import SPAN
-from gpuaug.core.step import Floats
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.geometry import SEEN, SHAPE, Box, Geometry, Shapes
+from gpuaug.core.values.moves import Move, Trail, product
+from gpuaug.core.values.spans import SPAN
+from gpuaug.core.values.step import Floats
 
 FIELDS = "boxes", "flipped", "matrices"  # With `Views`, each is a list by view.
 
@@ -26,10 +26,10 @@ class GeometryNotes:
         self._spans = np.zeros((count, len(warps), 2, _columns(SPAN)), np.int64)
         self.earlier: dict[int, Sequence[Trail]] = {}  # By row and view, the passes on the host.
 
-    def note(self, row_numbers: Integers, shapes: Shapes, layout: Layout) -> None:
+    def note(self, row_numbers: Integers, shapes: Shapes, geometry: Geometry) -> None:
         self._shapes[row_numbers] = shapes[..., None].view(np.int64)
-        self._seen[row_numbers] = layout.seen[..., None].view(np.int64)
-        self._spans[row_numbers] = layout.spans[..., None].view(np.int64)
+        self._seen[row_numbers] = geometry.seen[..., None].view(np.int64)
+        self._spans[row_numbers] = geometry.spans[..., None].view(np.int64)
 
     def size(self, row: int) -> tuple[int, int]:
         height, width, *_ = self._shapes[row].tolist()

@@ -5,7 +5,7 @@ A file of a few hundred bytes can be 1 x 60,000 pixels, which Resize(256) turns 
 
 import numpy as np
 
-from gpuaug.core.geometry import Layout
+from gpuaug.core.values.geometry import Geometry
 from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.transforms.plan import Misfit
 
@@ -18,18 +18,18 @@ def check_result(height: int, width: int, max_pixels: int) -> None:
         raise _too_large(0, height, width, max_pixels)
 
 
-def check_buffers(layout: Layout, max_pixels: int) -> None:
+def check_buffers(geometry: Geometry, max_pixels: int) -> None:
     """For what a pass holds on its way: the padded region, and its rows at the output's width.
 
     A low `max_pixels` does not lower this limit, since these are no images that the user sees.
     """
     limit = max(max_pixels, MAX_PIXELS)
-    heights = layout.regions["height"].astype(np.int64)
-    widths = np.maximum(layout.regions["width"], layout.sizes[..., 1].max(axis=1))
+    heights = geometry.regions["height"].astype(np.int64)
+    widths = np.maximum(geometry.regions["width"], geometry.sizes[..., 1].max(axis=1))
     for photo in np.flatnonzero(heights * widths > limit).tolist():
         height = int(heights[photo])
         width = int(widths[photo])
-        if height * width > layout.sizes[photo].prod(axis=1).max():
+        if height * width > geometry.sizes[photo].prod(axis=1).max():
             raise _too_large(photo, height, width, limit)
 
 

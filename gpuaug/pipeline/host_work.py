@@ -15,11 +15,13 @@ from gpuaug.backends.cpu.painter import Painter
 from gpuaug.backends.cpu.resize_cpu import OVERREAD
 from gpuaug.backends.cpu.store_cpu import memory_of
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.geometry import (
+from gpuaug.core.native.decorators import Bytes, Integers
+from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.values.geometry import (
     OFFSET,
     ROW,
     Box,
-    Layout,
+    Geometry,
     Pixels,
     Regions,
     Shapes,
@@ -27,9 +29,7 @@ from gpuaug.core.geometry import (
     regions_of,
     shapes_of,
 )
-from gpuaug.core.moves import Move, product
-from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.values.moves import Move, product
 from gpuaug.decode.base import DecodePath, Images, Outcome
 from gpuaug.decode.pasting import paste
 from gpuaug.decode.size_limit import MAX_PIXELS
@@ -90,14 +90,14 @@ class HostWork:
     def __reduce__(self) -> tuple[object, ...]:
         return HostWork, (self._plan, self._frames, self._max_pixels)
 
-    def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Layout, Worked]:
+    def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Geometry, Worked]:
         """For one of the images, in this row of the batch of `key`. Raises its Fault."""
         worked = Worked(images, photo)
         original = _Picture(worked.shapes, partial(_decode, images, photo, worked))
         if len(self._last) > 1:  # The views share one decode.
             original = _held(_whole(original, self._frames))
 
-        layouts = []
+        geometries = []
         own_key = key.from_row(row)
         for view, passes in enumerate(self._passes):
             picture = original
@@ -106,15 +106,17 @@ class HostWork:
                 picture, move = each.run(picture, _key_of(own_key, view, number))
                 moves.append(move)
             last_key = _key_of(own_key, view, len(passes))
-            layout = self._last[view].lay_out(picture.shapes, last_key, _ONE_ROW, reduce=False)
-            growth.check_buffers(layout, self._max_pixels)
+            geometry = self._last[view].draw_geometry(
+                picture.shapes, last_key, _ONE_ROW, reduce=False
+            )
+            growth.check_buffers(geometry, self._max_pixels)
             if self._plan.is_traceable:
-                _trace_back(layout, moves)
-            layouts.append(layout)
-            pixels = _fetch(picture, layout.regions, self._frames)
+                _trace_back(geometry, moves)
+            geometries.append(geometry)
+            pixels = _fetch(picture, geometry.regions, self._frames)
             worked.regions.append(pixels[:-OVERREAD].reshape(self._frames, -1))
             worked.earlier.append(moves)
-        return _joined(layouts, row), worked
+        return _joined(geometries, row), worked
 
 
 class _Pass:
@@ -136,12 +138,12 @@ class _Pass:
         self._painter = Painter(output)
 
     def run(self, picture: _Picture, key: RandomKey) -> tuple[_Picture, Move]:
-        layout = self._framer.lay_out(picture.shapes, key, _ONE_ROW, reduce=False)
-        height, width = layout.sizes[0, 0].tolist()
+        geometry = self._framer.draw_geometry(picture.shapes, key, _ONE_ROW, reduce=False)
+        height, width = geometry.sizes[0, 0].tolist()
         height_before, width_before, *_ = picture.shapes[0].item()
         limit = max(self._max_pixels, height_before * width_before)  # Augment takes any size.
         growth.check_result(height, width, limit)
-        growth.check_buffers(layout, limit)
+        growth.check_buffers(geometry, limit)
         try:
             self._view.colour.check_size((height, width))
         except SettingsError as error:
@@ -149,8 +151,8 @@ class _Pass:
         table = self._view.table(key, 1, 0, (height, width))
 
         if self._view.steps:
-            pixels = _fetch(picture, layout.regions, self._frames)
-            _, crops = layout.of_clips(self._frames).moved(slice(0, 1), 0)
+            pixels = _fetch(picture, geometry.regions, self._frames)
+            _, crops = geometry.of_clips(self._frames).moved(slice(0, 1), 0)
             painted = np.empty((self._frames, height, width, 3), np.uint8)
             out = memory_of(torch.from_numpy(painted).movedim(-1, 1), planar=False)
             tables = table.repeat(self._frames, axis=0)
@@ -167,7 +169,7 @@ class _Pass:
                 raise Fault(
                     problem, "Draw only from the generator that it can take", skippable=False
                 )
-        return _held(frames), Move(layout.spans[0, 0], self._view.colour.warps(table)[0])
+        return _held(frames), Move(geometry.spans[0, 0], self._view.colour.warps(table)[0])
 
 
 def _key_of(key: RandomKey, view: int, part: int) -> RandomKey:
@@ -210,28 +212,28 @@ def _whole(picture: _Picture, frames: int) -> list[Pixels]:
     return list(pixels[:-OVERREAD].reshape(frames, height, width, 3))
 
 
-def _trace_back(layout: Layout, moves: Sequence[Move]) -> None:
+def _trace_back(geometry: Geometry, moves: Sequence[Move]) -> None:
     """Make the last pass's `seen` tell what it shows of the photo, and not of the pass before."""
     earlier = product([move.framing() for move in moves])
-    top, left, height, width, flipped = layout.seen[0, 0].item()
+    top, left, height, width, flipped = geometry.seen[0, 0].item()
     corners = np.linalg.solve(earlier, [[left, left + width], [top, top + height], [1, 1]])
     (left, right), (top, bottom) = np.sort(corners[:2]).tolist()
     size = max(round(bottom - top), 1), max(round(right - left), 1)
-    layout.seen[0, 0] = round(top), round(left), *size, flipped != (earlier[0, 0] < 0)
+    geometry.seen[0, 0] = round(top), round(left), *size, flipped != (earlier[0, 0] < 0)
 
 
-def _joined(layouts: Sequence[Layout], row: int) -> Layout:
-    """Each view's layout of its own image, as the views of one photo."""
-    starts = np.cumsum([0, *(layout.starts[1] for layout in layouts)])
-    crops = np.concatenate([layout.crops for layout in layouts], axis=1)
+def _joined(geometries: Sequence[Geometry], row: int) -> Geometry:
+    """Each view's geometry of its own image, as the views of one photo."""
+    starts = np.cumsum([0, *(geometry.starts[1] for geometry in geometries)])
+    crops = np.concatenate([geometry.crops for geometry in geometries], axis=1)
     crops[..., OFFSET] += starts[:-1]
     crops[..., ROW] = row
-    regions = [layout.regions for layout in layouts]
-    return Layout(
+    regions = [geometry.regions for geometry in geometries]
+    return Geometry(
         regions=max(regions, key=lambda own: own["height"] * own["width"]),  # For its limits only.
         starts=starts[[0, -1]],
         crops=crops,
-        seen=np.concatenate([layout.seen for layout in layouts], axis=1),
-        sizes=np.concatenate([layout.sizes for layout in layouts], axis=1),
-        spans=np.concatenate([layout.spans for layout in layouts], axis=1),
+        seen=np.concatenate([geometry.seen for geometry in geometries], axis=1),
+        sizes=np.concatenate([geometry.sizes for geometry in geometries], axis=1),
+        spans=np.concatenate([geometry.spans for geometry in geometries], axis=1),
     )

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from gpuaug.backends.base import Canvas
-from gpuaug.core.geometry import Layout, Regions
-from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import Scans
+from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.step import Floats
+from gpuaug.core.values.geometry import Geometry, Regions
+from gpuaug.core.values.payloads import Scans
+from gpuaug.core.values.step import Floats
 from gpuaug.decode.base import DecodePath, Faults, Images
 from gpuaug.pipeline.decode_choice import Delivery
 from gpuaug.pipeline.geometry_notes import GeometryNotes
@@ -53,20 +53,20 @@ class ImageRows(Rows):
         """Whether the run that begins at this row may be left to the device."""
         return self.canvas.decodes_jpegs and first not in self._on_host
 
-    def put_scans(self, row_numbers: Integers, layout: Layout, scans: Scans) -> None:
+    def put_scans(self, row_numbers: Integers, geometry: Geometry, scans: Scans) -> None:
         """Stage JPEGs for the device. The rows that are not `chosen` still need `put_pixels`."""
         began = perf_counter()
-        self.canvas.put_scans(layout, scans)
+        self.canvas.put_scans(geometry, scans)
         self._copy_seconds.append(perf_counter() - began)
         self.paths[row_numbers[scans.chosen]] = DecodePath.DEVICE.value
 
-    def put_pixels(self, row_numbers: Integers, layout: Layout, images: Images) -> Faults:
+    def put_pixels(self, row_numbers: Integers, geometry: Geometry, images: Images) -> Faults:
         """Decode on the host, straight into the canvas's memory."""
         if images.frame_indices is not None:
             self._frame_indices[row_numbers] = images.frame_indices
-            layout = layout.of_clips(images.frame_indices.shape[1])
+            geometry = geometry.of_clips(images.frame_indices.shape[1])
         if images.has_scans:
-            self._movable[row_numbers] = layout.regions["reduction"] == 1
+            self._movable[row_numbers] = geometry.regions["reduction"] == 1
         faults: Faults = {}
         decode_seconds = 0.0
 
@@ -80,7 +80,7 @@ class ImageRows(Rows):
             outcome.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
 
         began = perf_counter()
-        self.canvas.put(layout, decode)
+        self.canvas.put(geometry, decode)
         self._copy_seconds.append(perf_counter() - began - decode_seconds)
         return faults
 

@@ -18,14 +18,13 @@ from typing import Any
 import numpy as np
 
 from gpuaug.backends.base import Backend
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Layout, Size
-from gpuaug.core.members import Members
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.record import Record
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import ImageShape
+from gpuaug.core.values.geometry import Geometry, Size
+from gpuaug.core.values.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Pass
@@ -39,6 +38,7 @@ from gpuaug.pipeline.rendering import Rendering
 from gpuaug.pipeline.rows import Loaded, RecordStage
 from gpuaug.pipeline.stats import Seconds
 from gpuaug.pipeline.targets import Targets
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
 from gpuaug.transforms.plan import Misfit, Plan, check_sizes
 
@@ -168,18 +168,18 @@ class ImageStage(RecordStage[ImageRows]):
         """Draw the images' views, and put the regions that those need on the canvas."""
         row_numbers = first + images.places
         try:
-            layout = self._lay_out(images, rows.random_key, row_numbers)
+            geometry = self._draw_geometry(images, rows.random_key, row_numbers)
         except Misfit as misfit:
             run.faults[int(images.places[misfit.photo])] = misfit
             others = np.arange(len(row_numbers)) != misfit.photo
             if others.any():
                 self._put(rows, first, run, images.take(others))
             return
-        self._note(rows, first, run, images, layout)
+        self._note(rows, first, run, images, geometry)
 
         # A bad sample's row is put again in the same upload, which only the host's pixels allow.
-        if rows.takes_scans(first) and (scans := images.scans(layout.regions, run.faults)):
-            rows.put_scans(row_numbers, layout, scans)
+        if rows.takes_scans(first) and (scans := images.scans(geometry.regions, run.faults)):
+            rows.put_scans(row_numbers, geometry, scans)
             if len(scans.chosen) == len(row_numbers):
                 return
             # The rest are left to the host. Their rows draw the same views again.
@@ -187,8 +187,8 @@ class ImageStage(RecordStage[ImageRows]):
             left[scans.chosen] = False
             images = images.take(left)
             row_numbers = first + images.places
-            layout = self._lay_out(images, rows.random_key, row_numbers)
-        run.take_faults(rows.put_pixels(row_numbers, layout, images))
+            geometry = self._draw_geometry(images, rows.random_key, row_numbers)
+        run.take_faults(rows.put_pixels(row_numbers, geometry, images))
 
     def _put_worked(
         self, rows: ImageRows, first: int, run: Run, images: Images, work: HostWork
@@ -197,19 +197,21 @@ class ImageStage(RecordStage[ImageRows]):
             if place in run.faults or rows.cancelled:
                 continue
             try:
-                layout, worked = work.run(images, photo, rows.random_key, first + place)
-                check_sizes(layout, self._sizes)
+                geometry, worked = work.run(images, photo, rows.random_key, first + place)
+                check_sizes(geometry, self._sizes)
             except Fault as fault:
                 run.faults[place] = fault
                 continue
             rows.geometry.earlier[first + place] = worked.earlier
-            self._note(rows, first, run, worked, layout)
-            rows.put_pixels(first + worked.places, layout, worked)
+            self._note(rows, first, run, worked, geometry)
+            rows.put_pixels(first + worked.places, geometry, worked)
 
-    def _note(self, rows: ImageRows, first: int, run: Run, images: Images, layout: Layout) -> None:
+    def _note(
+        self, rows: ImageRows, first: int, run: Run, images: Images, geometry: Geometry
+    ) -> None:
         """Keep where the views lie, and take the targets there."""
-        geometry = rows.geometry
-        geometry.note(first + images.places, images.shapes, layout)
+        notes = rows.geometry
+        notes.note(first + images.places, images.shapes, geometry)
         if not self._targets.spatial:
             return
         for place in images.places.tolist():
@@ -219,18 +221,18 @@ class ImageStage(RecordStage[ImageRows]):
             try:
                 self._targets.follow(
                     rows.targets[row],
-                    geometry.size(row),
-                    geometry.trails(row),
-                    geometry.orientation(row),
+                    notes.size(row),
+                    notes.trails(row),
+                    notes.orientation(row),
                 )
             except Fault as fault:
                 run.faults[place] = fault
 
-    def _lay_out(self, images: Images, key: RandomKey, row_numbers: Integers) -> Layout:
+    def _draw_geometry(self, images: Images, key: RandomKey, row_numbers: Integers) -> Geometry:
         reduce = self._scaled and images.reducible
-        layout = self._plan.lay_out(images.shapes, key, row_numbers, reduce, self._sizes)
-        growth.check_buffers(layout, self._decoding.max_pixels)
-        return layout
+        geometry = self._plan.draw_geometry(images.shapes, key, row_numbers, reduce, self._sizes)
+        growth.check_buffers(geometry, self._decoding.max_pixels)
+        return geometry
 
     def collate(self, rows: ImageRows) -> Batch:
         images, labels = rows.canvas.finish()
@@ -264,10 +266,10 @@ class ImageStage(RecordStage[ImageRows]):
         for found in self._decoder.open(run.encoded([number], cached=()), key):
             if isinstance(found, Images):
                 if self._host_work:
-                    layout, _ = self._host_work.run(found, 0, key, 0)
+                    geometry, _ = self._host_work.run(found, 0, key, 0)
                 else:
-                    layout = self._plan.lay_out(found.shapes, key, found.places)
-                sizes = [(height, width) for height, width in layout.sizes[0].tolist()]
+                    geometry = self._plan.draw_geometry(found.shapes, key, found.places)
+                sizes = [(height, width) for height, width in geometry.sizes[0].tolist()]
                 for size in sizes:
                     growth.check_result(*size, self._decoding.max_pixels)
                 return sizes

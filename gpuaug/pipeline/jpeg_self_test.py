@@ -9,15 +9,15 @@ import torch
 from PIL import ExifTags, Image
 
 from gpuaug.backends.gpu.jpegs import DeviceJpegs
-from gpuaug.core import cuda
-from gpuaug.core.encoded import pack
-from gpuaug.core.geometry import Box, Pixels, cut, regions_of
-from gpuaug.core.payloads import PHOTO, Photo, Scans, written_width
-from gpuaug.core.rgb import Converter
+from gpuaug.core.system import cuda
+from gpuaug.core.values.encoded import pack
+from gpuaug.core.values.geometry import Box, Pixels, cut, regions_of
+from gpuaug.core.values.payloads import PHOTO, Photo, Scans, written_width
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.jpeg.scans import PIECE_BITS
 from gpuaug.decode.pictures import open_picture
+from gpuaug.pixels.rgb import Converter
 
 _SIZE = 27, 37  # No multiple of an MCU.
 # One inside the image, one at its far corner, and one that is padded.

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from gpuaug.core import checks, machine
+from gpuaug.core import checks
+from gpuaug.core.system import machine
 from gpuaug.pipeline import decode_choice
 from gpuaug.pipeline.decode_choice import DecodeChoice
 

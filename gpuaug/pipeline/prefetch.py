@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error
 from gpuaug.core.skipping import OnError, Skipper
-from gpuaug.core.threads import Workers
+from gpuaug.core.system.threads import Workers
 from gpuaug.feeds.base import Assignment, Pass
 from gpuaug.pipeline.job import Job
 from gpuaug.pipeline.rows import Rows, RowStage

@@ -12,8 +12,8 @@ from gpuaug.backends.gpu.backend import TritonBackend
 from gpuaug.backends.output import Output, check_format
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
 from gpuaug.core.limits import MAX_BATCH_BYTES, check_batch_bytes
+from gpuaug.core.values.geometry import Size
 from gpuaug.pipeline.placement import Placement
 from gpuaug.transforms.plan import Plan
 from gpuaug.transforms.view_plan import ViewPlan
@@ -50,7 +50,7 @@ class Rendering:
         count = 3 * pixels * self.dtype.itemsize
         what = f"The images of {rows:,} rows"
         check_batch_bytes(what, count)
-        if placement.backend != "torch":  # Triton makes the images only when they are due.
+        if placement.backend != "cpu":  # Triton makes the images only when they are due.
             return
         check_batch_bytes(what, count, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         if count * placement.prefetch > _MAX_PREFETCHED_BYTES:
@@ -68,7 +68,7 @@ class Rendering:
             device=placement.device,
             frames=self.frames,
         )
-        if placement.backend == "torch":
+        if placement.backend == "cpu":
             return CpuBackend(outputs)
         # One slot more than is being filled, so that the one to be reused was sent a step ago.
         return TritonBackend(outputs, placement.prefetch + 1, self.slot_bytes)

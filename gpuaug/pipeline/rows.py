@@ -7,15 +7,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from gpuaug.core.batch import Batch
-from gpuaug.core.batch_step import ImageShape
 from gpuaug.core.errors import DataError, Fault, SettingsError
-from gpuaug.core.members import NO_LABEL, Members
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.record import Record
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import ImageShape
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.stats import Seconds, Stats
 from gpuaug.pipeline.targets import RowTargets, Targets
+from gpuaug.samples.members import NO_LABEL, Members
 from gpuaug.sources.base import Source, blame, is_crowded
 from gpuaug.transforms.plan import Plan
 

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import torch
 from PIL import Image
 
-from gpuaug.core import pillow_files
 from gpuaug.core.errors import DataError, Fault, SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.members import Members
-from gpuaug.core.moves import Trail
-from gpuaug.core.raster import Raster
-from gpuaug.core.record import Record
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.moves import Trail
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Record
 from gpuaug.decode import label_maps, orientation
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.pillow import PillowPicture
 from gpuaug.decode.size_limit import check_size
+from gpuaug.pixels import pillow_files
+from gpuaug.samples.members import Members
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.targets.label_map import LabelMap
 from gpuaug.transforms.plan import Plan

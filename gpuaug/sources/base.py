@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuaug.core.entries import Entries
 from gpuaug.core.errors import DataError, Fault
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
+from gpuaug.samples.members import Members
 
 # The samples that `member_names` reads: so many at the start, and so many spread over all.
 _FIRST_SAMPLES = 16

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpuaug.core.record import Record
+from gpuaug.core.values.record import Record
 
 
 class DistinctRecord(Record):

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.labels import UNLABELLED, whole_number
-from gpuaug.core.raster import Raster
-from gpuaug.core.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, kind
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, kind
+from gpuaug.pixels.arrays import held_image
+from gpuaug.samples.labels import UNLABELLED, whole_number
 from gpuaug.sources.distinct_record import DistinctRecord
 from gpuaug.sources.limit import read_file
 

@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
-from gpuaug.core import pillow_files
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.record import Record
+from gpuaug.core.values.record import Record
+from gpuaug.pixels import pillow_files
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.classes import named_labels, of_dataset
 from gpuaug.sources.items import ItemRecord

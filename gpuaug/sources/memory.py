@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from gpuaug.core import checks
-from gpuaug.core.arrays import held_image
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.raster import Raster
-from gpuaug.core.record import Record
-from gpuaug.core.rgb import to_rgb
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Record
+from gpuaug.pixels.arrays import held_image
+from gpuaug.pixels.rgb import to_rgb
 from gpuaug.sources.base import Contents, Source
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.labels import UNLABELLED, whole_number
-from gpuaug.core.members import NO_LABEL
+from gpuaug.samples.labels import UNLABELLED, whole_number
+from gpuaug.samples.members import NO_LABEL
 
 _NUMERAL = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")  # Also "0.5" and "1,5".
 

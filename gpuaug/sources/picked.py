@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuaug.core.entries import Entries
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.members import Members
-from gpuaug.core.native import Integers
-from gpuaug.core.record import Record
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, FileSource, Source, close_files
 
 

@@ -12,8 +12,8 @@ import shutil
 import weakref
 from pathlib import Path
 
-from gpuaug.core import sharing
-from gpuaug.core.record import SEEK_INDEX_RATIO, Extent
+from gpuaug.core.system import sharing
+from gpuaug.core.values.record import SEEK_INDEX_RATIO, Extent
 
 # The lesser of these is left free on the disk.
 _RESERVE_SHARE = 0.1

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpuaug.core import checks, sharing
-from gpuaug.core.member_decoder import MemberDecoder
+from gpuaug.core import checks
+from gpuaug.core.system import sharing
+from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.storage.settings import Storage
 

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Size
-from gpuaug.core.moves import Trail
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.moves import Trail
 
 
 class Target(ABC):

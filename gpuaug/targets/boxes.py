@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, cuda, spans
+from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.moves import Matrices, Trail
-from gpuaug.core.native import Integers
-from gpuaug.core.warps import forward_matrices
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.system import cuda
+from gpuaug.core.values import spans
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.moves import Matrices, Trail
+from gpuaug.core.values.warps import forward_matrices
 from gpuaug.targets.base import SpatialTarget, numbers_of
 
 Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.

@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, cuda, spans
+from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.moves import Trail
-from gpuaug.core.step import Floats
-from gpuaug.core.warps import TAPS
+from gpuaug.core.system import cuda
+from gpuaug.core.values import spans
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.moves import Trail
+from gpuaug.core.values.step import Floats
+from gpuaug.core.values.warps import TAPS
 from gpuaug.targets.base import SpatialTarget, numbers_of
 
 Classes = NDArray[Any]  # [height, width], in a type as small as they allow.

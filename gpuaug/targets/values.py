@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, cuda
+from gpuaug.core import checks
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Size
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import Size
 from gpuaug.targets.base import Target, numbers_of
 
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuaug.core.erasure import ERASURE_COLUMNS
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
 from gpuaug.core.philox import Purpose, RandomKey
-from gpuaug.core.step import Floats
+from gpuaug.core.values.erasure import ERASURE_COLUMNS
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Floats
 from gpuaug.transforms.erasing import RandomErasing
 from gpuaug.transforms.normalize import Normalize, NormalizedStep
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import checks
-from gpuaug.core.erasure import ERASURE
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
+from gpuaug.core.values.erasure import ERASURE
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.normalize import NormalizedStep
 from gpuaug.transforms.reading import Held, Reader
 from gpuaug.transforms.step import Step

@@ -7,7 +7,7 @@ import torch
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.step import Phase
+from gpuaug.core.values.step import Phase
 from gpuaug.transforms import unknown_steps
 from gpuaug.transforms.geometric.base import is_antialiased
 from gpuaug.transforms.geometric.center_crop import CenterCrop

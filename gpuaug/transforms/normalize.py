@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.step import Phase
+from gpuaug.core.values.step import Phase
 from gpuaug.transforms.reading import Held, Reader
 from gpuaug.transforms.step import Step
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.spans import CONSTANT
-from gpuaug.core.step import Phase
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.spans import CONSTANT
+from gpuaug.core.values.step import Phase
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.geometric.base import BLACK, Crop, GeometricStep
 from gpuaug.transforms.normalize import Normalize

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.core import arrays, checks
+from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError, blame_function
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.step import Phase
+from gpuaug.core.values.geometry import Pixels
+from gpuaug.core.values.step import Phase
+from gpuaug.pixels import arrays
 from gpuaug.transforms.keyed_draws import KeyedDraws, drawing_from_torch
 from gpuaug.transforms.step import Step
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Layout, Shapes, Size
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import Purpose, RandomKey
-from gpuaug.core.step import Floats
+from gpuaug.core.values.geometry import Geometry, Shapes, Size
+from gpuaug.core.values.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
 from gpuaug.transforms.geometric.framing import Framer
 from gpuaug.transforms.geometric.mask_fills import mask_fills
@@ -79,27 +79,27 @@ class Plan:
         """Those in each view's table, as [rows, warps, columns]."""
         return [view.colour.warps(table) for view, table in zip(self.views, colours, strict=True)]
 
-    def lay_out(
+    def draw_geometry(
         self,
         shapes: Shapes,
         key: RandomKey,
         rows: Integers,
         reduce: bool = False,
         sizes: Sequence[Size] = (),
-    ) -> Layout:
+    ) -> Geometry:
         """Draw every view of the photos in these rows of a batch, or raise `Misfit`.
 
         With `reduce`, a region is measured at the smallest size that enlarges no view. `sizes` are
         those that the views must come out in, if that depends on the photo.
         """
-        layout = self._framer.lay_out(shapes, key, rows, reduce)
+        geometry = self._framer.draw_geometry(shapes, key, rows, reduce)
         if sizes and not self.sizes:
-            check_sizes(layout, sizes)
-        return layout
+            check_sizes(geometry, sizes)
+        return geometry
 
 
-def check_sizes(layout: Layout, sizes: Sequence[Size]) -> None:
-    for photo, found in enumerate(layout.sizes.tolist()):
+def check_sizes(geometry: Geometry, sizes: Sequence[Size]) -> None:
+    for photo, found in enumerate(geometry.sizes.tolist()):
         for size, wanted in zip(map(tuple, found), sizes, strict=True):
             if size != wanted:
                 raise Misfit(

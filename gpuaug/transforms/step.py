@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any, ClassVar
 
-from gpuaug.core.step import Phase
+from gpuaug.core.values.step import Phase
 from gpuaug.transforms.reading import Reader
 
 # By the class name of a transform of torchvision's or timm's, the step that reads it.

@@ -6,8 +6,8 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.rgb import Converter
-from gpuaug.core.step import Phase
+from gpuaug.core.values.step import Phase
+from gpuaug.pixels.rgb import Converter
 from gpuaug.transforms.step import Step
 
 _LARGEST_VALUE = 1e38  # About float32's.

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import BICUBIC, BILINEAR, Size
 from gpuaug.core.philox import Purpose, RandomKey
-from gpuaug.core.step import Floats, Phase
+from gpuaug.core.values.geometry import BICUBIC, BILINEAR, Size
+from gpuaug.core.values.step import Floats, Phase
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.ending import Ending

@@ -14,7 +14,7 @@ import torch
 import gpuaug
 from gpuaug.backends.gpu import in_place
 from gpuaug.backends.gpu.painting import Painting
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 from gpuaug.decode.photos import Arrays
 from tests.support.paths import ROOT
 from tests.support.references import assert_same
@@ -62,8 +62,8 @@ def invert_before_reading(monkeypatch, tensors):
 
 @pytest.mark.parametrize("form", ["ragged", "pitched", "dense"])
 def test_images_on_the_same_device_are_read_where_they_lie(place, monkeypatch, form):
-    if place == {"backend": "torch", "device": "cuda"}:
-        pytest.skip("the torch backend works on the host")
+    if place == {"backend": "cpu", "device": "cuda"}:
+        pytest.skip("the CPU backend works on the host")
     arrays, augment = DENSE if form == "dense" else RAGGED, gpuaug.Augment(VIEWS, **place)
     right = augment([~array for array in arrays], seed=3)
     tensors = owned([DENSE] if form == "dense" else RAGGED, place["device"])
@@ -96,8 +96,8 @@ def test_the_guard_sees_a_read_beyond_an_image_in_place(on_kernel, monkeypatch):
         pytest.skip("only the interpreter checks bounds")
     locate = in_place.locate
 
-    def one_row_late(pictures, layout):
-        pixels, crops = locate(pictures, layout)
+    def one_row_late(pictures, geometry):
+        pixels, crops = locate(pictures, geometry)
         crops[:, -1, 1] += crops[:, -1, 2]
         return pixels, crops
 

@@ -9,7 +9,7 @@ from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
-from gpuaug.core.geometry import Filter
+from gpuaug.core.values.geometry import Filter
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.support.colours import (
     BIAS,

@@ -16,9 +16,9 @@ MEAN_ERROR = {"bilinear": 0.35, "bicubic": 0.4}
 # From Pillow with its passes in the same order, which the CPU backend equals but for the division
 # by 255. The kernel is within 0.1 of exact, and the cubic's weights add up to at most 1.3 in size,
 # so Pillow's two roundings cost 0.5 * 1.3 + 0.5 levels.
-WORST_IN_ORDER = {"triton": 1.25, "torch": 0.001}
+WORST_IN_ORDER = {"triton": 1.25, "cpu": 0.001}
 # From Pillow in the order that it chooses. The cubic has no such bound: it clamps between passes.
-WORST_BILINEAR = {"triton": 1.5, "torch": 1.001}
+WORST_BILINEAR = {"triton": 1.5, "cpu": 1.001}
 
 
 def compare_with_pillow(shards, place, interpolation):

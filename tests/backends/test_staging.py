@@ -7,8 +7,8 @@ import torch
 
 import gpuaug
 from gpuaug.backends.gpu import backend, staging
-from gpuaug.core import cuda
-from gpuaug.core.geometry import Box
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import Box
 from gpuaug.pipeline import decode_choice, jpeg_self_test
 from tests.conftest import GPU
 from tests.support import jpegs
@@ -54,7 +54,7 @@ def test_a_batch_is_one_copy_and_two_launches_through_a_bounded_ring(monkeypatch
 
 
 @simulated
-@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("backend", ["triton", "cpu"])
 def test_the_host_runs_a_bounded_way_ahead_of_a_slow_gpu(monkeypatch, small, backend):
     from tests.support.simulator import SimulatedGpu
 
@@ -143,7 +143,7 @@ def test_the_simulator_catches_a_fault_in_decoding(monkeypatch, tmp_path, module
 @simulated
 def test_the_torch_backend_sends_to_a_gpu_without_waiting(monkeypatch, small):
     masks = gpuaug.MultiBlockMask(6)
-    assert simulate(monkeypatch, small, backend="torch", masks=masks).launches == 0
+    assert simulate(monkeypatch, small, backend="cpu", masks=masks).launches == 0
 
 
 @simulated

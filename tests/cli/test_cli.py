@@ -12,7 +12,7 @@ from PIL import Image
 
 import gpuaug
 from gpuaug.cli import main, picture, self_checks
-from gpuaug.core import cuda, machine, toolchain
+from gpuaug.core.system import cuda, machine, toolchain
 from tests.support.mutants import plant
 from tests.support.shards import encode, load, photo_shard, tar, write
 from tests.support.shards import picture as photo
@@ -21,7 +21,7 @@ from tests.support.shards import picture as photo
 def test_demo_prints_speed_and_backend_and_writes_a_picture(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["demo", "--samples", "8", "--seconds", "1"]) == 0
-    assert re.search(r"Backend +(torch|triton) on .*\nThroughput +[1-9]", capsys.readouterr().out)
+    assert re.search(r"Backend +(cpu|triton) on .*\nThroughput +[1-9]", capsys.readouterr().out)
     assert np.asarray(Image.open("gpuaug-demo.png")).std() > 30
 
 
@@ -43,11 +43,6 @@ def test_the_picture_lights_exactly_the_context():
 def test_bench_reports_a_rate(small, capsys):
     assert main(["bench", str(small), "--seconds", "1", "--threads", "1", "--size", "64"]) == 0
     assert re.search(r"1 decode threads\nThroughput +[1-9][\d,]* images/s", capsys.readouterr().out)
-
-
-@pytest.mark.parametrize("backend", ["cpu", "torch"])
-def test_the_cpu_backend_has_two_names(small, tmp_path, backend):
-    assert main(["preview", str(small), "--backend", backend, "-o", str(tmp_path / "a.png")]) == 0
 
 
 def test_inspect_describes_the_shards(small, capsys):

@@ -14,7 +14,7 @@ import torch
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core import code_store, compiling
+from gpuaug.core.native import code_store, compiling
 from tests.support.paths import ROOT
 
 

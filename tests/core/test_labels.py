@@ -77,7 +77,7 @@ def test_a_named_label_is_required_and_read_in_bulk(tmp_path, monkeypatch):
     path = shard(tmp_path, "id")
     with pytest.raises(gpuaug.DataError, match=r"no \.idx member, only \.jpg, \.id\. Correct lab"):
         labels(path, label="idx")
-    monkeypatch.delattr("gpuaug.core.members.Members.label")
+    monkeypatch.delattr("gpuaug.samples.members.Members.label")
     assert labels(path, label="id") == LABELS
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug.core import cuda, launcher, machine
+from gpuaug.core.system import cuda, launcher, machine
 
 LIGHTNING = {"NODE_RANK": "0", "LOCAL_RANK": "3", "WORLD_SIZE": "8", "MASTER_ADDR": "127.0.0.1"}
 TWO_MACHINES = {"WORLD_SIZE": "16", "MASTER_ADDR": "head"}

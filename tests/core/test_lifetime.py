@@ -2,7 +2,7 @@
 
 import threading
 
-from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.system.lifetime import Lifetime
 
 
 def test_waits_are_interrupted_and_workers_joined_before_the_cleanup():

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 import gpuaug
-from gpuaug.core import cuda, machine, toolchain
+from gpuaug.core.system import cuda, machine, toolchain
 from tests.conftest import GPU
 
 
@@ -100,7 +100,7 @@ def test_this_torch_can_be_asked_for_its_contexts():
 def test_choosing_gpu_0_leaves_a_context_there_and_asking_does_not():
     script = """
 import torch
-from gpuaug.core import cuda
+from gpuaug.core.system import cuda
 machine.device(None)
 print(cuda.has_context(0), torch.cuda.set_device(0), cuda.has_context(0))
 """
@@ -160,7 +160,7 @@ def test_without_one_auto_warns_once_and_triton_is_refused(
     else:
         monkeypatch.setenv("PATH" if lacking == "compiler" else "CC", str(tmp_path / "none"))
     monkeypatch.setattr(toolchain, "is_prebuilt", lambda: False)
-    assert [machine.backend("auto", compiled) for _ in range(2)] == ["torch", "torch"]
+    assert [machine.backend("auto", compiled) for _ in range(2)] == ["cpu", "cpu"]
     (warning,) = caplog.messages
     assert "apt-get install gcc python3-dev" in warning
     with pytest.raises(gpuaug.SettingsError, match="apt-get install gcc python3-dev"):
@@ -182,9 +182,9 @@ def test_without_a_fit_triton_auto_warns_once_and_triton_is_refused(
     monkeypatch, caplog, compiled, triton, cause
 ):
     monkeypatch.setitem(sys.modules, "triton", triton)
-    assert machine.backend("auto", torch.device("cpu")) == "torch"
+    assert machine.backend("auto", torch.device("cpu")) == "cpu"
     assert not caplog.messages
-    assert [machine.backend("auto", compiled) for _ in range(2)] == ["torch", "torch"]
+    assert [machine.backend("auto", compiled) for _ in range(2)] == ["cpu", "cpu"]
     (warning,) = caplog.messages
     assert cause in warning
     for device in compiled, torch.device("cpu"):

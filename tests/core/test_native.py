@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpuaug.core import fingerprint
+from gpuaug.core.native import fingerprint
 from tests.support.paths import ROOT
 
 FILES = {
@@ -21,7 +21,7 @@ FILES = {
     "far/away/constants.py": "OFFSET = 100\n",
     "far/unrelated.py": "VALUE = 1\n",
     "far/helpers.py": """
-from gpuaug.core.native import helper
+from gpuaug.core.native.decorators import helper
 try:
     if True:
         from .away.constants import OFFSET
@@ -34,7 +34,7 @@ def shifted(x):
 """,
     "near/__init__.py": "",
     "near/loop.py": """
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
 from toy.far import helpers
 
 @native
@@ -164,7 +164,7 @@ def test_a_step_in_another_package_is_recompiled_when_gpuaugs_helpers_change(mon
 
     def edited(module):
         found = source(module)
-        changed = module == "gpuaug.transforms.geometric.windows"
+        changed = module == "gpuaug.transforms.geometric.viewports"
         return found._replace(text=found.text + b"\n") if changed else found
 
     monkeypatch.setattr(fingerprint, "_source", edited)

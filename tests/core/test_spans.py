@@ -1,4 +1,4 @@
-"""What targets need of a layout, against torchvision v2's Mask and BoundingBoxes."""
+"""What targets need of a geometry, against torchvision v2's Mask and BoundingBoxes."""
 
 import numpy as np
 import pytest
@@ -14,8 +14,8 @@ from gpuaug import (
     Resize,
     Views,
 )
-from gpuaug.core import spans
-from tests.support.replays import lay_out, replay
+from gpuaug.core.values import spans
+from tests.support.replays import draw_geometry, replay
 
 FLIPS = RandomHorizontalFlip(), RandomVerticalFlip()
 SIZES = np.random.default_rng(0).integers(40, 90, (24, 2)).tolist()
@@ -34,11 +34,11 @@ every_pipeline = pytest.mark.parametrize("steps", PIPELINES.values(), ids=PIPELI
 
 @every_pipeline
 def test_the_nearest_sources_lie_under_the_centres_of_the_outputs_pixels(steps):
-    layout = lay_out(steps, SIZES)
-    matrices = spans.matrices(layout.spans)  # The next test compares these with torchvision.
+    geometry = draw_geometry(steps, SIZES)
+    matrices = spans.matrices(geometry.spans)  # The next test compares these with torchvision.
     for row, size in enumerate(SIZES):
         shown = replay(steps, row, tv_tensors.Mask(torch.ones(size)), fill=0)
-        for axis, sources in enumerate(spans.nearest_sources(layout.spans[row, 0])):
+        for axis, sources in enumerate(spans.nearest_sources(geometry.spans[row, 0])):
             scale, shift = matrices[row, 0, 1 - axis, [1 - axis, 2]]
             centres = (np.arange(len(sources)) + 0.5 - shift) / scale
             inside = sources != spans.FILLED
@@ -49,9 +49,9 @@ def test_the_nearest_sources_lie_under_the_centres_of_the_outputs_pixels(steps):
 
 @every_pipeline
 def test_boxes_that_are_mapped_and_clipped_are_torchvisions(steps):
-    layout = lay_out(steps, SIZES)
-    matrices = spans.matrices(layout.spans)
-    visible = spans.visible_boxes(layout.spans)
+    geometry = draw_geometry(steps, SIZES)
+    matrices = spans.matrices(geometry.spans)
+    visible = spans.visible_boxes(geometry.spans)
     rng = np.random.default_rng(0)
     for row, (height, width) in enumerate(SIZES):
         corners = np.sort(rng.uniform(0, (width, height), (20, 2, 2)), axis=1)
@@ -70,6 +70,6 @@ def test_boxes_that_are_mapped_and_clipped_are_torchvisions(steps):
 def test_each_view_has_a_matrix_that_is_not_rounded():
     flips = RandomHorizontalFlip(1), RandomVerticalFlip(1)
     views = Views([Resize(256), CenterCrop(224)], [Resize((3, 4)), *flips])
-    (found,) = spans.matrices(lay_out(views, [(375, 500)]).spans)
+    (found,) = spans.matrices(draw_geometry(views, [(375, 500)]).spans)
     np.testing.assert_allclose(found[0], [[341 / 500, 0, -58], [0, 256 / 375, -16]])
     np.testing.assert_allclose(found[1], [[-4 / 500, 0, 4], [0, -3 / 375, 3]])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuaug.core.splits import is_split, split_in
+from gpuaug.samples.splits import is_split, split_in
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug.core import machine, toolchain
+from gpuaug.core.system import machine, toolchain
 from tests.support.paths import ROOT
 
 triton = pytest.importorskip("triton")
@@ -115,7 +115,7 @@ def test_with_no_folder_at_all_auto_warns_and_triton_is_refused(
     block(tmp_path / "cache")
     monkeypatch.setattr(tempfile, "tempdir", str(home))
     monkeypatch.setattr(toolchain, "is_prebuilt", lambda: False)
-    assert machine.backend("auto", GPU_0) == "torch"
+    assert machine.backend("auto", GPU_0) == "cpu"
     (warning,) = caplog.messages
     assert "Set TMPDIR" in warning
     with pytest.raises(gpuaug.SettingsError, match=f"Triton cannot write to {home}"):
@@ -128,7 +128,7 @@ def test_a_kernel_compiles_without_a_home_and_leaves_nothing_behind(home, tmp_pa
     (tmp_path / "tmp").mkdir()
     script = """
 import torch
-from gpuaug.core import machine, toolchain
+from gpuaug.core.system import machine, toolchain
 from tests.support import compiler
 toolchain._complaint = lambda compiler: None
 print(machine.backend("auto", torch.device("cuda", 0)))

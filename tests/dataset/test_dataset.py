@@ -195,9 +195,7 @@ def test_help_names_every_option():
     assert sorted(", ".join(heads).split(", ")) == sorted(options)
 
 
-def test_cpu_is_another_name_for_the_torch_backend(small):
-    data = load(small, **TRAIN, backend="cpu")
-    assert data.backend == "torch"
-    assert_same(list(data), list(load(small, **TRAIN, backend="torch")))
-    with pytest.raises(gpuaug.SettingsError, match="decodes in Triton kernels"):
-        load(small, backend="cpu", device=None, decode_on="device")
+def test_the_backend_without_a_gpu_is_called_cpu(small):
+    assert load(small).backend == "cpu"
+    with pytest.raises(gpuaug.SettingsError, match=r"'cpu'.*not 'torch'"):
+        load(small, backend="torch")

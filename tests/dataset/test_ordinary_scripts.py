@@ -141,7 +141,7 @@ def test_it_imports_and_compiles_after_print_was_replaced():
 import builtins, sys
 builtins.print = theirs = lambda *values, **options: None
 import gpuaug
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
 sys.stdout.write(f"{native(lambda x: x + 1)(1)} {builtins.print is theirs}")
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "2 True"

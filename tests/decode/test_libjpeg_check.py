@@ -10,7 +10,7 @@ from PIL import Image
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core import machine
+from gpuaug.core.system import machine
 from gpuaug.decode.jpeg import libjpeg, libjpeg_check
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import decode_all

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuaug.core import payloads
-from gpuaug.core.geometry import Box
+from gpuaug.core.values import payloads
+from gpuaug.core.values.geometry import Box
 from gpuaug.pipeline.jpeg_self_test import scans_of
 from tests.support.jpegs import indexable, small
 from tests.support.shards import encode, picture

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import gpuaug
-from gpuaug.core.geometry import Box
+from gpuaug.core.values.geometry import Box
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg_check
 from tests.support.fuzz import Photo, random_box, random_jpeg

@@ -8,8 +8,8 @@ import simplejpeg
 import torch
 from PIL import Image
 
-from gpuaug.core import payloads
-from gpuaug.core.geometry import Box
+from gpuaug.core.values import payloads
+from gpuaug.core.values.geometry import Box
 from gpuaug.decode.jpeg import tables as host_tables
 from gpuaug.decode.jpeg.scans import PIECE_BITS
 from gpuaug.pipeline.jpeg_self_test import decode_on_device

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gpuaug import BlockwiseMask, RandomPatchMask, TubeMask
-from gpuaug.core.batch_step import BatchContext
+from gpuaug.core.values.batch_step import BatchContext
 from gpuaug.masks import tube, tube_cpu
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.mutants import plant
@@ -45,7 +45,7 @@ def draw(case, device, backend):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_kernel_equals_the_host(case):
-    assert_same(draw(case, DEVICE, "triton"), draw(case, CPU, "torch"))
+    assert_same(draw(case, DEVICE, "triton"), draw(case, CPU, "cpu"))
 
 
 def test_tubes_that_never_leave_room_are_stacked():
@@ -103,12 +103,12 @@ def test_a_planted_launch_that_leaves_fusion_to_triton_is_caught(monkeypatch):
 
 
 @pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
-@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("backend", ["triton", "cpu"])
 @pytest.mark.parametrize("case", ONE_OF_EACH)
 def test_a_simulated_gpu_is_never_waited_for(monkeypatch, case, backend):
     from tests.support.simulator import SimulatedGpu
 
-    expected = draw(case, CPU, "torch")
+    expected = draw(case, CPU, "cpu")
     with SimulatedGpu(monkeypatch) as gpu:
         fields = draw(case, torch.device("cuda", 0), backend)
     assert not gpu.compute.done and gpu.launches == (backend == "triton")
@@ -119,7 +119,7 @@ def test_a_simulated_gpu_is_never_waited_for(monkeypatch, case, backend):
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
-@pytest.mark.parametrize("backend", ["triton", "torch"])
+@pytest.mark.parametrize("backend", ["triton", "cpu"])
 @pytest.mark.parametrize("case", ONE_OF_EACH)
 def test_a_real_gpu_is_never_waited_for(case, backend):
     draw(case, DEVICE, backend)  # Compiles.
@@ -128,4 +128,4 @@ def test_a_real_gpu_is_never_waited_for(case, backend):
         fields = draw(case, DEVICE, backend)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_same(fields, draw(case, CPU, "torch"))
+    assert_same(fields, draw(case, CPU, "cpu"))

@@ -27,7 +27,7 @@ CASES = {
 
 def compare(sampler, inputs):
     kernel = sampler.fields(inputs, torch.device(KERNEL_DEVICE), "triton")
-    assert_same(kernel, sampler.fields(inputs, torch.device("cpu"), "torch"))
+    assert_same(kernel, sampler.fields(inputs, torch.device("cpu"), "cpu"))
     return kernel
 
 

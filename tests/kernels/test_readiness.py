@@ -15,5 +15,5 @@ sys.exit(pytest.main(["--collect-only", "-q", "-m", "kernel", "tests/backends/te
 def test_with_a_gpu_the_tests_are_parametrized_for_it():
     names = subprocess.check_output([sys.executable, "-c", COLLECT_WITH_A_GPU], cwd=ROOT, text=True)
     assert "triton-cuda" in names
-    assert "torch-cuda" in names
+    assert "cpu-to-cuda" in names
     assert "triton-cpu" not in names

@@ -27,7 +27,7 @@ def run(counts, shuffling, batch, ranks, cursor, limit=None, **options):
     for step in zip(*(islice(s.batches(cursor), limit) for s in schedules), strict=True):
         assert len({(part.share.rows, part.after) for part in step}) == 1
         assert all(part.share.rows - len(part.share.positions) in (0, 1) for part in step)
-        order = order or Laps(counts, shuffling, step[0].lap, step[0].layout)
+        order = order or Laps(counts, shuffling, step[0].lap, step[0].first_batch_size)
         taken += [n for part in step for n in order.samples(part.share.positions)]
         cursor = step[0].after
     return taken, cursor
@@ -76,7 +76,7 @@ def test_the_global_shuffle_is_uniform_even_over_four_samples():
 def test_under_the_window_shuffle_a_batch_mixes_shards_and_a_rank_reads_few():
     counts, ranks = [1000] * 960, 8
     steps = list(Schedule(sum(counts), 48, 3, ranks).batches(Cursor()))
-    order = Laps(counts, Shuffling("window"), 0, steps[0].layout)
+    order = Laps(counts, Shuffling("window"), 0, steps[0].first_batch_size)
     shards = [{n // 1000 for n in order.samples(step.share.positions)} for step in steps]
     assert min(map(len, shards)) >= LANES // ranks
     assert len(set().union(*shards)) <= len(counts) // ranks + 2
@@ -93,6 +93,6 @@ def test_a_rank_reads_another_part_of_a_lone_shard_each_epoch():
     schedule, seen = Schedule(400, 10, 0, 2), set()
     for epoch in range(12):
         for step in schedule.batches(Cursor(epoch)):
-            order = Laps([400], Shuffling("window"), step.lap, step.layout)
+            order = Laps([400], Shuffling("window"), step.lap, step.first_batch_size)
             seen.update(order.samples(step.share.positions))
     assert len(seen) == 400

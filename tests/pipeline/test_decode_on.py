@@ -9,7 +9,7 @@ import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core import payloads
+from gpuaug.core.values import payloads
 from gpuaug.pipeline import decode_choice, jpeg_self_test
 from gpuaug.sources.shards.paths import find_shards
 from tests.conftest import GPU
@@ -230,11 +230,9 @@ def test_auto_begins_on_the_host(tmp_path, on_kernel):
     assert (data.decode_on, data.stats()["device_decodes"]) == ("host", 0)
 
 
-@pytest.mark.parametrize("where", [{"backend": "torch", "device": None}, {"device": "cpu"}])
+@pytest.mark.parametrize("where", [{"backend": "cpu", "device": None}, {"device": "cpu"}])
 def test_the_torch_backend_is_refused_with_the_reason(tmp_path, where):
-    with pytest.raises(
-        gpuaug.SettingsError, match='Triton kernels, and the backend here is "torch'
-    ):
+    with pytest.raises(gpuaug.SettingsError, match='Triton kernels, and the backend here is "cpu'):
         load(shard(tmp_path, MIXED), decode_on="device", **where)
     with pytest.raises(gpuaug.SettingsError, match="decode_on must be"):
         load(shard(tmp_path, MIXED), decode_on="gpu", **where)
@@ -246,5 +244,5 @@ def test_bench_takes_the_option(tmp_path, capsys, on_kernel):
     options = ["bench", str(path), "--decode-on", "device", "--seconds", "1", "--size", "96"]
     assert main([*options, "--backend", "triton", "--device", on_kernel["device"]]) == 0
     assert "On device   0 " not in (output := capsys.readouterr().out) and "On device" in output
-    assert main([*options, "--backend", "torch"]) == 1
+    assert main([*options, "--backend", "cpu"]) == 1
     assert "or --decode-on host" in capsys.readouterr().err

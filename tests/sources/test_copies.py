@@ -12,7 +12,7 @@ import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core.cache import name_for, writing
+from gpuaug.core.system.cache import name_for, writing
 from gpuaug.sources.shards import compression
 from gpuaug.sources.shards.local import open_files
 from gpuaug.sources.storage import cache as bounded

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import gpuaug
-from gpuaug.core.members import Members
+from gpuaug.samples.members import Members
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, photo_shard, picture, tar, write
 from tests.support.trees import tree

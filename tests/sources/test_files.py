@@ -253,7 +253,7 @@ def test_a_long_list_is_compact_and_its_files_are_not_needed():
 def test_a_pickle_names_no_internals_and_version_1_loads():
     class Public(pickle.Unpickler):
         def find_class(self, module, name):
-            assert module == "gpuaug" or module.startswith("numpy")
+            assert module == "gpuaug.pickling" or module.startswith("numpy")
             return super().find_class(module, name)
 
     columns = {"age": pd.Series([1.5, 2, 3]), "seg.png": ["maps/a.png"] * 3}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuaug
-from gpuaug.core.members import Members
+from gpuaug.samples.members import Members
 from gpuaug.sources.folders import indexed
 from gpuaug.sources.folders.seeks import FolderSeeks
 from gpuaug.sources.settings import Reading

@@ -9,8 +9,8 @@ from PIL import Image
 from torch.utils.data import Subset
 
 import gpuaug
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.values.record import Record
+from gpuaug.samples.members import Members
 from tests.support.shards import load
 
 RANGED = [gpuaug.ToRGB(value_range=(29900, 30000))]

@@ -10,7 +10,7 @@ import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core import locks
+from gpuaug.core.system import locks
 from gpuaug.sources.shards import tar
 from tests.support.paths import FIXTURES
 from tests.support.shards import keys, load, numbered, photo_shard, samples, write

@@ -10,7 +10,7 @@ import pytest
 
 import gpuaug
 from gpuaug.cli import main
-from gpuaug.core.code_store import CodeStore
+from gpuaug.core.native.code_store import CodeStore
 from tests.support.remote import padded_shard
 from tests.support.server import Server
 from tests.support.shards import TRAIN, load, write

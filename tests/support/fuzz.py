@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 import simplejpeg
 
-from gpuaug.core.encoded import CHANGED, SPAN, WRITABLE
-from gpuaug.core.geometry import Box, regions_of
-from gpuaug.core.native import native
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.encoded import CHANGED, SPAN, WRITABLE
+from gpuaug.core.values.geometry import Box, regions_of
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg, scans, seek
 from gpuaug.decode.jpeg.header import parse_header, parse_headers

@@ -23,10 +23,10 @@ def guard(monkeypatch):
     extents, in_place_images = [], []
     locate = in_place.locate
 
-    def noting_locate(pictures, layout):
+    def noting_locate(pictures, geometry):
         """Images that are read in place are given to the kernel by address."""
         in_place_images[:] = [_extent(picture) for picture in pictures]
-        return locate(pictures, layout)
+        return locate(pictures, geometry)
 
     launch = GridExecutor.__call__
 

@@ -6,7 +6,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageOps
 
-from gpuaug.core.geometry import Box
+from gpuaug.core.values.geometry import Box
 from tests.support.shards import encode, picture
 
 

@@ -1,4 +1,4 @@
-"""Fills the torch backend's new batches with NaN, so that a value left unwritten shows."""
+"""Fills the CPU backend's new batches with NaN, so that a value left unwritten shows."""
 
 from typing import Any
 

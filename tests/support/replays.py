@@ -6,15 +6,15 @@ import numpy as np
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
-from gpuaug.core.geometry import shapes_of
 from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.values.geometry import shapes_of
 from gpuaug.transforms.plan import Plan
 
 KEY = RandomKey(seed=0, epoch=0, first=0)  # As in Augment with seed=0.
 
 
-def lay_out(steps, sizes):
-    return Plan(steps).lay_out(shapes_of(sizes), KEY, np.arange(len(sizes)))
+def draw_geometry(steps, sizes):
+    return Plan(steps).draw_geometry(shapes_of(sizes), KEY, np.arange(len(sizes)))
 
 
 def replay(steps, row, value, **options):

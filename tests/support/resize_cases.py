@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from gpuaug.core.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST
-from gpuaug.core.spans import REFLECT
+from gpuaug.core.values.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST
+from gpuaug.core.values.spans import REFLECT
 from tests.support.compile_inputs import Batch, Case, Images, upload
 
 _LAST, _LAST_3D = torch.channels_last, torch.channels_last_3d

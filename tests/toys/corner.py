@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief
+from gpuaug.core.native.decorators import native_with_gil
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import Crop
-from gpuaug.transforms.geometric.windows import Windows, crop, roll
+from gpuaug.transforms.geometric.viewports import Viewports, crop, roll
 
 
 @dataclass(frozen=True)
@@ -14,15 +14,15 @@ class RandomCorner(Crop):
 
     draws = 2  # Top or bottom, and left or right.
 
-    def move(self, windows: Windows) -> None:
-        _crop_corners(windows, self.size_after(None))
+    def move(self, viewports: Viewports) -> None:
+        _crop_corners(viewports, self.size_after(None))
 
 
-@brief
-def _crop_corners(windows: Windows, size: Size) -> None:
+@native_with_gil
+def _crop_corners(viewports: Viewports, size: Size) -> None:
     height, width = size
-    for window in windows:
-        top = 0 if roll(window.dice, 0) < 0.5 else window.down.size - height
-        left = 0 if roll(window.dice, 1) < 0.5 else window.across.size - width
-        crop(window.down, top, height)
-        crop(window.across, left, width)
+    for viewport in viewports:
+        top = 0 if roll(viewport.dice, 0) < 0.5 else viewport.down.size - height
+        left = 0 if roll(viewport.dice, 1) < 0.5 else viewport.across.size - width
+        crop(viewport.down, top, height)
+        crop(viewport.across, left, width)

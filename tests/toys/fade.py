@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import native
-from gpuaug.core.step import Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 
 

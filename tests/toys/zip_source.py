@@ -8,7 +8,7 @@ import zlib
 from typing import Any
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.record import IMAGE_EXTENSIONS, Record, kind
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, Record, kind
 from gpuaug.sources.base import Contents, Source
 
 

@@ -9,8 +9,8 @@ from torchvision import transforms as vision
 
 import gpuaug
 from gpuaug import CenterCrop, RandomCrop, Resize
-from gpuaug.core.geometry import shapes_of
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.geometry import shapes_of
 from gpuaug.transforms.plan import Plan
 from tests.support.references import levels
 from tests.support.shards import encode, load, picture, rgb, samples
@@ -69,9 +69,11 @@ def test_every_crop_is_one_of_torchvisions(place, name):
 )
 def test_every_place_is_equally_likely(crop, tops, lefts):
     stats = pytest.importorskip("scipy.stats")
-    layout = Plan(crop).lay_out(shapes_of([(6, 9)] * 4000), RandomKey(0, 0, 0), np.arange(4000))
+    geometry = Plan(crop).draw_geometry(
+        shapes_of([(6, 9)] * 4000), RandomKey(0, 0, 0), np.arange(4000)
+    )
     corners, counts = np.unique(
-        layout.seen[["top", "left"]][:, 0].tolist(), axis=0, return_counts=True
+        geometry.seen[["top", "left"]][:, 0].tolist(), axis=0, return_counts=True
     )
     assert corners.tolist() == [[top, left] for top in tops for left in lefts]
     assert stats.chisquare(counts).pvalue > 0.001

@@ -10,8 +10,8 @@ import torch
 from torchvision.transforms import v2
 
 import gpuaug
-from gpuaug.core.native import native
-from gpuaug.core.step import Operation, Phase
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.step import Operation, Phase
 from gpuaug.transforms.step import TWINS, Step
 from tests.toys.corner import RandomCorner
 from tests.toys.fade import RandomFade
@@ -76,7 +76,7 @@ def test_the_backends_agree_inside_views_and_random_apply(run, on_kernel):
         [gpuaug.RandomVerticalFlip(), RandomCorner(SIDE), gpuaug.RandomApply(inner, 0.7)],
         [CROP, gpuaug.RandomApply([RandomFade(1)], 0.5)],
     )
-    on_cpu = run(views, {"backend": "torch", "device": "cpu"})
+    on_cpu = run(views, {"backend": "cpu", "device": "cpu"})
     for ours, theirs in zip(run(views, on_kernel), on_cpu, strict=True):
         torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=1e-4)
     assert 0 < (shares(on_cpu[1], MIDDLES) > 1e-3).sum() < ROWS
@@ -114,7 +114,7 @@ def test_an_error_in_a_steps_cpu_code_reaches_the_caller():
         substeps = ((Operation(_fail, None),),)
 
     with pytest.raises(ArithmeticError, match="no good"):
-        gpuaug.Augment([Failing(1)], backend="torch")(PHOTOS)
+        gpuaug.Augment([Failing(1)], backend="cpu")(PHOTOS)
 
 
 @native

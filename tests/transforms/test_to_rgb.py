@@ -12,8 +12,8 @@ from torchvision.transforms.functional import to_tensor
 
 import gpuaug
 from gpuaug import ToRGB
-from gpuaug.core import arrays
-from gpuaug.core.rgb import Converter
+from gpuaug.pixels import arrays
+from gpuaug.pixels.rgb import Converter
 from tests.support.rasters import chunk, png, tiff
 from tests.support.references import levels
 from tests.support.shards import encode, load, picture, tar, write

@@ -9,15 +9,17 @@ from torchvision import transforms as vision
 
 import gpuaug
 from gpuaug.core import philox
-from gpuaug.core.geometry import shapes_of
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.geometry import shapes_of
 from gpuaug.transforms.plan import Plan
 
 
 def views(steps, size, count):
-    layout = Plan(steps).lay_out(shapes_of([size] * count), RandomKey(0, 0, 0), np.arange(count))
+    geometry = Plan(steps).draw_geometry(
+        shapes_of([size] * count), RandomKey(0, 0, 0), np.arange(count)
+    )
     return [
-        SimpleNamespace(box=tuple(box), flipped=flip) for *box, flip in layout.seen[:, 0].tolist()
+        SimpleNamespace(box=tuple(box), flipped=flip) for *box, flip in geometry.seen[:, 0].tolist()
     ]
 
 

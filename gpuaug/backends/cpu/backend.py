@@ -11,10 +11,10 @@ from gpuaug.backends.cpu.painter import Painter
 from gpuaug.backends.cpu.store_cpu import memory_of
 from gpuaug.backends.output import Colours, Output
 from gpuaug.backends.stacks import stacked_views, views_of
-from gpuaug.core import cuda
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import DecodeInto
+from gpuaug.core.native.buffers import Buffers
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import Geometry
+from gpuaug.core.values.payloads import DecodeInto
 
 _SCRATCH_BYTES = 48 << 20  # For the regions that a thread has decoded and not yet resized.
 
@@ -47,11 +47,11 @@ class _HostCanvas(Canvas):
             for images, painter in zip(views_of(self._stacks, rows), painters, strict=True)
         ]
 
-    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
-        part, size = layout.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
+    def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
+        part, size = geometry.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
         pixels = self._scratch.borrow(size + resize_cpu.OVERREAD)
-        offsets, crops = layout.moved(part, 0)
-        decode(part, layout.regions[part], pixels, offsets)
+        offsets, crops = geometry.moved(part, 0)
+        decode(part, geometry.regions[part], pixels, offsets)
         for view, painter in enumerate(self._painters):
             painter.paint(pixels, crops[view], self._colours[view], self._memory[view])
         self._scratch.give_back(pixels)

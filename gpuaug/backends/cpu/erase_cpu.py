@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuaug.backends.cpu.store_cpu import Encoding, Memory, cast
-from gpuaug.core.erasure import ERASURE
-from gpuaug.core.native import allocating, helper
-from gpuaug.core.step import Floats, f32
+from gpuaug.core.native.decorators import allocating, helper
+from gpuaug.core.values.erasure import ERASURE
+from gpuaug.core.values.step import Floats, f32
 
 _KEY_STRIDE = 0x61C88647
 _WORD = 0xFFFFFFFF

@@ -8,7 +8,7 @@ import numba
 from llvmlite import ir
 from numba.core.cgutils import alloca_once_value, for_range, unpack_tuple
 
-from gpuaug.core.native import intrinsic
+from gpuaug.core.native.decorators import intrinsic
 
 PRECISION = 22  # Pillow's weights are in units of 2**-22, so that a sum of levels fits 32 bits.
 LOW_BITS = 8  # Fast multiplications take 16 bits, so `dot` takes a weight in a low and a high part.

@@ -12,10 +12,10 @@ from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import Memory, encoding_of
 from gpuaug.backends.output import Output
-from gpuaug.core import cuda
-from gpuaug.core.geometry import Crops, Size
-from gpuaug.core.native import Bytes
-from gpuaug.core.step import Floats
+from gpuaug.core.native.decorators import Bytes
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import Crops, Size
+from gpuaug.core.values.step import Floats
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
 

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.backends.cpu.intrinsics import address_of, call_operation
-from gpuaug.core.geometry import record_type
-from gpuaug.core.native import helper
-from gpuaug.core.step import Floats, PixelProgram, Planes
-from gpuaug.core.warps import WARP_COLUMNS
+from gpuaug.core.native.decorators import helper
+from gpuaug.core.values.geometry import record_type
+from gpuaug.core.values.step import Floats, PixelProgram, Planes
+from gpuaug.core.values.warps import WARP_COLUMNS
 
 # An operation's machine code, its radii, and whether it warps.
 _COMPILED = record_type("address", "down", "across", "warps")

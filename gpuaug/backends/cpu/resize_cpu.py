@@ -19,8 +19,17 @@ from gpuaug.backends.cpu.intrinsics import (
     dot,
 )
 from gpuaug.backends.cpu.recolour_cpu import Compiled, recolour
-from gpuaug.core.erasure import ERASURE_COLUMNS
-from gpuaug.core.geometry import (
+from gpuaug.core.native.decorators import (
+    Bytes,
+    Integers,
+    address,
+    allocating,
+    helper,
+    inlined,
+    native,
+)
+from gpuaug.core.values.erasure import ERASURE_COLUMNS
+from gpuaug.core.values.geometry import (
     ACROSS,
     AXIS_ORIGIN,
     AXIS_SIZE,
@@ -34,9 +43,8 @@ from gpuaug.core.geometry import (
     STRIDE,
     Crops,
 )
-from gpuaug.core.native import Bytes, Integers, address, allocating, helper, inlined, native
-from gpuaug.core.spans import CONSTANT, folded
-from gpuaug.core.step import Floats, f32
+from gpuaug.core.values.spans import CONSTANT, folded
+from gpuaug.core.values.step import Floats, f32
 
 # Taps are read in pairs, by loads that are wider than those. So a buffer must go on this far after
 # a crop.

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core.native import helper
-from gpuaug.core.step import Floats, f32
+from gpuaug.core.native.decorators import helper
+from gpuaug.core.values.step import Floats, f32
 
 # The bytes of [B, C, T, H * W] values, or of [B, 1, T, H * W * 3] that are interleaved. numba has
 # no 16-bit floats, and as bytes all dtypes share one compilation.

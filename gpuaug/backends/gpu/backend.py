@@ -12,10 +12,10 @@ from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import Chunk, StagedBatch
 from gpuaug.backends.output import Colours, Output
-from gpuaug.core import cuda
 from gpuaug.core.errors import Error
-from gpuaug.core.geometry import Layout
-from gpuaug.core.payloads import DecodeInto, Scans
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import Geometry
+from gpuaug.core.values.payloads import DecodeInto, Scans
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
@@ -55,14 +55,14 @@ class StagedCanvas(Canvas):
         self._sent: list[Chunk] = []  # Those that are not painted yet.
         self._painting: Painting | None = None
 
-    def _put_some(self, layout: Layout, first: int, decode: DecodeInto) -> int:
-        check_reach(layout)
-        return self._staged.add_pixels(layout, first, decode)
+    def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
+        check_reach(geometry)
+        return self._staged.add_pixels(geometry, first, decode)
 
-    def put_scans(self, layout: Layout, scans: Scans) -> None:
+    def put_scans(self, geometry: Geometry, scans: Scans) -> None:
         done = 0
         while done < len(scans.chosen) and not self.cancelled:
-            done = self._staged.add_scans(layout, done, scans)
+            done = self._staged.add_scans(geometry, done, scans)
 
     def make_room(self) -> None:
         if chunk := self._staged.flush():
@@ -119,9 +119,9 @@ def _note_overflow() -> None:
     )
 
 
-def check_reach(layout: Layout) -> None:
-    if layout.starts[-1] > MAX_REGION_BYTES:
-        for height, width in layout.regions[["height", "width"]].tolist():
+def check_reach(geometry: Geometry) -> None:
+    if geometry.starts[-1] > MAX_REGION_BYTES:
+        for height, width in geometry.regions[["height", "width"]].tolist():
             if 3 * height * width > MAX_REGION_BYTES:
                 raise Error(
                     f'A crop of {height, width} is over the kernel\'s 2 GiB. Use backend="cpu".'

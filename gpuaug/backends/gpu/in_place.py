@@ -7,17 +7,26 @@ import numpy as np
 import torch
 
 from gpuaug.backends.gpu.backend import MAX_REGION_BYTES
-from gpuaug.core import arrays, machine
-from gpuaug.core.arrays import Pictures
-from gpuaug.core.geometry import CROP_FIELDS, OFFSET, STRIDE, Crops, Layout, Regions, Shapes
-from gpuaug.core.native import Integers, brief
+from gpuaug.core.native.decorators import Integers, native_with_gil
+from gpuaug.core.system import machine
+from gpuaug.core.values.geometry import (
+    CROP_FIELDS,
+    OFFSET,
+    STRIDE,
+    Crops,
+    Geometry,
+    Regions,
+    Shapes,
+)
+from gpuaug.pixels import arrays
+from gpuaug.pixels.arrays import Pictures
 
 
-def readable(pictures: list[Any], layout: Layout, device: torch.device) -> bool:
+def readable(pictures: list[Any], geometry: Geometry, device: torch.device) -> bool:
     """Whether all are packed RGB on `device`, and no region needs black beyond their edges."""
     if not all(_packed(picture, device) for picture in pictures):
         return False
-    if any(_reach(layout.regions, arrays.shapes(pictures))):
+    if any(_reach(geometry.regions, arrays.shapes(pictures))):
         return False
     # Triton gives an AMD kernel 32-bit offsets into a small allocation, and its interpreter brings
     # only the argument's allocation from a GPU. Neither can reach from one image to another.
@@ -25,22 +34,22 @@ def readable(pictures: list[Any], layout: Layout, device: torch.device) -> bool:
     return not confined or len({p.untyped_storage().data_ptr() for p in pictures}) == 1
 
 
-def made_readable(batch: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, Layout]:
+def made_readable(batch: torch.Tensor, geometry: Geometry) -> tuple[torch.Tensor, Geometry]:
     """A batch as it is if it can be read in place, and else one packed copy of it.
 
-    The copy is padded with the black that the regions reach into, which moves them in the layout.
+    The copy is padded with the black that the regions reach into, which moves them in the geometry.
     """
-    above, before, below, after = _reach(layout.regions, arrays.shapes(batch))
+    above, before, below, after = _reach(geometry.regions, arrays.shapes(batch))
     if above or before or below or after:
         batch = torch.nn.functional.pad(batch, (0, 0, before, after, above, below))
-        regions = layout.regions.copy()
+        regions = geometry.regions.copy()
         regions["top"] += above
         regions["left"] += before
-        layout = layout._replace(regions=regions)
-    return batch if _has_packed_rows(batch) else batch.contiguous(), layout
+        geometry = geometry._replace(regions=regions)
+    return batch if _has_packed_rows(batch) else batch.contiguous(), geometry
 
 
-def locate(pictures: Pictures, layout: Layout) -> tuple[torch.Tensor, Crops]:
+def locate(pictures: Pictures, geometry: Geometry) -> tuple[torch.Tensor, Crops]:
     """The image at the lowest address, and descriptors whose offsets count from there."""
     if isinstance(pictures, torch.Tensor):
         lowest = 0
@@ -51,14 +60,16 @@ def locate(pictures: Pictures, layout: Layout) -> tuple[torch.Tensor, Crops]:
         lowest = int(addresses.argmin())
         offsets = (addresses - addresses.min()).astype(np.int64)
         strides = np.array([picture.stride(0) for picture in pictures])
-    return pictures[lowest], _moved(layout.crops, layout.starts, layout.regions, offsets, strides)
+    return pictures[lowest], _moved(
+        geometry.crops, geometry.starts, geometry.regions, offsets, strides
+    )
 
 
-@brief
+@native_with_gil
 def _moved(
     crops: Crops, starts: Integers, regions: Regions, offsets: Integers, strides: Integers
 ) -> Crops:
-    """A layout's crops as [views, photos, 9], moved from the packed regions into the images."""
+    """A geometry's crops as [views, photos, 9], moved from the packed regions into the images."""
     moved = np.empty((crops.shape[1], len(crops), CROP_FIELDS))
     for photo in range(len(crops)):
         for view in range(len(moved)):
@@ -72,7 +83,7 @@ def _moved(
     return moved
 
 
-@brief
+@native_with_gil
 def _reach(regions: Regions, shapes: Shapes) -> tuple[int, int, int, int]:
     """How far any region reaches beyond its image: above, before, below and after."""
     above = before = below = after = 0

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import torch
 
 from gpuaug.backends.gpu.slots import rounded_up
-from gpuaug.core import cuda
 from gpuaug.core.errors import DeviceDecodingError
-from gpuaug.core.payloads import PhotoChunk, Photos, cut_into_chunks
+from gpuaug.core.system import cuda
+from gpuaug.core.values.payloads import PhotoChunk, Photos, cut_into_chunks
 
 _RGB_ALIGNMENT = 256
 

@@ -7,8 +7,8 @@ import torch
 
 from gpuaug.backends.output import Output
 from gpuaug.backends.stacks import equal_neighbours, stacked_views, views_of
-from gpuaug.core import cuda
-from gpuaug.core.geometry import BILINEAR
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import BILINEAR
 
 if TYPE_CHECKING:
     from gpuaug.kernels.recolour import KernelChain

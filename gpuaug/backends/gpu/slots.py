@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from gpuaug.core import cuda
-from gpuaug.core.geometry import fitting
-from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.native.decorators import Bytes, Integers
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import fitting
 
 T = TypeVar("T")
 

@@ -21,10 +21,17 @@ from numpy.typing import NDArray
 
 from gpuaug.backends.gpu.jpegs import DeviceJpegs
 from gpuaug.backends.gpu.slots import Slot, SlotSpace, rounded_up
-from gpuaug.core import cuda
-from gpuaug.core.geometry import CROP_FIELDS, OFFSET, ROW, STRIDE, Crops, Layout
-from gpuaug.core.native import Integers, brief
-from gpuaug.core.payloads import MAX_PAYLOADS_END, PHOTO, DecodeInto, Photos, Scans, written_width
+from gpuaug.core.native.decorators import Integers, native_with_gil
+from gpuaug.core.system import cuda
+from gpuaug.core.values.geometry import CROP_FIELDS, OFFSET, ROW, STRIDE, Crops, Geometry
+from gpuaug.core.values.payloads import (
+    MAX_PAYLOADS_END,
+    PHOTO,
+    DecodeInto,
+    Photos,
+    Scans,
+    written_width,
+)
 
 _WORD = 8  # The kernels read scan payloads as int64.
 
@@ -76,16 +83,16 @@ class StagedBatch:
         # For each chunk with JPEGs that was sent: their rows, and the device's report on them.
         self._reports: list[tuple[Integers, torch.Tensor]] = []
 
-    def add_pixels(self, layout: Layout, first: int, decode: DecodeInto) -> int:
+    def add_pixels(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
         """Have as many photos from `first` on as fit decoded into the slot. Returns the next."""
-        with self._space.reserve(layout.starts, first) as (part, at):
+        with self._space.reserve(geometry.starts, first) as (part, at):
             if part.stop > first:
-                offsets, crops = layout.moved(part, at)
-                decode(part, layout.regions[part], self._space.memory, offsets)
+                offsets, crops = geometry.moved(part, at)
+                decode(part, geometry.regions[part], self._space.memory, offsets)
                 self._host_crops.append(crops)
         return int(part.stop)
 
-    def add_scans(self, layout: Layout, first: int, scans: Scans) -> int:
+    def add_scans(self, geometry: Geometry, first: int, scans: Scans) -> int:
         """Have as many `scans` from `first` on as fit written into the slot. Returns the next."""
         with self._space.reserve(scans.starts, first, _WORD, MAX_PAYLOADS_END) as (part, at):
             photos = scans.write(part, self._space.memory, at)
@@ -94,7 +101,13 @@ class StagedBatch:
                 self._jpeg_count += len(photos)
             places = scans.chosen[part]
             _enter(
-                photos, places, layout.crops, layout.starts, self._photos, self._jpeg_crops, entry
+                photos,
+                places,
+                geometry.crops,
+                geometry.starts,
+                self._photos,
+                self._jpeg_crops,
+                entry,
             )
         return int(part.stop)
 
@@ -165,7 +178,7 @@ def _after(part: slice, size: int) -> slice:
     return slice(part.stop, part.stop + size)
 
 
-@brief
+@native_with_gil
 def _enter(
     photos: Photos,
     places: Integers,
@@ -175,7 +188,7 @@ def _enter(
     all_crops: Crops,
     entry: int,
 ) -> None:
-    """Copy `photos`, and the crops at their `places` in a layout, to `entry` onwards.
+    """Copy `photos`, and the crops at their `places` in a geometry, to `entry` onwards.
 
     In `all_crops`, the offset of a crop counts from the RGB that the device writes for its photo.
     """

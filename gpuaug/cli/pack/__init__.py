@@ -17,10 +17,10 @@ from gpuaug.cli.pack.base import Input, Packed
 from gpuaug.cli.pack.folder import FolderInput
 from gpuaug.core import checks
 from gpuaug.core.errors import DataError, Error, SettingsError
-from gpuaug.core.members import NO_LABEL
 from gpuaug.core.progress import progress
 from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
+from gpuaug.samples.members import NO_LABEL
 from gpuaug.sources.classes import CLASSES_FILE, in_file, of_folder
 from gpuaug.sources.folders.listing import EXTENSIONS
 from gpuaug.sources.folders.split_folders import clash_with_training

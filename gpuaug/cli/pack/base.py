@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuaug.core.errors import DataError
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.order.base import Numbers
 
 OnBad = Callable[[DataError], None]  # It raises, unless the sample is to be skipped.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuaug.core.splits import is_split, split_in
+from gpuaug.samples.splits import is_split, split_in
 
 # As Hugging Face names the files of any split, whatever it is called.
 _HUB_NAME = re.compile(r"(?P<split>\w+(\.\w+)*)-\d{5}-of-\d{5}\b.*", re.ASCII)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpuaug.cli.pack.file_splits import splits_of
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.record import kind
+from gpuaug.core.values.record import kind
 from gpuaug.sources.folders.listing import PICTURES, is_visible
 from gpuaug.sources.shards.paths import UNFINISHED
 

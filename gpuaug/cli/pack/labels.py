@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from gpuaug.cli.pack.table import Table, coded_column
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.members import NO_LABEL
-from gpuaug.core.missed_labels import LIKELY_LABEL
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
+from gpuaug.samples.members import NO_LABEL
+from gpuaug.samples.missed_labels import LIKELY_LABEL
 from gpuaug.sources.numbering import NotAClass, numbering
 
 _USUAL = ("label", "cls")

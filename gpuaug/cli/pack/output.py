@@ -15,7 +15,7 @@ import numpy as np
 import gpuaug
 from gpuaug.cli import index
 from gpuaug.cli.pack.base import Packed
-from gpuaug.core import machine
+from gpuaug.core.system import machine
 
 _UNFINISHED = ".unfinished"
 

@@ -13,7 +13,7 @@ from gpuaug.cli.pack.rows import RowPacker
 from gpuaug.cli.pack.spool import Spool
 from gpuaug.cli.pack.table import Table, coded_column
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.progress import progress
 from gpuaug.order.base import Numbers
 from gpuaug.sources.folders.split_folders import splits_among

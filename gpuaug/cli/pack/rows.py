@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.record import kind
+from gpuaug.core.values.record import kind
 from gpuaug.sources.folders.record import member_name
 
 # By how files begin. A path may be missing or wrong: ImageNet has a PNG that is named .JPEG.

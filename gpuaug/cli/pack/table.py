@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gpuaug.core.errors import Error
-from gpuaug.core.labels import single
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
+from gpuaug.samples.labels import single
 from gpuaug.sources.folders.columns import is_missing
 from gpuaug.sources.numbering import NotAClass
 

@@ -12,7 +12,7 @@ from gpuaug.cooking.packing.window import Window
 from gpuaug.cooking.sample import CookedSample
 from gpuaug.cooking.settings import Packing
 from gpuaug.core.errors import DataError, Error, SettingsError
-from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.base import Assignment
 
 _AHEAD = 256  # Samples that are cooked beyond the window in use, and at least one window.

@@ -10,7 +10,7 @@ from typing import Any
 from gpuaug.cooking.sample import Provenance, ProvenanceEntry, StoreError
 from gpuaug.cooking.stores.store import Store
 from gpuaug.core.errors import Fault
-from gpuaug.core.member_decoder import MemberDecoder
+from gpuaug.samples.member_decoder import MemberDecoder
 
 # A packing buffer may refer to more than memory holds, so larger members wait in the cache:
 # gpuaug's for remote shards, and the operating system's for local files.

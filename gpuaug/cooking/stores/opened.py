@@ -9,8 +9,8 @@ from typing import Any
 
 from gpuaug.cooking.stores.store import FolderStore, SourceStore, Store
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.threads import Workers
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.system.threads import Workers
 from gpuaug.feeds.blends.blend import Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.files import DescriptionFiles

@@ -14,9 +14,9 @@ import numpy as np
 
 from gpuaug.cooking.sample import ProvenanceEntry
 from gpuaug.core.errors import Error, Fault
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.native import Integers
-from gpuaug.core.record import Record
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.origins import own_number
 from gpuaug.sources.base import Source, close_files, sample_keys
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuaug.core.addresses import RUN, copy_run, load, store
-from gpuaug.core.native import Bytes, Integers, helper, inlined
+from gpuaug.core.native.addresses import RUN, copy_run, load, store
+from gpuaug.core.native.decorators import Bytes, Integers, helper, inlined
 
 WORD = 56  # The bits that one unaligned 8-byte access always covers.
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.geometry import Box
-from gpuaug.core.native import Bytes, allocating, copy, helper, inlined
+from gpuaug.core.native.decorators import Bytes, allocating, copy, helper, inlined
+from gpuaug.core.values.geometry import Box
 from gpuaug.decode.jpeg import bits, huffman
 from gpuaug.decode.jpeg.huffman import Tables
 

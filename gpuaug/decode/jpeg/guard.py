@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import int64
 
-from gpuaug.core.native import intrinsic
+from gpuaug.core.native.decorators import intrinsic
 
 FAILED = -1
 # The jmp_buf begins this many bytes before the jpeg_decompress_struct, where the handler finds it.

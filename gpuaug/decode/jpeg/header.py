@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Spans, file_of, pack
-from gpuaug.core.geometry import SHAPE, Shapes
-from gpuaug.core.native import Bytes, brief, helper, inlined
+from gpuaug.core.native.decorators import Bytes, helper, inlined, native_with_gil
+from gpuaug.core.values.encoded import Spans, file_of, pack
+from gpuaug.core.values.geometry import SHAPE, Shapes
 from gpuaug.decode import orientation
 from gpuaug.decode.orientation import UNKNOWN
 
@@ -52,7 +52,7 @@ def parse_header(data: bytes, exif: bool) -> Header:
     return headers[0]
 
 
-@brief
+@native_with_gil
 def parse_headers(buffer: Bytes, spans: Spans, exif: bool) -> tuple[Headers, Shapes]:
     """The files' headers and upright shapes. What is no JPEG has a height of 0 in both."""
     headers = np.zeros(len(spans), HEADER)

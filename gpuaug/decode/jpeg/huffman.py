@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native import Bytes, helper, inlined
+from gpuaug.core.native.decorators import Bytes, helper, inlined
 from gpuaug.decode.jpeg.bits import WORD, peek, put, top
 
 # int32 [TABLES, COLUMNS]. Rows 0 to 3 are the DC tables, and 4 to 7 the AC tables.

@@ -5,11 +5,11 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Regions, Shapes
-from gpuaug.core.native import Bytes, Integers
-from gpuaug.core.payloads import Photos, Scans
+from gpuaug.core.native.decorators import Bytes, Integers
+from gpuaug.core.values.encoded import Encoded
+from gpuaug.core.values.geometry import Regions, Shapes
+from gpuaug.core.values.payloads import Photos, Scans
 from gpuaug.decode.base import DecodePath, Faults, Images, Outcome
 from gpuaug.decode.jpeg import libjpeg_check, scans
 from gpuaug.decode.jpeg.header import Headers

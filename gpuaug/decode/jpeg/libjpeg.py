@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import _imaging
 
-from gpuaug.core.geometry import Box
-from gpuaug.core.native import Bytes, Integers, address, allocating, helper
+from gpuaug.core.native.decorators import Bytes, Integers, address, allocating, helper
+from gpuaug.core.values.geometry import Box
 from gpuaug.decode.jpeg import guard
 from gpuaug.decode.jpeg.guard import FAILED, JUMP_BYTES
 from gpuaug.decode.pasting import Target, paste_row

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
-from gpuaug.core.encoded import pack
-from gpuaug.core.geometry import Box, Pixels, regions_of
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.encoded import pack
+from gpuaug.core.values.geometry import Box, Pixels, regions_of
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg
 from gpuaug.decode.jpeg.header import parse_headers

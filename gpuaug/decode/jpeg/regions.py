@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuaug.core.encoded import CHANGED, READ_ONLY, Span, Spans, file_of
-from gpuaug.core.geometry import Box, Region, Regions
-from gpuaug.core.native import Bytes, Integers, allocating, helper, native
+from gpuaug.core.native.decorators import Bytes, Integers, allocating, helper, native
+from gpuaug.core.values.encoded import CHANGED, READ_ONLY, Span, Spans, file_of
+from gpuaug.core.values.geometry import Box, Region, Regions
 from gpuaug.decode import pasting
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg, seek

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Spans, file_of, padded
-from gpuaug.core.geometry import Region, Regions
-from gpuaug.core.native import Bytes, Integers, allocating, copy, helper, native
-from gpuaug.core.payloads import (
+from gpuaug.core.native.decorators import Bytes, Integers, allocating, copy, helper, native
+from gpuaug.core.values.encoded import Spans, file_of, padded
+from gpuaug.core.values.geometry import Region, Regions
+from gpuaug.core.values.payloads import (
     CHUNK_BLOCKS,
     PHOTO,
     TABLE_BYTES,

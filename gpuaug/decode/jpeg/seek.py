@@ -6,9 +6,9 @@ notes, so an index that is stale, damaged or half written is simply made again.
 
 import numpy as np
 
-from gpuaug.core.addresses import load
-from gpuaug.core.geometry import Box
-from gpuaug.core.native import Bytes, Integers, allocating, copy, helper, inlined
+from gpuaug.core.native.addresses import load
+from gpuaug.core.native.decorators import Bytes, Integers, allocating, copy, helper, inlined
+from gpuaug.core.values.geometry import Box
 from gpuaug.decode.jpeg import cutter
 from gpuaug.decode.jpeg.header import (
     APP1,

@@ -6,8 +6,8 @@ which say what is wrong with it.
 
 import numpy as np
 
-from gpuaug.core.native import Bytes, copy, helper
-from gpuaug.core.payloads import HUFFMAN_BYTES, QUANTISATION_BYTES, TABLE_BYTES
+from gpuaug.core.native.decorators import Bytes, copy, helper
+from gpuaug.core.values.payloads import HUFFMAN_BYTES, QUANTISATION_BYTES, TABLE_BYTES
 from gpuaug.decode.jpeg.header import (
     APP0,
     APP14,

@@ -6,10 +6,10 @@ import numpy as np
 import simplejpeg
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.geometry import Pixels
 from gpuaug.decode import orientation, pillow
 from gpuaug.decode.jpeg.header import Header
+from gpuaug.pixels.rgb import Converter
 
 _END = b"\xff\xd9"
 _RESTART = re.compile(rb"\xff[\xd0-\xd7]")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 
 MAX_FRAMES = 4096

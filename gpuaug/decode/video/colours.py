@@ -8,10 +8,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels
-from gpuaug.core.raster import Raster
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.geometry import Pixels
+from gpuaug.core.values.raster import Raster
 from gpuaug.decode.video import video
+from gpuaug.pixels.rgb import Converter
 
 _PERCEPTUAL_QUANTISER = 16  # HDR10's transfer curve, in H.273's numbers.
 

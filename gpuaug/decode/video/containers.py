@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.native import Bytes, brief, helper
+from gpuaug.core.native.decorators import Bytes, helper, native_with_gil
 
 # FFmpeg's demuxers, which also read QuickTime and WebM.
 MP4 = "mov"
@@ -75,7 +75,7 @@ def _chunks_fit(data: bytes) -> bool:
     return frames_end > 0
 
 
-@brief
+@native_with_gil
 def _elements_fit(data: Bytes) -> bool:
     """Checks every block, since FFmpeg silently skips from a broken one to the next cluster."""
     at = 0

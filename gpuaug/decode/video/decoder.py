@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.encoded import Encoded
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Regions, shapes_of
-from gpuaug.core.native import Bytes, Integers
+from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.rgb import Converter
+from gpuaug.core.values.encoded import Encoded
+from gpuaug.core.values.geometry import Regions, shapes_of
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import paste
 from gpuaug.decode.video import colours, video
 from gpuaug.decode.video.clip import Clip, choose_frames, start_shares
+from gpuaug.pixels.rgb import Converter
 
 
 class ClipDecoder(Decoder):

@@ -13,12 +13,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuaug.core.entries import Entries
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.lifetime import Lifetime
 from gpuaug.core.limits import MAX_POSITION
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
@@ -26,6 +25,7 @@ from gpuaug.feeds.origins import Renumbered
 from gpuaug.order.selected import Tickets
 from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.strands import Strand
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, close_files, sample_keys
 from gpuaug.sources.classes import agreed, clash
 from gpuaug.sources.settings import Reading

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
 
-from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.origins import SourceOrigin
@@ -69,7 +69,7 @@ class BlendFeed(PlainFeed):
             in_turn=not self.source.tree.weighted,
             shuffling=self.shuffling,
             epoch=first.lap,
-            layout=first.layout,
+            first_batch_size=first.first_batch_size,
         )
 
     def _read_ahead(

@@ -9,7 +9,7 @@ from operator import mul
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.record import Record
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source_key
 from gpuaug.feeds.blends.mapped import Mapped
 from gpuaug.feeds.blends.section import Section

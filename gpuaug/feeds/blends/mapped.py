@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.member_decoder import MemberDecoder
-from gpuaug.core.record import IMAGE_EXTENSIONS, Extent, MemberExtent, Record, kind
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, Extent, MemberExtent, Record, kind
+from gpuaug.samples.member_decoder import MemberDecoder
 
 Field = list[list[str]]  # Alternatives, each a member's name and then the keys to follow in it.
 FieldMap = Mapping[str, Field]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 
-from gpuaug.core.entries import Entries
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, FileSource
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.shards.catalog import Finder

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
-from gpuaug.core.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
-from gpuaug.core.headers import HEADER_BYTES, UNCHECKED
-from gpuaug.core.members import Members
-from gpuaug.core.native import Bytes, Integers, brief, helper
-from gpuaug.core.record import SEEK_INDEX_RATIO, Record
-from gpuaug.core.transfer import TRANSFER
+from gpuaug.core.native.buffers import Buffers
+from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
+from gpuaug.core.values.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
+from gpuaug.core.values.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
+from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
 from gpuaug.pipeline.reading.run import HOME, Run
+from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
+from gpuaug.samples.members import Members
+from gpuaug.samples.transfer import TRANSFER
 
 _MAX_DIGITS = 18  # Any such number fits in 64 bits.
 _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"
@@ -50,7 +50,7 @@ class BulkRun(Run):
         return self._members.image(self.record(place))
 
 
-@brief
+@native_with_gil
 def _arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
     """Give each sample's label, image and seek index a part of the buffer, in that order.
 
@@ -99,7 +99,7 @@ def _plan(read: Any, extent: tuple[Any, ...], start: int) -> bool:
     return bool(size != 0)
 
 
-@brief
+@native_with_gil
 def _labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integers, Integers]:
     """The labels, and the places of those that are not just digits."""
     labels = np.empty(len(spans), np.int64)

@@ -2,15 +2,15 @@
 
 from collections.abc import Container, Iterable
 
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.entries import RUN_BYTES
 from gpuaug.core.errors import Fault
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.native.buffers import Buffers
+from gpuaug.core.values.entries import RUN_BYTES
+from gpuaug.core.values.record import Record
 from gpuaug.pipeline.reading.bulk_run import BulkRun
 from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.pipeline.reading.run import Run
 from gpuaug.pipeline.rows import read_records
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import FileSource, Source
 
 

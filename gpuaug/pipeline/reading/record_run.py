@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.encoded import READ_ONLY, SPAN, WRITABLE, padded
 from gpuaug.core.errors import Fault
-from gpuaug.core.headers import HEADER_BYTES, UNCHECKED
-from gpuaug.core.record import MemberExtent, Record
-from gpuaug.core.transfer import TRANSFER
+from gpuaug.core.native.buffers import Buffers
+from gpuaug.core.values.encoded import READ_ONLY, SPAN, WRITABLE, padded
+from gpuaug.core.values.record import MemberExtent, Record
 from gpuaug.pipeline.reading.run import HOME, Run
+from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
+from gpuaug.samples.transfer import TRANSFER
 
 # Labels and captions are read along unasked, since they mostly share the image's pages.
 _SMALL_BYTES = 16 << 10

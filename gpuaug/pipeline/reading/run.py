@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.buffers import Buffers
-from gpuaug.core.encoded import CHANGED, Encoded, Spans
 from gpuaug.core.errors import Fault
-from gpuaug.core.geometry import Pixels, record_type
-from gpuaug.core.native import Bytes
-from gpuaug.core.raster import Raster
-from gpuaug.core.record import Record
-from gpuaug.core.transfer import TRANSFER, transfer
+from gpuaug.core.native.buffers import Buffers
+from gpuaug.core.native.decorators import Bytes
+from gpuaug.core.values.encoded import CHANGED, Encoded, Spans
+from gpuaug.core.values.geometry import Pixels, record_type
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Record
+from gpuaug.samples.transfer import TRANSFER, transfer
 
 # Where a seek index is stored. The file is as in an `Extent`.
 HOME = record_type("file", "offset")

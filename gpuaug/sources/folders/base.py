@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.native import Integers
-from gpuaug.core.record import Record
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.record import Record
 from gpuaug.sources.folders.record import FileRecord
 from gpuaug.sources.limit import Limited
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.native import Integers
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.columns import Column, Values, value_at

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.core.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
-from gpuaug.core.members import NO_LABEL, Members
-from gpuaug.core.record import SEEK_INDEX_RATIO, Record
-from gpuaug.core.transfer import measure
+from gpuaug.core.values.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
+from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
+from gpuaug.samples.members import NO_LABEL, Members
+from gpuaug.samples.transfer import measure
 from gpuaug.sources.base import Contents, FileSource, sample_keys
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.record import JPEGS, member_name

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.labels import UNLABELLED, single
-from gpuaug.core.members import NO_LABEL
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
+from gpuaug.samples.labels import UNLABELLED, single
+from gpuaug.samples.members import NO_LABEL
 from gpuaug.sources.folders.columns import Column, is_missing
 from gpuaug.sources.numbering import NotAClass, numbering
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuaug.core.errors import Error
-from gpuaug.core.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.shards.grouping import is_litter
 
 EXTENSIONS = {"images": IMAGE_EXTENSIONS, "videos": VIDEO_EXTENSIONS}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.record import (
+from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
     SEEK_INDEX_RATIO,
     VIDEO_EXTENSIONS,

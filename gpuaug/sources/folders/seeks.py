@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.cache import name_for
-from gpuaug.core.locks import holding
-from gpuaug.core.native import Integers
-from gpuaug.core.transfer import TRANSFER, transfer
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.system.cache import name_for
+from gpuaug.core.system.locks import holding
+from gpuaug.samples.transfer import TRANSFER, transfer
 from gpuaug.sources.seek_file import SeekFile
 
 VERSION = 1

@@ -13,9 +13,9 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.progress import progress
-from gpuaug.core.record import VIDEO_EXTENSIONS, kind
+from gpuaug.core.values.record import VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
 from gpuaug.sources.folders import tree_checks
 from gpuaug.sources.folders.base import FileList

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.splits import is_split, split_in
+from gpuaug.samples.splits import is_split, split_in
 from gpuaug.sources.classes import clash
 from gpuaug.sources.folders.listing import holds_pictures, visible_folders
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.record import kind
+from gpuaug.core.values.record import kind
 from gpuaug.sources.folders.listing import PICTURES, Folder
 from gpuaug.sources.folders.split_folders import splits_among
 

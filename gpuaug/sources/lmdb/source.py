@@ -13,10 +13,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gpuaug.core import checks, pillow_files
+from gpuaug.core import checks
 from gpuaug.core.errors import DataError, Fault, SettingsError
-from gpuaug.core.record import Record
-from gpuaug.core.rgb import to_rgb
+from gpuaug.core.values.record import Record
+from gpuaug.pixels import pillow_files
+from gpuaug.pixels.rgb import to_rgb
 from gpuaug.sources.base import Contents
 from gpuaug.sources.items import ItemRecord
 from gpuaug.sources.limit import Limited

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from gpuaug.core.errors import Error
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.lru import Lru
-from gpuaug.core.members import Members
 from gpuaug.core.progress import progress
-from gpuaug.core.record import Extent, Record
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.system.lru import Lru
+from gpuaug.core.values.record import Extent, Record
+from gpuaug.samples.members import Members
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.claim import Claim, Tally, changed

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpuaug.core.record import IMAGE_EXTENSIONS, kind
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, kind
 from gpuaug.sources.shards.strays import is_paperwork, possible_samples
 from gpuaug.sources.shards.tar import Listing, TarMember
 

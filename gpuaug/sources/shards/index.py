@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.headers import expected_signatures, signature
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
+from gpuaug.samples.headers import expected_signatures, signature
 from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.grouping import group, key_and_extension
 from gpuaug.sources.shards.sample import SparseMaps, TarSample

@@ -6,11 +6,11 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.addresses import pointer
-from gpuaug.core.entries import ENTRY, IMAGE, LABEL, Entries
-from gpuaug.core.members import NO_LABEL, Members
-from gpuaug.core.native import Bytes, Integers, brief, helper
-from gpuaug.core.record import SEEK_INDEX_RATIO
+from gpuaug.core.native.addresses import pointer
+from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
+from gpuaug.core.values.entries import ENTRY, IMAGE, LABEL, Entries
+from gpuaug.core.values.record import SEEK_INDEX_RATIO
+from gpuaug.samples.members import NO_LABEL, Members
 from gpuaug.sources.shards.base import NativeShard, Shard
 from gpuaug.sources.shards.index import ANY_BYTES, MEMBER, START, Index
 from gpuaug.sources.shards.tar import NOWHERE
@@ -52,7 +52,7 @@ def look_up(shards: list[Shard], within: Integers, members: Members) -> Entries 
     return Entries(table[:done], found, shards) if done else None
 
 
-@brief
+@native_with_gil
 def _look_up(
     shards: NDArray[Any], within: Integers, needs_label: bool, table: NDArray[Any], keys: Bytes
 ) -> tuple[int, int]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.record import IMAGE_EXTENSIONS, kind
-from gpuaug.core.splits import is_split, split_in
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, kind
+from gpuaug.samples.splits import is_split, split_in
 from gpuaug.sources.shards import braces, compression, tar
 from gpuaug.sources.shards.globs import MAGIC, Globs
 from gpuaug.sources.shards.manifest import SUFFIX

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
-from gpuaug.core import launcher
-from gpuaug.core.entries import Entries
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.members import Members
-from gpuaug.core.native import Integers
-from gpuaug.core.record import Record
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.system import launcher
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
+from gpuaug.samples.members import Members
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead

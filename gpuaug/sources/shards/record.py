@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.headers import UNCHECKED, signature
-from gpuaug.core.record import Extent, MemberExtent, Record
+from gpuaug.core.values.record import Extent, MemberExtent, Record
+from gpuaug.samples.headers import UNCHECKED, signature
 from gpuaug.sources.limit import check_size
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.shards.base import CPaths, Shard

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuaug.core.entries import Entries
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.members import Members
-from gpuaug.core.record import Record
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.entries import Entries
+from gpuaug.core.values.record import Record
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, FileSource
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.catalog import Catalog

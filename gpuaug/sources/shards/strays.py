@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpuaug.core.record import kind
-from gpuaug.core.splits import split_in
+from gpuaug.core.values.record import kind
+from gpuaug.samples.splits import split_in
 
 _PAPERWORK = re.compile(
     r"(?i:readme|licen[cs]e|copying|notice)(?i:\.(txt|md|rst|html|pdf))?"

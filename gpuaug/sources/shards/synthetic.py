@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from gpuaug.core import cache, checks, machine
+from gpuaug.core import checks
 from gpuaug.core.errors import Error
 from gpuaug.core.progress import progress
+from gpuaug.core.system import cache, machine
 
 _MAX_COUNT = 10**9  # Of samples, and of classes.
 _MAX_SHARDS = 100_000

@@ -18,8 +18,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core import sharing
-from gpuaug.core.cache import (
+from gpuaug.core.system import sharing
+from gpuaug.core.system.cache import (
     PARTIAL,
     create_pinned,
     in_folder,
@@ -27,7 +27,7 @@ from gpuaug.core.cache import (
     remove_unused,
     writable,
 )
-from gpuaug.core.locks import lock, release
+from gpuaug.core.system.locks import lock, release
 from gpuaug.sources.storage import contents
 from gpuaug.sources.storage.contents import KINDS, Stored
 from gpuaug.sources.storage.partial_file import PartialFile

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native import address, c_function, inlined, native
+from gpuaug.core.native.decorators import address, c_function, inlined, native
 
 DAMAGED = "The cache's copy %s is damaged, so it is made again. If this recurs, check the disk."
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuaug.core.cache import PARTIAL, remove_unused
+from gpuaug.core.system.cache import PARTIAL, remove_unused
 
 
 class Kind(NamedTuple):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.lifetime import Lifetime
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Denied, Driver, Postponed, Refused, Reply
 from gpuaug.sources.storage.servers import Servers

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpuaug.core.geometry import Size
-from gpuaug.core.step import Operation, Phase
-from gpuaug.core.warps import WARP_COLUMNS
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Operation, Phase
+from gpuaug.core.values.warps import WARP_COLUMNS
 from gpuaug.transforms.step import Step
 
 Substep = tuple[Operation, ...]  # A sample undergoes one of these, or none.

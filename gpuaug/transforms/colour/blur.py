@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import helper, native
-from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import helper, native
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.levels import clamp
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.geometry import Size
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.jitter import SATURATION
 from gpuaug.transforms.reading import Reader

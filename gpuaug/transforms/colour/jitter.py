@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import helper, inlined, native
-from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import helper, inlined, native
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.levels import channels, clamp, luma
 

@@ -3,8 +3,8 @@
 A hot loop should run from 0 over flat arrays and stay in float32, which is what LLVM vectorizes.
 """
 
-from gpuaug.core.native import allocating, inlined
-from gpuaug.core.step import Floats, Planes, f32
+from gpuaug.core.native.decorators import allocating, inlined
+from gpuaug.core.values.step import Floats, Planes, f32
 
 
 @allocating  # The caller releases the views, so their references must be counted.

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each
 from gpuaug.transforms.colour.grayscale import RandomGrayscale
 from gpuaug.transforms.reading import Reader

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.warps import WARP_COLUMNS
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.warps import WARP_COLUMNS
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each, pick
 from gpuaug.transforms.colour.grayscale import RandomGrayscale
 from gpuaug.transforms.colour.random_apply import RandomApply, check_nested

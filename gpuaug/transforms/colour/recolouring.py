@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuaug.core import philox
-from gpuaug.core.geometry import Size
-from gpuaug.core.step import Floats, PixelProgram
-from gpuaug.core.warps import NO_WARP, WARP_COLUMNS
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Floats, PixelProgram
+from gpuaug.core.values.warps import NO_WARP, WARP_COLUMNS
 from gpuaug.transforms.colour.base import PixelStep, draw_each
 
 

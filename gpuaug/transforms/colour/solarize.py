@@ -6,9 +6,9 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import native
-from gpuaug.core.step import Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.reading import Held, Reader, Unclear
 from gpuaug.transforms.step import Step

@@ -1,4 +1,5 @@
-"""The steps that crop, resize and flip. They touch no pixel, and only move a window on the photo.
+"""The steps that crop, resize and flip. They touch no pixel, and only move a viewport on the photo.
 
-Read base.py first, then flips.py for the shortest step. layout.py turns windows into a `Layout`.
+Read base.py first, then flips.py for the shortest step. describing.py turns viewports into a
+`Geometry`.
 """

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Filter, Size
-from gpuaug.core.spans import CONSTANT
-from gpuaug.core.step import Phase
-from gpuaug.transforms.geometric.windows import Windows
+from gpuaug.core.values.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Filter, Size
+from gpuaug.core.values.spans import CONSTANT
+from gpuaug.core.values.step import Phase
+from gpuaug.transforms.geometric.viewports import Viewports
 from gpuaug.transforms.reading import Held, Reader, Unclear
 from gpuaug.transforms.step import Step
 
@@ -44,11 +44,11 @@ class GeometricStep(Step, ABC):
     phase = Phase.GEOMETRY
 
     @abstractmethod
-    def move(self, windows: Windows) -> Misfit | None:
-        """Change the windows of a run of photos in place. Returns the first that it cannot take.
+    def move(self, viewports: Viewports) -> Misfit | None:
+        """Change the viewports of a run of photos in place. Returns the first that it cannot take.
 
         That `Misfit`'s problem continues "is 9 high and 9 wide, which is ...".
-        It runs with the GIL on the decode threads, so its loop is a `@brief` function.
+        It runs with the GIL on the decode threads, so its loop is a `@native_with_gil` function.
         """
 
     def check_limit(self) -> None:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief, helper
-from gpuaug.core.spans import Span
+from gpuaug.core.native.decorators import helper, native_with_gil
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.spans import Span
 from gpuaug.transforms.geometric.base import Crop
-from gpuaug.transforms.geometric.windows import Windows, crop
+from gpuaug.transforms.geometric.viewports import Viewports, crop
 from gpuaug.transforms.step import Step
 
 
@@ -29,16 +29,16 @@ class CenterCrop(Crop):
             raise SettingsError("transform has two CenterCrops in a row. Keep one.")
         super().check_after(previous)
 
-    def move(self, windows: Windows) -> None:
-        _crop_centers(windows, self.size_after(None))
+    def move(self, viewports: Viewports) -> None:
+        _crop_centers(viewports, self.size_after(None))
 
 
-@brief
-def _crop_centers(windows: Windows, size: Size) -> None:
+@native_with_gil
+def _crop_centers(viewports: Viewports, size: Size) -> None:
     height, width = size
-    for window in windows:
-        _center(window.down, height)
-        _center(window.across, width)
+    for viewport in viewports:
+        _center(viewport.down, height)
+        _center(viewport.across, width)
 
 
 @helper

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from gpuaug.core import checks
-from gpuaug.core.native import brief
+from gpuaug.core.native.decorators import native_with_gil
 from gpuaug.transforms.geometric.base import GeometricStep
-from gpuaug.transforms.geometric.windows import Windows, flip, roll
+from gpuaug.transforms.geometric.viewports import Viewports, flip, roll
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class RandomHorizontalFlip(Flip):
 
     twins = ("RandomHorizontalFlip",)
 
-    def move(self, windows: Windows) -> None:
-        _flip_some(windows, self.p, vertical=False)
+    def move(self, viewports: Viewports) -> None:
+        _flip_some(viewports, self.p, vertical=False)
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,12 @@ class RandomVerticalFlip(Flip):
 
     twins = ("RandomVerticalFlip",)
 
-    def move(self, windows: Windows) -> None:
-        _flip_some(windows, self.p, vertical=True)
+    def move(self, viewports: Viewports) -> None:
+        _flip_some(viewports, self.p, vertical=True)
 
 
-@brief
-def _flip_some(windows: Windows, p: float, vertical: bool) -> None:
-    for window in windows:
-        if roll(window.dice, 0) < p:
-            flip(window.down if vertical else window.across)
+@native_with_gil
+def _flip_some(viewports: Viewports, p: float, vertical: bool) -> None:
+    for viewport in viewports:
+        if roll(viewport.dice, 0) < p:
+            flip(viewport.down if vertical else viewport.across)

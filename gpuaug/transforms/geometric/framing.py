@@ -6,12 +6,12 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Filter, Layout, Shapes, Size
-from gpuaug.core.native import Integers
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.geometry import Filter, Geometry, Shapes, Size
 from gpuaug.transforms.geometric.base import BLACK, GeometricStep, Misfit, PaddingStyle
-from gpuaug.transforms.geometric.layout import FILTER, describe, open_windows
-from gpuaug.transforms.geometric.windows import Windows
+from gpuaug.transforms.geometric.describing import FILTER, describe, open_viewports
+from gpuaug.transforms.geometric.viewports import Viewports
 
 
 class Framing:
@@ -41,25 +41,27 @@ class Framer:
             [(v.filter.lobes, v.filter.antialias, v.filter.padding_mode) for v in views], FILTER
         )
 
-    def lay_out(self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool) -> Layout:
-        """As `Plan.lay_out`."""
+    def draw_geometry(
+        self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool
+    ) -> Geometry:
+        """As `Plan.draw_geometry`."""
         stream = philox.stream(key.epoch, self._purpose)
-        windows = open_windows(
+        viewports = open_viewports(
             shapes, len(self._views), np.uint64(key.seed), stream, key.first, rows
         )
-        if misfit := self._move(windows):
+        if misfit := self._move(viewports):
             shape = shapes[misfit.photo]
             problem = f"is {shape['height']} high and {shape['width']} wide, which is "
             raise Misfit(misfit.photo, problem + misfit.problem, misfit.advice)
-        return Layout(*describe(windows, self._filters, shapes, rows, reduce))
+        return Geometry(*describe(viewports, self._filters, shapes, rows, reduce))
 
-    def _move(self, windows: Windows) -> Misfit | None:
+    def _move(self, viewports: Viewports) -> Misfit | None:
         """Apply every geometric step. Returns the first photo that one of them cannot take."""
-        first_draws = windows["dice"]["first"]
+        first_draws = viewports["dice"]["first"]
         draws = 0  # The views take their random numbers one after another.
         earliest = None
         for number, view in enumerate(self._views):
-            own = windows[number]
+            own = viewports[number]
             for step in view.steps:
                 first_draws[number] = draws
                 draws += step.draws

@@ -6,11 +6,11 @@ from typing import Any, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief
-from gpuaug.core.spans import CONSTANT, PADDING_MODES
+from gpuaug.core.native.decorators import native_with_gil
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.spans import CONSTANT, PADDING_MODES
 from gpuaug.transforms.geometric.base import MAX_SIDE, GeometricStep, PaddingStyle
-from gpuaug.transforms.geometric.windows import Windows, crop
+from gpuaug.transforms.geometric.viewports import Viewports, crop
 from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.step import Step
 
@@ -55,8 +55,8 @@ class Pad(GeometricStep):
         left, top, right, bottom = cast(Padding, self.padding)
         return size and (top + size[0] + bottom, left + size[1] + right)
 
-    def move(self, windows: Windows) -> None:
-        _pad(windows, cast(Padding, self.padding))
+    def move(self, viewports: Viewports) -> None:
+        _pad(viewports, cast(Padding, self.padding))
 
 
 def sides_of(padding: Any) -> tuple[int, ...]:
@@ -71,9 +71,9 @@ def style_of(padding_mode: str, fill: Any) -> PaddingStyle:
     return PaddingStyle(mode, checks.colour("fill", fill if mode == CONSTANT else 0))
 
 
-@brief
-def _pad(windows: Windows, padding: Padding) -> None:
+@native_with_gil
+def _pad(viewports: Viewports, padding: Padding) -> None:
     left, top, right, bottom = padding
-    for window in windows:
-        crop(window.down, -top, top + window.down.size + bottom)
-        crop(window.across, -left, left + window.across.size + right)
+    for viewport in viewports:
+        crop(viewport.down, -top, top + viewport.down.size + bottom)
+        crop(viewport.across, -left, left + viewport.across.size + right)

@@ -6,12 +6,12 @@ from typing import Any, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief, helper
-from gpuaug.core.spans import PADDING_MODES, Span
+from gpuaug.core.native.decorators import helper, native_with_gil
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.spans import PADDING_MODES, Span
 from gpuaug.transforms.geometric.base import BLACK, Crop, Misfit, PaddingStyle
 from gpuaug.transforms.geometric.pad import Padding, sides_of, style_of
-from gpuaug.transforms.geometric.windows import Windows, crop, roll
+from gpuaug.transforms.geometric.viewports import Viewports, crop, roll
 from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.step import Step
 
@@ -75,8 +75,8 @@ class RandomCrop(Crop):
     def may_pad(self, size: Size | None) -> bool:
         return any(checks.items(self.padding)) or (self.pad_if_needed and super().may_pad(size))
 
-    def move(self, windows: Windows) -> Misfit | None:
-        photo = _crop_anywhere(windows, cast(Size, self.size), cast(Padding, self.padding))
+    def move(self, viewports: Viewports) -> Misfit | None:
+        photo = _crop_anywhere(viewports, cast(Size, self.size), cast(Padding, self.padding))
         if photo < 0 or self.pad_if_needed:
             return None
         return Misfit(
@@ -86,17 +86,17 @@ class RandomCrop(Crop):
         )
 
 
-@brief
-def _crop_anywhere(windows: Windows, size: Size, padding: Padding) -> int:
+@native_with_gil
+def _crop_anywhere(viewports: Viewports, size: Size, padding: Padding) -> int:
     """Returns the first photo that needed more padding, or -1."""
     height, width = size
     left, top, right, bottom = padding
     too_small = -1
-    for photo, window in enumerate(windows):
-        if too_small < 0 and not _fits((window.down.size, window.across.size), size, padding):
+    for photo, viewport in enumerate(viewports):
+        if too_small < 0 and not _fits((viewport.down.size, viewport.across.size), size, padding):
             too_small = photo
-        _anywhere(window.down, height, top, bottom, roll(window.dice, 0))
-        _anywhere(window.across, width, left, right, roll(window.dice, 1))
+        _anywhere(viewport.down, height, top, bottom, roll(viewport.dice, 0))
+        _anywhere(viewport.across, width, left, right, roll(viewport.dice, 1))
     return too_small
 
 

@@ -4,11 +4,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief
+from gpuaug.core.native.decorators import native_with_gil
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import MAX_SIDE, Resampling
 from gpuaug.transforms.geometric.resize import by_shorter_side
-from gpuaug.transforms.geometric.windows import Windows, resize, roll
+from gpuaug.transforms.geometric.viewports import Viewports, resize, roll
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class RandomResize(Resampling):
     def size_after(self, size: Size | None) -> None:
         return None
 
-    def move(self, windows: Windows) -> None:
-        _resize_randomly(windows, self.min_size, self.max_size)
+    def move(self, viewports: Viewports) -> None:
+        _resize_randomly(viewports, self.min_size, self.max_size)
 
 
-@brief
-def _resize_randomly(windows: Windows, least: int, end: int) -> None:
-    for window in windows:
-        side = least + int(roll(window.dice, 0) * (end - least))
-        height, width = by_shorter_side((window.down.size, window.across.size), side, 0)
-        resize(window.down, height)
-        resize(window.across, width)
+@native_with_gil
+def _resize_randomly(viewports: Viewports, least: int, end: int) -> None:
+    for viewport in viewports:
+        side = least + int(roll(viewport.dice, 0) * (end - least))
+        height, width = by_shorter_side((viewport.down.size, viewport.across.size), side, 0)
+        resize(viewport.down, height)
+        resize(viewport.across, width)

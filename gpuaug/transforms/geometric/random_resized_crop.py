@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief, helper
+from gpuaug.core.native.decorators import helper, native_with_gil
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import Resampling, is_antialiased
-from gpuaug.transforms.geometric.windows import Window, Windows, crop, resize, roll
+from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, resize, roll
 from gpuaug.transforms.reading import Reader
 from gpuaug.transforms.step import Step
 
@@ -67,36 +67,36 @@ class RandomResizedCrop(Resampling):
     def size_after(self, size: Size | None) -> Size:
         return cast(Size, self.size)
 
-    def move(self, windows: Windows) -> None:
-        _resize_random_boxes(windows, cast(Size, self.size), self.scale, self.ratio)
+    def move(self, viewports: Viewports) -> None:
+        _resize_random_boxes(viewports, cast(Size, self.size), self.scale, self.ratio)
 
 
-@brief
-def _resize_random_boxes(windows: Windows, size: Size, scale: Bounds, ratio: Bounds) -> None:
+@native_with_gil
+def _resize_random_boxes(viewports: Viewports, size: Size, scale: Bounds, ratio: Bounds) -> None:
     height, width = size
-    for window in windows:
-        _crop_random_box(window, scale, ratio)
-        resize(window.down, height)
-        resize(window.across, width)
+    for viewport in viewports:
+        _crop_random_box(viewport, scale, ratio)
+        resize(viewport.down, height)
+        resize(viewport.across, width)
 
 
 @helper
-def _crop_random_box(window: Window, scale: Bounds, ratio: Bounds) -> None:
-    height = window.down.size
-    width = window.across.size
+def _crop_random_box(viewport: Viewport, scale: Bounds, ratio: Bounds) -> None:
+    height = viewport.down.size
+    width = viewport.across.size
     least, most = scale
     narrowest, widest = ratio
     for draw in range(2, 2 + 2 * _ATTEMPTS, 2):
-        area = height * width * (least + (most - least) * roll(window.dice, draw))
-        aspect = narrowest * (widest / narrowest) ** roll(window.dice, draw + 1)
+        area = height * width * (least + (most - least) * roll(viewport.dice, draw))
+        aspect = narrowest * (widest / narrowest) ** roll(viewport.dice, draw + 1)
         tall = round(math.sqrt(area / aspect))
         wide = round(math.sqrt(area * aspect))
         if 0 < tall <= height and 0 < wide <= width:
-            crop(window.down, int(roll(window.dice, 0) * (height - tall + 1)), tall)
-            crop(window.across, int(roll(window.dice, 1) * (width - wide + 1)), wide)
+            crop(viewport.down, int(roll(viewport.dice, 0) * (height - tall + 1)), tall)
+            crop(viewport.across, int(roll(viewport.dice, 1) * (width - wide + 1)), wide)
             return
     # No attempt fitted: take the largest central box of an allowed ratio.
     tall = max(round(width / narrowest), 1) if width / height < narrowest else height
     wide = max(round(height * widest), 1) if width / height > widest else width
-    crop(window.down, (height - tall) // 2, tall)
-    crop(window.across, (width - wide) // 2, wide)
+    crop(viewport.down, (height - tall) // 2, tall)
+    crop(viewport.across, (width - wide) // 2, wide)

@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import brief, helper
+from gpuaug.core.native.decorators import helper, native_with_gil
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import Resampling
-from gpuaug.transforms.geometric.windows import Windows, resize
+from gpuaug.transforms.geometric.viewports import Viewports, resize
 
 
 @dataclass(frozen=True)
@@ -52,27 +52,27 @@ class Resize(Resampling):
             return size and by_shorter_side(size, self.size, self.max_size or 0)
         return cast(Size, self.size)
 
-    def move(self, windows: Windows) -> None:
+    def move(self, viewports: Viewports) -> None:
         if isinstance(self.size, int):
-            _resize_shorter(windows, self.size, self.max_size or 0)
+            _resize_shorter(viewports, self.size, self.max_size or 0)
         else:
-            _resize_both(windows, cast(Size, self.size))
+            _resize_both(viewports, cast(Size, self.size))
 
 
-@brief
-def _resize_both(windows: Windows, size: Size) -> None:
+@native_with_gil
+def _resize_both(viewports: Viewports, size: Size) -> None:
     height, width = size
-    for window in windows:
-        resize(window.down, height)
-        resize(window.across, width)
+    for viewport in viewports:
+        resize(viewport.down, height)
+        resize(viewport.across, width)
 
 
-@brief
-def _resize_shorter(windows: Windows, side: int, max_size: int) -> None:
-    for window in windows:
-        height, width = by_shorter_side((window.down.size, window.across.size), side, max_size)
-        resize(window.down, height)
-        resize(window.across, width)
+@native_with_gil
+def _resize_shorter(viewports: Viewports, side: int, max_size: int) -> None:
+    for viewport in viewports:
+        height, width = by_shorter_side((viewport.down.size, viewport.across.size), side, max_size)
+        resize(viewport.down, height)
+        resize(viewport.across, width)
 
 
 @helper

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.geometry import Size
-from gpuaug.core.step import Operation
-from gpuaug.core.warps import WARP_COLUMNS
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Operation
+from gpuaug.core.values.warps import WARP_COLUMNS
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.retouch.warp import TAPS_OF, WARP, Reals, backward_matrices, warps_of
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.geometry import Size
+from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.retouch.warp import (

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core import checks
-from gpuaug.core.geometry import Size
-from gpuaug.core.native import inlined
-from gpuaug.core.step import Operation, f32
+from gpuaug.core.native.decorators import inlined
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import Operation, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.colour.levels import clamp
 

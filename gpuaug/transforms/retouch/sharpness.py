@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native import native
-from gpuaug.core.step import Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.retouch.base import Retouch, blend, kernel, whole
 
 

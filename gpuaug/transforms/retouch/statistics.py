@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuaug.core.native import Integers, allocating, helper, native
-from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import Integers, allocating, helper, native
+from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.levels import channels
 from gpuaug.transforms.retouch.base import Retouch, blend, grey, kernel, whole
 

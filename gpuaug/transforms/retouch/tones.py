@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuaug.core import checks
-from gpuaug.core.native import native
-from gpuaug.core.step import Operation, Planes, Radii, f32
+from gpuaug.core.native.decorators import native
+from gpuaug.core.values.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.levels import channels
 from gpuaug.transforms.retouch.base import Retouch, blend, grey, kernel, whole
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuaug.core import checks
-from gpuaug.core.native import allocating, inlined, native
-from gpuaug.core.step import Floats, Operation, Planes, Radii, f32
-from gpuaug.core.warps import FILL, TAPS, WARP_COLUMNS
+from gpuaug.core.native.decorators import allocating, inlined, native
+from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
+from gpuaug.core.values.warps import FILL, TAPS, WARP_COLUMNS
 from gpuaug.transforms.colour.levels import clamp
 from gpuaug.transforms.retouch.base import kernel, whole
 

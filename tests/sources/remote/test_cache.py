@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import gpuaug
-from gpuaug.core.locks import turn
+from gpuaug.core.system.locks import turn
 from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.shards import compression
 from gpuaug.sources.shards.record import TarRecord

@@ -4,7 +4,7 @@ import os
 import weakref
 from typing import Any
 
-from gpuaug.core.lru import Lru
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources.shards.base import Shard
 
 _MAX_OPEN = 128  # For one source. It is more than the window shuffle's lanes.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpuaug.core.errors import Error
-from gpuaug.core.lru import Lru
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import sidecars
 from gpuaug.sources.shards.base import Place, Shard

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core.entries import NO_SEEK_INDEX
 from gpuaug.core.errors import Error, Fault
-from gpuaug.core.members import Members
-from gpuaug.core.record import Extent, Record
+from gpuaug.core.values.entries import NO_SEEK_INDEX
+from gpuaug.core.values.record import Extent, Record
+from gpuaug.samples.members import Members
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.shards.base import CPaths, NativeShard, Shard
 from gpuaug.sources.shards.claim import changed

@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core.cache import name_for, writable, writing
 from gpuaug.core.errors import Error, Fault
-from gpuaug.core.locks import turn
+from gpuaug.core.system.cache import name_for, writable, writing
+from gpuaug.core.system.locks import turn
 from gpuaug.sources.shards import compression, index, sidecars
 from gpuaug.sources.shards.base import Busy
 from gpuaug.sources.shards.index import Index

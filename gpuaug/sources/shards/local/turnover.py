@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gpuaug.core.lru import Lru
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources.shards.base import Shard
 from gpuaug.sources.shards.local.unpacked import Copies
 

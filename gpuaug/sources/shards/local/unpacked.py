@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from gpuaug.core.cache import writing
 from gpuaug.core.errors import Fault
-from gpuaug.core.locks import lock
+from gpuaug.core.system.cache import writing
+from gpuaug.core.system.locks import lock
 from gpuaug.sources.shards import compression
 from gpuaug.sources.storage import checksum, contents
 from gpuaug.sources.storage.cache import UNPACKED, RemoteCache

@@ -1,6 +1,6 @@
 """Learns from a manifest or a sidecar what a remote shard holds, which spares its download."""
 
-from gpuaug.core.lru import Lru
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources.shards import index, sidecars
 from gpuaug.sources.shards.claim import Claim, Tally
 from gpuaug.sources.shards.index import Index

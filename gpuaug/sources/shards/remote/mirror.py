@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import BinaryIO
 
-from gpuaug.core import launcher
 from gpuaug.core.errors import Error
-from gpuaug.core.locks import turn
+from gpuaug.core.system import launcher
+from gpuaug.core.system.locks import turn
 from gpuaug.sources.shards import compression, index, sidecars
 from gpuaug.sources.shards.base import Busy
 from gpuaug.sources.shards.claim import changed

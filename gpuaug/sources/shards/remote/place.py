@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from gpuaug.core import launcher
 from gpuaug.core.errors import Error
-from gpuaug.core.lifetime import Lifetime
-from gpuaug.core.lru import Lru
+from gpuaug.core.system import launcher
+from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import Numbering, ReadAhead
 from gpuaug.sources.shards.base import Place, Shard

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 
-from gpuaug.core.lru import Lru
+from gpuaug.core.system.lru import Lru
 from gpuaug.sources import seek_file
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.shards.remote.mirror import Mirror

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from gpuaug.core.record import Extent, Record
+from gpuaug.core.values.record import Extent, Record
 from gpuaug.sources.shards.base import CPaths, Shard
 from gpuaug.sources.shards.claim import Claim
 from gpuaug.sources.shards.index import Index

@@ -1,0 +1,1 @@
+"""Compiles loops to machine code with numba, and keeps that code on disk."""

@@ -1,0 +1,1 @@
+"""The values in which the stages meet: records, geometry, payloads and batches."""

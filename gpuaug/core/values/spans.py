@@ -1,0 +1,137 @@
+"""How one axis of a view comes from its photo, and what targets that follow the image need of that.
+
+A `Geometry`'s `spans` are [photos, views, 2], down and then across. The functions here take those,
+or any part of them that keeps the last axis. All positions are those of the upright photo at its
+full size, however it was decoded.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.native.decorators import Integers, helper, inlined, native_with_gil
+from gpuaug.core.values.geometry import record_type
+
+# Cut `length` pixels from `start`, resize them to `resized`, cut `size` from `offset`, and reverse
+# those if `flipped`. A view that does not resize makes only the second cut. Either cut may reach
+# beyond the image that it is taken from, and then shows padding.
+SPAN = record_type(
+    "start",
+    "length",
+    "resized",
+    "offset",
+    "size",
+    "flipped",
+    "early_first",  # The photo's pixels that the first cut's padding surrounds,
+    "early_end",  # which is always constant.
+    "late_first",  # The same for the second cut, in resized pixels.
+    "late_end",
+    "late_mode",  # How that padding is made.
+)
+Span = Any  # One record of that type.
+Spans = NDArray[Any]
+
+# torchvision's padding modes. A span holds a place in this list.
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
+FILLED = -1  # In place of a pixel's index, where constant padding shows.
+
+
+def matrices(spans: Spans) -> NDArray[np.float64]:
+    """[..., 2, 3]: from the photo's (x, y, 1) to the output's (x, y), with pixel edges at integers.
+
+    Reflected padding shows parts of the photo a second time, and these maps lead to the first.
+    """
+    return _matrices(spans.reshape(-1, 2)).reshape(*spans.shape[:-1], 2, 3)
+
+
+def visible_boxes(spans: Spans) -> NDArray[np.float64]:
+    """[..., 4]: the (left, top, right, bottom) of the output that shows the photo, and no padding.
+
+    Boxes are clipped to it. It has no area if the output shows nothing else than padding.
+    """
+    return _visible_boxes(spans.reshape(-1, 2)).reshape(*spans.shape[:-1], 4)
+
+
+def nearest_sources(spans: Spans) -> tuple[Integers, Integers]:
+    """For one photo and view: the photo's row for each output row, and likewise its columns.
+
+    They lie under the output pixels' centres, as in the image's nearest resize, or are FILLED.
+    """
+    return _nearest_sources(spans, 0), _nearest_sources(spans, 1)
+
+
+@inlined
+def folded(index: int, count: int, mode: int) -> int:
+    """Which of `count` pixels shows at `index`, when they are padded without end. Or FILLED."""
+    if 0 <= index < count:
+        return index
+    if mode == CONSTANT:
+        return FILLED
+    if mode == EDGE or count == 1:
+        return min(max(index, 0), count - 1)
+    repeated = int(mode == SYMMETRIC)  # Whether the edge's pixel is in its own mirror image.
+    period = 2 * (count - 1 + repeated)
+    index %= period
+    return min(index, period - repeated - index)
+
+
+@native_with_gil
+def _matrices(spans: Spans) -> NDArray[np.float64]:
+    found = np.zeros((len(spans), 2, 3))
+    for i in range(len(spans)):
+        for axis in range(2):  # x and then y, where spans have y first.
+            span = spans[i, 1 - axis]
+            scale = span.resized / span.length
+            found[i, axis, axis] = -scale if span.flipped else scale
+            found[i, axis, 2] = _in_output(span, _in_resized(span, 0))
+    return found
+
+
+@native_with_gil
+def _visible_boxes(spans: Spans) -> NDArray[np.float64]:
+    found = np.empty((len(spans), 4))
+    for i in range(len(spans)):
+        for axis in range(2):
+            span = spans[i, 1 - axis]
+            first = max(_in_resized(span, span.early_first), span.late_first)
+            end = max(min(_in_resized(span, span.early_end), span.late_end), first)
+            one = min(max(_in_output(span, first), 0), span.size)
+            other = min(max(_in_output(span, end), 0), span.size)
+            found[i, axis] = min(one, other)
+            found[i, axis + 2] = max(one, other)
+    return found
+
+
+@helper
+def _in_resized(span: Span, position: int) -> float:
+    return float((position - span.start) * span.resized / span.length)
+
+
+@helper
+def _in_output(span: Span, position: float) -> float:
+    """Of a position in the resized image."""
+    return float(span.offset + span.size - position if span.flipped else position - span.offset)
+
+
+@native_with_gil
+def _nearest_sources(spans: Spans, axis: int) -> Integers:
+    span = spans[axis]
+    sources = np.empty(span.size, np.int64)
+    for i in range(span.size):
+        sources[span.size - 1 - i if span.flipped else i] = _nearest_source(span, span.offset + i)
+    return sources
+
+
+@helper
+def _nearest_source(span: Span, index: int) -> int:
+    """Of a pixel of the resized image, or of its padding."""
+    index = folded(index - span.late_first, span.late_end - span.late_first, span.late_mode)
+    if index == FILLED:
+        return FILLED
+    index += span.late_first
+    # A centre that lies between two pixels takes the later one.
+    index = span.start + (2 * index + 1) * span.length // (2 * span.resized)
+    index = folded(index - span.early_first, span.early_end - span.early_first, CONSTANT)
+    return FILLED if index == FILLED else int(index + span.early_first)

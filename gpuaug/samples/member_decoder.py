@@ -1,0 +1,108 @@
+"""Decodes a member by its extension: text, JSON, a class number or an array."""
+
+import codecs
+import io
+import json
+import math
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import kind
+from gpuaug.pixels.rgb import Converter
+from gpuaug.samples.labels import single, whole_number
+
+_UTF_8 = "utf-8-sig"  # With or without a byte order mark.
+
+
+class MemberDecoder:
+    """A Dataset has one, for its fields, labels, cookers, stores and field maps."""
+
+    def __init__(self, encoding: str | None = None) -> None:
+        self._encoding = _UTF_8 if encoding is None else _checked(encoding)
+        self.converter = Converter()  # The Dataset sets that of its transform.
+
+    def plain(self, data: Any) -> Any:
+        """A member as users know it: an image that is held in memory is an RGB array."""
+        return self.converter.pixels(data) if isinstance(data, Raster) else data
+
+    def decode(self, name: str, data: Any) -> Any:
+        if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
+            return self.plain(data)
+        extension = kind(name)
+        if extension == "cls":
+            return self.label(name, data)
+        try:
+            match extension:
+                case "txt" | "text" | "caption":
+                    return self.text(name, data)
+                case "json":
+                    return json.loads(data if self._encoding == _UTF_8 else self.text(name, data))
+                case "npy":
+                    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        except Fault:
+            raise
+        except UnicodeError as error:
+            raise self._undecodable(name, error) from error
+        except Exception as error:  # A damaged .npy header raises many kinds.
+            raise Fault(f"has a .{name} member that cannot be read ({error})") from error
+        return data
+
+    def text(self, name: str, data: bytes) -> str:
+        try:
+            return data.decode(self._encoding)
+        except UnicodeError as error:
+            raise self._undecodable(name, error) from error
+
+    def label(self, name: str, data: Any, where: str = "") -> int:
+        """The class number that a member holds. `where` names any other origin, for an error."""
+        if isinstance(data, bytes):
+            if len(data) < 19 and data.rstrip(b"\r\n").isdigit():  # It fits 64 bits.
+                return int(data)
+            is_text = kind(name) not in ("json", "npy")
+            data = self.text(name, data) if is_text else self.decode(name, data)
+        return _class_number(data, where or f".{name}")
+
+    def _undecodable(self, name: str, error: UnicodeError) -> Fault:
+        tried = "UTF-8" if self._encoding == _UTF_8 else self._encoding
+        return Fault(
+            f"has a .{name} member that cannot be read as {tried} ({error})",
+            'Name its encoding, as encoding="cp1252", "gbk" or "utf-16" does',
+        )
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise SettingsError(
+            f'encoding must name a text encoding, as "gbk" or "utf-8", not {encoding!r}.'
+        ) from None
+    return _UTF_8 if codecs.lookup(encoding).name in ("utf-8", _UTF_8) else encoding
+
+
+def _class_number(value: Any, where: str) -> int:
+    if (number := whole_number(value)) is not None:
+        return number
+    value = single(value)
+    try:
+        shown = reprlib.repr(value)
+    except (ValueError, RecursionError):  # Python prints no integer of over 4,300 digits.
+        shown = "(too long to show)"
+    problem = f"has the label {shown} from {where}, which is not a whole number"
+    if _is_another_kind(value):
+        advice = "Convert it with a function as label=, or pass label=None and take it as a field"
+        raise Fault(problem, advice, skippable=False)
+    raise Fault(f"{problem} of 64 bits", "Correct it, convert it with a function as label=")
+
+
+def _is_another_kind(label: Any) -> bool:
+    """Whether it is a name, a score or a list, as the other samples' labels will be too."""
+    if isinstance(label, str):
+        return label[:1].isalpha() and label.strip().lower() != "nan"
+    if isinstance(label, float):
+        return math.isfinite(label)
+    return not (label is None or isinstance(label, int))

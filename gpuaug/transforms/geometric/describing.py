@@ -1,0 +1,204 @@
+"""Opens a viewport on each photo for each view, and describes the moved ones as a `Geometry`."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuaug.core.native.decorators import Integers, helper, native_with_gil
+from gpuaug.core.values.geometry import (
+    ACROSS,
+    AXIS_ORIGIN,
+    AXIS_SIZE,
+    AXIS_STEP,
+    CROP_FIELDS,
+    DOWN,
+    OFFSET,
+    REGION,
+    ROW,
+    SEEN,
+    STRIDE,
+    Crops,
+    Region,
+    Regions,
+    Seen,
+    Shape,
+    Shapes,
+    record_type,
+)
+from gpuaug.core.values.spans import SPAN, Span, Spans
+from gpuaug.transforms.geometric.viewports import VIEWPORT, Viewport, Viewports
+
+FILTER = record_type("lobes", "antialias", "padding_mode")
+Filters = NDArray[np.void]  # One for each view.
+
+MAX_REDUCTION = 8
+_FAR = 1 << 62
+_CORNER = record_type("top", "left")
+
+
+class _Footprint(NamedTuple):
+    """The pixels of one axis that an output depends on, and how it samples them."""
+
+    first: int
+    end: int
+    origin: float  # Output pixel i is centred at origin + (i + 0.5) * step.
+    step: float
+
+
+@native_with_gil
+def open_viewports(
+    shapes: Shapes, views: int, seed: np.uint64, stream: int, first: int, rows: Integers
+) -> Viewports:
+    """[views, photos], each showing its whole photo. The batch starts at position `first`."""
+    viewports = np.zeros((views, len(shapes)), VIEWPORT)
+    for view in range(views):
+        for photo in range(len(shapes)):
+            viewport = viewports[view, photo]
+            _open(viewport.down, shapes[photo].height)
+            _open(viewport.across, shapes[photo].width)
+            viewport.dice.seed = seed
+            viewport.dice.stream = stream
+            viewport.dice.position = first + rows[photo]
+    return viewports
+
+
+@helper
+def _open(span: Span, size: int) -> None:
+    span.length = span.resized = span.size = span.early_end = span.late_end = size
+
+
+@native_with_gil
+def describe(
+    viewports: Viewports, filters: Filters, shapes: Shapes, rows: Integers, reduce: bool
+) -> tuple[Regions, Integers, Crops, Seen, Integers, Spans]:
+    """A `Geometry`'s fields, for photos in these rows of a batch."""
+    views, photos = viewports.shape
+    regions = np.zeros(photos, REGION)
+    starts = np.zeros(photos + 1, np.int64)
+    crops = np.empty((photos, views, CROP_FIELDS))
+    seen = np.zeros((photos, views), SEEN)
+    sizes = np.zeros((photos, views, 2), np.int64)
+    spans = np.empty((photos, views, 2), SPAN)
+    corners = np.zeros(views, _CORNER)
+    for photo in range(photos):
+        own = viewports[:, photo]
+        region = regions[photo]
+        region.reduction = _reduction(own, shapes[photo]) if reduce else 1
+        _find_region(own, filters, shapes[photo], region, crops[photo], corners)
+        starts[photo + 1] = starts[photo] + 3 * region.height * region.width
+        for view in range(views):
+            down = corners[view].top - region.top
+            across = corners[view].left - region.left
+            crops[photo, view, ROW] = rows[photo]
+            crops[photo, view, OFFSET] = starts[photo] + 3 * (down * region.width + across)
+            crops[photo, view, STRIDE] = 3 * region.width
+            sizes[photo, view, 0] = own[view].down.size
+            sizes[photo, view, 1] = own[view].across.size
+            _note_seen(own[view], seen[photo, view])
+            own[view].down.late_mode = own[view].across.late_mode = filters[view].padding_mode
+            spans[photo, view, 0] = own[view].down
+            spans[photo, view, 1] = own[view].across
+    return regions, starts, crops, seen, sizes, spans
+
+
+@helper
+def _find_region(
+    viewports: Viewports,
+    filters: Filters,
+    shape: Shape,
+    region: Region,
+    crops: Crops,
+    corners: NDArray[Any],
+) -> None:
+    """Fill in the box that covers all views of a photo, and each view's axes and top left pixel."""
+    reduction = region.reduction
+    # A reduced photo is rounded up to whole pixels at the end at which it is stored last.
+    above = -shape.height % reduction if shape.rows_reversed else 0
+    before = -shape.width % reduction if shape.columns_reversed else 0
+    top = left = _FAR
+    bottom = right = -_FAR
+    for view in range(len(viewports)):
+        down = _footprint(viewports[view].down, filters[view], reduction, above)
+        across = _footprint(viewports[view].across, filters[view], reduction, before)
+        _note_axis(down, crops[view], DOWN)
+        _note_axis(across, crops[view], ACROSS)
+        corners[view].top = down.first
+        corners[view].left = across.first
+        top = min(top, down.first)
+        left = min(left, across.first)
+        bottom = max(bottom, down.end)
+        right = max(right, across.end)
+    region.top = top
+    region.left = left
+    region.height = bottom - top
+    region.width = right - left
+
+
+@helper
+def _note_axis(footprint: _Footprint, crop: Crops, axis: int) -> None:
+    crop[axis + AXIS_SIZE] = footprint.end - footprint.first
+    crop[axis + AXIS_ORIGIN] = footprint.origin - footprint.first
+    crop[axis + AXIS_STEP] = footprint.step
+
+
+@helper
+def _note_seen(viewport: Viewport, seen: Any) -> None:
+    """`seen` is a record of type SEEN."""
+    seen.top = round(_origin(viewport.down))
+    seen.left = round(_origin(viewport.across))
+    seen.height = max(round(viewport.down.size * _scale(viewport.down)), 1)
+    seen.width = max(round(viewport.across.size * _scale(viewport.across)), 1)
+    seen.flipped = viewport.across.flipped
+
+
+@helper
+def _reduction(viewports: Viewports, shape: Shape) -> int:
+    """The largest that every view of a photo allows."""
+    reduction = MAX_REDUCTION
+    for view in range(len(viewports)):
+        while reduction > 1 and not (
+            _allows(viewports[view].down, shape.height, reduction)
+            and _allows(viewports[view].across, shape.width, reduction)
+        ):
+            reduction //= 2
+    return reduction
+
+
+@helper
+def _allows(span: Span, size: int, reduction: int) -> bool:
+    """Not if the output would be enlarged, or shows padding, whose edge would blur."""
+    first_cut_inside = span.start >= 0 and span.start + span.length <= size
+    second_cut_inside = span.offset >= 0 and span.offset + span.size <= span.resized
+    return bool(first_cut_inside and second_cut_inside and span.length >= reduction * span.resized)
+
+
+@helper
+def _scale(span: Span) -> float:
+    return float(span.length / span.resized)
+
+
+@helper
+def _origin(span: Span) -> float:
+    """Where the output begins in the photo. Fractional when a crop follows a resize."""
+    return float(span.start + span.offset * _scale(span))
+
+
+@helper
+def _footprint(span: Span, filter: Any, reduction: int, shift: int) -> _Footprint:
+    """Measured on the photo at 1/`reduction` size, which begins `shift` pixels before it."""
+    begin = (_origin(span) + shift) / reduction
+    step = _scale(span) / reduction
+    support = max(filter.lobes, 1) * (max(step, 1.0) if filter.antialias else 1.0)
+    margin = 0.0 if span.length == span.resized else support
+    low = (span.start + shift) // reduction
+    high = -(-(span.start + span.length + shift) // reduction)
+    # An output that lies wholly in the padding still gets one pixel, which it does not show.
+    first = min(max(math.floor(begin - margin), low), high - 1)
+    end = max(min(math.ceil(begin + span.size * step + margin), high), first + 1)
+    if filter.padding_mode and (span.offset < 0 or span.offset + span.size > span.resized):
+        first, end = low, high  # The padding repeats pixels from anywhere on the axis.
+    if span.flipped:
+        return _Footprint(first, end, begin + span.size * step, -step)
+    return _Footprint(first, end, begin, step)
