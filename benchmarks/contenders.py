@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 import gpuaug
+from benchmarks import peers
 from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.gpu.backend import StagedCanvas
 from gpuaug.backends.gpu.slots import Slot
@@ -156,13 +157,7 @@ def webdataset(shards: list[str], batch_size: int, threads: int, device: torch.d
             transforms.Normalize(MEAN, STD),
         ]
     )
-    loader = torch.utils.data.DataLoader(
-        _shuffled(shards).map_tuple(transform, int),
-        batch_size,
-        num_workers=threads,
-        pin_memory=device.type == "cuda",
-        multiprocessing_context="fork",
-    )
+    loader = peers.loader(_shuffled(shards).map_tuple(transform, int), batch_size, threads, device)
     for images, _ in loader:
         yield images.to(device, non_blocking=True)
 

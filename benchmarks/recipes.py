@@ -7,23 +7,19 @@ colours, and deliver DINOv2's dict in float16 with its masks. torchvision has it
 so it is not charged for reading.
 """
 
-import io
 import math
 import random
-import tarfile
 import tempfile
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 import torchvision
-from PIL import Image
 from torchvision import transforms as vision
 
 import gpuaug
-from benchmarks import timing
+from benchmarks import peers, timing
 from benchmarks.contenders import MEAN, STD, Batches
 from gpuaug.core.system import machine
 
@@ -62,19 +58,9 @@ VIEWS = [
 ]
 
 
-class Photos(torch.utils.data.IterableDataset):
-    def __init__(self, shards: list[str]) -> None:
-        self.files = []
-        for shard in shards:
-            with tarfile.open(shard) as archive:
-                names = [info for info in archive if info.name.endswith((".jpg", ".jpeg"))]
-                self.files += [archive.extractfile(info).read() for info in names]
-
-    def __iter__(self) -> Iterator[list[torch.Tensor]]:
-        while True:
-            for data in random.sample(self.files, len(self.files)):
-                image = Image.open(io.BytesIO(data)).convert("RGB")
-                yield [transform(image) for transform in VIEWS]
+def views(sample: peers.Sample) -> list[torch.Tensor]:
+    image = peers.photo(sample)
+    return [transform(image) for transform in VIEWS]
 
 
 def block_mask(goal: int) -> np.ndarray:
@@ -111,13 +97,8 @@ def collate(samples: list[list[torch.Tensor]]) -> dict[str, Any]:
 
 
 def theirs(shards: list[str], batch_size: int, threads: int, device: torch.device) -> Batches:
-    loader = torch.utils.data.DataLoader(
-        Photos(shards),
-        batch_size,
-        num_workers=threads,
-        collate_fn=collate,
-        pin_memory=device.type == "cuda",
-        multiprocessing_context="fork",
+    loader = peers.loader(
+        peers.Endless(shards, views), batch_size, threads, device, collate_fn=collate
     )
     for batch in loader:
         tensors = {name: value for name, value in batch.items() if name != "upperbound"}

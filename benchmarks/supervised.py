@@ -8,10 +8,9 @@ The peers run in a DataLoader with their files in memory, so they are not charge
 import io
 import math
 import random
-import tarfile
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,36 +25,12 @@ from webdataset import TarWriter
 import gpuaug
 from benchmarks import timing
 from benchmarks.contenders import MEAN, STD, Batches
+from benchmarks.peers import Endless, Sample, loader, photo, samples_of
 from gpuaug.core.system import machine
 
-Sample = dict[str, bytes]
 Race = dict[str, Callable[[], Batches]]  # gpuaug comes first.
 
 CLASSES = 1000
-
-
-def samples_of(shards: list[str]) -> list[Sample]:
-    found: dict[tuple[str, str], Sample] = {}
-    for shard in shards:
-        with tarfile.open(shard) as archive:
-            for info in archive:
-                key, _, name = info.name.partition(".")
-                found.setdefault((shard, key), {})[name] = archive.extractfile(info).read()
-    return list(found.values())
-
-
-def photo(sample: Sample) -> Image.Image:
-    return Image.open(io.BytesIO(sample["jpg"])).convert("RGB")
-
-
-class Endless(torch.utils.data.IterableDataset):
-    def __init__(self, samples: list[Sample], prepare: Callable[[Sample], Any]) -> None:
-        self.samples = samples
-        self.prepare = prepare
-
-    def __iter__(self) -> Iterator[Any]:
-        while True:
-            yield from map(self.prepare, random.sample(self.samples, len(self.samples)))
 
 
 def ours(options: Any, shards: list[str], make: Any = gpuaug.Dataset, **settings: Any) -> Batches:
@@ -71,14 +46,8 @@ def ours(options: Any, shards: list[str], make: Any = gpuaug.Dataset, **settings
 def theirs(
     options: Any, shards: list[str], prepare: Callable[[Sample], Any], mix: Any = None
 ) -> Batches:
-    loader = torch.utils.data.DataLoader(
-        Endless(samples_of(shards), prepare),
-        options.batch_size,
-        num_workers=options.threads,
-        pin_memory=options.device.type == "cuda",
-        multiprocessing_context="fork",
-    )
-    for batch in loader:
+    batches = loader(Endless(shards, prepare), options.batch_size, options.threads, options.device)
+    for batch in batches:
         images, labels = (tensor.to(options.device, non_blocking=True) for tensor in batch)
         yield mix(images, labels)[0] if mix else images
 

@@ -25,7 +25,7 @@ from PIL import Image
 from torchvision.transforms import v2
 
 import gpuaug
-from benchmarks import timing
+from benchmarks import peers, timing
 from benchmarks.contenders import Batches
 from gpuaug import recipes
 from gpuaug.core.system import machine
@@ -126,14 +126,8 @@ class Clips(torch.utils.data.Dataset):
 def theirs(shards: list[Path], batch_size: int, threads: int, device: torch.device) -> Batches:
     clips = Clips(shards)
     masks = gpuaug.TubeMask.published()
-    loader = torch.utils.data.DataLoader(
-        clips,
-        batch_size,
-        sampler=torch.utils.data.RandomSampler(clips, num_samples=10**9),
-        num_workers=threads,
-        pin_memory=device.type == "cuda",
-        multiprocessing_context="fork",
-    )
+    sampler = torch.utils.data.RandomSampler(clips, num_samples=10**9)
+    loader = peers.loader(clips, batch_size, threads, device, sampler=sampler)
     for step, batch in enumerate(loader):
         masks.sample(batch_size, (FRAMES, SIZE, SIZE), step=step, device=device)
         yield batch.to(device, non_blocking=True)
