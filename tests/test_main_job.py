@@ -1,4 +1,4 @@
-"""The README's first example, as it stands, through the Triton backend.
+"""The README's I-JEPA example, as it stands, through the Triton backend.
 
 On a GPU it must end up decoding there, and the last epoch is the one that is checked.
 """
@@ -41,7 +41,8 @@ def test_the_readmes_example_gives_pillows_pixels_and_masks(
     monkeypatch.setattr(gpuaug, "Dataset", Recorded if GPU else partial(Recorded, **on_kernel))
     starve(monkeypatch)
     names = {}
-    exec(re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1], names)
+    blocks = re.findall(r"```python\n(.*?)```", README.read_text(), re.DOTALL)
+    exec(next(block for block in blocks if "MultiBlockMask" in block), names)
     data, photos = names["data"], jpegs(shards)
     if GPU:
         while "now gets" not in caplog.text:  # Further epochs, until "auto" has made its choice.
