@@ -10,6 +10,7 @@ from gpuaug.core.values.entries import IMAGE, LABEL
 from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
     ITEM_IMAGE_NAMES,
+    ITEM_LABEL_NAMES,
     VIDEO_EXTENSIONS,
     Record,
     kind,
@@ -86,6 +87,11 @@ class Members:
         if self._label == "auto":
             taken = None if all_taken else self._taken
             self._auto = AutoLabel(member_names, taken)
+
+    @property
+    def label_is_class(self) -> bool:
+        """Whether the label is the source's class number, which the source's `classes` name."""
+        return self._label in ("auto", "optional", "cls", *ITEM_LABEL_NAMES)
 
     @property
     def needs_label(self) -> bool:

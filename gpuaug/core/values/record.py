@@ -17,6 +17,8 @@ IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 # The first of these that a dataset's item has is its image, unless another is named like one.
 ITEM_IMAGE_NAMES = ("img", "0")
+# The first of these that an item has also goes by the name "cls".
+ITEM_LABEL_NAMES = ("label", "target", "1")
 _MAX_SEARCHED = 16  # Names. With more, a table of them is quicker than a search for each.
 
 
