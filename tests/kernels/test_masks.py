@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gpuaug import BlockwiseMask, RandomPatchMask, TubeMask
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch_step import BatchContext
 from gpuaug.masks import tube, tube_cpu
 from tests.conftest import GPU, KERNEL_DEVICE
@@ -39,7 +40,8 @@ POSITIONS = range(2**32 - 1, 2**32 + (200 if GPU else 1))
 def draw(case, device, backend):
     """With the largest seed and epoch, and positions on both sides of 32 bits."""
     masks, shape = CASES[case]
-    context = BatchContext(2**64 - 1, 2**24 - 1, 5, POSITIONS, device, backend)
+    key = RandomKey(2**64 - 1, 2**24 - 1, POSITIONS.start)
+    context = BatchContext(key, len(POSITIONS), 5, device, backend)
     return masks.sampler(shape, 2).draw(context)
 
 

@@ -7,6 +7,7 @@ import torch
 
 import gpuaug
 from gpuaug import BlockwiseMask, MultiBlockMask, RandomPatchMask, TubeMask
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch_step import BatchContext
 from tests.support.references import assert_same
 from tests.support.shards import load
@@ -29,7 +30,8 @@ UNCUT = {
 
 def uncut(case, seed=1, epoch=2, positions=range(1000, 1023)):
     masks, shape, pick = UNCUT[case]
-    fields = masks.sampler(shape, 2).draw(BatchContext(seed, epoch, 1000, positions, CPU, "cpu"))
+    key = RandomKey(seed, epoch, positions.start)
+    fields = masks.sampler(shape, 2).draw(BatchContext(key, len(positions), 1000, CPU, "cpu"))
     assert tuple(fields) == masks.fields
     return torch.cat(pick(fields), dim=1)
 

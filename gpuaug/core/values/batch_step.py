@@ -5,22 +5,43 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch import Batch
 
 ImageShape = tuple[int, ...]  # Of one view: (height, width), or a clip's (frames, height, width).
 
 
 class BatchContext(NamedTuple):
-    """What keys a batch's random numbers, and where the batch lies."""
+    """Which rows of which global batch a rank holds, and where their tensors go."""
 
-    seed: int
-    epoch: int
+    key: RandomKey  # Of this rank's rows.
+    rows: int
     start: int  # The first position of the global batch.
-    positions: range  # Of this rank's rows.
     device: torch.device
     backend: str
     labels: Sequence[int] = ()  # The batch's, which the host can read here without waiting.
 
+    @property
+    def global_key(self) -> RandomKey:
+        """For the random numbers that all ranks share in this step."""
+        return self.key._replace(first=self.start)
+
+    # BEGIN old form
+    seed = property(lambda self: self.key.seed)  # type: ignore[misc]
+    epoch = property(lambda self: self.key.epoch)  # type: ignore[misc]
+    positions = property(lambda self: range(self.key.first, self.key.first + self.rows))  # type: ignore[misc]
+
+
+def _either_form(cls, *args, _new=BatchContext.__new__, **named):  # type: ignore[no-untyped-def]
+    if "positions" in named:
+        positions = named.pop("positions")
+        named["key"] = RandomKey(named.pop("seed"), named.pop("epoch"), positions.start)
+        named["rows"] = len(positions)
+    return _new(cls, *args, **named)
+
+
+BatchContext.__new__ = _either_form  # type: ignore[method-assign, assignment]
+# END old form
 
 AddFields = Callable[[Batch, BatchContext], None]
 
