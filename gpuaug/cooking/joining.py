@@ -10,7 +10,6 @@ from gpuaug.cooking.stage import CookedStage
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.base import Feed
-from gpuaug.feeds.blends.section import Section
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.rows import RecordStage, RowStage
 from gpuaug.samples.members import Members
@@ -29,9 +28,9 @@ def check_members(members: Members, feed: PlainFeed, cooking: Cooking, *, guesse
         members.check_auto_label(feed.source.member_names, all_taken=all_taken)
     if guesses and not cooking.has_own_cookers:
         for origin in feed.origins:
-            if isinstance(origin.source, Section) and origin.source.shards.loader:
+            if origin.loader:
                 raise SettingsError(
-                    f"{origin.source.shards.loader} is code, which is not run. Do its work in a "
+                    f"{origin.loader} is code, which is not run. Do its work in a "
                     "cooker, or to take members as they are stored, give both image= and label=."
                 )
 

@@ -10,10 +10,10 @@ from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.origins import SourceOrigin, own_number
+from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.reading.record_run import RecordRun
-from gpuaug.sources.base import FileSource, blame
+from gpuaug.sources.base import blame
 from gpuaug.sources.settings import Reading
 
 _READ_BYTES = 1 << 20  # Of each thread's buffer, which the small members of most runs fit.
@@ -26,18 +26,12 @@ class Kitchen:
         self, feed: PlainFeed, cookers: Sequence[Cooker], reading: Reading, *, provenance: bool
     ) -> None:
         self.source = feed.source
-        self._files = feed.source if isinstance(feed.source, FileSource) else None
         self._cookers = cookers
         self._provenance = provenance
         self._decoder = reading.decoder
         self._buffers = Buffers(_READ_BYTES)
         self._only_origin = feed.origins[0]  # Outside a blend, records do not carry theirs.
         self._stores = Stores(feed.origins if cookers else [], reading)
-
-    @property
-    def crowded(self) -> bool:
-        """As for its source. It is asked for each sample, where `isinstance` would be slow."""
-        return self._files is not None and self._files.crowded
 
     def start(self, lifetime: Lifetime) -> None:
         self._stores.start(lifetime)
@@ -69,7 +63,7 @@ class Kitchen:
             except Fault as fault:
                 records.append(fault)
             # A record that adds nothing to read may have large members in memory.
-            if count == len(numbers) or run.size == before or self.crowded:
+            if count == len(numbers) or run.size == before or self.source.crowded:
                 run.read()
                 run.close()
                 yield from records
@@ -83,7 +77,7 @@ class Kitchen:
             read = ProvenanceEntry(
                 dataset=origin.dataset,
                 shard=record.shard,
-                index=own_number(self.source, number),
+                index=self.source.own_number(number),
                 key=record.key,
                 members=[f"{record.key}.{name}" for name in record.stored.names],
             )

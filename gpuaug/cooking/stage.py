@@ -46,7 +46,7 @@ class CookedStage(RowStage[Rows]):
         samples = []
         for sample in self._samples(numbers, rows.random_key.from_row(first)):
             samples.append(sample)
-            if rows.cancelled or self._kitchen.crowded:
+            if rows.cancelled or self._kitchen.source.crowded:
                 break
         # Only now are they finished, so that the run's lazy references have loaded side by side.
         records = [self._finish(sample, rows, row) for row, sample in enumerate(samples, first)]

@@ -27,17 +27,16 @@ def feed_of(
         shuffling = replace(ordering.shuffling, repeats=given.repeats)
         ordering = ordering._replace(shuffling=shuffling)
         given = given.source
-    if not isinstance(given, Selector):
-        return _whole_feed(as_source(given, reading), ordering, batching, on_error)
+    settings = ordering, batching, on_error
     if ordering.shuffling.resample:
-        raise SettingsError(
-            f"resample=True draws whole shards, so it is not for a {type(given).__name__}. For a "
-            "stream of its samples, give steps_per_epoch."
-        )
+        return ResampledFeed(_shards_to_draw(given, reading), *settings)
     whole = unwrapped(given)
     if isinstance(whole, Blend | Part):
-        return BlendFeed(Blended(Part(given), reading), ordering, batching, on_error)
-    return SelectedFeed(given, as_source(whole, reading), ordering, batching, on_error)
+        blend = Part(given) if isinstance(given, Selector) else whole
+        return BlendFeed(Blended(blend, reading), *settings)
+    if isinstance(given, Selector):
+        return SelectedFeed(given, as_source(whole, reading), *settings)
+    return PlainFeed(as_source(given, reading), *settings)
 
 
 def as_source(given: Any, reading: Reading) -> Source:
@@ -49,21 +48,21 @@ def as_source(given: Any, reading: Reading) -> Source:
     return Shards(as_names(given), reading) if source is None else source
 
 
-def _whole_feed(
-    source: Source, ordering: Ordering, batching: Batching, on_error: OnError
-) -> PlainFeed:
-    if not ordering.shuffling.resample:
-        if isinstance(source, Blended):
-            return BlendFeed(source, ordering, batching, on_error)
-        return PlainFeed(source, ordering, batching, on_error)
-    if isinstance(source, Blended):
+def _shards_to_draw(given: Any, reading: Reading) -> Shards:
+    """The source for resample=True, which must be the names of shards."""
+    if isinstance(given, Selector):
+        raise SettingsError(
+            f"resample=True draws whole shards, so it is not for a {type(given).__name__}. For a "
+            "stream of its samples, give steps_per_epoch."
+        )
+    if isinstance(given, Blend | Part):
         raise SettingsError(
             "resample=True is not for a blend. Give steps_per_epoch, and to draw with "
             "replacement, give its parts shuffle_over_epochs_multiplier=-1."
         )
-    if not isinstance(source, Shards):
+    if (source := adopt(given, reading)) is not None:
         raise SettingsError(
             f"resample=True draws shards, and {source} has none. For a stream of its samples, "
             "give steps_per_epoch."
         )
-    return ResampledFeed(source, ordering, batching, on_error)
+    return Shards(as_names(given), reading)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.order.seed import Seed
 from gpuaug.order.selected import Selected, Tickets
 from gpuaug.order.shuffling import Shuffling
-from gpuaug.sources.base import Contents, Source, close_files
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.shards.source import Shards
 
 
@@ -82,7 +82,7 @@ class PlainFeed(Feed):
         shuffling = replace(self._asked, seed=seed)
         if shuffling.kind is True:
             shuffling = state.shuffled_as(saved, shuffling)
-        cursor = state.parse(saved, self._identity(shuffling, form), self.recognises)
+        cursor = state.parse(saved, self._identity(shuffling, form), self.source.recognises)
         self._seed.fix(seed)
         self._shuffling = shuffling
         return cursor
@@ -101,17 +101,14 @@ class PlainFeed(Feed):
         """The datasets that its samples are from."""
         return [SourceOrigin(str(self.source), source=self.source)]
 
-    def recognises(self, digest: str) -> bool:
-        """Whether a state's digest is another name for the same data."""
-        return isinstance(self.source, Shards) and self.source.recognises(digest)
-
     def assignments(
         self, lifetime: Lifetime, schedule: Schedule, cursor: Cursor
     ) -> Iterator[Assignment]:
         """The schedule's batches from `cursor` on, with remote samples fetched ahead."""
         assignments = assign(schedule.batches(cursor), self._final_order, self.shuffling.seed)
         window = max(self.shuffling.buffer // schedule.world_size, LOOK_AHEAD)
-        return self._read_ahead(lifetime, assignments, window * self.shuffling.repeats)
+        window *= self.shuffling.repeats
+        return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)
 
     def first_samples(self) -> list[int]:
         """As for a `Pass`."""
@@ -179,13 +176,6 @@ class PlainFeed(Feed):
             order = Repeats(order, self.shuffling, first.lap, first.first_batch_size, stream=stream)
         return order
 
-    def _read_ahead(
-        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
-    ) -> Iterator[Assignment]:
-        if isinstance(self.source, Shards):
-            return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)
-        return assignments
-
     @cached_property
     def _contents(self) -> Contents:
         contents = self.source.scan()
@@ -207,7 +197,7 @@ class _PlainPass(Pass):
         self._feed = feed
         self._cursor = cursor
         feed.prepare()
-        self.on_close(partial(close_files, feed.source))
+        self.on_close(feed.source.close)
 
     def start(self) -> Iterator[Assignment]:
         return self._feed.assignments(self, self.schedule, self._cursor)

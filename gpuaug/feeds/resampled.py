@@ -3,12 +3,11 @@
 import hashlib
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, count, islice
-from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,8 +17,6 @@ from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
 from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.base import Assignment
-from gpuaug.feeds.origins import Renumbered
 from gpuaug.feeds.plain import Ordering, PlainFeed
 from gpuaug.feeds.sorting import NEIGHBOURS, PLACES
 from gpuaug.order.base import Order
@@ -27,9 +24,11 @@ from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.shards.pool import ShardPool
 from gpuaug.sources.shards.source import Shards
+
+T = TypeVar("T")
 
 _SAMPLES_PER_SHARD = 1000
 _KEPT_DRAWS = 1024  # Several for each lane.
@@ -90,11 +89,6 @@ class ResampledFeed(PlainFeed):
     def _order(self, first: GlobalBatch) -> Order:
         return DrawnShards(self._per_draw, self.shuffling, first.first_batch_size)
 
-    def _read_ahead(
-        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
-    ) -> Iterator[Assignment]:
-        return self.source.read_ahead(lifetime, assignments, window)
-
 
 class _DrawnShard(NamedTuple):
     shard: int
@@ -103,7 +97,7 @@ class _DrawnShard(NamedTuple):
     tried: list[int]  # The shards without samples that were drawn before it, and then itself.
 
 
-class Resampled(Renumbered):
+class Resampled(Source):
     """Sample `draw * size + i` is the i-th of that draw, which runs on from a random start in its
     shard and wraps at the end. The numbers have no end.
     """
@@ -170,14 +164,16 @@ class Resampled(Renumbered):
             yield from self._draw(which).tried
 
     def read_ahead(
-        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
-    ) -> Iterator[Assignment]:
-        """As `ShardPool.read_ahead`, with this source as the `Numbering`."""
-        first = list(islice(assignments, 1))
-        for assignment in first:  # One shard's size tells how far ahead the cache can reach.
-            self._draw(assignment.numbers[0] // self._size)
-        batches = chain(first, assignments)
-        numbers_of = attrgetter("numbers")
+        self,
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
+        window: int,
+    ) -> Iterator[T]:
+        first = list(islice(batches, 1))
+        for batch in first:  # One shard's size tells how far ahead the cache can reach.
+            self._draw(numbers_of(batch)[0] // self._size)
+        batches = chain(first, batches)
         return self.pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
 
     def neighbours(self, number: int) -> range:

@@ -1,11 +1,12 @@
 """What the rest of gpuaug asks of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import NamedTuple, TypeVar
 
 from gpuaug.core.errors import DataError, Fault
+from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
 from gpuaug.samples.members import Members
@@ -13,6 +14,8 @@ from gpuaug.samples.members import Members
 # The samples that `member_names` reads: so many at the start, and so many spread over all.
 _FIRST_SAMPLES = 16
 _SPREAD_SAMPLES = 48
+
+T = TypeVar("T")
 
 
 class Contents(NamedTuple):
@@ -24,11 +27,13 @@ class Contents(NamedTuple):
 class Source(ABC):
     """Records by number. A subclass needs `scan` and `read`, and should pickle.
 
-    Its `str()` names it in errors.
+    All else has a default that suits a source without open files or shards, so that no caller has
+    to know which kind it holds. Its `str()` names it in errors.
     """
 
     # The class names in the order of their labels, if they are known. They need no `scan`.
     classes: list[str] | None = None
+    opens_each_image = False  # Whether `entries` opens each image's file to learn its size.
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -39,12 +44,20 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, number: int) -> Record:
-        """Called from many threads. It may raise a Fault only if `locate` is overridden."""
+        """A sample, for any thread. It may raise a Fault only if `locate` is overridden."""
 
     def locate(self, number: int) -> tuple[str, str]:
         """The shard and the key that name a sample in an error."""
         record = self.read(number)
         return record.shard, record.key
+
+    def own_number(self, number: int) -> int | None:
+        """A sample's number in the user's dataset that it is from, if that is known."""
+        return number
+
+    def sample_keys(self) -> Iterator[str]:
+        """The keys of all samples in order, after `scan`."""
+        return (self.locate(number)[1] for number in range(sum(self.scan().counts)))
 
     def member_names(self) -> Iterator[str]:
         """Names that samples have, with repeats. They show whether there are labels.
@@ -58,28 +71,53 @@ class Source(ABC):
                 record = self.read(number)
                 yield from (name for name in record if name not in record.unlabelled)
 
+    def recognises(self, digest: str) -> bool:
+        """Whether a state's digest, which differs from that of `scan`, is of the same data."""
+        return False
 
-class FileSource(Source):
-    """A source that keeps files open, and can say where samples lie in them without reading any."""
+    # For a source that reads files.
 
-    opens_each_image = False  # Whether `entries` opens each image's file to learn its size.
-
-    @abstractmethod
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        """Of the first few of these samples, as long as they are plain. None says to `read`."""
-
-    @abstractmethod
-    def sample_keys(self) -> Iterator[str]:
-        """Of all samples in order, after `scan`."""
+        """Where the first few of these samples lie, for a read in bulk. None says to `read`."""
+        return None
 
     @property
     def crowded(self) -> bool:
         """Whether records hold so many files open that a thread should take no more for now."""
         return False
 
-    @abstractmethod
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Let go of open files. A later `read` opens them again."""
+
+    # For a source of shards, which are cheapest to read in runs and may be remote.
+
+    @property
+    def shard_paths(self) -> Sequence[str]:
+        """The paths of its shards as they may be shown. Empty if reading at random is free."""
+        return ()
+
+    def read_at_random(self, shards: int, samples: int) -> None:  # noqa: B027
+        """Expect the next pass to jump among so many shards, which hold so many samples."""
+
+    def peeking(self) -> AbstractContextManager[None]:
+        """Surrounds a look at a few samples outside any pass, for which little is fetched."""
+        return nullcontext()
+
+    def read_ahead(
+        self,
+        lifetime: Lifetime,
+        batches: Iterator[T],
+        numbers_of: Callable[[T], list[int]],
+        window: int,
+    ) -> Iterator[T]:
+        """Pass the batches on, and fetch their remote samples well before each is given.
+
+        Neighbouring samples are due within `window` samples of each other, if they are due at all.
+        """
+        return batches
+
+
+FileSource = Source
 
 
 def blame(source: Source, fault: Fault, number: int) -> DataError:
@@ -89,16 +127,4 @@ def blame(source: Source, fault: Fault, number: int) -> DataError:
 
 
 def is_crowded(source: Source) -> bool:
-    return isinstance(source, FileSource) and source.crowded
-
-
-def close_files(source: Source) -> None:
-    if isinstance(source, FileSource):
-        source.close()
-
-
-def sample_keys(source: Source) -> Iterator[str]:
-    """Of all samples in order, after `scan`."""
-    if isinstance(source, FileSource):
-        return source.sample_keys()
-    return (source.locate(number)[1] for number in range(sum(source.scan().counts)))
+    return source.crowded

@@ -10,10 +10,10 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, FileSource, Source, close_files
+from gpuaug.sources.base import Contents, Source
 
 
-class Picked(FileSource):
+class Picked(Source):
     """The samples keep their keys, and are read as fast as those of the whole."""
 
     def __init__(self, whole: Source, numbers: Integers) -> None:
@@ -21,7 +21,7 @@ class Picked(FileSource):
         self._whole = whole
         self.classes = whole.classes
         self._numbers = numbers
-        self.opens_each_image = isinstance(whole, FileSource) and whole.opens_each_image
+        self.opens_each_image = whole.opens_each_image
 
     def __str__(self) -> str:
         return f"a subset of {self._whole}"
@@ -45,12 +45,10 @@ class Picked(FileSource):
         return self._whole.locate(self._numbers.item(number))
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        if not isinstance(self._whole, FileSource):
-            return None
         return self._whole.entries(self._numbers[numbers].tolist(), members)
 
     def sample_keys(self) -> Iterator[str]:
         return (self.locate(number)[1] for number in range(len(self._numbers)))
 
     def close(self) -> None:
-        close_files(self._whole)
+        self._whole.close()

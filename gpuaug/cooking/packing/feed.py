@@ -17,7 +17,6 @@ from gpuaug.feeds.assigning import NEAR_CANDIDATES
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.order.schedule import Cursor, GlobalBatch, Schedule
-from gpuaug.sources.base import close_files
 
 VERSION = 1  # Of what packing adds to a state. docs/formats.md gives the format.
 _FORM = "packed"  # A state with packing and one without refuse each other.
@@ -121,7 +120,7 @@ class PackingPass(Pass):
         self._cursor = cursor
         self._thread_count = threads
         feed.inner.prepare()
-        self.on_close(partial(close_files, feed.inner.source))
+        self.on_close(feed.inner.source.close)
 
     def start(self) -> Iterator[Assignment]:
         """The windows are the batches that this rank would get at a batch size of `buffer_size`."""

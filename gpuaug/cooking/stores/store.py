@@ -17,8 +17,7 @@ from gpuaug.core.errors import Error, Fault
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.origins import own_number
-from gpuaug.sources.base import Source, close_files, sample_keys
+from gpuaug.sources.base import Source
 
 _ADVICE = "Add it there, or correct the name"
 
@@ -69,7 +68,7 @@ class SourceStore(Store):
             shards = " and ".join(record.shard for record, _, _ in found[:2])
             raise Fault(f"has it more than once, in {shards}", "Give each sample its own key")
         ((record, member, number),) = found
-        index = own_number(self.source, number)
+        index = self.source.own_number(number)
         read = ProvenanceEntry(
             dataset=self.name, shard=record.shard, index=index, key=record.key, members=[name]
         )
@@ -81,7 +80,7 @@ class SourceStore(Store):
 
     def _close(self) -> None:
         self._interrupted = False  # A lazy reference may outlive the pass, and then list the keys.
-        close_files(self.source)
+        self.source.close()
 
     def _find(self, name: str) -> Iterator[tuple[Record, str, int]]:
         hashes, numbers = self._table or self._list()
@@ -100,7 +99,7 @@ class SourceStore(Store):
     def _list(self) -> tuple[Integers, Integers]:
         with self._lock:
             if not self._table:
-                keys = takewhile(lambda _: not self._interrupted, sample_keys(self.source))
+                keys = takewhile(lambda _: not self._interrupted, self.source.sample_keys())
                 hashes = np.fromiter(map(hash, keys), np.int64)
                 if self._interrupted:
                     raise Error("The iterator was closed.")

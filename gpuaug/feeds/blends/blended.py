@@ -4,7 +4,7 @@ import gc
 import hashlib
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from fractions import Fraction
 from functools import cached_property
@@ -21,12 +21,11 @@ from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.section import Section
-from gpuaug.feeds.origins import Renumbered
 from gpuaug.order.selected import Tickets
 from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.strands import Strand
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, close_files, sample_keys
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.classes import agreed, clash
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import ELSEWHERE
@@ -52,7 +51,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-class Blended(Renumbered):
+class Blended(Source):
     """The shards of all leaves are one source, with one budget of open files and downloads.
 
     Its numbers count what a Subset leaves out too, since the order chooses among them.
@@ -66,15 +65,16 @@ class Blended(Renumbered):
         opener.note_servers(root)
         self.tree = Node([root], opener)
         self._leaves = list(self.tree.leaves())
-        sources = opener.sources.values()
-        self._sections = [source for source in sources if isinstance(source, Section)]
-        self._sources = [source for source in sources if not isinstance(source, Section)]
+        self._sections = list(opener.sections.values())
+        self._others = list(opener.others.values())
         self._shards: Shards | None = None
         if self._sections:
             catalog = Catalog.joined(section.catalog for section in self._sections)
             at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
             self._shards = Shards(catalog, reading, at_once, lazy=lazy)
-            self._sources.insert(0, self._shards)
+        self._sources: list[Source] = (
+            [self._shards, *self._others] if self._shards else self._others
+        )
         self._as_stored = all(leaf.as_stored for leaf in self._leaves)
         self._firsts = [0]  # The number of each leaf's first sample, then the total.
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
@@ -112,10 +112,8 @@ class Blended(Renumbered):
 
     def scan(self, exact: bool = False) -> Contents:
         """`exact` is as for `Shards`."""
-        found = {
-            id(source): source.scan(exact) if isinstance(source, Shards) else source.scan()
-            for source in self._sources
-        }
+        found = {id(self._shards): self._shards.scan(exact)} if self._shards else {}
+        found |= {id(source): source.scan() for source in self._others}
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]
         if self._shards:
@@ -137,7 +135,6 @@ class Blended(Renumbered):
         return Contents(counts, self._digest(), faults)
 
     def recognises(self, digest: str) -> bool:
-        """As for `Shards`."""
         mixing, _, shards = digest.partition("+")
         own_mixing, _, _ = self._digest().partition("+")
         if not self._shards or mixing != own_mixing:
@@ -161,7 +158,7 @@ class Blended(Renumbered):
         for leaf in self._leaves:
             run = leaf.kept.run
             excluded = set(leaf.kept.excluded)
-            keys = enumerate(sample_keys(leaf.source))
+            keys = enumerate(leaf.source.sample_keys())
             yield from (key for own, key in keys if own in run and own not in excluded)
 
     def member_names(self) -> Iterator[str]:
@@ -181,7 +178,6 @@ class Blended(Renumbered):
         numbers_of: Callable[[T], list[int]],
         window: int,
     ) -> Iterator[T]:
-        """As for `Shards`."""
         if not self._shards:
             return batches
         return self._shards.read_ahead(
@@ -190,12 +186,12 @@ class Blended(Renumbered):
 
     def close(self) -> None:
         for source in self._sources:
-            close_files(source)
+            source.close()
 
     @property
     def sharded(self) -> list[int]:
         """The places of the leaves that are shards."""
-        return [n for n, leaf in enumerate(self._leaves) if isinstance(leaf.source, Section)]
+        return [n for n, leaf in enumerate(self._leaves) if leaf.section]
 
     def is_remote_part(self, part: int) -> bool:
         return any(map(urls.is_remote, self._leaves[part].paths))
@@ -206,19 +202,15 @@ class Blended(Renumbered):
         paths = [path for leaf in leaves for path in leaf.paths]
         return paths, sum(sum(leaf.source.scan().counts) for leaf in leaves)
 
-    def read_at_random(self, parts: Collection[int]) -> None:
-        """As for `ShardPool`, of these leaves."""
+    def read_at_random(self, shards: int, samples: int) -> None:
         if self._shards:
-            paths, samples = self.extent(set(parts).intersection(self.sharded))
-            self._shards.pool.read_at_random(len(paths), samples)
+            self._shards.pool.read_at_random(shards, samples)
 
     def numbers_of(self, part: int) -> range:
         return range(self._firsts[part], self._firsts[part + 1])
 
     def peeking(self) -> AbstractContextManager[None]:
-        """As for `ShardPool`, if it has shards."""
-        assert self._shards
-        return self._shards.pool.peeking()
+        return self._shards.pool.peeking() if self._shards else super().peeking()
 
     @property
     def epoch_size(self) -> int:
@@ -245,8 +237,8 @@ class Blended(Renumbered):
 
     def _in_shards(self, numbers: list[int]) -> list[int]:
         """The same samples as the source of all shards numbers them."""
-        found = ((leaf.source, own) for leaf, own in map(self._find, numbers))
-        return [s.in_whole(own) if isinstance(s, Section) else ELSEWHERE for s, own in found]
+        found = map(self._find, numbers)
+        return [leaf.section.first + own if leaf.section else ELSEWHERE for leaf, own in found]
 
     def tickets(self, shuffling: Shuffling) -> list[Tickets]:
         """Of each leaf. Without a selection there are none, and `strands` has sample numbers."""

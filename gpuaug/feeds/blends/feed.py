@@ -1,12 +1,8 @@
 """The feed of a blend."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from operator import attrgetter
 
-from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.feeds.base import Assignment
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
@@ -29,13 +25,11 @@ class BlendFeed(PlainFeed):
     def origins(self) -> list[SourceOrigin]:
         return [leaf.origin for leaf in self.source.tree.leaves()]
 
-    def recognises(self, digest: str) -> bool:
-        return self.source.recognises(digest)
-
     def prepare(self) -> None:
         shuffling = self.shuffling
         parts = self.source.sharded if shuffling.kind == "global" else shuffling.global_parts
-        self.source.read_at_random(parts)
+        paths, samples = self.source.extent(set(parts).intersection(self.source.sharded))
+        self.source.read_at_random(len(paths), samples)
 
     def _suited(self, shuffling: Shuffling) -> Shuffling:
         """Each source gets the shuffle that it would get alone, but local ones share the memory."""
@@ -71,8 +65,3 @@ class BlendFeed(PlainFeed):
             epoch=first.lap,
             first_batch_size=first.first_batch_size,
         )
-
-    def _read_ahead(
-        self, lifetime: Lifetime, assignments: Iterator[Assignment], window: int
-    ) -> Iterator[Assignment]:
-        return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)

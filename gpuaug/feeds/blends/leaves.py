@@ -52,16 +52,18 @@ class Leaf:
     """One source. `parts` lead to it from the root."""
 
     def __init__(self, parts: Sequence[Part], opener: "Opener") -> None:
-        source = opener.open(parts[-1].source)
+        source, section = opener.open(parts[-1].source)
         self.source = source
+        self.section = section  # The same source, if it is shards.
         self.name = str(source)
         self._parts = parts
-        self._fields = source.shards.fields if isinstance(source, Section) else {}
+        self._fields = section.shards.fields if section else {}
         self._decoder = opener.decoder
         inside_out = parts[::-1]  # So that an outer part's value wins.
         subflavors = {k: v for part in inside_out for k, v in (part.subflavors or {}).items()}
         aux = {k: v for part in inside_out for k, v in (part.aux or {}).items()}
-        self.origin = SourceOrigin(self.name, subflavors, source=source, aux=aux)
+        loader = section.shards.loader if section else ""
+        self.origin = SourceOrigin(self.name, subflavors, source=source, aux=aux, loader=loader)
         self.multiplier: int | None = 1
         for part in parts:
             self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
@@ -77,7 +79,7 @@ class Leaf:
     def measure(self, counts: Sequence[int]) -> None:
         """Work out which samples are kept, from the counts of the source's shards."""
         run = cut(sum(counts), _subsets(self._parts), self.name)
-        self.kept = Kept(run, self.source.excluded if isinstance(self.source, Section) else ())
+        self.kept = Kept(run, self.section.excluded if self.section else ())
         ends = map(self.kept.before, accumulate(counts, initial=0))
         self.counts = [end - start for start, end in pairwise(ends)]
         self.selection = Selection(len(self.kept))
@@ -93,25 +95,23 @@ class Leaf:
         """How it is shuffled in a blend that is shuffled so."""
         if not (of_blend and self.multiplier):
             return False
-        return of_blend if isinstance(self.source, Section) else "global"
+        return of_blend if self.section else "global"
 
     @property
     def as_stored(self) -> bool:
         """Whether its samples are those of shards, with no field map."""
-        return isinstance(self.source, Section) and not self._fields
+        return self.section is not None and not self._fields
 
     @property
     def paths(self) -> list[str]:
         """What each of `counts` is of."""
-        if isinstance(self.source, Section):
-            return self.source.paths
-        return [self.name] * len(self.counts)
+        return self.section.paths if self.section else [self.name] * len(self.counts)
 
     @property
     def samples_per_shard(self) -> int:
         """On average, or 0 if there are no shards."""
         used = sum(map(bool, self.selection.counts(self.counts)))
-        return self.selection.size // used if isinstance(self.source, Section) and used else 0
+        return self.selection.size // used if self.section and used else 0
 
 
 class Epoch(NamedTuple):
@@ -210,7 +210,8 @@ class Opener:
         self._reading = reading
         self.decoder = reading.decoder
         self._finder = Finder(reading.storage)
-        self.sources: dict[Any, Source] = {}
+        self.sections: dict[Any, Section] = {}  # Both are by `source_key`.
+        self.others: dict[Any, Source] = {}
 
     def note_servers(self, root: Part) -> None:
         """Who gets the options depends on all the names, so they come before the first request."""
@@ -224,18 +225,17 @@ class Opener:
                 elif _is_names(source):
                     self._finder.note_servers(as_names(source))
 
-    def open(self, given: Any) -> Source:
+    def open(self, given: Any) -> tuple[Source, Section | None]:
+        """The source, which comes a second time if it is shards."""
         key = source_key(given)
-        if key not in self.sources:
-            self.sources[key] = self._open(given)
-        return self.sources[key]
-
-    def _open(self, given: Any) -> Source:
-        source = adopt(given, self._reading)
-        if source is not None:
-            return source
-        shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
-        return Section(shards, self._finder)
+        if key not in self.sections and key not in self.others:
+            if (source := adopt(given, self._reading)) is not None:
+                self.others[key] = source
+            else:
+                shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
+                self.sections[key] = Section(shards, self._finder)
+        section = self.sections.get(key)
+        return section or self.others[key], section
 
 
 def _inner_parts(given: Any) -> Sequence[Part]:

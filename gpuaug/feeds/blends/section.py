@@ -5,11 +5,9 @@ from functools import cached_property
 from itertools import accumulate
 
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, FileSource
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.source import Shards
@@ -17,13 +15,13 @@ from gpuaug.sources.shards.source import Shards
 _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
 
 
-class Section(FileSource):
+class Section(Source):
     """It can be read once it is attached to that source."""
 
     _whole: Shards
     _contents: Contents
     _own: range  # Its shards among all.
-    _first: int  # The number of its first sample among all.
+    first: int  # The number of its first sample among all.
 
     def __init__(self, shards: ShardSet, finder: Finder) -> None:
         self.shards = shards
@@ -48,7 +46,7 @@ class Section(FileSource):
             stop = start + len(section.catalog.paths)
             section._whole = whole
             section._own = range(start, stop)
-            section._first = first
+            section.first = first
             section._contents = Contents(contents.counts[start:stop], contents.digest, [])
             section.paths = whole.paths[start:stop]
             section._check_counts(damaged)
@@ -62,14 +60,8 @@ class Section(FileSource):
     def sample_keys(self) -> Iterator[str]:
         return (key for shard in self._own for key in self._whole.index(shard).sample_keys())
 
-    def in_whole(self, number: int) -> int:
-        return self._first + number
-
     def read(self, number: int) -> Record:
-        return self._whole.read(self._first + number)
-
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        return self._whole.entries([self.in_whole(number) for number in numbers], members)
+        return self._whole.read(self.first + number)
 
     def close(self) -> None:
         self._whole.close()

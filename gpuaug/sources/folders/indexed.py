@@ -11,14 +11,14 @@ from gpuaug.core.values.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_B
 from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
 from gpuaug.samples.members import NO_LABEL, Members
 from gpuaug.samples.transfer import measure
-from gpuaug.sources.base import Contents, FileSource, sample_keys
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.record import JPEGS, member_name
 from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks
 from gpuaug.sources.settings import Reading
 
 
-class IndexedFolder(FileSource):
+class IndexedFolder(Source):
     opens_each_image = True
 
     def __init__(self, folder: FileList, reading: Reading) -> None:
@@ -73,7 +73,7 @@ class IndexedFolder(FileSource):
         return Entries(table[:count], keys[:count], (paths, seeks)) if count else None
 
     def sample_keys(self) -> Iterator[str]:
-        return sample_keys(self._folder)
+        return self._folder.sample_keys()
 
     def close(self) -> None:
         vars(self).pop("_seeks", None)

@@ -129,9 +129,6 @@ class Lmdb(Limited):
     def keys(self) -> list[str]:
         return list(self._keys)
 
-    def close(self) -> None:
-        """Does nothing: the file closes when the last reference to it goes."""
-
     @property
     def shapes(self) -> Any:
         """As stored, with TensorFlow's shapes as tuples. None if there are none."""
