@@ -79,6 +79,12 @@ class Loader(IterableDataset[Any], ABC):
         self._ticket = object()
         return _EpochIterator(self)
 
+    def __getitem__(self, index: Any) -> Any:
+        raise TypeError(
+            f"A {type(self).__name__} yields whole batches, and cannot be indexed. For a look at "
+            "one, write next(iter(data)). To choose samples, wrap the source in gpuaug.Subset."
+        )
+
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, from its start or from a state that was loaded in it."""
         epoch = checks.integer("epoch", epoch, 0, philox.MAX_EPOCH)

@@ -1,11 +1,21 @@
 """What a Dataset yields."""
 
+import copy
+import dataclasses
+import dis
 import reprlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import FrameType
 from typing import Any
 
 import torch
 
 _ITEMS_SHOWN = 3
+_FOR_TUPLES = (
+    "Write batch.images and batch.labels. Or, for `for images, labels in data`, give the Dataset "
+    'output=("images", "labels").'
+)
 
 
 class Batch(dict[str, Any]):
@@ -13,6 +23,8 @@ class Batch(dict[str, Any]):
 
         for batch in data:
             loss = criterion(model(batch.images), batch["labels"])
+
+    For `for images, labels in data`, give the Dataset `output=("images", "labels")`.
 
     Fields of a batch of images, each with one entry for each row:
         images: [B, 3, H, W], or [B, 3, T, H, W] for clips. With `Views`, a list of those.
@@ -29,6 +41,57 @@ class Batch(dict[str, Any]):
     Targets, masks, clips and cookers add fields of their own. repr() lists those of a batch.
     """
 
+    def to(self, device: str | int | torch.device, non_blocking: bool | None = None) -> "Batch":
+        """A new batch with every tensor on `device`, including those in lists and dicts.
+
+        Images and labels come on the Dataset's device already. By default, a copy to a GPU does not
+        block, since a blocking one would wait for all the work that is queued there.
+        """
+        if isinstance(device, torch.dtype):
+            raise TypeError(
+                f"Batch.to takes a device. For images of {device}, give the Dataset that as dtype=."
+            )
+        if non_blocking is None:
+            non_blocking = torch.device(device).type == "cuda"
+
+        def move(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return value.to(device, non_blocking=non_blocking)
+            moved = value.to(device)
+            return value if moved is None else moved
+
+        return self._changed("to", move)
+
+    def cuda(
+        self, device: str | int | torch.device | None = None, non_blocking: bool = True
+    ) -> "Batch":
+        """As `to`, for that GPU or the current one."""
+        return self.to("cuda" if device is None else device, non_blocking)
+
+    def cpu(self) -> "Batch":
+        """As `to("cpu")`."""
+        return self.to("cpu")
+
+    def pin_memory(self) -> "Batch":
+        """A new batch in which the tensors on the CPU are pinned."""
+        return self._changed(
+            "pin_memory", lambda value: value.pin_memory() if _is_on_cpu(value) else value
+        )
+
+    def _changed(self, method: str, change: Callable[[Any], Any]) -> "Batch":
+        return type(self)((name, _mapped(value, method, change)) for name, value in self.items())
+
+    def __iter__(self) -> Iterator[str]:
+        """The fields' names, as for any dict. Unpacking them is refused, as it is a slip."""
+        if not torch.compiler.is_compiling() and _is_unpacking(sys._getframe().f_back):
+            raise TypeError(f"A Batch is a dict, so unpacking would give its keys. {_FOR_TUPLES}")
+        return super().__iter__()
+
+    def __missing__(self, key: object) -> Any:
+        if isinstance(key, int):
+            raise KeyError(f"A Batch is a dict, so it has no item {key}. {_FOR_TUPLES}")
+        raise KeyError(key)
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(f"The batch has no field {name!r}. It has: {', '.join(self)}.")
@@ -43,6 +106,43 @@ class Batch(dict[str, Any]):
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={_summary(value)}" for name, value in self.items())
         return f"Batch({fields})"
+
+
+def _is_unpacking(frame: FrameType | None) -> bool:
+    """Whether the frame is executing `a, b = ...`. Only its bytecode tells that from a loop."""
+    if frame is None:
+        return False
+    names = (dis.opname[code] for code in frame.f_code.co_code[frame.f_lasti :: 2])
+    return next(name for name in names if name != "EXTENDED_ARG").startswith("UNPACK_")
+
+
+def _is_on_cpu(value: Any) -> bool:
+    return not isinstance(value, torch.Tensor) or value.is_cpu
+
+
+def _mapped(value: Any, method: str, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested containers, with `change` applied to each object that has `method`.
+
+    Frameworks leave the moving to `Batch.to`, so it enters all that they would, such as the
+    dataclasses that `collate` may return.
+    """
+    if callable(getattr(type(value), method, None)):
+        return change(value)
+    if isinstance(value, list | tuple):
+        items = [_mapped(item, method, change) for item in value]
+        return getattr(type(value), "_make", type(value))(items)  # A named tuple has `_make`.
+    if isinstance(value, Mapping):
+        mapped = {key: _mapped(item, method, change) for key, item in value.items()}
+        if not hasattr(value, "update"):
+            return mapped
+        value = copy.copy(value)
+        value.update(mapped)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            item = _mapped(getattr(value, field.name), method, change)
+            object.__setattr__(value, field.name, item)  # It may be frozen.
+    return value
 
 
 def _summary(value: Any) -> str:
