@@ -4,6 +4,7 @@ import hashlib
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -58,6 +59,16 @@ class Shards(FileSource):
     @property
     def crowded(self) -> bool:
         return self.pool.open_files.crowded
+
+    @property
+    def shard_paths(self) -> Sequence[str]:
+        return self.paths
+
+    def read_at_random(self, shards: int, samples: int) -> None:
+        self.pool.read_at_random(shards, samples)
+
+    def peeking(self) -> AbstractContextManager[None]:
+        return self.pool.peeking()
 
     def scan(self, exact: bool = False) -> Contents:
         """Unless `exact`, a count that lies beside a shard is trusted until the shard is opened."""
