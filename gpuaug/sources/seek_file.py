@@ -10,9 +10,10 @@ import ctypes
 import os
 import shutil
 import weakref
+from functools import partial
 from pathlib import Path
 
-from gpuaug.core.system import sharing
+from gpuaug.core.system import cache, sharing
 from gpuaug.core.values.record import SEEK_INDEX_RATIO, Extent
 
 # The lesser of these is left free on the disk.
@@ -26,16 +27,18 @@ def size(shard_bytes: int) -> int:
 
 class SeekFile:
     def __init__(self, path: Path, create: bool = True) -> None:
-        """Raises OSError if the file can be neither made nor read.
+        """Open the file, or raise OSError if it can be neither made nor read.
 
-        With `create`, its folder is one directly within the cache.
+        With `create`, the file's folder must lie directly within the cache.
         """
         self.path = path
         try:
             if create:
-                sharing.make_folder(path.parent, cache_dir=path.parent.parent)
+                creating = partial(sharing.opener, path, os.O_RDWR | os.O_CREAT)
+                self.descriptor = cache.in_folder(path.parent, path.parent.parent, creating)
+            else:
+                self.descriptor = os.open(path, os.O_RDWR)
             self.writable = self.has_room()
-            self.descriptor = sharing.opener(path, os.O_RDWR | (os.O_CREAT if create else 0))
         except OSError:
             self.descriptor = os.open(path, os.O_RDONLY)
             self.writable = False
@@ -49,7 +52,10 @@ class SeekFile:
         self.descriptor = -ctypes.addressof(self._c_path)
 
     def has_room(self) -> bool:
-        disk = shutil.disk_usage(self.path.parent)
+        try:
+            disk = shutil.disk_usage(self.path.parent)
+        except OSError:  # The cache has been deleted.
+            return False
         return disk.free > min(_RESERVE_SHARE * disk.total, _RESERVE_BYTES)
 
     def part(self, offset: int, size: int) -> Extent:

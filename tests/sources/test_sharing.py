@@ -11,6 +11,7 @@ import pytest
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.core.native.code_store import CodeStore
+from gpuaug.sources.seek_file import SeekFile
 from tests.support.remote import padded_shard
 from tests.support.server import Server
 from tests.support.shards import TRAIN, load, write
@@ -105,6 +106,27 @@ def test_a_cache_is_shared_as_its_owner_made_it(cache, makers, given, folders, f
             assert mode(path) == files, path
         else:
             assert mode(path) & ~0o022 == files & ~0o022, path
+
+
+@pytest.mark.parametrize("step", ["chmod", "fchmod"])
+def test_nothing_in_a_shared_cache_is_private_for_a_moment(cache, monkeypatch, step):
+    """A second thread opens a seek file just before the first one sets a mode."""
+    real = getattr(os, step)
+    seen = []
+
+    def interrupted(*arguments, **options):
+        monkeypatch.setattr(os, step, real)
+        SeekFile(cache / "seek" / "b.seek")
+        seen.extend(mode(path) for path in cache.glob("seek/*.seek"))
+        real(*arguments, **options)
+
+    cache.mkdir()
+    cache.chmod(0o1755)
+    monkeypatch.setattr(os, step, interrupted)
+    SeekFile(cache / "seek" / "a.seek")
+    assert seen == [0o644]
+    found = {path.name: mode(path) for path in cache.rglob("*")}
+    assert found == {"seek": 0o1755, "a.seek": 0o644, "b.seek": 0o644}
 
 
 def test_a_cache_that_all_could_read_is_closed(cache, makers):

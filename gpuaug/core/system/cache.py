@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
@@ -18,8 +17,6 @@ from gpuaug.core.system import sharing
 from gpuaug.core.system.locks import lock
 
 T = TypeVar("T")
-
-PARTIAL = ".partial"  # Ends the name of a file that is being written.
 
 _ATTEMPTS = 20  # At making a file in a folder that another process is deleting.
 
@@ -114,7 +111,7 @@ def writing(path: Path, *, cache_dir: Path | None = None) -> Iterator[BinaryIO]:
 
     `cache_dir` is the cache that it is in. Outside a cache, the umask decides who may read it.
     """
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+    draft = sharing.draft_of(path)
     try:
         with create_pinned(draft, cache_dir) as file:
             yield file

@@ -19,7 +19,7 @@ _turns: set[BinaryIO] = set()  # The lock files that `turn` has open.
 def turn(path: Path, patience: float) -> Iterator[bool]:
     """Wait for a lock, and hold it. Yields False if another still has it after `patience` seconds.
 
-    It only saves work: what it guards is written atomically. A killed holder's lock goes with it.
+    The lock only saves work, since what it guards is written atomically. It dies with its holder.
     """
     with ExitStack() as stack:
         try:
@@ -28,7 +28,7 @@ def turn(path: Path, patience: float) -> Iterator[bool]:
             stack.callback(_turns.discard, file)
             stack.callback(release, file)
             taken = _take(file, patience)
-        except OSError:  # Some network file systems have no locks.
+        except OSError:  # The lock file cannot be written, or its folder has been deleted.
             taken = True
         yield taken
 
@@ -36,8 +36,7 @@ def turn(path: Path, patience: float) -> Iterator[bool]:
 @contextmanager
 def holding(file: BinaryIO) -> Iterator[None]:
     """Lock an open file for a moment's work, where the file system has locks."""
-    with suppress(OSError):
-        fcntl.flock(file, fcntl.LOCK_EX)
+    lock(file.fileno(), fcntl.LOCK_EX)
     try:
         yield
     finally:
@@ -56,7 +55,7 @@ def lock(descriptor: int, how: int) -> bool:
 
 
 def release(file: BinaryIO) -> None:
-    """Closing is not enough: a forked child, such as a DataLoader's worker, would keep the lock."""
+    """Unlock a file. If it were only closed, a forked child would keep the lock."""
     if not file.closed:
         with suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_UN)
@@ -64,17 +63,15 @@ def release(file: BinaryIO) -> None:
 
 def _take(file: BinaryIO, patience: float) -> bool:
     deadline = time.monotonic() + patience
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
+    while not lock(file.fileno(), fcntl.LOCK_EX | fcntl.LOCK_NB):
         if time.monotonic() >= deadline:
             return False
         time.sleep(_POLL_SECONDS)
+    return True
 
 
 def _close_inherited() -> None:
-    """A forked child's copies would keep its parent's locks, should the parent be killed."""
+    """Close a forked child's lock files, which would keep the locks of a killed parent."""
     while _turns:
         _turns.pop().close()
 

@@ -2,32 +2,61 @@
 
 A folder is shared with those who may write to it. That they may read it tells nothing, since
 `mkdir` allows that by default. To share a folder for reading only, its owner sets the sticky bit.
+
+A shared file or folder gets its mode before it gets its name. A folder's mode decides the modes of
+what is made in it, so a thread that saw it while it was still private would make private files.
 """
 
 import os
 import stat
+import uuid
 from contextlib import suppress
 from pathlib import Path
+
+PARTIAL = ".partial"  # Ends the name of a file that is being written.
 
 _PARTS = "indexes", "unpacked", "remote", "seek", "gpuaug-native", "synthetic"
 
 
+def draft_of(path: Path) -> Path:
+    """A unique, hidden name beside `path`, under which to prepare it."""
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL}")
+
+
 def make_folder(folder: Path, cache_dir: Path) -> None:
-    """Make a folder within a cache. If `cache_dir` is missing too, it is made private."""
+    """Make a folder within a cache. If `cache_dir` is missing too, it is made private.
+
+    This may replace an empty folder that another process has just made. To that process it is as
+    if the folder had been deleted, which `cache.in_folder` copes with.
+    """
     if folder.is_dir():
         return
     make_folder(folder.parent, cache_dir)
-    try:
-        folder.mkdir(stat.S_IRWXU)
-    except FileExistsError:  # Another process was quicker.
+    shared = _shared(folder.parent) if cache_dir in folder.parents else 0
+    if not shared:
+        with suppress(FileExistsError):  # Another process was quicker.
+            folder.mkdir(stat.S_IRWXU)
         return
-    if cache_dir in folder.parents and (shared := _shared(folder.parent)):
+    draft = draft_of(folder)
+    draft.mkdir(stat.S_IRWXU)
+    try:
         with suppress(PermissionError):  # Some file systems have no modes.
-            folder.chmod(stat.S_IMODE(folder.stat().st_mode) | shared)
+            draft.chmod(stat.S_IMODE(draft.stat().st_mode) | shared)
+        if not folder.exists():
+            draft.rename(folder)
+    except OSError:
+        if not folder.exists():  # Else another process was quicker.
+            raise
+    finally:
+        with suppress(FileNotFoundError):
+            draft.rmdir()
 
 
 def opener(path: str | Path, flags: int, *, others_write: bool = True) -> int:
-    """As `os.open`. A file that it makes is shared as its folder is, whatever the umask."""
+    """As `os.open`. A file that it makes is shared as its folder is, whatever the umask.
+
+    O_EXCL is for drafts, whose names no other process knows.
+    """
     if not flags & os.O_EXCL:
         try:
             return os.open(path, flags & ~os.O_CREAT)
@@ -35,6 +64,14 @@ def opener(path: str | Path, flags: int, *, others_write: bool = True) -> int:
             if not flags & os.O_CREAT:
                 raise
     shared = _shared(Path(path).parent) & (0o066 if others_write else 0o044)
+    if shared and not flags & os.O_EXCL:
+        draft = draft_of(Path(path))
+        os.close(opener(draft, flags | os.O_EXCL, others_write=others_write))
+        with suppress(OSError):  # Another process was quicker, or there are no hard links here.
+            os.link(draft, path)
+        draft.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            return os.open(path, flags & ~os.O_CREAT)
     descriptor = os.open(path, flags, 0o600)
     if shared:
         with suppress(OSError):  # Another user was quicker, or the file system has no modes.

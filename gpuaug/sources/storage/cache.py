@@ -20,7 +20,6 @@ from typing import BinaryIO
 
 from gpuaug.core.system import sharing
 from gpuaug.core.system.cache import (
-    PARTIAL,
     create_pinned,
     in_folder,
     open_to_lock,
@@ -28,6 +27,7 @@ from gpuaug.core.system.cache import (
     writable,
 )
 from gpuaug.core.system.locks import lock, release
+from gpuaug.core.system.sharing import PARTIAL
 from gpuaug.sources.storage import contents
 from gpuaug.sources.storage.contents import KINDS, Stored
 from gpuaug.sources.storage.partial_file import PartialFile

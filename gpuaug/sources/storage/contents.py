@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuaug.core.system.cache import PARTIAL, remove_unused
+from gpuaug.core.system.cache import remove_unused
+from gpuaug.core.system.sharing import PARTIAL
 
 
 class Kind(NamedTuple):
