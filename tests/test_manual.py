@@ -12,15 +12,18 @@ import torch
 import gpuaug
 from gpuaug.cli import main
 from tests.support import manual
-from tests.support.paths import FIXTURES, ROOT
+from tests.support.paths import ROOT
 from tests.support.remote import manifest
 from tests.support.server import Server
 from tests.support.shards import photo_shard, tar, write
 
 README = ROOT / "README.md"
 DOCS = ROOT / "docs"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
-USER_PAGES = [page for page in PAGES if page.name != "development.md"]
+SOURCE_ROOTS = ROOT / "gpuaug", ROOT
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
+USER_PAGES = [page for page in PAGES if page.parent.name != "internals"]
+# The other two open with a map of the code, and with the commands that run these tests.
+PAGES_WITH_EXAMPLES = [page for page in PAGES if page.stem not in ("design", "testing")]
 
 
 def each(pages):
@@ -36,6 +39,12 @@ def image_folder():
 def packed_shards(image_folder, capsys):
     assert main(["pack", "imagenet/train", "train-shards"]) == 0
     capsys.readouterr()
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """Other tests are using the shared one, and the example clears it."""
+    monkeypatch.setenv("GPUAUG_CACHE_DIR", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -76,12 +85,16 @@ def bucket(tmp_path, monkeypatch):
 
 # The fixture that makes up the data of each page whose example reads the user's own.
 DATA = {
-    "cli": "image_folder",
+    "cache": "own_cache",
+    "choosing": "annotated_shards",
+    "cli": "packed_shards",
     "performance": "packed_shards",
+    "preparing": "image_folder",
     "remote": "bucket",
     "sources": "image_folder",
     "switching": "image_folder",
     "targets": "annotated_shards",
+    "troubleshooting": "packed_shards",
     "video": "video_shards",
 }
 
@@ -94,7 +107,7 @@ def opening_example(page):
     return blocks[1] if page == README else blocks[0]
 
 
-@each(USER_PAGES)
+@each(PAGES_WITH_EXAMPLES)
 def test_the_opening_example_runs_and_prints_what_it_says(
     page, request, tmp_path, monkeypatch, capsys
 ):
@@ -118,7 +131,7 @@ def test_every_example_of_the_targets_page_runs(tmp_path, monkeypatch, capsys):
     manual.write_annotated_shard()
     manual.write_scenes()
     names = {}
-    for block in manual.blocks((DOCS / "targets.md").read_text()):
+    for block in manual.blocks((DOCS / "tasks" / "targets.md").read_text()):
         manual.run(block, names)
         printed = capsys.readouterr().out.splitlines()
         assert set(re.findall(r"print\(.*\)  # (.*)", block.code)) <= set(printed)
@@ -129,7 +142,7 @@ def prose(page):
 
 
 def links(page):
-    """Its relative links' targets, such as "order.md#ranks"."""
+    """Its relative links' targets, such as "order.md#epochs"."""
     text = re.sub(r"`[^`]*`", "code", prose(page))
     return [link for link in re.findall(r"\]\(([^)]*)\)", text) if "://" not in link]
 
@@ -152,28 +165,26 @@ def test_every_link_and_anchor_resolves(page):
 
 
 def test_the_readme_links_to_every_page():
-    assert {f"docs/{page.name}" for page in DOCS.glob("*.md")} <= set(links(README))
+    assert set(PAGES) - {README} <= {ROOT / link for link in links(README)}
 
 
-def test_the_reference_groups_all_of_datasets_options_as_its_docstring_does():
-    docstring = inspect.getdoc(gpuaug.Dataset)
-    reference = (DOCS / "reference.md").read_text()
-    listed = []
-    for title, entries in re.findall(r"^(\w.*):\n((?: {4}.*\n?)+)", docstring, re.MULTILINE):
-        if title == "Args":
-            continue
-        options = ", ".join(re.findall(r"^ {4}(\w[\w, ]*):", entries, re.MULTILINE)).split(", ")
-        section = reference.partition(f"\n### {title}\n")[2].partition("\n#")[0]
-        first_column = "".join(re.findall(r"^\|[^|]*", section, re.MULTILINE))
-        assert re.findall(r"`(\w+)`", first_column) == options, title
-        listed += options
+def test_the_index_links_every_public_name_and_no_other():
+    linked = re.findall(r"\[`([\w.]+)`\]\(", (DOCS / "reference" / "names.md").read_text())
+    recipes = [f"recipes.{name}" for name in gpuaug.recipes.__all__]
+    assert sorted(linked) == sorted([*gpuaug.__all__, *recipes])
+
+
+def test_the_reference_links_every_option_of_a_dataset():
+    table = (DOCS / "reference" / "dataset.md").read_text().split("\n## ")[1]
     parameters = inspect.signature(gpuaug.Dataset).parameters
-    assert {"source", "batch_size", *listed} == set(parameters)
+    assert sorted(["source", "batch_size", *re.findall(r"`(\w+)`", table)]) == sorted(parameters)
 
 
-def test_the_formats_page_names_every_versioned_fixture_and_no_other():
-    named = re.findall(r"`([\w-]+-v\d[\w-]*\.\w+)`", (DOCS / "formats.md").read_text())
-    assert set(named) == {path.name for path in FIXTURES.glob("*-v[0-9]*")}
+def test_the_design_page_names_only_paths_that_exist():
+    text = re.sub(r"\[[^]]*\]\([^)]*\)", "", (DOCS / "internals" / "design.md").read_text())
+    paths = re.findall(r"[\w/]+(?:\.py|/)(?!\w)", text)
+    assert paths
+    assert [path for path in paths if not any((top / path).exists() for top in SOURCE_ROOTS)] == []
 
 
 @each(USER_PAGES)

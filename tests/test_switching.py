@@ -1,4 +1,4 @@
-"""The snippets of docs/switching.md run, and each loader that they build gives a batch."""
+"""The snippets of docs/start/switching.md run, and each loader that they build gives a batch."""
 
 import inspect
 import re
@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import gpuaug
+from gpuaug.cli import main
 from tests.support import manual
 from tests.support.paths import ROOT
 from tests.support.trees import tree
 
-PAGE = ROOT / "docs" / "switching.md"
+PAGE = ROOT / "docs" / "start" / "switching.md"
 
 
 def images_of(batch):
@@ -21,48 +22,24 @@ def images_of(batch):
     return batch
 
 
-def snippets():
-    """The page's code before its last section, which is DALI's, and in that section."""
-    before, dali = PAGE.read_text().split("\n## From DALI\n")
-    # The published scripts' lines need those scripts around them.
-    before = re.sub(r"## Published scripts\n.*?\n## ", "## ", before, flags=re.DOTALL)
-    return manual.blocks(before), manual.blocks(dali)
-
-
-def count_loaders(blocks, names):
-    """Run the snippets in turn, and check a batch of each loader that they build."""
-    loaders = 0
-    for block in blocks:
-        manual.run(block, names)
-        if (loader := names.pop("loader", None)) is not None:
-            images = images_of(next(iter(loader)))
-            assert images.shape == (64, 3, 224, 224), block.code
-            assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, block.code
-            loaders += 1
-    return loaders
-
-
 @pytest.fixture(autouse=True)
 def _image_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     manual.write_image_folder()
 
 
-def test_the_loaders_that_need_no_dali_give_normalized_images():
-    pytest.importorskip("webdataset")
-    before, (_, replacement, _) = snippets()
-    assert count_loaders([*before, replacement], {}) == 6
-
-
-def test_dalis_loaders_give_normalized_images():
-    pytest.importorskip("webdataset")
-    pytest.importorskip("nvidia.dali")
-    before, dali = snippets()
+def test_the_loaders_give_normalized_images():
+    assert main(["pack", "imagenet/train", "train-shards"]) == 0
+    # The published scripts' lines need those scripts around them.
+    text = re.sub(r"## Published scripts\n.*?\n## ", "## ", PAGE.read_text(), flags=re.DOTALL)
     names = {}
-    for block in before:
+    blocks = manual.blocks(text)
+    assert len(blocks) == 3
+    for block in blocks:
         manual.run(block, names)
-    del names["loader"]
-    assert count_loaders(dali, names) == 3
+        images = images_of(next(iter(names.pop("loader"))))
+        assert images.shape == (64, 3, 224, 224), block.code
+        assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, block.code
 
 
 def test_seed_changes_the_batches_and_torchs_seed_does_not():
