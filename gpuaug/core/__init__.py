@@ -3,6 +3,6 @@
 It imports nothing else of gpuaug.
 """
 
-from gpuaug.core.native.numba_import import import_numba
+from gpuaug.core.native import import_numba
 
 import_numba()  # Before any module imports it in the usual way.

@@ -13,6 +13,12 @@ T = TypeVar("T")
 _BYTES = re.compile(r"(?P<number>\d+\.?\d*) *(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?")
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
+# The limits that several stages share. docs/limits.md lists these and all others.
+MAX_ROWS = 2**20  # Of one rank's batch.
+MAX_BATCH_BYTES = 64 << 30
+# Orders multiply a position by the shuffle's lanes, and the product must fit in an int64.
+MAX_POSITION = 2**53
+
 
 def shown(value: Any) -> str:
     """A repr for messages."""
@@ -24,7 +30,7 @@ def shown(value: Any) -> str:
 
 
 def is_finite(value: Any) -> bool:
-    """Whether it is a number that a float can hold."""
+    """Whether the value is a number that a float can hold."""
     try:
         return isinstance(value, Real) and math.isfinite(value)
     except OverflowError:
@@ -40,7 +46,7 @@ def integer(name: str, value: Any, low: int = 1, high: int | None = None) -> int
 
 
 def byte_count(name: str, value: Any) -> int:
-    """From a number, or from a text such as "8 GB" or "512MiB". None is 0."""
+    """A count of bytes, from a number or from a text such as "8 GB" or "512MiB". None is 0."""
     if value is None:
         return 0
     count: Any = _parse_bytes(value) if isinstance(value, str) else value
@@ -129,7 +135,7 @@ def settle(settings: object, **values: Any) -> None:
 
 
 def colour(name: str, value: Any) -> tuple[int, ...]:
-    """Three levels, of one or three. None is black."""
+    """(r, g, b), from that or from one grey level. None is black."""
     levels = numbers(name, 0 if value is None else value)
     if len(levels) not in (1, 3) or not all(0 <= level <= 255 for level in levels):
         raise SettingsError(
@@ -139,7 +145,15 @@ def colour(name: str, value: Any) -> tuple[int, ...]:
 
 
 def filter_name(interpolation: Any) -> Any:
-    """torchvision's InterpolationMode and Pillow's Resampling are enums of str and of int."""
+    """A filter's name, also from torchvision's InterpolationMode or Pillow's Resampling."""
     given = getattr(interpolation, "value", interpolation)
     pillows = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
     return pillows.get(given, given) if isinstance(given, int) else given
+
+
+def check_batch_bytes(what: str, count: int, limit: int = MAX_BATCH_BYTES) -> None:
+    if count > limit:
+        raise SettingsError(
+            f"{what} would take {count >> 20:,} MiB, and the limit is {limit >> 20:,} MiB. Lower "
+            "batch_size, or the size of each row."
+        )

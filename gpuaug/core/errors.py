@@ -1,9 +1,16 @@
-"""The errors that gpuaug raises."""
+"""The errors that gpuaug raises, and how `on_error` skips those of bad samples and shards."""
 
-from typing import NoReturn
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-_SKIP_HINT = ', or pass on_error="skip"'
 NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) does"
+
+
+# From this many failures on, a share of more than half means that the dataset is broken.
+_BROKEN_FROM = {"samples": 20, "shards": 4}
+
+log = logging.getLogger("gpuaug")
 
 
 class Error(Exception):
@@ -12,6 +19,9 @@ class Error(Exception):
     Catch SettingsError for a wrong argument, and DataError for a bad shard or sample. Any other
     Error is the fault of neither, such as a server that stays down, and is never skipped.
     """
+
+
+OnError = str | Callable[[Error], Any]
 
 
 class SettingsError(Error, ValueError):
@@ -46,11 +56,7 @@ class DataError(Error):
         super().__init__(message)
         self.shard = shard
         self.key = key
-
-    @property
-    def problem(self) -> str:
-        """The message without the hint about skipping, for those who already skip."""
-        return str(self).replace(_SKIP_HINT, "")
+        self.problem = message
 
 
 class Fault(Error):
@@ -73,9 +79,10 @@ class Fault(Error):
 
     def at(self, shard: str, key: str | None = None) -> DataError:
         subject = "the shard" if key is None else f"sample {key!r}"
-        hint = _SKIP_HINT if self.skippable else ""
-        message = f"{shard}: {subject} {self.problem}. {self.advice}{hint}."
-        error = DataError(message, shard, key)
+        told = f"{shard}: {subject} {self.problem}. {self.advice}"
+        hint = ', or pass on_error="skip"' if self.skippable else ""
+        error = DataError(f"{told}{hint}.", shard, key)
+        error.problem = f"{told}."
         error.__cause__ = self.__cause__
         return error
 
@@ -89,3 +96,38 @@ def blame_function(role: str, error: Exception) -> NoReturn:
     if isinstance(error, Error) and not isinstance(error, DataError):
         raise error
     raise Fault(f"made {role} raise {error!r}", "Fix either") from error
+
+
+def check_on_error(on_error: OnError) -> OnError:
+    if not callable(on_error) and on_error not in ("raise", "skip"):
+        raise SettingsError(f'on_error must be "raise", "skip" or a function, not {on_error!r}.')
+    return on_error
+
+
+class Skipper:
+    """Applies `on_error` to the failures of one pass. It runs on the consumer's thread."""
+
+    def __init__(self, on_error: OnError, unit: str) -> None:
+        self._on_error = on_error
+        self._unit = unit  # "samples" or "shards".
+        self._seen = 0
+        self._failed = 0
+
+    def judge(self, errors: Sequence[DataError], out_of: int) -> None:
+        """Raise or log each error. `out_of` is how many samples or shards were tried for them."""
+        for error in errors:
+            if not self._skips(error):
+                raise error
+            log.warning("Skipped: %s", error.problem)
+        self._seen += out_of
+        self._failed += len(errors)
+        if errors and self._failed >= _BROKEN_FROM[self._unit] and 2 * self._failed > self._seen:
+            raise Error(
+                f"{self._failed:,} of {self._seen:,} {self._unit} cannot be read, which is too "
+                f"many to skip. Check the data and the settings. The latest: {errors[-1].problem}"
+            ) from errors[-1]
+
+    def _skips(self, error: DataError) -> bool:
+        if callable(self._on_error):
+            return bool(self._on_error(error))
+        return self._on_error == "skip"

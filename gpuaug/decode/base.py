@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.encoded import Encoded
 from gpuaug.core.values.geometry import Regions, Shapes
 from gpuaug.core.values.payloads import Scans
+from gpuaug.core.values.runs import Encoded
 
 Faults = dict[int, Fault]  # By place in the run.
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.encoded import Encoded
 from gpuaug.core.values.geometry import SHAPE, Box, Regions, regions_of
+from gpuaug.core.values.runs import Encoded
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import PACKED, paste_all
 

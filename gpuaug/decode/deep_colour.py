@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
 from gpuaug.pixels.pillow_images import keyed_alpha, left_out, tiff_layout
 from gpuaug.pixels.rgb import DARK, FEW_LEVELS, Converter
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Bytes, Integers, native_with_gil
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.encoded import Encoded
 from gpuaug.core.values.geometry import Pixels, Regions, Shapes, shapes_of
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
+from gpuaug.core.values.runs import Encoded
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.jpeg.header import parse_headers
@@ -32,7 +32,7 @@ class PhotoDecoder(Decoder):
         self._max_pixels = max_pixels
 
     def open(self, encoded: Encoded, key: RandomKey) -> Iterator[Images | Faults]:
-        headers, shapes = parse_headers(encoded.buffer, encoded.spans, self._exif)
+        headers, shapes = parse_headers(encoded.buffer, encoded.ranges, self._exif)
         none_left_out = len(encoded.places) == len(shapes)
         if none_left_out and _all_jpegs(shapes, min(self._max_pixels, _ANY_JPEG)):
             # The usual run, which needs no Python for each image.

@@ -10,7 +10,7 @@ from torch.utils.dlpack import from_dlpack
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.geometry import Shapes, shapes_of
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
 from gpuaug.pixels.pillow_images import values_of
 from gpuaug.pixels.rgb import Converter, blend
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
 from gpuaug.pixels import pillow_files, tiff
 
 # Pillow keeps 8 bits of these formats' deeper colours, and no trace of the others.

@@ -8,7 +8,7 @@ from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
 from gpuaug.pixels import alpha
 from gpuaug.pixels.pillow_images import values_of
 

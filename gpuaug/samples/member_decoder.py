@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import kind
+from gpuaug.core.values.record import Raster, kind
 from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.labels import single, whole_number
 

@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Any
 
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError, blame_function
-from gpuaug.core.values.entries import IMAGE, LABEL
 from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
     ITEM_IMAGE_NAMES,
@@ -15,6 +14,7 @@ from gpuaug.core.values.record import (
     Record,
     kind,
 )
+from gpuaug.core.values.runs import IMAGE, LABEL
 from gpuaug.samples.auto_label import REMEDIES, AutoLabel
 from gpuaug.samples.labels import UNLABELLED
 from gpuaug.samples.member_decoder import MemberDecoder

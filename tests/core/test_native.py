@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gpuaug.core.native import fingerprint
+from gpuaug.core.native import code_store
 from tests.support.paths import ROOT
 
 FILES = {
@@ -159,7 +159,7 @@ def test_an_edit_to_a_helper_or_a_constant_in_another_folder_recompiles(toy):
 
 
 def test_a_step_in_another_package_is_recompiled_when_gpuaugs_helpers_change(monkeypatch):
-    digest, source = fingerprint.sources_digest.__wrapped__, fingerprint._source
+    digest, source = code_store.sources_digest.__wrapped__, code_store._source
     before = digest("tests.toys.corner")
 
     def edited(module):
@@ -167,7 +167,7 @@ def test_a_step_in_another_package_is_recompiled_when_gpuaugs_helpers_change(mon
         changed = module == "gpuaug.transforms.geometric.viewports"
         return found._replace(text=found.text + b"\n") if changed else found
 
-    monkeypatch.setattr(fingerprint, "_source", edited)
+    monkeypatch.setattr(code_store, "_source", edited)
     assert digest("tests.toys.corner") != before
 
 
@@ -258,7 +258,7 @@ def holding():
 
 def test_a_stuck_holder_is_waited_for_only_so_long(toy):
     toy.holder()
-    impatient = "from gpuaug.core import code_store; code_store._PATIENCE_SECONDS = 0.1\n"
+    impatient = "from gpuaug.core.native import code_store; code_store._PATIENCE_SECONDS = 0.1\n"
     assert toy.run(impatient + RUN)[:2] == (202, 1)
 
 

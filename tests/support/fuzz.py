@@ -10,8 +10,8 @@ import numpy as np
 import simplejpeg
 
 from gpuaug.core.native.decorators import native
-from gpuaug.core.values.encoded import CHANGED, SPAN, WRITABLE
 from gpuaug.core.values.geometry import Box, regions_of
+from gpuaug.core.values.runs import BYTE_RANGE, CHANGED, WRITABLE
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg, scans, seek
 from gpuaug.decode.jpeg.header import parse_header, parse_headers
@@ -28,31 +28,33 @@ class Photo:
     def __init__(self, data, room, index=b""):
         start = -(-room // 8) * 8
         self.buffer = np.frombuffer(bytearray(index.ljust(start, b"\0") + data), np.uint8)
-        self.spans = np.array([(start, len(data), 0, room, WRITABLE)], SPAN)
-        self.headers, shapes = parse_headers(self.buffer, self.spans, True)
+        self.ranges = np.array([(start, len(data), 0, room, WRITABLE)], BYTE_RANGE)
+        self.headers, shapes = parse_headers(self.buffer, self.ranges, True)
         self.size = list(shapes[["height", "width"]][0].item())
 
     @property
     def index(self):
-        (span,) = self.spans
-        words = _words(self.buffer[span["start"] :], self.headers[0], span["seek_index_size"])
+        (byte_range,) = self.ranges
+        words = _words(
+            self.buffer[byte_range["start"] :], self.headers[0], byte_range["seek_index_size"]
+        )
         return self.buffer[: 8 * words].view(np.int64)
 
     @property
     def rebuilt(self):
-        return self.spans[0]["seek_index_state"] == CHANGED
+        return self.ranges[0]["seek_index_state"] == CHANGED
 
     def decode(self, box, reduction=1):
         out = np.full((box.height, box.width, 3), 99, np.uint8)
         regions = regions_of([box], reduction)
         (path,) = decode_all(
-            API, self.buffer, self.spans, self.headers, FIRST, regions, out.ravel(), FIRST
+            API, self.buffer, self.ranges, self.headers, FIRST, regions, out.ravel(), FIRST
         )
         return DecodePath(path), out
 
     def stage(self, box):
         """Whether the device would get it."""
-        files = self.buffer, self.spans, self.headers
+        files = self.buffer, self.ranges, self.headers
         chosen, starts, photos, tables = scans.choose(*files, FIRST == 0, FIRST, regions_of([box]))
         out = np.empty(starts[-1], np.uint8)
         scans.write_all(*files, chosen, photos, tables, scans.PIECE_BITS, out, FIRST)

@@ -33,7 +33,7 @@ def copy_run(data: Bytes, start: int, out: Bytes, at: int) -> int:
 
 @inlined
 def _checked(data: Bytes, at: int, count: int) -> int:
-    """The address. The two reads are optimized away, unless numba is checking bounds."""
+    """The address of data[at]. The two reads are optimized away, unless numba checks bounds."""
     _ = data[np.uint64(at)], data[np.uint64(at + count - 1)]
     return address(data) + at
 
@@ -66,11 +66,11 @@ def _store(_: Any, at: Any, word: Any) -> Any:
 
 
 @intrinsic
-def _copy_run(_: Any, source: Any, target: Any) -> Any:
+def _copy_run(_: Any, source: Any, out: Any) -> Any:
     def write(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
-        source, target = (code.inttoptr(at, _RUN.as_pointer()) for at in arguments)
+        source, out = (code.inttoptr(at, _RUN.as_pointer()) for at in arguments)
         run = code.load(source, align=1)
-        code.store(run, target, align=1)
+        code.store(run, out, align=1)
         found = code.bitcast(code.icmp_signed("==", run, _RUN(-1)), _I64)
         return code.cttz(found, ir.IntType(1)(0))
 

@@ -19,7 +19,7 @@ class Buffers:
         return Buffers, (self.limit,)
 
     def borrow(self, size: int) -> Bytes:
-        """At least `size` bytes."""
+        """A buffer of at least `size` bytes."""
         if size > self.limit:
             return np.empty(size, np.uint8)
         try:

@@ -5,6 +5,8 @@ read-only container image can bring its own. The folders are in $NUMBA_CACHE_DIR
 the package's `__pycache__`, and in gpuaug's cache.
 """
 
+import ast
+import functools
 import hashlib
 import os
 import sys
@@ -12,12 +14,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from importlib import resources
+from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 import numba
 
-from gpuaug.core.native.fingerprint import sources_digest
 from gpuaug.core.system import cache, locks
 
 _FOLDER = "gpuaug-native"
@@ -40,7 +43,7 @@ class CodeStore:
 
     @property
     def folders(self) -> list[Path]:
-        """In order of preference."""
+        """Where code may be kept, in order of preference."""
         package = sys.modules[self._module.partition(".")[0]]
         parents = [Path(next(iter(package.__path__)), "__pycache__"), cache.folder()]
         if numba.config.CACHE_DIR:
@@ -55,7 +58,7 @@ class CodeStore:
         return next((code for _, code in self._copies(variant)), None)
 
     def write(self, variant: str, code: bytes) -> None:
-        """Raises OSError if it cannot."""
+        """Store a variant's code. Raises OSError if no folder takes it."""
         folder = self._writable_folder()
         if folder is None:
             places = " or ".join(str(folder) for folder in self.folders)
@@ -66,7 +69,7 @@ class CodeStore:
         self._delete_stale(folder)
 
     def turn(self, variant: str) -> AbstractContextManager[object]:
-        """Waits while another process compiles this variant."""
+        """A lock that is held while one process compiles this variant."""
         folder = self._writable_folder()
         if folder is None:
             return nullcontext()
@@ -92,13 +95,13 @@ class CodeStore:
     def _writable_folder(self) -> Path | None:
         for folder in self.folders:
             with suppress(OSError):
-                probe = partial(tempfile.TemporaryFile, dir=folder)
+                probe = functools.partial(tempfile.TemporaryFile, dir=folder)
                 cache.in_folder(folder, _cache_of(folder), probe).close()
                 return folder
         return None
 
     def _delete_stale(self, folder: Path) -> None:
-        """Delete old files of source that has changed or gone since."""
+        """Delete old code whose source has since changed or gone."""
         package = self._module.partition(".")[0]
         for path in folder.glob(f"*{package}.*-*-*"):
             module, digest, *_ = path.name.lstrip(".").split("-")  # A partial file starts with ".".
@@ -109,13 +112,92 @@ class CodeStore:
 
 
 def _cache_of(folder: Path) -> Path | None:
-    """None outside gpuaug's cache, where code serves all users, as the package itself does."""
+    """gpuaug's cache, if the folder lies in it. Code elsewhere serves all users."""
     return folder.parent if folder.parent == cache.folder() else None
 
 
 def _is_trusted(path: Path) -> bool:
-    """The file will be run. In a cache that several users share, none may supply another's code."""
+    """Whether a file may be run. In a shared cache, no user may supply another's code."""
     cache_folder = _cache_of(path.parent)
     if cache_folder is None:
         return True
     return path.stat().st_uid in (0, os.geteuid(), cache_folder.stat().st_uid)
+
+
+class _ModuleText(NamedTuple):
+    text: bytes
+    package: str  # Where its relative imports start.
+
+
+@functools.cache
+def sources_digest(module: str) -> str | None:
+    """A digest of all the source that a module's machine code can depend on.
+
+    numba builds helpers, constants and types from other modules into a function. So the digest
+    covers the module and, in turn, all that it imports from its own top-level package and from
+    gpuaug. Only the files' contents count: not their place, nor their time stamps.
+
+    None if there is no source to read: the module is a script, bytecode only, or gone.
+    """
+    if _source(module) is None:
+        return None
+    texts: dict[str, bytes] = {}
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name not in texts and (source := _source(name)):
+            texts[name] = source.text
+            waiting += _imports(source)
+    digest = hashlib.sha256()
+    for name, text in sorted(texts.items()):
+        digest.update(f"{name} {len(text)}\n".encode() + text)
+    return digest.hexdigest()[:12]
+
+
+@functools.cache
+def _source(module: str) -> _ModuleText | None:
+    """A module's text, from a folder or a zip file. Only the top-level package is imported."""
+    top, _, below = module.partition(".")
+    if top == "__main__":
+        return None
+    try:
+        root = resources.files(top)
+    except (ImportError, TypeError):  # It is absent, or no package.
+        return None
+    path = below.replace(".", "/")
+    as_package = root / f"{path}/__init__.py".lstrip("/")
+    if as_package.is_file():
+        return _ModuleText(as_package.read_bytes(), module)
+    as_module = root / f"{path}.py"
+    if as_module.is_file():
+        return _ModuleText(as_module.read_bytes(), module.rpartition(".")[0])
+    return None
+
+
+@functools.cache
+def _imports(source: _ModuleText) -> list[str]:
+    tops = {source.package.partition(".")[0], "gpuaug"}
+    statements = _statements(ast.parse(source.text))
+    return [name for statement in statements for name in _imported(statement, source.package, tops)]
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """All statements, also under `if`, `try` and `def`. ast.walk would visit expressions too."""
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for statement in getattr(node, block, ()):
+            yield statement
+            yield from _statements(statement)
+
+
+def _imported(statement: ast.AST, package: str, tops: set[str]) -> Iterator[str]:
+    """The modules within these top-level packages that a statement takes names from."""
+    if isinstance(statement, ast.Import):
+        for alias in statement.names:
+            if alias.name.partition(".")[0] in tops:
+                yield alias.name
+    elif isinstance(statement, ast.ImportFrom):
+        parent = resolve_name("." * statement.level + (statement.module or ""), package)
+        if parent.partition(".")[0] in tops:
+            for alias in statement.names:
+                child = f"{parent}.{alias.name}"
+                yield child if _source(child) else parent

@@ -24,8 +24,7 @@ from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 
-from gpuaug.core.native.code_store import CodeStore
-from gpuaug.core.native.fingerprint import sources_digest
+from gpuaug.core.native.code_store import CodeStore, sources_digest
 
 # Those of numba's settings that change the code.
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE")
@@ -105,12 +104,12 @@ class NativeFunction(NullCache):  # type: ignore[misc]
         python = sys.implementation.cache_tag, sys.abiflags
         versions = numba.__version__, llvmlite.__version__, np.__version__
         settings = [getattr(numba.config, name, None) for name in _SETTINGS]
-        target = self.dispatcher.targetctx.codegen().magic_tuple()
-        return ascii([types, python, versions, settings, target])
+        cpu = self.dispatcher.targetctx.codegen().magic_tuple()
+        return ascii([types, python, versions, settings, cpu])
 
 
 def _describe(kind: Any) -> object:
-    """A type. numba's name for a named tuple leaves out its module and the order of its fields."""
+    """Describe a type in full. numba's name for a named tuple lacks its module and field order."""
     if not isinstance(kind, numba.types.BaseTuple):
         return str(kind)
     members = [_describe(member) for member in kind]

@@ -56,7 +56,7 @@ def _callable(function: F, **options: bool) -> F:
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:
-    """For a function that takes numba's types, and returns a signature and a writer of LLVM IR."""
+    """Decorates a function that takes numba's types, and returns a signature and an IR writer."""
     return numba.extending.intrinsic(function)
 
 
@@ -70,15 +70,15 @@ _memmove = c_function("memmove", 3)
 
 
 @inlined
-def copy(source: Bytes, start: int, target: Bytes, at: int, count: int) -> int:
-    """Copy bytes, and return where they end in `target`. numba's own slice copy goes one by one."""
-    if min(start, at, count) < 0 or start + count > len(source) or at + count > len(target):
+def copy(source: Bytes, start: int, out: Bytes, at: int, count: int) -> int:
+    """Copy bytes, and return where they end in `out`. numba's own slice copy goes one by one."""
+    if min(start, at, count) < 0 or start + count > len(source) or at + count > len(out):
         raise IndexError("A copy reaches out of bounds.")
-    _memmove(address(target) + at, address(source) + start, count)
+    _memmove(address(out) + at, address(source) + start, count)
     return at + count
 
 
 @inlined
 def address(array: NDArray[Any]) -> int:
-    """Of the array's first element."""
+    """The address of the array's first element."""
     return int(np.int64(array.ctypes.data))

@@ -43,18 +43,18 @@ def has_context(gpu: int) -> bool:
 
 
 def free_bytes(device: torch.device) -> int:
-    """Of the GPU's memory, what neither torch's cache nor another process holds."""
+    """The GPU memory that neither torch's cache nor another process holds."""
     return torch.cuda.mem_get_info(device)[0]
 
 
 def synchronize(device: torch.device) -> None:
-    """For timing. The loader itself never calls this."""
+    """Wait for the device, to time it. The loader itself never calls this."""
     if _is_gpu(device):
         torch.cuda.synchronize(device)
 
 
 def current(device: torch.device) -> AbstractContextManager[Any]:
-    """Triton launches on the current device, wherever its tensors are."""
+    """Make a device current. Triton launches on the current device, wherever its tensors are."""
     return torch.cuda.device(device) if _is_gpu(device) else nullcontext()
 
 
@@ -95,7 +95,7 @@ class Upload(NamedTuple):
         if self.event is not None:
             stream = torch.cuda.current_stream(self.buffer.device)
             stream.wait_event(self.event)
-            # They belong to the side stream, which would reuse them as soon as they are freed.
+            # The tensors belong to the side stream, which would reuse them once they are freed.
             for tensor in self.buffer, *self.made:
                 tensor.record_stream(stream)
         return self.buffer
@@ -110,7 +110,7 @@ class Uploader:
         self._stream = _new(torch.cuda.Stream, device, priority=-1) if _is_gpu(device) else None
 
     def upload(self, host: torch.Tensor, spare: int = 0, then: AfterUpload | None = None) -> Upload:
-        """The device's buffer is longer by `spare`, for kernels to write into."""
+        """Start a copy. The device's buffer is longer by `spare`, for kernels to write into."""
         event = None
         aside = nullcontext() if self._stream is None else torch.cuda.stream(self._stream)
         with current(self.device), aside:
@@ -169,5 +169,5 @@ def _is_gpu(device: torch.device) -> bool:
 
 
 def _new(kind: Any, *args: Any, **kwargs: Any) -> Any:
-    """torch's stream and event constructors have no type annotations."""
+    """Make a stream or an event. torch's constructors have no type annotations."""
     return kind(*args, **kwargs)

@@ -6,12 +6,58 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from queue import SimpleQueue
 from typing import TypeVar
 
-from gpuaug.core.system.threads import Workers
+from gpuaug.core.errors import Error
 
 T = TypeVar("T")
 L = TypeVar("L", bound="Lifetime")
+
+
+class Workers:
+    """Threads that run tasks in order of arrival, and that never hold up the interpreter's exit.
+
+    A ThreadPoolExecutor would finish its whole queue at exit, before anything could release a task
+    that waits for the consumer.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._stopped = False
+        self.threads = [
+            threading.Thread(target=self._work, name=f"gpuaug-{i}", daemon=True)
+            for i in range(count)
+        ]
+
+    def start(self) -> None:
+        for thread in self.threads:
+            try:
+                thread.start()
+            except RuntimeError as error:
+                message = f"This process cannot start {len(self.threads):,} threads. Lower threads."
+                raise Error(message) from error
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """Queue a task, which must not raise."""
+        self._tasks.put(task)
+
+    def stop(self) -> None:
+        """Drop the tasks that have not begun."""
+        self._stopped = True
+        self._tasks.put(None)
+
+    def join(self) -> None:
+        for thread in self.threads:
+            if thread.is_alive():
+                thread.join()
+
+    def _work(self) -> None:
+        while task := self._tasks.get():
+            if not self._stopped:
+                task()
+            del task  # An idle thread must not keep a batch alive.
+        self._tasks.put(None)
 
 
 class Lifetime:
@@ -50,7 +96,7 @@ class Lifetime:
         return workers
 
     def note_thread(self, thread: threading.Thread) -> None:
-        """A thread that the cleanup waits for, and that therefore cannot run the cleanup."""
+        """Register a thread that the cleanup waits for, and that therefore cannot run it."""
         self._threads.append(thread)
 
     def on_interrupt(self, wake: Callable[[], object]) -> None:
@@ -64,7 +110,7 @@ class Lifetime:
         self._cleanup.callback(cleanup)
 
     def enter(self, context: AbstractContextManager[T]) -> T:
-        """It is left once the workers are gone."""
+        """Enter a context, which is left once the workers are gone."""
         return self._cleanup.enter_context(context)
 
     def close(self) -> bool:
@@ -91,6 +137,6 @@ _LIVE: "weakref.WeakSet[Lifetime]" = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    """A thread that is still inside torch when the interpreter ends aborts the process."""
+    """End all work at exit, since a thread that is still inside torch would abort the process."""
     for lifetime in list(_LIVE):
         lifetime.close()

@@ -30,7 +30,7 @@ def parse_device(name: str | int | torch.device) -> torch.device:
 
 
 def device(name: str | int | torch.device | None) -> torch.device:
-    """None is this rank's GPU if there is one, else the CPU."""
+    """Check that a device can be used. None is this rank's GPU if there is one, else the CPU."""
     if name is None:
         name = "cuda" if cuda.gpu_count() else "cpu"
     asked = parse_device(name)
@@ -54,7 +54,8 @@ def _own_gpu(count: int) -> int:
     """The GPU that the script has chosen, or else the one of its local rank.
 
     The two can differ: under Lightning's devices=[1, 0], rank 1 is on GPU 0. A current GPU other
-    than 0 was chosen. 0 is also the default, so then it takes other signs.
+    than 0 must have been chosen. 0 is also the default, so then the process group and the GPUs'
+    contexts decide.
     """
     if (current := cuda.current_gpu()) or count == 1:
         return current

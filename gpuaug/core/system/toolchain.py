@@ -1,13 +1,17 @@
 """Whether Triton can run here: its version, its cache, and a compiler for its launchers."""
 
+import logging
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sysconfig
+import tempfile
 from functools import cache
+from pathlib import Path
 
-from gpuaug.core.system import triton_cache
+from gpuaug.core.system.cache import folder as cache_folder
 
 OLDEST_TRITON = (3, 5)  # That of the oldest torch in pyproject.toml.
 
@@ -17,9 +21,13 @@ _INSTALL = (
     "or name a compiler in CC"
 )
 
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+
+log = logging.getLogger("gpuaug")
+
 
 def unfit_triton() -> str | None:
-    """Why the kernels cannot even be interpreted, or None. pip sees to none of this."""
+    """Why Triton is missing or too old, or None. pip does not check, as it is no dependency."""
     try:
         import triton
     except ImportError as error:
@@ -44,7 +52,7 @@ def lack() -> str | None:
     if triton.knobs.runtime.interpret:
         return None
     try:
-        triton_cache.make_writable()
+        _make_cache_writable()
     except OSError as error:
         return (
             f"Triton cannot write to {triton.knobs.cache.dir}, nor to a temporary folder "
@@ -89,3 +97,62 @@ def _complaint(compiler: str) -> str | None:
         return None
     errors = [line for line in done.stderr.splitlines() if "error" in line]
     return errors[0] if errors else f"exit status {done.returncode}"
+
+
+def _make_cache_writable() -> None:
+    """Give Triton another cache, for this whole process, if its own cannot be written.
+
+    Triton loads every kernel and launcher from its cache, so it cannot run without one. A container
+    often has a read-only home, or a user without any. Raises OSError if no folder will do.
+    """
+    import triton
+
+    settings = triton.knobs.cache
+    if settings.manager_class is None and not _is_writable(Path(settings.dir)):
+        settings.dir = str(_replacement(Path(settings.dir)))
+
+
+def _replacement(wanted: Path) -> Path:
+    # Kernels that a container image brings stay in use through links. The links must not outlive
+    # the image, so they go into a temporary folder.
+    entries = tuple(wanted.absolute().glob("*")) if os.access(wanted, os.R_OK | os.X_OK) else ()
+    lasting = cache_folder() / f"triton-{os.geteuid()}"
+    if not entries and _is_private(lasting) and _is_writable(lasting):
+        return lasting
+    return Path(_temporary(wanted, entries).name)
+
+
+@cache  # It also keeps the folder, until the process ends.
+def _temporary(wanted: Path, entries: tuple[Path, ...]) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="gpuaug-triton-")
+    for entry in entries:
+        Path(folder.name, entry.name).symlink_to(entry)
+    log.warning(
+        "Cannot write to %s, so every run compiles the kernels that are not there. To keep them, "
+        "set TRITON_CACHE_DIR to a folder that can be written.",
+        wanted,
+    )
+    return folder
+
+
+def _is_private(folder: Path) -> bool:
+    """Make the folder, and tell whether it is this user's alone. Triton runs what it holds."""
+    try:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        own, around = folder.lstat(), folder.parent.stat()
+    except OSError:
+        return False
+    replaceable = around.st_mode & _OTHERS_WRITE and not around.st_mode & stat.S_ISVTX
+    return own.st_uid == os.geteuid() and not own.st_mode & _OTHERS_WRITE and not replaceable
+
+
+@cache
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            file.write(b"\0")  # An empty file fits on a full disk, and within a spent quota.
+    except OSError:
+        return False
+    return True

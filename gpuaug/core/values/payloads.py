@@ -79,9 +79,9 @@ Photos = NDArray[Any]
 
 
 class Scans(NamedTuple):
-    """Those among a few photos that the device can decode."""
+    """The payloads of the photos in a group that the device can decode."""
 
-    chosen: Integers  # Their places among the few.
+    chosen: Integers  # Their indices in the group.
     starts: Integers  # [photos + 1]: the payloads' first bytes, when they lie end to end.
     # Called with (part, out, at), it writes the payloads in the slice `part` from byte `at` of
     # `out` on, and returns their PHOTOs.
@@ -106,7 +106,7 @@ def written_width(photo: Photo) -> int:
 
 @helper
 def cost(blocks: int, pixels: int) -> int:
-    """A photo's part of CHUNK_BLOCKS. Padding has pixels, and no blocks."""
+    """A photo's share of CHUNK_BLOCKS. Padding has pixels, and no blocks."""
     return max(blocks, pixels // 64 + 1)
 
 

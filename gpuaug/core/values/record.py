@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from numpy.typing import NDArray
+
 from gpuaug.core.errors import Fault
 
 # Which members count as samples depends on this set, so adding to it needs a new index version.
@@ -17,7 +19,7 @@ IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 # The first of these that a dataset's item has is its image, unless another is named like one.
 ITEM_IMAGE_NAMES = ("img", "0")
-# The first of these that an item has also goes by the name "cls".
+# The first of these that an item has is its label, and also goes by the name "cls".
 ITEM_LABEL_NAMES = ("label", "target", "1")
 _MAX_SEARCHED = 16  # Names. With more, a table of them is quicker than a search for each.
 
@@ -39,20 +41,23 @@ SEEK_INDEX_RATIO = 24
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
-    """The part of a blend that a record is from. All its records share one."""
+class RecordOrigin:
+    """The dataset of a blend that a record is from. All records of that dataset share one."""
 
     dataset: str = ""
     subflavors: Mapping[str, Any] = field(default_factory=dict)
 
 
+Origin = RecordOrigin
+
+
 class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 
-    origin = Origin()  # Outside a blend.
-    aliases: Mapping[str, str] = {}  # The members that are only other names, and of which.
+    origin = RecordOrigin()  # Outside a blend.
+    aliases: Mapping[str, str] = {}  # A second name of a member, to its stored name.
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
-    image_is_first = False  # Whether any later member with an image's extension is something else.
+    image_is_first = False  # Whether the first member is the image, whatever the others' names.
     parsed_json: tuple[Any] | None = None  # Its .json, once a label, field or target needed it.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
@@ -88,7 +93,7 @@ class Record(Mapping[str, Any]):
         return None
 
     def lose_seek_index(self) -> None:
-        """Writing the seek index has failed."""
+        """Called when the seek index could not be written."""
 
     def about(self, member: int, fault: Fault) -> Fault:
         """A fault in a member's content, with its file's name if the key is another file's."""
@@ -104,7 +109,7 @@ class Record(Mapping[str, Any]):
 
     @cached_property
     def _unique_places(self) -> dict[str, int | None]:
-        """By name. It is None for a name that comes twice."""
+        """Each member's place by its name, or None for a name that comes twice."""
         counts = Counter(self.names)
         return {name: i if counts[name] == 1 else None for i, name in enumerate(self.names)}
 
@@ -127,3 +132,23 @@ class Record(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(set(self.names))
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """A decoded image that is not yet upright 8-bit RGB, which depends on ToRGB or on `exif`."""
+
+    values: NDArray[Any]  # [height, width, 1 or 3]
+    alpha: NDArray[Any] | None = None  # uint8 [height, width, 1]. The values are not premultiplied.
+    white: int | None = 255  # The largest value of the declared depth, or None for its type's.
+    inverted: bool = False  # Whether the lowest value is white.
+    # Whether these 8 bits are what Pillow kept of 16. None if the image does not tell.
+    narrowed: bool | None = False
+    left_out: str = ""  # What else the file holds, as it continues "The sample has ...".
+    orientation: int = 1  # By EXIF.
+    is_turned: bool = False  # Whether Pillow has applied that already.
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The shape that the image has as RGB."""
+        return self.values.shape[0], self.values.shape[1], 3

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Bytes, helper, inlined, native_with_gil
-from gpuaug.core.values.encoded import Spans, file_of, pack
 from gpuaug.core.values.geometry import SHAPE, Shapes
+from gpuaug.core.values.runs import ByteRanges, file_of, pack
 from gpuaug.decode import orientation
 from gpuaug.decode.orientation import UNKNOWN
 
@@ -48,19 +48,19 @@ _EXIF = np.frombuffer(b"Exif\0\0", np.uint8)
 
 def parse_header(data: bytes, exif: bool) -> Header:
     encoded = pack([data], seek_index_sizes=[0])
-    headers, _ = parse_headers(encoded.buffer, encoded.spans, exif)
+    headers, _ = parse_headers(encoded.buffer, encoded.ranges, exif)
     return headers[0]
 
 
 @native_with_gil
-def parse_headers(buffer: Bytes, spans: Spans, exif: bool) -> tuple[Headers, Shapes]:
+def parse_headers(buffer: Bytes, ranges: ByteRanges, exif: bool) -> tuple[Headers, Shapes]:
     """The files' headers and upright shapes. What is no JPEG has a height of 0 in both."""
-    headers = np.zeros(len(spans), HEADER)
-    shapes = np.zeros(len(spans), SHAPE)
-    for i in range(len(spans)):
+    headers = np.zeros(len(ranges), HEADER)
+    shapes = np.zeros(len(ranges), SHAPE)
+    for i in range(len(ranges)):
         header = headers[i]
         shape = shapes[i]
-        _parse(file_of(buffer, spans[i]), header)
+        _parse(file_of(buffer, ranges[i]), header)
         shape.orientation = header.orientation
         if not exif:
             header.orientation = UNKNOWN

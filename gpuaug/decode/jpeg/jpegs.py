@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Bytes, Integers
-from gpuaug.core.values.encoded import Encoded
 from gpuaug.core.values.geometry import Regions, Shapes
 from gpuaug.core.values.payloads import Photos, Scans
+from gpuaug.core.values.runs import Encoded
 from gpuaug.decode.base import DecodePath, Faults, Images, Outcome
 from gpuaug.decode.jpeg import libjpeg_check, scans
 from gpuaug.decode.jpeg.header import Headers
@@ -47,7 +47,7 @@ class Jpegs(Images):
             paths = [_REFUSED] * len(places)
         else:
             paths = decode_all(
-                api, encoded.buffer, encoded.spans, self._headers, places, regions, out, offsets
+                api, encoded.buffer, encoded.ranges, self._headers, places, regions, out, offsets
             ).tolist()
 
         faults: Faults = {}
@@ -68,7 +68,7 @@ class Jpegs(Images):
     def scans(
         self, regions: Regions, excepted: Collection[int], piece_bits: int = scans.PIECE_BITS
     ) -> Scans:
-        files = self._encoded.buffer, self._encoded.spans, self._headers
+        files = self._encoded.buffer, self._encoded.ranges, self._headers
         offered = np.ones(len(self._headers), np.bool_)
         offered[list(excepted)] = False
         chosen, starts, photos, tables = scans.choose(*files, offered, self.places, regions)

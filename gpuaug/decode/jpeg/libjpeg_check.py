@@ -14,8 +14,8 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.values.encoded import pack
 from gpuaug.core.values.geometry import Box, Pixels, regions_of
+from gpuaug.core.values.runs import pack
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg
 from gpuaug.decode.jpeg.header import parse_headers
@@ -72,12 +72,12 @@ def _verdict() -> Verdict:
 
 def _check(api: Integers, case: _Case) -> None:
     encoded = pack([case.jpeg], [_SEEK_INDEX_BYTES if case.path == DecodePath.CUT else 0])
-    headers, _ = parse_headers(encoded.buffer, encoded.spans, False)
+    headers, _ = parse_headers(encoded.buffer, encoded.ranges, False)
     regions = regions_of([case.box], case.reduction)
     pixels = np.zeros((case.box.height, case.box.width, 3), np.uint8)
     places = offsets = np.zeros(1, np.int64)
     (path,) = decode_all(
-        api, encoded.buffer, encoded.spans, headers, places, regions, pixels.ravel(), offsets
+        api, encoded.buffer, encoded.ranges, headers, places, regions, pixels.ravel(), offsets
     )
     if path != case.path:
         verb = "accepts" if case.path == DecodePath.REFUSED else "refuses"

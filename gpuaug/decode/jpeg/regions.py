@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuaug.core.native.decorators import Bytes, Integers, allocating, helper, native
-from gpuaug.core.values.encoded import CHANGED, READ_ONLY, Span, Spans, file_of
 from gpuaug.core.values.geometry import Box, Region, Regions
+from gpuaug.core.values.runs import CHANGED, READ_ONLY, ByteRange, ByteRanges, file_of
 from gpuaug.decode import pasting
 from gpuaug.decode.base import DecodePath
 from gpuaug.decode.jpeg import libjpeg, seek
@@ -19,7 +19,7 @@ _WORTH_CUTTING = 0.1
 def decode_all(
     api: Integers,
     buffer: Bytes,
-    spans: Spans,
+    ranges: ByteRanges,
     headers: Headers,
     places: Integers,
     regions: Regions,
@@ -30,16 +30,16 @@ def decode_all(
     paths = np.zeros(len(places), np.int64)
     for i in range(len(places)):
         place = places[i]
-        paths[i] = _decode(api, buffer, spans[place], headers[place], regions[i], out, offsets[i])
+        paths[i] = _decode(api, buffer, ranges[place], headers[place], regions[i], out, offsets[i])
     return paths
 
 
 @native
-def index_all(buffer: Bytes, spans: Spans, headers: Headers) -> int:
+def index_all(buffer: Bytes, ranges: ByteRanges, headers: Headers) -> int:
     """Build the seek indexes that are not sound. Returns how many JPEGs can then be cut."""
     usable = 0
-    for i in range(len(spans)):
-        usable += len(_seek_index(buffer, spans[i], headers[i])) > 0
+    for i in range(len(ranges)):
+        usable += len(_seek_index(buffer, ranges[i], headers[i])) > 0
     return usable
 
 
@@ -47,13 +47,13 @@ def index_all(buffer: Bytes, spans: Spans, headers: Headers) -> int:
 def _decode(
     api: Integers,
     buffer: Bytes,
-    span: Span,
+    byte_range: ByteRange,
     header: Header,
     region: Region,
     out: Bytes,
     offset: int,
 ) -> int:
-    jpeg = file_of(buffer, span)
+    jpeg = file_of(buffer, byte_range)
     reduction = region.reduction
     height = -(-header.height // reduction)
     width = -(-header.width // reduction)
@@ -61,7 +61,7 @@ def _decode(
     if not (box.height and has_end(jpeg, header)):
         return DecodePath.REFUSED.value
     if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
-        seek_index = _seek_index(buffer, span, header)
+        seek_index = _seek_index(buffer, byte_range, header)
         if len(seek_index):
             small, covered = seek.cut_out(jpeg, header, seek_index, box, reduction)
             part = _within(box, covered, reduction)
@@ -75,18 +75,18 @@ def _decode(
 
 
 @allocating
-def _seek_index(buffer: Bytes, span: Span, header: Header) -> Integers:
+def _seek_index(buffer: Bytes, byte_range: ByteRange, header: Header) -> Integers:
     """The JPEG's seek index, which is built if it is not sound. Empty if there is none to use.
 
     Building one that cannot be stored would cost more than it saves.
     """
-    jpeg = file_of(buffer, span)
-    size = 8 * seek.index_words(jpeg, header, span.seek_index_size)
-    words = buffer[span.seek_index_start : span.seek_index_start + size].view(np.int64)
+    jpeg = file_of(buffer, byte_range)
+    size = 8 * seek.index_words(jpeg, header, byte_range.seek_index_size)
+    words = buffer[byte_range.seek_index_start : byte_range.seek_index_start + size].view(np.int64)
     if size and not seek.is_sound(jpeg, words):
-        if span.seek_index_state == READ_ONLY:
+        if byte_range.seek_index_state == READ_ONLY:
             return words[:0]
-        span.seek_index_state = CHANGED
+        byte_range.seek_index_state = CHANGED
         seek.build(jpeg, header, words)
     return words if size and seek.is_usable(words) else words[:0]
 

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Bytes, Integers, allocating, copy, helper, native
-from gpuaug.core.values.encoded import Spans, file_of, padded
 from gpuaug.core.values.geometry import Region, Regions
 from gpuaug.core.values.payloads import (
     CHUNK_BLOCKS,
@@ -15,6 +14,7 @@ from gpuaug.core.values.payloads import (
     cost,
     written_width,
 )
+from gpuaug.core.values.runs import ByteRanges, file_of, padded
 from gpuaug.decode import orientation, pasting
 from gpuaug.decode.jpeg import bits, cutter, seek
 from gpuaug.decode.jpeg.header import Header, Headers, has_end
@@ -29,7 +29,7 @@ _SMOOTHED_FROM = 5  # libjpeg repeats the chroma of narrower images, if it is su
 @native
 def choose(
     buffer: Bytes,
-    spans: Spans,
+    ranges: ByteRanges,
     headers: Headers,
     offered: NDArray[np.bool_],
     places: Integers,
@@ -45,7 +45,7 @@ def choose(
     tables = np.empty((len(places), TABLE_BYTES), np.uint8)
     count = 0
     for i in range(len(places)):
-        jpeg = file_of(buffer, spans[places[i]])
+        jpeg = file_of(buffer, ranges[places[i]])
         header = headers[places[i]]
         photo = photos[count]
         if (
@@ -67,7 +67,7 @@ def choose(
 @native
 def write_all(
     buffer: Bytes,
-    spans: Spans,
+    ranges: ByteRanges,
     headers: Headers,
     places: Integers,
     photos: Photos,
@@ -83,7 +83,7 @@ def write_all(
         photo.piece_bits = piece_bits
         payload = out[offsets[i] :]
         copy(tables[i], 0, payload, 0, TABLE_BYTES)
-        _write_scan(file_of(buffer, spans[places[i]]), headers[places[i]], photo, payload)
+        _write_scan(file_of(buffer, ranges[places[i]]), headers[places[i]], photo, payload)
 
 
 @allocating

@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.core.values.raster import Raster
+from gpuaug.core.values.record import Raster
 from gpuaug.decode.video import video
 from gpuaug.pixels.rgb import Converter
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.encoded import Encoded
 from gpuaug.core.values.geometry import Regions, shapes_of
+from gpuaug.core.values.runs import Encoded
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import paste
@@ -27,7 +27,7 @@ class ClipDecoder(Decoder):
         self._max_pixels = max_pixels
 
     def open(self, encoded: Encoded, key: RandomKey) -> Iterator[Images | Faults]:
-        shares = start_shares(self._clip, key, len(encoded.spans))
+        shares = start_shares(self._clip, key, len(encoded.ranges))
         for place in encoded.places:
             try:
                 frames = self._frames_of(encoded.image(place), place, shares[place])
