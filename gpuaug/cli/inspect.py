@@ -17,8 +17,8 @@ from gpuaug.core.progress import progress
 from gpuaug.core.system import cache
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
-from gpuaug.decode.pictures import open_picture
-from gpuaug.decode.size_limit import MAX_PIXELS
+from gpuaug.decode.base import MAX_PIXELS
+from gpuaug.decode.photos import open_picture
 from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended

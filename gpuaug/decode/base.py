@@ -21,6 +21,8 @@ from gpuaug.core.values.runs import Encoded
 
 Faults = dict[int, Fault]  # By place in the run.
 
+MAX_PIXELS = 100_000_000  # The default of `max_pixels`.
+
 
 class DecodePath(IntEnum):
     """How a row's pixels were made, which `stats()` counts."""
@@ -34,7 +36,7 @@ class DecodePath(IntEnum):
 
 
 class Outcome(NamedTuple):
-    """Of decoding a few images on the host."""
+    """The result of decoding a few images on the host."""
 
     paths: list[int]  # Each image's DecodePath.
     faults: Faults  # The regions of these images hold anything, and their rows must be replaced.
@@ -53,19 +55,19 @@ class Images(ABC):
 
     @abstractmethod
     def take(self, chosen: NDArray[np.bool_]) -> "Images":
-        """Only these of the images."""
+        """The same group, with only the chosen images."""
 
     @abstractmethod
     def fill(self, part: slice, regions: Regions, out: Bytes, offsets: Integers) -> Outcome:
         """Decode a region of each image in `part` on the host, to its offset in `out`."""
 
     def scans(self, regions: Regions, excepted: Collection[int]) -> Scans | None:
-        """Of the regions that the device can decode, but for the `excepted` places."""
+        """Payloads of the regions that the device can decode, but for the `excepted` places."""
         return None
 
 
 class Decoder(ABC):
-    """Many threads share one."""
+    """Opens the images of a run. Many threads share one decoder."""
 
     frames: int | None = None  # In each image, if images are clips.
 
@@ -75,4 +77,18 @@ class Decoder(ABC):
 
     @abstractmethod
     def open(self, encoded: Encoded, key: RandomKey) -> Iterator[Images | Faults]:
-        """Every image of the run, in a group of its kind or as a fault. `key` is the first's."""
+        """Every image of the run, in a group of its kind or as a fault.
+
+        `key` is the random key of the run's first sample.
+        """
+
+
+def check_size(height: int, width: int, max_pixels: int) -> None:
+    """Apply `max_pixels` to the size in a header, before anything is decoded."""
+    if height * width > max_pixels:
+        raise too_large(height, width, max_pixels)
+
+
+def too_large(height: int, width: int, max_pixels: int) -> Fault:
+    problem = f"is {width:,}x{height:,} pixels, over the limit of {max_pixels:,}"
+    return Fault(problem, "Raise max_pixels")

@@ -65,7 +65,7 @@ class CachingDecoder(Decoder):
         return _Cached(np.array(places), self._pixels, packed, paths)
 
     def _admit(self, images: Images, numbers: Sequence[int]) -> Iterator[Images | Faults]:
-        """The same images, of which those that fit now come from the cache."""
+        """Decode into the cache the images that fit, and hand on the others as they are."""
         sizes = (3 * images.shapes["height"] * images.shapes["width"]).tolist()
         own_numbers = [numbers[place] for place in images.places.tolist()]
         offsets = np.array(list(map(self._reserve, own_numbers, sizes)), np.int64)
@@ -108,7 +108,7 @@ class _Cached(Images):
     def __init__(
         self, places: Integers, pixels: Bytes, packed: NDArray[Any], paths: list[int]
     ) -> None:
-        """`paths` say how each came into the cache, if that was just now."""
+        """`paths` has each image's DecodePath, which is CACHED unless it was decoded just now."""
         shapes = np.zeros(len(places), SHAPE)
         shapes["height"] = packed["height"]
         shapes["width"] = packed["width"]

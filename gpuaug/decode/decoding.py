@@ -13,7 +13,7 @@ from gpuaug.pixels.rgb import Converter
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """The fields are Dataset's options of the same names."""
+    """Dataset's options for decoding, under the same names."""
 
     exif: bool | None
     max_pixels: int

@@ -29,7 +29,7 @@ def from_exif(tiff: Bytes) -> int:
 
 @helper
 def _integer_bytes(kind: int) -> int:
-    """Of TIFF's byte, shorts and longs. 0 for its other types."""
+    """The size of a TIFF field's type, if that is an integer type, and else 0."""
     if kind == 1:
         return 1
     if kind in (3, 8):
@@ -81,7 +81,7 @@ def is_turning(orientation: int) -> bool:
 
 
 def oriented(pixels: Pixels, orientation: int, *, is_turned: bool, exif: bool) -> Pixels:
-    """Upright with `exif`, and else as stored. If it `is_turned`, it comes upright."""
+    """The pixels upright with `exif`, and else as stored. `is_turned` says they are upright."""
     if is_turned == exif:
         return pixels
     return upright(pixels, orientation if exif else _INVERSES.get(orientation, orientation))

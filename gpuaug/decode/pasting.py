@@ -13,7 +13,7 @@ from gpuaug.decode.orientation import UPRIGHT, turn
 PACKED = record_type("height", "width", "offset", "orientation")
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """Where a stored box goes, in bytes: its first pixel, and the steps down and across it."""
 
     start: int
@@ -28,7 +28,7 @@ def paste(image: Pixels, region: Region, out: Bytes, offset: int) -> None:
 
 
 @helper
-def as_stored(region: Region, height: int, width: int, orientation: int) -> tuple[Box, Target]:
+def as_stored(region: Region, height: int, width: int, orientation: int) -> tuple[Box, Destination]:
     """An upright region as a box of a stored image of this size, and where that box's pixels go."""
     rows_reversed, columns_reversed, transposed = turn(orientation)
     top = region.top
@@ -50,13 +50,13 @@ def as_stored(region: Region, height: int, width: int, orientation: int) -> tupl
         left = width - left - wide
         start += (wide - 1) * across
         across = -across
-    return Box(top, left, tall, wide), Target(start, down, across)
+    return Box(top, left, tall, wide), Destination(start, down, across)
 
 
 @helper
 def aim(
     region: Region, height: int, width: int, orientation: int, out: Bytes, offset: int
-) -> tuple[Box, Target]:
+) -> tuple[Box, Destination]:
     """The part of a stored image of this size that an upright region shows, which may be empty,
     and where it goes in `out`. A region that reaches beyond the image is first made black.
     """
@@ -70,20 +70,22 @@ def aim(
             out[at] = 0
     start = offset + whole.start + (top - box.top) * whole.down + (left - box.left) * whole.across
     seen = Box(top, left, rows, columns) if rows > 0 and columns > 0 else Box(0, 0, 0, 0)
-    return seen, Target(start, whole.down, whole.across)
+    return seen, Destination(start, whole.down, whole.across)
 
 
 @inlined
-def paste_row(line: Bytes, start: int, pixels: int, out: Bytes, target: Target, row: int) -> None:
-    at = target.start + row * target.down
-    if target.across == 3:
+def paste_row(
+    line: Bytes, start: int, pixels: int, out: Bytes, destination: Destination, row: int
+) -> None:
+    at = destination.start + row * destination.down
+    if destination.across == 3:
         copy(line, start, out, at, 3 * pixels)
         return
     for source in range(start, start + 3 * pixels, 3):
         out[at] = line[source]
         out[at + 1] = line[source + 1]
         out[at + 2] = line[source + 2]
-        at += target.across
+        at += destination.across
 
 
 @native
@@ -93,7 +95,7 @@ def paste_all(
     """Write a region of each of the PACKED `images` in `pixels`, at its offset in `out`."""
     for i in range(len(images)):
         image = images[i]
-        box, target = aim(regions[i], image.height, image.width, UPRIGHT, out, offsets[i])
+        box, destination = aim(regions[i], image.height, image.width, UPRIGHT, out, offsets[i])
         for row in range(box.height):
             start = image.offset + 3 * ((box.top + row) * image.width + box.left)
-            paste_row(pixels, start, box.width, out, target, row)
+            paste_row(pixels, start, box.width, out, destination, row)

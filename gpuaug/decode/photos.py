@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +14,20 @@ from gpuaug.core.values.geometry import Pixels, Regions, Shapes, shapes_of
 from gpuaug.core.values.record import Raster
 from gpuaug.core.values.runs import Encoded
 from gpuaug.decode import orientation
-from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
-from gpuaug.decode.jpeg.header import parse_headers
-from gpuaug.decode.jpeg.jpegs import Jpegs
+from gpuaug.decode.base import (
+    MAX_PIXELS,
+    DecodePath,
+    Decoder,
+    Faults,
+    Images,
+    Outcome,
+    check_size,
+    too_large,
+)
+from gpuaug.decode.jpeg.header import parse_header, parse_headers
+from gpuaug.decode.jpeg.jpegs import JpegPicture, Jpegs
 from gpuaug.decode.pasting import paste
-from gpuaug.decode.pictures import open_picture
-from gpuaug.decode.size_limit import too_large
+from gpuaug.decode.pillow import PillowPicture
 from gpuaug.pixels.rgb import Converter
 
 _ANY_JPEG = 1 << 32  # Pixels. A larger limit might not fit native code's integers.
@@ -75,7 +84,7 @@ class PhotoDecoder(Decoder):
                 held_bytes = 0
 
     def _whole(self, image: bytes | Pixels | Raster) -> tuple[Pixels, int]:
-        """Its pixels, and its EXIF orientation."""
+        """An image's RGB pixels, and its EXIF orientation."""
         if isinstance(image, bytes):
             picture = open_picture(image, self._exif, self._max_pixels)
             return picture.pixels(self._converter), picture.orientation
@@ -119,3 +128,21 @@ def _all_jpegs(shapes: Shapes, max_pixels: int) -> bool:
     for i in range(len(shapes)):
         usual += 0 < shapes[i].height * shapes[i].width <= max_pixels
     return usual == len(shapes)
+
+
+class Picture(Protocol):
+    """One image of any format, opened to be decoded whole."""
+
+    format: str
+    orientation: int  # By EXIF. It is known once the pixels are.
+
+    def pixels(self, converter: Converter) -> Pixels:
+        """Upright RGB, which may be strided. It is called once."""
+
+
+def open_picture(data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Picture:
+    """Recognise the format by content, and check the size in the header. Nothing is decoded."""
+    header = parse_header(data, exif)
+    picture = JpegPicture(data, header) if header["height"] else PillowPicture(data, exif)
+    check_size(picture.height, picture.width, max_pixels)
+    return picture

@@ -1,22 +1,44 @@
-"""Decodes an image of any format that Pillow opens, into 8-bit RGB."""
+"""Decodes a file of any format that Pillow opens, and works round what Pillow drops or refuses."""
 
 import io
+import re
+import struct
+import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError, features
 
-from gpuaug.core.errors import Fault
+from gpuaug.core.errors import NEEDS_CLIP, Fault
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.decode import deep_colour, label_maps, orientation, png, unidentified
-from gpuaug.pixels import pillow_files
-from gpuaug.pixels.pillow_images import tiff_layout, values_of
-from gpuaug.pixels.rgb import Converter
+from gpuaug.core.values.record import Raster
+from gpuaug.decode import orientation
+from gpuaug.decode.video import containers
+from gpuaug.pixels import pillow_images, tiff
+from gpuaug.pixels.rgb import DARK, FEW_LEVELS, Converter
 
 # Pillow reads past the end of these formats even when the file is whole.
 _READ_TO_THE_END = ("JPEG2000", "PPM")
+
+# Pillow's raw modes, which end in the byte order: big, little or native.
+_DEEP = re.compile(r"RGB[AX]?;16[BLN]|LA;16B")
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+_PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
+_SMALL_BYTES = 1000  # Deflate packs at most 1,032 to 1, so this stays within Pillow's limit.
+# The texts in which Pillow looks for the orientation.
+_ORIENTING = (b"XML:com.adobe.xmp", b"Raw profile type exif", b"exif")
+_MAX_ORIENTING_BYTES = 48 << 20  # All of them together. Pillow takes 64 MiB of text.
+_CHUNK_OVERHEAD = 12  # A chunk's length, name and checksum.
+
+_JPEG_XL = (b"\xff\x0a", b"\0\0\0\x0cJXL ")
+_OPEN_EXR = b"\x76\x2f\x31\x01"
 
 
 class _Watched(io.BytesIO):
@@ -32,8 +54,8 @@ class _Watched(io.BytesIO):
 
 class PillowPicture:
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
-        if data.startswith(png.SIGNATURE):
-            data = png.without_bulk(data)
+        if data.startswith(_PNG_SIGNATURE):
+            data = _without_bulk(data)
         self._data = data
         self._exif = exif
         # Many training scripts set this flag, with which Pillow fills in what is missing.
@@ -50,30 +72,35 @@ class PillowPicture:
 
     def pixels(self, converter: Converter) -> Pixels:
         with self._faults(), self._image as image:
-            layout = tiff_layout(image)  # Pillow would call some layouts damaged as it loads them.
-            if layout and _has_further_pages(self._data, image):
+            # Before loading, at which Pillow would call some sound TIFFs damaged.
+            tags = pillow_images.tiff_tags(image)
+            if tags and _has_further_pages(self._data, image):
                 converter.check_left_out("several pages")
-            deep = deep_colour.is_deep(image)
+            deep = _is_deep_colour(image)
             self._load(image)
-            values = deep_colour.values(self._data, image, converter) if deep else values_of(image)
+            values = (
+                _deep_colours(self._data, image, converter)
+                if deep
+                else pillow_images.values_of(image)
+            )
             return self._oriented(converter.pixels(values), image)
 
     def class_numbers(self) -> NDArray[Any]:
-        """Of a label map. They are turned as pixels are."""
+        """A label map's class numbers, turned as pixels are."""
         with self._faults(), self._image as image:
-            if tiff_layout(image) and _has_further_pages(self._data, image):
+            if pillow_images.tiff_tags(image) and _has_further_pages(self._data, image):
                 raise Fault("has several pages", "Store each map as a file of its own")
             self._load(image)
-            return self._oriented(label_maps.numbers_of(image), image)
+            return self._oriented(pillow_images.numbers_of(image), image)
 
     def _oriented(self, values: Any, image: Image.Image) -> Pixels:
-        """It comes after loading, since a PNG may keep its orientation behind its pixels."""
-        self.orientation = pillow_files.orientation_of(image)
-        is_turned = pillow_files.is_turned(image)
+        """Apply `exif` to a loaded image's values. A PNG may keep its orientation behind them."""
+        self.orientation = pillow_images.orientation_of(image)
+        is_turned = pillow_images.is_turned(image)
         return orientation.oriented(values, self.orientation, is_turned=is_turned, exif=self._exif)
 
     def _load(self, image: Image.Image) -> None:
-        pillow_files.note(image)
+        pillow_images.note(image)
         if not isinstance(self._file, _Watched) or self.format in _READ_TO_THE_END:
             image.load()
             return
@@ -89,7 +116,7 @@ class PillowPicture:
         except Fault:
             raise
         except UnidentifiedImageError:
-            raise unidentified.explain(self._data) from None
+            raise _unidentified(self._data) from None
         except Image.DecompressionBombError as error:
             advice = "Raise both max_pixels and PIL.Image.MAX_IMAGE_PIXELS"
             raise Fault(f"has too many pixels ({error})", advice) from error
@@ -98,9 +125,141 @@ class PillowPicture:
 
 
 def _has_further_pages(data: bytes, first: Image.Image) -> bool:
-    """Of a TIFF. Smaller ones are thumbnails, or the levels of a pyramid."""
+    """Whether a TIFF has a second page. Smaller ones are thumbnails, or levels of a pyramid."""
     if not getattr(first, "is_animated", False):
         return False
     with Image.open(io.BytesIO(data)) as second:
         second.seek(1)
         return second.width * second.height >= first.width * first.height
+
+
+def _is_deep_colour(image: Any) -> bool:
+    """Whether it is a PNG or TIFF of 16-bit colours. Only an image not yet loaded can tell."""
+    if image.format not in ("PNG", "TIFF") or not image.tile:
+        return False
+    tags = pillow_images.tiff_tags(image)
+    arguments = image.tile[0].args
+    stored = arguments if isinstance(arguments, str) else arguments[0]
+    return bool(_DEEP.fullmatch(stored)) and not (tags and tags.planar)
+
+
+def _deep_colours(data: bytes, loaded: Image.Image, converter: Converter) -> Raster:
+    """All 16 bits of an RGB PNG or TIFF, of which Pillow keeps only the upper 8.
+
+    The lower bits take a second decode, so they stay 0 where they do not matter.
+    """
+    upper = np.asarray(loaded)
+    key = loaded.info.get("transparency")
+    colours = upper[..., :3].astype(np.uint16) << 8
+    lowest, highest = int(colours.min()) >> 8, int(colours.max()) >> 8
+    may_be_refused = highest < DARK or highest - lowest <= FEW_LEVELS
+    if converter.value_range or key is not None or may_be_refused:
+        colours |= _lower_bytes(data)[..., :3]
+    alpha = upper[..., 3:] if loaded.mode == "RGBA" else pillow_images.keyed_alpha(colours, key)
+    return Raster(
+        colours,
+        alpha,
+        white=65535,
+        left_out=pillow_images.left_out(pillow_images.tiff_tags(loaded)),
+    )
+
+
+def _lower_bytes(data: bytes) -> Pixels:
+    """The lower 8 bits, which Pillow keeps if it is told that the byte order is the other one."""
+    image: Any
+    with Image.open(io.BytesIO(data)) as image:
+        if image.tile[0].args == "LA;16B":  # It has no other order, but its 4 bytes read as RGBA.
+            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+            return np.asarray(image)[..., 1:2]
+        image.tile = [tile._replace(args=_swapped(tile.args)) for tile in image.tile]
+        return np.asarray(image)
+
+
+def _swapped(arguments: Any) -> Any:
+    """A Pillow decoder's arguments, with the other byte order in their raw mode."""
+    if isinstance(arguments, str):
+        return arguments[:-1] + _OTHER_ORDER[arguments[-1]]
+    return _swapped(arguments[0]), *arguments[1:]
+
+
+def _without_bulk(data: bytes) -> bytes:
+    """A PNG without bulky metadata, since Pillow refuses any that unpacks to over a megabyte.
+
+    Colour profiles and texts change no pixel, and go. Texts that may hold the orientation stay,
+    unpacked.
+    """
+    pieces: list[bytes] = []
+    kept_from = 0
+    room = _MAX_ORIENTING_BYTES
+    at = len(_PNG_SIGNATURE)
+    while at + _CHUNK_OVERHEAD <= len(data):
+        size, name = struct.unpack_from(">I4s", data, at)
+        end = at + _CHUNK_OVERHEAD + size
+        if end > len(data) or name == b"IEND":
+            break
+        if name in _PNG_METADATA and size > _SMALL_BYTES:
+            replacement = _replacement_chunk(name, data[at + 8 : end - 4], room)
+            room -= len(replacement)
+            pieces += data[kept_from:at], replacement
+            kept_from = end
+        at = end
+    return b"".join([*pieces, data[kept_from:]]) if pieces else data
+
+
+def _replacement_chunk(name: bytes, body: bytes, room: int) -> bytes:
+    keyword, _, rest = body.partition(b"\0")
+    if name == b"iCCP" or keyword not in _ORIENTING:
+        return b""
+    if name == b"tEXt":
+        return _chunk(name, body)
+    if name == b"zTXt":
+        return _chunk(b"tEXt", keyword + b"\0" + _unpacked(rest[1:], room))
+    text = rest[2:].split(b"\0", 2)[-1]  # After two flags, a language and a translated keyword.
+    compressed = rest[:1] != b"\0"
+    return _chunk(name, keyword + bytes(5) + (_unpacked(text, room) if compressed else text))
+
+
+def _unpacked(packed: bytes, room: int) -> bytes:
+    try:
+        text = zlib.decompressobj().decompress(packed, max(room, 0) + 1)
+    except zlib.error:  # Damaged metadata does not spoil the pixels.
+        return b""
+    if len(text) > room:
+        problem = f"is a PNG with over {_MAX_ORIENTING_BYTES >> 20} MiB of XMP or EXIF"
+        raise Fault(problem, "Save it without that metadata")
+    return text
+
+
+def _chunk(name: bytes, body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def _unidentified(data: bytes) -> Fault:
+    """Say what a file is that Pillow cannot open, so that a sound one is not called broken."""
+    if containers.demuxer(data):
+        return Fault("is a video, and not an image", NEEDS_CLIP, skippable=False)
+    if missing := _missing_codec(data):
+        name, advice = missing
+        return Fault(f"is {name}, for which Pillow has no decoder here", advice, skippable=False)
+    if fault := tiff.unopened(data):
+        return fault
+    begins = f"begins with {data[:24]!r}" if data else "is empty"
+    return Fault(f"is not an image that Pillow knows: it {begins}")
+
+
+def _missing_codec(data: bytes) -> tuple[str, str] | None:
+    """A format that Pillow has no decoder for, and what to do about it."""
+    if data[4:8] == b"ftyp" and data[8:12] in containers.STILL_BRANDS:
+        if b"avif" not in data[8 : int.from_bytes(data[:4], "big")]:
+            return "a HEIC or HEIF image", (
+                "Install pillow-heif, and call pillow_heif.register_heif_opener() before loading"
+            )
+        if "avif" not in features.get_supported_modules():
+            return "an AVIF image", "Update Pillow, with: pip install --upgrade pillow"
+    if data.startswith(_JPEG_XL):
+        return "a JPEG XL image", "Convert it to JPEG or PNG"
+    if data.startswith(_OPEN_EXR):
+        return "an OpenEXR image", "Convert it to a 16-bit PNG"
+    if data[128:132] == b"DICM":
+        return "a DICOM file", "Store its pixels as a 16-bit PNG"
+    return None

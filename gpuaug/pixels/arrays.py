@@ -1,4 +1,4 @@
-"""Reads the layouts in which users hold decoded images."""
+"""Reads the decoded images that users hold: tensors, arrays and Pillow images."""
 
 from collections.abc import Mapping
 from typing import Any, cast
@@ -152,7 +152,7 @@ def _channels_last(image: Any, name: str, planar: bool | None, *, allow_deep: bo
 
 
 def _three_channels(image: Any, background: tuple[int, int, int] | None) -> Any:
-    """Of an image or a batch whose channels come last. It is a view, unless alpha is blended."""
+    """The RGB of a channels-last image or batch. It is a view, unless alpha is blended."""
     if image.shape[-1] == 3:
         return image
     if image.shape[-1] == 4 and background is not None:
@@ -164,7 +164,7 @@ def _three_channels(image: Any, background: tuple[int, int, int] | None) -> Any:
 
 
 def _on_background(image: Any, background: tuple[int, int, int]) -> Any:
-    """Channel by channel, since a tensor of the background would have to be copied to a GPU."""
+    """Blend channel by channel, since a background tensor would have to be copied to a GPU."""
     is_tensor = isinstance(image, torch.Tensor)
     alpha = image[..., 3].int() if is_tensor else image[..., 3].astype(np.int32)
     channels = [blend(image[..., i], alpha, level) for i, level in enumerate(background)]
@@ -172,7 +172,7 @@ def _on_background(image: Any, background: tuple[int, int, int]) -> Any:
 
 
 def _borrow(array: Any, name: str) -> torch.Tensor:
-    """By DLPack's protocol, the producer makes torch's current stream wait for the pixels."""
+    """A tensor on the same memory. By DLPack, the producer makes torch's stream wait for it."""
     try:
         return from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -180,7 +180,7 @@ def _borrow(array: Any, name: str) -> torch.Tensor:
 
 
 def _stated_order(array: Any) -> bool:
-    """Whether it says that channels come first. DLPack does not tell, but DALI's tensors do."""
+    """Whether the array says that channels come first. Only DALI's tensors tell."""
     layout = getattr(array, "layout", None)
     return callable(layout) and str(layout()).endswith("CHW")
 

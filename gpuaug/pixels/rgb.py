@@ -1,15 +1,16 @@
 """Turns deep and transparent images into 8-bit RGB, or refuses those that would be spoilt."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.geometry import Pixels
 from gpuaug.core.values.record import Raster
-from gpuaug.pixels import alpha
 from gpuaug.pixels.pillow_images import values_of
 
 DARK = 64  # Integers that all stay under this level leave two or more of their bits unused.
@@ -19,9 +20,19 @@ _BLOWN = 0.9  # The share of values above value_range from which that range may 
 _ROUNDING = 0.49 / 255  # A float that is less far beyond 0 or 1 rounds to black or white.
 _ALL_16_BITS = 0, 65535
 
-_BEGIN = "Begin the transform with gpuaug.ToRGB"
+BEGIN_WITH = "Begin the transform with gpuaug."  # The commands say "Pass" instead.
+_BEGIN = f"{BEGIN_WITH}ToRGB"
 _SET_RANGE = f"{_BEGIN}(value_range=(black, white))"
 _GIVE_BYTES = "Give it as the bytes of a PNG, or of an RGB TIFF with interleaved bands"
+
+# For judging whether a transparent image's picture survives without its alpha:
+_ALIKE = 32  # Levels. Colours that are no further apart are taken for one.
+_CLEAR = 8  # With less alpha a pixel does not show. Lossy files keep no exact 0.
+_MUCH = 0.1  # A share of the image.
+_MUCH_LOST = 0.25  # A share of its visible pixels.
+_SPECK = 0.01  # A share of the image that is no picture.
+_SAMPLED = 1 << 11  # About so many pixels give those shares.
+_FEW_SAMPLED = 16  # With fewer visible ones among them, a thin drawing may have been missed.
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Converter:
     drop_extras: bool = False
 
     def pixels(self, image: Pixels | Raster) -> Pixels:
-        """Raises the sample's Fault."""
+        """The image as 8-bit RGB. Raises Fault if that would spoil it."""
         if not isinstance(image, Raster):
             return image
         if image.left_out:
@@ -46,7 +57,7 @@ class Converter:
         return levels if image.alpha is None else self._opaque(levels, image.alpha)
 
     def check_left_out(self, what: str) -> None:
-        """`what` is in the file, and would not be in its RGB."""
+        """Refuse to lose `what`, which the file has beside its RGB, unless ToRGB allows that."""
         if not self.drop_extras:
             advice = f"{_BEGIN}(drop_extras=True) to do without, or store the parts as images"
             raise Fault(f"has {what}, which would be lost", advice)
@@ -55,11 +66,11 @@ class Converter:
         if self.background is not None:
             ground = np.array(self.background, np.int32)
             blended = np.asarray(blend(levels, opacity.astype(np.int32), ground), np.uint8)
-            if alpha.is_blank(blended, opacity):
+            if _is_blank(blended, opacity):
                 problem = f"would come out blank on the background {self.background}"
                 raise Fault(problem, "Give ToRGB another background, such as 128")
             return blended
-        if not self.drop_extras and (harm := alpha.harm_of_dropping(levels, opacity)):
+        if not self.drop_extras and (harm := _harm_of_dropping(levels, opacity)):
             is_light = (levels * (opacity / 255)).mean() > opacity.mean() / 2
             raise Fault(
                 f"has transparent pixels, and without its alpha it would {harm}",
@@ -81,7 +92,7 @@ class Converter:
         return _on_own_scale(values, image.white)
 
     def _check_narrowed(self, levels: Pixels, *, is_certain: bool) -> None:
-        """Pillow has kept the upper 8 bits of deeper colours, or may have."""
+        """Refuse an image that needs more than the upper 8 bits, which are all that Pillow kept."""
         if self.value_range == _ALL_16_BITS:
             return
         if not is_certain:
@@ -97,13 +108,14 @@ class Converter:
         elif levels.max() < DARK:
             raise Fault(
                 "has 16-bit colours, and would come out nearly black",
-                f"{_GIVE_BYTES}. {_SET_RANGE}, or with {_ALL_16_BITS} to take it as it is",
+                f"{_GIVE_BYTES}. {_SET_RANGE}, or with value_range={_ALL_16_BITS} to take it "
+                "as it is",
                 skippable=False,
             )
 
 
 def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
-    """Floats are 0 to 1, and integers 0 to the largest of their depth."""
+    """Scale to 8 bits: floats from 0 to 1, and integers from 0 to the largest of their depth."""
     is_float = values.dtype.kind == "f"
     white = 1 if is_float else declared_white or int(np.iinfo(values.dtype).max)
     lowest = values.min().item()
@@ -127,13 +139,13 @@ def _on_own_scale(values: Any, declared_white: int | None) -> Pixels:
         return levels
     raise Fault(
         f"{found}, and would come out {outcome} on their scale of 0 to {white}",
-        f"{_SET_RANGE}, or with (0, {white}) to take it as it is",
+        f"{_SET_RANGE}, or with value_range=(0, {white}) to take it as it is",
         skippable=False,
     )
 
 
 def _is_nearly_black(levels: Pixels, values: Any) -> bool:
-    """Values of 0 are black on any scale, so they do not count."""
+    """Whether hardly any pixel is bright. Values of 0 are black on any scale, and do not count."""
     bright = np.count_nonzero(levels > FEW_LEVELS)
     return bool(bright < _STRAY * values.size and bright < _STRAY * np.count_nonzero(values))
 
@@ -144,7 +156,7 @@ def _in_range(values: Any, black: float, white: float) -> Pixels:
     # A scanned page may lie mostly above the range too, but not far, and its ink lies within.
     is_far_above = highest > 2 * white - black and (values > white).mean() > _BLOWN
     is_white = is_far_above or white <= lowest < highest
-    # Such floats among others that go up to 255 or more have a scale of their own.
+    # Floats from 0 to 1 cannot be meant for a range that goes up to 255 or more.
     is_share = values.dtype.kind == "f" and black <= 0 <= lowest < highest <= 1 and white >= 255
     is_black = is_share or lowest < highest <= black
     if is_white or is_black:
@@ -158,12 +170,12 @@ def _in_range(values: Any, black: float, white: float) -> Pixels:
 
 
 def blend(colours: Any, opacity: Any, ground: Any) -> Any:
-    """Of arrays or of tensors, in levels from 0 to 255. `opacity` is int32, for the products."""
+    """Lay colours over a ground, as arrays or tensors of 0 to 255. `opacity` must be int32."""
     return (colours * opacity + ground * (255 - opacity) + 127) // 255
 
 
 def to_rgb(image: Image.Image | Raster) -> Pixels:
-    """For an image that is needed before any transform sees it."""
+    """Convert an image that is needed before any transform sees it, and so without ToRGB."""
     try:
         return Converter().pixels(image if isinstance(image, Raster) else values_of(image))
     except Fault as fault:
@@ -171,3 +183,53 @@ def to_rgb(image: Image.Image | Raster) -> Pixels:
             f"An image {fault.problem}. No transform applies here, so give it as its file's "
             f"bytes. {fault.advice}."
         ) from None
+
+
+def _is_blank(colours: Pixels, alpha: Pixels) -> bool:
+    """Whether the alpha has a picture, and the colours have none."""
+    return _is_flat(_thinned(colours)) and not _is_flat(alpha) and _is_flat(colours)
+
+
+def _harm_of_dropping(colours: Pixels, alpha: Pixels) -> str | None:
+    """What would become of the image without its alpha, as it continues "it would ...".
+
+    None if little is transparent, or if one colour lies under the transparent pixels and the
+    visible ones differ from it.
+    """
+    if alpha.min() == 255:
+        return None
+    if _is_blank(colours, alpha):
+        return "come out blank"
+    if np.count_nonzero(_thinned(alpha) >= _CLEAR) >= _FEW_SAMPLED:
+        colours = _thinned(colours)
+        alpha = _thinned(alpha)
+    clear = alpha.ravel() < _CLEAR
+    if clear.mean() < _MUCH:
+        coloured = 1 - _like_commonest(colours).mean()
+        is_shading = coloured < _SPECK and 1 - _like_commonest(alpha).mean() >= _MUCH
+        return "come out nearly blank" if is_shading else None
+    like_ground = _like_commonest(colours, among=clear)
+    if (clear & ~like_ground).mean() >= _MUCH:
+        return "show what is hidden under them"
+    if np.count_nonzero(like_ground & ~clear) > _MUCH_LOST * np.count_nonzero(~clear):
+        return "lose much of its picture in the colour that is stored under them"
+    return None
+
+
+def _like_commonest(bands: Pixels, among: Any = slice(None)) -> NDArray[np.bool_]:
+    """Which pixels have about the commonest colour of the pixels that `among` indexes."""
+    alike = np.ones(bands.shape[0] * bands.shape[1], np.bool_)
+    for band in np.moveaxis(bands, 2, 0).astype(np.int16).reshape(bands.shape[2], -1):
+        alike &= np.abs(band - int(np.bincount(band[among]).argmax())) <= _ALIKE
+    return alike
+
+
+def _thinned(bands: Pixels) -> Pixels:
+    """About _SAMPLED pixels, on an even grid."""
+    height, width, _ = bands.shape
+    step = max(math.isqrt(height * width // _SAMPLED), 1)
+    return bands[::step, ::step]
+
+
+def _is_flat(bands: Pixels) -> bool:
+    return all(np.ptp(bands[..., band]) <= _ALIKE for band in range(bands.shape[2]))

@@ -1,4 +1,8 @@
-"""Names the TIFF layouts that Pillow misreads or cannot open, by their tags."""
+"""Recognises, by their tags, the TIFFs that Pillow misreads or cannot open.
+
+tifffile could not replace Pillow here. Without imagecodecs it reads no LZW, JPEG or fax
+compression, no 12-bit values and no float predictor, and a user's Pillow image has no bytes for it.
+"""
 
 import io
 from collections.abc import Mapping
@@ -18,7 +22,9 @@ _CONVERT = "Read it with another library, and store one or three of its bands as
 _READS_YCBCR = int(PIL.__version__.partition(".")[0]) >= 13
 
 
-class TiffLayout(NamedTuple):
+class TiffTags(NamedTuple):
+    """How a TIFF stores its pixels."""
+
     bands: int
     bits: int
     numbers: int  # UNSIGNED, SIGNED or _FLOAT.
@@ -35,71 +41,72 @@ class TiffLayout(NamedTuple):
         return f"{bands} of {self.bits}-bit {_NUMBERS.get(self.numbers, 'other')} values"
 
 
-def layout_of(tags: Any) -> TiffLayout:
-    """`tags` is an image file directory of Pillow's."""
-    return TiffLayout(
-        bands=tags.get(Tiff.SAMPLESPERPIXEL, 1),
-        bits=_first(tags, Tiff.BITSPERSAMPLE),
-        numbers=_first(tags, Tiff.SAMPLEFORMAT),
-        colours=tags.get(Tiff.PHOTOMETRIC_INTERPRETATION),
-        spare_bands=tags.get(Tiff.EXTRASAMPLES, ()).count(_UNSPECIFIED),
-        planar=tags.get(Tiff.PLANAR_CONFIGURATION) == 2,
-        compressed=tags.get(Tiff.COMPRESSION, 1) != 1,
-        big_endian=tags.prefix == Tiff.MM,
-        bits_reversed=tags.get(Tiff.FILLORDER) == 2,
-        subsampled=_first(tags, Tiff.YCBCRSUBSAMPLING) != 1,
+def tags_of(directory: Any) -> TiffTags:
+    """Read an image file directory of Pillow's."""
+    return TiffTags(
+        bands=directory.get(Tiff.SAMPLESPERPIXEL, 1),
+        bits=_first(directory, Tiff.BITSPERSAMPLE),
+        numbers=_first(directory, Tiff.SAMPLEFORMAT),
+        colours=directory.get(Tiff.PHOTOMETRIC_INTERPRETATION),
+        spare_bands=directory.get(Tiff.EXTRASAMPLES, ()).count(_UNSPECIFIED),
+        planar=directory.get(Tiff.PLANAR_CONFIGURATION) == 2,
+        compressed=directory.get(Tiff.COMPRESSION, 1) != 1,
+        big_endian=directory.prefix == Tiff.MM,
+        bits_reversed=directory.get(Tiff.FILLORDER) == 2,
+        subsampled=_first(directory, Tiff.YCBCRSUBSAMPLING) != 1,
     )
 
 
-def _first(tags: Mapping[int, Any], tag: int) -> int:
-    """Of a tag that has a value for each band, and is 1 by default."""
-    return int((tags.get(tag) or (1,))[0])
+def _first(directory: Mapping[int, Any], tag: int) -> int:
+    """The first band's value of a tag that is 1 by default."""
+    return int((directory.get(tag) or (1,))[0])
 
 
-def check(layout: TiffLayout) -> None:
-    if misread := _misread(layout):
-        raise Fault(f"is a TIFF with {layout}, {misread}", _CONVERT)
+def check(tags: TiffTags) -> None:
+    """Raise Fault if Pillow would misread the pixels."""
+    if misread := _misread(tags):
+        raise Fault(f"is a TIFF with {tags}, {misread}", _CONVERT)
 
 
-def _misread(layout: TiffLayout) -> str:
-    if layout.spare_bands and layout.colours in (WHITE_IS_ZERO, BLACK_IS_ZERO):
+def _misread(tags: TiffTags) -> str:
+    if tags.spare_bands and tags.colours in (WHITE_IS_ZERO, BLACK_IS_ZERO):
         return "of which Pillow reads only the first band"
-    if layout.numbers == SIGNED and layout.bits == 8:
+    if tags.numbers == SIGNED and tags.bits == 8:
         return "which Pillow takes for unsigned"
-    if layout.planar and (layout.bands == 2 or layout.colours == _LAB):
+    if tags.planar and (tags.bands == 2 or tags.colours == _LAB):
         return "in planes of Lab or of grey and alpha, which Pillow scrambles"
-    if layout.compressed:
-        swapped = layout.big_endian and layout.numbers != UNSIGNED
+    if tags.compressed:
+        swapped = tags.big_endian and tags.numbers != UNSIGNED
         return "compressed and big-endian, whose bytes Pillow swaps" if swapped else ""
-    if layout.planar and not _planes_are_read(layout):
+    if tags.planar and not _planes_are_read(tags):
         return "in uncompressed planes, which Pillow scrambles"
-    if layout.colours == _YCBCR and layout.bands == 3 and layout.subsampled:
+    if tags.colours == _YCBCR and tags.bands == 3 and tags.subsampled:
         return "in uncompressed subsampled YCbCr, which Pillow scrambles"
-    if layout.colours == _YCBCR and layout.bands == 3 and not _READS_YCBCR:
+    if tags.colours == _YCBCR and tags.bands == 3 and not _READS_YCBCR:
         return "in uncompressed YCbCr, which Pillow scrambles before version 13"
     return ""
 
 
-def _planes_are_read(layout: TiffLayout) -> bool:
-    """Pillow unpacks an uncompressed plane as if it were laid out like the band in memory."""
-    if layout.bits_reversed or layout.colours not in (BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK):
+def _planes_are_read(tags: TiffTags) -> bool:
+    """Whether Pillow reads these uncompressed planes. It takes each for a band as it holds it."""
+    if tags.bits_reversed or tags.colours not in (BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK):
         return False
-    if layout.bits == 32:
-        return not layout.big_endian
-    return layout.bits == 8 or (layout.bits == 1 and layout.colours == BLACK_IS_ZERO)
+    if tags.bits == 32:
+        return not tags.big_endian
+    return tags.bits == 8 or (tags.bits == 1 and tags.colours == BLACK_IS_ZERO)
 
 
 def unopened(data: bytes) -> Fault | None:
     """What is the matter with a file that Pillow cannot open, if it is a TIFF with sound tags."""
     big = data[2:4] in (b"+\0", b"\0+")
     try:
-        tags = Tiff.ImageFileDirectory_v2(data[: 16 if big else 8])
+        directory = Tiff.ImageFileDirectory_v2(data[: 16 if big else 8])
         file = io.BytesIO(data)
-        file.seek(tags.next or 0)
-        tags.load(file)
-        layout = layout_of(tags)
+        file.seek(directory.next or 0)
+        directory.load(file)
+        tags = tags_of(directory)
     except Exception:  # Pillow raises many kinds on damaged tags.
         return None
-    if Tiff.STRIPOFFSETS not in tags and Tiff.TILEOFFSETS not in tags:
+    if Tiff.STRIPOFFSETS not in directory and Tiff.TILEOFFSETS not in directory:
         return Fault("is a truncated or damaged TIFF: its tags are incomplete", "Fetch it again")
-    return Fault(f"is a TIFF with {layout}, in a layout that Pillow cannot open", _CONVERT)
+    return Fault(f"is a TIFF with {tags}, stored in a way that Pillow cannot open", _CONVERT)

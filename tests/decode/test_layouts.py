@@ -135,7 +135,7 @@ def test_a_png_with_bulky_metadata_opens_upright(name, body, turns, where):
 
 
 def test_xmp_that_unpacks_without_end_is_named(monkeypatch):
-    monkeypatch.setattr("gpuaug.decode.png._MAX_ORIENTING_BYTES", 2 << 20)
+    monkeypatch.setattr("gpuaug.decode.pillow._MAX_ORIENTING_BYTES", 2 << 20)
     with pytest.raises(gpuaug.DataError, match="over 2 MiB of XMP"):
         decode(png(RGB, 2 * chunk(b"zTXt", b"XML:com.adobe.xmp\0\0" + XMP)))
 

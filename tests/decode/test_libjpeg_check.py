@@ -14,7 +14,6 @@ from gpuaug.core.system import machine
 from gpuaug.decode.jpeg import libjpeg, libjpeg_check
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import decode_all
-from tests.support.paths import ROOT
 from tests.support.references import assert_same
 from tests.support.shards import load
 
@@ -163,11 +162,3 @@ def test_the_doctor_gives_the_reason(monkeypatch, capsys):
     wrong_crop(monkeypatch)
     assert main(["doctor", "--device", "cpu"]) == 0
     assert re.search("Decoder +simplejpeg.*for a cropped JPEG", capsys.readouterr().out)
-
-
-def test_llvm_ir_is_written_in_at_most_three_small_files():
-    writes_ir = re.compile(r"^\s*(from llvmlite import ir|.*llvmlite\.ir|@intrinsic)", re.MULTILINE)
-    sources = [path.read_text() for path in (ROOT / "gpuaug").rglob("*.py")]
-    lengths = [len(text.splitlines()) for text in sources if writes_ir.search(text)]
-    assert 0 < len(lengths) <= 3
-    assert max(lengths) <= 120

@@ -125,7 +125,7 @@ def restarts_due(scan: Scan) -> int:
 
 @inlined
 def _note_spacing(scan: Scan, notes: Notes) -> int:
-    """In MCUs."""
+    """The MCUs from one note to the next."""
     return (scan.mcus - 1) // len(notes) + 1
 
 

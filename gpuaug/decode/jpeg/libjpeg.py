@@ -10,17 +10,25 @@ the default that belongs there, and no row is read unless the output has the siz
 
 import ctypes
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import int64
 from numpy.typing import NDArray
 from PIL import _imaging
 
-from gpuaug.core.native.decorators import Bytes, Integers, address, allocating, helper
+from gpuaug.core.native.decorators import Bytes, Integers, address, allocating, helper, intrinsic
 from gpuaug.core.values.geometry import Box
-from gpuaug.decode.jpeg import guard
-from gpuaug.decode.jpeg.guard import FAILED, JUMP_BYTES
-from gpuaug.decode.pasting import Target, paste_row
+from gpuaug.decode.pasting import Destination, paste_row
+
+_FAILED = -1
+# The jmp_buf begins this many bytes before the jpeg_decompress_struct, where the handler finds it.
+_JUMP_BYTES = 896
+_C_FUNCTIONS = ("_setjmp", "_longjmp")  # LLVM ends the process if one is missing.
+
+_I32 = ir.IntType(32)
+_I64 = ir.IntType(64)
 
 CHROMA_MARGIN = 2  # Upsampled chroma looks this many pixels to each side.
 MIN_WIDTH = 8  # libjpeg upsamples narrower images by another method.
@@ -43,7 +51,7 @@ _STD_ERROR, _CREATE, _SOURCE, _HEADER, _START, _CROP, _SKIP, _READ, _DESTROY = r
 # begin at these bytes.
 Decompressor = NDArray[np.int32]
 _JUMP = 128  # A jmp_buf.
-_INFO = _JUMP + JUMP_BYTES  # A jpeg_decompress_struct.
+_INFO = _JUMP + _JUMP_BYTES  # A jpeg_decompress_struct.
 _ERRORS = 3072  # A jpeg_error_mgr.
 _ARGUMENTS = 4080  # Those that are passed by pointer.
 _BYTES = 4096
@@ -70,6 +78,56 @@ _GREY = 1
 _RGB = 2
 
 
+@intrinsic
+def _guarded_call(_: Any, jump: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
+    """Call a function of libjpeg with three arguments. Returns its 32-bit result, or _FAILED.
+
+    libjpeg's error handler must not return. So each call is made from a frame of its own that has
+    called setjmp, and the handler jumps back to that, through no frames but libjpeg's. numba needs
+    LLVM IR for this.
+    """
+
+    def body(code: Any, jump: Any, function: Any, *arguments: Any) -> None:
+        setjmp = _declare(code.module, "_setjmp", _I32, [_I64], "returns_twice")
+        with code.if_then(code.icmp_signed("!=", code.call(setjmp, [jump]), _I32(0))):
+            code.ret(_I64(_FAILED))
+        callee = code.inttoptr(function, ir.FunctionType(_I32, [_I64] * 3).as_pointer())
+        code.ret(code.zext(code.call(callee, arguments), _I64))
+
+    def write(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.call(_define(code.module, "gpuaug_guarded", 5, body), arguments)
+
+    return int64(*[int64] * 5), write
+
+
+@intrinsic
+def _error_handler(_: Any) -> Any:
+    """The address of the error handler, which makes the current guarded call return _FAILED."""
+
+    def body(code: Any, info: Any) -> None:
+        longjmp = _declare(code.module, "_longjmp", ir.VoidType(), [_I64, _I32], "noreturn")
+        code.call(longjmp, [code.sub(info, _I64(_JUMP_BYTES)), _I32(1)])
+        code.unreachable()
+
+    def write(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.ptrtoint(_define(code.module, "gpuaug_escape", 1, body), _I64)
+
+    return int64(), write
+
+
+def _declare(module: Any, name: str, result: Any, arguments: list[Any], attribute: str) -> Any:
+    function = ir.Function(module, ir.FunctionType(result, arguments), name)
+    function.attributes.add(attribute)
+    return function
+
+
+def _define(module: Any, name: str, arguments: int, body: Any) -> Any:
+    function = _declare(module, name, _I64, [_I64] * arguments, "noinline")
+    function.linkage = "internal"
+    body(ir.IRBuilder(function.append_basic_block()), *function.args)
+    return function
+
+
 class UnusableError(Exception):
     """Why libjpeg cannot be called directly."""
 
@@ -82,7 +140,7 @@ def find() -> Integers:
         # A library's handle also finds the symbols of the libraries that it needs.
         library = ctypes.CDLL(_imaging.__file__)
         functions = [getattr(library, name) for name in FUNCTIONS]
-        for name in guard.C_FUNCTIONS:
+        for name in _C_FUNCTIONS:
             getattr(ctypes.CDLL(None), name)
     except (OSError, AttributeError) as error:
         raise UnusableError(f"Pillow has no libjpeg-turbo within reach ({error})") from error
@@ -91,7 +149,7 @@ def find() -> Integers:
 
 
 def _check_error_manager(std_error: Callable[[ctypes.c_void_p], object]) -> None:
-    """If our handler went into the wrong field, libjpeg's own would end the process."""
+    """Check the struct's fields. With our handler in the wrong one, an error ends the process."""
     words = np.zeros(2 * _BYTES // 8, np.int64)  # With room for a far larger struct.
     std_error(ctypes.c_void_p(words.ctypes.data + _ERRORS))
     functions = words[_ERROR_EXIT // 8 : _MSG_CODE // 8]
@@ -109,15 +167,15 @@ def _create(api: Integers) -> Decompressor:
     start = address(state)
     for i in range(len(api)):
         words[i] = api[i]
-    guard.call(start + _JUMP, api[_STD_ERROR], start + _ERRORS, 0, 0)
-    words[_ERROR_EXIT // 8] = words[_OUTPUT_MESSAGE // 8] = guard.handler()
+    _guarded_call(start + _JUMP, api[_STD_ERROR], start + _ERRORS, 0, 0)
+    words[_ERROR_EXIT // 8] = words[_OUTPUT_MESSAGE // 8] = _error_handler()
     words[_ERR // 8] = start + _ERRORS
     # libjpeg refuses a wrong version and then a wrong struct size, and each time says its own.
     _call(state, _CREATE, 0, 0)
     version = int(state[_MSG_PARM // 4])
     _call(state, _CREATE, version, 0)
     size = min(int(state[_MSG_PARM // 4]), _ERRORS - _INFO)
-    if _call(state, _CREATE, version, size) == FAILED:
+    if _call(state, _CREATE, version, size) == _FAILED:
         raise MemoryError("libjpeg cannot make a decoder.")
     return state
 
@@ -131,26 +189,28 @@ class Request(NamedTuple):
 
 
 @allocating
-def read(api: Integers, jpeg: Bytes, request: Request, out: Bytes, target: Target) -> bool:
+def read(
+    api: Integers, jpeg: Bytes, request: Request, out: Bytes, destination: Destination
+) -> bool:
     """Decode a box. False if libjpeg has any complaint, down to the image's last row."""
     # A new decompressor, since a used one would lend its tables to a JPEG that has none.
     state = _create(api)
     # Into an aligned line libjpeg writes past the processor's caches, and reading it back is slow.
     line = np.empty(3 * request.width + 64, np.uint8)[1:]
-    done = _start(state, jpeg, request) and _read_rows(state, request, line, out, target)
+    done = _start(state, jpeg, request) and _read_rows(state, request, line, out, destination)
     _call(state, _DESTROY, 0, 0)
     return done
 
 
 @helper
 def _start(state: Decompressor, jpeg: Bytes, request: Request) -> bool:
-    if _call(state, _SOURCE, address(jpeg), len(jpeg)) == FAILED:
+    if _call(state, _SOURCE, address(jpeg), len(jpeg)) == _FAILED:
         return False
     if _call(state, _HEADER, 1, 0) != 1 or not _has_defaults(state, request):
         return False
     state[_OUT_COLOR_SPACE // 4] = _RGB
     state[_SCALE_DENOM // 4] = request.reduction
-    if _call(state, _START, 0, 0) == FAILED:
+    if _call(state, _START, 0, 0) == _FAILED:
         return False
     return bool(
         state[_OUTPUT_HEIGHT // 4] == -(-request.height // request.reduction)
@@ -173,7 +233,7 @@ def _has_defaults(state: Decompressor, request: Request) -> bool:
 
 @helper
 def _read_rows(
-    state: Decompressor, request: Request, line: Bytes, out: Bytes, target: Target
+    state: Decompressor, request: Request, line: Bytes, out: Bytes, destination: Destination
 ) -> bool:
     height = int(state[_OUTPUT_HEIGHT // 4])
     width = int(state[_OUTPUT_WIDTH // 4])
@@ -193,7 +253,7 @@ def _read_rows(
     arguments[2] = address(line)
     arguments[3] = address(line) >> 32
 
-    if _call(state, _CROP, first_pointer, columns_pointer) == FAILED:
+    if _call(state, _CROP, first_pointer, columns_pointer) == _FAILED:
         return False
     first = int(arguments[0])  # libjpeg has moved it left, to the start of its MCU.
     if _call(state, _SKIP, box.top, 0) != box.top:
@@ -201,7 +261,7 @@ def _read_rows(
     for row in range(box.height):
         if _call(state, _READ, line_pointer, 1) != 1:
             return False
-        paste_row(line, 3 * (box.left - first), box.width, out, target, row)
+        paste_row(line, 3 * (box.left - first), box.width, out, destination, row)
     # A hole in the data shifts all that follows it, and shows only when the data runs out.
     between = height - 1 - box.top - box.height
     if between < 0:
@@ -223,4 +283,4 @@ def _call(state: Decompressor, function: int, second: int, third: int) -> int:
     low = int(state[2 * function]) & 0xFFFFFFFF
     high = int(state[2 * function + 1])
     start = address(state)
-    return int(guard.call(start + _JUMP, high << 32 | low, start + _INFO, second, third))
+    return int(_guarded_call(start + _JUMP, high << 32 | low, start + _INFO, second, third))

@@ -57,7 +57,7 @@ def _decode(
     reduction = region.reduction
     height = -(-header.height // reduction)
     width = -(-header.width // reduction)
-    box, target = pasting.aim(region, height, width, header.orientation, out, offset)
+    box, destination = pasting.aim(region, height, width, header.orientation, out, offset)
     if not (box.height and has_end(jpeg, header)):
         return DecodePath.REFUSED.value
     if box.height * box.width < (1 - _WORTH_CUTTING) * height * width:
@@ -66,10 +66,10 @@ def _decode(
             small, covered = seek.cut_out(jpeg, header, seek_index, box, reduction)
             part = _within(box, covered, reduction)
             request = Request(covered.height, covered.width, reduction, part, False)
-            if libjpeg.read(api, small, request, out, target):
+            if libjpeg.read(api, small, request, out, destination):
                 return DecodePath.CUT.value
     request = Request(header.height, header.width, reduction, box, not header.sequential)
-    if libjpeg.read(api, jpeg, request, out, target):
+    if libjpeg.read(api, jpeg, request, out, destination):
         return DecodePath.ORDINARY.value
     return DecodePath.REFUSED.value
 

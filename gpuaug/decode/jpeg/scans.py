@@ -105,7 +105,7 @@ def _write_scan(jpeg: Bytes, header: Header, photo: Photo, payload: Bytes) -> No
 def _list_segments(
     scan: Bytes, starts: Integers, photo: Photo, segments: NDArray[np.int32]
 ) -> bool:
-    """False if a segment is empty, or a restart marker has the wrong number."""
+    """Fill in `segments`. False if one is empty, or a restart marker has the wrong number."""
     photo.pieces = 0
     for i in range(photo.segments):
         end = starts[i + 1] - 2
@@ -127,7 +127,7 @@ def _list_segments(
 @helper
 def _describe(jpeg: Bytes, header: Header, region: Region, photo: Photo) -> bool:
     """Fill in the geometry. Returns whether it suits the device."""
-    box, target = pasting.as_stored(region, header.height, header.width, header.orientation)
+    box, destination = pasting.as_stored(region, header.height, header.width, header.orientation)
     scan = seek.scan_of(jpeg, header)
     tall, wide = seek.mcu_size(jpeg, header)
     smooth_across = wide == 16 and header.width >= _SMOOTHED_FROM
@@ -143,7 +143,7 @@ def _describe(jpeg: Bytes, header: Header, region: Region, photo: Photo) -> bool
     if scan.mcus * scan.blocks // 4 + 2 * restarts > len(jpeg):
         return False
 
-    photo.corner, photo.row_step, photo.column_step = target
+    photo.corner, photo.row_step, photo.column_step = destination
     photo.segments = restarts + 1
     photo.scan_blocks = scan.mcus * scan.blocks
     photo.segment_blocks = (scan.interval or scan.mcus) * scan.blocks
@@ -169,7 +169,7 @@ def _describe(jpeg: Bytes, header: Header, region: Region, photo: Photo) -> bool
 
 @helper
 def _octets(header: Header, photo: Photo) -> int:
-    """0 for a region that is turned, padded or rarely subsampled."""
+    """The groups of 8 pixels in a row, or 0 if it is turned, padded or subsampled oddly."""
     rows_reversed, columns_reversed, transposed = orientation.turn(header.orientation)
     right = photo.left + photo.width - 1
     bottom = photo.top + photo.height - 1

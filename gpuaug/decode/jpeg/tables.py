@@ -42,7 +42,11 @@ _REFUSED = -1
 
 @helper
 def copy_tables(jpeg: Bytes, header: Header, out: Bytes) -> bool:
-    """Fill TABLE_BYTES of `out`, or return False. The JPEG must be seekable."""
+    """Copy a seekable JPEG's tables to `out`. False unless the kernels decode it as libjpeg does.
+
+    Only a header that libjpeg has no complaint about passes. Any other goes to the host's decoders,
+    which say what is wrong with it.
+    """
     for i in range(TABLE_BYTES):
         out[i] = 0
     at = 2
@@ -103,7 +107,7 @@ def _is_plain(jpeg: Bytes, header: Header) -> bool:
 
 @helper
 def _is_ycbcr(jpeg: Bytes, header: Header, transform: int) -> bool:
-    """For a JPEG without a JFIF segment. Adobe's segment decides, or else the components' names."""
+    """Whether a JPEG without JFIF is YCbCr, by Adobe's segment or else its components' names."""
     if transform != _NO_TRANSFORM:
         return transform == _YCBCR
     named_rgb = True

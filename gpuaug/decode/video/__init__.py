@@ -1,4 +1,4 @@
 """Video: which frames make a clip (clip.py), and decoding them (read decoder.py first).
 
-decoder.py, video.py and avi.py import PyAV, which is optional, so they are imported only if needed.
+decoder.py and video.py import PyAV, which is optional, so they are imported only if needed.
 """

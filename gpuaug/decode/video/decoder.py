@@ -1,21 +1,27 @@
 """The decoder of clips, which hands on the frames of each video as one image."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.geometry import Regions, shapes_of
+from gpuaug.core.values.geometry import Pixels, Regions, shapes_of
+from gpuaug.core.values.record import Raster
 from gpuaug.core.values.runs import Encoded
 from gpuaug.decode import orientation
 from gpuaug.decode.base import DecodePath, Decoder, Faults, Images, Outcome
 from gpuaug.decode.pasting import paste
-from gpuaug.decode.video import colours, video
+from gpuaug.decode.video import video
 from gpuaug.decode.video.clip import Clip, choose_frames, start_shares
 from gpuaug.pixels.rgb import Converter
+
+_PERCEPTUAL_QUANTISER = 16  # HDR10's transfer curve, in H.273's numbers.
 
 
 class ClipDecoder(Decoder):
@@ -76,9 +82,43 @@ class Frames(Images):
         frame_bytes = 3 * int(region["height"] * region["width"])
         faults: Faults = {}
         try:
-            for i, stored in enumerate(colours.pictures(self._frames, self._converter)):
+            for i, stored in enumerate(_rgb_frames(self._frames, self._converter)):
                 pixels = orientation.upright(stored, self._orientation)
                 paste(pixels, region, out, offset + i * frame_bytes)
         except Fault as fault:
             faults[self.places.item()] = fault
         return Outcome([DecodePath.HOST_ONLY.value], faults)
+
+
+def _rgb_frames(frames: Sequence[av.VideoFrame], converter: Converter) -> Iterator[Pixels]:
+    """A clip's frames as 8-bit RGB, by the rules for images, all at the first frame's size."""
+    first = frames[0]
+    bits = max(component.bits for component in first.format.components)
+    has_alpha = any(component.is_alpha for component in first.format.components)
+    if first.color_trc == _PERCEPTUAL_QUANTISER and not converter.value_range:
+        raise Fault(
+            "is an HDR video with the PQ curve, and would come out grey and dim",
+            "Tone-map it, begin the transform with "
+            f"gpuaug.ToRGB(value_range=(0, {2**bits - 1})) to take it as it is",
+        )
+    # Codecs use all of 10 or 12 bits. Only 16 are a container for fewer.
+    is_deep = bits >= 16 or (bits > 8 and converter.value_range is not None)
+    if not (is_deep or has_alpha):
+        return _converted(frames, "rgb24")
+
+    # The frames are judged as one tall image, since any one of them may be dark or empty.
+    bands = np.concatenate(list(_converted(frames, "rgba64le" if is_deep else "rgba")))
+    alpha = (bands[..., 3:] >> 8 if is_deep else bands[..., 3:]).astype(np.uint8)
+    values = bands[..., :3] >> max(16 - bits, 0) if is_deep else bands[..., :3]
+    pixels = converter.pixels(Raster(values, alpha if has_alpha else None, white=None))
+    return iter(np.split(pixels, len(frames)))
+
+
+def _converted(frames: Sequence[av.VideoFrame], format: str) -> Iterator[Any]:
+    """The frames in a pixel format. Converting them whole is under 5% of a clip's time."""
+    first = frames[0]
+    reformatter = VideoReformatter()
+    for frame in frames:
+        with video.faults():
+            converted = reformatter.reformat(frame, first.width, first.height, format, threads=1)
+        yield converted.to_ndarray()

@@ -13,8 +13,8 @@ from av.video.frame import PictureType
 
 from gpuaug.core.errors import Fault
 from gpuaug.decode import orientation
-from gpuaug.decode.size_limit import check_size
-from gpuaug.decode.video import avi, containers
+from gpuaug.decode.base import check_size
+from gpuaug.decode.video import containers
 
 # The demuxer may open no file or URL that a video names. It gets no decoder either: it would try
 # out the first frames, for a tenth of a clip's time, to learn what the real decode learns anyway.
@@ -116,7 +116,7 @@ class Video:
     def frames(self, numbers: list[int]) -> dict[int, av.VideoFrame]:
         """The frames with these ascending numbers."""
         if self._slotted:
-            found = avi.play(self._decoder, self._packets, set(numbers))
+            found = _play_avi(self._decoder, self._packets, set(numbers))
         else:
             found = self._seek_or_play(numbers)
         for frame in found.values():
@@ -131,17 +131,17 @@ class Video:
         return found or self._play(set(numbers))
 
     def _shown(self, packet: Any) -> bool:
-        """An edit list discards frames, and VP8 has packets that are references only."""
+        """Whether a packet is shown. Edit lists discard some, and VP8 has hidden ones."""
         hidden = self.codec == "vp8" and not memoryview(packet)[0] & _VP8_SHOWN
         return not (packet.is_discard or hidden)
 
     def _reorder(self, depth: int) -> None:
-        """H.264 need not say how far its frames are out of order, and FFmpeg then drops some."""
+        """Tell the decoder how far frames are out of order. H.264 need not, and loses some."""
         if self.codec == "h264":
             self._decoder.reorder_depth = min(max(depth, self._decoder.reorder_depth), _MAX_REORDER)
 
     def _seek(self, numbers: list[int]) -> dict[int, av.VideoFrame] | None:
-        """None if the decoder does not give what the packets promise."""
+        """Decode from the nearest keyframes. None if the frames are not as the packets promise."""
         wanted = set(numbers)
         found = {}
         latest = -1
@@ -190,7 +190,7 @@ class Video:
         return found
 
     def _decode(self, run: slice, wanted: set[int] | None) -> Iterator[av.VideoFrame]:
-        """With `wanted`, other frames are skipped if nothing refers to them."""
+        """Decode a run of packets. With `wanted`, skip other frames if nothing refers to them."""
         decoder = self._decoder
         decoder.flush_buffers()
         for packet in self._packets[run]:
@@ -215,7 +215,7 @@ def _only_video(container: Any) -> Any:
 
 
 def _decoder_of(stream: Any) -> Any:
-    """WebM keeps alpha beside the frames, where FFmpeg's own decoders do not read it."""
+    """The stream's decoder, or libvpx for a WebM with alpha, which FFmpeg's own would drop."""
     tags = {tag.lower(): value for tag, value in stream.metadata.items()}
     name = _ALPHA_DECODERS.get(stream.codec_context.codec.canonical_name)
     if not name or tags.get("alpha_mode") != "1":
@@ -236,3 +236,37 @@ def turn(frame: av.VideoFrame) -> int:
     if (a, b, c, d) not in _ORIENTATIONS:
         raise Fault("is a video that is turned by no multiple of 90 degrees", "Use exif=False")
     return _ORIENTATIONS[a, b, c, d]
+
+
+def _play_avi(decoder: Any, packets: list[Any], wanted: set[int]) -> dict[int, av.VideoFrame]:
+    """Play an AVI from its start. Where a packet gives no frame, the last stays on screen.
+
+    DivX and Xvid write such packets for a picture that has not changed, and around B-frames.
+    """
+    found: dict[int, av.VideoFrame] = {}
+    waiting = sorted(wanted, reverse=True)
+    shown = None
+    for slot, frame in _avi_slots(decoder, packets):
+        while waiting and waiting[-1] < slot and shown is not None:
+            found[waiting.pop()] = shown
+        if not waiting:
+            return found
+        if frame.is_corrupt:
+            raise Fault(f"is a video that is damaged at frame {slot:,}")
+        shown = frame
+        if waiting == [slot]:
+            break
+    if shown is None:
+        raise Fault("is a video without a frame that can be shown")
+    return found | dict.fromkeys(waiting, shown)
+
+
+def _avi_slots(decoder: Any, packets: list[Any]) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Each frame with its slot of time. All come out as many packets late as the first does."""
+    delay = None
+    slot = -1
+    for number, packet in enumerate([*packets, None]):
+        for frame in decoder.decode(packet):
+            delay = number if delay is None else delay
+            slot = max(slot + 1, number - delay)
+            yield slot, frame
