@@ -23,8 +23,9 @@ from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.pixels.rgb import Converter
+from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.member_decoder import MemberDecoder
-from gpuaug.samples.members import NO_LABEL, Members
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.source import Shards
@@ -57,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
     of_images = Members(image, shared.label(options), (), decoder=decoder)
     of_videos = Members(image, shared.label(options), (), videos=True, decoder=decoder)
     for members in of_images, of_videos:
-        members.check_auto_label(source.member_names, all_taken=True)
+        members.labels.check_auto_label(source.member_names, all_taken=True)
     converter = converter_for([[shared.to_rgb(options)]])
     masks = _masks(options)
     counts, _, faults = source.scan(exact=True)
@@ -111,7 +112,7 @@ def _examine(
         try:
             data = record.read(chooser.image(record))
             facts = _video(data) if containers.demuxer(data) else _image(data, converter)
-            facts |= {"bytes": len(data), "labels": chooser.label(record)}
+            facts |= {"bytes": len(data), "labels": chooser.labels.read(record)}
         except Fault as fault:
             faults.append(fault.at(record.shard, record.key))
             continue

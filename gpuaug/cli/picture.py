@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import gpuaug
-from gpuaug.samples.members import NO_LABEL
+from gpuaug.samples.labels import NO_LABEL
 
 _COLUMNS = 8  # Samples side by side. Further ones start a new band below.
 # In pixels:

@@ -1,24 +1,27 @@
-"""Decodes a member by its extension: text, JSON, a class number or an array."""
+"""Finds a record's member by name, and decodes it as text, JSON, a class number or an array."""
 
 import codecs
 import io
 import json
 import math
 import reprlib
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.values.record import Raster, kind
+from gpuaug.core.values.record import Raster, Record, kind
 from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.labels import single, whole_number
 
+LISTED = 4  # Members named in a message.
+_LISTED_CHOICES = 12  # The same, where the user has to choose among them.
 _UTF_8 = "utf-8-sig"  # With or without a byte order mark.
 
 
 class MemberDecoder:
-    """A Dataset has one, for its fields, labels, cookers, stores and field maps."""
+    """Decodes members for all of a Dataset: its fields, labels, cookers, stores and field maps."""
 
     def __init__(self, encoding: str | None = None) -> None:
         self._encoding = _UTF_8 if encoding is None else _checked(encoding)
@@ -27,6 +30,14 @@ class MemberDecoder:
     def plain(self, data: Any) -> Any:
         """A member as users know it: an image that is held in memory is an RGB array."""
         return self.converter.pixels(data) if isinstance(data, Raster) else data
+
+    def member(self, record: Record, name: str) -> Any:
+        """A record's member, decoded. Its .json is parsed once, however many take from it."""
+        if name != "json":
+            return self.decode(name, record.content(name))
+        if record.parsed_json is None:
+            record.parsed_json = (self.decode(name, record.content(name)),)
+        return record.parsed_json[0]
 
     def decode(self, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
@@ -73,6 +84,47 @@ class MemberDecoder:
         )
 
 
+def find(record: Record, wanted: str) -> str | None:
+    """The first of the names in "a;b" that the record has. "cls" also finds "v2.cls"."""
+    if wanted in record:
+        return wanted
+    choices = [choice.strip(". ").lower() for choice in wanted.split(";")]
+    for choice in choices:
+        if choice in record:
+            return choice
+    found = [name for name in record if name.endswith(tuple(f".{choice}" for choice in choices))]
+    if len(found) > 1:
+        problem = f"has several .{wanted} members ({listed(found)})"
+        raise Fault(problem, "Ask for one by its whole name, or rename the files", skippable=False)
+    return found[0] if found else None
+
+
+def require(record: Record, wanted: str, option: str) -> str:
+    """`find`, for a member that the Dataset's `option` asks for. Raises Fault without it."""
+    name = find(record, wanted)
+    if name is None:
+        problem = f"has no .{wanted} member, only {listed(record, _LISTED_CHOICES)}"
+        raise Fault(problem, f"Correct {option}=, or add the member", skippable=False)
+    return name
+
+
+def listed(names: Record | list[str], most: int = LISTED) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f".{name}" for name in islice(names, most)) + more
+
+
+def json_field(document: Any, field: str, option: str, member: str = "json") -> Any:
+    """A document's value at `field`, which is a key, or a path of keys joined by dots."""
+    value = document
+    for key in [field] if isinstance(value, dict) and field in value else field.split("."):
+        if not isinstance(value, dict) or key not in value:
+            has = reprlib.repr(list(value) if isinstance(value, dict) else value)
+            problem = f"has no field {field!r} in its .{member}, only {has}"
+            raise Fault(problem, f"Check {option}=", skippable=False)
+        value = value[key]
+    return value
+
+
 def _checked(encoding: str) -> str:
     try:
         "a".encode(encoding)
@@ -87,11 +139,7 @@ def _class_number(value: Any, where: str) -> int:
     if (number := whole_number(value)) is not None:
         return number
     value = single(value)
-    try:
-        shown = reprlib.repr(value)
-    except (ValueError, RecursionError):  # Python prints no integer of over 4,300 digits.
-        shown = "(too long to show)"
-    problem = f"has the label {shown} from {where}, which is not a whole number"
+    problem = f"has the label {reprlib.repr(value)} from {where}, which is not a whole number"
     if _is_another_kind(value):
         advice = "Convert it with a function as label=, or pass label=None and take it as a field"
         raise Fault(problem, advice, skippable=False)

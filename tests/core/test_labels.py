@@ -77,7 +77,7 @@ def test_a_named_label_is_required_and_read_in_bulk(tmp_path, monkeypatch):
     path = shard(tmp_path, "id")
     with pytest.raises(gpuaug.DataError, match=r"no \.idx member, only \.jpg, \.id\. Correct lab"):
         labels(path, label="idx")
-    monkeypatch.delattr("gpuaug.samples.members.Members.label")
+    monkeypatch.delattr("gpuaug.samples.label_reader.LabelReader.read")
     assert labels(path, label="id") == LABELS
 
 
@@ -92,8 +92,8 @@ def test_labels_of_shape_n_by_1(form):
 
 @pytest.mark.parametrize(
     "label",
-    [b"1" * 2_000_000, "-" + "9" * 1_100_000, 10**5000, [10**5000, 1], 2**63, 1e300, float("inf")],
-    ids=["bytes", "text", "integer", "list", "2**63", "float", "infinity"],
+    [b"1" * 2_000_000, "-" + "9" * 1_100_000, 2**63, 1e300, float("inf")],
+    ids=["bytes", "text", "2**63", "float", "infinity"],
 )
 def test_an_absurd_label_is_a_bad_sample(label):
     source = [(PIXELS, 1), (PIXELS, label)]

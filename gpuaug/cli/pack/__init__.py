@@ -20,7 +20,7 @@ from gpuaug.core.errors import DataError, Error, SettingsError
 from gpuaug.core.progress import progress
 from gpuaug.feeds.formats import splits
 from gpuaug.order.base import Numbers
-from gpuaug.samples.members import NO_LABEL
+from gpuaug.samples.labels import NO_LABEL
 from gpuaug.sources.classes import CLASSES_FILE, in_file, of_folder
 from gpuaug.sources.folders.listing import EXTENSIONS
 from gpuaug.sources.folders.split_folders import clash_with_training

@@ -13,7 +13,7 @@ from gpuaug.cli.pack.base import Input, OnBad, Packed
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.order.base import Numbers
-from gpuaug.samples.members import NO_LABEL
+from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.splits import split_in
 from gpuaug.sources.folders.listing import (
     EXTENSIONS,

@@ -11,8 +11,8 @@ from gpuaug.cli.pack.table import Table, coded_column
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.samples.members import NO_LABEL
-from gpuaug.samples.missed_labels import LIKELY_LABEL
+from gpuaug.samples.label_reader import LIKELY_LABEL
+from gpuaug.samples.labels import NO_LABEL
 from gpuaug.sources.numbering import NotAClass, numbering
 
 _USUAL = ("label", "cls")
