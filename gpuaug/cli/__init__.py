@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import gpuaug
-from gpuaug.cli import advice, bench, cache, demo, doctor, index, inspect, pack, preview, warmup
+from gpuaug.cli import bench, cache, demo, doctor, index, inspect, pack, preview, warmup
+from gpuaug.cli.options import for_command
 
 _COMMANDS = {
     "demo": demo,
@@ -49,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (gpuaug.Error, OSError) as error:
-        print(f"gpuaug: {advice.for_command(str(error), options.command)}", file=sys.stderr)
+        print(f"gpuaug: {for_command(str(error), options.command)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("gpuaug: interrupted.", file=sys.stderr)

@@ -72,7 +72,7 @@ def measure(options: argparse.Namespace, **settings: Any) -> None:
 
 
 def _warm_up(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch], seconds: int) -> None:
-    """For one epoch, or for `seconds` after the first batch, which may wait for compilers."""
+    """Load one epoch, or for `seconds` after the first batch, which may wait for compilers."""
     deadline = None
     for _ in progress(range(len(data)), "Warming up", "batch"):
         next(batches)
@@ -83,7 +83,7 @@ def _warm_up(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch], seconds: int
 
 
 def _let_auto_choose(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch]) -> None:
-    """Until it has kept to one place for long enough that the choice is made."""
+    """Load until decode_on="auto" has kept to one place for long enough to have chosen."""
     place, since = data.decode_on, perf_counter()
     while perf_counter() < since + _CHOOSING_SECONDS:
         next(batches)
@@ -92,7 +92,7 @@ def _let_auto_choose(data: gpuaug.Dataset, batches: Iterator[gpuaug.Batch]) -> N
 
 
 def _report(data: gpuaug.Dataset, spent: dict[str, Any], elapsed: float) -> None:
-    """`spent` is what `data.stats()` gained in `elapsed` seconds."""
+    """Print the rates. `spent` is what `data.stats()` gained in `elapsed` seconds."""
     samples = max(spent["samples"], 1)
     read = 1e3 * spent["read_seconds"] / samples
     decode = 1e3 * spent["decode_seconds"] / samples

@@ -1,24 +1,35 @@
 """Show the versions, the device and the decoder, and check the kernels against the CPU."""
 
 import argparse
+import io
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from PIL import features
+from PIL import Image, features
 
 import gpuaug
-from gpuaug.cli import self_checks
-from gpuaug.cli.self_checks import Finding
 from gpuaug.core.system import cache, cuda, machine, toolchain
+from gpuaug.core.values.geometry import Pixels
 from gpuaug.decode.jpeg import libjpeg_check
-from gpuaug.pipeline import decode_choice
+from gpuaug.masks.base import Masks
+from gpuaug.pipeline import decode_choice, jpeg_self_test
 
 _PACKAGES = ("torch", "triton", "numpy", "numba", "simplejpeg", "pillow", "webdataset")
+
+# The CPU rounds to whole levels after each of its two passes, and the cubic can amplify the first.
+_TOLERANCE = 1.5
+
+
+class _CheckResult(NamedTuple):
+    passed: bool
+    detail: str
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,11 +50,11 @@ def run(options: argparse.Namespace) -> None:
     print(f"JPEGs       {_decoding(device)}")
     print(f"Cache       {cache.folder()}")
 
-    checks: dict[str, Callable[[], Finding]] = {"JPEG": self_checks.decoder}
+    checks: dict[str, Callable[[], _CheckResult]] = {"JPEG": _decoder}
     if not machine.has_triton():
         print("Kernels     not checked: Triton is not installed")
     elif device.type == "cuda" and (lack := toolchain.lack()):
-        checks["Compiler"] = lambda: Finding(False, f"{lack}.")
+        checks["Compiler"] = lambda: _CheckResult(False, f"{lack}.")
     else:
         if device.type != "cuda":
             # Triton reads this when it is imported, which has not happened yet.
@@ -51,7 +62,7 @@ def run(options: argparse.Namespace) -> None:
             device = torch.device("cpu")
         mode = "in Triton's interpreter" if machine.interpreted() else "compiled"
         print(f"Kernels     {mode}, against the CPU backend")
-        checks |= {name: partial(check, device) for name, check in self_checks.KERNELS.items()}
+        checks |= {name: partial(check, device) for name, check in KERNELS.items()}
 
     failed = [name for name, check in checks.items() if not _report(name, check)]
     if failed:
@@ -74,10 +85,104 @@ def _version(package: str) -> str:
         return "unknown" if package == "triton" and machine.has_triton() else "missing"
 
 
-def _report(name: str, check: Callable[[], Finding]) -> bool:
+def _report(name: str, check: Callable[[], _CheckResult]) -> bool:
     try:
-        verdict = check()
+        result = check()
     except Exception as error:  # A broken driver or compiler is what this command is for.
-        verdict = Finding(False, repr(error))
-    print(f"{name:<12}{'ok' if verdict.passed else 'FAILED'}: {verdict.detail}", flush=True)
-    return verdict.passed
+        result = _CheckResult(False, repr(error))
+    print(f"{name:<12}{'ok' if result.passed else 'FAILED'}: {result.detail}", flush=True)
+    return result.passed
+
+
+def _decoder() -> _CheckResult:
+    file = io.BytesIO()
+    Image.fromarray(_noise()[0]).save(file, "JPEG")
+    images = _load([file.getvalue()], [], device="cpu")
+    levels = (255 * images[0]).round().permute(1, 2, 0).numpy()
+    error = np.abs(levels - np.asarray(Image.open(file))).max()
+    return _CheckResult(error <= _TOLERANCE, f"within {error:.0f} levels of Pillow")
+
+
+def _pixels(steps: Sequence[Any], device: torch.device) -> _CheckResult:
+    kernel = _load(_noise(), steps, device=device, backend="triton")
+    host = _load(_noise(), steps, device="cpu", backend="cpu")
+    error = 255 * float((kernel - host).abs().max())
+    return _CheckResult(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
+
+
+def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> _CheckResult:
+    kernel = masks.sample(4, size, device=device, backend="triton")
+    host = masks.sample(4, size, device="cpu", backend="cpu")
+    differing = [name for name in host if not _same(kernel[name], host[name])]
+    return _CheckResult(
+        not differing, f"{', '.join(differing)} differ" if differing else "identical"
+    )
+
+
+def _mixing(device: torch.device) -> _CheckResult:
+    mix = gpuaug.Mix(8, mixup=0.8, cutmix=1.0, smoothing=0.1)
+    images = torch.rand(8, 3, 24, 40, generator=torch.Generator().manual_seed(0), device="cpu")
+    kernel = mix(images.to(device), range(8), seed=0, backend="triton")
+    host = mix(images, range(8), seed=0, backend="cpu")
+    error = max(float((a.cpu() - b).abs().max()) for a, b in zip(kernel, host, strict=True))
+    return _CheckResult(error <= 1e-6, f"within {error:.0e}")
+
+
+def _jpegs(device: torch.device) -> _CheckResult:
+    problem = jpeg_self_test.difference(device)
+    return _CheckResult(
+        not problem, problem or "JPEGs are identical to the host's, and a damaged one is noticed"
+    )
+
+
+def _resized(interpolation: str) -> list[Any]:
+    crop = gpuaug.RandomResizedCrop(96, interpolation=interpolation)
+    return [crop, gpuaug.RandomHorizontalFlip()]
+
+
+# Nothing is resized, since colour steps would amplify the CPU's rounding of that.
+_RECOLOURED = [
+    gpuaug.CenterCrop(48),
+    gpuaug.RandomSolarize(128),
+    gpuaug.ColorJitter(0.4, 0.4, 0.2, 0.1),
+    gpuaug.GaussianBlur(3),
+]
+_RETOUCHED = [
+    gpuaug.CenterCrop(48),
+    gpuaug.RandomEqualize(p=1),
+    gpuaug.RandomRotation(20, "bilinear"),
+    gpuaug.RandomErasing(p=1, value="random"),
+]
+
+# A test checks that these launch every kernel in kernels/.
+KERNELS: dict[str, Callable[[torch.device], _CheckResult]] = {
+    "Bilinear": partial(_pixels, _resized("bilinear")),
+    "Bicubic": partial(_pixels, _resized("bicubic")),
+    "Colour": partial(_pixels, _RECOLOURED),
+    "Policies": partial(_pixels, _RETOUCHED),
+    "Mixing": _mixing,
+    "Decoding": _jpegs,
+    "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),
+    "Patches": partial(_masks, gpuaug.RandomPatchMask(), 224),
+    "Blockwise": partial(_masks, gpuaug.BlockwiseMask(), 224),
+    "Tubes": partial(_masks, gpuaug.TubeMask(), (4, 224, 224)),
+}
+
+
+def _noise() -> list[Pixels]:
+    rng = np.random.default_rng(0)
+    sizes = (375, 500), (90, 61), (1, 1), (200, 333)
+    return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+
+
+def _load(images: Sequence[Any], steps: Sequence[Any], **where: Any) -> torch.Tensor:
+    source = gpuaug.InMemory(images)
+    (batch,) = gpuaug.Dataset(source, len(images), transform=steps, world_size=1, **where)
+    loaded: torch.Tensor = batch.images.cpu()
+    return loaded
+
+
+def _same(kernel: Any, host: Any) -> bool:
+    if isinstance(host, list):
+        return len(kernel) == len(host) and all(map(_same, kernel, host))
+    return torch.equal(kernel.cpu(), host) if isinstance(host, torch.Tensor) else kernel == host

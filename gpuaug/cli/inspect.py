@@ -3,14 +3,14 @@
 import argparse
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
 from statistics import mean, median_low
 from typing import Any
 
 import numpy as np
 
 import gpuaug
-from gpuaug.cli import advice, blend_tree
 from gpuaug.cli import options as shared
 from gpuaug.core.errors import Fault
 from gpuaug.core.progress import progress
@@ -22,6 +22,7 @@ from gpuaug.decode.photos import open_picture
 from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
+from gpuaug.feeds.blends.leaves import Leaf, Node
 from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.member_decoder import MemberDecoder
@@ -35,6 +36,9 @@ _MASK_STEPS = 200
 _SHOWN = 5
 _OF_VIDEOS = "frames", "fps", "seconds"
 _PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
+
+_TREE_HEAD = f"{'Weight':>8}  {'Samples':>13}  {'Per epoch':>13}  Source"
+_TREE_ROW = "{weight:>8.2%}  {samples:>13,}  {per_epoch:>13,}  {name}"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
         found = _examine(source, of_images, of_videos, converter, shown, faults, texts)
-    tree = blend_tree.describe(source) if isinstance(source, Blended) else None
+    tree = _blend_tree(source) if isinstance(source, Blended) else None
     report = {
         **({"blend": tree} if tree else {}),
         "shards": [{"path": path, "samples": count} for path, count in shards],
@@ -82,7 +86,7 @@ def run(options: argparse.Namespace) -> None:
         "examined": examined,
         **found,
         "masks": masks,
-        "problems": [advice.for_command(fault.problem, "inspect") for fault in faults],
+        "problems": [shared.for_command(fault.problem, "inspect") for fault in faults],
     }
     if "frames" in report or (texts and not report["formats"]):
         report["masks"] = None  # They are for images.
@@ -135,7 +139,7 @@ def _image(data: bytes, converter: Converter) -> dict[str, Any]:
 
 
 def _video(data: bytes) -> dict[str, Any]:
-    """Decodes the first frame and the last."""
+    """A video's codec, size and timing. Only its first and last frames are decoded."""
     require_pyav()
     from gpuaug.decode.video.decoder import Frames
     from gpuaug.decode.video.video import open_video
@@ -202,7 +206,7 @@ def _text(report: dict[str, Any]) -> str:
     ]
     text = "\n".join(f"{name:<12}{value}" for name, value in lines)
     if "blend" in report:
-        text = f"{blend_tree.text(report['blend'])}\n\n{text}"
+        text = f"{_tree_text(report['blend'])}\n\n{text}"
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -213,3 +217,42 @@ def _mask_lines(masks: dict[str, Any]) -> list[tuple[str, str]]:
         ("  Targets", f"{masks['targets']} of {masks['mean_target_patches']} patches on average"),
         ("  Share", f"{masks['target_share']:.1%} of the patches are in a target"),
     ]
+
+
+def _blend_tree(source: Blended) -> dict[str, Any]:
+    """A scanned blend as a tree, with its effective weights."""
+    amounts = dict(zip(source.tree.leaves(), source.amounts, strict=True))
+    return _node(source.tree, amounts, sum(source.amounts, Fraction()))
+
+
+def _node(node: Node, amounts: dict[Leaf, Fraction], total: Fraction) -> dict[str, Any]:
+    leaves = list(node.leaves())
+    amount = sum(amounts[leaf] for leaf in leaves)
+    about: dict[str, Any] = {
+        "name": node.leaf.name if node.leaf else str(node.part.source),
+        "weight": float(amount / total),
+        "samples": sum(len(leaf.kept) for leaf in leaves),
+        "per_epoch": round(amount),
+    }
+    if node.leaf:
+        origin = node.leaf.origin
+        return about | {"subflavors": dict(origin.subflavors), "aux": list(origin.aux)}
+    parts = [_node(child, amounts, total) for child in node.children]
+    if len(parts) == 1 and parts[0]["name"] == about["name"]:  # A prepared folder.
+        return parts[0]
+    return about | {"parts": parts}
+
+
+def _tree_text(tree: dict[str, Any]) -> str:
+    return "\n".join([_TREE_HEAD, *_tree_lines(tree, 0)])
+
+
+def _tree_lines(node: dict[str, Any], depth: int) -> Iterator[str]:
+    notes = [f"{name}={value}" for name, value in node.get("subflavors", {}).items()]
+    notes += (f"aux {name}" for name in node.get("aux", ()))
+    name = "  " * depth + node["name"]
+    if notes:
+        name += f" ({', '.join(notes)})"
+    yield _TREE_ROW.format_map(node | {"name": name})
+    for part in node.get("parts", ()):
+        yield from _tree_lines(part, depth + 1)

@@ -1,16 +1,43 @@
-"""Options that several subcommands share, and the Dataset that they describe."""
+"""Options that several subcommands share, and how they correspond to the arguments of Dataset."""
 
 import argparse
+import inspect
+import re
 import sys
 from typing import Any
 
 import gpuaug
 from gpuaug.core.errors import Fault
 from gpuaug.core.system import machine
+from gpuaug.pixels.rgb import BEGIN_WITH
 from gpuaug.sources.shards.paths import is_description
 
 SIZE = 224
 PATCH_SIZE = 16
+
+_LOADING = "inspect", "preview", "bench"
+# Python's spelling of an argument as a pattern, its option, and the commands that have the option.
+_ARGUMENTS = [
+    (r'on_error="skip"', "--on-error skip", ("preview", "bench", "index", "pack")),
+    (r'decode_on="(\w+)"', r"--decode-on \1", ("bench",)),
+    (r"allow_pipe=True", "--allow-pipe", _LOADING),
+    (r'encoding="([^"]+)"', r"--encoding \1", _LOADING),
+    (r"ToRGB\(value_range=\(black, white\)\)", "--value-range LOW HIGH", _LOADING),
+    (r"value_range=\((0), (\d+)\)(?= )", r"--value-range \1 \2", _LOADING),
+    (r"ToRGB\(background=(\d+)\)", r"--background \1", _LOADING),
+    (r"ToRGB\(drop_extras=True\)", "--drop-extras", _LOADING),
+    (r'image="([^"]+)"', r"--image \1", (*_LOADING, "index")),
+    (r"label=None", "--label none", _LOADING),
+    (r'label="([^"]+)"', r"--label \1", _LOADING),
+    (r"classes=\[\]", "--label none", ("pack",)),
+    (r"classes=(?!\w)", "--classes FILE", ("pack",)),
+]
+# For a keyword that a message names without a value: its option, by command.
+_KEYWORDS = {
+    "image": dict.fromkeys((*_LOADING, "index"), "--image EXT")
+    | {"inspect": "--image EXT (none if there is no image)"},
+    "label": dict.fromkeys(_LOADING, "--label, which takes no function"),
+}
 
 
 def positive(text: str) -> int:
@@ -109,3 +136,23 @@ def loading(options: argparse.Namespace) -> dict[str, Any]:
     names = "image", "encoding", "on_error", "device", "backend", "threads", "seed"
     given = {name: getattr(options, name) for name in names}
     return given | {"label": label(options), "rank": 0, "world_size": 1}
+
+
+def for_command(message: str, command: str) -> str:
+    """An error's message on one line, with Python's arguments spelt as the command's options.
+
+    Only the spelling of arguments is matched, and never the sentence around them.
+    """
+    message = " ".join(message.splitlines())
+    if command in _LOADING:
+        message = message.replace(BEGIN_WITH, "Pass ")
+    for argument, option, commands in _ARGUMENTS:
+        if command in commands:
+            message = re.sub(rf"(?<= ){argument}", option, message)
+    left = [name for name in inspect.signature(gpuaug.Dataset).parameters if f" {name}=" in message]
+    for name in left:
+        if own := _KEYWORDS.get(name, {}).get(command):
+            message += f" Here, {name}= is {own}."
+        else:
+            message += f" Only gpuaug.Dataset, in Python, takes {name}=."
+    return message

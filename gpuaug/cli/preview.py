@@ -2,15 +2,32 @@
 
 import argparse
 import inspect
+import math
+from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import gpuaug
 from gpuaug.cli import options as shared
-from gpuaug.cli import picture
+from gpuaug.samples.labels import NO_LABEL
+
+_COLUMNS = 8  # Samples side by side. Further ones start a new band below.
+# In pixels:
+_SIDE = 168  # Of a panel.
+_GAP = 6  # Between panels.
+_MARGIN = 70  # On the left, for the panels' names.
+_CAPTION = 22  # Above a band, for the samples' keys and labels.
+
+_KEY_LENGTH = 14  # Of a longer key, only the end fits.
+_TARGET_COLOURS = ("#ff3b30", "#00c7ff", "#ffd60a", "#e14bff")
+_DIMMED = 0.15
+
+Panels = Iterator[tuple[str, Image.Image]]  # Each with the name to print in the margin.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +61,7 @@ def run(options: argparse.Namespace) -> None:
     if options.recipe in ("deit", "deit3"):  # Their training loop mixes like this.
         mix = gpuaug.Mix(1, mixup=0.8, cutmix=1.0)
         batch.mixed, _ = mix(batch.images, torch.zeros_like(batch.labels), seed=options.seed)
-    sheet = picture.draw(batch, options.patch_size)
+    sheet = draw(batch, options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(options.output)
@@ -77,3 +94,110 @@ def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dat
         steps = data.transform if isinstance(data.transform, list) else [data.transform]
         data.dataset.transform = [first, *steps]
     return data
+
+
+def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
+    """Draw a column for each sample, with its views or frames and what its masks show.
+
+    `batch` has square images or clips, normalized with ImageNet's mean and std.
+    """
+    rows = [row for row, valid in enumerate(batch.valid) if valid] or range(len(batch.valid))
+    columns = [list(_panels(batch, row, patch_size)) for row in rows]
+    cell = _SIDE + _GAP
+    band = _CAPTION + len(columns[0]) * cell
+    width = _MARGIN + min(len(rows), _COLUMNS) * cell
+    height = math.ceil(len(rows) / _COLUMNS) * band
+    sheet = Image.new("RGB", (width, height), "white")
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(13)
+
+    for place, (row, panels) in enumerate(zip(rows, columns, strict=True)):
+        x = _MARGIN + place % _COLUMNS * cell
+        y = _CAPTION + place // _COLUMNS * band
+        pen.text((x, y - 4), _caption(batch, row), fill="black", font=font, anchor="ld")
+        for i, (name, panel) in enumerate(panels):
+            top = y + i * cell
+            sheet.paste(panel, (x, top))
+            if x == _MARGIN:
+                pen.text((x - 8, top + _SIDE // 2), name, fill="black", font=font, anchor="rm")
+    return sheet
+
+
+def _caption(batch: gpuaug.Batch, row: int) -> str:
+    escaped = ascii(batch.sample_keys[row])[1:-1]  # Without the quotes. The font is ASCII only.
+    key = escaped[-_KEY_LENGTH:]
+    label = int(batch.labels[row])
+    return key if label == NO_LABEL else f"{key}: {label}"
+
+
+def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:
+    listed = batch.images if isinstance(batch.images, list) else [batch.images]
+    views = [_pixels(view[row]) for view in listed]
+    if views[0].ndim == 4:
+        yield from _clip(batch, row, views[0], patch_size)
+        return
+    large = [view for view in views if view.shape == views[0].shape]
+    for number, view in enumerate(large, 1):
+        yield f"view {number}" if len(views) > 1 else "image", _panel(view)
+        if "collated_masks" in batch:
+            hidden = batch.collated_masks[(number - 1) * len(batch.valid) + row]
+            yield "masked", _panel(view, (~hidden).nonzero().flatten().tolist(), patch_size)
+    for first in range(len(large), len(views), 4):
+        four = views[first : first + 4]
+        yield f"{first + 1} to {first + len(four)}", _quartered(four)
+    if "mixed" in batch:
+        yield "mixed", _panel(_pixels(batch.mixed[row]))
+    if "ids_keep" in batch:
+        yield "visible", _panel(views[0], batch.ids_keep[row].tolist(), patch_size)
+    if "target_union" in batch:
+        yield "context", _panel(views[0], batch.context_masks[0][row].tolist(), patch_size)
+        targets = [mask[row].tolist() for mask in batch.target_masks]
+        yield "targets", _outlined(views[0], targets, patch_size)
+
+
+def _clip(batch: gpuaug.Batch, row: int, frames: np.ndarray, patch_size: int) -> Panels:
+    """Three frames, then each mask on the first frame, whose tokens have the lowest numbers."""
+    for frame in sorted({0, len(frames) // 2, len(frames) - 1}):
+        yield f"frame {frame}", _panel(frames[frame])
+    for kind, masks in enumerate(zip(batch.context_masks, batch.target_masks, strict=True), 1):
+        for name, mask in zip(("context", "target"), masks, strict=True):
+            yield f"{name} {kind}", _panel(frames[0], mask[row].tolist(), patch_size)
+
+
+def _pixels(image: torch.Tensor) -> np.ndarray:
+    """A normalized image or clip as levels from 0 to 255, with its channels last."""
+    usual = gpuaug.Normalize()
+    values = image.float().cpu().movedim(0, -1).numpy() * usual.std + usual.mean
+    return np.asarray(255 * values.clip(0, 1))
+
+
+def _panel(
+    image: np.ndarray, patches: list[int] | None = None, patch_size: int = 1, side: int = _SIDE
+) -> Image.Image:
+    """The image, dimmed outside `patches`."""
+    if patches is not None:
+        across = len(image) // patch_size
+        light = np.where(np.isin(np.arange(across * across), patches), 1, _DIMMED)
+        image = image * light.reshape(across, across, 1).repeat(patch_size, 0).repeat(patch_size, 1)
+    return Image.fromarray(image.round().astype(np.uint8)).resize((side, side))
+
+
+def _quartered(images: list[np.ndarray]) -> Image.Image:
+    """Up to four small views in one panel."""
+    panel = Image.new("RGB", (_SIDE, _SIDE), "white")
+    step = _SIDE // 2 + 1
+    for i, image in enumerate(images):
+        panel.paste(_panel(image, side=step - 2), (i % 2 * step, i // 2 * step))
+    return panel
+
+
+def _outlined(image: np.ndarray, blocks: list[list[int]], patch_size: int) -> Image.Image:
+    panel = _panel(image, [patch for block in blocks for patch in block], patch_size)
+    side = len(image) // patch_size
+    unit = _SIDE / side
+    for block, colour in zip(blocks, cycle(_TARGET_COLOURS)):
+        top, left = divmod(block[0], side)
+        bottom, right = divmod(block[-1], side)
+        corners = left * unit, top * unit, (right + 1) * unit - 1, (bottom + 1) * unit - 1
+        ImageDraw.Draw(panel).rectangle(corners, outline=colour, width=2)
+    return panel

@@ -31,25 +31,25 @@ _COLOUR = [*_CROP, gpuaug.ColorJitter(0.4)]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It has no options."""
+    """The command has no options."""
 
 
 def run(options: argparse.Namespace) -> None:
-    parts = dict(_PARTS)
+    stages = dict(_STAGES)
     if machine.has_triton():
         # The interpreter needs no GPU, and the host's part is the same. Triton reads this when it
         # is imported, which has not happened yet.
         os.environ["TRITON_INTERPRET"] = "1"
-        parts["Triton"] = _triton_backend
+        stages["Triton"] = _triton_backend
 
     began = perf_counter()
     with tempfile.TemporaryDirectory(prefix="gpuaug-") as folder:
         photos = _Photos(Path(folder))
-        for name, part in parts.items():
-            part_began = perf_counter()
-            part(photos)
+        for name, stage in stages.items():
+            stage_began = perf_counter()
+            stage(photos)
             _kept_files()  # Fail at once, and not after all the work.
-            print(f"{name:<12}{perf_counter() - part_began:.1f} s", flush=True)
+            print(f"{name:<12}{perf_counter() - stage_began:.1f} s", flush=True)
 
     print(f"Total       {perf_counter() - began:.1f} s")
     print(f"Processor   {compiling.processor()}. Any other model or feature set compiles anew.")
@@ -86,7 +86,7 @@ class _Photos:
                 _add(shard, f"{key}.cls", b"0")
 
     def load(self, source: Any, epochs: int = 2, **settings: Any) -> None:
-        """The second epoch uses the seek indexes and caches that the first made."""
+        """Run through a source. The second epoch uses the caches that the first made."""
         usual: dict[str, Any] = {
             "transform": _CROP,
             "device": "cpu",
@@ -174,7 +174,7 @@ def _exported(base: type) -> list[Any]:
 
 
 def _triton_backend(photos: _Photos) -> None:
-    """The host's side. Triton compiles the kernels themselves on the GPU that runs them."""
+    """Compile the backend's host code. Triton compiles the kernels on the GPU that runs them."""
     photos.load(photos.shard, epochs=1, backend="triton")
     photos.load(photos.shard, epochs=1, backend="triton", decode_on="device")
     _augment(photos, _CROP, "triton")
@@ -188,8 +188,8 @@ def _augment(photos: _Photos, transform: Any, backend: str) -> None:
 
 
 # A test checks that these reach every native function of the package.
-_PARTS: dict[str, Callable[[_Photos], None]] = {
-    "Masks": _masks,  # A short part comes first, to learn early if nothing can be kept.
+_STAGES: dict[str, Callable[[_Photos], None]] = {
+    "Masks": _masks,  # A short one comes first, to learn early if nothing can be kept.
     "Sources": _sources,
     "Decoding": _decoding,
     "Indexing": _index_command,

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import gpuaug
-from gpuaug.cli import main, picture, self_checks
+from gpuaug.cli import doctor, main, preview
 from gpuaug.core.system import cuda, machine, toolchain
 from tests.support.mutants import plant
 from tests.support.shards import encode, load, photo_shard, tar, write
@@ -36,7 +36,7 @@ def test_preview_wraps_many_images_into_rows(small, tmp_path):
 def test_the_picture_lights_exactly_the_context():
     white = gpuaug.InMemory([np.full((224, 224, 3), 255, np.uint8)])
     (batch,) = load(white, transform=gpuaug.Normalize(), masks=gpuaug.MultiBlockMask())
-    centres = np.asarray(picture.draw(batch, 16))[202:364:12, 76:238:12, 0]
+    centres = np.asarray(preview.draw(batch, 16))[202:364:12, 76:238:12, 0]
     assert np.flatnonzero(centres > 128).tolist() == batch.context_masks[0][0].tolist()
 
 
@@ -127,7 +127,7 @@ def test_doctor_checks_the_kernels_with_no_set_up():
     environment = {k: v for k, v in os.environ.items() if k != "TRITON_INTERPRET"}
     command = [sys.executable, "-m", "gpuaug", "doctor"]
     output = subprocess.check_output(command, env=environment, text=True)
-    assert re.findall(r"(\w+) +ok", output) == ["JPEG", *self_checks.KERNELS]
+    assert re.findall(r"(\w+) +ok", output) == ["JPEG", *doctor.KERNELS]
 
 
 @pytest.mark.kernel

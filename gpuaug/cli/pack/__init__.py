@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuaug.cli import options as shared
-from gpuaug.cli.pack import finding, output, shares
+from gpuaug.cli.pack import finding, output
 from gpuaug.cli.pack.base import Input, Packed
 from gpuaug.cli.pack.folder import FolderInput
 from gpuaug.core import checks
@@ -30,6 +31,8 @@ from gpuaug.sources.storage.settings import local_path
 # For each split, the number of samples in each shard, by its path from OUT. The split "" is OUT.
 _Written = dict[str, dict[str, int]]
 
+_SHARE = re.compile(r"\s*([A-Za-z][\w-]*)\s*=\s*(\d+\.?\d*|\.\d+)\s*", re.ASCII)
+
 log = logging.getLogger("gpuaug")
 
 
@@ -40,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("out", metavar="OUT", help="a new or empty folder")
     add("--samples-per-shard", type=shared.positive, default=1000, help="at most (default: 1000)")
     add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
-    add("--split", type=shares.parse, help="names and shares, as train=0.9,val=0.1")
+    add("--split", type=_parse_shares, help="names and shares, as train=0.9,val=0.1")
     add("--image", metavar="COLUMN", help="parquet's column with the image (default: found)")
     about = "parquet's column with the class, or none for no labels (default: found)"
     add("--label", metavar="COLUMN", default="auto", help=about)
@@ -57,9 +60,9 @@ def run(options: argparse.Namespace) -> None:
         raise Error(f"{source}: there are no images to pack.")
     if not options.classes:
         _check_against_training(out, source.classes)
-    dealt = _shuffled_splits(source, options)
+    by_split = _shuffled_splits(source, options)
     with output.filling(out) as folder:
-        written = _write(source, dealt, folder, options)
+        written = _write(source, by_split, folder, options)
         for split in {"", *written}:
             (folder / split / CLASSES_FILE).write_text(json.dumps(source.classes, indent=0) + "\n")
         if "" not in written:
@@ -103,7 +106,7 @@ def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Nu
     rng = np.random.default_rng(checks.seed(options.seed))
     if not source.splits:
         numbers = rng.permutation(len(source))
-        return shares.deal(source, numbers, options.split) if options.split else {"": numbers}
+        return _divide(source, numbers, options.split) if options.split else {"": numbers}
     if options.split:
         raise SettingsError(
             f"{source}: the samples are of the splits {', '.join(source.splits)}, which --split "
@@ -113,17 +116,17 @@ def _shuffled_splits(source: Input, options: argparse.Namespace) -> dict[str, Nu
 
 
 def _write(
-    source: Input, dealt: dict[str, Numbers], folder: Path, options: argparse.Namespace
+    source: Input, by_split: dict[str, Numbers], folder: Path, options: argparse.Namespace
 ) -> _Written:
-    parts = {
+    groups = {
         split: np.array_split(numbers, math.ceil(len(numbers) / options.samples_per_shard))
-        for split, numbers in dealt.items()
+        for split, numbers in by_split.items()
     }
     on_bad = _skip if options.on_error == "skip" else _stop
     written: _Written = {}
     with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        shards = source.shards(list(chain(*parts.values())), Path(scratch), on_bad)
-        for split, own in parts.items():
+        shards = source.shards(list(chain(*groups.values())), Path(scratch), on_bad)
+        for split, own in groups.items():
             own_shards = progress(islice(shards, len(own)), "Packing", "shard", len(own))
             written[split] = _write_split(own_shards, folder, split)
             if not written[split]:
@@ -134,7 +137,7 @@ def _write(
 
 
 def _skip(error: DataError) -> None:
-    """However many there are: half of a scraped dataset's links may be dead."""
+    """Skip any number of bad samples, since half of a scraped dataset's links may be dead."""
     log.warning("Skipped: %s", error.problem)
 
 
@@ -167,3 +170,30 @@ def _summary(source: Input, written: _Written) -> str:
         labels = ", without labels"
     shards = sum(map(len, written.values()))
     return f"{packed:,} samples{in_splits}{classes} in {shards:,} shards{skipped}{labels}"
+
+
+def _parse_shares(text: str) -> dict[str, float]:
+    found = [_SHARE.fullmatch(item) for item in text.split(",")]
+    shares = {match[1]: float(match[2]) for match in found if match}
+    if len(shares) < len(found) or not all(shares.values()):
+        problem = "must give each name once, with a share above 0, as train=0.9,val=0.1"
+        raise argparse.ArgumentTypeError(f"{problem}, not {text!r}")
+    if not math.isclose(total := sum(shares.values()), 1):
+        raise argparse.ArgumentTypeError(f"the shares must add up to 1, not {total:g}")
+    return shares
+
+
+def _divide(source: Input, numbers: Numbers, shares: dict[str, float]) -> dict[str, Numbers]:
+    """Each split's samples, in the order given. Every class is divided by the same shares."""
+    ends = np.rint(np.cumsum([0, *shares.values()]) * len(numbers)).astype(np.int64)
+    sizes = np.diff(ends).tolist()
+    if 0 in sizes:
+        name = list(shares)[sizes.index(0)]
+        raise SettingsError(f"{source}: {len(numbers):,} images leave none for {name}.")
+    # The splits take evenly spaced turns, along the samples sorted by class.
+    times = np.concatenate([(np.arange(size) + 0.5) / size for size in sizes])
+    turns = np.repeat(range(len(sizes)), sizes)[times.argsort(kind="stable")]
+    labels = source.labels()[numbers]
+    owners = np.empty_like(turns)
+    owners[np.argsort(labels, kind="stable")] = turns
+    return {name: numbers[owners == i] for i, name in enumerate(shares)}

@@ -30,10 +30,10 @@ class Input(ABC):
 
     @abstractmethod
     def labels(self) -> Integers:
-        """Of all samples, with NO_LABEL for those that have none."""
+        """The labels of all samples, with NO_LABEL for those that have none."""
 
     @abstractmethod
     def shards(
-        self, parts: Sequence[Numbers], scratch: Path, on_bad: OnBad
+        self, groups: Sequence[Numbers], scratch: Path, on_bad: OnBad
     ) -> Iterator[Iterator[Packed]]:
-        """The good samples of each part, in its order. `scratch` is a folder for any use."""
+        """For each group of numbers, its good samples in order. `scratch` is a spare folder."""

@@ -1,4 +1,4 @@
-"""Finds the parquet files among the paths given."""
+"""Finds the parquet files among the paths given, and the split of each."""
 
 import os
 import re
@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from gpuaug.cli.pack.file_splits import splits_of
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.values.record import kind
+from gpuaug.samples.splits import is_split, split_in
 from gpuaug.sources.folders.listing import PICTURES, is_visible
 from gpuaug.sources.shards.paths import UNFINISHED
 
@@ -17,9 +17,12 @@ _NUMBERED = re.compile(r"(?P<series>.*?)\d+[-_]of[-_](?P<files>\d+)(?![0-9a-z]).
 _MAGIC = b"PAR1"
 _MOST_ILLUSTRATIONS = 10  # Pictures in a repository of parquet files, as for its README.
 
+# As Hugging Face names the files of any split, whatever it is called.
+_HUB_NAME = re.compile(r"(?P<split>\w+(\.\w+)*)-\d{5}-of-\d{5}\b.*", re.ASCII)
+
 
 def parquet_files(paths: Sequence[Path]) -> list[Path]:
-    """Empty for one folder of images. A file that is named counts whatever its extension."""
+    """The parquet files, or none for a folder of images. A named file may have any extension."""
     files = []
     for path in paths:
         if not path.exists():
@@ -54,7 +57,7 @@ def _checked(path: Path) -> Path:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """Images may have a table of notes beside them, and a dataset's repository a few pictures."""
+    """A folder's parquet files, or none if they are only notes on the images beside them."""
     named = [path for path in _walk(folder) if ".parquet" in path.lower()]
     files = sorted(Path(path) for path in named if kind(path).lower() == "parquet")
     if not files:
@@ -83,7 +86,7 @@ def _hold_files(paths: Sequence[Path]) -> bool:
 
 
 def _walk(folder: Path) -> Iterator[str]:
-    """Its files, but for hidden ones. Links are followed, to each folder once."""
+    """A folder's files, but for hidden ones. Links are followed, to each folder once."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
         real = os.path.realpath(parent)
@@ -100,7 +103,7 @@ def _refuse(error: OSError) -> None:
 
 
 def _check_one_configuration(folder: Path, files: Sequence[Path]) -> None:
-    """A repository may hold the same images in several."""
+    """Refuse a split in two folders. A repository may hold its images in several forms."""
     parents: dict[str, Path] = {}
     for path, split in zip(files, splits_of(files), strict=True):
         if (first := parents.setdefault(split, path.parent)) != path.parent:
@@ -117,7 +120,7 @@ def _check_finished(paths: Sequence[str]) -> None:
 
 
 def _check_no_gap(files: Sequence[Path]) -> None:
-    """Among 0000.parquet, 0001.parquet and so on."""
+    """Refuse a missing number among 0000.parquet, 0001.parquet and so on."""
     numbers: dict[Path, set[int]] = defaultdict(set)
     for path in files:
         if path.stem.isdecimal():
@@ -131,7 +134,7 @@ def _check_no_gap(files: Sequence[Path]) -> None:
 
 
 def _check_complete(files: Sequence[Path]) -> None:
-    """Names such as train-00000-of-00003.parquet say how many files there should be."""
+    """Refuse another count of files than names such as train-00000-of-00003.parquet state."""
     counts: dict[Path, list[int]] = defaultdict(list)
     for path in files:
         if numbered := _NUMBERED.fullmatch(path.name):
@@ -143,3 +146,23 @@ def _check_complete(files: Sequence[Path]) -> None:
                 f"The files {series} number {len(said):,}, but their names say {max(wrong):,}. "
                 f"{remedy}, or to pack just some, name the files and not their folder."
             )
+
+
+def splits_of(paths: Sequence[Path]) -> list[str]:
+    """The split of each file, or "" if it has none.
+
+    That is "train" for train-00000-of-00294.parquet, birds_train.parquet and train/0000.parquet.
+    Where a folder and a name say different splits, it has both, so that no two are merged.
+    """
+    common = Path(os.path.commonpath([path.parent for path in paths]))
+    return [_split_of(path, common) for path in paths]
+
+
+def _split_of(path: Path, common: Path) -> str:
+    words = [word for name in path.parent.relative_to(common).parts if (word := split_in(name))]
+    own = split_in(path.name)
+    if (match := _HUB_NAME.fullmatch(path.name)) and (own or not words):
+        own = match["split"]
+    if not (words or own) and is_split(common.name):
+        return split_in(common.name)
+    return "_".join(dict.fromkeys(filter(None, [*words, own])))

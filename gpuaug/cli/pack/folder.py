@@ -27,7 +27,7 @@ from gpuaug.sources.folders.split_folders import split_folders
 
 
 class FolderInput(Input):
-    """Files are numbered through all splits."""
+    """The files of a folder, numbered through all its splits."""
 
     def __init__(self, root: Path, classes: list[str] | None, only: str | None) -> None:
         """`only` is "images" or "videos", for a tree that has both."""
@@ -53,16 +53,16 @@ class FolderInput(Input):
         return self._starts[-1]
 
     def labels(self) -> Integers:
-        parts = []
+        groups = []
         for tree in self._trees:
             labels = tree._labels_of(np.arange(len(tree)))
-            parts.append(np.full(len(tree), NO_LABEL) if labels is None else labels)
-        return np.concatenate(parts)
+            groups.append(np.full(len(tree), NO_LABEL) if labels is None else labels)
+        return np.concatenate(groups)
 
     def shards(
-        self, parts: Sequence[Numbers], scratch: Path, on_bad: OnBad
+        self, groups: Sequence[Numbers], scratch: Path, on_bad: OnBad
     ) -> Iterator[Iterator[Packed]]:
-        return (self._samples(part, on_bad) for part in parts)
+        return (self._samples(group, on_bad) for group in groups)
 
     def _samples(self, numbers: Numbers, on_bad: OnBad) -> Iterator[Packed]:
         for number in numbers.tolist():
@@ -82,7 +82,7 @@ class FolderInput(Input):
 def _split_trees(
     root: Path, names: list[str], classes: list[str] | None
 ) -> list[gpuaug.ImageFolder]:
-    """All with the classes of the training split. One without class folders has no labels."""
+    """A tree for each split, with the training split's classes if it has class folders."""
     strays = [name for name in names if not split_in(name)] + list_folder(root, "", PICTURES).files
     if strays:
         raise SettingsError(
@@ -102,7 +102,7 @@ def _split_trees(
 
 
 def _of_one_kind(tree: gpuaug.ImageFolder, only: str | None) -> gpuaug.ImageFolder:
-    """A tree gives its images if it has any, which may be the thumbnails of its videos."""
+    """The tree's images or its videos. With both, the images may be mere thumbnails, so ask."""
     root = tree._root
     kinds = [noun for noun, extensions in EXTENSIONS.items() if _holds(root, extensions)]
     if only is None and len(kinds) > 1:

@@ -21,7 +21,7 @@ _UNFINISHED = ".unfinished"
 
 
 def write_shard(path: Path, samples: Iterable[Packed], energon: bool) -> int:
-    """With DALI's index beside it, and Energon's if asked. Returns the number of samples.
+    """Write a shard, with DALI's index and Energon's if asked. Returns the number of samples.
 
     Keys are numbers, since readers cut a name at its first dot, and DALI's index at a space.
     """
@@ -49,7 +49,7 @@ def write_shard(path: Path, samples: Iterable[Packed], energon: bool) -> int:
 
 
 def write_manifest(folder: Path) -> None:
-    """The shards are about to move, so their indexes are of no use in the cache."""
+    """Write the manifest, with a temporary cache, since the shards are about to move."""
     with tempfile.TemporaryDirectory() as cache_dir:
         index.write_manifest(
             [str(folder.absolute())],
