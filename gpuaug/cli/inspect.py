@@ -53,11 +53,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     given = shared.source(options)
-    blend = isinstance(given, gpuaug.Blend)
-    opened = Blended if blend else Shards
-    source = opened(given, Reading(cache_dir=cache.folder(), seek_index=False))
+    reading = Reading(cache_dir=cache.folder(), seek_index=False)
+    blended = Blended(given, reading) if isinstance(given, gpuaug.Blend) else None
+    source = Shards(given, reading) if blended is None else blended
     image = None if options.image == "none" else options.image
-    texts = image is None and (blend or options.image == "none")
+    texts = image is None and (blended is not None or options.image == "none")
     decoder = MemberDecoder(options.encoding)
     of_images = Members(image, shared.label(options), (), decoder=decoder)
     of_videos = Members(image, shared.label(options), (), videos=True, decoder=decoder)
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> None:
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
         found = _examine(source, of_images, of_videos, converter, shown, faults, texts)
-    tree = _blend_tree(source) if isinstance(source, Blended) else None
+    tree = None if blended is None else _blend_tree(blended)
     report = {
         **({"blend": tree} if tree else {}),
         "shards": [{"path": path, "samples": count} for path, count in shards],

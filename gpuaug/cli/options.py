@@ -23,7 +23,7 @@ _ARGUMENTS = [
     (r"allow_pipe=True", "--allow-pipe", _LOADING),
     (r'encoding="([^"]+)"', r"--encoding \1", _LOADING),
     (r"ToRGB\(value_range=\(black, white\)\)", "--value-range LOW HIGH", _LOADING),
-    (r"value_range=\((0), (\d+)\)(?= )", r"--value-range \1 \2", _LOADING),
+    (r"value_range=\((\d+), (\d+)\)", r"--value-range \1 \2", _LOADING),
     (r"ToRGB\(background=(\d+)\)", r"--background \1", _LOADING),
     (r"ToRGB\(drop_extras=True\)", "--drop-extras", _LOADING),
     (r'image="([^"]+)"', r"--image \1", (*_LOADING, "index")),

@@ -40,7 +40,7 @@ class LabelReader:
                 f"None or a function, not {label!r}."
             )
         self._label = label
-        self._decoder = decoder
+        self.decoder = decoder
         self._taken = frozenset((*fields, *targets))
         self._targets = targets
         # The dict "1" holds the target "1.boxes".
@@ -81,12 +81,12 @@ class LabelReader:
                 blame_function("the label function", error)
             if value is None:
                 return NO_LABEL
-            return self._decoder.label("cls", value, "the label function")
+            return self.decoder.label("cls", value, "the label function")
         if self.member is None:
-            document = self._decoder.member(record, require(record, "json", "label"))
+            document = self.decoder.member(record, require(record, "json", "label"))
             field = self._label.removeprefix("json:")
             value = json_field(document, field, "label")
-            return self._decoder.label("cls", value, f"the .json field {field!r}")
+            return self.decoder.label("cls", value, f"the .json field {field!r}")
         required = self._is_required
         name = require(record, self._label, "label") if required else self._find_cls(record)
         if name in record.unlabelled and required:
@@ -104,7 +104,7 @@ class LabelReader:
         if self._auto:
             self._auto.note_labelled()
         where = f"its {column!r}" if column != name else ""
-        return self._decoder.label(name, record[name], where)
+        return self.decoder.label(name, record[name], where)
 
     def _find_cls(self, record: Record) -> str | None:
         """The record's .cls member. That is remembered, since a search that fails is slow."""

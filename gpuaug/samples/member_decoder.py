@@ -23,9 +23,10 @@ _UTF_8 = "utf-8-sig"  # With or without a byte order mark.
 class MemberDecoder:
     """Decodes members for all of a Dataset: its fields, labels, cookers, stores and field maps."""
 
-    def __init__(self, encoding: str | None = None) -> None:
+    def __init__(self, encoding: str | None = None, converter: Converter | None = None) -> None:
+        """`converter` is the transform's, for images that are held in memory."""
         self._encoding = _UTF_8 if encoding is None else _checked(encoding)
-        self.converter = Converter()  # The Dataset sets that of its transform.
+        self.converter = converter or Converter()
 
     def plain(self, data: Any) -> Any:
         """A member as users know it: an image that is held in memory is an RGB array."""

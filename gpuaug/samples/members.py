@@ -1,5 +1,6 @@
 """Says which members of a record are a Dataset's image, label, fields and targets."""
 
+import copy
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -56,6 +57,13 @@ class Members:
         self.plain = (label is None or self.labels.member is not None) and not (
             names or videos or targets
         )
+
+    def with_decoder(self, decoder: MemberDecoder) -> "Members":
+        """A copy for a new transform. It shares what has been learned about the labels."""
+        members = copy.copy(self)
+        members.labels = copy.copy(self.labels)
+        members._decoder = members.labels.decoder = decoder
+        return members
 
     def label(self, record: Record) -> int:
         return self.labels.read(record)

@@ -40,7 +40,7 @@ def test_later_epochs_decode_nothing_in_any_format(tmp_path, monkeypatch):
     data = load(path, decoded_cache_size="1 MB", **settings)
     first = list(data)
     monkeypatch.delattr(jpegs, "decode_all")
-    monkeypatch.delattr(pillow, "values_of")
+    monkeypatch.delattr(pillow.PillowPicture, "pixels")
     assert_same(first + list(data), expected)
 
 
