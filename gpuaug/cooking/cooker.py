@@ -13,7 +13,7 @@ from gpuaug.cooking.stores.opened import Stores
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.philox import RandomKey
-from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.feeds.base import SourceOrigin
 
 
 class Context:

@@ -10,7 +10,7 @@ from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.base import blame

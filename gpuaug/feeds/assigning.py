@@ -9,9 +9,8 @@ from gpuaug.feeds.base import Assignment
 from gpuaug.order.base import Order
 from gpuaug.order.schedule import GlobalBatch
 
-# An order takes hardly longer for this many positions than for one batch's,
-LOOK_AHEAD = 4096
-_LAPS_AHEAD = 4  # but it does take longer for each lap that they reach into.
+LOOK_AHEAD = 4096  # Positions that are looked up at once, which takes hardly longer than one batch.
+_LAPS_AHEAD = 4  # The laps that those may reach into, since each lap does take longer.
 # A substitute is sought in the next batches, which are cheap to read, then all over the lap.
 NEAR_CANDIDATES = 16
 _FAR_CANDIDATES = 48
@@ -20,7 +19,7 @@ _FAR_CANDIDATES = 48
 def assign(
     batches: Iterator[GlobalBatch], make_order: Callable[[GlobalBatch], Order], seed: int
 ) -> Iterator[Assignment]:
-    """The batches of one pass share an order, which is made for the first."""
+    """Look up the samples of a pass's batches, in an order that is made for the first of them."""
     order = None
     for first in batches:
         order = order or make_order(first)
@@ -43,9 +42,10 @@ def candidates(first: int, lap_size: int) -> list[int]:
 
 
 class _Substitutes:
-    """A substitute is no other row's twin, which a contrastive loss would take for a negative.
+    """Lists the samples to try in turn for a row whose own is bad, or for a filler.
 
-    It is the sample in the same slot of a later global batch, so two rows take different ones too.
+    A substitute should not be in the batch already, where a contrastive loss would take its twin
+    for a negative. So it comes from the same slot of a later global batch, which differs by row.
     The batch's own samples serve as fillers, and as substitutes if the data has no others.
     """
 
@@ -77,7 +77,7 @@ class _Substitutes:
 
     @cached_property
     def _taken(self) -> set[int]:
-        """A sample may stand at several positions, as in a Weighted."""
+        """The samples of the global batch. In a Weighted they may stand at later positions too."""
         return set(self._order.samples(self._whole))
 
 

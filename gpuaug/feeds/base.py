@@ -1,13 +1,16 @@
 """What a Dataset asks of a feed, and of each pass over it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import DataError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.record import Origin
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
+from gpuaug.sources.base import Source
 
 
 class Assignment(NamedTuple):
@@ -44,7 +47,7 @@ class Pass(Lifetime, ABC):
 
     @abstractmethod
     def deliver(self, assignment: Assignment) -> Delivery:
-        """Called in order, as each batch is about to reach the training loop."""
+        """Account for a batch that is about to reach the training loop. Batches come in order."""
 
 
 class Feed(ABC):
@@ -55,11 +58,11 @@ class Feed(ABC):
     @property
     @abstractmethod
     def damaged_shards(self) -> int:
-        """How many `on_error` has let pass so far."""
+        """How many damaged shards `on_error` has let pass so far."""
 
     @abstractmethod
     def schedule(self) -> Schedule:
-        """The first call scans the data."""
+        """The batches of an epoch, for this rank. The first call scans the data."""
 
     @abstractmethod
     def start_of(self, epoch: int, cursor: Cursor) -> Cursor:
@@ -70,8 +73,17 @@ class Feed(ABC):
 
     @abstractmethod
     def restore(self, saved: Any) -> Cursor:
-        """Raises SettingsError, and changes nothing, unless the whole state is accepted."""
+        """The place in a saved state. One that is refused, by SettingsError, changes nothing."""
 
     @abstractmethod
     def open(self, cursor: Cursor, threads: int) -> Pass:
         """A pass from `cursor` on, which starts nothing yet. It may use so many `threads`."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SourceOrigin(Origin):
+    """The user's dataset that a sample is from, and where a cooker can look up other members."""
+
+    source: Source  # Already scanned. It has all samples, whatever the subset.
+    aux: Mapping[str, Any] = field(default_factory=dict)  # Sources, or names of shards or folders.
+    loader: str = ""  # The file and the key that name Energon's sample loader, if there is one.

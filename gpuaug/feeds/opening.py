@@ -8,9 +8,8 @@ from gpuaug.core.skipping import OnError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.blends.feed import BlendFeed
-from gpuaug.feeds.plain import Ordering, PlainFeed
+from gpuaug.feeds.plain import Ordering, PlainFeed, SelectedFeed
 from gpuaug.feeds.resampled import ResampledFeed
-from gpuaug.feeds.selected import SelectedFeed
 from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped
 from gpuaug.order.schedule import Batching
 from gpuaug.sources.adopt import adopt

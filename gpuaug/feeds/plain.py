@@ -1,4 +1,4 @@
-"""The feed of one source that is read lap after lap, on which the other feeds build."""
+"""The feeds of one source that is read lap after lap, whole or in a selection."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,16 +10,17 @@ from gpuaug.core.errors import Error
 from gpuaug.core.skipping import OnError, Skipper
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
-from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
-from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass, SourceOrigin
 from gpuaug.feeds.sorting import Sorting, runs_in
+from gpuaug.feeds.wrappers import Selector, total_weights
 from gpuaug.order import selection, state
 from gpuaug.order.base import Order
 from gpuaug.order.laps import Laps
 from gpuaug.order.repeats import Repeats
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.order.seed import Seed
-from gpuaug.order.selected import Selected, Tickets
+from gpuaug.order.selected import Sampler, Selected
+from gpuaug.order.selection import Selection
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.shards.source import Shards
@@ -34,7 +35,10 @@ class Ordering(NamedTuple):
 
 
 class PlainFeed(Feed):
-    """A subclass chooses other samples by overriding `_order`, `_lap_size` and `_tickets_for`."""
+    """The feed of a whole source, on which the other feeds build.
+
+    A subclass chooses other samples by overriding `_order`, `_lap_size` and `_samplers_for`.
+    """
 
     _runs_on = False  # Whether an epoch's order goes on from that of the last.
 
@@ -47,17 +51,17 @@ class PlainFeed(Feed):
         self._on_error = on_error
         self._damaged_shards = 0
         self._shuffling: Shuffling | None = None
-        # Both are kept with the shuffling that they are for.
-        self._ticketed: tuple[Shuffling, list[Tickets]] | None = None
-        self._identified: tuple[Shuffling, dict[str, Any]] | None = None
+        # Caches, each with the shuffling that it was made for.
+        self._kept_samplers: tuple[Shuffling, list[Sampler]] | None = None
+        self._kept_identity: tuple[Shuffling, dict[str, Any]] | None = None
 
     @property
     def shuffling(self) -> Shuffling:
-        """With the seed, and with shuffle=True made definite, which may look at the data."""
+        """The settings with their seed, and shuffle=True decided, which may look at the data."""
         seed = self._seed.value
         if self._shuffling is None or self._shuffling.seed != seed:
             asked = replace(self._asked, seed=seed)
-            self._shuffling = self._suited(asked) if asked.kind is True else asked
+            self._shuffling = self._choose_shuffle(asked) if asked.kind is True else asked
         return self._shuffling
 
     @property
@@ -73,11 +77,11 @@ class PlainFeed(Feed):
         return cursor.start(epoch, self._runs_on)
 
     def save(self, cursor: Cursor, form: str = "") -> dict[str, Any]:
-        """States of another `form` are refused."""
+        """`form` marks a state, as "packed" does, so that it loads only with the same mark."""
         return state.dump(cursor, self._identity(self.shuffling, form))
 
     def restore(self, saved: Any, form: str = "") -> Cursor:
-        """The state brings its seed and its shuffle, unless those were given."""
+        """Also take over the state's seed and shuffle, unless the user gave those."""
         seed = self._seed.value if self._seed.is_given else state.seed_in(saved)
         shuffling = replace(self._asked, seed=seed)
         if shuffling.kind is True:
@@ -111,23 +115,23 @@ class PlainFeed(Feed):
         return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)
 
     def first_samples(self) -> list[int]:
-        """As for a `Pass`."""
-        if not self._tickets:
+        """As `Pass.first_samples`."""
+        if not self._samplers:
             return candidates(0, self._samples)
         unshuffled = Shuffling(False)
-        tickets = next(own for own in self._tickets if own.has_samples)
-        laps = Laps([tickets.size], unshuffled, epoch=0, first_batch_size=1)
-        order = Selected(laps, [tickets], unshuffled, epoch=0)
+        sampler = next(own for own in self._samplers if own.has_samples)
+        laps = Laps([sampler.size], unshuffled, epoch=0, first_batch_size=1)
+        order = Selected(laps, [sampler], unshuffled, epoch=0)
         return order.samples(candidates(0, order.size))
 
     def judge_shards(self, numbers: list[int]) -> None:
         """Put the damaged shards among those of a due batch to `on_error`.
 
-        Only a feed that finds damage as it goes has work here. This one found it all in its scan.
+        This feed has judged all shards in its scan, so only a subclass has work here.
         """
 
-    def _suited(self, shuffling: Shuffling) -> Shuffling:
-        """The global shuffle, unless that is costly and the data is mixed already."""
+    def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
+        """Decide shuffle=True: "global", unless that is costly and the data is mixed already."""
         shards = self.source
         if isinstance(shards, Shards):
             samples = sum(self._contents.counts)
@@ -139,38 +143,38 @@ class PlainFeed(Feed):
 
     def _identity(self, shuffling: Shuffling, form: str) -> dict[str, Any]:
         """What a state must agree with. It is kept, since a selection's digest takes long."""
-        if self._identified is None or self._identified[0] != shuffling:
+        if self._kept_identity is None or self._kept_identity[0] != shuffling:
             samples = self._samples
-            selections = [tickets.selection for tickets in self._tickets_for(shuffling)]
+            selections = [sampler.selection for sampler in self._samplers_for(shuffling)]
             selected = selection.digest(selections) if selections else None
             digest = self._contents.digest
             found = state.identity(samples, digest, shuffling, self.batching, selected)
-            self._identified = shuffling, found
-        _, identity = self._identified
+            self._kept_identity = shuffling, found
+        _, identity = self._kept_identity
         return identity | {"shuffle": f"{identity['shuffle']}, {form}"} if form else identity
 
     def _lap_size(self, contents: Contents) -> int:
         return sum(contents.counts)
 
     @property
-    def _tickets(self) -> list[Tickets]:
+    def _samplers(self) -> list[Sampler]:
         shuffling = self.shuffling
-        if self._ticketed is None or self._ticketed[0] is not shuffling:
-            self._ticketed = shuffling, self._tickets_for(shuffling)
-        return self._ticketed[1]
+        if self._kept_samplers is None or self._kept_samplers[0] is not shuffling:
+            self._kept_samplers = shuffling, self._samplers_for(shuffling)
+        return self._kept_samplers[1]
 
-    def _tickets_for(self, shuffling: Shuffling) -> list[Tickets]:
-        """Of each source, if `_order` gives tickets in place of sample numbers."""
+    def _samplers_for(self, shuffling: Shuffling) -> list[Sampler]:
+        """One for each source, if `_order` gives indices into selections, not sample numbers."""
         return []
 
     def _order(self, first: GlobalBatch) -> Order:
-        """For a pass that begins with this batch."""
+        """The order of a pass that begins with this batch."""
         return Laps(self._contents.counts, self.shuffling, first.lap, first.first_batch_size)
 
     def _final_order(self, first: GlobalBatch) -> Order:
         order = self._order(first)
-        if self._tickets:
-            order = Selected(order, self._tickets, self.shuffling, first.lap)
+        if self._samplers:
+            order = Selected(order, self._samplers, self.shuffling, first.lap)
         if self.shuffling.repeats > 1:
             stream = bool(self.batching.steps_per_epoch)
             order = Repeats(order, self.shuffling, first.lap, first.first_batch_size, stream=stream)
@@ -208,3 +212,50 @@ class _PlainPass(Pass):
     def deliver(self, assignment: Assignment) -> Delivery:
         self._feed.judge_shards(assignment.numbers)
         return Delivery(len(assignment.numbers), [])
+
+
+class SelectedFeed(PlainFeed):
+    """The feed of a Subset or a Weighted of one source.
+
+    `source` is the whole one, so samples are read and fetched as without a selection.
+    """
+
+    def __init__(
+        self,
+        selector: Selector,
+        source: Source,
+        ordering: Ordering,
+        batching: Batching,
+        on_error: OnError,
+    ) -> None:
+        super().__init__(source, ordering, batching, on_error)
+        self._selector = selector
+
+    @cached_property
+    def _selection(self) -> Selection:
+        selection = _select(self._selector, sum(self._contents.counts))
+        total_weights([selection], self._selector)
+        return selection
+
+    def _samplers_for(self, shuffling: Shuffling) -> list[Sampler]:
+        return [Sampler(self._selection, self._contents.counts, shuffling.kind)]
+
+    def _lap_size(self, contents: Contents) -> int:
+        return self._selection.size
+
+    def _order(self, first: GlobalBatch) -> Order:
+        (sampler,) = self._samplers
+        return Laps(
+            sampler.counts,
+            self.shuffling.thinned(sampler.density),
+            first.lap,
+            first.first_batch_size,
+        )
+
+
+def _select(given: object, samples: int) -> Selection:
+    """Apply nested selectors, the innermost first, to a source of so many samples."""
+    if not isinstance(given, Selector):
+        return Selection(samples)
+    (selection,) = given.select([_select(given.source, samples)])
+    return selection

@@ -77,8 +77,11 @@ class ResampledFeed(PlainFeed):
     def _per_draw(self) -> int:
         return 1 if self.shuffling.global_parts else self._each
 
-    def _suited(self, shuffling: Shuffling) -> Shuffling:
-        """Of sorted shards, each draw gives one sample. The first draws are needed anyway."""
+    def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
+        """Decide shuffle=True: "window", but with one sample from each draw if shards are sorted.
+
+        It looks at the first draws, which are needed anyway.
+        """
         source = self.source
         source.draw(shuffling.seed, self._each)
         runs = (source.neighbours(n * self._each)[:NEIGHBOURS] for n in range(PLACES))
@@ -98,8 +101,10 @@ class _DrawnShard(NamedTuple):
 
 
 class Resampled(Source):
-    """Sample `draw * size + i` is the i-th of that draw, which runs on from a random start in its
-    shard and wraps at the end. The numbers have no end.
+    """An endless source of drawn shards.
+
+    Sample `draw * size + i` is the i-th of that draw, which runs on from a random start in its
+    shard and wraps at the end.
     """
 
     def __init__(self, pool: ShardPool, size: int) -> None:
@@ -122,14 +127,14 @@ class Resampled(Source):
         return self.pool.open_files.crowded
 
     def draw(self, seed: int, size: int) -> None:
-        """From now on, with this seed and so many samples in each draw."""
+        """Use this seed from now on, and take so many samples in each draw."""
         if seed != self._seed:
             self._draws.clear()
         self._seed = seed
         self._size = size
 
     def scan(self) -> Contents:
-        """Only the files' names are known. A URL's query may hold a signature, which changes."""
+        """Count and digest by the files' names alone, less a URL's query, which may change."""
         names = [path.partition("?")[0].rpartition("/")[2] for path in self.pool.names]
         digest = hashlib.sha256(ascii((names, self._asked_size)).encode()).hexdigest()[:16]
         return Contents([self._asked_size] * len(names), digest, [])
@@ -150,11 +155,11 @@ class Resampled(Source):
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
 
     def member_names(self) -> Iterator[str]:
-        """Of the first few draws, since the other shards have not been looked at."""
+        """The names in the first few draws, since the other shards have not been looked at."""
         return self.pool.member_names([self._draw(which).shard for which in range(_FIRST_DRAWS)])
 
     def own_number(self, number: int) -> None:
-        """The other shards' counts are not known."""
+        """Not known, since it depends on the counts of shards that have not been drawn."""
 
     def close(self) -> None:
         self.pool.close()

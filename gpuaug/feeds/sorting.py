@@ -14,26 +14,31 @@ from gpuaug.samples.members import NO_LABEL, Label, Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage import urls
 
-PLACES = 8  # At which labels are looked at,
-NEIGHBOURS = 8  # and how many at each.
+PLACES = 8  # In the data, at which labels are read.
+NEIGHBOURS = 8  # Labels at each place.
 
-_MAX_SAMPLES = 3 << 20  # Whose indexes take about 300 MB on each rank.
-_MAX_COMPRESSED = 256  # Their copies stay open, and `ulimit -n` usually has room for so many.
+_MAX_SAMPLES = 3 << 20  # That are cheap at random. Their indexes take about 300 MB on each rank.
+_MAX_COMPRESSED = 256  # Shards, whose unpacked copies stay open within the usual `ulimit -n`.
 _COMPRESSED = "gz", "bz", "bz2", "xz", "zst", "zstd"
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples keep the places out of step with any period.
-_SIGMAS = 4
+_SIGMAS = 4  # By which equal neighbours must exceed chance.
 _FIRST_PLACES = 3  # If no neighbours there are alike, the look ends.
-_STRIDE = 3
+_STRIDE = 3  # Between the places in the order of their visits.
 
 
 class Sorting:
+    """Answers the two questions that decide shuffle=True."""
+
     def __init__(self, reading: Reading, label: Label) -> None:
         self._max_compressed = _MAX_COMPRESSED if reading.storage.size is None else 0
         named = label not in (None, "auto")
         self._members = Members(None, label, (), decoder=reading.decoder) if named else None
 
     def is_cheap_at_random(self, paths: Sequence[str], samples: int) -> bool:
-        """Compressed shards would all be unpacked at once, which a `cache_size` may not allow."""
+        """Whether the shards are local, and few enough to have them all open and indexed.
+
+        Compressed ones would all be unpacked at once, which a `cache_size` may not allow.
+        """
         if samples > _MAX_SAMPLES or any(map(urls.is_remote, paths)):
             return False
         return sum(path.lower().endswith(_COMPRESSED) for path in paths) <= self._max_compressed
@@ -62,7 +67,7 @@ class Sorting:
     def _labels(
         self, run: Sequence[int], read: Callable[[int], Record], seen: set[tuple[str, str]]
     ) -> list[Hashable]:
-        """Of the samples that have one, and were not `seen` yet. Bad ones are reported later."""
+        """The labels of the samples that were not `seen` yet. Bad samples are reported later."""
         labels = []
         for number in run:
             with suppress(Fault):
@@ -73,7 +78,7 @@ class Sorting:
         return [label for label in labels if label is not None]
 
     def _label(self, record: Record) -> Hashable:
-        """Classes count even if the Dataset delivers none, as in self-supervised training."""
+        """The label that was asked for, or else a stored class, which shows sorted data as well."""
         if self._members:
             with suppress(Fault):
                 if (label := self._members.label(record)) != NO_LABEL:
@@ -82,11 +87,11 @@ class Sorting:
 
 
 def runs_in(size: int) -> list[range]:
-    """Of neighbours, spread over so many samples. Even the first few lie far apart."""
+    """Runs of neighbours, spread over so many samples. Even the first few lie far apart."""
     stretch = size // PLACES
     length = min(NEIGHBOURS, stretch)
-    parts = ((_STRIDE * n + 1) % PLACES for n in range(PLACES))
-    starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in parts)
+    visited = ((_STRIDE * n + 1) % PLACES for n in range(PLACES))
+    starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in visited)
     return [range(start, start + length) for start in starts]
 
 

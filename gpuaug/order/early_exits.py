@@ -1,8 +1,4 @@
-"""Refuses ranks that are in different epochs because only some of them left a pass early.
-
-A rank that leaves says so in the process group's store, and the others read that as they finish the
-epoch. No rank waits.
-"""
+"""Notices ranks that have left an epoch early."""
 
 import traceback
 import zlib
@@ -16,7 +12,11 @@ from gpuaug.order.ranks import has_store, store, while_store_lasts
 
 
 class EarlyExits:
-    """Ranks know a loader by the lines that built it."""
+    """Refuses ranks that are in different epochs because only some of them left a pass early.
+
+    A rank that leaves says so in the process group's store, and the others read that as they finish
+    the epoch. No rank waits. Ranks tell their loaders apart by the lines of code that built them.
+    """
 
     def __init__(self) -> None:
         stack = traceback.walk_stack(None)
@@ -25,18 +25,18 @@ class EarlyExits:
         self._loads = 0
 
     def forget(self) -> None:
-        """A loaded state has put all ranks at the same place."""
+        """Drop all notes, since a loaded state has put all ranks at the same place."""
         self._loads += 1
 
     def note(self, name: Callable[[], str]) -> None:
-        """This rank has left the epoch of that name."""
+        """Tell the others that this rank has left the epoch of that name."""
         if has_store():
             key, rank = self._key(name()), str(dist.get_rank())
             with while_store_lasts():
                 store().multi_set([key, f"{key}/{rank}"], [rank, rank])
 
     def check(self, epoch: int, name: Callable[[], str]) -> None:
-        """This rank finishes the epoch."""
+        """Raise SettingsError if another rank has left the epoch that this one now finishes."""
         if not has_store():
             return
         key, rank = self._key(name()), dist.get_rank()

@@ -18,7 +18,9 @@ _MIN_SIDE = 4  # A smaller network favours some permutations.
 def permute(
     seed: int, stream: int, values: Numbers, sizes: Numbers | int, names: Numbers | int
 ) -> Numbers:
-    """Map each value through a permutation of range(size). Each name has its own permutation.
+    """Map each value through a permutation of range(size).
+
+    `names` key the permutations: values with the same name go through the same one.
 
     A Feistel network permutes a square of at least `size` numbers. Applying it again until the
     value is back in range ("cycle walking") permutes the range. A size of 0 or 1 moves nothing.

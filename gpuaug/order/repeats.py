@@ -1,6 +1,6 @@
-"""Repeated augmentation: a part of another order, with each of its samples several times.
+"""Repeated augmentation: a slice of another order, with each of its samples several times.
 
-Each sample of that part is written down `repeats` times in a row, and the line is cut into global
+Each sample of that slice is written down `repeats` times in a row, and the line is cut into global
 batches. Within a batch, copies are then moved apart, since a rank's rows are adjacent:
 
     the line is a a a b b b c c c d d d, and global batches of 6 are [a b a b a b], [c d c d c d]
@@ -41,9 +41,9 @@ class Repeats(Order):
         if self._has_lanes:
             # One inner batch fills several of these. Each should have some of every lane.
             index = self._strided(index, self._distinct)
-        # The parts take turns, so that an order which never changes still gives all its samples.
-        part = (self._first_lap + lap) % self._repeats
-        inner = lap * self.size + (part * self._distinct + index) % self.size
+        # The slices take turns, so that an order which never changes still gives all its samples.
+        turn = (self._first_lap + lap) % self._repeats
+        inner = lap * self.size + (turn * self._distinct + index) % self.size
         return self._inner.samples(inner.tolist())
 
     def _strided(self, positions: Numbers, end: int | None) -> Numbers:

@@ -12,7 +12,7 @@ from gpuaug.core.errors import EndlessError, SettingsError
 from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
 from gpuaug.order.ranks import Ranks
 
-# It may be far more than a batch's rows, to take all the data in one batch.
+# Far more than MAX_ROWS, since a huge batch_size is a way to take all the data in one batch.
 MAX_BATCH_SIZE = 2**40
 
 
@@ -20,7 +20,8 @@ class Cursor(NamedTuple):
     """The next global batch.
 
     `position` counts samples from the start of the epoch, or of the stream if there is one.
-    `first_batch_size` is the global batch size with which that began, or an order that runs on did.
+    `first_batch_size` is the global batch size that the order is laid out for: the one with which
+    the epoch or the stream began, or the whole run if the order goes on from epoch to epoch.
     """
 
     epoch: int = 0
@@ -34,7 +35,7 @@ class Cursor(NamedTuple):
 
 
 class Share(NamedTuple):
-    """One rank's part of a global batch. Rows beyond `positions` are fillers."""
+    """One rank's share of a global batch. Rows beyond `positions` are fillers."""
 
     positions: range
     rows: int
@@ -142,7 +143,7 @@ class Schedule:
 
     @property
     def rows(self) -> int:
-        """Of a rank's largest batch."""
+        """How many rows a rank's largest batch has."""
         if self.steps_per_epoch:
             return self.batch_size
         return min(self.batch_size, -(-self.samples // self.world_size))
@@ -182,7 +183,10 @@ class Schedule:
         return Cursor(epoch, 0, position, cursor.first_batch_size)
 
     def settle(self, cursor: Cursor) -> Cursor:
-        """With drop_last and a larger batch than before, no batch may be left of the epoch."""
+        """Move on to the next epoch if no batch is left of this one.
+
+        That happens with drop_last, when a run resumes with a larger batch.
+        """
         spent = not self.steps_per_epoch and cursor.position and not self._starts(cursor.position)
         return cursor.start(cursor.epoch + 1, self.runs_on) if spent else cursor
 
@@ -222,7 +226,7 @@ class Schedule:
         return range(position, end, self.global_size)
 
     def _share(self, positions: range) -> Share:
-        """Ranks take contiguous parts whose lengths differ by at most one."""
+        """Ranks take contiguous shares whose lengths differ by at most one."""
         rows, extra = divmod(len(positions), self.world_size)
         first = positions.start + self.rank * rows + min(self.rank, extra)
         own = rows + (self.rank < extra)

@@ -1,15 +1,14 @@
 """A loader's seed: the one that it was given, or else torch's, on which all ranks agree.
 
-Ranks agree through the process group's store, since a collective would hang when only one of them
-looks at a batch. Each numbers the seeds under which it builds loaders, as the runs of a sweep, so a
-loader that one rank builds alone changes no number. For each run rank 0 offers its seed, and the
-first proposal that reaches the store holds for all.
+A program may train several times under different seeds, as a sweep does. Each of those is a *run*.
+A process counts a new run whenever it builds a loader under another seed than the last, so a
+further loader that one rank builds alone does not put that rank's count ahead.
 """
 
 import logging
 import time
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -26,7 +25,7 @@ log = logging.getLogger("gpuaug")
 
 
 class Seed:
-    """Torch's is read at the first use, so `torch.manual_seed` may follow the constructor."""
+    """Reads torch's seed at the first use, so `torch.manual_seed` may follow the constructor."""
 
     # For each kind of loader: the run in which this process built the last, and under which seed.
     _newest: ClassVar[dict[str, tuple[int, int]]] = {}
@@ -36,19 +35,22 @@ class Seed:
 
         If the seed `splits` the samples among the ranks, two seeds would repeat and lose some.
         """
-        self._splits = splits
         self.is_given = given is not None
         self._fixed = None if given is None else checks.seed(given)
         self._found: int | None = None
         self._ranks = ranks
+        self._splits = splits
         self._kind = f"{kind}, given {self.is_given}, shared {ranks.world_size != 1}"
-        self._at_start = torch.initial_seed() if self._fixed is None else self._fixed
-        run, seed = Seed._newest.get(self._kind, (0, self._at_start))
-        self._run = run if seed == self._at_start else run + 1
-        Seed._newest[self._kind] = self._run, self._at_start
+        self._when_built = torch.initial_seed() if self._fixed is None else self._fixed
+
+        run, last_seed = Seed._newest.get(self._kind, (0, self._when_built))
+        if last_seed != self._when_built:
+            run += 1
+        Seed._newest[self._kind] = run, self._when_built
+        self._run = _Run(self._kind, run)
         if given is None and ranks.world_size != 1 and has_store():
             with while_store_lasts():
-                self._announce(self._at_start)
+                self._run.join(self._when_built)
 
     @property
     def value(self) -> int:
@@ -59,41 +61,38 @@ class Seed:
         return self._found
 
     def fix(self, value: int) -> None:
-        """To that of a loaded state."""
+        """Keep this seed from now on, which is that of a loaded state."""
         self._fixed = value
 
     def look_again(self) -> None:
-        """A run begins, and torch may have been seeded or the ranks started since the last use."""
+        """Forget the seed that was found: torch may have been seeded or the ranks started since."""
         self._found = None
 
     def check_ranks_agree(self) -> None:
-        """Refuse a given seed that rank 0 gave to no such loader, once it has reached this run."""
+        """Refuse a given seed that differs from rank 0's, where that would lose samples."""
         ranks = self._ranks
         if not (self._splits and self.is_given and has_store()) or ranks.world_size or ranks.group:
             return
-        built, seen = self._key("built", self._run), f"gpuaug/{self._kind}/{self._fixed}"
         with while_store_lasts():
-            if dist.get_rank() == 0:
-                store().multi_set([seen, built], ["1", "1"])
-            elif store().check([built]) and not _comes_true(lambda: store().check([seen])):
+            if not self._run.matches_rank_0(self.value):
                 raise SettingsError(
-                    f"Rank {dist.get_rank()} has seed={self._fixed}, and rank 0 has another, so "
+                    f"Rank {dist.get_rank()} has seed={self.value}, and rank 0 has another, so "
                     "samples would be repeated and lost. Give all ranks the same seed, or none. "
                     "Each still gets its own samples and crops."
                 )
 
     def _find(self) -> int:
-        own = torch.initial_seed()
-        _, newest = Seed._newest.get(self._kind, (0, _AT_IMPORT))  # A spawned process built none.
-        if own == newest:  # It was set for this loader, or a later one.
-            own = self._at_start
+        own = self._own_seed()
         if self._ranks.world_size == 1:
             return own
         _, size = self._ranks.resolve()
         if not has_store() or size > dist.get_world_size():
-            return own if size == 1 and self._ranks.group is None else 0
+            is_alone = size == 1 and self._ranks.group is None
+            return own if is_alone else 0  # Ranks that cannot talk need a constant.
+        # If this rank was seeded after it built the loader, rank 0's offer may be out of date too.
+        trusts_offer = own == self._when_built or dist.get_rank() == 0
         with while_store_lasts():
-            return self._agree(own, size)
+            return self._run.agree(own, size, trusts_offer)
         if self._splits:
             raise SettingsError(
                 "Rank 0 has ended, so this rank cannot learn its seed. Call "
@@ -101,26 +100,46 @@ class Seed:
             )
         return own
 
-    def _announce(self, own: int) -> None:
+    def _own_seed(self) -> int:
+        """Torch's seed now, or the one at this loader's start if it was set for a later loader."""
+        now = torch.initial_seed()
+        _, newest = Seed._newest.get(self._kind, (0, _AT_IMPORT))  # A spawned process built none.
+        return self._when_built if now == newest else now
+
+
+class _Run(NamedTuple):
+    """What the ranks tell each other about one run, for one kind of loader.
+
+    They use the process group's store, since a collective would hang when only one of them looks at
+    a batch. A run has these keys there:
+
+        offer   rank 0's own seed
+        built   how many ranks have reached the run
+        seed    the seed of all ranks, which is the first that any of them proposed
+    """
+
+    kind: str
+    number: int
+
+    def join(self, own: int) -> None:
+        """Count this rank in, once however often it calls. Rank 0 also offers its seed."""
         rank = dist.get_rank()
         if rank == 0:
-            store().set(self._key("offer", self._run), str(own))
-        if store().add(self._key(f"built by {rank}", self._run), 1) == 1:
-            store().add(self._key("built", self._run), 1)
+            store().set(self._key("offer"), str(own))
+        if store().add(self._key(f"built by {rank}"), 1) == 1:
+            store().add(self._key("built"), 1)
 
-    def _agree(self, own: int, size: int) -> int:
-        """`size` ranks load data. A run that fewer have reached gets the seed of the one before.
+    def agree(self, own: int, size: int, trusts_offer: bool) -> int:
+        """The seed of all `size` ranks: rank 0's offer if possible, and otherwise `own`.
 
-        A rank that is seeded alone counts ahead from then on, and must still agree.
+        A rank that was seeded alone counts runs that the others never reach. It must still agree
+        with them, so such a run gets the seed of the last run that all have reached.
         """
-        self._announce(own)
-        run = self._run
-        # If this rank was seeded after it built the loader, rank 0's offer may be out of date too.
-        takes_offer = own == self._at_start or dist.get_rank() == 0
+        self.join(own)
 
         def is_ready() -> bool:
-            has_offer = takes_offer and self._get("offer", run) and self._is_common(run, size)
-            return bool(has_offer or self._get("seed", run))
+            has_offer = trusts_offer and self._get("offer") and self._is_shared(size)
+            return bool(has_offer or self._get("seed"))
 
         if not _comes_true(is_ready):
             log.warning(
@@ -128,23 +147,33 @@ class Seed:
                 "each Dataset on all ranks, or pass seed=.",
                 _PATIENCE_SECONDS,
             )
-        common = next(n for n in range(run, -1, -1) if self._is_common(n, size))
-        proposal = self._get("offer", common) if takes_offer or common < run else ""
-        for each in range(common, run + 1):
-            key = self._key("seed", each)
-            proposal = store().compare_set(key, "", proposal or str(own)).decode()
-        return int(proposal)
+        runs = [_Run(self.kind, number) for number in range(self.number + 1)]
+        shared = next(run for run in reversed(runs) if run._is_shared(size))
+        offer = shared._get("offer") if trusts_offer or shared != self else ""
+        seed = offer or str(own)
+        for run in runs[shared.number :]:  # A seed that is there already wins, and is passed on.
+            seed = store().compare_set(run._key("seed"), "", seed).decode()
+        return int(seed)
 
-    def _is_common(self, run: int, size: int) -> bool:
-        return not run or bool(self._get("seed", run)) or int(self._get("built", run) or 0) >= size
+    def matches_rank_0(self, given: int) -> bool:
+        """Whether rank 0 gave this seed to a loader of this kind, or has yet to reach the run."""
+        built, seen = self._key("built"), f"gpuaug/{self.kind}/{given}"
+        if dist.get_rank() == 0:
+            store().multi_set([seen, built], ["1", "1"])
+            return True
+        return not store().check([built]) or _comes_true(lambda: store().check([seen]))
 
-    def _get(self, what: str, run: int) -> str:
-        """Empty if it is not there. The store's own `get` would wait."""
-        key = self._key(what, run)
+    def _is_shared(self, size: int) -> bool:
+        """Whether all ranks take this run's seed. They always reach the first run."""
+        return not self.number or bool(self._get("seed")) or int(self._get("built") or 0) >= size
+
+    def _get(self, name: str) -> str:
+        """A key's value, or "" if it is not there. The store's own `get` would wait."""
+        key = self._key(name)
         return store().get(key).decode() if store().check([key]) else ""
 
-    def _key(self, what: str, run: int) -> str:
-        return f"gpuaug/{self._kind}/{run}/{what}"
+    def _key(self, name: str) -> str:
+        return f"gpuaug/{self.kind}/{self.number}/{name}"
 
 
 def _comes_true(condition: Callable[[], bool]) -> bool:

@@ -10,10 +10,40 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.order.lottery import Lottery, Weights
+from gpuaug.order.base import Numbers
 
+Weights = NDArray[np.float32]
 # Sample numbers in the smallest unsigned type that also holds one more than the highest.
 Compact = NDArray[Any]
+
+# Running totals are kept for blocks of so many places. Those of all would triple the memory.
+_BLOCK = 64
+
+
+class CumulativeWeights:
+    """Draws places by weight. The weights lie end to end on a line, and a draw is a point on it."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+        in_full_blocks = len(weights) // _BLOCK * _BLOCK
+        full = weights[:in_full_blocks].reshape(-1, _BLOCK).sum(axis=1, dtype=np.float64)
+        rest = weights[in_full_blocks:].sum(dtype=np.float64)
+        self._edges = np.concatenate([[0], full, [rest]]).cumsum()
+        self.total = float(self._edges[-1])
+        squares = float(np.einsum("i,i->", weights, weights, dtype=np.float64))
+        # The effective share of the places: 1 for equal weights, and 0.1 if a tenth has them all.
+        self.evenness = self.total**2 / squares / len(weights) if squares else 1.0
+
+    def draw(self, shares: NDArray[np.float64]) -> Numbers:
+        """The places at these shares of the line. None has a weight of 0, however sums round."""
+        points = np.minimum(shares * self.total, np.nextafter(self.total, 0))
+        block = self._edges.searchsorted(points, "right") - 1
+        places = block[:, None] * _BLOCK + np.arange(_BLOCK)
+        weights = self._weights.take(places, mode="clip") * (places < len(self._weights))
+        ends = weights.cumsum(axis=1, dtype=np.float64)
+        in_block = np.minimum(points - self._edges[block], np.nextafter(ends[:, -1], 0))
+        drawn: Numbers = block * _BLOCK + (ends <= in_block[:, None]).sum(axis=1)
+        return drawn
 
 
 def is_rising(numbers: Compact) -> bool:
@@ -21,7 +51,8 @@ def is_rising(numbers: Compact) -> bool:
 
 
 def count_below(rising: Compact, bounds: Sequence[int] | NDArray[Any]) -> NDArray[np.intp]:
-    """For each bound. Bounds of a wider type would make numpy copy all the numbers."""
+    """How many of the numbers lie below each bound."""
+    # Bounds of a wider type would make numpy copy all the numbers.
     clipped = np.minimum(np.asarray(bounds, np.uint64), np.iinfo(rising.dtype).max)
     return rising.searchsorted(clipped.astype(rising.dtype))
 
@@ -52,11 +83,11 @@ class Selection:
         product = weights if self.weights is None else self.weights * weights
         return Selection(self.size, self.numbers, product)
 
-    def numbers_at(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    def numbers_at(self, places: Numbers) -> Numbers:
         return places if self.numbers is None else self.numbers[places].astype(np.int64)
 
     def counts(self, whole: Sequence[int]) -> Sequence[int]:
-        """Its samples in each of the shards, which have `whole` samples."""
+        """How many samples it keeps of each shard. `whole` has the shards' full counts."""
         if self.numbers is None:
             return whole
         assert self.in_stored_order.numbers is not None
@@ -64,19 +95,19 @@ class Selection:
         return cast("list[int]", np.diff(ends, prepend=0).tolist())
 
     def density(self, whole: Sequence[int]) -> float:
-        """The share of the samples in its shards that it reads, or in effect if it has weights."""
+        """The share that it reads of the shards that it touches. Uneven weights lower that."""
         if self.is_whole or not self.size:
             return 1.0
         kept = self.size / sum(compress(whole, self.counts(whole)))
-        return kept * self.lottery.evenness if self.lottery else kept
+        return kept * self.cumulative.evenness if self.cumulative else kept
 
     @property
     def in_stored_order(self) -> "Selection":
         return self._sorted or self
 
     @cached_property
-    def lottery(self) -> Lottery | None:
-        return None if self.weights is None else Lottery(self.weights)
+    def cumulative(self) -> CumulativeWeights | None:
+        return None if self.weights is None else CumulativeWeights(self.weights)
 
     @cached_property
     def _sorted(self) -> "Selection | None":

@@ -24,7 +24,7 @@ class Shuffling:
     buffer: int = BUFFER
     reshuffle: bool = True
     resample: bool = False
-    samples_per_shard: int | None = None  # That each draw gives, with `resample`.
+    samples_per_shard: int | None = None  # With `resample`, how many each drawn shard gives.
     repeats: int = 1  # Copies of each sample, as a Repeated asks for.
     # With "window", the sources that are read at random after all, by their places in a blend.
     global_parts: tuple[int, ...] = ()
@@ -54,11 +54,11 @@ class Shuffling:
             )
 
     def thinned(self, density: float) -> "Shuffling":
-        """For reading only this share of the samples, with windows that reach as far in a shard."""
+        """Shrink the buffer to a selection's share of the samples, so windows reach as far."""
         return self if density == 1 else replace(self, buffer=max(round(self.buffer * density), 1))
 
     def permutation(self, lap: int, size: int) -> Numbers:
-        """What the user's function gives, checked."""
+        """Call the user's shuffle function, and check that it gives a repeatable permutation."""
         assert callable(self.kind)
         found, again = (np.asarray(self.kind(lap * self.reshuffle, size)) for _ in range(2))
         valid = found.shape == (size,) and found.dtype.kind in "iu"

@@ -56,13 +56,16 @@ def identity(
 
 
 def seed_in(state: Any) -> int:
-    """0 if it has none, which `parse` then refuses."""
+    """A state's seed. It is 0 for a state without one, which `parse` then refuses."""
     seed = state.get("seed", 0) if isinstance(state, Mapping) else 0
     return checks.integer("The state's seed", seed, 0, 2**64 - 1)
 
 
 def shuffled_as(state: Any, shuffling: Shuffling) -> Shuffling:
-    """With what shuffle=True was in the state. If it was not shuffled so, `parse` refuses it."""
+    """Replace shuffle=True with the shuffle that it stood for when the state was saved.
+
+    A state that was not shuffled at all gets "global", so that `parse` refuses it.
+    """
     if not (isinstance(state, Mapping) and str(state.get("shuffle")).startswith("window")):
         return replace(shuffling, kind="global")
     saved = checks.items(state.get("global_parts", ()))

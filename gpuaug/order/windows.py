@@ -57,7 +57,8 @@ class WindowShuffle:
         self._shard_ends = np.cumsum(np.asarray(counts, np.int64)[shards])
         self._shard_shifts = np.cumsum(counts)[shards] - self._shard_ends
         # The lanes begin at a random place and wrap around. Otherwise a rank would read the same
-        # part of a lone shard in every epoch. No window has this name, as each is named by a place.
+        # part of a lone shard in every epoch. Each window's permutation is keyed by its first
+        # place, which is below the size, so the size as a key keeps this draw apart from those.
         self._rotation = permute(
             self._seed, self._stream, np.zeros(1, np.int64), sizes=self._size, names=self._size
         )

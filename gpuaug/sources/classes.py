@@ -35,7 +35,7 @@ def of_shards(paths: Sequence[str]) -> list[str] | None:
     """From the file in the folders of local shards."""
     folders = {path.rpartition("/")[0] for path in paths if not urls.is_remote(path)}
     found = {f"{name}/{CLASSES_FILE}": of_folder(Path(f"{name}/")) for name in sorted(folders)}
-    _check_no_clash(found, "Pack them with one list of names, by gpuaug pack --classes FILE")
+    check_no_clash(found.items(), "Pack them with one list of names, by gpuaug pack --classes FILE")
     return None if any(map(urls.is_remote, paths)) else agreed(found.values())
 
 
@@ -52,7 +52,9 @@ def of_dataset(dataset: Any) -> list[str] | None:
     if isinstance(dataset, ConcatDataset) and not _own_names(dataset):
         parts = enumerate(dataset.datasets)
         found = {f"the ConcatDataset's part {n}": of_dataset(part) for n, part in parts}
-        _check_no_clash(found, "Give all one list, as gpuaug.ImageFolder(root, classes=names) does")
+        check_no_clash(
+            found.items(), "Give all one list, as gpuaug.ImageFolder(root, classes=names) does"
+        )
         return agreed(found.values())
     return _own_names(dataset)
 
@@ -77,13 +79,14 @@ def in_file(path: Path) -> list[str]:
     return list(found)
 
 
-def _check_no_clash(found: Mapping[str, list[str] | None], remedy: str) -> None:
-    named = {source: names for source, names in found.items() if names}
-    longest = max(named, key=lambda source: len(named[source]), default="")
-    for source, names in named.items():
-        if difference := clash(named[longest], names):
+def check_no_clash(found: Iterable[tuple[str, list[str] | None]], remedy: str) -> None:
+    """Refuse sources, each given by its name and its classes, that give one number two names."""
+    named = [(source, names) for source, names in found if names]
+    first, longest = max(named, key=lambda pair: len(pair[1]), default=("", []))
+    for source, names in named:
+        if difference := clash(longest, names):
             raise SettingsError(
-                f"Classes are numbered differently by {longest} and {source}: {difference}. "
+                f"Classes are numbered differently by {first} and {source}: {difference}. "
                 f"{remedy}, or pass label=None."
             )
 

@@ -9,7 +9,7 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Part, Subset, Weighted
-from gpuaug.order.lottery import Lottery
+from gpuaug.order.selection import CumulativeWeights
 from tests.support.blends import named, stored, text_shards, texts
 from tests.support.selections import items, on_ranks
 from tests.support.shards import keys
@@ -110,7 +110,7 @@ def test_no_point_on_the_line_draws_a_weight_of_zero(size):
     weights[1:-1:3] = np.random.default_rng(size).random(len(weights[1:-1:3])) ** 20
     edges = weights.cumsum(dtype=np.float64) / weights.sum(dtype=np.float64)
     shares = np.concatenate([edges, np.nextafter(edges, 0), np.nextafter(edges, 1), [0, 1]])
-    assert weights[Lottery(weights).draw(shares)].all()
+    assert weights[CumulativeWeights(weights).draw(shares)].all()
 
 
 @pytest.mark.parametrize(

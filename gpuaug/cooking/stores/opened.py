@@ -11,13 +11,13 @@ from gpuaug.cooking.stores.store import FolderStore, SourceStore, Store
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.threads import Workers
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.files import DescriptionFiles
 from gpuaug.feeds.formats.metadataset import FOLDER
-from gpuaug.feeds.formats.prepared import Prepared
+from gpuaug.feeds.formats.prepared import PreparedFolder
 from gpuaug.feeds.opening import as_source
-from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
@@ -79,7 +79,7 @@ class Stores:
                 raise SettingsError(f"{urls.shown(path)} is no folder on this machine.")
             look = (is_folder or urls.scheme(path)) and not name.startswith(FOLDER)
             if look and (
-                prepared := Prepared.find(
+                prepared := PreparedFolder.find(
                     DescriptionFiles(self._reading.storage.network, path), path
                 )
             ):

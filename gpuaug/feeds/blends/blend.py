@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_POSITION
-from gpuaug.feeds import given
 from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.feeds.wrappers import Repeated, unwrapped
+from gpuaug.feeds.wrappers import Repeated, lasting, shown, unwrapped
 from gpuaug.sources.shards import braces
 
 End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
@@ -21,7 +20,6 @@ _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) *%")
 MAX_DEPTH = 100
 MAX_REPETITIONS = 10**12
 _MAX_SOURCES = 200_000
-_MAX_MULTIPLIER = 2**20
 _SHOWN_PARTS = 4
 
 
@@ -63,12 +61,12 @@ class Part:
             raise SettingsError("A part takes a weight or repetitions, not both.")
         checks.settle(
             self,
-            source=given.lasting(self.source),
+            source=lasting(self.source),
             weight=_amount("weight", self.weight),
             repetitions=_amount("repetitions", self.repetitions),
             subset=_subset(self.subset),
             subflavors=_named("subflavors", self.subflavors),
-            aux={name: given.lasting(store) for name, store in _named("aux", self.aux).items()},
+            aux={name: lasting(store) for name, store in _named("aux", self.aux).items()},
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
         if (self.repetitions or 0) > MAX_REPETITIONS:
@@ -80,22 +78,22 @@ class Part:
             raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
     def __repr__(self) -> str:
-        shown = [given.shown(self.source)]
+        arguments = [shown(self.source)]
         for name in ("weight", "repetitions", "subset", "subflavors"):
             if (value := getattr(self, name)) not in (None, {}):
-                shown.append(f"{name}={value!r}")
+                arguments.append(f"{name}={value!r}")
         if self.aux:
-            stores = ", ".join(
-                f"{name!r}: {given.shown(store)}" for name, store in self.aux.items()
-            )
-            shown.append(f"aux={{{stores}}}")
+            stores = ", ".join(f"{name!r}: {shown(store)}" for name, store in self.aux.items())
+            arguments.append(f"aux={{{stores}}}")
         if self.shuffle_over_epochs_multiplier != 1:
-            shown.append(f"shuffle_over_epochs_multiplier={self.shuffle_over_epochs_multiplier}")
-        return f"Part({', '.join(shown)})"
+            arguments.append(
+                f"shuffle_over_epochs_multiplier={self.shuffle_over_epochs_multiplier}"
+            )
+        return f"Part({', '.join(arguments)})"
 
 
 class _Extent(NamedTuple):
-    """Of a blend, with those inside it written out as often as they are named."""
+    """The size of a blend, with the blends inside it counted as often as they are named."""
 
     depth: int
     sources: int
@@ -147,10 +145,10 @@ class Blend:
         return "blend"
 
     def __repr__(self) -> str:
-        shown = [repr(part) for part in self.parts[:_SHOWN_PARTS]]
+        parts = [repr(part) for part in self.parts[:_SHOWN_PARTS]]
         if len(self.parts) > _SHOWN_PARTS:
-            shown.append(f"... {len(self.parts) - _SHOWN_PARTS:,} more")
-        return f"Blend([{', '.join(shown)}])"
+            parts.append(f"... {len(self.parts) - _SHOWN_PARTS:,} more")
+        return f"Blend([{', '.join(parts)}])"
 
 
 def source_key(source: Any) -> Any:
@@ -190,7 +188,7 @@ def is_weighted(blend: Blend) -> bool:
 
 
 def cut(size: int, subsets: Sequence[tuple[End, End]], name: str) -> range:
-    """The samples that these subsets leave, each of which is taken of the next.
+    """The samples that nested subsets leave of `size`. The outermost subset comes first.
 
     Shares are combined and rounded in floating point, so that Energon's splits fall the same.
     """
@@ -228,8 +226,8 @@ def _amount(name: str, value: Any) -> float | None:
     if value is None:
         return None
     if isinstance(value, bool) or not checks.is_finite(value) or value < 0:
-        shown = checks.shown(value)
-        raise SettingsError(f"{name} must be a finite number of at least 0, not {shown}.")
+        found = checks.shown(value)
+        raise SettingsError(f"{name} must be a finite number of at least 0, not {found}.")
     return float(value)
 
 
@@ -238,9 +236,9 @@ def _subset(value: Any) -> tuple[End, End] | None:
         return None
     ends = checks.items(value)
     if len(ends) != 2 or not all(map(_is_end, ends)):
-        shown = checks.shown(value)
+        found = checks.shown(value)
         raise SettingsError(
-            f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {shown}.'
+            f'subset must be (start, stop), as (0, 1000) or ("80%", "100%"), not {found}.'
         )
     start, stop = ends
     start = start or 0
@@ -278,4 +276,4 @@ def _multiplier(value: Any) -> int | None:
     if value is None or (isinstance(value, Integral) and int(value) == -1):
         return None if value is None else -1
     name = "shuffle_over_epochs_multiplier, unless -1 or None,"
-    return checks.integer(name, value, 1, _MAX_MULTIPLIER)
+    return checks.integer(name, value)

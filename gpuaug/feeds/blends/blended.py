@@ -20,13 +20,13 @@ from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
-from gpuaug.feeds.blends.section import Section
-from gpuaug.order.selected import Tickets
+from gpuaug.feeds.blends.shard_set import ShardSection
+from gpuaug.order.selected import Sampler
 from gpuaug.order.shuffling import LANES, Shuffling
-from gpuaug.order.strands import Strand
+from gpuaug.order.streams import StreamSpec
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.classes import agreed, clash
+from gpuaug.sources.classes import agreed, check_no_clash
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.ahead import ELSEWHERE
 from gpuaug.sources.shards.catalog import Catalog
@@ -41,7 +41,7 @@ _SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Many parts make many lasting objects, which set off collections over all of torch's too."""
+    """Pause the garbage collector, which a large blend's many objects would set off often."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -52,14 +52,14 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Blended(Source):
-    """The shards of all leaves are one source, with one budget of open files and downloads.
+    """An opened blend. The shards of all leaves share one budget of open files and downloads.
 
-    Its numbers count what a Subset leaves out too, since the order chooses among them.
+    Its sample numbers include those that a Subset leaves out, since it is the order that chooses.
     """
 
     @_collector_paused()
     def __init__(self, blend: Blend | Part, reading: Reading, *, lazy: bool = False) -> None:
-        """`lazy` is as for `Shards`."""
+        """If `lazy`, a remote record fetches each member only when it is asked for."""
         opener = Opener(reading)
         root = Part(blend if isinstance(blend, Blend) else Blend([blend]))
         opener.note_servers(root)
@@ -89,16 +89,11 @@ class Blended(Source):
     @cached_property
     def classes(self) -> list[str] | None:  # type: ignore[override]
         """Raises SettingsError if two leaves give one number to different names."""
-        named = [(leaf.name, names) for leaf in self._leaves if (names := leaf.source.classes)]
-        first, longest = max(named, key=lambda pair: len(pair[1]), default=("", []))
-        for second, names in named:
-            if difference := clash(longest, names):
-                raise SettingsError(
-                    f"Classes are numbered differently by {first} and {second}: {difference}. "
-                    "Give both one list of names, as gpuaug.ImageFolder(root, classes=names) and "
-                    "gpuaug pack --classes do. Or renumber them with a function as label=, or "
-                    "pass label=None."
-                )
+        check_no_clash(
+            ((leaf.name, leaf.source.classes) for leaf in self._leaves),
+            "Give both one list of names, as gpuaug.ImageFolder(root, classes=names) and "
+            "gpuaug pack --classes do. Or renumber them with a function as label=",
+        )
         return agreed(leaf.source.classes for leaf in self._leaves)
 
     @property
@@ -111,13 +106,13 @@ class Blended(Source):
         return [path for leaf in self._leaves for path in leaf.paths]
 
     def scan(self, exact: bool = False) -> Contents:
-        """`exact` is as for `Shards`."""
+        """If `exact`, no count that lies beside a shard is trusted."""
         found = {id(self._shards): self._shards.scan(exact)} if self._shards else {}
         found |= {id(source): source.scan() for source in self._others}
         self._digests = [contents.digest for contents in found.values()]
         faults = [fault for contents in found.values() for fault in contents.faults]
         if self._shards:
-            Section.attach_all(self._sections, self._shards, found[id(self._shards)])
+            ShardSection.attach_all(self._sections, self._shards, found[id(self._shards)])
         for leaf in self._leaves:
             leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
         self.tree.select()
@@ -218,7 +213,7 @@ class Blended(Source):
 
     @property
     def is_remote(self) -> bool:
-        """Whether any of its shards is."""
+        """Whether any of its shards is remote."""
         return self._shards is not None and not self._shards.pool.in_bulk
 
     def selected(self, at_once: int) -> Iterator[list[int]]:
@@ -240,22 +235,22 @@ class Blended(Source):
         found = map(self._find, numbers)
         return [leaf.section.first + own if leaf.section else ELSEWHERE for leaf, own in found]
 
-    def tickets(self, shuffling: Shuffling) -> list[Tickets]:
-        """Of each leaf. Without a selection there are none, and `strands` has sample numbers."""
+    def samplers(self, shuffling: Shuffling) -> list[Sampler]:
+        """One for each leaf. Without a selection there are none, and the streams give samples."""
         if all(leaf.selection.is_whole for leaf in self._leaves):
             return []
         kinds = dict.fromkeys(shuffling.global_parts, "global")
         return [
-            Tickets(leaf.selection, leaf.counts, leaf.shuffle(kinds.get(n, shuffling.kind)), first)
+            Sampler(leaf.selection, leaf.counts, leaf.shuffle(kinds.get(n, shuffling.kind)), first)
             for n, (first, leaf) in enumerate(zip(self._firsts, self._leaves, strict=False))
         ]
 
-    def strands(self, global_parts: Iterable[int] = ()) -> list[Strand]:
+    def stream_specs(self, global_parts: Iterable[int] = ()) -> list[StreamSpec]:
         at_random = set(global_parts)
         firsts = accumulate((leaf.selection.size for leaf in self._leaves), initial=0)
         scale = _PERIOD / self._total if self.tree.weighted else 1
         return [
-            Strand(
+            StreamSpec(
                 first,
                 leaf.selection.size,
                 math.ceil(amount * scale),
@@ -270,10 +265,10 @@ class Blended(Source):
         ]
 
     def _digest(self) -> str:
-        """The shards' digest follows after a plus, since they may recognise another as theirs."""
+        """The mixture's digest, a plus, and the shards' own, which `recognises` checks apart."""
         others = self._digests[1:] if self._shards else self._digests
         leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
-        strands = [(s.first, s.size, s.quota, s.multiplier, s.shard) for s in self.strands()]
-        mixing: Any = others, leaves, strands, self.tree.weighted
+        specs = [(s.first, s.size, s.quota, s.multiplier, s.shard) for s in self.stream_specs()]
+        mixing: Any = others, leaves, specs, self.tree.weighted
         own = hashlib.sha256(ascii(mixing).encode()).hexdigest()[:16]
         return f"{own}+{self._digests[0]}" if self._shards else own

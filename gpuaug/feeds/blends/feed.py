@@ -3,14 +3,14 @@
 from dataclasses import replace
 from functools import cached_property
 
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blended import Blended
-from gpuaug.feeds.origins import SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.feeds.sorting import runs_in
 from gpuaug.order.base import Order
-from gpuaug.order.mixture import Mixture
+from gpuaug.order.blend import BlendOrder
 from gpuaug.order.schedule import GlobalBatch
-from gpuaug.order.selected import Tickets
+from gpuaug.order.selected import Sampler
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents
 
@@ -31,8 +31,8 @@ class BlendFeed(PlainFeed):
         paths, samples = self.source.extent(set(parts).intersection(self.source.sharded))
         self.source.read_at_random(len(paths), samples)
 
-    def _suited(self, shuffling: Shuffling) -> Shuffling:
-        """Each source gets the shuffle that it would get alone, but local ones share the memory."""
+    def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
+        """Decide shuffle=True for each source as if alone, but local ones share one budget."""
         blend = self.source
         self.schedule()  # It scans.
         local = [part for part in blend.sharded if not blend.is_remote_part(part)]
@@ -53,12 +53,12 @@ class BlendFeed(PlainFeed):
     def _lap_size(self, contents: Contents) -> int:
         return self.source.epoch_size
 
-    def _tickets_for(self, shuffling: Shuffling) -> list[Tickets]:
-        return self.source.tickets(shuffling)
+    def _samplers_for(self, shuffling: Shuffling) -> list[Sampler]:
+        return self.source.samplers(shuffling)
 
     def _order(self, first: GlobalBatch) -> Order:
-        return Mixture(
-            self.source.strands(self.shuffling.global_parts),
+        return BlendOrder(
+            self.source.stream_specs(self.shuffling.global_parts),
             size=self.source.epoch_size,
             in_turn=not self.source.tree.weighted,
             shuffling=self.shuffling,

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.record import Record
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source_key
-from gpuaug.feeds.blends.mapped import Mapped
-from gpuaug.feeds.blends.section import Section
-from gpuaug.feeds.blends.shard_set import ShardSet
-from gpuaug.feeds.origins import SourceOrigin
+from gpuaug.feeds.blends.mapped import MappedRecord
+from gpuaug.feeds.blends.shard_set import ShardSection, ShardSet
 from gpuaug.feeds.wrappers import Selector, Weighted, total_weights
 from gpuaug.order.selection import Selection
 from gpuaug.order.shuffling import Shuffle
@@ -25,7 +24,7 @@ from gpuaug.sources.shards.catalog import Finder
 from gpuaug.sources.shards.paths import as_names
 from gpuaug.sources.storage import urls
 
-_MAX_MULTIPLIER = 2**30  # Of all the parts that lead to a source. Its lap must fit in an int64.
+_MAX_MULTIPLIER = 2**30  # The product over nested parts. A lap must fit in an int64.
 
 
 class Kept:
@@ -66,7 +65,9 @@ class Leaf:
         self.origin = SourceOrigin(self.name, subflavors, source=source, aux=aux, loader=loader)
         self.multiplier: int | None = 1
         for part in parts:
-            self.multiplier = _combine(self.multiplier, part.shuffle_over_epochs_multiplier)
+            self.multiplier = _combined_multiplier(
+                self.multiplier, part.shuffle_over_epochs_multiplier
+            )
         if (self.multiplier or 0) > _MAX_MULTIPLIER:
             raise SettingsError(
                 f"{self.name}: its parts' shuffle_over_epochs_multiplier multiply to more than "
@@ -87,7 +88,7 @@ class Leaf:
     def read(self, number: int) -> Record:
         record = self.source.read(number)
         if self._fields:
-            record = Mapped(record, self._fields, self._decoder)
+            record = MappedRecord(record, self._fields, self._decoder)
         record.origin = self.origin
         return record
 
@@ -115,7 +116,7 @@ class Leaf:
 
 
 class Epoch(NamedTuple):
-    """The total is worked out apart: weights such as 1 / n make the amounts slow to add up."""
+    """One epoch of a node. It keeps its total, since fractions such as 1 / n are slow to add up."""
 
     amounts: list[Fraction]  # How many samples each leaf gives.
     total: Fraction
@@ -162,7 +163,7 @@ class Node:
             leaf.selection = selection.cut(cut(selection.size, _subsets(self._parts), leaf.name))
 
     def epoch(self) -> Epoch:
-        """Of this node alone."""
+        """The epoch that this node would have alone."""
         if self.leaf:
             size = Fraction(self.leaf.selection.size)
             return Epoch([size], size)
@@ -210,11 +211,11 @@ class Opener:
         self._reading = reading
         self.decoder = reading.decoder
         self._finder = Finder(reading.storage)
-        self.sections: dict[Any, Section] = {}  # Both are by `source_key`.
+        self.sections: dict[Any, ShardSection] = {}  # Both are by `source_key`.
         self.others: dict[Any, Source] = {}
 
     def note_servers(self, root: Part) -> None:
-        """Who gets the options depends on all the names, so they come before the first request."""
+        """Note all servers before the first request: together they decide who gets the options."""
         if not self._reading.storage.network.has_options:
             return
         sources = list(_sources(root))
@@ -225,7 +226,7 @@ class Opener:
                 elif _is_names(source):
                     self._finder.note_servers(as_names(source))
 
-    def open(self, given: Any) -> tuple[Source, Section | None]:
+    def open(self, given: Any) -> tuple[Source, ShardSection | None]:
         """The source, which comes a second time if it is shards."""
         key = source_key(given)
         if key not in self.sections and key not in self.others:
@@ -233,7 +234,7 @@ class Opener:
                 self.others[key] = source
             else:
                 shards = given if isinstance(given, ShardSet) else _named_shards(as_names(given))
-                self.sections[key] = Section(shards, self._finder)
+                self.sections[key] = ShardSection(shards, self._finder)
         section = self.sections.get(key)
         return section or self.others[key], section
 
@@ -245,7 +246,7 @@ def _inner_parts(given: Any) -> Sequence[Part]:
 
 
 def _sources(part: Part) -> Iterator[Any]:
-    """Those of all leaves, and the auxiliary ones that are or may be remote."""
+    """The sources of all leaves, and the auxiliary ones that are or may be remote."""
     for store in (part.aux or {}).values():
         if isinstance(store, ShardSet) or (isinstance(store, str) and urls.is_http(store)):
             yield store
@@ -262,7 +263,7 @@ def _is_names(source: Any) -> bool:
 
 
 def _subsets(parts: Sequence[Part]) -> list[tuple[End, End]]:
-    """Those that are taken of the last part's source. Any outside a selector are taken of that."""
+    """The subsets of the last part's source. Those outside a selector cut the selector instead."""
     selectors = [i for i, part in enumerate(parts[:-1]) if isinstance(part.source, Selector)]
     first = max(selectors, default=-1) + 1
     return [part.subset for part in parts[first:] if part.subset]
@@ -275,13 +276,13 @@ def _named_shards(names: list[Any]) -> ShardSet:
 
 
 def _exact(amount: float | None) -> Fraction:
-    """As it was meant: 0.3 repetitions of 10 samples are 3, and so is 1 / 3 of 9."""
+    """The fraction that was meant: 0.3 repetitions of 10 samples are 3, as is 1 / 3 of 9."""
     exact = Fraction(1 if amount is None else amount)
     simple = exact.limit_denominator()
     return simple if float(simple) == amount else exact
 
 
-def _combine(outer: int | None, inner: int | None) -> int | None:
+def _combined_multiplier(outer: int | None, inner: int | None) -> int | None:
     if outer is None or inner is None:
         return None
     return -1 if -1 in (outer, inner) else outer * inner

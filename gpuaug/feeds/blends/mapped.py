@@ -26,9 +26,10 @@ def _format_field(field: Field) -> str:
     return ",".join(member + "".join(f"[{key}]" for key in keys) for member, *keys in field)
 
 
-class Mapped(Record):
-    """Fields come decoded, but for images. A field "image" hides the members that are images, and
-    a field "label" also goes by "cls".
+class MappedRecord(Record):
+    """A record with the mapped fields as further members, which but for images come decoded.
+
+    A field "image" hides the members that are images, and a field "label" also goes by "cls".
     """
 
     def __init__(self, record: Record, fields: FieldMap, decoder: MemberDecoder) -> None:

@@ -3,12 +3,11 @@
 import os
 import posixpath
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.feeds.formats.entry import Entry
-from gpuaug.feeds.formats.parsing import parse
+from gpuaug.feeds.formats.entry import Entry, parse
 from gpuaug.sources.shards import braces
 from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
@@ -52,7 +51,7 @@ class DescriptionFiles:
         return found
 
     def origin(self, file: str) -> Origin:
-        """Of the names in a file. `allow_pipe` holds for the place that the user named."""
+        """How far the names in a file are trusted. `allow_pipe` is for the place named first."""
         if not is_in_place(file, self._first):
             return Origin(file, "If you trust the file, open it by itself with allow_pipe=True")
         remedy = "" if self._allow_pipe else "If you trust the file, pass allow_pipe=True"
@@ -63,6 +62,7 @@ class DescriptionFiles:
             return admit([name], origin, self._storage)[0]
 
     def _read(self, name: str) -> bytes | None:
+        """A file's bytes, or None if it does not exist."""
         self.refusal = ""
         if urls.scheme(name):
             self._network.check_scheme(name)
@@ -74,13 +74,17 @@ class DescriptionFiles:
                 return None
         if "\0" in name:
             raise SettingsError(f"{name!r}: no file can have this name.")
+        data = bytearray()
         try:
             with Path(name).open("rb") as file:
-                return _limited(name, file)
+                _check_size(name, os.fstat(file.fileno()).st_size)
+                while chunk := file.read(_CHUNK_BYTES):  # A pipe tells no size, and may not end.
+                    _append(name, data, chunk)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
             raise SettingsError(f"{name}: {error.strerror}.") from None
+        return bytes(data)
 
     def _download(self, url: str) -> bytes:
         found = self._network.find(url)
@@ -88,23 +92,13 @@ class DescriptionFiles:
             _check_size(url, found.size)
             return self._network.read(found)
         data = bytearray()
-
-        def write(chunk: bytes) -> None:
-            _check_size(url, len(data) + len(chunk))
-            data.extend(chunk)
-
-        self._network.copy(found, 0, None, write)
+        self._network.copy(found, 0, None, partial(_append, url, data))
         return bytes(data)
 
 
-def _limited(name: str, file: BinaryIO) -> bytes:
-    """In chunks, since a device or a pipe tells no size and may have no end."""
-    _check_size(name, os.fstat(file.fileno()).st_size)
-    data = bytearray()
-    while chunk := file.read(_CHUNK_BYTES):
-        _check_size(name, len(data) + len(chunk))
-        data += chunk
-    return bytes(data)
+def _append(name: str, data: bytearray, chunk: bytes) -> None:
+    _check_size(name, len(data) + len(chunk))
+    data.extend(chunk)
 
 
 def _check_size(name: str, size: int) -> None:
@@ -116,7 +110,7 @@ def _check_size(name: str, size: int) -> None:
 
 
 def join(folder: str, name: str) -> str:
-    """As in Energon, ".." takes away the name before it, even that of a link."""
+    """Join paths or URLs. As in Energon, ".." takes away the name before it, even a link's."""
     if urls.scheme(name):
         return name
     if not urls.scheme(folder) or name.startswith("/"):

@@ -10,7 +10,7 @@ from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats import multishard
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, join
-from gpuaug.feeds.formats.prepared import META, Prepared, check_module, choose_split
+from gpuaug.feeds.formats.prepared import META, PreparedFolder, check_module, choose_split
 from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.resolving import is_relative, unwrap
@@ -44,7 +44,7 @@ class Described(Blend):
         return f"<Blend of {parts} from {self._file!r}>"
 
 
-class Walk:
+class DescriptionReader:
     """Turns a description into a blend, following the paths in it to further descriptions."""
 
     def __init__(
@@ -66,7 +66,7 @@ class Walk:
     def open(self, path: str, split: str) -> Described:
         if is_description(path):
             return self._document(self._files.require(path), split, needs_splits=split != "train")
-        if not (prepared := Prepared.find(self._files, path)):
+        if not (prepared := PreparedFolder.find(self._files, path)):
             raise SettingsError(
                 f"{urls.shown(path)}: no YAML file, and no folder with {META}/.info.json. Plain "
                 f"shards go to gpuaug.Dataset or gpuaug.Blend as they are.{self._files.refusal}"
@@ -151,7 +151,7 @@ class Walk:
         split = str(entry["split_part"].value) if entry["split_part"] else split
         if urls.scheme(path) and not self._follow_urls:
             return self._plain(path, entry["path"]), {}
-        if prepared := Prepared.find(self._files, path):
+        if prepared := PreparedFolder.find(self._files, path):
             configs = {key: entry[key].text() for key in _CONFIG_KEYS if entry[key]}
             return prepared.split(split, **configs)
         nested = is_description(path)
@@ -184,7 +184,7 @@ class Walk:
         if is_description(path):
             raise entry.error("a metadataset cannot be auxiliary. Name a dataset or a folder.")
         follow = self._follow_urls or not urls.scheme(path)
-        prepared = Prepared.find(self._files, path) if follow else None
+        prepared = PreparedFolder.find(self._files, path) if follow else None
         return prepared.whole() if prepared else self._plain(path, entry)
 
     def _path(self, entry: Entry, prefix: str = "") -> str:

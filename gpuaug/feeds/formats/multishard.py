@@ -8,7 +8,7 @@ from gpuaug.feeds.blends.blend import MAX_REPETITIONS, Part
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, expand
-from gpuaug.order.strands import WITH_REPLACEMENT
+from gpuaug.order.streams import WITH_REPLACEMENT
 from gpuaug.sources.shards import braces
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.trust import Origin

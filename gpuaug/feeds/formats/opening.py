@@ -9,7 +9,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.blend import Blend
 from gpuaug.feeds.formats.files import DescriptionFiles
-from gpuaug.feeds.formats.metadataset import Walk
+from gpuaug.feeds.formats.metadataset import DescriptionReader
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.resolving import unwrap
@@ -58,12 +58,12 @@ def open_source(
     files = DescriptionFiles(network, name, allow_pipe=checks.flag("allow_pipe", allow_pipe))
     if network.has_options and not urls.scheme(name):
         # Who gets the options depends on all servers that local files name.
-        Walk(files, concatenate, share=True, follow_urls=False).open(name, split)
+        DescriptionReader(files, concatenate, share=True, follow_urls=False).open(name, split)
     # Sharing finds out at once if files multiply beyond a blend's limits. But shared shards would
     # be opened once, and saved states have a digest of them as often as they are included.
-    walk = Walk(files, concatenate, share=True)
-    blend = walk.open(name, split)
-    if walk.has_shared:
-        blend = Walk(files, concatenate, share=False).open(name, split)
+    reader = DescriptionReader(files, concatenate, share=True)
+    blend = reader.open(name, split)
+    if reader.has_shared:
+        blend = DescriptionReader(files, concatenate, share=False).open(name, split)
     blend.storage_options = dict(storage_options or {})
     return blend

@@ -20,7 +20,7 @@ _KEYS = "__module__", "__class__", "sample_type", "field_map", "subflavors"
 _CODE_KEYS = "sample_loader", "part_filter"  # They name Python functions, which are not run.
 
 
-class Prepared:
+class PreparedFolder:
     """A folder with META in it. `info` is its .info.json, which counts each shard's samples."""
 
     def __init__(self, files: DescriptionFiles, folder: str, info: Entry) -> None:
@@ -34,7 +34,7 @@ class Prepared:
         self._shards = self._counts.mapping()
 
     @classmethod
-    def find(cls, files: DescriptionFiles, folder: str) -> "Prepared | None":
+    def find(cls, files: DescriptionFiles, folder: str) -> "PreparedFolder | None":
         """None if the path is not that of a prepared folder."""
         is_shard = urls.is_stream(folder) or is_shard_name(urls.split(folder)[1])
         # A remote path that is named like a shard is taken for one, which saves two requests.

@@ -15,9 +15,9 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Part
-from gpuaug.order.mixture import Mixture
+from gpuaug.order.blend import BlendOrder
 from gpuaug.order.shuffling import Shuffling
-from gpuaug.order.strands import Strand
+from gpuaug.order.streams import StreamSpec
 from tests.support.blends import named, records, stored, text_shards, texts
 from tests.support.paths import FIXTURES
 from tests.support.server import Server
@@ -67,9 +67,9 @@ def mixture(seed, layout):
     sizes, weights = rng.integers(1, 6000, count), 10 ** rng.uniform(0, 3, count)
     weights, firsts = weights / weights.sum(), np.cumsum(sizes) - sizes
     rows = zip(firsts.tolist(), sizes.tolist(), weights, strict=True)
-    strands = [Strand(first, size, math.ceil(w * 2**48), 1, 100) for first, size, w in rows]
+    specs = [StreamSpec(first, size, math.ceil(w * 2**48), 1, 100) for first, size, w in rows]
     shuffling = Shuffling(["window", "global", False][seed % 3], seed, buffer=960)
-    return Mixture(strands, int(sizes.sum()), False, shuffling, 0, layout), firsts, sizes, weights
+    return BlendOrder(specs, int(sizes.sum()), False, shuffling, 0, layout), firsts, sizes, weights
 
 
 @pytest.mark.parametrize("layout", [1, 7, 256, 1000, 4096])
@@ -92,8 +92,8 @@ def test_a_position_far_into_a_run_needs_no_others():
 
 
 def test_a_rank_keeps_to_its_own_shards():
-    strands = [Strand(first, 400_000, 1, 1, 1000) for first in (0, 400_000)]
-    order = Mixture(strands, 800_000, False, Shuffling("window"), 0, 512)
+    specs = [StreamSpec(first, 400_000, 1, 1, 1000) for first in (0, 400_000)]
+    order = BlendOrder(specs, 800_000, False, Shuffling("window"), 0, 512)
     shards = np.array(order.samples(range(512 * 100))).reshape(100, 8, 64) // 1000
     # At random, every rank would read every shard.
     assert sum(len(np.unique(shards[:, rank])) for rank in range(8)) < 2 * len(np.unique(shards))
@@ -115,8 +115,8 @@ def test_nested_weights_and_laps_run_on_through_epochs(nested, stream):
 
 @pytest.mark.parametrize(("weights", "world"), [((1, 1), 2), ((1, 3), 4), ((1, 7), 8)])
 def test_every_rank_gets_the_mixture_even_if_it_has_the_period_of_the_ranks(weights, world):
-    strands = [Strand(100 * i, 100, weight, 1, 10) for i, weight in enumerate(weights)]
-    order = Mixture(strands, 200, False, Shuffling("window"), 0, world)
+    specs = [StreamSpec(100 * i, 100, weight, 1, 10) for i, weight in enumerate(weights)]
+    order = BlendOrder(specs, 200, False, Shuffling("window"), 0, world)
     from_first = np.array(order.samples(range(world * 20_000))).reshape(-1, world) < 100
     assert np.abs(from_first.mean(0) - weights[0] / sum(weights)).max() < 0.01
 

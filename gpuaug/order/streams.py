@@ -39,8 +39,8 @@ _RUNS = philox.stream(2, philox.Purpose.BLEND)
 _LAP_KEYS = philox.stream(3, philox.Purpose.BLEND)
 
 
-class Strand(NamedTuple):
-    """One source of a blend. Its samples have the numbers from `first` on."""
+class StreamSpec(NamedTuple):
+    """What a blend asks of one source, whose samples have the numbers from `first` on."""
 
     first: int
     size: int
@@ -66,43 +66,43 @@ class _Stream(NamedTuple):
 _StreamRecords = NDArray[Any]  # A structured array with those fields.
 
 
-def _stream(strand: Strand, total_quota: int, shuffling: Shuffling, batch_size: int) -> _Stream:
-    if not (shuffling.kind and strand.multiplier):
-        return _Stream(strand.first, strand.size, lap_size=strand.size, shuffled=False)
-    with_replacement = strand.multiplier == WITH_REPLACEMENT
+def _stream(spec: StreamSpec, total_quota: int, shuffling: Shuffling, batch_size: int) -> _Stream:
+    if not (shuffling.kind and spec.multiplier):
+        return _Stream(spec.first, spec.size, lap_size=spec.size, shuffled=False)
+    with_replacement = spec.multiplier == WITH_REPLACEMENT
     at_random = _Stream(
-        strand.first,
-        strand.size,
-        lap_size=strand.size if with_replacement else strand.size * strand.multiplier,
+        spec.first,
+        spec.size,
+        lap_size=spec.size if with_replacement else spec.size * spec.multiplier,
         shuffled=True,
         with_replacement=with_replacement,
     )
     # The sources share the lanes, and so the open files, but each rank should have a lane
     # of every source.
-    share_of_lanes = min(LANES, batch_size) * strand.quota // total_quota
+    share_of_lanes = min(LANES, batch_size) * spec.quota // total_quota
     likely_ranks = max(batch_size // _RANK_ROWS, 1)
     lanes = min(max(share_of_lanes, likely_ranks), LANES)
-    window = window_size(shuffling.thinned(strand.density).buffer, LANES)
-    if shuffling.kind != "window" or not strand.shard or strand.size <= lanes * window:
+    window = window_size(shuffling.thinned(spec.density).buffer, LANES)
+    if shuffling.kind != "window" or not spec.shard or spec.size <= lanes * window:
         return at_random
-    run = strand.shard if with_replacement else strand.shard * _RUN_SHARDS
+    run = spec.shard if with_replacement else spec.shard * _RUN_SHARDS
     return at_random._replace(lanes=lanes, window=window, run=run)
 
 
 class Streams:
     """The streams of all sources. Methods take arrays with a source and a draw for each row."""
 
-    def __init__(self, strands: Sequence[Strand], shuffling: Shuffling, batch_size: int) -> None:
+    def __init__(self, specs: Sequence[StreamSpec], shuffling: Shuffling, batch_size: int) -> None:
         self._seed = shuffling.seed
         self._reshuffle = shuffling.reshuffle
-        total_quota = sum(strand.quota for strand in strands)
-        streams = [_stream(strand, total_quota, shuffling, batch_size) for strand in strands]
+        total_quota = sum(spec.quota for spec in specs)
+        streams = [_stream(spec, total_quota, shuffling, batch_size) for spec in specs]
         self._streams = np.array(streams, [(name, np.int64) for name in _Stream._fields])
 
     def samples(self, source: Numbers, draw: Numbers) -> Numbers:
         stream = self._streams.take(source)
         lap, in_lap = np.divmod(draw, stream["lap_size"])
-        # One random number for each lap of each source names its permutations, and is its start.
+        # Each lap of each source has a random key, which picks its permutations and its start.
         name = lap * len(self._streams) + source if self._reshuffle else source
         key = random_numbers(self._seed, _LAP_KEYS, name)
         place = self._place_in_lanes(stream, in_lap, key)
