@@ -1,5 +1,5 @@
 """Wiring, and optional: users' functions between the source and the batch.
 
-The `kitchen` cooks records into samples, with `stores` to look members up in, and `stage` fills
-rows from those. `packing` puts several samples into each row. `joining` is the way in.
+`joining` is the way in. `stage` gives records to each `cooker`, with a `context` that looks members
+up in `stores`, and fills rows from the results. `packing` fills each row from one of the `packs`.
 """

@@ -1,63 +1,14 @@
-"""Cookers, and the context that they are given."""
+"""Cookers: the functions with which a user makes samples of records."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from inspect import isgeneratorfunction, signature
 from typing import Any
 
-import numpy as np
-
-from gpuaug.cooking.sample import Provenance, RawSample
-from gpuaug.cooking.stores.lazy import StoreView
-from gpuaug.cooking.stores.opened import Stores
-from gpuaug.core import checks, philox
+from gpuaug.cooking.context import Context
+from gpuaug.cooking.sample import RawSample
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.philox import RandomKey
-from gpuaug.feeds.base import SourceOrigin
-
-
-class Context:
-    """A cooker's second argument. Most use little of it, so each part is made when asked for."""
-
-    def __init__(
-        self, stores: Stores, origin: SourceOrigin, provenance: Provenance, key: RandomKey, row: int
-    ) -> None:
-        self._stores = stores
-        self._origin = origin
-        self._provenance = provenance
-        self._key = key
-        self._row = row
-        self._rng: np.random.Generator | None = None
-
-    @property
-    def rng(self) -> np.random.Generator:
-        """A pure function of the seed, the epoch and the position."""
-        if self._rng is None:
-            seed, epoch, position = self._key.from_row(self._row)
-            stream = philox.stream(epoch, philox.Purpose.COOKING)
-            counter = np.array([0, 0, position, stream], np.uint64)
-            self._rng = np.random.Generator(np.random.Philox(counter=counter, key=seed))
-        return self._rng
-
-    @property
-    def primary(self) -> StoreView:
-        """The dataset that the sample is from."""
-        return self._view(None)
-
-    def aux(self, name: str) -> StoreView:
-        """The auxiliary store of this name."""
-        if name not in self._origin.aux:
-            known = ", ".join(map(repr, self._origin.aux)) or "none"
-            sample = self._provenance
-            raise SettingsError(
-                f"{sample.shard}: the cooker of sample {sample.key!r} asks for the store "
-                f"{name!r}, but its dataset has {known}. Give it as gpuaug.Part(..., aux=)."
-            )
-        return self._view(name)
-
-    def _view(self, name: str | None) -> StoreView:
-        store = self._stores.get(self._origin, name)
-        return StoreView(store, self._provenance, self._stores.decoder, self._stores.submit)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.feed import PackingFeed
-from gpuaug.cooking.packing.stage import PackedStage
+from gpuaug.cooking.packing.feed import PackedStage, PackingFeed
 from gpuaug.cooking.settings import Cooking
-from gpuaug.cooking.stage import CookedStage
+from gpuaug.cooking.stage import CookedStage, CookingReader
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.base import Feed
@@ -40,8 +38,8 @@ def with_cooking(
 ) -> tuple[Feed, RowStage[Any]]:
     if not cooking.enabled:
         return feed, stage
-    kitchen = Kitchen(feed, cooking.cookers or (), reading, provenance=cooking.provenance)
+    reader = CookingReader(feed, cooking.cookers or (), reading, provenance=cooking.provenance)
     if not cooking.packing:
-        return feed, CookedStage(stage, kitchen, cooking)
-    packs = PackingFeed(feed, kitchen, cooking.packing, skips=on_error != "raise")
-    return packs, PackedStage(stage, kitchen, cooking)
+        return feed, CookedStage(stage, reader, cooking)
+    packs = PackingFeed(feed, reader, cooking.packing, skips=on_error != "raise")
+    return packs, PackedStage(stage, reader, cooking)

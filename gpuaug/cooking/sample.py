@@ -74,20 +74,20 @@ class Provenance:
     holds the value, the cycle would keep both in memory.
     """
 
-    __slots__ = ("_parts", "_reads", "key", "shard")
+    __slots__ = ("_packed", "_reads", "key", "shard")
 
-    def __init__(self, shard: str, key: str, parts: Sequence["Provenance"] = ()) -> None:
-        """A pack's `parts` are those of its samples."""
+    def __init__(self, shard: str, key: str, packed: Sequence["Provenance"] = ()) -> None:
+        """For a pack, `packed` has the provenance of each of its samples."""
         self.shard = shard
         self.key = key
-        self._parts = parts
+        self._packed = packed
         self._reads: dict[tuple[str, ...], ProvenanceEntry] = {}
 
     def add(self, read: ProvenanceEntry) -> None:
         self._reads.setdefault((read["shard"], *read["members"]), read)
 
     def reads(self) -> list[ProvenanceEntry]:
-        return [*self._reads.values(), *(read for part in self._parts for read in part.reads())]
+        return [*self._reads.values(), *(read for one in self._packed for read in one.reads())]
 
     def blame(self, fault: Fault) -> DataError:
         return fault.at(self.shard, self.key)
@@ -135,13 +135,13 @@ class CookedSample:
             return raw
         if has_image:
             return _CookedRecord(shard, key, self.value, raw)
-        # No aliases here: a text's "label" or second part is seldom a class.
+        # No aliases here: a text's "label" or second item is seldom a class.
         found = self.value if isinstance(self.value, Mapping) else {}
         return Record(shard, key, tuple(map(str, found)), dict(enumerate(found.values())))
 
 
 class _CookedRecord(ItemRecord):
-    """A member that was passed on untouched keeps its seek index, or its EXIF orientation."""
+    """A cooker's result. An image passed on untouched keeps its seek index or EXIF orientation."""
 
     def __init__(self, shard: str, key: str, value: Any, raw: Record | None) -> None:
         super().__init__(shard, key, value)

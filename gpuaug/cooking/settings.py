@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpuaug.cooking.cooker import Context, Cooker, check_cookers
+from gpuaug.cooking.context import Context
+from gpuaug.cooking.cooker import Cooker, check_cookers
 from gpuaug.cooking.sample import RawSample
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
@@ -37,6 +38,8 @@ class Packing:
 
 @dataclass(frozen=True, kw_only=True)
 class Cooking:
+    """The four of a Dataset's options that call for cooking."""
+
     cookers: Sequence[Cooker] | None = None
     collate: Callable[[list[Any]], Any] | None = None
     packing: Packing | None = None
@@ -59,12 +62,12 @@ class Cooking:
 
     @property
     def has_own_cookers(self) -> bool:
-        """Whether the user has given any."""
+        """Whether the user has given cookers."""
         return any(cooker.cook is not _decode_members for cooker in self.cookers or ())
 
     @property
     def fields(self) -> tuple[str, ...]:
-        """Those that it adds to a batch."""
+        """The fields that it adds to a batch."""
         wanted = {"samples": self.cookers, "provenance": self.provenance}
         return tuple(name for name in wanted if wanted[name])
 

@@ -17,7 +17,7 @@ _CLASSES_FORM = 'a list of the names in the order of their labels, as ["ant", "b
 
 
 def agreed(each: Iterable[list[str] | None]) -> list[str] | None:
-    """Of several sources together. Labels are not renumbered, so all must have the same names."""
+    """The classes of several sources together, or None unless all have the same."""
     remaining = iter(each)
     first = next(remaining, None)
     return first if first and all(other == first for other in remaining) else None
@@ -32,7 +32,7 @@ def clash(first: Sequence[str], second: Sequence[str]) -> str:
 
 
 def of_shards(paths: Sequence[str]) -> list[str] | None:
-    """From the file in the folders of local shards."""
+    """The classes in the file beside local shards."""
     folders = {path.rpartition("/")[0] for path in paths if not urls.is_remote(path)}
     found = {f"{name}/{CLASSES_FILE}": of_folder(Path(f"{name}/")) for name in sorted(folders)}
     check_no_clash(found.items(), "Pack them with one list of names, by gpuaug pack --classes FILE")
@@ -40,13 +40,13 @@ def of_shards(paths: Sequence[str]) -> list[str] | None:
 
 
 def of_folder(folder: Path) -> list[str]:
-    """From the file in a folder of shards. Empty if there is none."""
+    """The classes in the file in a folder of shards. Empty if there is none."""
     file = folder / CLASSES_FILE
     return (_names(_json(file)) or []) if file.is_file() else []
 
 
 def of_dataset(dataset: Any) -> list[str] | None:
-    """As torchvision's datasets and Hugging Face's have them, also inside torch's wrappers."""
+    """The classes of torchvision's and Hugging Face's datasets, also inside torch's wrappers."""
     if isinstance(dataset, Subset) and not _own_names(dataset):
         return of_dataset(dataset.dataset)
     if isinstance(dataset, ConcatDataset) and not _own_names(dataset):
@@ -72,7 +72,7 @@ def named_labels(dataset: Any) -> set[str]:
 
 
 def in_file(path: Path) -> list[str]:
-    """From a file that the user has named as a list of classes."""
+    """The classes in a file that the user has named."""
     found = _json(path)
     if found != [] and not _names(found):
         raise SettingsError(f"{path} must hold {_CLASSES_FORM}.")

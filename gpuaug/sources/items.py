@@ -12,20 +12,19 @@ from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, kind
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, Record, kind
 from gpuaug.pixels.arrays import held_image
 from gpuaug.samples.labels import UNLABELLED, whole_number
-from gpuaug.sources.distinct_record import DistinctRecord
 from gpuaug.sources.limit import read_file
 
 # The first of these that an item has also goes by the name that Members looks for.
 LABEL_NAMES = ("label", "target", "1")
 
 
-class ItemRecord(DistinctRecord):
-    """Members are named by a mapping's keys, or "0", "1" and so on. They are held as they came.
+class ItemRecord(Record):
+    """A Python value as a record. Members are named by a mapping's keys, or "0", "1" and so on.
 
-    So `read` is called for the image alone, and gives it as bytes or pixels.
+    They are held as they came, so `read` is called for the image alone, and gives bytes or pixels.
     """
 
     def __init__(self, source: str, key: str, item: Any, limit: int = sys.maxsize) -> None:
@@ -55,8 +54,8 @@ def _members(item: Any) -> dict[str, Any]:
         return {str(name): value for name, value in item.items()}
     # A list that begins with a number is one value, such as a text's tokens.
     row = isinstance(item, list) and item and not isinstance(item[0], int | float | np.number)
-    parts = item if row or isinstance(item, tuple) else [item]
-    return {str(place): value for place, value in enumerate(parts)}
+    values = item if row or isinstance(item, tuple) else [item]
+    return {str(place): value for place, value in enumerate(values)}
 
 
 def _alias(members: dict[str, Any], alias: str, names: tuple[str, ...]) -> str | None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
@@ -12,11 +12,6 @@ from gpuaug.samples.labels import UNLABELLED, whole_number
 from gpuaug.samples.members import NO_LABEL
 
 _NUMERAL = re.compile(r"\s*[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?\s*")  # Also "0.5" and "1,5".
-
-
-class Numbering(NamedTuple):
-    numbers: dict[Any, int | None]  # For each label. None if it says that there is no class.
-    classes: list[str]  # Empty if they have no names.
 
 
 class NotAClass(Exception):
@@ -27,7 +22,7 @@ class NotAClass(Exception):
 
 
 def class_names(given: Any) -> list[str]:
-    """The argument `classes`."""
+    """Check the argument `classes`."""
     ordered = isinstance(given, list | tuple) or hasattr(given, "tolist")
     names = checks.items(given)
     if not ordered or not all(isinstance(name, str) for name in names):
@@ -44,14 +39,15 @@ def numbering(
     *,
     where: str,
     order: Sequence[Any] | None = None,
-) -> Numbering:
-    """`labels` counts the rows of each value that is not missing. `where` names them in errors.
+) -> tuple[dict[Any, int | None], list[str]]:
+    """Each label's number, which is None if it stands for no class, and the classes' names if any.
 
+    `labels` counts the rows of each value that is not missing. `where` names them in errors.
     Without `classes`, names are numbered in this `order`, or else sorted.
     """
     is_text = all(isinstance(label, str) for label in labels)
     if not is_text or (not classes and all(map(_is_numeral, labels))):
-        return Numbering(_numbers(labels, classes or [], where), classes or [])
+        return _numbers(labels, classes or [], where), classes or []
     if classes is None:
         classes = class_names(order or sorted(labels))
         _check_numerals(labels, classes, where)
@@ -62,7 +58,7 @@ def numbering(
             f"{where} has {min(unknown)!r}, which is not among the classes. Correct it, or add it "
             "to classes=, for all splits alike."
         )
-    return Numbering({label: places[label] for label in labels}, classes)
+    return {label: places[label] for label in labels}, classes
 
 
 def check_no_twins(classes: Sequence[str], where: str) -> None:

@@ -94,8 +94,8 @@ def test_a_nearly_full_disk_costs_speed_only(root, monkeypatch):
 
 def test_ranks_find_each_others_parts(tmp_path):
     one, other = (FolderSeeks(tmp_path / "a-b.folder1", 4) for _ in range(2))
-    first = one.parts(np.array([2, 0]), np.array([100, 30])).tolist()
-    second = other.parts(np.array([0, 1, 2]), np.array([30, 50, 100])).tolist()
+    first = one.offsets(np.array([2, 0]), np.array([100, 30])).tolist()
+    second = other.offsets(np.array([0, 1, 2]), np.array([30, 50, 100])).tolist()
     assert (first, second) == ([65, 165], [165, 195, 65])
 
 

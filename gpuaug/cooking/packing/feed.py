@@ -1,4 +1,4 @@
-"""The feed of packs, which makes them of another feed's samples."""
+"""Packing in a Dataset: the feed that puts packs in batches, and the stage that fills rows."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -6,27 +6,29 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuaug.cooking.kitchen import Kitchen
-from gpuaug.cooking.packing.packs import PackCursor
-from gpuaug.cooking.packing.stream import PackStream
-from gpuaug.cooking.settings import Packing
+from gpuaug.cooking.packs import PackCursor, PackStream
+from gpuaug.cooking.sample import CookedSample
+from gpuaug.cooking.settings import Cooking, Packing
+from gpuaug.cooking.stage import CookedStage, CookingReader
 from gpuaug.core import checks
-from gpuaug.core.errors import SettingsError
+from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.philox import RandomKey
 from gpuaug.feeds.assigning import NEAR_CANDIDATES
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.order.schedule import Cursor, GlobalBatch, Schedule
+from gpuaug.pipeline.rows import RecordStage
 
 VERSION = 1  # Of what packing adds to a state. docs/formats.md gives the format.
 _FORM = "packed"  # A state with packing and one without refuse each other.
+_CURSOR_KEYS = "window", "packs", "checksum"  # What a state calls a PackCursor's fields.
 
 
 class PackingFeed(Feed):
-    """A cursor's position counts packs here, and an assignment holds the numbers of packs."""
+    """Makes packs of another feed's samples. Its cursors and assignments count packs."""
 
     def __init__(
-        self, inner: PlainFeed, kitchen: Kitchen, packing: Packing, *, skips: bool
+        self, inner: PlainFeed, reader: CookingReader, packing: Packing, *, skips: bool
     ) -> None:
         if not inner.batching.steps_per_epoch:
             raise SettingsError(
@@ -37,7 +39,7 @@ class PackingFeed(Feed):
             raise SettingsError("With packing, start_offset gives no pack. Load a state.")
         self.inner = inner
         self.batching = inner.batching
-        self.kitchen = kitchen
+        self.reader = reader
         self.packing = packing
         self.skips = skips
         # The place in the stream, by a cursor's position. It has those before and after the last
@@ -52,7 +54,7 @@ class PackingFeed(Feed):
         return self.inner.schedule()
 
     def start_of(self, epoch: int, cursor: Cursor) -> Cursor:
-        """Which pack begins another epoch is known only to whoever has made all before it."""
+        """Refuse a jump, since the pack that begins an epoch depends on all packs before it."""
         if self.batching.endless:
             return self.inner.start_of(epoch, cursor)
         if not (cursor.step and epoch == cursor.epoch + 1):  # That one only ends an epoch early.
@@ -65,7 +67,11 @@ class PackingFeed(Feed):
 
     def save(self, cursor: Cursor) -> dict[str, Any]:
         place = self.places[cursor.position]
-        packing = {"version": VERSION, **place._asdict(), **self._sizes()}
+        packing = {
+            "version": VERSION,
+            **dict(zip(_CURSOR_KEYS, place, strict=True)),
+            **self._sizes(),
+        }
         return self.inner.save(cursor, _FORM) | {"packing": packing}
 
     def restore(self, saved: Any) -> Cursor:
@@ -78,7 +84,7 @@ class PackingFeed(Feed):
         return PackingPass(self, cursor, threads)
 
     def _sizes(self) -> dict[str, int]:
-        """What else decides a rank's packs."""
+        """The settings, beside the inner feed's, that decide a rank's packs."""
         schedule = self.schedule()
         return {
             "world_size": schedule.world_size,
@@ -104,11 +110,9 @@ class PackingFeed(Feed):
                 f"A packing state loads only where it was saved, but {'; '.join(differences)}. "
                 "Save one state on each rank, and resume with the same world size and sizes."
             )
-        fields = {
-            name: checks.integer(f"The state's {name}", saved.get(name), 0, 2**40)
-            for name in PackCursor._fields
-        }
-        return PackCursor(**fields)
+        return PackCursor._make(
+            checks.integer(f"The state's {key}", saved.get(key), 0, 2**40) for key in _CURSOR_KEYS
+        )
 
 
 class PackingPass(Pass):
@@ -123,16 +127,16 @@ class PackingPass(Pass):
         self.on_close(feed.inner.source.close)
 
     def start(self) -> Iterator[Assignment]:
-        """The windows are the batches that this rank would get at a batch size of `buffer_size`."""
+        """Start to cook buffers: the batches that this rank would get at `buffer_size` rows."""
         feed = self._feed
         place = feed.places[self._cursor.position]
         size = feed.packing.buffer_size
-        windows = replace(self.schedule, batch_size=size, steps_per_epoch=math.inf)
-        first_window = Cursor(position=place.window * windows.global_size)
+        buffers = replace(self.schedule, batch_size=size, steps_per_epoch=math.inf)
+        first_buffer = Cursor(position=place.buffer * buffers.global_size)
         self.stream = PackStream(
             self,
-            feed.inner.assignments(self, windows, first_window),
-            kitchen=feed.kitchen,
+            feed.inner.assignments(self, buffers, first_buffer),
+            reader=feed.reader,
             packing=feed.packing,
             place=place,
             first=self._cursor.position // self.schedule.world_size,
@@ -156,7 +160,7 @@ class PackingPass(Pass):
         return Delivery(len(numbers), [error for pack in packs for error in pack.errors])
 
     def _drop_stream(self) -> None:
-        """It refers to this pass, and the cycle would keep its samples in memory."""
+        """Break the cycle between this pass and its stream, which would keep samples in memory."""
         del self.stream
 
 
@@ -170,5 +174,32 @@ def _assign(schedule: Schedule, seed: int, batch: GlobalBatch) -> Assignment:
 
 
 def _substitutes(numbers: list[int], row: int) -> list[int]:
-    """That row's next packs, since all packs before a distant one would have to be made."""
+    """The packs of that row in the next batches. A distant one would need all before it made."""
     return [numbers[row] + len(numbers) * later for later in range(1, NEAR_CANDIDATES + 1)]
+
+
+class PackedStage(CookedStage):
+    """Fills each row from a pack, whose samples the `PackingPass` has cooked and grouped."""
+
+    _pass: PackingPass  # From `start` on.
+
+    def __init__(self, inner: RecordStage[Any], reader: CookingReader, cooking: Cooking) -> None:
+        if inner.has_images and not inner.image_shapes:
+            raise SettingsError("packing needs a transform that fixes the size, or image=False.")
+        super().__init__(inner, reader, cooking)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_pass"}
+
+    def start(self, epoch_pass: Pass) -> None:
+        assert isinstance(epoch_pass, PackingPass)
+        self._pass = epoch_pass
+        super().start(epoch_pass)
+
+    def blame(self, fault: Fault, number: int) -> DataError:
+        return self._pass.stream.pack(number).provenance.blame(fault)
+
+    def _samples(self, numbers: list[int], key: RandomKey) -> Iterator[CookedSample | Fault]:
+        assert self._cooking.packing is not None
+        merge = self._cooking.packing.merge
+        return (self._pass.stream.pack(number).merged(merge) for number in numbers)

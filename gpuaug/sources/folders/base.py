@@ -12,7 +12,7 @@ from gpuaug.sources.limit import Limited
 
 
 class FileList(Limited):
-    """A sample's key is its file's path, which is absolute or starts from `_root`."""
+    """A source with a file for each sample. A key is its file's path, absolute or from `_root`."""
 
     classes: list[str]  # Empty if they are not known.
     _root: Path

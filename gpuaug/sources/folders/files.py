@@ -12,9 +12,7 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
 from gpuaug.sources.folders.base import FileList
-from gpuaug.sources.folders.columns import Column, Values, value_at
-from gpuaug.sources.folders.labels import numbered
-from gpuaug.sources.folders.paths import Paths
+from gpuaug.sources.folders.columns import Column, Paths, Values, number_labels, value_at
 from gpuaug.sources.folders.record import FileRecord
 from gpuaug.sources.folders.seeks import path_for
 from gpuaug.sources.numbering import class_names
@@ -72,7 +70,7 @@ class Files(FileList):
         if labels is not None:
             column = Column("labels", labels)
             column.check_matches(listed)
-            self._labels, self.classes = numbered(column, names)
+            self._labels, self.classes = number_labels(column, names)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
 
         self._values: dict[str, Values] = {}
@@ -143,12 +141,12 @@ class Files(FileList):
         return None if self._labels is None else self._labels[numbers]
 
     def _seek_path(self, cache_dir: Path, digest: str) -> Path:
-        """Each list counts as a folder of its own, or training's would replace validation's."""
+        """One file for each list of paths, so that training's does not replace validation's."""
         return path_for(cache_dir, str(self._root / self._paths_digest), self._paths_digest)
 
 
 def _named(columns: Any) -> dict[str, Column]:
-    """From a mapping, or from a pandas table."""
+    """The argument `columns`, which is a mapping or a pandas table, as columns by name."""
     if columns is None:
         return {}
     if not (isinstance(columns, Mapping) or hasattr(columns, "iterrows")):

@@ -14,7 +14,7 @@ from gpuaug.samples.transfer import measure
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.record import JPEGS, member_name
-from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks
+from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
 from gpuaug.sources.settings import Reading
 
 
@@ -65,8 +65,8 @@ class IndexedFolder(Source):
         if seeks := self._seeks:
             indexed = plain & [names[extension] in JPEGS for extension in extensions]
             seek_sizes = np.where(indexed, sizes // SEEK_INDEX_RATIO, 0)
-            offsets = seeks.parts(wanted, seek_sizes)
-            table["seek_file"][offsets != NO_PART] = seeks.descriptor
+            offsets = seeks.offsets(wanted, seek_sizes)
+            table["seek_file"][offsets != NO_OFFSET] = seeks.descriptor
             table["seek_at"] = offsets
             table["seek_writable"] = seeks.writable
         count = int(plain.sum())

@@ -3,10 +3,12 @@
 import contextlib
 import os
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuaug.core.errors import Error
+from gpuaug.core.progress import progress
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.shards.grouping import is_litter
 
@@ -23,6 +25,37 @@ class Folder(NamedTuple):
     folders: list[str]
     files: list[str]  # With a wanted extension, sorted. A broken link stays, to be reported later.
     others: list[str]
+
+
+class Listing(NamedTuple):
+    """The files of a whole tree."""
+
+    noun: str  # What its samples are: a key of EXTENSIONS.
+    top: Folder  # The root.
+    trees: list[list[Folder]]  # The folders of each class, or without classes of each in the root.
+
+    @property
+    def folders(self) -> list[Folder]:
+        return [self.top, *chain(*self.trees)]
+
+
+def list_tree(root: Path, classes: Sequence[str], videos_first: bool) -> Listing:
+    """List the images, or the videos if there are only those. `videos_first` swaps the two."""
+    noun, other = ("videos", "images") if videos_first else ("images", "videos")
+    listing = _list(root, classes, noun)
+    if any(folder.files for folder in listing.folders):
+        return listing
+    left_out = (kind(key).lower() for folder in listing.folders for key in folder.others)
+    return listing if EXTENSIONS[other].isdisjoint(left_out) else _list(root, classes, other)
+
+
+def _list(root: Path, classes: Sequence[str], noun: str) -> Listing:
+    extensions = EXTENSIONS[noun]
+    top = list_folder(root, "", extensions)
+    present = set(top.folders)
+    names = progress(classes or visible_folders(root), "Listing", "class")
+    trees = [sorted(walk(root, name, extensions)) if name in present else [] for name in names]
+    return Listing(noun, top, trees)
 
 
 def list_folder(root: Path, path: str, extensions: Collection[str]) -> Folder:
@@ -76,7 +109,7 @@ def holds_pictures(root: Path, path: str) -> bool:
 
 
 def class_folders(root: Path) -> list[str]:
-    """Its visible folders. Empty if all its pictures lie beside them, as beside "annotations"."""
+    """The root's visible folders, or none if all pictures lie beside them, as by "annotations"."""
     names = visible_folders(root)
     is_flat = (
         names

@@ -12,10 +12,10 @@ from gpuaug.core.values.record import (
     SEEK_INDEX_RATIO,
     VIDEO_EXTENSIONS,
     Extent,
+    Record,
     kind,
 )
-from gpuaug.sources.distinct_record import DistinctRecord
-from gpuaug.sources.folders.seeks import NO_PART, FolderSeeks
+from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
 from gpuaug.sources.limit import read_file
 
 JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
@@ -23,7 +23,9 @@ _KNOWN = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 _NONE: Mapping[str, Any] = {}
 
 
-class FileRecord(DistinctRecord):
+class FileRecord(Record):
+    """A sample whose image is a file of its own."""
+
     image_is_first = True
     _seeks: FolderSeeks | None = None
     _number = 0  # Among the samples of `_seeks`.
@@ -76,8 +78,8 @@ class FileRecord(DistinctRecord):
         if self._seeks is None or self.names[member] not in JPEGS:
             return None
         size = len(self.read(member)) // SEEK_INDEX_RATIO
-        offset = self._seeks.parts(np.array([self._number]), np.array([size])).item()
-        if offset == NO_PART:
+        offset = self._seeks.offsets(np.array([self._number]), np.array([size])).item()
+        if offset == NO_OFFSET:
             return None
         return (self._seeks.descriptor, offset, size), self._seeks.writable
 

@@ -1,7 +1,7 @@
 """The cache file that holds the seek indexes of a folder's JPEGs.
 
 Laying it out in advance would take the size of every file. So it begins with a table of an offset
-and a size for each sample, both int64, and a part is appended when its JPEG is first read. Parts
+and a size for each sample, both int64, and an index is appended when its JPEG is first read. Those
 carry their own checksums, so a race between ranks or a damaged table costs speed only.
 """
 
@@ -23,7 +23,7 @@ VERSION = 1
 
 _ROW = np.dtype([("offset", np.int64), ("size", np.int64)])
 _ROW_BYTES = _ROW.itemsize
-NO_PART = -1
+NO_OFFSET = -1
 
 
 def path_for(cache_dir: Path, root: str, digest: str) -> Path:
@@ -36,17 +36,17 @@ class FolderSeeks(SeekFile):
         super().__init__(path)
         self._table_end = _ROW_BYTES * samples
         if self.writable and not os.fstat(self.descriptor).st_size:
-            os.pwrite(self.descriptor, b"\0", self._table_end)  # Parts then come after the table.
+            os.pwrite(self.descriptor, b"\0", self._table_end)  # Indexes then come after the table.
             self._remove_older()
 
-    def parts(self, numbers: Integers, sizes: Integers) -> Integers:
-        """The offsets of these samples' parts. NO_PART where the size is 0, or there is no room."""
+    def offsets(self, numbers: Integers, sizes: Integers) -> Integers:
+        """Where these samples' indexes lie. NO_OFFSET where the size is 0, or there is no room."""
         rows = np.empty(len(numbers), _ROW)
         self._transfer(numbers, rows, write=False)
         offsets: Integers = rows["offset"].copy()
         end = os.fstat(self.descriptor).st_size
         known = (rows["size"] == sizes) & (offsets > self._table_end) & (offsets <= end - sizes)
-        offsets[~known] = NO_PART
+        offsets[~known] = NO_OFFSET
         new = ~known & (sizes > 0)
         if self.writable and new.any():
             try:
@@ -58,7 +58,7 @@ class FolderSeeks(SeekFile):
     def _append(self, numbers: Integers, sizes: Integers) -> Integers:
         total = int(sizes.sum())
         # A descriptor of its own, whose position no other thread or process moves. Appending
-        # is not atomic on NFS, and parts that overlap would be made again in every epoch.
+        # is not atomic on NFS, and indexes that overlap would be made again in every epoch.
         with (
             os.fdopen(os.open(self.path, os.O_WRONLY | os.O_APPEND), "wb", buffering=0) as file,
             holding(file),

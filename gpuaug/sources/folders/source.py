@@ -6,7 +6,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +14,17 @@ import numpy as np
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.progress import progress
-from gpuaug.core.values.record import VIDEO_EXTENSIONS, kind
+from gpuaug.core.values.record import VIDEO_EXTENSIONS
 from gpuaug.sources.base import Contents
 from gpuaug.sources.folders import tree_checks
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.listing import (
-    EXTENSIONS,
-    Folder,
     class_folders,
-    holds_pictures,
-    list_folder,
-    visible_folders,
-    walk,
+    list_tree,
 )
 from gpuaug.sources.folders.record import FileRecord, member_name
 from gpuaug.sources.folders.seeks import path_for
-from gpuaug.sources.folders.split_folders import check_against_training, check_not_splits
-from gpuaug.sources.numbering import check_no_twins, class_names
+from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
 
@@ -72,22 +65,9 @@ class ImageFolder(FileList):
         self.classes = class_folders(self._root) if classes is None else class_names(classes)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
         if classes is None:
-            check_not_splits(self._root)
-            check_no_twins(self.classes, str(self))
-            check_against_training(self._root, self.classes)
-        elif self.classes:
-            self._check_all_named()
+            tree_checks.check_found_classes(self._root, self.classes)
         else:
-            check_not_splits(self._root)
-
-    def _check_all_named(self) -> None:
-        for name in visible_folders(self._root):
-            if name not in self.class_to_idx and holds_pictures(self._root, name):
-                check_not_splits(self._root)
-                raise SettingsError(
-                    f"{self} has the folder {name!r}, which is not among the classes. Add it to "
-                    f"classes=, for all splits alike, or {tree_checks.AS_LIST}."
-                )
+            tree_checks.check_given_classes(self._root, self.class_to_idx)
 
     def __str__(self) -> str:
         return str(self._root)
@@ -120,7 +100,7 @@ class ImageFolder(FileList):
         return path_for(cache_dir, str(self), digest)
 
     def _check_only_videos(self) -> None:
-        """For a split that is read with `clip=`."""
+        """Refuse to read a torch Subset with `clip=` if its indices count images."""
         keys, _ = self._files
         if keys and member_name(keys[0]) not in VIDEO_EXTENSIONS:
             raise SettingsError(
@@ -129,7 +109,7 @@ class ImageFolder(FileList):
             )
 
     def _preferring_videos(self) -> "ImageFolder":
-        """A copy, unless it has listed videos already."""
+        """The same tree, giving its videos if it has any. It is a copy unless it does already."""
         keys, _ = vars(self).get("_files", ([], []))
         if keys and member_name(keys[0]) in VIDEO_EXTENSIONS:
             return self
@@ -142,38 +122,13 @@ class ImageFolder(FileList):
     @cached_property
     def _files(self) -> tuple[list[str], list[int]]:
         """The keys in torchvision's order, and where each class ends among them."""
-        noun, other = ("videos", "images") if self._videos_first else ("images", "videos")
-        top, trees = self._list(noun)
-        folders = [top, *chain(*trees)]
-        left_out = (kind(key).lower() for folder in folders for key in folder.others)
-        if not any(one.files for one in folders) and not EXTENSIONS[other].isdisjoint(left_out):
-            noun = other
-            top, trees = self._list(noun)
-            folders = [top, *chain(*trees)]
-
-        tree_checks.check_one_split(self._root, folders)
-        tree_checks.check_no_misnamed_images(self._root, folders)
-        keys = [key for folder in folders for key in folder.files]
-        if not self.classes:
-            return keys, []
-        tree_checks.check_none_outside(self._root, top, noun)
-        counts = [sum(len(folder.files) for folder in tree) for tree in trees]
-        if not self._classes_given:
-            tree_checks.check_not_above_classes(self._root, trees, noun)
-            for tree, count in zip(trees, counts, strict=True):
-                if not count:
-                    tree_checks.check_not_other_files(self._root, tree, noun)
-        return keys, list(accumulate(counts))
-
-    def _list(self, noun: str) -> tuple[Folder, list[list[Folder]]]:
-        """The root, and all folders of each class, or without classes of each folder in it."""
-        top = list_folder(self._root, "", EXTENSIONS[noun])
-        present = set(top.folders)
-        names = progress(self.classes or visible_folders(self._root), "Listing", "class")
-        return top, [
-            sorted(walk(self._root, name, EXTENSIONS[noun])) if name in present else []
-            for name in names
-        ]
+        listing = list_tree(self._root, self.classes, self._videos_first)
+        tree_checks.check_listing(
+            self._root, listing, labelled=bool(self.classes), classes_given=self._classes_given
+        )
+        keys = [key for folder in listing.folders for key in folder.files]
+        counts = [sum(len(folder.files) for folder in tree) for tree in listing.trees]
+        return keys, list(accumulate(counts)) if self.classes else []
 
     @cached_property
     def _class_ends(self) -> Integers:

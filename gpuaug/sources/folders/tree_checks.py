@@ -1,17 +1,33 @@
-"""Refuses a tree in which ImageFolder would leave out samples, or read several splits as one."""
+"""Refuses a tree that ImageFolder would misread.
+
+That is one in which it would leave out samples, read several splits as one, or number the classes
+otherwise than the training set beside it does.
+"""
 
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.record import kind
-from gpuaug.sources.folders.listing import PICTURES, Folder
-from gpuaug.sources.folders.split_folders import splits_among
+from gpuaug.sources.folders.listing import (
+    PICTURES,
+    Folder,
+    Listing,
+    holds_pictures,
+    visible_folders,
+)
+from gpuaug.sources.folders.split_folders import (
+    clash_with_training,
+    folders_if_any,
+    split_folders,
+    splits_among,
+)
+from gpuaug.sources.numbering import check_no_twins
 
-AS_LIST = "list the files that you want in gpuaug.Files(paths, labels)"
+_AS_LIST = "list the files that you want in gpuaug.Files(paths, labels)"
 
 _PHOTO = re.compile(
     rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*"
@@ -20,20 +36,69 @@ _PHOTO = re.compile(
 )
 _PHOTO_BYTES = 132  # DICOM's mark ends there.
 _OPENED = 32  # Files of each extension, since every image may have a note beside it.
+_SHOWN = 5
 
 
-def check_none_outside(root: Path, top: Folder, noun: str) -> None:
-    """`top` is the root of a tree with classes."""
+def check_found_classes(root: Path, classes: list[str]) -> None:
+    """Check the classes that the root's folders stand for, before any file is listed."""
+    _check_not_splits(root)
+    check_no_twins(classes, str(root))
+    if found := clash_with_training(root, classes, folders_if_any):
+        path, difference = found
+        raise SettingsError(
+            f"{path} and {root} have different class folders, so {difference}. Give both "
+            "the same classes=, such as that of the first, or pass classes=[] for no labels."
+        )
+
+
+def check_given_classes(root: Path, classes: Collection[str]) -> None:
+    """Check that the user's classes cover all folders with pictures. Without classes, any do."""
+    if not classes:
+        _check_not_splits(root)
+        return
+    for name in visible_folders(root):
+        if name not in classes and holds_pictures(root, name):
+            _check_not_splits(root)  # That would be the better explanation.
+            raise SettingsError(
+                f"{root} has the folder {name!r}, which is not among the classes. Add it to "
+                f"classes=, for all splits alike, or {_AS_LIST}."
+            )
+
+
+def check_listing(root: Path, listing: Listing, *, labelled: bool, classes_given: bool) -> None:
+    """Check the files that were found."""
+    _check_one_split(root, listing.folders)
+    _check_no_misnamed_images(root, listing.folders)
+    if labelled:
+        _check_none_outside(root, listing)
+        if not classes_given:
+            _check_not_above_classes(root, listing)
+            _check_no_class_of_other_files(root, listing)
+
+
+def _check_not_splits(root: Path) -> None:
+    """Refuse a root with the likes of train and val as its classes."""
+    if splits := split_folders(root):
+        example = next((name for name in splits if "train" in name.lower()), splits[0])
+        raise SettingsError(
+            f"The folders of {root} are splits, and not classes: {', '.join(splits[:_SHOWN])}. "
+            f"Name one, such as {root / example}. If they are classes, list them in classes=."
+        )
+
+
+def _check_none_outside(root: Path, listing: Listing) -> None:
+    """Refuse samples that lie beside the class folders, and so would have no class."""
+    noun, top, _ = listing
     if top.files:
         raise SettingsError(
             f"{root} has {noun} outside the class folders, such as {top.files[0]!r} "
             f"({len(top.files):,} in all). Move them, pass classes=[] to read all {noun} of the "
-            f"tree without labels, or {AS_LIST}."
+            f"tree without labels, or {_AS_LIST}."
         )
 
 
-def check_one_split(root: Path, folders: Iterable[Folder]) -> None:
-    """As in ant/train and ant/test."""
+def _check_one_split(root: Path, folders: Iterable[Folder]) -> None:
+    """Refuse splits further down the tree, as in ant/train and ant/test."""
     below: dict[str, set[str]] = defaultdict(set)  # Of each folder, those that lead to samples.
     for path in (folder.path for folder in folders if folder.files):
         while "/" in path:
@@ -43,12 +108,15 @@ def check_one_split(root: Path, folders: Iterable[Folder]) -> None:
         if len(names) > 1 and (splits := splits_among(names)):
             raise SettingsError(
                 f"{root / path} holds the splits {', '.join(splits)}, which would be read as one. "
-                f"Name the folder of one split, or {AS_LIST}."
+                f"Name the folder of one split, or {_AS_LIST}."
             )
 
 
-def check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
-    """As "photo.jpg?size=large", or a JPEG without an extension, but not 1.dng beside 1.jpg."""
+def _check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
+    """Refuse an image that its name would leave out, as "photo.jpg?size=large" or a bare "photo".
+
+    A second format beside a sample, as 1.dng beside 1.jpg, is left out with good reason.
+    """
     by_extension: dict[str, list[str]] = defaultdict(list)
     for folder in folders:
         stems = set(map(_stem, folder.files)) if folder.others else set()
@@ -63,12 +131,13 @@ def check_no_misnamed_images(root: Path, folders: Iterable[Folder]) -> None:
             if _is_photo(root / key):
                 raise SettingsError(
                     f"{root}: {key!r} is an image, but would be left out for its name. Give it "
-                    f"its format's extension, convert it to PNG, remove it, or {AS_LIST}."
+                    f"its format's extension, convert it to PNG, remove it, or {_AS_LIST}."
                 )
 
 
-def check_not_above_classes(root: Path, trees: Sequence[Sequence[Folder]], noun: str) -> None:
-    """As food-101 is, whose one folder with images holds those of the classes."""
+def _check_not_above_classes(root: Path, listing: Listing) -> None:
+    """Refuse a root whose one folder with samples holds the classes, as food-101's "images"."""
+    noun, _, trees = listing
     filled = [tree for tree in trees if any(folder.files for folder in tree)]
     if len(filled) != 1 or filled[0][0].files:
         return
@@ -80,17 +149,19 @@ def check_not_above_classes(root: Path, trees: Sequence[Sequence[Folder]], noun:
         )
 
 
-def check_not_other_files(root: Path, folders: Sequence[Folder], noun: str) -> None:
-    """`folders` are those of a class without samples. It must be empty to count as a class."""
-    if key := min(_left_out(folders), default=None):
-        raise SettingsError(
-            f"{root}: the folder {folders[0].path!r} has no {noun}, only files such as {key!r}. "
-            "Unpack or convert them. If it is no class, list those that are in classes=."
-        )
+def _check_no_class_of_other_files(root: Path, listing: Listing) -> None:
+    """Refuse a class that has files but no samples, such as an archive. An empty one may count."""
+    noun, _, trees = listing
+    for tree in trees:
+        if not any(folder.files for folder in tree) and (key := min(_left_out(tree), default="")):
+            raise SettingsError(
+                f"{root}: the folder {tree[0].path!r} has no {noun}, only files such as {key!r}. "
+                "Unpack or convert them. If it is no class, list those that are in classes=."
+            )
 
 
 def _left_out(folders: Iterable[Folder]) -> Iterable[str]:
-    """The files of other kinds, but for hidden ones and a README."""
+    """The files that are no samples, but for hidden ones and a README."""
     keys = (key for folder in folders for key in folder.others)
     return (key for key in keys if not _name(key).lower().startswith((".", "readme")))
 

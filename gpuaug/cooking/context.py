@@ -1,4 +1,4 @@
-"""A store as one sample's cooker sees it, and lazy references into it."""
+"""A cooker's context: its random numbers, its views of stores, and lazy references into those."""
 
 import contextlib
 import threading
@@ -7,9 +7,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpuaug.cooking.sample import Provenance, ProvenanceEntry, StoreError
-from gpuaug.cooking.stores.store import Store
-from gpuaug.core.errors import Fault
+from gpuaug.cooking.stores import Store, Stores
+from gpuaug.core import philox
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.philox import RandomKey
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.samples.member_decoder import MemberDecoder
 
 # A packing buffer may refer to more than memory holds, so larger members wait in the cache:
@@ -17,8 +22,52 @@ from gpuaug.samples.member_decoder import MemberDecoder
 _HELD_BYTES = 64 << 10
 
 
+class Context:
+    """A cooker's second argument. Most use little of it, so it makes things on demand."""
+
+    def __init__(
+        self, stores: Stores, origin: SourceOrigin, provenance: Provenance, key: RandomKey, row: int
+    ) -> None:
+        self._stores = stores
+        self._origin = origin
+        self._provenance = provenance
+        self._key = key
+        self._row = row
+        self._rng: np.random.Generator | None = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """A pure function of the seed, the epoch and the position."""
+        if self._rng is None:
+            seed, epoch, position = self._key.from_row(self._row)
+            stream = philox.stream(epoch, philox.Purpose.COOKING)
+            counter = np.array([0, 0, position, stream], np.uint64)
+            self._rng = np.random.Generator(np.random.Philox(counter=counter, key=seed))
+        return self._rng
+
+    @property
+    def primary(self) -> "StoreView":
+        """The dataset that the sample is from."""
+        return self._view(None)
+
+    def aux(self, name: str) -> "StoreView":
+        """The auxiliary store of this name."""
+        if name not in self._origin.aux:
+            known = ", ".join(map(repr, self._origin.aux)) or "none"
+            sample = self._provenance
+            raise SettingsError(
+                f"{sample.shard}: the cooker of sample {sample.key!r} asks for the store "
+                f"{name!r}, but its dataset has {known}. Give it as gpuaug.Part(..., aux=)."
+            )
+        return self._view(name)
+
+    def _view(self, name: str | None) -> "StoreView":
+        store = self._stores.get(self._origin, name)
+        return StoreView(store, self._provenance, self._stores.decoder, self._stores.submit)
+
+
 class StoreView:
-    """Members by their whole name, as "photos/0007.json"."""
+    """A store as one sample sees it: members by their whole name, as "photos/0007.json"."""
 
     def __init__(
         self,
@@ -49,6 +98,8 @@ class StoreView:
 
 
 class Lazy:
+    """A reference to a store's member, which `get` resolves."""
+
     def __init__(
         self, store: Store, provenance: Provenance, decoder: MemberDecoder, name: str, raw: bool
     ) -> None:
@@ -97,7 +148,7 @@ class Lazy:
 
 
 def _preload(reference: "weakref.ref[Lazy]") -> None:
-    """A background thread's task. `get` meets any error again, when its sample is due."""
+    """Load a member in the background. `get` meets any error again, when its sample is due."""
     if lazy := reference():  # Its sample may be gone by now.
         with lazy._lock, contextlib.suppress(Exception):
             if not lazy._asked:

@@ -1,10 +1,11 @@
-"""Stores find a member by its whole name, in a dataset or in a folder."""
+"""Stores, in which a cooker looks up members by name: datasets and folders."""
 
 import os
 import stat
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -13,19 +14,39 @@ from typing import Any
 import numpy as np
 
 from gpuaug.cooking.sample import ProvenanceEntry
-from gpuaug.core.errors import Error, Fault
+from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.system.threads import Workers
 from gpuaug.core.values.record import Record
+from gpuaug.feeds.base import SourceOrigin
+from gpuaug.feeds.blends.blend import Part
+from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.formats.files import DescriptionFiles
+from gpuaug.feeds.formats.metadataset import FOLDER
+from gpuaug.feeds.formats.prepared import PreparedFolder
+from gpuaug.feeds.opening import as_source
 from gpuaug.sources.base import Source
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.resolving import resolve
 
 _ADVICE = "Add it there, or correct the name"
+_THREADS = 8  # They wait for disks and servers, and take little of a core.
 
 
 class Store(ABC):
-    """Shared by the threads. A Fault continues "sample 'x' needs 'name' from a store, which"."""
+    """Finds a member by its whole name, for any thread.
+
+    The problem of a Fault that it raises continues "sample 'x' needs 'name' from a store, which".
+    """
 
     name: str
+    may_be_remote = False
+
+    def start(self, lifetime: Lifetime) -> None:  # noqa: B027
+        """Get ready for a pass."""
 
     @abstractmethod
     def has(self, name: str) -> bool: ...
@@ -35,6 +56,10 @@ class Store(ABC):
 
 
 class SourceStore(Store):
+    """The members of a dataset, whose keys are listed at the first look-up."""
+
+    may_be_remote = True
+
     def __init__(self, source: Source, scanned: bool) -> None:
         self.source = source
         self.name = str(source)
@@ -109,7 +134,7 @@ class SourceStore(Store):
 
 
 class FolderStore(Store):
-    """Names come from the data, so neither they nor links may lead out of the folder."""
+    """The files of a folder. Names come from the data, so no name or link may lead out of it."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.name = str(folder)
@@ -147,3 +172,95 @@ class FolderStore(Store):
             if path.is_relative_to(self._real):
                 return path
         raise Fault("is a folder that no name or link may leave", "Name a file inside it")
+
+
+class Stores:
+    """All of a Dataset's stores: each origin's own dataset, and its auxiliary ones."""
+
+    def __init__(self, origins: Iterable[SourceOrigin], reading: Reading) -> None:
+        """What is named twice is opened once. No data is read yet."""
+        self._reading = replace(reading, seek_index=False, videos=False)
+        self.decoder = reading.decoder
+        self._named: dict[tuple[SourceOrigin, str | None], Store] = {}  # None names the primary.
+        self._services: _Services | None = None  # During a pass.
+        opened: dict[Hashable, Store] = {}
+        for origin in origins:
+            for name, given in (None, origin.source), *origin.aux.items():
+                key = _identify(given)
+                try:
+                    opened[key] = opened.get(key) or self._open(given, scanned=name is None)
+                except SettingsError as error:
+                    raise SettingsError(f"The aux {name!r} of {origin.dataset}: {error}") from None
+                self._named[origin, name] = opened[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_services": None}
+
+    def start(self, lifetime: Lifetime) -> None:
+        """Begin a pass. It runs on the training loop's thread, where Ctrl-C can end a long scan."""
+        for store in dict.fromkeys(self._named.values()):
+            store.start(lifetime)
+        self._services = _Services(lifetime, self._reading.storage.network)
+        lifetime.on_close(self._forget_services)
+
+    def get(self, origin: SourceOrigin, name: str | None) -> Store:
+        store = self._named[origin, name]
+        if (services := self._services) and store.may_be_remote:
+            services.keep_connections()
+        return store
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """Run it in the background. Outside a pass, it is dropped."""
+        if services := self._services:
+            services.submit(task)
+
+    def _forget_services(self) -> None:
+        self._services = None
+
+    def _open(self, given: Any, scanned: bool) -> Store:
+        if isinstance(given, str | os.PathLike) and (name := os.fspath(given)):
+            storage = self._reading.storage
+            only_folder = name.startswith(FOLDER)
+            path = resolve(name.removeprefix(FOLDER), storage)
+            if is_folder := os.path.isdir(path):  # noqa: PTH112  # Path's raises for a long name.
+                path = str(Path(path).absolute())
+            elif only_folder:
+                raise SettingsError(f"{urls.shown(path)} is no folder on this machine.")
+            if (is_folder or urls.scheme(path)) and not only_folder:
+                files = DescriptionFiles(storage.network, path)
+                if prepared := PreparedFolder.find(files, path):
+                    return self._open(prepared.whole(), scanned)
+            if is_folder:
+                return FolderStore(Path(path), self._reading.max_member_bytes)
+        given = Part(given) if isinstance(given, ShardSet) else given
+        return SourceStore(as_source(given, self._reading), scanned)
+
+
+class _Services:
+    """A pass's connections and background threads, started on demand: most cookers need neither."""
+
+    def __init__(self, lifetime: Lifetime, network: Network) -> None:
+        self._lifetime = lifetime
+        self._network = network
+        self._lock = threading.Lock()
+        self._connected = False
+        self._workers: Workers | None = None
+
+    def keep_connections(self) -> None:
+        if not self._connected:
+            with self._lock:
+                if not (self._connected or self._lifetime.ended):
+                    self._network.hold_for(self._lifetime)
+                    self._connected = True
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._lifetime.ended:
+                self._workers = self._workers or self._lifetime.start_workers(_THREADS)
+                self._workers.submit(task)
+
+
+def _identify(given: Any) -> Hashable:
+    if isinstance(given, ShardSet):
+        return tuple(given.names)
+    return given if isinstance(given, str | Path) else id(given)
