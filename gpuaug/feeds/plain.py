@@ -23,7 +23,6 @@ from gpuaug.order.selected import Sampler, Selected
 from gpuaug.order.selection import Selection
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.shards.source import Shards
 
 
 class Ordering(NamedTuple):
@@ -96,9 +95,8 @@ class PlainFeed(Feed):
 
     def prepare(self) -> None:
         """Tell the source how it is read in the pass that begins."""
-        if isinstance(self.source, Shards):
-            counts = self._contents.counts if self.shuffling.kind == "global" else []
-            self.source.pool.read_at_random(len(counts), sum(counts))
+        counts = self._contents.counts if self.shuffling.kind == "global" else []
+        self.source.read_at_random(len(counts), sum(counts))
 
     @cached_property
     def origins(self) -> list[SourceOrigin]:
@@ -132,14 +130,13 @@ class PlainFeed(Feed):
 
     def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
         """Decide shuffle=True: "global", unless that is costly and the data is mixed already."""
-        shards = self.source
-        if isinstance(shards, Shards):
-            samples = sum(self._contents.counts)
-            if not self._sorting.is_cheap_at_random(shards.paths, samples):
-                with shards.pool.peeking():
-                    if not self._sorting.is_sorted(runs_in(samples), shards.read):
-                        return replace(shuffling, kind="window")
-        return replace(shuffling, kind="global")
+        source = self.source
+        samples = sum(self._contents.counts)
+        if not source.shard_paths or self._sorting.is_cheap_at_random(source.shard_paths, samples):
+            return replace(shuffling, kind="global")
+        with source.peeking():
+            is_sorted = self._sorting.is_sorted(runs_in(samples), source.read)
+        return replace(shuffling, kind="global" if is_sorted else "window")
 
     def _identity(self, shuffling: Shuffling, form: str) -> dict[str, Any]:
         """What a state must agree with. It is kept, since a selection's digest takes long."""

@@ -199,13 +199,13 @@ class Blended(Source):
 
     def read_at_random(self, shards: int, samples: int) -> None:
         if self._shards:
-            self._shards.pool.read_at_random(shards, samples)
+            self._shards.read_at_random(shards, samples)
 
     def numbers_of(self, part: int) -> range:
         return range(self._firsts[part], self._firsts[part + 1])
 
     def peeking(self) -> AbstractContextManager[None]:
-        return self._shards.pool.peeking() if self._shards else super().peeking()
+        return self._shards.peeking() if self._shards else super().peeking()
 
     @property
     def epoch_size(self) -> int:
