@@ -1,4 +1,4 @@
-"""Datasets with the settings and the batch layout of published training loops.
+"""Datasets with the settings and the form of batch of published training loops.
 
     data = gpuaug.recipes.ijepa("train-{000..099}.tar", 128, patch_size=14)
     for (images, labels), masks_enc, masks_pred in data:
@@ -56,7 +56,7 @@ def ijepa(
     return _dataset(source, batch_size, published, options)
 
 
-# The batch layouts are module-level functions, and not lambdas, so that the Datasets pickle.
+# The outputs are module-level functions, and not lambdas, so that the Datasets pickle.
 def _ijepa_batch(batch: gpuaug.Batch) -> tuple[Any, ...]:
     return [batch.images, batch.labels], batch.context_masks, batch.target_masks
 
@@ -285,14 +285,14 @@ def _dataset(
     data = gpuaug.Dataset(source, batch_size, **settings)
     if "output" not in options and (lost := _misfit(published, settings)):
         raise gpuaug.SettingsError(
-            f"The recipe's batch layout does not fit {lost}={settings[lost]!r}. Pass output too: "
+            f"The recipe's output does not fit {lost}={settings[lost]!r}. Pass output too: "
             "None for a Batch with every field, or a function of that."
         )
     return data
 
 
 def _misfit(published: dict[str, Any], settings: dict[str, Any]) -> str | None:
-    """A keyword whose results the published layout would drop, or could not be filled from."""
+    """A keyword whose results the published output would drop, or could not be filled from."""
     wanted = getattr(published.get("masks"), "fields", ())
     found = getattr(settings.get("masks"), "fields", ())
     if wanted != found:

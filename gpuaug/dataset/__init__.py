@@ -1,5 +1,5 @@
-"""The Dataset: it checks its settings, builds the parts and delivers batches.
+"""Dataset, its stand-ins and `survey`.
 
-`loader` has what it shares with the `standins`: epochs, iterators and states. `frameworks` notices
-training frameworks that would misuse it.
+`wiring` builds the parts from the options. `loader` has epochs, iterators and states, `lookalike`
+what scripts expect of a DataLoader, and `frameworks` and `under_lightning` what trainers need.
 """

@@ -1,72 +1,50 @@
-"""The Dataset: it sorts its options into settings, builds the parts, and delivers batches."""
+"""The Dataset: its options, and the delivery of the batches that its wiring makes."""
 
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from time import perf_counter
 from typing import Any, Literal
 
 import torch
 
 from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.joining import check_members, with_cooking
-from gpuaug.cooking.settings import Cooking, Packing
-from gpuaug.core import checks, skipping
+from gpuaug.cooking.settings import Packing
+from gpuaug.core import skipping
 from gpuaug.core.errors import DeviceDecodingError, SettingsError
-from gpuaug.core.system import cache, cuda
-from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
+from gpuaug.core.system import cuda
 from gpuaug.dataset import under_lightning
-from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
-from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
-from gpuaug.decode.decoding import Decoding
+from gpuaug.dataset.wiring import OutputForm, Settings, Wiring, ranks_share_laps, shape_output
 from gpuaug.decode.size_limit import MAX_PIXELS
-from gpuaug.decode.video.clip import Clip, check_clip
-from gpuaug.feeds.formats.options import storage_options_of
-from gpuaug.feeds.opening import feed_of
-from gpuaug.feeds.plain import Ordering
-from gpuaug.feeds.sorting import Sorting
+from gpuaug.decode.video.clip import Clip
+from gpuaug.feeds.base import Feed
 from gpuaug.masks.base import Masks
-from gpuaug.mixing.twins import as_mix
 from gpuaug.order.early_exits import EarlyExits
-from gpuaug.order.ranks import Ranks
-from gpuaug.order.schedule import Batching, Cursor
-from gpuaug.order.seed import Seed
-from gpuaug.order.shuffling import BUFFER, Shuffle, Shuffling
-from gpuaug.pipeline import stats
-from gpuaug.pipeline.fields import FieldStage
-from gpuaug.pipeline.images import ImageStage
-from gpuaug.pipeline.job import FILLERS
-from gpuaug.pipeline.placement import Placement
+from gpuaug.order.schedule import Cursor
+from gpuaug.order.shuffling import BUFFER, Shuffle
 from gpuaug.pipeline.prefetch import Pipeline
-from gpuaug.pipeline.rendering import Rendering
-from gpuaug.pipeline.rows import RecordStage, RowStage
-from gpuaug.pipeline.targets import Targets, check_company, check_targets
-from gpuaug.samples.member_decoder import MemberDecoder
-from gpuaug.samples.members import Label, Members
-from gpuaug.sources.items import LABEL_NAMES
+from gpuaug.samples.members import Label
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
-from gpuaug.sources.settings import Reading
-from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
-from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.network import RETRIES, TIMEOUT
 from gpuaug.targets.base import Target
-from gpuaug.transforms.geometric.center_crop import CenterCrop
-from gpuaug.transforms.geometric.resize import Resize
-from gpuaug.transforms.plan import Plan, Transform
+from gpuaug.transforms.plan import Transform
 
 
-class Dataset(FixedSettings, Loader):
+class Dataset(Loader):
     """Yields whole batches, augmented and on the device. It takes the place of a DataLoader too.
 
         steps = [gpuaug.RandomResizedCrop(224), gpuaug.Normalize()]
-        data = gpuaug.Dataset("train-{000..099}.tar", 256, transform=steps)
-        for batch in data:  # One pass is one epoch.
-            loss = criterion(model(batch.images), batch.labels)
+        shards = "train-{000..099}.tar"
+        data = gpuaug.Dataset(shards, 256, transform=steps, output=("images", "labels"))
+        for images, labels in data:  # One pass is one epoch.
+            loss = criterion(model(images), labels)
 
     A batch is a pure function of the data, the options, the epoch and the step, so `state_dict()`
-    is a few integers and resuming is exact. docs/reference.md has each option in full.
+    is a few integers and resuming is exact. docs/reference/dataset.md links each option to its
+    page in the manual.
 
     Args:
         source: Tar shards (a path, URL, pattern, folder or list of those), an ImageFolder, Files,
@@ -87,6 +65,7 @@ class Dataset(FixedSettings, Loader):
         encoding: Of text and JSON, such as "gbk". By default UTF-8.
         dtype, memory_format: Of the images.
         output: Field names to get tuples, such as ("images", "labels"), or a function of the batch.
+            By default it yields a Batch, which is a dict of all fields.
 
     Order and epochs:
         shuffle: True, False, "global", "window", or a function of the epoch and the length.
@@ -185,225 +164,49 @@ class Dataset(FixedSettings, Loader):
         retries: int = RETRIES,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in self._setting_names}
-        has_images = image is not False
-        if not has_images and (transform or masks or clip):
-            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
-        if not (masks is None or isinstance(masks, Masks)):
-            raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {masks!r}.")
-        mix = as_mix(mix)
-        if mix and (not has_images or label is None):
-            raise SettingsError("mix blends images and labels, so not image=False or label=None.")
-        self._filler = checks.choice("filler", filler, FILLERS)
-        clip = check_clip(clip, decode, decoded_cache_size)
-        self._on_error = skipping.check(on_error)
-        self._batch_steps: list[BatchStep] = [step for step in (masks, mix) if step]
-
-        batching = Batching(
-            batch_size=batch_size,
-            drop_last=drop_last,
-            steps_per_epoch=steps_per_epoch,
-            start_offset=0 if start_offset is None else start_offset,
-            ranks=Ranks(rank, world_size, group),
-        )
-        shuffling = Shuffling(
-            kind=shuffle,
-            buffer=shuffle_buffer,
-            reshuffle=reshuffle,
-            resample=resample,
-            samples_per_shard=samples_per_shard,
-        )
-        if seed is None and start_offset is not None:  # No state tells the earlier run's seed.
-            seed = 0
-        kind = f"{batching.batch_size} {'shuffled' if shuffling.kind else 'in order'}"
-        shares_laps = bool(shuffling.kind) and not shuffling.resample
-        self._seed = Seed(seed, batching.ranks, kind, splits=shares_laps)
-        self._seed.check_ranks_agree()
-        self._dtype = dtype
-        plan = _plan_of(transform, dtype)
-        decoder = MemberDecoder(encoding)
-        targets = check_targets(targets)
-        members = Members(
-            None if image is False else image,
-            label,
-            fields,
-            videos=bool(clip),
-            decoder=decoder,
-            targets=list(targets),
-        )
-        decoding = Decoding(
-            exif=exif,
-            max_pixels=max_pixels,
-            decode=decode,
-            decoded_cache_size=decoded_cache_size,
-            clip=clip,
-        )
-        own_targets = Targets(targets, decoding)
-        check_company(targets, plan if has_images else None, mixes=bool(mix))
-        rendering = Rendering(
-            dtype=dtype,
-            memory_format=memory_format,
-            frames=clip.frames if clip else None,
-            batch_size=batching.batch_size,
-            asked_slot_bytes=slot_bytes,
-        )
-        self._placement = Placement(
-            asked_device=device,
-            asked_backend=backend,
-            asked_decode_on=decode_on,
-            asked_threads=threads,
-            prefetch=prefetch,
-            has_photos=has_images and not clip,
-        )
-        cooking = Cooking(cookers=cookers, collate=collate, packing=packing, provenance=provenance)
-        _check_decoded_cache(decoded_cache_size, shuffling, cooking)
-        self._field_names = partial(
-            field_names, self._batch_steps, clips=bool(clip), targets=bool(targets)
-        )
-        self._cooked_fields = cooking.fields
-        self._output = output
-        self._check_output(plan if has_images else None)
-        if storage_options is None and filesystem is None:
-            storage_options = storage_options_of(source, root)
-        network = Network(storage_options, filesystem, timeout, retries)
-        reading = Reading(
-            cache_dir=cache.folder(cache_dir),
-            max_member_bytes=max_member_bytes,
-            seek_index=checks.flag("seek_index", seek_index) and not clip,  # They are for JPEGs.
-            videos=bool(clip),
-            decoder=decoder,
-            keeps_images=checks.byte_count("decoded_cache_size", decoded_cache_size) > 0,
-            storage=Storage(root, cache_size, network),
-        )
-
-        ordering = Ordering(shuffling, self._seed, Sorting(reading, label))
-        feed = feed_of(source, reading, ordering, batching, on_error)
-        if label in ("auto", "optional", "cls", *LABEL_NAMES):
-            _ = feed.source.classes  # It raises if one number would stand for two names.
-        check_members(members, feed, cooking, guesses=image is None or label == "auto")
-        stage: RecordStage[Any]
-        if has_images:
-            stage = ImageStage(
-                feed.source,
-                members,
-                own_targets,
-                plan=plan,
-                decoding=decoding,
-                rendering=rendering,
-                placement=self._placement,
-            )
-        else:
-            stage = FieldStage(feed.source, members, own_targets, self._placement)
-        self._feed, self._stage = with_cooking(feed, stage, cooking, reading, on_error)
-        self._check_batch_steps(self._stage)
-        self._next_stage = self._stage  # For the next iterator.
-        self._given_mix: Any = given["mix"]
-        self._keeps_decoded = reading.keeps_images
-        self._member_decoder = decoder
-        decoder.converter = plan.converter
-        self._plan = plan if has_images else None
-        self._pipeline: Pipeline | None = None
-
-        self.batch_size = batching.batch_size
-        self._shown = {
-            "masks": masks,
-            "targets": targets or None,
-            "mix": mix,
-            "clip": clip,
-            "shuffle": shuffling.kind,
-            "seed": seed,
-            "steps_per_epoch": feed.batching.steps_per_epoch,
-        }
-        self._source = feed.source
-        streams = feed.batching.steps_per_epoch is not None
-        super().__init__(streams=streams, resuming=batching.start_offset > 0)
-        if shares_laps and not streams and world_size != 1:
+        wiring = Wiring.of(Settings.of(given), source)
+        batching = wiring.feed.batching
+        super().__init__(wiring, batching.steps_per_epoch, resuming=batching.start_offset > 0)
+        if ranks_share_laps(wiring.settings.shuffling) and not self._streams and world_size != 1:
             self._early_exits = EarlyExits()
         self._fix_settings(given)
 
-    _transform: Transform | None
     _setting_names = frozenset(inspect.signature(__init__).parameters) - {"self"}
+    _pipeline: Pipeline | None = None
 
     def __repr__(self) -> str:
-        shown = {"transform": self._steps} | self._shown
+        settings = self._wiring.settings
+        shown = {
+            "batch_size": self.batch_size,
+            "transform": self._own_steps(),
+            "masks": settings.masks,
+            "targets": settings.targets or None,
+            "mix": settings.mix,
+            "clip": settings.decoding.clip,
+            "shuffle": settings.shuffling.kind,
+            "seed": settings.seed.value if settings.seed.is_given else None,
+            "steps_per_epoch": self._feed.batching.steps_per_epoch,
+        }
         options = [f"{name}={value!r}" for name, value in shown.items() if value is not None]
-        arguments = [repr(str(self._source)), f"batch_size={self.batch_size}", *options]
-        return f"{type(self).__name__}({', '.join(arguments)})"
-
-    @property
-    def device(self) -> torch.device:
-        """Where the batches lie."""
-        return self._placement.device
-
-    @property
-    def backend(self) -> str:
-        """Which backend runs: "triton" or "cpu"."""
-        return self._placement.backend
+        return f"{type(self).__name__}({str(self._wiring.samples.source)!r}, {', '.join(options)})"
 
     @property
     def decode_on(self) -> str:
         """Where JPEGs are decoded now: "host" or "device"."""
-        fused = not (self._plan and self._plan.has_host_parts)
-        return "device" if self._placement.decode_choice.on_device and fused else "host"
+        return "device" if self._wiring.decode_choice.jpegs_on_device else "host"
 
     @property
     def threads(self) -> int:
         """How many threads read and decode."""
-        return self._placement.threads
-
-    @property
-    def transform(self) -> Transform | None:
-        """As it was given. Change it or assign another, and the next iterator follows."""
-        return self._transform
-
-    @transform.setter
-    def transform(self, transform: Transform | None) -> None:
-        if self._given is None:  # A subclass's constructor has yet to call this one.
-            self._transform = transform
-        else:
-            self._replace_transform(transform)
-
-    def _replace_transform(self, transform: Transform | None) -> None:
-        if self._plan or transform:
-            self._take_plan(_plan_of(transform, self._dtype))
-        self._transform = transform
-
-    def _take_plan(self, plan: Plan) -> None:
-        stage = self._stage.with_plan(plan)
-        self._check_batch_steps(stage)
-        self._check_output(plan)
-        self._next_stage = stage
-        self._plan = plan
-
-    def _follow_changes(self) -> bool:
-        """Take up changes that were made in place, to the transform or another library's `mix`.
-
-        Returns whether there were any.
-        """
-        changed = False
-        if plan := self._plan:
-            now = _plan_of(self._transform, self._dtype, warns=False)
-            # A function's changes cannot be seen, so a size that it decides is found anew.
-            may_resize = not (plan.sizes or plan.is_traceable or self._keeps_decoded)
-            if may_resize or now.description != plan.description:
-                self._take_plan(now)
-                changed = True
-        if (mix := as_mix(self._given_mix)) and mix != self._batch_steps[-1]:
-            self._batch_steps[-1] = mix
-            vars(self).pop("_field_adders", None)
-            changed = True
-        return changed
+        return self._wiring.settings.placement.threads
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, or the rest of it after `load_state_dict`."""
-        self._follow_changes()
         batches = super().__iter__()
         if self._begins_run:
-            self._seed.look_again()
-            self._seed.check_ranks_agree()  # Ranks may build it before their group has started.
-        if self._plan and self._stage is not self._next_stage:
-            self._member_decoder.converter = self._plan.converter
-            self._stage = self._next_stage
-            vars(self).pop("_field_adders", None)
+            seed = self._wiring.settings.seed
+            seed.look_again()
+            seed.check_ranks_agree()  # Ranks may build a Dataset before their group has started.
         return batches
 
     def __len__(self) -> int:
@@ -415,11 +218,12 @@ class Dataset(FixedSettings, Loader):
         return super().stats() | {"damaged_shards": self._feed.damaged_shards}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy stands at the same place, and has no iterator."""
-        kept = {k: v for k, v in vars(self).items() if k not in ("_field_adders", "_pace")}
-        if self._transform:  # gpuaug's own steps pickle, whatever the user's objects held.
-            kept["_transform"] = _plan_of(self._transform, self._dtype, warns=False).description
-        return kept | {"_given": {}, "_pipeline": None, "_ticket": None, "_stats": self.stats()}
+        kept = super().__getstate__()
+        return {name: value for name, value in kept.items() if name not in ("_pipeline", "_pace")}
+
+    @property
+    def _feed(self) -> Feed:
+        return self._wiring.feed
 
     @cached_property
     def _cursor(self) -> Cursor:
@@ -427,28 +231,15 @@ class Dataset(FixedSettings, Loader):
         return self._feed.schedule().after(offset) if offset else Cursor()
 
     @cached_property
-    def _field_adders(self) -> list[AddFields]:
-        return [step.fit(self._stage.image_shapes) for step in self._batch_steps]
-
-    @cached_property
     def _pace(self) -> cuda.Pace:
         return cuda.Pace(self.device)
 
     @property
-    def _endless(self) -> bool:
-        return self._feed.batching.endless
-
-    @property
     def _begins_run(self) -> bool:
-        """Whether no earlier batch binds the seed. A look at a single one does not."""
+        """Whether the seed may still change: no batch is out, or one that was only looked at."""
         delivered = self._stats["batches"]
         at = self._cursor
         return not delivered or (not at.position and (delivered == 1 or not at.epoch))
-
-    @property
-    def _steps(self) -> Transform | None:
-        """The transform in gpuaug's own steps."""
-        return self._plan.description if self._plan else None
 
     def _all_samples(self) -> int:
         return self._feed.schedule().samples
@@ -461,18 +252,9 @@ class Dataset(FixedSettings, Loader):
 
     def _class_names(self) -> list[str] | None:
         try:
-            return self._source.classes
+            return self._wiring.samples.source.classes
         except SettingsError:  # Names that clash, which the constructor let pass for other labels.
             return None
-
-    def _check_output(self, plan: Plan | None) -> None:
-        check_output(self._output, self._field_names(plan=plan) + self._cooked_fields)
-
-    def _check_batch_steps(self, stage: RowStage[Any]) -> None:
-        """If the images' size does not depend on the data, a step that does not fit fails now."""
-        if stage.image_shapes:
-            for step in self._batch_steps:
-                step.fit(stage.image_shapes)
 
     def _save(self, cursor: Cursor) -> dict[str, Any]:
         return self._feed.save(cursor)
@@ -480,13 +262,7 @@ class Dataset(FixedSettings, Loader):
     def _restore(self, saved: Mapping[str, Any]) -> Cursor:
         cursor = self._feed.restore(saved)
         schedule = self._feed.schedule()
-        size = schedule.global_size
-        # An order that runs on keeps its first epoch's batch size, so that alone does not tell.
-        recounted = (
-            cursor.first_batch_size not in (None, size) and cursor.position != cursor.step * size
-        )
-        if recounted and cursor.step and not schedule.steps_per_epoch:
-            under_lightning.check_new_batch_size(cursor.position // cursor.step, size)
+        under_lightning.check_batch_size(cursor, schedule)
         return schedule.settle(cursor)
 
     def _start_of(self, epoch: int) -> Cursor:
@@ -501,7 +277,7 @@ class Dataset(FixedSettings, Loader):
         try:
             return self._deliver()
         except (DeviceDecodingError, torch.OutOfMemoryError) as failure:
-            if not self._placement.decode_choice.gives_up_device(failure):
+            if not self._wiring.decode_choice.gives_up_device(failure):
                 raise
         self._stop()  # Only now, when the failure's traceback holds no memory any more.
         return self._deliver()
@@ -509,50 +285,11 @@ class Dataset(FixedSettings, Loader):
     def _deliver(self) -> tuple[Any, Cursor]:
         began = perf_counter()
         if self._pipeline is None:
-            self._pipeline = Pipeline(
-                self._feed.open(self._cursor, self.threads),
-                self._stage,
-                on_error=self._on_error,
-                filler=self._filler,
-                threads=self.threads,
-                prefetch=self._placement.prefetch,
-            )
+            self._pipeline = self._wiring.pipeline(self._cursor)
             self._pipeline.start()
-        assignment, rows, skipped = self._pipeline.take()
-        rows.waited = perf_counter() - began
-
-        at = assignment.global_batch.at
-        batch = self._stage.collate(rows)
-        batch.update(epoch=at.epoch, step=at.step)
-        for add_fields in self._field_adders:
-            context = BatchContext(
-                seed=assignment.key.seed,
-                epoch=assignment.global_batch.lap,
-                start=at.position,
-                positions=assignment.global_batch.share.span,
-                device=self.device,
-                backend=self.backend,
-                labels=rows.labels,
-            )
-            add_fields(batch, context)
-        result = shape_output(batch, self._output)
+        ready = self._pipeline.take()
+        ready.rows.waited = perf_counter() - began
+        result = shape_output(self._wiring.batch(ready), self._wiring.settings.output)
         self._pace.step()  # Waits if the host is many batches ahead of the GPU.
-        stats.add(self._stats, rows.stats() | {"skipped": skipped})
-        return result, assignment.global_batch.after
-
-
-def _plan_of(transform: Transform | None, dtype: torch.dtype, *, warns: bool = True) -> Plan:
-    steps = [Resize(256), CenterCrop(224)] if transform is None else transform
-    return Plan(steps, as_levels=dtype == torch.uint8, warns=warns)
-
-
-def _check_decoded_cache(size: int | str, shuffling: Shuffling, cooking: Cooking) -> None:
-    """The cache knows an image by its sample's number, which with these does not decide it."""
-    if not checks.byte_count("decoded_cache_size", size):
-        return
-    if shuffling.resample:
-        raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
-    if cooking.enabled:
-        raise SettingsError(
-            "decoded_cache_size cannot go with cookers, collate, packing or provenance."
-        )
+        self._count(ready.rows.stats() | {"skipped": ready.skipped})
+        return result, ready.assignment.global_batch.after

@@ -1,11 +1,14 @@
 """Notices the wrappers around a loader, and refuses those that would repeat or lose batches.
 
-Wrappers leave no trace on a dataset, so they are known by their frames on the stack.
+Wrappers leave no trace on a dataset, so they are known by their frames on the stack. Accelerate is
+also told which batch ends a pass, so that `accumulate` steps the optimizer there.
 """
 
 import sys
 import traceback
+import weakref
 from types import FrameType
+from typing import Any
 
 from torch.utils.data import get_worker_info
 
@@ -32,7 +35,7 @@ def check_iteration() -> None:
 
 
 def check_not_skipping() -> None:
-    """Accelerate would build a DataLoader from the loader's `dataset`."""
+    """Refuse skip_first_batches, which would build a DataLoader from the loader's `dataset`."""
     frame = caller("accelerate.data_loader")
     if frame and frame.f_code.co_name == "skip_first_batches":
         raise SettingsError(
@@ -54,3 +57,25 @@ def caller(module: str) -> FrameType | None:
     """The innermost frame of a module whose name ends so."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     return next((f for f in frames if str(f.f_globals.get("__name__")).endswith(module)), None)
+
+
+class AcceleratePass:
+    """What Accelerate keeps of a prepared DataLoader while that is iterated."""
+
+    end_of_dataloader = False
+    # `gather_for_metrics` would cut the gathered rows to so many, but fillers are not at their end.
+    remainder = 0
+
+    def __init__(self, gradient_state: Any, iterator: object) -> None:
+        """It lasts until `end` is called, or the iterator is gone."""
+        gradient_state._add_dataloader(self)
+        self.end = weakref.finalize(iterator, gradient_state._remove_dataloader, self)
+        self.end.atexit = False
+
+
+def join_accelerate(iterator: object) -> AcceleratePass | None:
+    """Register an iterator with Accelerate, if the program has made an Accelerator."""
+    module = sys.modules.get("accelerate.state")
+    if module is None or not module.GradientState._shared_state:
+        return None
+    return AcceleratePass(module.GradientState(), iterator)

@@ -1,45 +1,82 @@
-"""What Dataset and its stand-ins share: epochs, iterators, and what frameworks expect."""
+"""What Dataset and its stand-ins share: a wiring, epochs, iterators and states."""
 
+import math
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+import torch
 from torch.utils.data import IterableDataset
 
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.dataset import frameworks, under_accelerate, under_lightning
-from gpuaug.dataset.lookalike import Sampler, Samples
+from gpuaug.dataset import frameworks, under_lightning
+from gpuaug.dataset.lookalike import FixedSettings, Sampler, Samples
+from gpuaug.dataset.wiring import Wiring
 from gpuaug.order import state
 from gpuaug.order.early_exits import EarlyExits
 from gpuaug.order.schedule import Cursor
-from gpuaug.pipeline import stats
+from gpuaug.pipeline.rows import STAT_NAMES, Stats
+from gpuaug.transforms.plan import Transform
 
 L = TypeVar("L", bound="Loader")
 
 
-class Loader(IterableDataset[Any], ABC):
+@dataclass
+class _Progress:
+    """How far the latest pass has come, until it reaches the end of its epoch."""
+
+    taken: int = 0  # Batches.
+    began_at: Cursor | None = None
+    follows_look: bool = False  # Whether the pass before it took a single batch.
+    repeats: bool = False  # Whether `set_epoch` has asked for its epoch since its last batch.
+
+
+class Loader(FixedSettings, IterableDataset[Any], ABC):
     batch_sampler = None  # Lightning reads this from whatever has a sampler.
-    transform: Any
 
-    # The latest pass, while it has not reached the end of its epoch:
-    _taken = 0  # Its batches so far.
-    _began_at = Cursor()
-    _follows_look = False  # Whether the pass before it took a single batch.
-    _repeats = False  # Whether `set_epoch` has asked for its epoch since its last batch.
-
+    _transform: Transform | None
+    _iterator_id: object | None = None  # Held by the one iterator that may go on.
     _loaded_late = False  # Whether the state came only as a pass began, unseen by the loop.
-    _lightning: under_lightning.Pass | None = None
+    _lightning: under_lightning.Untrained | None = None
     _early_exits: EarlyExits | None = None  # If the ranks share each epoch's samples.
 
-    def __init__(self, *, streams: bool, resuming: bool = False) -> None:
-        """If it `streams`, a new iterator goes on where the last one stopped."""
-        self._streams = streams
+    def __init__(
+        self, wiring: Wiring, stream_steps: float | None, *, resuming: bool = False
+    ) -> None:
+        """With `stream_steps` in an epoch, a new iterator goes on where the last one stopped."""
+        self.batch_size = wiring.settings.batching.batch_size
+        self._wiring = wiring
+        self._streams = stream_steps is not None
+        self._endless = stream_steps == math.inf
         self._resuming = resuming  # Until the first batch after a state was loaded.
-        self._ticket: object | None = None  # Held by the one iterator that may go on.
-        self._stats = stats.zeros()
+        self._progress = _Progress()
+        self._stats: Stats = dict.fromkeys(STAT_NAMES, 0)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the batches lie."""
+        return self._wiring.settings.placement.device
+
+    @property
+    def backend(self) -> str:
+        """Which backend runs: "triton" or "cpu"."""
+        return self._wiring.settings.placement.backend
+
+    @property
+    def transform(self) -> Transform | None:
+        """As it was given. Change it or assign another, and the next iterator follows."""
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        if self._given is None:  # A subclass's constructor has yet to call this one.
+            self._transform = transform
+        else:
+            self._replace_transform(transform)
 
     @property
     def epoch(self) -> int:
@@ -62,21 +99,18 @@ class Loader(IterableDataset[Any], ABC):
         """A subclass may use the name for something of its own."""
         vars(self)["dataset"] = own
 
-    @abstractmethod
-    def _replace_transform(self, transform: Any) -> None:
-        """From the next iterator on."""
-
     def __iter__(self) -> Iterator[Any]:
         frameworks.check_iteration()
         self.close()
+        self._follow_changes()
         if saved := under_lightning.state_left_unloaded(self):
             self._load_between_epochs(saved)
         under_lightning.forget_finished_epoch()
         if self._endless:
             self._take_back_unused()
-        elif self._taken and not self._streams:
+        elif self._progress.taken and not self._streams:
             self._leave_pass()
-        self._ticket = object()
+        self._iterator_id = object()
         return _EpochIterator(self)
 
     def __getitem__(self, index: Any) -> Any:
@@ -90,9 +124,9 @@ class Loader(IterableDataset[Any], ABC):
         epoch = checks.integer("epoch", epoch, 0, philox.MAX_EPOCH)
         self._early_exits = None  # The program keeps its ranks together itself.
         if fit := under_lightning.fit_that_sets_epoch():
-            epoch = self._epoch_in(fit)
+            epoch = fit.epoch_for(self._status())
         if epoch == self.epoch:
-            self._repeats = True
+            self._progress.repeats = True
             return
         if epoch < self.epoch and not self._endless:
             self._check_may_go_back(epoch)
@@ -124,7 +158,7 @@ class Loader(IterableDataset[Any], ABC):
 
     def close(self) -> None:
         """End the current iterator and its threads. A new iterator may follow."""
-        self._ticket = None
+        self._iterator_id = None
         self._stop()
 
     def __enter__(self: L) -> L:
@@ -133,17 +167,44 @@ class Loader(IterableDataset[Any], ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy stands at the same place, and has no iterator.
+
+        It gets gpuaug's own steps and no source as it was given, since the user's may not pickle.
+        """
+        transform = self._transform and self._own_steps()
+        own = {
+            "_transform": transform,
+            "_stats": self.stats(),
+            "_progress": replace(self._progress),
+        }
+        return vars(self) | own | {"_given": {}, "_iterator_id": None}
+
     @cached_property
     def _cursor(self) -> Cursor:
         return Cursor()
 
-    @property
-    def _endless(self) -> bool:
-        """Whether it is one stream without epochs, which never returns to a dropped batch."""
-        return False
+    def _own_steps(self) -> Transform | None:
+        """The transform in gpuaug's own steps."""
+        plan = self._wiring.settings.plan_for(self._transform)
+        return plan.description if plan else None
+
+    def _replace_transform(self, transform: Transform | None) -> None:
+        """Check a transform now, and leave it for the next iterator to follow."""
+        if plan := self._wiring.settings.plan_for(transform, warns=True):
+            self._wiring.with_plan(plan)
+        self._transform = transform
+
+    def _follow_changes(self) -> None:
+        """Rewire if the transform or another library's mix was replaced, or changed in place."""
+        self._wiring = self._wiring.updated(self._transform)
+
+    def _count(self, amounts: Stats) -> None:
+        for name, amount in amounts.items():
+            self._stats[name] += amount
 
     def _load_between_epochs(self, saved: Mapping[str, Any]) -> None:
-        """The next epoch may have other data or settings, unless it continues a stream."""
+        """Load a state from an epoch's end. Outside a stream, it may be from other settings."""
         try:
             self.load_state_dict(saved)
         except SettingsError:
@@ -155,50 +216,33 @@ class Loader(IterableDataset[Any], ABC):
 
         A run of such looks is a loop that calls `next(iter(data))`, which needs new batches.
         """
-        is_look = self._taken == 1 and not self._lightning
-        repeats = self._repeats
-        if is_look and (repeats or not self._follows_look):
-            self._move(self._began_at)
-        elif repeats:
+        left = self._progress
+        is_look = left.taken == 1 and not self._lightning
+        if is_look and left.began_at and (left.repeats or not left.follows_look):
+            self._move(left.began_at)
+        elif left.repeats:
             self._move(self._start_of(self.epoch))
         else:
             if self._early_exits:
                 self._early_exits.note(self._epoch_name)
             self._move(self._start_of(self.epoch + 1))
-        self._follows_look = is_look and not repeats
+        self._progress.follows_look = is_look and not left.repeats
 
     def _epoch_name(self) -> str:
-        """It tells this epoch from those of other data, seeds and settings."""
+        """A name that tells this epoch from those of other data, seeds and settings."""
         return str(self._save(Cursor(self.epoch)))
 
-    def _epoch_in(self, fit: under_lightning.Fit) -> int:
-        """The epoch to take for the one that Lightning begins.
-
-        Its number serves only for a start. Lightning skips one at some resumes, and may go through
-        the shorter of two loaders several times in one.
-        """
-        if self._endless:
-            return fit.epoch
-        if self._resuming and not fit.has_checkpoint:  # The user has given the place.
-            return self.epoch
-        if self._resuming or (self._lightning and (fit.epoch or fit.in_mid_epoch)):
-            was_left = self._cursor.step and not fit.in_mid_epoch
-            return self.epoch + 1 if was_left else self.epoch
-        return fit.epoch
+    def _status(self) -> under_lightning.LoaderStatus:
+        return under_lightning.LoaderStatus(
+            self._cursor, self._resuming, bool(self._lightning), self._streams, self._endless
+        )
 
     def _join_lightning(self) -> None:
-        """Before a pass's first batch. It makes up for a `set_epoch` that a wrapper swallowed."""
+        """Before a pass's first batch, follow Lightning if that is what takes it."""
         fit = under_lightning.fit_that_fetches()
-        if fit is None:
-            self._lightning = None
-            return
-        is_new = not (self._resuming or self._lightning)
-        if is_new:
-            fit.check_without_state(self._cursor)
-        is_due = self._cursor == Cursor() if is_new else self._resuming and not self._streams
-        if is_due and not fit.step and (epoch := self._epoch_in(fit)) != self.epoch:
+        if fit and (epoch := fit.epoch_at_first_batch(self._status())) != self.epoch:
             self._move(self._start_of(epoch))
-        self._lightning = fit.begin_pass(self._lightning)
+        self._lightning = fit.begin_pass(self._lightning) if fit else None
 
     def _take_back_unused(self) -> None:
         """Return to a batch that Lightning read ahead and dropped with its iterator."""
@@ -214,9 +258,7 @@ class Loader(IterableDataset[Any], ABC):
 
     def _move(self, to: Cursor) -> None:
         self._cursor = to
-        self._taken = 0
-        self._follows_look = False
-        self._repeats = False
+        self._progress = _Progress()
 
     def _advance(self) -> Any:
         """The batch at the cursor, which then moves past it."""
@@ -228,21 +270,14 @@ class Loader(IterableDataset[Any], ABC):
         if self._lightning and before:
             self._lightning.states.append(before)
         self._resuming = False
-        self._repeats = False
-        if not self._taken:
-            self._began_at = at
+        self._progress.repeats = False
+        self._progress.began_at = self._progress.began_at or at
         if after.step:
             self._cursor = after
-            self._taken += 1
+            self._progress.taken += 1
         else:
             self._move(after)
         return batch
-
-    def _first_batch(self) -> Any:
-        """Of a pass that is gpuaug's own, and so nothing to a framework that is on the stack."""
-        with self:
-            iter(self)
-            return self._advance()
 
     def _save(self, cursor: Cursor) -> dict[str, Any]:
         return state.dump(cursor, {})
@@ -255,7 +290,7 @@ class Loader(IterableDataset[Any], ABC):
 
     @abstractmethod
     def _all_samples(self) -> int:
-        """In one lap of the data."""
+        """How many samples one lap of the data has."""
 
     @abstractmethod
     def _own_samples(self) -> int:
@@ -280,17 +315,17 @@ class _EpochIterator(Iterator[Any]):
 
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
-        self._ticket = loader._ticket
+        self._iterator_id = loader._iterator_id
         self._started = False
         self._finished = False
-        self._accelerate: under_accelerate.Pass | None = None
+        self._accelerate: frameworks.AcceleratePass | None = None
 
     def __next__(self) -> Any:
         loader = self._loader
-        if self._finished or loader._ticket is None:
+        if self._finished or loader._iterator_id is None:
             self._leave_frameworks()
             raise StopIteration
-        if loader._ticket is not self._ticket:
+        if loader._iterator_id is not self._iterator_id:
             raise Error("A newer iterator has closed this one. Make one Dataset for each loop.")
         if not self._started:
             self._join_frameworks()
@@ -313,15 +348,15 @@ class _EpochIterator(Iterator[Any]):
 
     def _join_frameworks(self) -> None:
         self._loader._join_lightning()
-        self._accelerate = under_accelerate.join(self)
+        self._accelerate = frameworks.join_accelerate(self)
         self._started = True
 
     def _leave_frameworks(self) -> None:
         if self._accelerate:
             self._accelerate.end()
-        if self._loader._lightning and self._loader._ticket is self._ticket:
+        if self._loader._lightning and self._loader._iterator_id is self._iterator_id:
             self._loader._lightning.note_end()
 
     def __del__(self) -> None:
-        if self._loader._ticket is self._ticket:
+        if self._loader._iterator_id is self._iterator_id:
             self._loader._stop()

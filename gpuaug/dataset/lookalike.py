@@ -1,8 +1,12 @@
-"""What scripts expect of a DataLoader: its `dataset`, its `sampler`, and its keywords."""
+"""What scripts expect of a DataLoader: its `dataset`, its `sampler`, its keywords and attributes.
 
-from collections.abc import Callable
+An assignment that looks like a new setting, and would change no batch, is refused.
+"""
+
+import traceback
+from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 from gpuaug.core.errors import SettingsError
 
@@ -28,6 +32,9 @@ _IN_PLACE_OF = {
     "in_order": "Batches always come in order. Leave it out",
     "target_transform": "Pass label= a function of the record",
 }
+# The settings of a DataLoader and of a torchvision dataset that a Dataset has no keyword for.
+_OTHERS = frozenset({"collate_fn", "batch_sampler", "generator", "target_transform", "transforms"})
+_PLAIN = str, int, float, type(None)
 
 
 class KeywordError(SettingsError, TypeError):
@@ -48,7 +55,8 @@ def advising_on_keywords(constructor: F) -> F:
 
 
 class _Loader(Protocol):
-    transform: Any
+    @property
+    def transform(self) -> Any: ...
 
     def set_epoch(self, epoch: int) -> None: ...
 
@@ -107,5 +115,62 @@ class Sampler:
         return self._loader._own_samples()
 
     def __bool__(self) -> bool:
-        """Also for an endless stream, which has no length."""
+        """True without asking for a length, which an endless stream does not have."""
         return True
+
+
+class FixedSettingError(SettingsError, AttributeError):
+    """An AttributeError too, as Python raises for any other attribute that is read-only."""
+
+
+class FixedSettings:
+    """Lets only `transform` be assigned. A subclass may also keep what it passed to its base."""
+
+    _setting_names: ClassVar[frozenset[str]]
+    _given: Mapping[str, Any] | None = None  # Once the loader is built.
+    _transform: Any
+
+    def _fix_settings(self, given: Mapping[str, Any]) -> None:
+        """Refuse other values for these options from now on. A constructor calls this last."""
+        transform = given.get("transform")
+        if vars(self).get("_transform", transform) is not transform:
+            raise _transform_of_its_own(self)
+        self._transform = transform
+        self._given = given
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._setting_names or name in _OTHERS:
+            self._check_assignment(name, value)
+        super().__setattr__(name, value)
+
+    def _check_assignment(self, name: str, value: Any) -> None:
+        if self._given is None:
+            return
+        if name == "transform":
+            # There it may be meant for the subclass's own use, and not to replace the steps.
+            if value is not self._transform and _is_in_constructor(self):
+                raise _transform_of_its_own(self)
+        elif not _is_same(value, vars(self).get(name, self._given.get(name))):
+            kind = type(self).__name__
+            raise FixedSettingError(
+                f"Assigning {name} would change no batch. Build a new {kind}, and to go on from "
+                "the same place, load this one's state_dict() into it. Keep anything of your own "
+                "under another name."
+            )
+
+
+def _is_same(value: Any, other: Any) -> bool:
+    is_plain = isinstance(value, _PLAIN) and isinstance(other, _PLAIN)
+    return value is other or (is_plain and value == other)
+
+
+def _is_in_constructor(loader: object) -> bool:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return any(f.f_code.co_name == "__init__" and f.f_locals.get("self") is loader for f in frames)
+
+
+def _transform_of_its_own(loader: object) -> FixedSettingError:
+    return FixedSettingError(
+        f"{type(loader).__name__} sets self.transform to something that it does not pass to "
+        "super().__init__ as transform=. Pass it there, or keep it under another name."
+    )

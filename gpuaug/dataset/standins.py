@@ -1,11 +1,16 @@
 """Drop-ins for Dataset that load nothing: one batch, made once on the device and given again."""
 
+import inspect
+import io
 import math
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -17,15 +22,23 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.core.values.batch import Batch
 from gpuaug.dataset.dataset import Dataset
-from gpuaug.dataset.fixed import FixedSettings
 from gpuaug.dataset.loader import Loader
-from gpuaug.dataset.made_up import film, photo_side, targets_for
-from gpuaug.dataset.output import OutputForm, check_output, field_names, shape_output
-from gpuaug.decode.video.clip import check_clip
-from gpuaug.mixing.twins import as_mix
+from gpuaug.dataset.lookalike import advising_on_keywords
+from gpuaug.dataset.wiring import (
+    OutputForm,
+    Settings,
+    Wiring,
+    check_output,
+    from_options,
+    shape_output,
+)
+from gpuaug.decode.video.clip import Clip
 from gpuaug.order.schedule import Cursor, check_steps, length
-from gpuaug.pipeline.targets import check_company, check_targets
+from gpuaug.pipeline.targets import check_targets
 from gpuaug.sources.memory import InMemory
+from gpuaug.targets.base import SpatialTarget, Target
+from gpuaug.transforms.geometric.random_crop import RandomCrop
+from gpuaug.transforms.plan import Plan, Transform
 
 S = TypeVar("S", bound="_StandIn")
 Spec = tuple[tuple[int, ...], torch.dtype]
@@ -37,14 +50,15 @@ _UNUSED = """
     resample samples_per_shard cookers collate packing provenance
     decode_on cache_size root storage_options filesystem timeout retries encoding filler targets
 """
-_COOKING = ("cookers", "collate", "packing", "provenance")
 _SIDES = ("inputs", "targets")
 
 
-class _StandIn(FixedSettings, Loader):
+class _StandIn(Loader):
     _setting_names = Dataset._setting_names | {"shapes", "classes"}
     _default_steps: ClassVar[float]
+    _tokens = False
 
+    @advising_on_keywords
     def __init__(
         self,
         source: Any = None,
@@ -57,49 +71,41 @@ class _StandIn(FixedSettings, Loader):
         **options: Any,
     ) -> None:
         """Takes Dataset's arguments, and does not read `source`."""
-        self.batch_size = checks.integer("batch_size=", batch_size, 1, MAX_ROWS)
+        batch_size = checks.integer("batch_size=", batch_size, 1, MAX_ROWS)
+        given = _with_defaults(source, batch_size, options)
         self._classes = checks.integer("classes", classes, 1, sys.maxsize)
-        seed = options.get("seed")
-        self._seed = torch.initial_seed() if seed is None else checks.seed(seed)
-        if steps_per_epoch is None and options.get("resample"):
+        self._seed = torch.initial_seed() if given["seed"] is None else checks.seed(given["seed"])
+        if steps_per_epoch is None and given["resample"]:
             steps_per_epoch = math.inf
+        streams = steps_per_epoch is not None or self._default_steps == math.inf
         self._steps = check_steps(
             self._default_steps if steps_per_epoch is None else steps_per_epoch
         )
-        self._fields = checks.items(options.get("fields", ()))
-        self._tokens = False
-        if options.get("start_offset"):
+        if given["start_offset"]:
             raise SettingsError("Without data, start_offset gives no step. Load a Dataset's state.")
 
-        self._options = options
-        self._real = self._made_up_dataset(options)
-        self._next_real = self._real  # For the next iterator.
-        dtype = options.get("dtype", torch.float32)
-        self._specs = None if shapes is None else _specs(shapes, dtype, self.batch_size)
-        cooking = Cooking(**{name: options[name] for name in _COOKING if name in options})
-        self._cooked = cooking.fields
-        has_images = options.get("image") is not False
-        if "samples" in self._cooked and (cooking.collate or not has_images) and shapes is None:
+        settings = _made_up_settings(given)
+        self._specs = None if shapes is None else _specs(shapes, given["dtype"], batch_size)
+        if self._specs and any(map(given.get, ("transform", "masks", "mix", "clip"))):
+            raise SettingsError(
+                "shapes replaces the images, so it takes no transform or masks, and no clip or mix."
+            )
+        cooking = from_options(Cooking, given)
+        if "samples" in cooking.fields and (cooking.collate or not settings.plan) and not shapes:
             raise SettingsError(
                 "Without data, there is nothing to cook or collate into batch.samples. Describe "
                 "the tensors with shapes=, or use tokens()."
             )
-        self._targets = check_targets(options.get("targets"))
-        plan = self._real._plan
-        check_company(self._targets, plan, mixes=bool(options.get("mix")))
-        steps = [options["masks"]] if options.get("masks") else []
-        clips = bool(options.get("clip"))
-        usual = field_names(steps, plan=plan, clips=clips, targets=bool(self._targets))
-        usual += self._cooked
-        names = (*self._specs, "epoch", "step") if self._specs else usual
-        self._output = check_output(output, names)
-        if shapes is not None and any(map(options.get, ("transform", "masks", "mix", "clip"))):
-            raise SettingsError(
-                "shapes replaces the images, so it takes no transform or masks, and no clip or mix."
-            )
-        super().__init__(streams=steps_per_epoch is not None or self._steps == math.inf)
+        self._cooked = cooking.fields
+        self._fields = checks.items(given["fields"])
+        self._targets = check_targets(given["targets"])
+        usual = replace(settings, targets=self._targets, cooking=cooking).field_names
+        check_output(output, (*self._specs, "epoch", "step") if self._specs else usual)
+        self._output = output
+
+        super().__init__(self._made_up_wiring(settings), self._steps if streams else None)
         own = {"shapes": shapes, "classes": classes, "steps_per_epoch": steps_per_epoch}
-        self._fix_settings(options | own | {"source": source, "output": output})
+        self._fix_settings(given | own | {"output": output})
 
     def __repr__(self) -> str:
         shapes = f", shapes={self._specs}" if self._specs else ""
@@ -119,50 +125,22 @@ class _StandIn(FixedSettings, Loader):
         return made
 
     @property
-    def device(self) -> torch.device:
-        return self._real.device
-
-    @property
-    def backend(self) -> str:
-        return self._real.backend
-
-    @property
     def threads(self) -> int:
         return 0
-
-    @property
-    def transform(self) -> Any:
-        """As it was given. Change it or assign another, and the next iterator follows."""
-        return self._transform
-
-    @transform.setter
-    def transform(self, transform: Any) -> None:
-        if self._given is None:  # A subclass's constructor has yet to call this one.
-            self._transform = transform
-        else:
-            self._replace_transform(transform)
-
-    def _replace_transform(self, transform: Any) -> None:
-        if self._specs and transform:
-            raise SettingsError("shapes replaces the images, so it takes no transform.")
-        self._next_real = self._made_up_dataset(self._options | {"transform": transform})
-        self._transform = transform
-
-    def __iter__(self) -> Iterator[Any]:
-        if self._next_real._follow_changes() or self._real is not self._next_real:
-            self._real = self._next_real
-            vars(self).pop("_batch", None)
-        return super().__iter__()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_given": {}}  # The source need not pickle.
 
     def __len__(self) -> int:
         return length(self._steps)
 
-    @property
-    def _endless(self) -> bool:
-        return self._steps == math.inf
+    def _replace_transform(self, transform: Transform | None) -> None:
+        if self._specs and transform:
+            raise SettingsError("shapes replaces the images, so it takes no transform.")
+        super()._replace_transform(transform)
+
+    def _follow_changes(self) -> None:
+        wiring = self._wiring.updated(self._transform)
+        if wiring is not self._wiring:  # The transform may need larger photos.
+            self._wiring = self._made_up_wiring(wiring.settings)
+            vars(self).pop("_batch", None)
 
     def _all_samples(self) -> int:
         return self._own_samples()
@@ -170,23 +148,16 @@ class _StandIn(FixedSettings, Loader):
     def _own_samples(self) -> int:
         return len(self) * self.batch_size
 
-    def _made_up_dataset(self, options: Mapping[str, Any]) -> Dataset:
-        """A real Dataset of one batch checks the options, and gives the real shapes and types."""
+    def _made_up_wiring(self, settings: Settings) -> Wiring:
+        """A real wiring, over one batch of random photos, gives the real shapes and types."""
         rng = np.random.default_rng(self._seed)
-        side = photo_side(options.get("transform"), options.get("dtype") == torch.uint8)
+        side = _photo_side(settings.plan)
         photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
-        clip = check_clip(options.get("clip"), "exact", 0)
+        clip = settings.decoding.clip
         samples: list[Any] = [film(photos, clip)] if clip else photos
-        rows = [samples[row % len(samples)] for row in range(self.batch_size)]
-        mix = as_mix(options.get("mix"))
-        classes = min(self._classes, mix.num_classes) if mix else self._classes
-        labels = rng.integers(classes, size=self.batch_size)
-        used = {name: value for name, value in options.items() if name not in _UNUSED.split()}
-        if clip:
-            used["clip"] = replace(clip, short="repeat")
-        if options.get("image") is False:
-            used["image"] = False
-        return Dataset(InMemory(rows, labels), self.batch_size, world_size=1, **used)
+        rows = list(islice(cycle(samples), settings.batching.batch_size))
+        classes = min(self._classes, settings.mix.num_classes) if settings.mix else self._classes
+        return Wiring.of(settings, InMemory(rows, rng.integers(classes, size=len(rows))))
 
     @abstractmethod
     def _fill(self, batch: Batch) -> Batch:
@@ -201,10 +172,12 @@ class _StandIn(FixedSettings, Loader):
                     for name, (shape, dtype) in self._specs.items()
                 )
             )
-        batch: Batch = self._real._first_batch()
+        with closing(self._wiring.pipeline(Cursor())) as pipeline:
+            pipeline.start()
+            batch = self._wiring.batch(pipeline.take())
         batch.fields = {name: [""] * self.batch_size for name in self._fields}
         if self._targets:
-            batch.targets = targets_for(batch, self._targets)
+            batch.targets = _targets_for(batch, self._targets)
         if "samples" in self._cooked:
             batch["samples"] = [None] * self.batch_size
         if "provenance" in self._cooked:
@@ -219,8 +192,7 @@ class _StandIn(FixedSettings, Loader):
             (k, v.copy() if isinstance(v, list | dict) else v) for k, v in self._batch.items()
         )
         result = shape_output(Batch(batch, epoch=epoch, step=step), self._output)
-        self._stats["batches"] += 1
-        self._stats["samples"] += self.batch_size
+        self._count({"batches": 1, "samples": self.batch_size})
         return result, Cursor(epoch + 1) if step + 1 >= self._steps else Cursor(epoch, step + 1)
 
 
@@ -277,8 +249,27 @@ class PlaceholderBatches(_StandIn):
         return batch
 
 
+def _with_defaults(source: Any, batch_size: int, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument of Dataset, by name. An unknown keyword is a TypeError."""
+    bound = inspect.signature(Dataset).bind(source, batch_size, **options)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _made_up_settings(given: Mapping[str, Any]) -> Settings:
+    """The settings for made-up photos: those given, without any that choose or read samples."""
+    unused = ("source", "batch_size", *_UNUSED.split())
+    used = {name: value for name, value in given.items() if name not in unused}
+    used["world_size"] = 1
+    if given["image"] is False:
+        used["image"] = False
+    if isinstance(given["clip"], Clip):
+        used["clip"] = replace(given["clip"], short="repeat")
+    return Settings.of(_with_defaults([], given["batch_size"], used))
+
+
 def _overwrite(value: Any) -> None:
-    """Every tensor in it, with a placeholder's value."""
+    """Fill every tensor in nested lists and dicts with a placeholder's value."""
     if isinstance(value, torch.Tensor):
         value.fill_(False if value.dtype == torch.bool else -1)
     elif isinstance(value, list | dict):
@@ -305,3 +296,43 @@ def _specs(shapes: Mapping[str, Any], usual: torch.dtype, rows: int) -> dict[str
     row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in specs.values())
     check_batch_bytes("A batch of these shapes", rows * row_bytes)
     return specs
+
+
+def _photo_side(plan: Plan | None) -> int:
+    """The side of the made-up photos: 224, unless a RandomCrop needs more."""
+    steps = [step for view in plan.steps for step in view] if plan else []
+    crops = [step.size_after(None) for step in steps if isinstance(step, RandomCrop)]
+    return max([224, *map(max, crops)])
+
+
+def film(photos: Sequence[Any], clip: Clip) -> bytes:
+    """A QuickTime file of raw frames, which is as long as the clip."""
+    import av
+
+    file = io.BytesIO()
+    with av.open(file, "w", "mov") as container:
+        stream = container.add_stream("rawvideo", Fraction(clip.fps).limit_denominator(1001))
+        assert isinstance(stream, av.VideoStream)
+        codec = stream.codec_context
+        codec.height, codec.width, _ = photos[0].shape
+        codec.pix_fmt = "rgb24"
+        for photo in islice(cycle(photos), clip.frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(photo)))
+    return file.getvalue()
+
+
+def _targets_for(batch: Batch, targets: Mapping[str, Target]) -> dict[str, Any]:
+    """Made-up targets, in the form that a Dataset gives them with this batch."""
+    rows = len(batch.labels)
+    listed = isinstance(batch.get("images"), list)
+    made = {}
+    for name, target in targets.items():
+        if not isinstance(target, SpatialTarget):
+            made[name] = target.collate([target.made_up((0, 0))] * rows, batch.labels.device)
+            continue
+        views = [
+            target.collate([target.made_up(view.shape[-2:])] * rows, view.device)
+            for view in (batch.images if listed else [batch.images])
+        ]
+        made[name] = views if listed else views[0]
+    return made

@@ -15,18 +15,15 @@ from gpuaug.cooking.sample import RawSample
 from gpuaug.core import checks, skipping
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError, blame_function
 from gpuaug.core.progress import progress
-from gpuaug.core.system import cache
 from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.dataset.wiring import reading_of
 from gpuaug.feeds.blends.blend import Blend
 from gpuaug.feeds.blends.blended import Blended
-from gpuaug.feeds.formats.options import storage_options_of
 from gpuaug.feeds.wrappers import Repeated
 from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.base import blame
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
-from gpuaug.sources.settings import Reading
-from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
-from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.network import RETRIES, TIMEOUT
 
 _REMOTE_THREADS = 32  # Each waits for one request at a time. Local files are quickest on one.
 _MAX_THREADS = 4096
@@ -72,6 +69,7 @@ def survey(
         fill: The result of a sample that is skipped.
         threads: That call the function. By default one, or 32 for remote shards.
     """
+    options = dict(locals())
     checks.function("survey's function", function)
     if skipping.check(on_error) != "raise" and _as_result(fill) is None:
         raise SettingsError(
@@ -80,16 +78,7 @@ def survey(
         )
     if threads is not None:
         threads = checks.integer("threads", threads, 1, _MAX_THREADS)
-    if storage_options is None and filesystem is None:
-        storage_options = storage_options_of(source, root)
-    network = Network(storage_options, filesystem, timeout, retries)
-    reading = Reading(
-        cache_dir=cache.folder(cache_dir),
-        max_member_bytes=max_member_bytes,
-        seek_index=False,
-        decoder=MemberDecoder(encoding),
-        storage=Storage(root, cache_size, network),
-    )
+    reading = reading_of(options, seek_index=False, decoder=MemberDecoder(encoding))
     given = source.source if isinstance(source, Repeated) else source
     whole = Blended(given if isinstance(given, Blend) else Blend([given]), reading, lazy=True)
     with Lifetime() as lifetime:
@@ -100,7 +89,7 @@ def survey(
         if not total:
             raise Error(f"{whole}: there are no samples to read.")
         if whole.is_remote:
-            network.hold_for(lifetime)
+            reading.storage.network.hold_for(lifetime)
         tasks = whole.selected(_REMOTE_TASK if whole.is_remote else _LOCAL_TASK)
         threads = threads or (_REMOTE_THREADS if whole.is_remote else 1)
         work = partial(_results, whole, function, reading.decoder)
@@ -163,7 +152,7 @@ def _call(function: Callable[[RawSample], Any], sample: RawSample) -> NDArray[An
 
 
 def _as_result(value: Any) -> NDArray[Any] | None:
-    """None unless an array holds it as it is. numpy would turn numbers among texts into texts."""
+    """A value as an array, or None if that would change it, as it does numbers among texts."""
     try:
         result = np.asarray(value)
     except ValueError:  # Lists of different lengths.
@@ -206,6 +195,6 @@ def _gather(
 
 
 def _stacked(results: list[NDArray[Any]]) -> NDArray[Any]:
-    """np.array is quicker, but would keep each text among objects as an array of its own."""
+    """One array of all. np.array is quicker, but would nest each long text's own array."""
     has_objects = any(result.dtype.kind == "O" for result in results)
     return np.stack(results) if has_objects else np.array(results)

@@ -5,16 +5,26 @@ The loop is found on the stack, in `lightning.pytorch` or `pytorch_lightning`.
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.dataset.frameworks import caller, in_plain_dataloader
-from gpuaug.order.schedule import Cursor
+from gpuaug.order.schedule import Cursor, Schedule
 
 State = dict[str, Any]
 
 
-class Pass:
+class LoaderStatus(NamedTuple):
+    """What decides which of a loader's epochs goes with the one that Lightning begins."""
+
+    cursor: Cursor
+    resuming: bool  # Whether a state was loaded, and no batch has been taken since.
+    is_known: bool  # Whether Lightning took the batches of the latest pass.
+    streams: bool
+    endless: bool
+
+
+class Untrained:
     """Keeps the states before the batches that Lightning has taken and not yet trained on.
 
     Those are the batch of a step that is under way, and any that it reads ahead.
@@ -26,11 +36,11 @@ class Pass:
         self.states = deque(states, maxlen=ahead + 1)
 
     def note_end(self) -> None:
-        """Lightning has found no batch to read ahead."""
+        """Note that Lightning has found no batch to read ahead."""
         self._ahead = 0
 
     def state(self) -> State | None:
-        """None if Lightning has trained on all that it took."""
+        """The state before the first untrained batch, or None if there is no such batch."""
         steps = self._progress.current
         count = min(self._ahead + steps.ready - steps.processed, len(self.states))
         return self.states[-count] if count else None
@@ -53,8 +63,33 @@ class Fit:
         has_begun = self._loop.restarting and self.step
         return bool(has_begun and (in_a_step or not self._batches.is_last_batch))
 
-    def check_without_state(self, at: Cursor) -> None:
-        """For a loader that has been given none."""
+    def epoch_for(self, loader: LoaderStatus) -> int:
+        """The loader's epoch for the one that Lightning begins.
+
+        Lightning's number serves only for a start. It skips one at some resumes, and may go through
+        the shorter of two loaders several times in one.
+        """
+        own = loader.cursor.epoch
+        if loader.endless:
+            return self.epoch
+        if loader.resuming and not self.has_checkpoint:  # The user has given the place.
+            return own
+        if loader.resuming or (loader.is_known and (self.epoch or self.in_mid_epoch)):
+            was_left = loader.cursor.step and not self.in_mid_epoch
+            return own + 1 if was_left else own
+        return self.epoch
+
+    def epoch_at_first_batch(self, loader: LoaderStatus) -> int:
+        """The epoch of a pass, which makes up for a `set_epoch` that a wrapper swallowed."""
+        if loader.resuming or loader.is_known:
+            is_due = loader.resuming and not loader.streams
+        else:
+            self._check_without_state(loader.cursor)
+            is_due = loader.cursor == Cursor()
+        return self.epoch_for(loader) if is_due and not self.step else loader.cursor.epoch
+
+    def _check_without_state(self, at: Cursor) -> None:
+        """Refuse to resume with a loader that has been given no state."""
         resumes = self._loop.restarting or getattr(self._loop, "is_resuming", False)
         if resumes and (at.epoch, at.step) != (self.epoch, self.step):
             raise SettingsError(
@@ -64,22 +99,22 @@ class Fit:
                 "give Lightning the Dataset itself."
             )
 
-    def begin_pass(self, earlier: Pass | None) -> Pass:
-        """For a pass that follows that of `earlier`. Without a length, Lightning reads ahead."""
+    def begin_pass(self, earlier: Untrained | None) -> Untrained:
+        """Go on from the last pass's states. Lightning reads ahead if there is no length."""
         fetcher = self._loop._data_fetcher
         ahead = getattr(fetcher, "prefetch_batches", 0) if fetcher.length is None else 0
         states = earlier.states if earlier else ()
-        return Pass(self._batches, states, ahead=ahead)
+        return Untrained(self._batches, states, ahead=ahead)
 
 
 def fit_that_sets_epoch() -> Fit | None:
-    """None unless the caller is Lightning itself, which begins an epoch of training."""
+    """The fit, if Lightning itself is calling, to begin an epoch of training."""
     loop = _training_loop()
     return Fit(loop) if loop and caller(".utilities.data") else None
 
 
 def fit_that_fetches() -> Fit | None:
-    """None unless the caller is Lightning itself, which takes a batch to train on."""
+    """The fit, if Lightning itself is calling, to take a batch to train on."""
     loop = _training_loop()
     if not (loop and caller(".loops.fetchers")):
         return None
@@ -122,10 +157,16 @@ def forget_finished_epoch() -> None:
         batches.reset_on_run()
 
 
-def check_new_batch_size(before: int, now: int) -> None:
-    """For a state that is loaded in mid-epoch at another global batch size."""
+def check_batch_size(cursor: Cursor, schedule: Schedule) -> None:
+    """Refuse a state that Lightning loads in mid-epoch at another global batch size."""
+    now = schedule.global_size
+    # An order that runs on keeps its first epoch's batch size, so that alone does not tell.
+    recounted = cursor.first_batch_size not in (None, now) and cursor.position != cursor.step * now
+    if not (recounted and cursor.step) or schedule.steps_per_epoch:
+        return
     loop = _training_loop()
     if loop and Fit(loop).in_mid_epoch:
+        before = cursor.position // cursor.step
         raise SettingsError(
             f"The checkpoint is from mid-epoch at a global batch size of {before:,}, which is now "
             f"{now:,}. Lightning goes on with its old count of batches, so it would lose samples "
@@ -135,6 +176,6 @@ def check_new_batch_size(before: int, now: int) -> None:
 
 
 def _training_loop() -> Any:
-    """None unless Lightning is a caller, and is fitting and not validating."""
+    """Lightning's fit loop, if it is a caller and is not validating."""
     frame = caller(".loops.fit_loop")
     return frame.f_locals["self"] if frame and not caller(".loops.evaluation_loop") else None

@@ -1,5 +1,5 @@
-"""Wiring: turns a feed's sample numbers into batches, on threads and ahead of time.
+"""Turns a feed's sample numbers into batches, on threads and ahead of time.
 
-`prefetch` keeps a few batches in the making, and a `job` is one of them. It has a `RowStage` fill
-its `rows`: `images` reads, draws and decodes, and `fields` only reads.
+`prefetch` keeps a few batches in the making. A row stage fills the `rows` of each: the one in
+`images` reads, draws and decodes, and the one for image=False only reads.
 """

@@ -1,6 +1,8 @@
-"""Runs the parts of a transform that come before its last fused pass, one photo at a time.
+"""Runs the segments of a transform that come before its last fused pass, one photo at a time.
 
-To a backend, what they leave is one photo whose views' regions lie end to end.
+To a backend, what they leave is one photo whose views' regions lie end to end. What a pass makes is
+held to `max_pixels` before its memory is taken: a file of a few hundred bytes can be 1 x 60,000
+pixels, which Resize(256) turns into 11 GiB.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,22 +35,22 @@ from gpuaug.core.values.moves import Move, product
 from gpuaug.decode.base import DecodePath, Images, Outcome
 from gpuaug.decode.pasting import paste
 from gpuaug.decode.size_limit import MAX_PIXELS
-from gpuaug.pipeline import growth
 from gpuaug.pipeline.rendering import output_of
 from gpuaug.transforms.geometric.framing import Framer
 from gpuaug.transforms.parts import Part
-from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.plan import Misfit, Plan
 from gpuaug.transforms.view_plan import ViewPlan
 
 _ONE_ROW = np.zeros(1, np.int64)
 _SEED_STEP = 0x9E3779B97F4A7C15  # Odd, and far from the small seeds that people choose.
-_PARTS_PER_VIEW = 1 << 16
+_SEGMENTS_PER_VIEW = 1 << 16
+_GROWTH_ADVICE = "Crop it before it is resized or padded, or raise the Dataset's max_pixels"
 
 
 class _Picture(NamedTuple):
     """A photo or a clip, which may not be decoded yet."""
 
-    shapes: Shapes  # Of it alone.
+    shapes: Shapes  # Its own, as an array of one.
     fill: Callable[[Regions, Bytes], None]  # Writes its one region of each frame, end to end.
 
 
@@ -76,14 +78,14 @@ class Worked(Images):
 
 
 class HostWork:
-    """Many threads share one."""
+    """The host's share of a transform. Many threads use one."""
 
     def __init__(self, plan: Plan, frames: int = 1, max_pixels: int = MAX_PIXELS) -> None:
         self._plan = plan
         self._frames = frames
         self._max_pixels = max_pixels
         self._passes = [
-            [_Pass(part, frames, max_pixels) for part in own[:-1]] for own in plan.parts
+            [_HostPass(segment, frames, max_pixels) for segment in own[:-1]] for own in plan.parts
         ]
         self._last = [Framer([view.framing], Purpose.TRANSFORM) for view in plan.views]
 
@@ -91,7 +93,7 @@ class HostWork:
         return HostWork, (self._plan, self._frames, self._max_pixels)
 
     def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Geometry, Worked]:
-        """For one of the images, in this row of the batch of `key`. Raises its Fault."""
+        """Transform one photo for this row of the batch of `key`, or raise its Fault."""
         worked = Worked(images, photo)
         original = _Picture(worked.shapes, partial(_decode, images, photo, worked))
         if len(self._last) > 1:  # The views share one decode.
@@ -109,7 +111,7 @@ class HostWork:
             geometry = self._last[view].draw_geometry(
                 picture.shapes, last_key, _ONE_ROW, reduce=False
             )
-            growth.check_buffers(geometry, self._max_pixels)
+            check_buffers(geometry, self._max_pixels)
             if self._plan.is_traceable:
                 _trace_back(geometry, moves)
             geometries.append(geometry)
@@ -119,14 +121,14 @@ class HostWork:
         return _joined(geometries, row), worked
 
 
-class _Pass:
-    """One part of one view: a fused pass on the CPU that gives 8 bits, and then any function."""
+class _HostPass:
+    """One segment of one view: a fused pass on the CPU that gives 8 bits, then any function."""
 
-    def __init__(self, part: Part, frames: int, max_pixels: int) -> None:
-        self._function = part.function
+    def __init__(self, segment: Part, frames: int, max_pixels: int) -> None:
+        self._function = segment.function
         self._max_pixels = max_pixels
         self._frames = frames
-        self._view = ViewPlan(part.steps, as_levels=True, incoming=part.incoming)
+        self._view = ViewPlan(segment.steps, as_levels=True, incoming=segment.incoming)
         self._framer = Framer([self._view.framing], Purpose.TRANSFORM)
         output = output_of(
             self._view,
@@ -142,8 +144,8 @@ class _Pass:
         height, width = geometry.sizes[0, 0].tolist()
         height_before, width_before, *_ = picture.shapes[0].item()
         limit = max(self._max_pixels, height_before * width_before)  # Augment takes any size.
-        growth.check_result(height, width, limit)
-        growth.check_buffers(geometry, limit)
+        check_result(height, width, limit)
+        check_buffers(geometry, limit)
         try:
             self._view.colour.check_size((height, width))
         except SettingsError as error:
@@ -172,9 +174,11 @@ class _Pass:
         return _held(frames), Move(geometry.spans[0, 0], self._view.colour.warps(table)[0])
 
 
-def _key_of(key: RandomKey, view: int, part: int) -> RandomKey:
-    """Each part of each view draws as a transform of its own, with a seed of its own."""
-    return key._replace(seed=(key.seed + _SEED_STEP * (1 + view * _PARTS_PER_VIEW + part)) % 2**64)
+def _key_of(key: RandomKey, view: int, segment: int) -> RandomKey:
+    """The key of one segment of one view, which draws as a transform with a seed of its own."""
+    return key._replace(
+        seed=(key.seed + _SEED_STEP * (1 + view * _SEGMENTS_PER_VIEW + segment)) % 2**64
+    )
 
 
 def _decode(images: Images, photo: int, worked: Worked, regions: Regions, out: Bytes) -> None:
@@ -195,7 +199,7 @@ def _held(frames: Sequence[Pixels]) -> _Picture:
 
 
 def _bytes_of(regions: Regions) -> int:
-    """Of the one region, in one frame."""
+    """The size of one frame of the only region."""
     box = box_of(regions[0])
     return 3 * box.height * box.width
 
@@ -237,3 +241,29 @@ def _joined(geometries: Sequence[Geometry], row: int) -> Geometry:
         sizes=np.concatenate([geometry.sizes for geometry in geometries], axis=1),
         spans=np.concatenate([geometry.spans for geometry in geometries], axis=1),
     )
+
+
+def check_result(height: int, width: int, max_pixels: int) -> None:
+    """Refuse a photo that a pass would make too large."""
+    if height * width > max_pixels:
+        raise _too_large(0, height, width, max_pixels)
+
+
+def check_buffers(geometry: Geometry, max_pixels: int) -> None:
+    """Refuse a photo whose padded region, or its rows at the output's width, would be too large.
+
+    A low `max_pixels` does not lower this limit, since these are no images that the user sees.
+    """
+    limit = max(max_pixels, MAX_PIXELS)
+    heights = geometry.regions["height"].astype(np.int64)
+    widths = np.maximum(geometry.regions["width"], geometry.sizes[..., 1].max(axis=1))
+    for photo in np.flatnonzero(heights * widths > limit).tolist():
+        height = int(heights[photo])
+        width = int(widths[photo])
+        if height * width > geometry.sizes[photo].prod(axis=1).max():
+            raise _too_large(photo, height, width, limit)
+
+
+def _too_large(photo: int, height: int, width: int, limit: int) -> Misfit:
+    problem = f"would grow to {width:,}x{height:,} pixels, over the limit of {limit:,}"
+    return Misfit(photo, problem, _GROWTH_ADVICE)

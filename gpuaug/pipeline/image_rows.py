@@ -1,7 +1,8 @@
-"""The rows of a batch of images: their canvas, and what is recorded about each."""
+"""The rows of a batch of images: their canvas, and where each row's views lie in its photo."""
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +10,16 @@ import torch
 from gpuaug.backends.base import Canvas
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
-from gpuaug.core.values.geometry import Geometry, Regions
+from gpuaug.core.values.geometry import SEEN, SHAPE, Box, Geometry, Regions, Shapes
+from gpuaug.core.values.moves import Move, Trail, product
 from gpuaug.core.values.payloads import Scans
+from gpuaug.core.values.spans import SPAN
 from gpuaug.core.values.step import Floats
 from gpuaug.decode.base import DecodePath, Faults, Images
-from gpuaug.pipeline.decode_choice import Delivery
-from gpuaug.pipeline.geometry_notes import GeometryNotes
-from gpuaug.pipeline.rows import Rows
-from gpuaug.pipeline.stats import Seconds, Stats
+from gpuaug.pipeline.decode_choice import BatchCost
+from gpuaug.pipeline.rows import Rows, Seconds, Stats
 
+GEOMETRY_FIELDS = "boxes", "flipped", "matrices"  # With `Views`, each is a list by view.
 _COUNTED_PATHS = {
     "seek_decodes": (DecodePath.CUT, DecodePath.DEVICE),
     "ordinary_decodes": (DecodePath.ORDINARY, DecodePath.HOST_ONLY),
@@ -27,7 +29,7 @@ _COUNTED_PATHS = {
 
 
 class ImageRows(Rows):
-    """The pixels are on the `canvas`."""
+    """Rows whose pixels are on a backend's `canvas`."""
 
     def __init__(
         self,
@@ -37,10 +39,12 @@ class ImageRows(Rows):
         *,
         warps: Sequence[Floats],
         frames: int | None,
+        jpegs_on_device: bool,
+        quick: bool,
     ) -> None:
-        super().__init__(count, key)
+        super().__init__(count, key, quick=quick)
         self.canvas = canvas
-        self.quick = canvas.decodes_jpegs
+        self.jpegs_on_device = jpegs_on_device
         self.paths = np.zeros(count, np.int64)  # Each row's DecodePath.
         self.geometry = GeometryNotes(count, warps)
         self._frame_indices = np.zeros((count, frames or 0), np.int64)
@@ -51,7 +55,7 @@ class ImageRows(Rows):
 
     def takes_scans(self, first: int) -> bool:
         """Whether the run that begins at this row may be left to the device."""
-        return self.canvas.decodes_jpegs and first not in self._on_host
+        return self.jpegs_on_device and first not in self._on_host
 
     def put_scans(self, row_numbers: Integers, geometry: Geometry, scans: Scans) -> None:
         """Stage JPEGs for the device. The rows that are not `chosen` still need `put_pixels`."""
@@ -111,7 +115,7 @@ class ImageRows(Rows):
         return rows
 
     def total_seconds(self) -> Seconds:
-        """A run reports the canvas's time as part of its decoding, and here it is taken out."""
+        """The threads' time, with the canvas's share moved from decoding to copying."""
         runs = super().total_seconds()
         copy = sum(self._copy_seconds)
         return Seconds(read=runs.read, decode=runs.decode - copy, copy=copy)
@@ -120,17 +124,79 @@ class ImageRows(Rows):
         taken = np.bincount(self.paths, minlength=len(DecodePath)).tolist()
         counts = {name: sum(taken[p] for p in paths) for name, paths in _COUNTED_PATHS.items()}
         of_device = {
-            "device_batches": int(self.canvas.decodes_jpegs),
+            "device_batches": int(self.jpegs_on_device),
             "handed_back": self._handed_back,
         }
         return super().stats() | counts | of_device
 
-    def delivery(self) -> Delivery:
+    def cost(self) -> BatchCost:
         jpegs = self._movable & (self.paths != DecodePath.HOST_ONLY)
-        return Delivery(
-            on_device=self.canvas.decodes_jpegs,
+        threads = self.total_seconds()
+        return BatchCost(
+            jpegs_on_device=self.jpegs_on_device,
             rows=len(self.paths),
             jpegs=int(np.count_nonzero(jpegs)),
-            threads=self.total_seconds(),
+            decoding=threads.decode,
+            working=sum(threads),
             waited=self.waited,
         )
+
+
+class GeometryNotes:
+    """Where each row's views lie in its photo, for its targets and for the batch's fields.
+
+    Records are kept as plain integers, which numpy assigns several times as fast.
+    """
+
+    def __init__(self, count: int, warps: Sequence[Floats]) -> None:
+        """`warps` has each view's warps in its last pass, for all rows."""
+        self._warps = warps
+        self._shapes = np.zeros((count, _columns(SHAPE)), np.int64)
+        self._seen = np.zeros((count, len(warps), _columns(SEEN)), np.int64)
+        self._spans = np.zeros((count, len(warps), 2, _columns(SPAN)), np.int64)
+        self.earlier: dict[int, Sequence[Trail]] = {}  # By row and view, the passes on the host.
+
+    def note(self, row_numbers: Integers, shapes: Shapes, geometry: Geometry) -> None:
+        self._shapes[row_numbers] = shapes[..., None].view(np.int64)
+        self._seen[row_numbers] = geometry.seen[..., None].view(np.int64)
+        self._spans[row_numbers] = geometry.spans[..., None].view(np.int64)
+
+    def size(self, row: int) -> tuple[int, int]:
+        height, width, *_ = self._shapes[row].tolist()
+        return height, width
+
+    def orientation(self, row: int) -> int:
+        """The photo's EXIF orientation."""
+        return int(self._shapes[row].view(SHAPE)["orientation"][0])
+
+    def trails(self, row: int) -> list[Trail]:
+        """The moves that took the photo into each view."""
+        spans = self._spans[row].view(SPAN)[..., 0]
+        earlier = self.earlier.get(row) or [()] * len(spans)
+        return [
+            [*earlier[view], Move(spans[view], warps[row])]
+            for view, warps in enumerate(self._warps)
+        ]
+
+    def original_sizes(self) -> torch.Tensor:
+        return torch.from_numpy(self._shapes[:, :2].copy())
+
+    def fields(self, view: int) -> dict[str, torch.Tensor]:
+        """One view's GEOMETRY_FIELDS."""
+        seen = self._seen[:, view]  # Each row is a box, and then whether it is flipped.
+        return {
+            "boxes": torch.from_numpy(seen[:, : len(Box._fields)].copy()),
+            "flipped": torch.from_numpy(seen[:, len(Box._fields)] != 0),
+            "matrices": self._matrices(view),
+        }
+
+    def _matrices(self, view: int) -> torch.Tensor:
+        spans = np.ascontiguousarray(self._spans[:, view]).view(SPAN)[..., 0]
+        matrices = Move(spans, self._warps[view]).matrices()
+        for row, earlier in self.earlier.items():
+            matrices[row] = matrices[row] @ product([move.matrices() for move in earlier[view]])
+        return torch.from_numpy(matrices[:, :2].astype(np.float32))
+
+
+def _columns(record: np.dtype[Any]) -> int:
+    return len(record.names or ())

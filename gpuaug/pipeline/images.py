@@ -7,7 +7,7 @@
 5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
    images, and makes the batch.
 
-If the transform has parts that must run on the host, `HostWork` does steps 3 and 4 photo by photo.
+If the transform has segments that run on the host, `HostWork` does steps 3 and 4 photo by photo.
 A bad sample's fault is added to `run.faults` at whichever step finds it, and goes back to `Job`.
 """
 
@@ -28,19 +28,18 @@ from gpuaug.core.values.record import Record
 from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Pass
-from gpuaug.pipeline import geometry_notes, growth
-from gpuaug.pipeline.host_work import HostWork
-from gpuaug.pipeline.image_rows import ImageRows
-from gpuaug.pipeline.placement import Placement
-from gpuaug.pipeline.reading.reader import RunReader
-from gpuaug.pipeline.reading.run import Run
-from gpuaug.pipeline.rendering import Rendering
-from gpuaug.pipeline.rows import Loaded, RecordStage
-from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.decode_choice import DecodeChoice
+from gpuaug.pipeline.host_work import HostWork, check_buffers, check_result
+from gpuaug.pipeline.image_rows import GEOMETRY_FIELDS, ImageRows
+from gpuaug.pipeline.reading import Run, RunReader
+from gpuaug.pipeline.rendering import Placement, Rendering
+from gpuaug.pipeline.rows import Loaded, RecordStage, Seconds
 from gpuaug.pipeline.targets import Targets
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
 from gpuaug.transforms.plan import Misfit, Plan, check_sizes
+
+_ALWAYS_ON_HOST = DecodeChoice(jpegs_on_device=False)
 
 
 class ImageStage(RecordStage[ImageRows]):
@@ -51,14 +50,12 @@ class ImageStage(RecordStage[ImageRows]):
         source: Source,
         members: Members,
         targets: Targets,
-        *,
+        placement: Placement,
         plan: Plan,
         decoding: Decoding,
         rendering: Rendering,
-        placement: Placement,
     ) -> None:
-        super().__init__(source, members, targets)
-        targets.check_plan(plan)
+        super().__init__(source, members, targets, placement)
         self._reader = RunReader(source, members)
         self._decoder = decoding.decoder(plan.converter)
         frames = self._decoder.frames
@@ -67,11 +64,9 @@ class ImageStage(RecordStage[ImageRows]):
         self._host_work = (
             HostWork(plan, frames or 1, decoding.max_pixels) if plan.has_host_parts else None
         )
-        self._scaled = decoding.scaled
         self._decoding = decoding
         self._plan = plan
         self._rendering = rendering
-        self._placement = placement
         self._sizes: Sequence[Size] = plan.sizes or ()  # Of each view's images.
         self._backend: Backend | None = None
 
@@ -84,33 +79,34 @@ class ImageStage(RecordStage[ImageRows]):
         frames = self._decoder.frames
         return [(frames, *size) if frames else size for size in self._sizes]
 
-    def with_plan(self, plan: Plan) -> "ImageStage":
-        return ImageStage(
-            self._source,
-            self._members,
-            self._targets,
-            plan=plan,
-            decoding=self._decoding,
-            rendering=self._rendering,
-            placement=self._placement,
-        )
+    @property
+    def decode_choice(self) -> DecodeChoice:
+        """Where JPEGs are decoded. `begin` asks once for each batch, and hands the answer down."""
+        if self._decoder.frames:
+            return _ALWAYS_ON_HOST
+        asked = self._placement.decode_choice  # It raises if the backend cannot do as asked.
+        return _ALWAYS_ON_HOST if self._host_work else asked
 
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         if self._backend is None:
             self._sizes = self._sizes or self._first_sizes(epoch_pass.first_samples(), read)
             self._rendering.check_room(epoch_pass.schedule.rows, self._sizes, self._placement)
             self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
-        self._placement.decode_choice.begin_pass(epoch_pass.schedule.world_size)
+        self.decode_choice.begin_pass(epoch_pass.schedule.world_size)
 
     def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> ImageRows:
         assert self._backend is not None
         colours = self._plan.colours(key, count, self._sizes)
-        on_device = self._placement.decode_choice.on_device and not self._host_work
-        canvas = self._backend.canvas(count, colours, wake, on_device)
-        warps = self._plan.warps(colours)
-        rows = ImageRows(count, key, canvas, warps=warps, frames=self._decoder.frames)
-        rows.quick &= not self._targets.spatial
-        return rows
+        jpegs_on_device = self.decode_choice.jpegs_on_device
+        return ImageRows(
+            count,
+            key,
+            self._backend.canvas(count, colours, wake, jpegs_on_device),
+            warps=self._plan.warps(colours),
+            frames=self._decoder.frames,
+            jpegs_on_device=jpegs_on_device,
+            quick=jpegs_on_device and not self._targets.spatial,
+        )
 
     def load(self, rows: ImageRows, first: int, numbers: list[int]) -> Loaded:
         began = perf_counter()
@@ -129,7 +125,7 @@ class ImageStage(RecordStage[ImageRows]):
 
     def _indexed(self, rows: ImageRows) -> bool:
         """Whether the host may decode many crops of JPEGs, and so gains from seek indexes."""
-        return self._scaled or not rows.canvas.decodes_jpegs
+        return self._decoding.scaled or not rows.jpegs_on_device
 
     def _fill_run_fields(self, rows: ImageRows, first: int, run: Run) -> None:
         """Fill in the keys, the labels and the fields."""
@@ -229,9 +225,9 @@ class ImageStage(RecordStage[ImageRows]):
                 run.faults[place] = fault
 
     def _draw_geometry(self, images: Images, key: RandomKey, row_numbers: Integers) -> Geometry:
-        reduce = self._scaled and images.reducible
+        reduce = self._decoding.scaled and images.reducible
         geometry = self._plan.draw_geometry(images.shapes, key, row_numbers, reduce, self._sizes)
-        growth.check_buffers(geometry, self._decoding.max_pixels)
+        check_buffers(geometry, self._decoding.max_pixels)
         return geometry
 
     def collate(self, rows: ImageRows) -> Batch:
@@ -242,16 +238,15 @@ class ImageStage(RecordStage[ImageRows]):
         batch.original_sizes = rows.geometry.original_sizes()
         if self._plan.is_traceable:
             views = [rows.geometry.fields(view) for view in range(len(images))]
-            for name in geometry_notes.FIELDS:
+            for name in GEOMETRY_FIELDS:
                 batch[name] = [view[name] for view in views] if listed else views[0][name]
         if (frame_indices := rows.frame_indices()) is not None:
             batch.frame_indices = frame_indices
-        if not self._host_work:
-            self._placement.decode_choice.note(rows.delivery())
+        self.decode_choice.note(rows.cost())
         return batch
 
     def _first_sizes(self, numbers: list[int], read: Callable[[int], Record]) -> list[Size]:
-        """For a transform with no size of its own: what it makes of the first readable sample."""
+        """Each view's size for the first readable sample, where the transform fixes none."""
         errors = []
         for number in numbers:
             try:
@@ -271,7 +266,7 @@ class ImageStage(RecordStage[ImageRows]):
                     geometry = self._plan.draw_geometry(found.shapes, key, found.places)
                 sizes = [(height, width) for height, width in geometry.sizes[0].tolist()]
                 for size in sizes:
-                    growth.check_result(*size, self._decoding.max_pixels)
+                    check_result(*size, self._decoding.max_pixels)
                 return sizes
             run.take_faults(found)
         raise run.faults.pop(0)

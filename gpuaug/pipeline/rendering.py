@@ -1,8 +1,10 @@
-"""The form in which images come out, and the backend that gives it to them."""
+"""Where batches are made and in which form, and the backend that these settings call for."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -13,13 +15,65 @@ from gpuaug.backends.output import Output, check_format
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_BATCH_BYTES, check_batch_bytes
+from gpuaug.core.system import machine
 from gpuaug.core.values.geometry import Size
-from gpuaug.pipeline.placement import Placement
+from gpuaug.pipeline import decode_choice
+from gpuaug.pipeline.decode_choice import DecodeChoice
 from gpuaug.transforms.plan import Plan
 from gpuaug.transforms.view_plan import ViewPlan
 
+_MAX_THREADS = 4096
+_MAX_PREFETCH = 4096
 _MIB = 1 << 20
 _MAX_PREFETCHED_BYTES = 256 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """The device, the backend, the place of JPEG decoding, and the threads.
+
+    The fields are what the user asked for, and the properties what this process then uses. These
+    are looked up at first use, since a Dataset may be built before its rank has a GPU.
+    """
+
+    asked_device: str | int | torch.device | None
+    asked_backend: str
+    asked_decode_on: str
+    asked_threads: int | None
+    prefetch: int
+
+    def __post_init__(self) -> None:
+        backend = checks.choice("backend", self.asked_backend, machine.BACKENDS)
+        checks.choice("decode_on", self.asked_decode_on, decode_choice.CHOICES)
+        if self.asked_device is not None:
+            device = machine.parse_device(self.asked_device)
+            if device.type != "cuda":  # Finding the backend then touches no GPU.
+                backend = machine.backend(backend, device)
+        decode_choice.check(self.asked_decode_on, backend)
+        if self.asked_threads is not None:
+            threads = checks.integer("threads", self.asked_threads, 1, _MAX_THREADS)
+            checks.settle(self, asked_threads=threads)
+        checks.settle(self, prefetch=checks.integer("prefetch", self.prefetch, 1, _MAX_PREFETCH))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy may live in another process, so it finds its own device."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def device(self) -> torch.device:
+        return machine.device(self.asked_device)
+
+    @cached_property
+    def backend(self) -> str:
+        return machine.backend(self.asked_backend, self.device)
+
+    @cached_property
+    def decode_choice(self) -> DecodeChoice:
+        return decode_choice.resolve(self.asked_decode_on, self.backend, self.device)
+
+    @property
+    def threads(self) -> int:
+        return self.asked_threads or machine.threads()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +99,7 @@ class Rendering:
         return self.asked_slot_bytes or min(max(images, 32), 512) * _MIB
 
     def check_room(self, rows: int, sizes: Sequence[Size], placement: Placement) -> None:
-        """Before the first batch, which may have far fewer rows than `batch_size`."""
+        """Refuse batches that cannot fit in memory. `rows` may be far below `batch_size`."""
         pixels = rows * (self.frames or 1) * sum(height * width for height, width in sizes)
         count = 3 * pixels * self.dtype.itemsize
         what = f"The images of {rows:,} rows"

@@ -1,33 +1,61 @@
-"""The rows of one batch in the making, and the interface of the stages that fill them."""
+"""The rows of one batch in the making, what they count, and the stages that fill them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from time import perf_counter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from gpuaug.core.errors import DataError, Fault, SettingsError
+from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.philox import RandomKey
+from gpuaug.core.system import cuda
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import ImageShape
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass
-from gpuaug.pipeline.stats import Seconds, Stats
+from gpuaug.pipeline.rendering import Placement
 from gpuaug.pipeline.targets import RowTargets, Targets
 from gpuaug.samples.members import NO_LABEL, Members
-from gpuaug.sources.base import Source, blame, is_crowded
+from gpuaug.sources.base import Source, blame
 from gpuaug.transforms.plan import Plan
+
+Stats = dict[str, float]
+
+# What `Dataset.stats()` reports.
+STAT_NAMES = (
+    "batches",
+    "samples",
+    "skipped",
+    "seek_decodes",
+    "ordinary_decodes",
+    "cache_hits",
+    "device_decodes",
+    "device_batches",
+    "handed_back",
+    "damaged_shards",
+    "read_seconds",
+    "decode_seconds",
+    "copy_seconds",
+    "wait_seconds",
+)
+
+
+class Seconds(NamedTuple):
+    """How long a thread took over some rows."""
+
+    read: float = 0.0
+    decode: float = 0.0
+    copy: float = 0.0  # In the backend: staging for the device, or resizing on the CPU.
 
 
 class Rows:
-    """Each thread writes rows of its own. The methods are for the training loop's thread."""
+    """One batch's rows. Each decode thread writes its own, and the loop calls the methods."""
 
-    # Whether rows may take so little time that tasks must be sized by measuring it.
-    quick = False
-
-    def __init__(self, count: int, key: RandomKey) -> None:
+    def __init__(self, count: int, key: RandomKey, *, quick: bool = False) -> None:
         self.random_key = key
+        self.quick = quick  # Whether rows take so little time that tasks are sized by measuring it.
         self.sample_keys = [""] * count
         self.labels = [NO_LABEL] * count
         self.fields: list[Sequence[Any]] = [()] * count
@@ -54,7 +82,7 @@ class Rows:
         """Every row is filled: start the copy to the device."""
 
     def keep_on_host(self, row: int) -> None:
-        """The row is about to be loaded alone. Its faults must be found then, and not later."""
+        """Have the host decode a row that is about to be loaded alone, so faults show at once."""
 
     def withdraw_from_device(self) -> list[int]:
         """Before `send`: the rows in which only the device would have found damage."""
@@ -94,12 +122,12 @@ class RowStage(ABC, Generic[R]):
 
     @property
     def image_shapes(self) -> list[ImageShape]:
-        """Of each view. Those that depend on the data are known only after `start`."""
+        """Each view's shape. Shapes that depend on the data are known only after `start`."""
         return []
 
     def with_plan(self, plan: Plan) -> "RowStage[R]":
         """A stage like this one, for another transform."""
-        raise SettingsError("image=False gives no images, so no transform.")
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, epoch_pass: Pass) -> None:
@@ -130,18 +158,21 @@ class RecordStage(RowStage[R]):
 
     has_images: bool
 
-    def __init__(self, source: Source, members: Members, targets: Targets) -> None:
+    def __init__(
+        self, source: Source, members: Members, targets: Targets, placement: Placement
+    ) -> None:
         self._source = source
         self._members = members
         self._targets = targets
+        self._placement = placement
 
     @abstractmethod
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
-        """As `start`, where `read` gives the record of any of the schedule's samples."""
+        """Get ready for a pass, as `start` does. `read` gives any of its samples' records."""
 
     @abstractmethod
     def fill(self, rows: R, first: int, records: Iterable[Record | Fault]) -> Loaded:
-        """As `load`. It takes no more of the records than it reports."""
+        """Fill rows from records, as `load` does. It takes no more records than it reports."""
 
     def start(self, epoch_pass: Pass) -> None:
         self.prepare(epoch_pass, self._source.read)
@@ -188,5 +219,37 @@ def read_records(source: Source, numbers: Iterable[int]) -> Iterator[Record | Fa
             yield source.read(number)
         except Fault as fault:
             yield fault
-        if is_crowded(source):
+        if source.crowded:
             return
+
+
+class FieldStage(RecordStage[Rows]):
+    """The stage of image=False, whose batches have only labels and fields."""
+
+    has_images = False
+
+    def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
+        """There is no size to find."""
+
+    def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
+        return Rows(count, key)
+
+    def fill(self, rows: Rows, first: int, records: Iterable[Record | Fault]) -> Loaded:
+        began = perf_counter()
+        faults: dict[int, Fault] = {}
+        length = 0
+        for record in records:
+            if isinstance(record, Fault):
+                faults[length] = record
+            else:
+                try:
+                    self._fill_fields(rows, first + length, record)
+                except Fault as fault:
+                    faults[length] = fault
+            length += 1
+        rows.seconds.append(Seconds(read=perf_counter() - began))
+        return Loaded(length, faults)
+
+    def collate(self, rows: Rows) -> Batch:
+        labels = torch.tensor(rows.labels, dtype=torch.int64, device="cpu")
+        return self._collate_fields(rows, cuda.send(labels, self._placement.device))

@@ -73,7 +73,7 @@ def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bo
 
 
 class Targets:
-    """It is false if there are none."""
+    """Reads, moves and collates a Dataset's targets. It is false if there are none."""
 
     def __init__(self, targets: Mapping[str, Target], decoding: Decoding) -> None:
         self._all = targets
@@ -83,11 +83,8 @@ class Targets:
     def __bool__(self) -> bool:
         return bool(self._all)
 
-    def check_plan(self, plan: Plan) -> None:
-        check_company(self._all, plan, mixes=False)
-
     def read(self, members: Members, record: Record) -> RowTargets:
-        """Raises the sample's Fault."""
+        """One sample's targets, as they are stored. Raises the sample's Fault."""
         row = RowTargets({}, set())
         for name, target in self._all.items():
             content = members.target(record, name, is_picture=target.is_picture)
@@ -113,7 +110,7 @@ class Targets:
             row.values[name] = [target.follow(value, size, trail, name) for trail in trails]
 
     def _check_untagged(self, name: str, value: Any, size: Size, photo_orientation: int) -> None:
-        """It may lie on the upright photo or on the stored one, and only the user knows which."""
+        """Refuse a target of a turned photo, unless `exif` says which way up the target lies."""
         exif = self._decoding.exif
         if exif is None:
             problem = (
@@ -137,7 +134,7 @@ class Targets:
         listed: bool,
         device: torch.device,
     ) -> dict[str, Any]:
-        """If `listed`, what follows the image comes as a list by view."""
+        """The batch's `targets`. If `listed`, each spatial one is a list by view."""
         batch = {}
         for name, target in self._all.items():
             values = [row.values[name] for row in rows]
@@ -152,7 +149,7 @@ class Targets:
         return batch
 
     def _numbers_in_picture(self, picture: bytes | Image.Image, name: str) -> tuple[Any, int]:
-        """They are turned as a photo would be. With them comes the picture's orientation."""
+        """A picture's numbers, turned as a photo would be, and its EXIF orientation."""
         exif = self._decoding.turns
         try:
             if isinstance(picture, bytes):
@@ -169,7 +166,7 @@ class Targets:
 
 
 def _check_image_can_be_tagged(image: Any, name: str) -> None:
-    """A decoded image without an orientation may have lost it, whether it was turned or not."""
+    """Refuse a decoded image without an orientation, which may or may not have been turned."""
     is_tagged = isinstance(image, Raster) and orientation.is_turning(image.orientation)
     if not (is_tagged or isinstance(image, bytes)):
         raise Fault(

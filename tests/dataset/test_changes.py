@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms
 from torchvision.transforms import v2
 
@@ -68,9 +69,9 @@ def test_the_change_waits_for_the_next_iterator_and_reaches_a_copy(small):
 def test_an_unchanged_transform_keeps_the_decoded_cache(small):
     transform = transforms.Compose([transforms.Resize((16, 16)), transforms.RandomPerspective()])
     data = load(small, transform=transform, decoded_cache_size="10 MB")
-    stage = data._stage
+    wiring = data._wiring
     list(data), list(data)
-    assert data._stage is stage
+    assert data._wiring is wiring
 
 
 def test_another_librarys_mix_that_is_changed_in_place_is_followed(small):
@@ -133,3 +134,22 @@ def test_sources_whose_class_names_differ_never_share_numbers(tmp_path, join):
     joined = join([gpuaug.ImageFolder(root, classes=names) for root in roots])
     assert [label for _, label in samples(joined)] == [0, 1, 2, 0, 2]
     assert load(joined).dataset.classes == names
+
+
+def test_a_new_transforms_to_rgb_reaches_the_images_that_cookers_get():
+    source = gpuaug.InMemory([Image.new("RGBA", (8, 8))] * 4)
+    data = load(source, label=None, collate=lambda rows: rows[0]["image"][0, 0].tolist())
+    for colour in (255, 0, 0), (0, 0, 255):
+        data.transform = [gpuaug.ToRGB(background=colour), gpuaug.Resize((8, 8))]
+        assert next(iter(data)).samples == list(colour)
+
+
+def test_packing_goes_on_across_a_change_of_transform(small):
+    packing = gpuaug.Packing(5, group=lambda rows: [[0, 1], [2], [3, 4]], merge=lambda two: two[0])
+    settings = {"transform": gpuaug.Resize((16, 16)), "packing": packing, "steps_per_epoch": 2}
+    data, unchanged = load(small, **settings), load(small, **settings)
+    list(data), list(unchanged)
+    data.transform = gpuaug.Resize((32, 32))
+    for batch, same in zip(data, unchanged, strict=True):
+        assert (batch.sample_keys, batch.images.shape[-1]) == (same.sample_keys, 32)
+    assert data.state_dict() == unchanged.state_dict()

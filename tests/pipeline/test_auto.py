@@ -11,8 +11,8 @@ import gpuaug
 from gpuaug.backends.gpu.jpegs import DeviceJpegs, _blamed
 from gpuaug.core.errors import DeviceDecodingError
 from gpuaug.pipeline import decode_choice
-from gpuaug.pipeline.decode_choice import AutoChoice, Delivery
-from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.decode_choice import AutoChoice, BatchCost
+from gpuaug.pipeline.rows import Seconds
 from tests.conftest import GPU
 from tests.support.jpegs import tiny
 from tests.support.references import assert_same
@@ -40,8 +40,10 @@ class Loop:
             on_device = self.places[-2]
             waited = max((device if on_device else host) - step, 0)
             self.now += step + waited
-            self.places.append(self.choice.on_device)
-            self.choice.note(Delivery(on_device, 256, 0 if on_device else jpegs, threads, waited))
+            self.places.append(self.choice.jpegs_on_device)
+            movable = 0 if on_device else jpegs
+            cost = BatchCost(on_device, 256, movable, threads.decode, sum(threads), waited)
+            self.choice.note(cost)
         return self
 
     @property
@@ -51,7 +53,7 @@ class Loop:
 
 def test_a_starved_loop_moves_to_the_device_within_seconds_and_says_so_once(monkeypatch, caplog):
     loop = Loop(monkeypatch)
-    while not loop.choice.on_device:
+    while not loop.choice.jpegs_on_device:
         loop.run(1, step=0.05, host=0.15, device=0.02)
     assert loop.now < 2
     loop.run(1000, step=0.05, host=0.15, device=0.02).run(1000, step=1, host=0.15, device=0.02)
@@ -151,7 +153,7 @@ def test_only_a_failure_that_the_device_may_have_caused_is_made_good(monkeypatch
 def starved(monkeypatch):
     """A GPU, real or simulated, and the timings of a loop that waits for the host."""
     starve(monkeypatch)
-    monkeypatch.setattr(decode_choice, "_WINDOW_BATCHES", 1)
+    monkeypatch.setattr(decode_choice, "_INTERVAL_BATCHES", 1)
     monkeypatch.setattr(decode_choice, "_self_test_failure", lambda device: None)
 
     def run(free_bytes=40 << 30, **settings):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from gpuaug.pipeline import decode_choice
 from gpuaug.pipeline.image_rows import ImageRows
-from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.rows import Seconds
 
 DECODING = Seconds(read=0.1, decode=1.0, copy=0.1)
 
@@ -12,12 +12,14 @@ DECODING = Seconds(read=0.1, decode=1.0, copy=0.1)
 def starve(monkeypatch):
     """A batch takes a second on the host, and half of that on the device."""
     clock = SimpleNamespace(now=0.0)
-    delivery = ImageRows.delivery
+    cost = ImageRows.cost
 
     def timed(rows):
-        seconds = 0.5 if rows.canvas.decodes_jpegs else 1.0
+        seconds = 0.5 if rows.jpegs_on_device else 1.0
         clock.now += seconds
-        return delivery(rows)._replace(threads=DECODING, waited=0.9 * seconds)
+        return cost(rows)._replace(
+            decoding=DECODING.decode, working=sum(DECODING), waited=0.9 * seconds
+        )
 
-    monkeypatch.setattr(ImageRows, "delivery", timed)
+    monkeypatch.setattr(ImageRows, "cost", timed)
     monkeypatch.setattr(decode_choice, "perf_counter", lambda: clock.now)

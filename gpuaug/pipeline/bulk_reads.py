@@ -1,57 +1,27 @@
-"""Reads a run of plain samples from their entries, and parses their labels, in native code."""
+"""Plans the reads of a run of plain samples, and parses their labels, in native code."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
 from gpuaug.core.values.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
-from gpuaug.core.values.entries import NO_SEEK_INDEX, RUN_BYTES, Entries
-from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
-from gpuaug.pipeline.reading.run import HOME, Run
+from gpuaug.core.values.entries import NO_SEEK_INDEX, RUN_BYTES
+from gpuaug.core.values.geometry import record_type
+from gpuaug.core.values.record import SEEK_INDEX_RATIO
 from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
-from gpuaug.samples.members import Members
 from gpuaug.samples.transfer import TRANSFER
+
+# Where a seek index is stored. The file is as in an `Extent`.
+HOME = record_type("file", "offset")
 
 _MAX_DIGITS = 18  # Any such number fits in 64 bits.
 _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"
 
 
-class BulkRun(Run):
-    """It makes a sample's record only if something is unusual about the sample."""
-
-    def __init__(
-        self,
-        entries: Entries,
-        record: Callable[[int], Record],
-        members: Members,
-        buffers: Buffers,
-        indexed: bool,
-    ) -> None:
-        """Reads about RUN_BYTES of the entries. `record` takes a sample's place."""
-        super().__init__(buffers)
-        self._owners = entries.owners  # They keep the files open.
-        self._record = record
-        self._members = members
-        self.spans, self._homes, reads, size = _arrange(entries.table, indexed)
-        self._read(reads, size)
-        labels, unparsed = _labels(entries.table, self.spans, self.buffer)
-        self.keys = entries.keys[: self.count]
-        self.labels = labels.tolist()
-        self.undescribed = unparsed.tolist()
-
-    def record(self, place: int) -> Record:
-        return self._record(place)
-
-    def _image_member(self, place: int) -> int:
-        return self._members.image(self.record(place))
-
-
 @native_with_gil
-def _arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
+def arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
     """Give each sample's label, image and seek index a part of the buffer, in that order.
 
     The first two follow room for their tar headers.
@@ -100,7 +70,7 @@ def _plan(read: Any, extent: tuple[Any, ...], start: int) -> bool:
 
 
 @native_with_gil
-def _labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integers, Integers]:
+def parse_labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integers, Integers]:
     """The labels, and the places of those that are not just digits."""
     labels = np.empty(len(spans), np.int64)
     unparsed = np.empty(len(spans), np.int64)

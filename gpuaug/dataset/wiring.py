@@ -1,0 +1,338 @@
+"""Sorts a Dataset's flat options into `Settings`, and builds from those the parts of a `Wiring`.
+
+Both are frozen. A loader whose transform or mix has changed replaces its wiring whole.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, Literal, TypeVar, cast
+
+import torch
+
+from gpuaug.cooking.joining import check_members, with_cooking
+from gpuaug.cooking.packing.feed import PackingFeed
+from gpuaug.cooking.settings import Cooking
+from gpuaug.core import checks, skipping
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.system import cache
+from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
+from gpuaug.decode.decoding import Decoding
+from gpuaug.decode.video.clip import check_clip
+from gpuaug.feeds.base import Feed
+from gpuaug.feeds.formats.options import storage_options_of
+from gpuaug.feeds.opening import feed_of
+from gpuaug.feeds.plain import Ordering, PlainFeed
+from gpuaug.feeds.sorting import Sorting
+from gpuaug.masks.base import Masks
+from gpuaug.mixing.mix import Mix
+from gpuaug.mixing.twins import as_mix
+from gpuaug.order.ranks import Ranks
+from gpuaug.order.schedule import Batching, Cursor
+from gpuaug.order.seed import Seed
+from gpuaug.order.shuffling import Shuffling
+from gpuaug.pipeline.decode_choice import DecodeChoice
+from gpuaug.pipeline.image_rows import GEOMETRY_FIELDS
+from gpuaug.pipeline.images import ImageStage
+from gpuaug.pipeline.prefetch import FILLERS, Pipeline, Ready
+from gpuaug.pipeline.rendering import Placement, Rendering
+from gpuaug.pipeline.rows import FieldStage, RowStage
+from gpuaug.pipeline.targets import Targets, check_company, check_targets
+from gpuaug.samples.member_decoder import MemberDecoder
+from gpuaug.samples.members import Label, Members
+from gpuaug.sources.settings import Reading
+from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.settings import Storage
+from gpuaug.targets.base import Target
+from gpuaug.transforms.geometric.center_crop import CenterCrop
+from gpuaug.transforms.geometric.resize import Resize
+from gpuaug.transforms.plan import Plan, Transform
+
+T = TypeVar("T")
+OutputForm = str | Sequence[str] | Callable[[Batch], Any] | None
+
+_FIELDS = "labels", "sample_keys", "valid", "fields", "epoch", "step"  # Of every batch.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A Dataset's options, checked and grouped by the part that uses them."""
+
+    plan: Plan | None  # None with image=False.
+    masks: Masks | None
+    mix: Mix | None
+    asked_mix: Any  # It may be another library's, which scripts change in place.
+    targets: Mapping[str, Target]
+    image: str | Literal[False] | None
+    label: Label
+    encoding: str | None
+    filler: str
+    on_error: skipping.OnError
+    output: OutputForm
+    batching: Batching
+    shuffling: Shuffling
+    seed: Seed
+    reading: Reading
+    members: Members
+    cooking: Cooking
+    decoding: Decoding
+    rendering: Rendering
+    placement: Placement
+
+    def __post_init__(self) -> None:
+        checks.choice("filler", self.filler, FILLERS)
+        skipping.check(self.on_error)
+        if not (self.masks is None or isinstance(self.masks, Masks)):
+            raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {self.masks!r}.")
+        if self.mix and (not self.plan or self.label is None):
+            raise SettingsError("mix blends images and labels, so not image=False or label=None.")
+        check_company(self.targets, self.plan, mixes=bool(self.mix))
+        # The decoded cache is keyed by sample number, which these let stand for several images.
+        if self.decoding.decoded_cache_size and self.shuffling.resample:
+            raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
+        if self.decoding.decoded_cache_size and self.cooking.enabled:
+            raise SettingsError(
+                "decoded_cache_size cannot go with cookers, collate, packing or provenance."
+            )
+        check_output(self.output, self.field_names)
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Settings":
+        """`options` has every argument of Dataset, by name."""
+        given = SimpleNamespace(**options)
+        has_images = given.image is not False
+        if not has_images and (given.transform or given.masks or given.clip):
+            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
+        clip = check_clip(given.clip, given.decode, given.decoded_cache_size)
+        batching, shuffling, seed = _order_of(given)
+        plan = _plan_of(given.transform, given.dtype, warns=True)
+        decoder = MemberDecoder(given.encoding, plan.converter)
+        targets = check_targets(given.targets)
+        decoding = from_options(Decoding, options)
+        image = given.image if has_images else None
+        members = Members(image, given.label, given.fields, bool(clip), decoder, list(targets))
+        frames = clip.frames if clip else None
+        return from_options(
+            cls,
+            options,
+            plan=plan if has_images else None,
+            mix=as_mix(given.mix),
+            targets=targets,
+            batching=batching,
+            shuffling=shuffling,
+            seed=seed,
+            members=members,
+            cooking=from_options(Cooking, options),
+            decoding=decoding,
+            rendering=from_options(
+                Rendering, options, frames=frames, batch_size=batching.batch_size
+            ),
+            placement=from_options(Placement, options),
+            reading=reading_of(
+                options,
+                decoder=decoder,
+                seek_index=checks.flag("seek_index", given.seek_index) and not clip,  # JPEGs only.
+                videos=bool(clip),
+                keeps_images=bool(decoding.decoded_cache_size),
+            ),
+        )
+
+    @property
+    def batch_steps(self) -> list[BatchStep]:
+        return [step for step in (self.masks, self.mix) if step]
+
+    @property
+    def field_names(self) -> tuple[str, ...]:
+        """The fields of a batch."""
+        names = ["images", *_FIELDS, "original_sizes"] if self.plan else [*_FIELDS]
+        if self.plan and self.plan.is_traceable:
+            names += GEOMETRY_FIELDS
+        if self.targets:
+            names.append("targets")
+        names += [name for step in self.batch_steps for name in step.fields]
+        if self.decoding.clip:
+            names.append("frame_indices")
+        return *names, *self.cooking.fields
+
+    def plan_for(self, transform: Transform | None, *, warns: bool = False) -> Plan | None:
+        if self.plan:
+            return _plan_of(transform, self.rendering.dtype, warns=warns)
+        if transform:
+            raise SettingsError("image=False gives no images, so no transform.")
+        return None
+
+    def with_plan(self, plan: Plan) -> "Settings":
+        """The plan's ToRGB also converts the images that fields and cookers are given."""
+        decoder = MemberDecoder(self.encoding, plan.converter)
+        reading = replace(self.reading, decoder=decoder)
+        return replace(self, plan=plan, reading=reading, members=self.members.with_decoder(decoder))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wiring:
+    """The parts that make a loader's batches."""
+
+    settings: Settings
+    samples: PlainFeed  # It has the source, and outlasts a change of transform.
+    images: ImageStage | None
+    # Those two again, or with cooking what wraps them.
+    feed: Feed
+    stage: RowStage[Any]
+
+    def __post_init__(self) -> None:
+        """Refuse masks or a mix that do not fit, if the images' size is known without data."""
+        if self.stage.image_shapes:
+            _ = self._field_adders
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_field_adders"}
+
+    @classmethod
+    def of(cls, settings: Settings, source: Any) -> "Wiring":
+        reading, members = settings.reading, settings.members
+        ordering = Ordering(settings.shuffling, settings.seed, Sorting(reading, settings.label))
+        samples = feed_of(source, reading, ordering, settings.batching, settings.on_error)
+        if members.label_is_class:
+            _ = samples.source.classes  # It raises if one number would stand for two names.
+        guesses = settings.image is None or settings.label == "auto"
+        check_members(members, samples, settings.cooking, guesses=guesses)
+        return cls._around(samples, settings)
+
+    @classmethod
+    def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
+        targets = Targets(settings.targets, settings.decoding)
+        common = samples.source, settings.members, targets, settings.placement
+        plan = settings.plan
+        images = ImageStage(*common, plan, settings.decoding, settings.rendering) if plan else None
+        inner = images or FieldStage(*common)
+        feed, stage = with_cooking(
+            samples, inner, settings.cooking, settings.reading, settings.on_error
+        )
+        return cls(settings=settings, samples=samples, images=images, feed=feed, stage=stage)
+
+    def with_plan(self, plan: Plan) -> "Wiring":
+        """A wiring that stands at the same place in the same data, for another transform."""
+        wiring = self._around(self.samples, self.settings.with_plan(plan))
+        if isinstance(wiring.feed, PackingFeed) and isinstance(self.feed, PackingFeed):
+            wiring.feed.places = self.feed.places
+        return wiring
+
+    def updated(self, transform: Transform | None) -> "Wiring":
+        """The wiring for the transform and the mix as they are now: this one, if unchanged."""
+        wiring, before = self, self.settings.plan
+        if before and (plan := self.settings.plan_for(transform)):
+            # A function's changes cannot be seen, so a size that it decides is found anew.
+            keeps_size = before.sizes or before.is_traceable or self.settings.reading.keeps_images
+            if not keeps_size or plan.description != before.description:
+                wiring = self.with_plan(plan)
+        if (mix := as_mix(self.settings.asked_mix)) != self.settings.mix:
+            wiring = replace(wiring, settings=replace(wiring.settings, mix=mix))
+        return wiring
+
+    @property
+    def decode_choice(self) -> DecodeChoice:
+        return self.images.decode_choice if self.images else DecodeChoice(jpegs_on_device=False)
+
+    def pipeline(self, cursor: Cursor) -> Pipeline:
+        """One for the rest of the cursor's epoch. It has yet to be started."""
+        placement = self.settings.placement
+        return Pipeline(
+            self.feed.open(cursor, placement.threads),
+            self.stage,
+            on_error=self.settings.on_error,
+            filler=self.settings.filler,
+            threads=placement.threads,
+            prefetch=placement.prefetch,
+        )
+
+    def batch(self, ready: Ready) -> Batch:
+        """Collate a pipeline's rows, and then add masks and mix."""
+        assignment, rows, _ = ready
+        at = assignment.global_batch.at
+        batch = self.stage.collate(rows)
+        batch.update(epoch=at.epoch, step=at.step)
+        for add_fields in self._field_adders:
+            context = BatchContext(
+                key=assignment.key,
+                rows=assignment.global_batch.share.rows,
+                start=at.position,
+                device=self.settings.placement.device,
+                backend=self.settings.placement.backend,
+                labels=rows.labels,
+            )
+            add_fields(batch, context)
+        return batch
+
+    @cached_property
+    def _field_adders(self) -> list[AddFields]:
+        return [step.fit(self.stage.image_shapes) for step in self.settings.batch_steps]
+
+
+def from_options(kind: type[T], options: Mapping[str, Any], **others: Any) -> T:
+    """A dataclass whose fields are `others`, and else the options of the same names.
+
+    The field `asked_device` takes the option `device`, and so on.
+    """
+    names = {field.name: field.name.removeprefix("asked_") for field in fields(cast(Any, kind))}
+    taken = {field: options[name] for field, name in names.items() if name in options}
+    return kind(**taken | others)
+
+
+def reading_of(options: Mapping[str, Any], **others: Any) -> Reading:
+    """How the source is opened, by the options that Dataset and `survey` share."""
+    given = SimpleNamespace(**options)
+    storage_options = given.storage_options
+    if storage_options is None and given.filesystem is None:
+        storage_options = storage_options_of(given.source, given.root)
+    network = Network(storage_options, given.filesystem, given.timeout, given.retries)
+    return Reading(
+        cache_dir=cache.folder(given.cache_dir),
+        max_member_bytes=given.max_member_bytes,
+        storage=Storage(given.root, given.cache_size, network),
+        **others,
+    )
+
+
+def check_output(output: OutputForm, names: Sequence[str]) -> None:
+    if not (output is None or callable(output)):
+        for name in checks.items(output):
+            checks.choice("A name in output", name, names)
+
+
+def shape_output(batch: Batch, output: OutputForm) -> Any:
+    if output is None:
+        return batch
+    if callable(output):
+        return output(batch)
+    return batch[output] if isinstance(output, str) else tuple(batch[name] for name in output)
+
+
+def _order_of(given: SimpleNamespace) -> tuple[Batching, Shuffling, Seed]:
+    ranks = Ranks(given.rank, given.world_size, given.group)
+    offset = 0 if given.start_offset is None else given.start_offset
+    batching = from_options(Batching, vars(given), start_offset=offset, ranks=ranks)
+    shuffling = Shuffling(
+        kind=given.shuffle,
+        buffer=given.shuffle_buffer,
+        reshuffle=given.reshuffle,
+        resample=given.resample,
+        samples_per_shard=given.samples_per_shard,
+    )
+    # With start_offset there is no state to tell the earlier run's seed.
+    number = 0 if given.seed is None and given.start_offset is not None else given.seed
+    kind = f"{batching.batch_size} {'shuffled' if shuffling.kind else 'in order'}"
+    seed = Seed(number, ranks, kind, splits=ranks_share_laps(shuffling))
+    seed.check_ranks_agree()
+    return batching, shuffling, seed
+
+
+def ranks_share_laps(shuffling: Shuffling) -> bool:
+    """Whether the ranks divide one shuffled order, and so must agree on the seed and the epoch."""
+    return bool(shuffling.kind) and not shuffling.resample
+
+
+def _plan_of(transform: Transform | None, dtype: torch.dtype, *, warns: bool) -> Plan:
+    steps = [Resize(256), CenterCrop(224)] if transform is None else transform
+    return Plan(steps, as_levels=dtype == torch.uint8, warns=warns)
