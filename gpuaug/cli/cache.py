@@ -7,9 +7,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from gpuaug.core.system import cache
-from gpuaug.sources.storage import contents
+from gpuaug.core.system.cache import KINDS, CachedFile
 from gpuaug.sources.storage.cache import remove
-from gpuaug.sources.storage.contents import KINDS, Stored
 
 # A run fails if it loses its synthetic shards, or a part of a kernel that Triton is loading.
 _CLEARED_BY_DEFAULT = [kind for kind in KINDS if kind not in ("triton", "synthetic")]
@@ -26,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     folder = cache.folder(options.cache_dir)
     cleared = [] if options.clear is None else options.clear or _CLEARED_BY_DEFAULT
-    found = [file for kind in dict.fromkeys(cleared) for file in contents.files(folder, kind)]
+    found = [file for kind in dict.fromkeys(cleared) for file in cache.files(folder, kind)]
     removed, kept = _clear(found)
-    kinds = {kind: _count(list(contents.files(folder, kind))) for kind in KINDS}
+    kinds = {kind: _count(list(cache.files(folder, kind))) for kind in KINDS}
     if options.json:
         report = {"folder": str(folder), "kinds": kinds, "removed": removed, "kept": kept}
         print(json.dumps(report, indent=1))
@@ -47,8 +46,8 @@ def run(options: argparse.Namespace) -> None:
     print(f"{'total':<10}{total['files']:>10,}{_size(total):>10}")
 
 
-def _clear(files: list[Stored]) -> tuple[dict[str, int], dict[str, int]]:
-    """The counts of those that were removed, and of those that were not."""
+def _clear(files: list[CachedFile]) -> tuple[dict[str, int], dict[str, int]]:
+    """Remove files. Returns the counts of the removed ones and of the kept ones."""
     for file in files:
         if file.path.suffix != ".sum":
             remove(file.path)
@@ -59,8 +58,8 @@ def _clear(files: list[Stored]) -> tuple[dict[str, int], dict[str, int]]:
     return _count([file for file in files if file.path not in kept]), _count([*kept.values()])
 
 
-def _count(files: list[Stored]) -> dict[str, int]:
-    """Seek files have holes, which take no room on the disk."""
+def _count(files: list[CachedFile]) -> dict[str, int]:
+    """The number of files, and their bytes. Seek files have holes, which take no room."""
     sizes = [min(file.status.st_size, 512 * file.status.st_blocks) for file in files]
     return {"files": len(files), "bytes": sum(sizes)}
 

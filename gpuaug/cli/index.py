@@ -12,24 +12,24 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gpuaug.cli import options as shared
 from gpuaug.cli import seek
-from gpuaug.cli.manifest_plan import plan_manifest
-from gpuaug.core.errors import Error
+from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.progress import progress
 from gpuaug.core.system import cache, machine
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest
 from gpuaug.sources.shards.base import Place
-from gpuaug.sources.shards.census import warn_of_ignored
+from gpuaug.sources.shards.catalog import open_manifest, shard_names
 from gpuaug.sources.shards.local.open_files import OpenFiles
-from gpuaug.sources.shards.manifest import SUFFIX, ManifestRow
+from gpuaug.sources.shards.manifest import SUFFIX, Manifest, ManifestRow, usual_name
 from gpuaug.sources.shards.paths import locate
-from gpuaug.sources.shards.pool import places_of
+from gpuaug.sources.shards.pool import log_ignored, places_of
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.settings import Storage
 
 _Described = tuple[ManifestRow, bytes]  # A shard, and its saved index.
 
@@ -59,10 +59,10 @@ def run(options: argparse.Namespace) -> None:
 def write_manifest(
     given: list[str], chosen: str, cache_dir: Path, on_error: str, workers: int
 ) -> str:
-    """`chosen` is --output, or empty. Returns a summary."""
+    """Index the shards into a manifest, and return a summary. `chosen` is --output, or empty."""
     reading = Reading(cache_dir=cache_dir, seek_index=False)
     network = reading.storage.network
-    output, shards, names = plan_manifest(locate(given, reading.storage), chosen, network)
+    output, shards, names = _plan(locate(given, reading.storage), chosen, reading.storage)
     place = places_of(shards, reading, OpenFiles())[0]  # The plan has them all in one.
     counts = []
 
@@ -82,7 +82,7 @@ def write_manifest(
 
 def _describe(place: Place, shard: str) -> _Described:
     with place.whole(shard) as (plain, index):
-        warn_of_ignored({urls.shown(shard): index.summary})
+        log_ignored({urls.shown(shard): index.summary})
         return manifest.describe(plain, index)
 
 
@@ -113,7 +113,7 @@ def _start_worker() -> None:
 
 
 def _exit_with_parent() -> None:
-    """A parent that is killed cannot stop its workers, which would wait for work for ever."""
+    """End this worker when its parent is killed, or it would wait for work for ever."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -122,7 +122,7 @@ def _exit_with_parent() -> None:
 
 @contextmanager
 def _writing(output: str, network: Network) -> Iterator[BinaryIO]:
-    """Others see the manifest whole or not at all."""
+    """The file for a manifest, which others see whole or not at all."""
     if urls.is_remote(output):
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "manifest")
@@ -135,3 +135,88 @@ def _writing(output: str, network: Network) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise Error(f"Cannot write {output} ({error.strerror}). Pass --output.") from error
+
+
+class _Plan(NamedTuple):
+    output: str  # An absolute path or a URL.
+    shards: list[str]  # Where they are read from.
+    names: list[str]  # What the manifest calls them.
+
+
+def _plan(shards: list[str], chosen: str, storage: Storage) -> _Plan:
+    """Decide where the manifest goes, and what it calls each shard.
+
+    `chosen` is --output: a file, a folder or empty. Only a named file may lose shards.
+    """
+    if any(urls.split(shard).name.endswith(SUFFIX) for shard in shards):
+        raise SettingsError(f"Name the shards to index, and not a {SUFFIX} file.")
+    if all(urls.scheme(shard) for shard in shards):
+        return _for_urls(shards, chosen, storage)
+    if urls.scheme(chosen) or any(map(urls.is_remote, shards)):
+        raise SettingsError(
+            "A manifest is for local shards and a local --output, or for URLs alone. It cannot "
+            "name a command or standard input."
+        )
+    return _for_files([Path(os.path.normpath(shard)) for shard in shards], chosen)
+
+
+def _for_files(shards: list[Path], chosen: str) -> _Plan:
+    output = Path(chosen or os.path.commonpath([shard.parent for shard in shards]))
+    if not chosen or output.suffix != SUFFIX:
+        if chosen and output.suffix and not output.is_dir():
+            raise SettingsError(f"--output must be a folder or end in {SUFFIX}, not {output}.")
+        output /= usual_name(shard.name for shard in shards)
+    output = Path(os.path.normpath(output.absolute()))
+    folder = output.parent
+    if not chosen.endswith(SUFFIX):
+        try:
+            covered = {folder / name for name in Manifest(output).names}
+        except Error:  # There is none, or none worth keeping.
+            covered = set()
+        if lost := min(filter(Path.exists, covered.difference(shards)), default=None):
+            raise _would_drop(str(output), lost.name)
+    names = [s.relative_to(folder) if s.is_relative_to(folder) else s for s in shards]
+    return _Plan(str(output), list(map(str, shards)), list(map(str, names)))
+
+
+def _for_urls(shards: list[str], chosen: str, storage: Storage) -> _Plan:
+    usual = usual_name(urls.split(shard).name for shard in shards)
+    if chosen:
+        output = chosen if chosen.endswith(SUFFIX) else urls.within(chosen, usual)
+    elif len({urls.split(shard).folder for shard in shards}) == 1:
+        output = urls.beside(shards[0], usual)
+    else:
+        raise SettingsError("The shards are in several folders. Pass --output.")
+    if urls.is_http(output):
+        raise SettingsError("Cannot write to an HTTP server. Pass a local --output.")
+    if not urls.scheme(output):
+        output = str(Path(output).absolute())
+    storage.network.check_scheme(output)
+    names = [_url_in_manifest(shard, output) for shard in shards]
+    if not chosen.endswith(SUFFIX):
+        try:
+            covered = set(shard_names(open_manifest(output, storage)))
+        except Error:  # There is none, or none worth keeping.
+            covered = set()
+        if lost := covered.difference(shards):
+            raise _would_drop(urls.shown(output), urls.shown(min(lost)))
+    return _Plan(output, shards, names)
+
+
+def _url_in_manifest(shard: str, output: str) -> str:
+    folder = urls.split(output).folder
+    if shard.startswith(folder):
+        return shard.removeprefix(folder)
+    if urls.hide(shard) != shard:
+        raise SettingsError(
+            f"{urls.shown(shard)}: the manifest would hold this URL's credentials. Index a copy of "
+            "the shards, and put the manifest beside them."
+        )
+    return shard
+
+
+def _would_drop(manifest: str, shard: str) -> SettingsError:
+    return SettingsError(
+        f"{manifest} also covers {shard}, which would be dropped. Name all its shards, or pass "
+        f"--output FILE{SUFFIX}."
+    )

@@ -28,7 +28,7 @@ _QUEUED_RUNS = 128
 
 
 def build(shards: list[str], cache: Path, image: str | None, on_error: str, threads: int) -> str:
-    """Returns a summary. Each index is kept as it is made, so a second run does what is left."""
+    """Build the indexes that are missing from the cache, and return a summary."""
     reading = Reading(cache_dir=cache)
     source = Shards(locate(shards, reading.storage), reading)  # A folder's splits all get them.
     members = Members(image, None, ())

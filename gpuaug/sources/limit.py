@@ -16,7 +16,7 @@ class Limited(Source):
     _limit = MAX_MEMBER_BYTES
 
     def limited_to(self, limit: int) -> "Limited":
-        """A copy if the limit is another, since other Datasets may have this source too."""
+        """This source with that limit. It is a copy, since other Datasets may have it too."""
         if limit == self._limit:
             return self
         other = copy.copy(self)
@@ -25,7 +25,7 @@ class Limited(Source):
 
 
 def read_file(path: Path, limit: int) -> bytes:
-    """Its Fault continues a sentence about the file."""
+    """A file's bytes, or a Fault that continues a sentence about the file."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # Reading a pipe or a device may never end.

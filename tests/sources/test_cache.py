@@ -8,7 +8,7 @@ import pytest
 
 import gpuaug
 from gpuaug.sources.shards import index, tar
-from gpuaug.sources.shards.local.shard import LocalShard
+from gpuaug.sources.shards.local_shard import LocalShard
 from tests.support.paths import FIXTURES
 from tests.support.shards import load, numbered, photo_shard, samples, write
 

@@ -17,7 +17,7 @@ from gpuaug.sources.shards import compression
 from gpuaug.sources.shards.local import open_files
 from gpuaug.sources.storage import cache as bounded
 from gpuaug.sources.storage import checksum
-from gpuaug.sources.storage.cache import RemoteCache
+from gpuaug.sources.storage.cache import BoundedCache
 from tests.support.paths import FIXTURES
 from tests.support.server import Server
 from tests.support.shards import tar, write
@@ -113,12 +113,12 @@ def test_the_checksum_is_as_specified(tmp_path, size):
         return product ^ product >> 32
 
     data = np.random.default_rng(size).bytes(size)
-    lanes = [1] * 32
+    chains = [1] * 32
     for at, word in enumerate(np.frombuffer(data + bytes(-size % 256), "<u8").tolist()):
-        lanes[at % 32] = mix(lanes[at % 32], word)
+        chains[at % 32] = mix(chains[at % 32], word)
     total = size
-    for lane in lanes:
-        total = mix(total, lane)
+    for chain in chains:
+        total = mix(total, chain)
     with write(tmp_path / "file", data).open("rb") as file:
         assert checksum.compute(file) == f"{total:016x}"
 
@@ -162,7 +162,7 @@ def test_cache_size_bounds_unpacked_copies_while_they_are_read(tmp_path, cache):
 
 
 def evictions_held(cache):
-    return RemoteCache(cache, None)._ledger()
+    return BoundedCache(cache, None)._ledger()
 
 
 @pytest.mark.parametrize("limit", [1, 2 * SHARD_BYTES])
@@ -185,6 +185,15 @@ def test_reading_all_over_the_data_stops_the_evicting(
     assert len(unpackings) <= 4 * 12
     assert "Raise cache_size" in caplog.text
     assert stored_bytes(cache) <= SHARD_BYTES
+
+
+def test_a_stream_that_draws_shards_again_keeps_evicting(tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(open_files, "_MAX_OPEN", 2)
+    limit = 6 * SHARD_BYTES
+    stream = {"resample": True, "samples_per_shard": 40, "steps_per_epoch": 400}
+    for _ in dataset(shards(tmp_path, 12), cache, cache_size=limit, **stream):
+        with evictions_held(cache):
+            assert stored_bytes(cache) <= limit
 
 
 def test_copies_in_use_leave_remote_shards_their_room(tmp_path, cache):
@@ -248,7 +257,7 @@ def test_a_pipe_over_cache_size_is_refused_without_waiting(
 
 def test_downloads_do_not_wait_for_each_others_room(cache, monkeypatch):
     monkeypatch.setattr(bounded, "_DEADLOCK_SECONDS", 0)
-    store = RemoteCache(cache, 100_000)
+    store = BoundedCache(cache, 100_000)
     folder = store.folder / HASH
     with store.partial(folder, 0, 120) as first, store.partial(folder, 0, 120) as second:
         for out in first, second, first, second:

@@ -151,6 +151,6 @@ def test_indexing_does_not_list_the_cache_for_each_shard(small, tmp_path, monkey
     def count(cache_dir, kind):
         listings.value += kind == "indexes"
 
-    monkeypatch.setattr("gpuaug.sources.storage.contents.remove_abandoned", count)
+    monkeypatch.setattr("gpuaug.core.system.cache.remove_abandoned", count)
     assert main(["index", str(small), "-o", str(tmp_path), "--workers", "1"]) == 0
     assert listings.value <= 1

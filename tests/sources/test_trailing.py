@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 import gpuaug
+from gpuaug.cli import main
 from gpuaug.sources.shards import index, manifest
 from tests.support.shards import encode, numbered, photo_members, picture, samples, tar, write
 
@@ -75,3 +76,14 @@ def test_another_format_is_named_and_skipping_is_not_advised(tmp_path, data, mes
     with pytest.raises(gpuaug.DataError, match=message) as caught:
         samples(write(tmp_path / "data", data))
     assert "on_error" not in str(caught.value)
+
+
+def test_a_manifest_remembers_which_faults_skipping_would_not_help(tmp_path, monkeypatch):
+    write(tmp_path / "a.tar", b"PAR1" + bytes(2000))
+    write(tmp_path / "b.tar", PLAIN[:3000])
+    assert main(["index", str(tmp_path), "--workers", "1", "--on-error", "skip"]) == 0
+    monkeypatch.delattr("gpuaug.sources.shards.tar.list_tar")
+    for name, advises_skipping in ("a.tar", False), ("b.tar", True):
+        with pytest.raises(gpuaug.DataError) as caught:
+            samples(tmp_path / name, cache_dir=tmp_path / "empty")
+        assert ("on_error" in str(caught.value)) == advises_skipping

@@ -4,8 +4,10 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest as format
-from gpuaug.sources.shards.local.tar_file import TarFile
+from gpuaug.sources.shards.local.open_files import OpenFiles
+from gpuaug.sources.shards.local_place import Disk
 from tests.support.shards import TRAIN, encode, load, picture, tar, write
 
 
@@ -27,8 +29,9 @@ def manifest(folder, names=None):
     """
     entries = []
     with tempfile.TemporaryDirectory() as cache:
+        disk = Disk(Reading(cache_dir=Path(cache)), OpenFiles())
         for path in sorted(folder.glob("*.tar*")):
-            with TarFile(path, Path(cache)).plain() as (file, found):
+            with disk.whole(str(path)) as (file, found):
                 entry, stored = format.describe(file, found)
             entries.append((entry._replace(name=path.name), stored))
     if names:

@@ -19,8 +19,8 @@ T = TypeVar("T")
 ELSEWHERE = -1  # In place of a number: a sample of another source, which only takes up its turn.
 
 
-class Numbering(Protocol):
-    """How a source's sample numbers map to its shards."""
+class Fetcher(Protocol):
+    """A source that knows which of its samples lie together, and can fetch them at once."""
 
     def neighbours(self, number: int) -> range:
         """The numbers around this one whose samples follow each other in one shard."""
@@ -39,10 +39,10 @@ class _Request:
 
 
 class ReadAhead:
-    def __init__(self, workers: Workers, numbering: Numbering, horizon: int, longest: int) -> None:
+    def __init__(self, workers: Workers, fetcher: Fetcher, horizon: int, longest: int) -> None:
         """`horizon` is how many samples are known ahead, and `longest` how many go in a request."""
         self._workers = workers
-        self._numbering = numbering
+        self._fetcher = fetcher
         self._horizon = horizon
         self._longest = longest
         self._coming: set[int] = set()  # Known, and in no request yet.
@@ -77,14 +77,14 @@ class ReadAhead:
             yield batch
 
     def wait(self, number: int) -> None:
-        """Until the sample has been fetched. If no thread has begun on it, this one does."""
+        """Wait until the sample has been fetched. If no thread has begun on it, this one does."""
         if request := self._requests.get(number):
             self._finish(request)
 
     def _ask(self, number: int) -> None:
         # Requests keep to a grid of the longest size, so that none leaves a few samples beside it
         # which would need a request of their own.
-        neighbours = self._numbering.neighbours(number)
+        neighbours = self._fetcher.neighbours(number)
         cell_start = number - (number - neighbours.start) % self._longest
         cell_end = min(cell_start + self._longest, neighbours.stop)
         first = number
@@ -107,7 +107,7 @@ class ReadAhead:
         with request.lock:
             if not request.done:
                 try:
-                    self._numbering.fetch(request.numbers)
+                    self._fetcher.fetch(request.numbers)
                 finally:
                     request.done = True
                     for number in request.numbers:

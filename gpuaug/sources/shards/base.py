@@ -1,28 +1,36 @@
-"""What the rest of gpuaug asks of a shard, and of the place where shards are stored."""
+"""What the rest of gpuaug asks of a shard and of its place, and a sample's record."""
 
 import contextlib
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
-from gpuaug.core.errors import Error
+from gpuaug.core.errors import Error, Fault
 from gpuaug.core.progress import progress
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
-from gpuaug.core.values.record import Extent, Record
+from gpuaug.core.values.record import Extent, MemberExtent, Record
+from gpuaug.samples.headers import UNCHECKED, signature
 from gpuaug.samples.members import Members
-from gpuaug.sources.shards.ahead import Numbering, ReadAhead
+from gpuaug.sources.limit import check_size
+from gpuaug.sources.seek_file import SeekFile
+from gpuaug.sources.shards import verify
+from gpuaug.sources.shards.ahead import Fetcher, ReadAhead
 from gpuaug.sources.shards.catalog import Catalog
-from gpuaug.sources.shards.claim import Claim, Tally, changed
-from gpuaug.sources.shards.index import Index
+from gpuaug.sources.shards.index import Index, TarSample
+from gpuaug.sources.shards.tar import BLOCK, NOWHERE
+from gpuaug.sources.shards.verify import Expected, ShardFile, changed
 from gpuaug.sources.storage.pieces import ByteRange
 
 T = TypeVar("T")
 
 # The C strings that a record's extents point to, by the part of the tar that each file holds.
 CPaths: TypeAlias = "dict[ByteRange, ctypes.Array[ctypes.c_char]]"
+Excerpts = Sequence[tuple[int, bytes]]  # Bytes of a tar, each with its offset, in order.
+
+_MAX_RENEWALS = 3  # Another thread's index, the cached one, and a scan.
 
 
 class Busy(Error):
@@ -66,15 +74,15 @@ class Shard(ABC):
         return self.record(number)
 
     def native(self, members: Members) -> NativeShard | None:
-        """None if its samples cannot be looked up in bulk."""
+        """What native code needs to look samples up in bulk, or None if it cannot."""
         return None
 
+    @abstractmethod
     def renewed(self) -> "Shard":
-        """The shard under a new index, since a header lacks the signature that a record gave.
+        """The shard under a new index, after a tar header has contradicted the present one.
 
         Its samples have the same numbers and members, or else this raises.
         """
-        raise changed(self.name)
 
 
 class Place(ABC):
@@ -82,18 +90,15 @@ class Place(ABC):
 
     opened: Lru[Shard]  # By their number in the source. The place bounds what they cost.
     has_files: bool  # Whether its shards are open files, which native code can read in bulk.
+    _versions: dict[int, Hashable]  # For `verify.check_version`.
 
     @abstractmethod
-    def open(self, number: int, path: str, claim: Claim) -> Shard:
-        """Adds it to `opened`. The shard is checked against the claim before it gives a sample."""
+    def open(self, number: int, path: str, expected: Expected) -> Shard:
+        """Open a shard and add it to `opened`. It gives no sample unless it is as expected."""
 
     @abstractmethod
-    def tally(self, path: str, trust_count: bool, wait: bool = True) -> Tally:
-        """Count the samples of a shard that no manifest covers.
-
-        With `trust_count`, a count that another tool left beside the shard takes a scan's place.
-        Without `wait`, it raises Busy instead of waiting for another process's scan.
-        """
+    def file(self, path: str) -> AbstractContextManager[ShardFile]:
+        """A shard as it is stored, for counting."""
 
     @abstractmethod
     def whole(self, path: str) -> AbstractContextManager[tuple[BinaryIO, Index]]:
@@ -107,31 +112,136 @@ class Place(ABC):
     def keep_more(self, shards: int, samples: int) -> None:
         """Keep the indexes of so many more shards and samples than usual, to read at random."""
 
-    def tally_all(self, paths: Sequence[str], trust_count: bool) -> list[Tally]:
-        """Passes over the shards that other ranks are scanning, and comes back for the results."""
+    def count(self, path: str, trust_count: bool, wait: bool = True) -> Expected:
+        """As `verify.count`."""
+        with self.file(path) as file:
+            return verify.count(file, trust_count, wait)
 
-        def attempt(path: str) -> Tally | None:
+    def count_all(self, paths: Sequence[str], trust_counts: bool) -> list[Expected]:
+        """Count many shards. Those that other ranks are scanning are left for the end."""
+
+        def attempt(path: str) -> Expected | None:
             with contextlib.suppress(Busy):
-                return self.tally(path, trust_count, wait=False)
+                return self.count(path, trust_counts, wait=False)
             return None
 
         with self.mapping(attempt, paths) as attempts:
-            tallies = list(progress(attempts, "Indexing", "shard", len(paths)))
-            pairs = zip(paths, tallies, strict=True)
-            return [tally or self.tally(path, trust_count) for path, tally in pairs]
+            counts = list(progress(attempts, "Indexing", "shard", len(paths)))
+            pairs = zip(paths, counts, strict=True)
+            return [counted or self.count(path, trust_counts) for path, counted in pairs]
 
     def mapping(
         self, work: Callable[[str], T], paths: Sequence[str]
     ) -> AbstractContextManager[Iterator[T]]:
-        """`work` on each shard, as many at a time as suits the place, until the block ends."""
+        """Run `work` on each shard, as many at a time as suits the place, until the block ends."""
         return contextlib.nullcontext(map(work, paths))
 
     def find_manifests(self, catalog: Catalog) -> None:  # noqa: B027
-        """Add those that the catalog could not look for without a request."""
+        """Add the manifests that the catalog could not look for without a request."""
 
     def note_size(self, samples: int, size: int) -> None:  # noqa: B027
         """Learn of one shard's samples and bytes."""
 
-    def read_ahead(self, lifetime: Lifetime, numbering: Numbering, window: int) -> ReadAhead | None:
+    def read_ahead(self, lifetime: Lifetime, fetcher: Fetcher, window: int) -> ReadAhead | None:
         """Start the threads that fetch samples before they are due, if that pays here."""
         return None
+
+
+class TarRecord(Record):
+    """A shard's sample. It keeps the shard and the seek file open, so its extents stay valid."""
+
+    def __init__(
+        self,
+        shard: Shard,
+        sample: TarSample,
+        seek_file: SeekFile | None,
+        fetched: Excerpts = (),
+        signatures: Sequence[int] = (),
+        number: int = 0,
+    ) -> None:
+        """`fetched` has all of the sample's bytes, if they are in memory already.
+
+        With the index's `signatures`, each member's header is checked as it is read. If that
+        fails, the sample with this `number` in the renewed shard gives the member.
+        """
+        super().__init__(shard.name, sample.key, sample.names, {})
+        self._tar = shard
+        self._sample = sample
+        self._seek_file = seek_file
+        self._fetched = fetched
+        self._signatures = signatures
+        self._number = number
+        self._paths: CPaths = {}
+
+    def read(self, member: int) -> bytes:
+        record = self
+        for _ in range(_MAX_RENEWALS + 1):
+            place = member if record.names == self.names else record.place(self.names[member])
+            if (data := record._read_checked(place)) is not None:
+                return data
+            renewed = record._tar.renewed().record(self._number)
+            assert isinstance(renewed, TarRecord)
+            record = renewed
+        raise changed(self.shard)
+
+    def _read_checked(self, member: int) -> bytes | None:
+        """A member's bytes, or None if the header before them is not as the index says."""
+        name = self.names[member]
+        _, offset, size = self._sample.members[member]
+        if offset == NOWHERE:
+            raise Fault(f"has a link to outside the shard as its .{name}", "Pack with tar -h")
+        check_size(f"a .{name}", size, self._tar.limit)
+        runs = self._sample.sparse.get(str(offset))
+        if self._signatures:
+            with_header = self._tar.read(offset - BLOCK, offset + size if runs is None else offset)
+            if signature(with_header) != self._signatures[self._sample.first + member]:
+                return None
+            if runs is None:
+                return with_header[BLOCK:]
+        if runs is None:
+            return self._stored_bytes(offset, size)
+        data = bytearray(size)
+        for start, length in runs:
+            if min(start, length) < 0 or start + length > size:
+                raise Fault(f"has a sparse .{name} with a damaged map")
+            data[start : start + length] = self._stored_bytes(offset, length)
+            offset += length
+        return bytes(data)
+
+    def extents(self) -> list[MemberExtent | None]:
+        if self._fetched:
+            return [None] * len(self.names)
+        tar = self._tar
+        sparse = self._sample.sparse
+        signatures = self._signatures
+        extents: list[MemberExtent | None] = []
+        for row, (_, offset, size) in enumerate(self._sample.members, self._sample.first):
+            if offset == NOWHERE or not 0 < size <= tar.limit or (sparse and str(offset) in sparse):
+                extents.append(None)  # `read` puts it together, or says what is wrong.
+            else:
+                extent = tar.extent(offset, size, self._paths)
+                extents.append(extent and (*extent, signatures[row] if signatures else UNCHECKED))
+        return extents
+
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
+        if self._seek_file is None:
+            return None
+        _, offset, size = self._sample.members[member]
+        return self._seek_file.part(offset, size), self._seek_file.writable
+
+    def lose_seek_index(self) -> None:
+        if self._seek_file:  # A full disk costs speed only.
+            self._seek_file.writable = False
+
+    def _stored_bytes(self, offset: int, size: int) -> bytes:
+        if self._fetched or not size:
+            return cut(self._fetched, offset, size)
+        return self._tar.read(offset, offset + size)
+
+
+def cut(excerpts: Excerpts, offset: int, size: int) -> bytes:
+    """The bytes at an offset of the tar, from the excerpt that has them."""
+    for start, data in reversed(excerpts):
+        if start <= offset:
+            return data[offset - start : offset - start + size]
+    return b""

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from braceexpand import braceexpand
 
@@ -13,36 +14,27 @@ MAX_SHARDS = 10_000_000  # Of a source, or of all parts of a blend.
 _MAX_NAMES = 3_000_000  # Of one pattern. braceexpand lists a range before it gives the first name.
 _MAX_CHARACTERS = 1_000_000_000  # Of those names together.
 _MAX_DEPTH = 32
-_MAX_GROUPS = 10_000
+_REMEDY = "Check its ranges for a digit too many, or split it into a list of patterns."
 
 _RANGE = r"\{(?P<first>-?\d+|[A-Za-z])\.\.(?P<last>-?\d+|[A-Za-z])(?:\.\.-?(?P<step>\d+))?\n?\}"
 _TOKEN = re.compile(rf"{_RANGE}|[{{}},]|\\.?|[^{{}},\\]+", re.DOTALL)
-_MAX_RANGE_LENGTH = 200  # Python refuses to read a number of thousands of digits.
 
 
-class _Size(NamedTuple):
-    names: int
-    characters: int
-
-
+@dataclass
 class _Group:
-    """What has been read since an opening brace."""
+    """The size of what has been read since an opening brace."""
 
-    def __init__(self) -> None:
-        self.earlier = _Size(0, 0)  # The alternatives before the last comma.
-        self.current = _Size(1, 0)
+    names: int = 1  # Of the alternative that is being read.
+    characters: int = 0
+    earlier_names: int = 0  # Of the alternatives before the last comma.
+    earlier_characters: int = 0
 
-    def append(self, size: _Size) -> None:
-        names, characters = self.current
-        self.current = _Size(names * size.names, characters * size.names + size.characters * names)
+    def append(self, names: int, characters: int) -> None:
+        self.characters = self.characters * names + characters * self.names
+        self.names *= names
 
-    def begin_alternative(self) -> None:
-        self.earlier = self.total()
-        self.current = _Size(1, 0)
-
-    def total(self) -> _Size:
-        names, characters = self.earlier
-        return _Size(names + self.current.names, characters + self.current.characters)
+    def total(self) -> tuple[int, int]:
+        return self.earlier_names + self.names, self.earlier_characters + self.characters
 
 
 def expand(pattern: str) -> Iterator[str]:
@@ -56,30 +48,33 @@ def expand(pattern: str) -> Iterator[str]:
 
 
 def count(pattern: str) -> int:
-    """How many names it stands for. Raises SettingsError if that is beyond a limit."""
-    if "{" not in pattern:
-        return 1
-    if pattern.count("{") > _MAX_GROUPS:
-        raise _refusal(pattern, f"has more than {_MAX_GROUPS:,} braces. Give a list of names.")
+    """How many names a pattern stands for. Raises SettingsError if that is beyond a limit.
+
+    braceexpand cannot count: it lists all of a nested group before it gives the first name.
+    """
     groups = [_Group()]
-    for token in _TOKEN.finditer(pattern):
+    for token in _TOKEN.finditer(pattern) if "{" in pattern else ():
         if token[0] == "{":
             groups.append(_Group())
         elif token[0] == "}" and len(groups) > 1:
             closed = groups.pop()
-            groups[-1].append(closed.total())
+            groups[-1].append(*closed.total())
         elif token[0] == "," and len(groups) > 1:
-            groups[-1].begin_alternative()
+            groups[-1] = _Group(1, 0, *groups[-1].total())
         else:
-            groups[-1].append(_size_of(token))
+            groups[-1].append(*_size_of(token))
         if len(groups) - 1 > _MAX_DEPTH:
             raise _refusal(pattern, f"nests over {_MAX_DEPTH} braces. Give a list of names.")
-        _check(pattern, groups[-1].total())
-    return groups[0].total().names
+        names, characters = groups[-1].total()
+        if names > _MAX_NAMES:
+            raise _refusal(pattern, f"stands for more than {_MAX_NAMES:,} names. {_REMEDY}")
+        if characters > _MAX_CHARACTERS:
+            raise _refusal(pattern, f"stands for over {_MAX_CHARACTERS:,} characters. {_REMEDY}")
+    return groups[0].names
 
 
 def count_all(names: Iterable[Any]) -> int:
-    """Whatever is not a pattern counts as one shard."""
+    """How many shards these names stand for. Whatever is not a pattern counts as one."""
     total = 0
     for name in names:
         has_braces = isinstance(name, str) and "{" in name
@@ -96,26 +91,17 @@ def check_total(shards: int) -> None:
         )
 
 
-def _size_of(token: re.Match[str]) -> _Size:
+def _size_of(token: re.Match[str]) -> tuple[int, int]:
+    """The names and the characters that a range or a piece of text stands for."""
     first, last = token["first"], token["last"]
     if first is None or first.isalpha() != last.isalpha():
-        return _Size(1, len(token[0]))
-    if len(token[0]) > _MAX_RANGE_LENGTH:
-        return _Size(_MAX_NAMES + 1, 0)
-    span = ord(last) - ord(first) if first.isalpha() else int(last) - int(first)
-    names = abs(span) // (int(token["step"] or 1) or 1) + 1
-    return _Size(names, names * max(len(first), len(last)))
-
-
-def _check(pattern: str, size: _Size) -> None:
-    if size.names > _MAX_NAMES:
-        problem = f"stands for more than {_MAX_NAMES:,} names"
-    elif size.characters > _MAX_CHARACTERS:
-        problem = f"stands for more than {_MAX_CHARACTERS:,} characters"
-    else:
-        return
-    remedy = "Check its ranges for a digit too many, or split it into a list of patterns."
-    raise _refusal(pattern, f"{problem}. {remedy}")
+        return 1, len(token[0])
+    try:
+        distance = ord(last) - ord(first) if first.isalpha() else int(last) - int(first)
+        names = abs(distance) // (int(token["step"] or 1) or 1) + 1
+    except ValueError:  # Python refuses to read a number of thousands of digits.
+        names = _MAX_NAMES + 1
+    return names, names * max(len(first), len(last))
 
 
 def _refusal(pattern: str, problem: str) -> SettingsError:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error, SettingsError
+from gpuaug.sources.shards import verify
 from gpuaug.sources.shards.globs import Globs
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, usual_name
 from gpuaug.sources.shards.paths import expand, locate, one_of_each_split
@@ -24,14 +25,17 @@ _NO_COMMANDS = "A manifest may not. Run gpuaug index on the shards again"
 log = logging.getLogger("gpuaug")
 
 
-class _Covered(NamedTuple):
+class _Row(NamedTuple):
+    """One shard's entry in a manifest."""
+
     manifest: Manifest
     row: int
+    written: int = 0  # The time of a local manifest, in nanoseconds.
 
 
 @dataclass(eq=False, repr=False)
 class Catalog:
-    """Naming a manifest stands for naming its shards, which are then not looked at.
+    """A source's shards. Naming a manifest stands for naming its shards, which are not looked at.
 
     The list is kept in columns: a hundred thousand tuples would set off the garbage collector.
     """
@@ -42,7 +46,7 @@ class Catalog:
 
     @staticmethod
     def find(names: Sequence[Any], storage: Storage) -> "Catalog":
-        """Of the shards and manifests that a user named."""
+        """The catalog of the shards and manifests that a user named."""
         return Finder(storage).find(names)
 
     @staticmethod
@@ -73,15 +77,6 @@ class Catalog:
         self.rows += rows
 
 
-class _Row(NamedTuple):
-    """What a local manifest has for one shard."""
-
-    manifest: Manifest
-    row: int
-    file: Path
-    written: int  # The file's time, in nanoseconds.
-
-
 class Finder:
     """Makes catalogs. It lists a folder and reads a manifest once, for all parts of a blend."""
 
@@ -92,13 +87,13 @@ class Finder:
         self._folders: dict[Path, dict[str, list[_Row]]] = {}
 
     def note_servers(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> None:
-        """Tell the network of the servers that `find` would, as far as that takes no request."""
+        """Record the servers that these names lead to, as `find` does, but with no request."""
         for path in expand(names, self.storage, self._globs, origins):
             if is_manifest(path) and not urls.is_remote(path):
                 self._add_manifest(Catalog(), path)
 
     def find(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> Catalog:
-        """Of shards and manifests. `origins` are as for `locate`."""
+        """The catalog of these shards and manifests. `origins` are as for `locate`."""
         found = locate(names, self.storage, self._globs, origins, one_split=True)
         local = [path for path in found if not (urls.is_remote(path) or is_manifest(path))]
         beside = self._beside_local(local)
@@ -114,10 +109,9 @@ class Finder:
         return catalog
 
     def _add_manifest(self, catalog: Catalog, path: str) -> None:
-        network = self.storage.network
         if path not in self._named:
             try:
-                self._named[path] = open_manifest(path, network)
+                self._named[path] = open_manifest(path, self.storage)
             except Error as error:
                 raise SettingsError(str(error)) from error
         origin = Origin(path, _NO_COMMANDS)
@@ -127,7 +121,7 @@ class Finder:
             raise SettingsError(f"{urls.shown(path)}: {error}") from None
         one_of_each_scheme = {urls.scheme(url): url for url in filter(urls.is_remote, paths)}
         for url in one_of_each_scheme.values():
-            network.check_scheme(url)
+            self.storage.network.check_scheme(url)
         catalog.add(paths, self._named[path], range(len(paths)))
 
     def _beside_local(self, shards: list[str]) -> dict[str, _Row]:
@@ -145,22 +139,22 @@ class Finder:
                 rows[shard] += listed[shard]
         found = {}
         for shard, candidates in rows.items():
-            for row in sorted(candidates, key=attrgetter("written", "file"), reverse=True):
-                if _is_current(row, Path(shard)):
+            for row in sorted(candidates, key=attrgetter("written", "manifest.name"), reverse=True):
+                if verify.still_describes(row.manifest, row.row, row.written, Path(shard)):
                     found[shard] = row
                     break
         return found
 
 
-def open_manifest(name: str, network: Network) -> Manifest:
+def open_manifest(name: str, storage: Storage) -> Manifest:
     if not urls.is_remote(name):
         return Manifest(name)
-    with network.held():
-        return Manifest(name, network)
+    with storage.network.held():
+        return Manifest(name, storage.network)
 
 
 def shard_names(manifest: Manifest) -> list[str]:
-    """A name that is no path or URL is one in its folder. None may be opened before `admit`."""
+    """The paths or URLs of a manifest's shards. None of them may be opened before `admit`."""
     names = manifest.names
     if urls.is_remote(manifest.location):
         return [name if _is_whole(name) else urls.beside(manifest.location, name) for name in names]
@@ -197,8 +191,11 @@ def _without_query(url: str) -> tuple[str, str]:
     return parts.folder, parts.name
 
 
-def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str], _Covered]:
-    """By folder and name. Without a listing, only the names that `gpuaug index` gives are tried."""
+def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str], _Row]:
+    """The rows of the manifests in remote shards' folders, by each shard's folder and name.
+
+    Where a folder cannot be listed, only the names that `gpuaug index` gives are tried.
+    """
     network.find(shards[0])  # So that a server which is down is reported by a shard's name.
     folders: dict[str, list[str]] = {}
     for url in shards:
@@ -222,7 +219,7 @@ def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str],
                 log.warning("%s The shards are scanned instead.", error)
                 continue
             for row, url in enumerate(shard_names(manifest)):
-                found[_without_query(url)] = _Covered(manifest, row)
+                found[_without_query(url)] = _Row(manifest, row)
     return found
 
 
@@ -237,13 +234,5 @@ def _rows_in(folder: Path) -> dict[str, list[_Row]]:
             continue
         written = file.stat().st_mtime_ns
         for row, name in enumerate(shard_names(manifest)):
-            found.setdefault(str(Path(name)), []).append(_Row(manifest, row, file, written))
+            found.setdefault(str(Path(name)), []).append(_Row(manifest, row, written))
     return found
-
-
-def _is_current(row: _Row, shard: Path) -> bool:
-    status = shard.stat()
-    if status.st_size != row.manifest.sizes[row.row]:
-        return False
-    # A shard that is newer than its manifest was rewritten, or only copied later.
-    return status.st_mtime_ns <= row.written or bool(row.manifest.index(row.row, shard))

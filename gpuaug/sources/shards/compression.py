@@ -1,4 +1,4 @@
-"""Knows a compressed shard by its content, and unpacks it so that it can be read by offset.
+"""Unpacks a compressed shard, so that it can be read by offset.
 
 The modules' own `open` functions will not do: lzma's and zstd's refuse the zeros that bsdtar pads
 a stream with, and bz2's stops silently at bytes that it does not know.
@@ -10,17 +10,19 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO
 
 from gpuaug.core.errors import Fault
+from gpuaug.sources.shards.tar import compression_of
+from gpuaug.sources.storage.cache import PartialFile
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _module = importlib.import_module  # On demand: a Python may be built without some of these.
-_DECODERS: dict[bytes, Callable[[], Any]] = {
-    rb"\x1f\x8b\x08": lambda: _module("zlib").decompressobj(wbits=31),
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": lambda: _module("bz2").BZ2Decompressor(),
-    rb"\xfd7zXZ\x00": lambda: _module("lzma").LZMADecompressor(),
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda: _module(_ZSTD).ZstdDecompressor(),
+_DECODERS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: _module("zlib").decompressobj(wbits=31),
+    "bzip2": lambda: _module("bz2").BZ2Decompressor(),
+    "xz": lambda: _module("lzma").LZMADecompressor(),
+    "zstd": lambda: _module(_ZSTD).ZstdDecompressor(),
 }
 _CHUNK = 1 << 20
 _TEXT = re.compile(rb"[\t\n\r\x1b -~]{4,}")  # What a download tool prints, and no stream's start.
@@ -31,29 +33,18 @@ _MAX_RATIO = 200
 log = logging.getLogger("gpuaug")
 
 
-class Sink(Protocol):
-    def write(self, data: bytes, /) -> object: ...
-    def tell(self) -> int: ...
-    def truncate(self, size: int, /) -> object: ...
-
-
-def detect(head: bytes) -> Callable[[], Any] | None:
-    """What makes a decompressor for data that begins with `head`, if it needs one."""
-    return next((make for start, make in _DECODERS.items() if re.match(start, head)), None)
-
-
 def head(file: BinaryIO) -> bytes:
     """A file's first block, unpacked if need be."""
     data = file.read(512)
-    if make := detect(data):
+    if kind := compression_of(data):
         try:
-            return bytes(make().decompress(data + file.read(_CHUNK), 512))
+            return bytes(_DECODERS[kind]().decompress(data + file.read(_CHUNK), 512))
         except Exception:  # Each module has its own kinds.
             return b""
     return data
 
 
-def decompress(file: BinaryIO, out: Sink) -> Fault | None:
+def decompress(file: BinaryIO, out: PartialFile) -> Fault | None:
     """Write all that can be trusted of joined streams, and say what is wrong with the rest."""
     data = b""
     limit = max(_ANY_SHARD_BYTES, _MAX_RATIO * os.fstat(file.fileno()).st_size)
@@ -63,10 +54,10 @@ def decompress(file: BinaryIO, out: Sink) -> Fault | None:
             data += more
         elif not data:
             return None
-        elif make := detect(data):
+        elif kind := compression_of(data):
             start = out.tell()
             try:
-                data = _stream(make(), data, file, out, limit)
+                data = _stream(_DECODERS[kind](), data, file, out, limit)
             except Fault as fault:
                 if fault.__cause__:  # A checksum comes last, and does not say where the damage is.
                     out.truncate(start)
@@ -78,7 +69,7 @@ def decompress(file: BinaryIO, out: Sink) -> Fault | None:
             return Fault(f"has {data[:16]!r} after its compressed data", "Download it again")
 
 
-def _stream(decoder: Any, data: bytes, file: BinaryIO, out: Sink, limit: int) -> bytes:
+def _stream(decoder: Any, data: bytes, file: BinaryIO, out: PartialFile, limit: int) -> bytes:
     """Unpack one stream in bounded pieces. Returns what was read beyond its end."""
     while True:
         try:

@@ -11,7 +11,7 @@ MAGIC = re.compile(r"[*?[]")
 
 
 class Globs:
-    """It does not see later changes to a folder, so it serves the opening of one source."""
+    """Matches globs for one source. It lists a folder once, and misses later changes."""
 
     def __init__(self) -> None:
         self._listings: dict[str, list[str]] = {}

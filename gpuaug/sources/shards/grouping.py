@@ -1,14 +1,39 @@
-"""Groups the files of a shard into samples by key, as WebDataset names them."""
+"""Groups the files of a shard into samples by key, as WebDataset names them.
 
+Strays are files that describe the whole set, such as README.md or labels.csv, and are no samples.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, kind
-from gpuaug.sources.shards.strays import is_paperwork, possible_samples
-from gpuaug.sources.shards.tar import Listing, TarMember
+from gpuaug.samples.splits import split_in
+from gpuaug.sources.shards.tar import TarContents, TarMember
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
 _SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}
 _SPARE_STRAYS = 4  # So that a shard of one image may still hold a few other files.
+
+_READMES = re.compile(
+    r"(?i:readme|licen[cs]e|copying|notice)(?i:\.(txt|md|rst|html|pdf))?"
+    r"|(README|LICEN[CS]E|COPYING|NOTICE)\..*"
+    r"|__[^.]*__(\..*)?"  # WebDataset's own form for what is no sample.
+)
+# Extensions of tables, programs and the like, of which one alone is no sample, whatever its name.
+_SET_EXTENSIONS = """
+    arrow bat bib cff cfg csv db doc docx feather idx ini ipynb jsonl log m mat md md5 names parquet
+    py r rst sh sha1 sha256 sqlite tar tgz toml tsv xls xlsx yaml yml zip
+"""
+_OF_SETS = frozenset(_SET_EXTENSIONS.split())
+_DOCUMENTS = _OF_SETS | {"", "htm", "html", "json", "pdf", "txt", "xml"}
+_ARRAYS = frozenset(("gz", "h5", "npy", "npz", "pickle", "pkl", "pt", "pth"))
+_DESCRIPTIVE = re.compile(
+    r"annot|caption|categor|checksum|config|index|instances|label|manifest|metadata|synset"
+    r"|(class(es|name)?|info|list|map(ping)?|mean|meta|stat(istic)?|std|sums|summary)s?(?![a-z])"
+)
+_MAX_NONDESCRIPT = 4  # Documents of one kind whose names say nothing. More are a set of texts.
 
 
 class Group(NamedTuple):
@@ -30,13 +55,13 @@ class Group(NamedTuple):
         return any(kind(extension) in IMAGE_EXTENSIONS for extension, _ in self.members)
 
 
-def group(listing: Listing) -> tuple[list[Group], list[str]]:
+def group(contents: TarContents) -> tuple[list[Group], list[str]]:
     """The samples in order of first appearance, and the names of the files that belong to none."""
     found: dict[tuple[int, str], Group] = {}
     ignored = []
     scattered = False  # Whether any sample's members lie apart.
     sample: Group | None = None
-    for member in listing.members:
+    for member in contents.members:
         if is_litter(member.name):
             continue
         key, extension = key_and_extension(member.name)
@@ -49,22 +74,22 @@ def group(listing: Listing) -> tuple[list[Group], list[str]]:
             ignored.append(member.name)
 
     samples = _join_archives(list(found.values()))
-    if listing.fault:
-        samples = _whole(samples, listing.cut, scattered or len(samples) < len(found))
+    if contents.fault:
+        samples = _whole(samples, contents.cut, scattered or len(samples) < len(found))
     strays = _strays(samples)
     ignored += [name for i in sorted(strays) for name in samples[i].files]
     return [sample for i, sample in enumerate(samples) if i not in strays], ignored
 
 
 def key_and_extension(name: str) -> tuple[str, str]:
-    """A key ends at the first dot after the last slash. A hidden file has none."""
+    """Split a name at the first dot after the last slash. A hidden file has no key."""
     folder, slash, base = name.rpartition("/")
     stem, _, extension = base.partition(".")
     return stem and folder + slash + stem, extension.lower()
 
 
 def is_litter(name: str) -> bool:
-    """What operating systems and tools leave in folders. It is skipped silently."""
+    """Whether an operating system or a tool left this file, which is then skipped silently."""
     *folders, base = name.split("/")
     if base.startswith("._") or base.lower() in _SYSTEM_FILES:
         return True
@@ -72,8 +97,10 @@ def is_litter(name: str) -> bool:
 
 
 def _join_archives(samples: list[Group]) -> list[Group]:
-    """Across joined archives, a key is one sample if its members differ (images, then labels),
-    and several if they do not (archives that each count from 0).
+    """Merge the samples of concatenated archives that complete each other.
+
+    A key is one sample if its members differ (images, then labels), and several if they do not
+    (archives that each count from 0).
     """
     joined = []
     by_key: dict[str, list[Group]] = {}
@@ -111,12 +138,12 @@ def _whole(samples: list[Group], cut: str | None, scattered: bool) -> list[Group
 
 
 def _strays(samples: list[Group]) -> set[int]:
-    """Files such as README.txt or labels.csv, which describe the set.
+    """The positions of the groups that are strays.
 
     Any other key without an image stays a sample, so that it is delivered or reported.
     """
     imageless = {i for i, sample in enumerate(samples) if not sample.has_image}
-    strays = {i for i in imageless if all(map(is_paperwork, samples[i].files))}
+    strays = {i for i in imageless if all(map(_is_readme, samples[i].files))}
     with_image = len(samples) - len(imageless)
     # Where files without images prevail, they are the samples.
     if not (imageless and with_image) or len(imageless) > with_image + _SPARE_STRAYS:
@@ -125,3 +152,44 @@ def _strays(samples: list[Group]) -> set[int]:
     odd = [i for i in imageless if usual.isdisjoint(samples[i].extensions)]
     kept = possible_samples(name for i in odd for name in samples[i].files)
     return strays | {i for i in odd if kept.isdisjoint(samples[i].files)}
+
+
+def _is_readme(name: str) -> bool:
+    """Whether it is a file such as README.md, which is no sample in any shard."""
+    return _READMES.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def possible_samples(names: Iterable[str]) -> set[str]:
+    """Those of a shard's imageless files that may be samples, and do not plainly describe the set.
+
+    "labels.csv", "train2017.json" and "mean.npy" describe it. "0007.txt", "cat.wav", and
+    "caption_1.txt" beside "caption_2.txt" do not.
+    """
+    found = set()
+    numbered: dict[str, list[str]] = defaultdict(list)  # By the name without its digits.
+    nondescript: dict[str, list[str]] = defaultdict(list)  # By extension.
+    for name in names:
+        base = _base(name)
+        stem, _, extension = base.partition(".")
+        if not stem or _is_readme(name):
+            continue
+        descriptive = _DESCRIPTIVE.search(stem) or split_in(stem)
+        has_digits = any(map(str.isdigit, stem))
+        if kind(extension) not in _DOCUMENTS:
+            if has_digits or not (descriptive and kind(extension) in _ARRAYS):
+                found.add(name)
+        elif has_digits and (descriptive or kind(extension) in _OF_SETS):
+            numbered[re.sub(r"\d+", "", base)].append(name)
+        elif has_digits:
+            found.add(name)
+        elif not descriptive:
+            nondescript[extension].append(name)
+    for groups, most in (numbered, 1), (nondescript, _MAX_NONDESCRIPT):
+        for alike in groups.values():
+            if len(set(map(_base, alike))) > most:
+                found.update(alike)
+    return found
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2].lower()

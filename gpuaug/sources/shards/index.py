@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import re
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -21,11 +20,8 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Integers
 from gpuaug.samples.headers import expected_signatures, signature
 from gpuaug.sources.shards import tar
-from gpuaug.sources.shards.grouping import group, key_and_extension
-from gpuaug.sources.shards.sample import SparseMaps, TarSample
-from gpuaug.sources.shards.strays import possible_samples
-from gpuaug.sources.shards.tar import BLOCK, NOWHERE, Listing
-from gpuaug.sources.storage.pieces import ByteRange
+from gpuaug.sources.shards.grouping import group, key_and_extension, possible_samples
+from gpuaug.sources.shards.tar import BLOCK, NOWHERE, OtherFormat, TarContents
 
 VERSION = 1
 
@@ -42,13 +38,17 @@ _TWO_STARTS = struct.Struct("<4q")
 _MEMBER = struct.Struct("<3q")
 
 _IGNORED_NAMES = 5
-# What earlier releases said of bytes after a whole archive, and of other formats. A scan must never
-# use these words, or it would be repeated at every start.
-_OUTDATED = re.compile(
-    r"bytes without tar's end marker|there is no valid tar header|Check the file$"
-)
+# The codes of faults. A fault that was stored without one may be a false alarm, so is found anew.
+DAMAGED = "damaged"
+OTHER_FORMAT = "other format"
+
+# The optional entries of a stored index.
+_FAULT_CODE = "fault-code"
 _SIGNATURES = "signatures-v1"
 _STRAYS = "strays-v2"  # An empty entry: no ignored file may be a sample.
+_ENTRIES = {"summary", "names", "keys", "starts", "members", _FAULT_CODE, _SIGNATURES, _STRAYS}
+
+SparseMaps = dict[str, list[tuple[int, int]]]  # Each sparse member's runs, by its offset.
 
 log = logging.getLogger("gpuaug")
 
@@ -64,10 +64,11 @@ class Summary:
     fault: list[str] | None  # The problem and the advice, if the shard ends early.
     ignored: list[str]  # The first few files that belong to no sample.
     ignored_count: int
+    fault_code: str | None = None
 
     @property
     def size(self) -> int:
-        """Of the shard as it is stored."""
+        """The bytes of the shard as it is stored."""
         return self.stamp[0]
 
     @property
@@ -84,9 +85,20 @@ class Summary:
         return self.fault[0] if self.fault else None
 
 
+@dataclass(slots=True)
+class TarSample:
+    """Where one sample's members lie."""
+
+    key: str
+    names: tuple[str, ...]
+    members: list[tuple[int, int, int]]  # Each is an extension's number, an offset and a size.
+    sparse: SparseMaps
+    first: int = 0  # Its first member's row in the index.
+
+
 @dataclass(frozen=True)
 class Index:
-    """Its tables are kept as stored. `starts` and `members` are views with named fields."""
+    """A shard's tables, as they are stored. `starts` and `members` are views with named fields."""
 
     summary: Summary
     keys: bytes  # Joined, which takes a fraction of the memory of a list.
@@ -99,7 +111,7 @@ class Index:
 
     @cached_property
     def signatures(self) -> Integers:
-        """Of the tar header before each member."""
+        """For each member, a hash of the name and the size in the tar header before it."""
         if self.signature_bytes:
             return np.frombuffer(self.signature_bytes, np.int64).copy()
         extensions = [name.encode(errors=ANY_BYTES) for name in self.extensions]
@@ -151,7 +163,7 @@ class Index:
         return self.extensions == other.extensions and np.array_equal(ours, theirs)
 
     def signed(self, plain: BinaryIO) -> "Index":
-        """With the signatures that the tar has. Itself, if those are its own already.
+        """This index with the signatures that the tar really has, or itself if they are the same.
 
         The header before a link's bytes, a long name's or a sparse file's does not name them.
         """
@@ -167,8 +179,8 @@ class Index:
             return self
         return replace(self, signature_bytes=np.array(found, np.int64).tobytes())
 
-    def hull(self, numbers: range) -> ByteRange:
-        """One range that covers those of all these samples, found without listing them."""
+    def hull(self, numbers: range) -> tuple[int, int]:
+        """The start and the end of one range of bytes that covers all these samples."""
         firsts = self.starts["member"]
         members = self.members[firsts[numbers.start] : firsts[numbers.stop]]
         start = int(members["offset"].min()) - BLOCK
@@ -177,12 +189,16 @@ class Index:
 
     def save(self, file: BinaryIO) -> None:
         names = {"extensions": self.extensions, "sparse": self.sparse}
+        summary: dict[str, Any] = {"version": VERSION} | asdict(self.summary)
+        fault_code = summary.pop("fault_code")  # Older readers refuse a key that they do not know.
         with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr("summary", json.dumps({"version": VERSION} | asdict(self.summary)))
+            archive.writestr("summary", json.dumps(summary))
             archive.writestr("names", json.dumps(names))
             archive.writestr("keys", self.keys)
             archive.writestr("starts", self.start_bytes)
             archive.writestr("members", self.member_bytes)
+            if fault_code:
+                archive.writestr(_FAULT_CODE, fault_code)
             if self.signature_bytes:
                 archive.writestr(_SIGNATURES, self.signature_bytes)
             if self.summary.ignored_count:
@@ -195,32 +211,35 @@ def scan(
     unpacked: int | None = None,
     unpacking_fault: Fault | None = None,
 ) -> Index:
-    """As `build`, from a plain tar, and with the signatures of its headers."""
+    """Index a plain tar by reading all its headers. The other arguments are as for `build`."""
     return build(tar.list_tar(plain.fileno()), stamp, unpacked, unpacking_fault).signed(plain)
 
 
 def build(
-    listing: Listing,
+    contents: TarContents,
     stamp: list[int],
     unpacked: int | None = None,
     unpacking_fault: Fault | None = None,
 ) -> Index:
-    """`stamp` and `unpacked` are as in a `Summary`."""
-    groups, ignored = group(listing)
-    if listing.trailing:
-        log.info("%d bytes after the end of an archive are ignored.", listing.trailing)
+    """Index a list of a tar's files. `stamp` and `unpacked` are as in a `Summary`."""
+    groups, ignored = group(contents)
+    if contents.trailing:
+        log.info("%d bytes after the end of an archive are ignored.", contents.trailing)
     # A tar that is cut inside a file names that file, which says more than the decompressor does.
-    fault = listing.fault if listing.cut else unpacking_fault or listing.fault
-    if not fault and (lost := possible_samples(name for name in ignored if _lacks_extension(name))):
+    fault = contents.fault if contents.cut else unpacking_fault or contents.fault
+    bare = (name for name in ignored if not key_and_extension(name)[1])
+    if not fault and (lost := possible_samples(bare)):
         problem = f"has {len(lost):,} files without an extension, such as {min(lost)!r}"
         fault = Fault(problem, "Pack it anew with names like 0001.jpg")
-    content = [(g.key, sorted((name, member.size) for name, member in g.members)) for g in groups]
+    fault_code = OTHER_FORMAT if isinstance(fault, OtherFormat) else DAMAGED
+    hashed = [(g.key, sorted((name, member.size) for name, member in g.members)) for g in groups]
     summary = Summary(
         stamp=stamp,
         unpacked=unpacked,
         count=len(groups),
-        digest=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
+        digest=hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:16],
         fault=[fault.problem, fault.advice] if fault else None,
+        fault_code=fault_code if fault else None,
         ignored=ignored[:_IGNORED_NAMES],
         ignored_count=len(ignored),
     )
@@ -242,44 +261,35 @@ def build(
     )
 
 
-def _lacks_extension(name: str) -> bool:
-    return not key_and_extension(name)[1]
-
-
-def _may_lack_samples(summary: Summary) -> bool:
-    """Of an index from a release that took more files for strays. It names only the first few."""
-    return summary.ignored_count > len(summary.ignored) or bool(possible_samples(summary.ignored))
-
-
-def is_outdated(fault: list[str] | None) -> bool:
-    """Whether a stored fault may be one that a scan would no longer find, or would name better."""
-    return fault is not None and _OUTDATED.search(fault[0] + ". " + fault[1]) is not None
-
-
 def load(file: Path | BinaryIO) -> Index | None:
-    """None if the file is missing, damaged (zip has checksums), outdated or too new."""
+    """A stored index, or None if it is missing, damaged (zip has checksums), too old or too new."""
     try:
         with zipfile.ZipFile(file) as archive:
             if any(entry.compress_type for entry in archive.infolist()):  # It might be of any size.
                 return None
-            summary = json.loads(archive.read("summary"))
-            if summary.pop("version") != VERSION or is_outdated(summary["fault"]):
-                return None
-            names = json.loads(archive.read("names"))
-            signed = _SIGNATURES in archive.namelist()
-            checked_strays = _STRAYS in archive.namelist()
-            found = Index(
-                Summary(**summary),
-                keys=archive.read("keys"),
-                start_bytes=archive.read("starts"),
-                member_bytes=archive.read("members"),
-                extensions=names["extensions"],
-                sparse=names["sparse"],
-                signature_bytes=archive.read(_SIGNATURES) if signed else b"",
-            )
+            entries = {name: archive.read(name) for name in _ENTRIES & set(archive.namelist())}
+        stored = json.loads(entries["summary"])
+        if stored.pop("version") != VERSION:
+            return None
+        summary = Summary(**stored, fault_code=entries.get(_FAULT_CODE, b"").decode() or None)
+        names = json.loads(entries["names"])
+        found = Index(
+            summary,
+            keys=entries["keys"],
+            start_bytes=entries["starts"],
+            member_bytes=entries["members"],
+            extensions=names["extensions"],
+            sparse=names["sparse"],
+            signature_bytes=entries.get(_SIGNATURES, b""),
+        )
     except Exception:  # Whatever is wrong with it, a scan makes a new one.
         return None
-    if not checked_strays and _may_lack_samples(found.summary):
+    if summary.fault and not summary.fault_code:
+        return None
+    # Without that entry, samples may have been taken for strays, of which only a few are named.
+    if _STRAYS not in entries and (
+        summary.ignored_count > len(summary.ignored) or possible_samples(summary.ignored)
+    ):
         return None
     ragged = len(found.start_bytes) % _START_BYTES or len(found.member_bytes) % _MEMBER_BYTES
     return None if ragged else found

@@ -1,13 +1,12 @@
 """The counts and indexes of many shards in one file. docs/formats.md gives the format."""
 
-import contextlib
 import io
 import json
 import os
 import re
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -39,10 +38,11 @@ class ManifestRow(NamedTuple):
     spots: int  # A checksum of some members' headers.
     fault: list[str] | None
     end: int  # Of its index in the manifest. It begins where the one before ends.
+    fault_code: str | None = None  # As in its index's summary.
 
 
 class Manifest:
-    """Holds the table in columns, since a hundred thousand small objects are slow to make."""
+    """An open manifest. Its table is in columns, since 100,000 small objects are slow to make."""
 
     def __init__(self, location: Path | str, network: Network | None = None) -> None:
         """With a `network`, the location is a URL."""
@@ -72,27 +72,19 @@ class Manifest:
         self.samples: list[int] = columns["samples"]
         self.digests: list[str] = columns["digest"]
         self.faults: list[list[str] | None] = columns["fault"]
-        self._spots: list[int] = columns["spots"]
+        self.fault_codes: list[str | None] = columns.get("fault_code") or [None] * len(self.names)
+        self.spots: list[int] = columns["spots"]
         self._ends: list[int] = columns["end"]
 
     def stored(self, row: int) -> Index | None:
-        """The index that is stored, if it is whole and of a plain tar."""
+        """A shard's stored index, if it is whole and of a plain tar."""
         found = self._load(row)
         if found is None or found.summary.unpacked is not None:
             return None
         return found if found.summary.digest == self.digests[row] else None
 
-    def index(self, row: int, shard: Path) -> Index | None:
-        """The stored index, if the plain tar at `shard` still looks as it says."""
-        if found := self.stored(row):
-            with contextlib.suppress(OSError), shard.open("rb", buffering=0) as file:
-                same_size = shard.stat().st_size == self.sizes[row]
-                if same_size and _spots(file, found) == self._spots[row]:
-                    return found
-        return None
-
     def extensions(self, row: int) -> list[str]:
-        """Of the members of a shard, or none if its index is damaged."""
+        """The extensions of a shard's members, or none if its index is damaged."""
         found = self._load(row)
         return found.extensions if found else []
 
@@ -146,21 +138,20 @@ class _RemoteManifest:
 
 
 def usual_name(shards: Iterable[str]) -> str:
-    """From the shards' file names, so that train and val in one folder each get their own."""
+    """A manifest's default name, from its shards' names, so that train and val get one each."""
     prefix = os.path.commonprefix([name.partition(".")[0] for name in shards])  # noqa: RUF071
     return (re.sub(r"[-_ ]*\d*$", "", prefix) or "shards") + SUFFIX
 
 
-def _spots(plain: BinaryIO, found: Index) -> int:
+def spot_checksum(found: Index, read: Callable[[int, int], bytes]) -> int:
     """A checksum of some members' headers. Unlike a date, it survives a copy of the shard."""
     offsets = sorted(offset for offset in found.members["offset"].tolist() if offset > 0)
     chosen = {offsets[(len(offsets) - 1) * i // _SPOTS] for i in range(_SPOTS + 1) if offsets}
-    headers = (os.pread(plain.fileno(), BLOCK, offset - BLOCK) for offset in sorted(chosen))
-    return zlib.crc32(b"".join(headers))
+    return zlib.crc32(b"".join(read(offset - BLOCK, offset) for offset in sorted(chosen)))
 
 
 def describe(plain: BinaryIO, found: Index) -> tuple[ManifestRow, bytes]:
-    """A shard as `write` takes it, but for its name."""
+    """A shard's row, still without a name, and its saved index, as `write` takes them."""
     stored = io.BytesIO()
     # Signatures that do not follow from names would vouch for a shard whose names have changed.
     replace(found, signature_bytes=b"").save(stored)
@@ -169,15 +160,16 @@ def describe(plain: BinaryIO, found: Index) -> tuple[ManifestRow, bytes]:
         size=found.summary.size,
         samples=found.summary.count,
         digest=found.summary.digest,
-        spots=_spots(plain, found),
+        spots=spot_checksum(found, lambda start, end: os.pread(plain.fileno(), end - start, start)),
         fault=found.summary.fault,
         end=0,
+        fault_code=found.summary.fault_code,
     )
     return row, stored.getvalue()
 
 
 def write(file: BinaryIO, shards: Iterable[tuple[ManifestRow, bytes]]) -> None:
-    """Each shard comes with its saved index. Their `end` is filled in here."""
+    """Write a manifest of these rows and saved indexes. Each row's `end` is filled in here."""
     file.write(_MAGIC)
     rows = []
     for row, stored in shards:

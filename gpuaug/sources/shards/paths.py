@@ -66,8 +66,9 @@ def locate(
     *,
     one_split: bool = False,
 ) -> list[str]:
-    """Absolute paths, URLs and streams. All names are checked before any URL is listed.
+    """The absolute paths, URLs and streams of the shards that these names stand for.
 
+    All names are checked before any URL is listed.
     If the names come out of files, each has its origin. Otherwise they are the user's.
     With `one_split`, a folder that holds several splits is refused.
     """
@@ -101,7 +102,7 @@ def expand(
 
 
 def _expand(given: Any, origin: Origin | None, storage: Storage, globs: Globs) -> Iterator[str]:
-    """A remote name stays as it is, and a local one becomes the files or folders it matches."""
+    """Expand one name's braces and variables. A local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
         raise SettingsError(
@@ -137,7 +138,8 @@ def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> 
         (name,) = admit([part], origin, storage)
     else:
         name = resolve(part, storage)
-        storage.network.servers.add_named(name)
+        if urls.scheme(name):
+            storage.servers.add_named(name)
     if urls.is_stream(name) or urls.scheme(name):
         storage.network.check_scheme(name)
         return [name]
@@ -145,7 +147,7 @@ def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> 
 
 
 def _fill_in(pattern: str) -> tuple[str, dict[str, str]]:
-    """With ${NAME} replaced by the variable WDS_NAME, and the values that were put in."""
+    """The pattern with ${NAME} replaced by the variable WDS_NAME, and the values put in."""
     if "${" not in pattern:
         return pattern, {}
     from webdataset.shardlists import envsubst
@@ -275,7 +277,7 @@ def _check_one_split(folder: str, shards: list[str], is_prepared: bool) -> None:
 
 
 def _is_shard(path: Path) -> bool:
-    """By its name, so that a broken shard is reported, or else by its content."""
+    """Whether a file is a shard: by its name, so that a broken one is reported, or its content."""
     if _SHARD_NAME.search(path.name):
         return not path.is_dir()
     if kind(path.name.lower()) in IMAGE_EXTENSIONS or not path.is_file():
@@ -300,6 +302,6 @@ def _sorted(paths: Iterable[Path]) -> list[Path]:
 
 
 def _natural(path: Path | str) -> tuple[list[Any], Path | str]:
-    """With numbers in order, as a brace pattern gives them: 2 before 10."""
+    """A sort key that puts numbers in order, as a brace pattern gives them: 2 before 10."""
     parts = re.split(r"(\d+)", str(path))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path

@@ -17,10 +17,10 @@ from gpuaug.core.values.record import Record
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, FileSource
 from gpuaug.sources.settings import Reading
+from gpuaug.sources.shards.base import TarRecord
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.pool import ShardPool
-from gpuaug.sources.shards.record import TarRecord
 
 T = TypeVar("T")
 
@@ -71,21 +71,21 @@ class Shards(FileSource):
         return self.pool.peeking()
 
     def scan(self, exact: bool = False) -> Contents:
-        """Unless `exact`, a count that lies beside a shard is trusted until the shard is opened."""
-        counts = self.pool.census.count_all(trust_counts=not exact)
+        """Count the samples. Unless `exact`, a sidecar's count is trusted until its shard opens."""
+        counts = self.pool.count_all(trust_counts=not exact)
         self._firsts = [0, *accumulate(counts.samples)]
         self._first_array = np.array(self._firsts)
         digest = self._digest_of_counts() if None in counts.digests else _digest(counts.digests)
         return Contents(counts.samples, digest, counts.faults)
 
     def recognises(self, digest: str) -> bool:
-        """A state may be from a run that knew only the counts, or that knew more than this one."""
+        """Accept a state of a run that knew only the counts, or that knew more than this one."""
         if digest.startswith(_COUNTED):
             return digest == self._digest_of_counts()
-        if not self.pool.census.trusts_counts:
+        if not self.pool.trusts_counts:
             return False
         log.warning("The state has a digest of the shards' contents, so %s are scanned.", self)
-        return digest == _digest(self.pool.census.scanned_digests())
+        return digest == _digest(self.pool.scanned_digests())
 
     def read(self, number: int) -> Record:
         if ahead := self.pool.ahead:
@@ -125,9 +125,9 @@ class Shards(FileSource):
         numbers_of: Callable[[T], list[int]],
         window: int,
     ) -> Iterator[T]:
-        """As `ShardPool.read_ahead`, with this source as the `Numbering`."""
+        """As `ShardPool.read_ahead`, with this source as the `Fetcher`."""
         window = min(window, self._firsts[-1])
-        return self.pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
+        return self.pool.read_ahead(lifetime, batches, numbers_of, window, self)
 
     def neighbours(self, number: int) -> range:
         shard = bisect_right(self._firsts, number) - 1

@@ -1,4 +1,4 @@
-"""Lists the files of a tar archive, and notices where one is cut or damaged.
+"""Lists the files of a tar archive, and notices one that is cut, damaged or no tar at all.
 
 `tarfile` parses all but the plainest headers. It takes a cut, a damaged header and the end of the
 first of several joined archives all for the end of the file, so each end it reports is checked.
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Fault
-from gpuaug.sources.shards import compression, other_formats
 
 NOWHERE = -1  # The offset of a link whose target is not in the archive.
 BLOCK = tarfile.BLOCKSIZE
@@ -41,6 +40,40 @@ _PLAIN_HEADER = re.compile(
     rb"(?:.{188}\0.{166}|.{100}ustar  \0.{247})"
 )
 
+_COMPRESSIONS = {
+    rb"\x1f\x8b\x08": "gzip",
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": "bzip2",
+    rb"\xfd7zXZ\x00": "xz",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd",
+}
+
+_UNPACK = "Unpack it, and pass gpuaug.ImageFolder(folder) or run gpuaug pack"
+_WRAP = "Pass a map-style dataset that reads it, or write its samples to tar shards"
+_PACK = "Convert it, or its whole folder, with gpuaug pack INPUT OUT, and pass OUT"
+_HUGGING_FACE = 'Pass datasets.load_dataset("arrow", data_files=path, split="train") as the source'
+_IN_FOLDER = "Pass its folder as gpuaug.ImageFolder(folder)"
+
+# Files that are passed for shards by mistake, by how they begin: what each is, and the advice.
+_OTHER_FORMATS = {
+    rb"PAR1": ("a parquet file", _PACK),
+    rb"ARROW1\0|\xff{4}..\0\0\x10\0\0\0": ("an Arrow file", _HUGGING_FACE),
+    rb".{16}\xde\xc0\xef\xbe": ("an LMDB file", "Open it with gpuaug.Lmdb(path)"),
+    rb"PK\x03\x04": ("a zip archive", _UNPACK),
+    rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
+    rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
+    rb"\x04\x22\x4d\x18": ("an LZ4 file", "Decompress it with lz4 -d"),
+    rb"\x89HDF\r\n": ("an HDF5 file", _WRAP),
+    rb"\x93NUMPY": ("a NumPy array", _WRAP),
+    rb"\x0a\x23\xd7\xce": ("an MXNet RecordIO file", _WRAP),
+    rb"\xff\xd8\xff": ("a JPEG image", _IN_FOLDER),
+    rb"\x89PNG\r\n": ("a PNG image", _IN_FOLDER),
+    rb"version https://git-lfs": ("a Git LFS pointer", "Fetch the file with git lfs pull"),
+}
+
+
+class OtherFormat(Fault):
+    """The file is of a known format that is not tar, so skipping it would not help."""
+
 
 class TarMember(NamedTuple):
     name: str
@@ -50,7 +83,7 @@ class TarMember(NamedTuple):
     sparse: list[tuple[int, int]] | None = None  # Where the stored runs belong: (start, length).
 
 
-class Listing(NamedTuple):
+class TarContents(NamedTuple):
     members: list[TarMember]
     fault: Fault | None  # Why the list ends early.
     cut: str | None  # The name of a file of which only the beginning is there.
@@ -58,7 +91,7 @@ class Listing(NamedTuple):
 
 
 class _HeaderReader(io.BufferedReader):
-    """tarfile reads a long name or a pax header whole, however long it claims to be."""
+    """Refuses huge reads. tarfile reads a pax header whole, however long it claims to be."""
 
     def read(self, size: int | None = -1, /) -> bytes:
         if size is None or not 0 <= size <= _MAX_HEADER_BYTES:
@@ -66,13 +99,13 @@ class _HeaderReader(io.BufferedReader):
         return super().read(size)
 
 
-def list_tar(tar: Path | int) -> Listing:
-    """`tar` is a path, or a descriptor that is left open."""
+def list_tar(tar: Path | int) -> TarContents:
+    """List the tar at a path, or behind a descriptor, which is left open."""
     with _HeaderReader(io.FileIO(tar, closefd=isinstance(tar, Path))) as file:
         return _Scan(file).run()
 
 
-def list_bytes(data: bytes) -> Listing:
+def list_bytes(data: bytes) -> TarContents:
     with _HeaderReader(io.BytesIO(data)) as file:
         return _Scan(file).run()
 
@@ -81,8 +114,13 @@ def has_magic(header: bytes) -> bool:
     return header[_MAGIC] == b"ustar"
 
 
+def compression_of(head: bytes) -> str | None:
+    """The name of the compression of data that begins with these bytes, if it has one."""
+    return next((name for start, name in _COMPRESSIONS.items() if re.match(start, head)), None)
+
+
 def headers_start(name: str, offset: int) -> int:
-    """From where `announces` needs the bytes before a file. A header holds a short ASCII name."""
+    """Where the headers of the file at `offset` may begin. One block holds a short ASCII name."""
     if len(name) <= _SHORT_NAME and name.isascii():
         return max(offset - BLOCK, 0)
     return max(offset - (3 + len(_encoded(name)) // BLOCK) * BLOCK, 0)
@@ -123,7 +161,7 @@ class _Scan:
         self._cut: str | None = None
         self._trailing = 0
 
-    def run(self) -> Listing:
+    def run(self) -> TarContents:
         fault = None
         try:
             at = self._archive(0, 0)
@@ -134,7 +172,7 @@ class _Scan:
         except Fault as found:
             fault = found
         members = [self._follow(member) for member in self._members]
-        return Listing(members, fault, self._cut, self._trailing)
+        return TarContents(members, fault, self._cut, self._trailing)
 
     def _archive(self, at: int, number: int) -> int:
         """Read one archive, and return where the next one would begin."""
@@ -220,7 +258,7 @@ class _Scan:
             return False
         self._file.seek(start)
         rest = self._file.read(self._size - start)
-        if b"ustar" in rest or bytes(BLOCK) in rest or compression.detect(rest):
+        if b"ustar" in rest or bytes(BLOCK) in rest or compression_of(rest):
             return False
         return bool(start % BLOCK) or not _HEADER_START.fullmatch(rest[:BLOCK])
 
@@ -228,7 +266,7 @@ class _Scan:
         if not self._size:
             return Fault("is an empty file", "Download it again")
         if at == 0 and not has_magic(block):
-            return other_formats.fault_of(block)
+            return _not_a_tar(block)
         # A long name or a pax header takes further blocks, and the cut may be in those.
         if len(block) < BLOCK or (block[_TYPE] in b"xgLK" and self._size - at < 4 * BLOCK):
             problem = f"is cut short: it ends after {self._size:,} bytes, without tar's end marker"
@@ -246,6 +284,13 @@ class _Scan:
             if target != member
             else member
         )
+
+
+def _not_a_tar(head: bytes) -> Fault:
+    for start, (name, advice) in _OTHER_FORMATS.items():
+        if re.match(start, head, re.DOTALL):
+            return OtherFormat(f"is {name}, not a tar archive", advice)
+    return Fault(f"is not a tar archive: it begins with {head[:24]!r}", "Check what the file is")
 
 
 def normal(name: str) -> str:

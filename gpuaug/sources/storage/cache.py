@@ -18,8 +18,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from gpuaug.core.system import sharing
+from gpuaug.core.system import cache, sharing
 from gpuaug.core.system.cache import (
+    KINDS,
+    CachedFile,
     create_pinned,
     in_folder,
     open_to_lock,
@@ -28,9 +30,6 @@ from gpuaug.core.system.cache import (
 )
 from gpuaug.core.system.locks import lock, release
 from gpuaug.core.system.sharing import PARTIAL
-from gpuaug.sources.storage import contents
-from gpuaug.sources.storage.contents import KINDS, Stored
-from gpuaug.sources.storage.partial_file import PartialFile
 
 PIECE = ".piece"  # A remote file's own bytes.
 UNPACKED = ".tar"
@@ -50,8 +49,53 @@ class NoRoom(OSError):
     pass
 
 
-class RemoteCache:
-    """Its folders may be deleted at any moment, which is like evicting all that they hold."""
+class PartialFile:
+    """A file of the cache that is being written, front to back. It takes room as it needs it."""
+
+    def __init__(
+        self,
+        path: Path,
+        file: BinaryIO,
+        room: int,
+        grow: Callable[[int, int], int],
+        check: Callable[[], None],
+    ) -> None:
+        """`grow` takes the file's present room and the room needed, and returns the new room."""
+        self.path = path
+        self.file = file
+        self._room = room
+        self._grow = grow
+        self._check = check
+        self._end = 0
+
+    def write(self, data: bytes) -> None:
+        self._check()
+        if self._end + len(data) > self._room:
+            self._room = self._grow(self._room, self._end + len(data))
+        left = memoryview(data)
+        while left:
+            done = os.pwrite(self.file.fileno(), left, self._end)
+            left = left[done:]
+            self._end += done
+
+    def tell(self) -> int:
+        return self._end
+
+    def truncate(self, end: int) -> None:
+        self._end = end
+
+    def finish(self) -> int:
+        """Cut the file to what was written, and return its size."""
+        if self._room != self._end:
+            self._room = self.file.truncate(self._end)
+        return self._end
+
+
+class BoundedCache:
+    """Gives files room, and evicts the least recently used.
+
+    Its folders may be deleted at any moment, which is like evicting all that they hold.
+    """
 
     def __init__(self, cache_dir: Path, size: int | None) -> None:
         self._cache_dir = cache_dir
@@ -64,18 +108,18 @@ class RemoteCache:
 
     @cached_property
     def folder(self) -> Path:
-        """Of the remote files."""
+        """The folder of the remote files."""
         return self.root / KINDS["remote"].folder
 
     @cached_property
     def size(self) -> int:
-        """The first use evicts what is over it."""
+        """The bound in bytes. Its first use evicts what is over the bound."""
         self._trim(self._bound, fcntl.LOCK_EX)
         return self._bound
 
     @cached_property
     def _bound(self) -> int:
-        """By default, half of the room that the disk has for it."""
+        """`cache_size`, or by default half of the room that the disk has for the cache."""
         if self._size is not None:
             return self._size
         disk = in_folder(self.folder, self.root, partial(shutil.disk_usage, self.folder))
@@ -89,12 +133,6 @@ class RemoteCache:
         with contextlib.suppress(OSError):
             if self.folder.exists():  # A cache that was deleted is not made again for this.
                 self._trim(self._bound, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-    def has_room(self, more: int) -> bool:
-        """Whether so many bytes fit without evicting any."""
-        size = self.size
-        with self._ledger() as ledger:
-            return _noted(ledger, size) + more <= size
 
     def partial(
         self,
@@ -151,7 +189,7 @@ class RemoteCache:
         return self._partial(self.root / KINDS["unpacked"].folder, 0, room, lambda: None)
 
     def publish(self, file: PartialFile, name: str) -> None:
-        """Under the lock, or a sweep could miss the file under both of its names.
+        """Give a file its final name, under the lock, or a sweep could miss it under both names.
 
         If the cache was deleted meanwhile, the file can still be read for as long as it is open.
         """
@@ -172,7 +210,7 @@ class RemoteCache:
         check: Callable[[], None],
         largest: int = 1 << 63,
     ) -> Iterator[PartialFile]:
-        """`room` takes more bytes for a file that had some, and runs its block under the lock."""
+        """A new file. `room(more, had)` reserves bytes, and runs its block under the lock."""
         path = folder / f".{uuid.uuid4().hex}{PARTIAL}"
         with ExitStack() as stack:
             stack.callback(path.unlink, missing_ok=True)
@@ -221,8 +259,8 @@ class RemoteCache:
     def _sweep(self, size: int, goal: int, count_copies_in_use: bool = True) -> int:
         """Remove what dead processes left, then the least recently used. Returns the total.
 
-        Unpacked copies may stay in use for a whole epoch. Remote files could not wait for their
-        room, and so do not count them.
+        A download passes `count_copies_in_use=False`, which leaves the open copies of local shards
+        out of the total. Those may stay open for a whole epoch, and it cannot wait so long.
         """
         files = [f for f in self._files() if not (f.path.suffix == PARTIAL and remove(f.path))]
         if not count_copies_in_use:
@@ -240,9 +278,9 @@ class RemoteCache:
                 total -= _cost(file)
         return total
 
-    def _files(self) -> Iterator[Stored]:
-        yield from contents.files(self.root, "remote")
-        for file in contents.files(self.root, "unpacked"):
+    def _files(self) -> Iterator[CachedFile]:
+        yield from cache.files(self.root, "remote")
+        for file in cache.files(self.root, "unpacked"):
             if file.path.suffix in (UNPACKED, PARTIAL):  # A copy's checksum goes with the copy.
                 yield file
 
@@ -293,12 +331,12 @@ def _is_copy_in_use(path: Path) -> bool:
     return False
 
 
-def _cost(file: Stored) -> int:
+def _cost(file: CachedFile) -> int:
     return file.status.st_size + _OVERHEAD
 
 
 def _noted(ledger: int, size: int) -> int:
-    """A new ledger says that the cache is full, which has it counted."""
+    """The running total. A new ledger counts as full, so that a sweep finds the true total."""
     noted = os.pread(ledger, 8, 0)
     return int.from_bytes(noted, "little") if len(noted) == 8 else size
 

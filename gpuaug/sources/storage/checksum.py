@@ -17,7 +17,7 @@ from gpuaug.core.native.decorators import address, c_function, inlined, native
 DAMAGED = "The cache's copy %s is damaged, so it is made again. If this recurs, check the disk."
 
 _BLOCK_WORDS = 16 << 10  # 128 KiB, which stay in the processor's cache between read and sum.
-_LANES = 32  # Independent chains, which the processor works on side by side.
+_CHAINS = 32  # Independent sums, which the processor works on side by side.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 _MAX_REMEMBERED = 1 << 19
@@ -27,11 +27,11 @@ _known: set[int] = set()  # Hashes of a file's identity together with its checks
 
 
 def compute(file: BinaryIO) -> str:
-    """16 hex digits, of as much of the file as can be read."""
+    """The checksum, as 16 hex digits, of as much of the file as can be read."""
     status = os.fstat(file.fileno())
     block = np.empty(_BLOCK_WORDS, np.uint64)
-    lanes = np.ones(_LANES, np.uint64)
-    checksum = f"{_sum_file(file.fileno(), block, block.view(np.uint8), lanes):016x}"
+    chains = np.ones(_CHAINS, np.uint64)
+    checksum = f"{_sum_file(file.fileno(), block, block.view(np.uint8), chains):016x}"
     if len(_known) >= _MAX_REMEMBERED:
         _known.clear()
     _known.add(_key(status, checksum))
@@ -39,12 +39,12 @@ def compute(file: BinaryIO) -> str:
 
 
 def matches(file: BinaryIO, checksum: str) -> bool:
-    """The file is read only if this process has not summed it since it was last written."""
+    """Whether a file has this checksum. A process reads each version of a file only once."""
     return _key(os.fstat(file.fileno()), checksum) in _known or compute(file) == checksum
 
 
 def mark_used(path: str | os.PathLike[str]) -> os.stat_result:
-    """Set only the access time, since a new modification time would have the file summed again."""
+    """Mark a copy as just used, by its access time. A new mtime would have it summed again."""
     status = os.stat(path)  # noqa: PTH116
     with suppress(OSError):  # It may be another user's.
         os.utime(path, ns=(time.time_ns(), status.st_mtime_ns))
@@ -57,7 +57,7 @@ def _key(status: os.stat_result, checksum: str) -> int:
 
 @native
 def _sum_file(
-    file: int, words: NDArray[np.uint64], block: NDArray[np.uint8], lanes: NDArray[np.uint64]
+    file: int, words: NDArray[np.uint64], block: NDArray[np.uint8], chains: NDArray[np.uint64]
 ) -> np.uint64:
     """`words` and `block` are the same memory."""
     size = 0
@@ -70,16 +70,16 @@ def _sum_file(
                 break
             filled += count
         size += filled
-        rows = -(-filled // (8 * _LANES))
-        for at in range(filled, rows * 8 * _LANES):
+        rows = -(-filled // (8 * _CHAINS))
+        for at in range(filled, rows * 8 * _CHAINS):
             block[at] = 0
         for row in range(rows):
-            first = np.uint64(row * _LANES)  # Unsigned, which spares a test for negative indexes.
-            for lane in range(_LANES):
-                lanes[lane] = _mix(lanes[lane], words[first + np.uint64(lane)])
+            first = np.uint64(row * _CHAINS)  # Unsigned, which spares a test for negative indexes.
+            for chain in range(_CHAINS):
+                chains[chain] = _mix(chains[chain], words[first + np.uint64(chain)])
     total = np.uint64(size)
-    for lane in range(_LANES):
-        total = _mix(total, lanes[lane])
+    for chain in range(_CHAINS):
+        total = _mix(total, chains[chain])
     return total
 
 

@@ -1,16 +1,22 @@
-"""What a kind of remote storage must do, and the two ways in which it fails."""
+"""What a kind of remote storage must do, how it fails, and the event loop on which it runs."""
 
+import asyncio
+import contextlib
 import re
+import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
+from concurrent.futures import CancelledError
 from contextlib import AbstractAsyncContextManager
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gpuaug.core.errors import Error
+
+T = TypeVar("T")
 
 
 class Refused(Error):
@@ -45,7 +51,7 @@ class Driver(ABC):
 
     @abstractmethod
     def get(self, url: str, start: int, end: int | None) -> AbstractAsyncContextManager[Reply]:
-        """`end` is excluded, and may lie beyond the object's."""
+        """Request a range of bytes. `end` is excluded, and may lie beyond the object's."""
 
     async def glob(self, pattern: str) -> list[str]:
         raise Refused("an HTTP server cannot list files. Use a brace pattern or a manifest")
@@ -57,8 +63,58 @@ class Driver(ABC):
         pass
 
 
+class Session:
+    """One thread with an event loop, on which requests run and can be cancelled at any moment."""
+
+    def __init__(self) -> None:
+        self.drivers: dict[str, Driver] = {}
+        self._reason: str | None = None  # Why it has ended.
+        self._loop = asyncio.new_event_loop()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+        self._lock = threading.Lock()  # No call is handed to a loop that has stopped.
+        self.thread = threading.Thread(target=self._run, name="gpuaug-network", daemon=True)
+        self.thread.start()
+
+    def call(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        with self._lock:
+            self.check()
+            future = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        try:
+            return future.result()
+        except CancelledError:
+            raise Error(self._reason or "The request was cancelled.") from None
+        finally:
+            future.cancel()  # After Ctrl-C.
+
+    def check(self) -> None:
+        if self._reason is not None:
+            raise Error(self._reason)
+
+    def end(self, reason: str = "The Dataset was closed.") -> None:
+        """Make all calls raise, now and later. This takes no lock, so a finalizer may call it."""
+        self._reason = self._reason or reason
+        with contextlib.suppress(RuntimeError):  # The loop is closed already.
+            self._loop.call_soon_threadsafe(self._ended.cancel)
+
+    def _run(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_until_complete(self._serve())
+
+    async def _serve(self) -> None:
+        await asyncio.wait([self._ended])
+        with self._lock:  # Whoever held it has handed its call over, and all others see the end.
+            pass
+        await asyncio.sleep(0)
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=0.1)
+        await asyncio.gather(*(d.close() for d in self.drivers.values()), return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
+
+
 def failure(status: int, headers: Mapping[str, str], detail: str = "") -> Exception:
-    """For an HTTP status that is not a success."""
+    """The exception for an HTTP status that is not a success."""
     phrase = next((known.phrase for known in HTTPStatus if known == status), "")
     said = f"the server answered {status} {detail or phrase}".strip()
     if status in (401, 403):
@@ -75,7 +131,7 @@ def failure(status: int, headers: Mapping[str, str], detail: str = "") -> Except
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """The header holds seconds or a date, which is by the server's clock."""
+    """The seconds to wait. The header holds those, or a date by the server's clock."""
     value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
@@ -90,7 +146,7 @@ def _timestamp(date: str) -> float | None:
 
 
 def _quota_reset(headers: Mapping[str, str]) -> float | None:
-    """Of quotas such as `"api";r=0;t=55`, with `r` requests left for the next `t` seconds."""
+    """The seconds until spent quotas renew. `"api";r=0;t=55` has 0 requests left for 55 s."""
     quotas = [
         {name: float(value) for name, value in re.findall(r";\s*([rt])=(\d+)", quota)}
         for quota in headers.get("ratelimit", "").split(",")

@@ -81,7 +81,7 @@ class FileSystem(Driver):
         return about["size"], next((str(about[n]) for n in _VERSIONS.split() if about.get(n)), "")
 
     async def _call(self, fs: Any, method: str, *arguments: Any, **options: Any) -> Any:
-        """A blocking call cannot be cancelled, so it gets a thread that can be left behind."""
+        """Call a method with a timeout. A blocking one gets a thread that can be left behind."""
         future: Future[Any] = Future()
 
         def call() -> None:

@@ -16,15 +16,15 @@ from gpuaug.sources.storage.driver import Driver, Refused, Reply
 _BUFFER_BYTES = 1 << 20
 _MAX_TARGETS = 1 << 14  # A signed URL takes a kilobyte or two.
 _CREDENTIALS = "auth", "cookies"  # Among aiohttp's options.
-# Those that say how to reach a server. Any other may hold a secret.
-_OF_THE_WAY = (
+# The options that only say how to reach a server. Any other may hold a secret.
+_TRANSPORT_OPTIONS = (
     "allow_redirects connector max_redirects proxy proxy_auth proxy_headers read_bufsize ssl "
     "timeout trust_env"
 )
 
 
 def without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: options[name] for name in _OF_THE_WAY.split() if name in options}
+    kept = {name: options[name] for name in _TRANSPORT_OPTIONS.split() if name in options}
     headers = dict(options.get("headers") or {})
     kept["headers"] = {name: headers[name] for name in headers if name.lower() == "user-agent"}
     if "client_kwargs" in options:
@@ -80,7 +80,7 @@ class Http(Driver):
         return response
 
     async def _from_target(self, url: str, span: str) -> ClientResponse | None:
-        """None if no target is known or it has expired, which servers say in many ways."""
+        """Ask where the URL last redirected to. None if that is unknown, or has expired."""
         target = self._targets.get(url)
         if target is None:
             return None

@@ -42,7 +42,7 @@ class Hub(FileSystem):
             await self._http.close()
 
     async def _address(self, fs: Any, path: str) -> str:
-        """For a file in a repository, `fs.url` would list its whole folder."""
+        """A file's HTTP URL. For one in a repository, `fs.url` would list its whole folder."""
         file = await self._call(fs, "resolve_path", path)
         if not hasattr(file, "repo_id"):  # It is in a bucket.
             return str(await self._call(fs, "url", path))

@@ -18,9 +18,8 @@ from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.driver import Denied, Driver, Postponed, Refused, Reply
+from gpuaug.sources.storage.driver import Denied, Driver, Postponed, Refused, Reply, Session
 from gpuaug.sources.storage.servers import Servers
-from gpuaug.sources.storage.session import Session
 
 TIMEOUT = 20.0
 RETRIES = 10
@@ -52,7 +51,7 @@ class RemoteFile(NamedTuple):
 
 
 class Network:
-    """Its thread and connections last as long as a call does, or as someone holds them."""
+    """Makes the requests. Its thread and connections last for one call, or while they are held."""
 
     def __init__(
         self,
@@ -60,6 +59,7 @@ class Network:
         filesystem: Any = None,
         timeout: float = TIMEOUT,
         retries: int = RETRIES,
+        servers: Servers | None = None,
     ) -> None:
         if not isinstance(options, Mapping | None):
             raise SettingsError(f"storage_options must be a dict, not {type(options)}.")
@@ -75,15 +75,14 @@ class Network:
         self.filesystem = filesystem
         self.timeout = float(timeout)
         self.retries = checks.integer("retries", retries, 0)
-        self.servers = Servers()
+        self.servers = servers or Servers()
         self._session: Session | None = None
         self._holders = 0
         self._announced = 0.0  # When the wait that was last warned of ends.
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self._options, self.filesystem, self.timeout, self.retries
-        return Network, settings, {"servers": self.servers}
+        return Network, (self._options, self.filesystem, self.timeout, self.retries, self.servers)
 
     @property
     def has_options(self) -> bool:
@@ -164,7 +163,7 @@ class Network:
     def copy(
         self, found: RemoteFile, start: int, end: int | None, write: Callable[[bytes], Any]
     ) -> None:
-        """`write` gets each byte once and in order, on the network's thread."""
+        """Pass a range to `write`, each byte once and in order, on the network's thread."""
         at = start
         stop = found.size if end is None else end
 
@@ -265,7 +264,7 @@ class Network:
             return session.call(persist)
 
     def _is_stranger(self, url: str) -> bool:
-        """Whether credentials that the user may have are kept from its server."""
+        """Whether the URL's server must not get the credentials that the user may have."""
         if self.filesystem is not None and not urls.is_http(url):
             return False  # The URL is a path in it.
         if self.has_options:
@@ -290,7 +289,7 @@ class Network:
         return session.drivers[kind]
 
     def _new_driver(self, scheme: str) -> Driver:
-        """The libraries are imported on demand: they take a second, and s3fs may be missing."""
+        """A driver with the user's options. Its import takes a second, and s3fs may be missing."""
         if scheme in ("http", "https"):
             from gpuaug.sources.storage.http import Http
 

@@ -9,8 +9,7 @@ from bisect import bisect_right
 from pathlib import Path
 
 from gpuaug.sources.storage import checksum
-from gpuaug.sources.storage.cache import PIECE, RemoteCache
-from gpuaug.sources.storage.partial_file import PartialFile
+from gpuaug.sources.storage.cache import PIECE, BoundedCache, PartialFile
 
 ByteRange = tuple[int, int]  # A start and an end.
 
@@ -21,12 +20,12 @@ log = logging.getLogger("gpuaug")
 
 
 class Pieces:
-    """Another process may remove a piece at any time, which then counts as missing.
+    """Finds, reads and adds the pieces of one file. Another process may remove one at any time.
 
     A piece's name ends in its checksum, which is checked before the piece is given out.
     """
 
-    def __init__(self, cache: RemoteCache, folder: Path) -> None:
+    def __init__(self, cache: BoundedCache, folder: Path) -> None:
         self._cache = cache
         self.folder = folder
         self._lock = threading.Lock()
@@ -88,7 +87,7 @@ class Pieces:
         self._add(piece, summed, sound=True)
 
     def _check(self, piece: ByteRange) -> bool:
-        """A piece that is not sound is removed and forgotten."""
+        """Whether a piece is sound. One that is not is removed and forgotten."""
         with self._checking:
             if piece in self._sound:
                 return True
@@ -103,7 +102,7 @@ class Pieces:
             return False
 
     def _is_sound(self, piece: ByteRange, path: Path) -> bool:
-        """One that has no checksum is given one, unless it shows the marks of a power failure."""
+        """Compare the checksum. A piece without one gets one, unless a power failure zeroed it."""
         start, end = piece
         with path.open("rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size != end - start:

@@ -18,7 +18,7 @@ def resolve(name: str, storage: Storage) -> str:
     root = unwrap(os.fspath(storage.root or ""))
     if root and is_relative(name):
         name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
-    filesystem = storage.network.filesystem
+    filesystem = storage.filesystem
     if filesystem is not None and not urls.scheme(name):
         return str(filesystem.unstrip_protocol(name))
     return name
@@ -33,5 +33,5 @@ def unwrap(name: str) -> str:
 
 
 def is_relative(name: str) -> bool:
-    """Of a name that has been unwrapped."""
+    """Whether a name, which has been unwrapped, is a relative path."""
     return not (name.startswith("/") or urls.scheme(name) or urls.is_stream(name))

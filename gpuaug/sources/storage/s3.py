@@ -32,7 +32,7 @@ class S3(Driver):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        """A client keeps the credentials that it found when it was made, even if it found none."""
+        """Make a new client. An old one keeps the credentials that it first found, even none."""
         self._fs = s3fs.S3FileSystem(**self._options)
         self._fs.retries = 1
 

@@ -32,7 +32,7 @@ class Servers:
         self.listed |= other.listed
 
     def gets_options(self, url: str) -> bool:
-        """If the user names no server and local files name one, the options can only be for it."""
+        """Whether the user named its server, or named none while local files name only that one."""
         meant = self.named or (self.listed if len(self.listed) == 1 else set())
         return _is_among(url, meant)
 

@@ -1,33 +1,62 @@
 """Where shards are looked for, how remote ones are reached, and how much of them is kept."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.network import Network
+from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
+from gpuaug.sources.storage.servers import Servers
 
 
-@dataclass(frozen=True)
 class Storage:
-    root: str | os.PathLike[str] | None = None
-    cache_size: int | str | None = None
-    network: Network = field(default_factory=Network)
+    """A Dataset's settings for where shards lie. Local shards never need its `network`."""
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.root, str | os.PathLike | None):
-            raise SettingsError(f"root must be a folder or a URL, not {type(self.root)}.")
-        if isinstance(self.root, str) and urls.is_stream(self.root):
+    def __init__(
+        self,
+        root: str | os.PathLike[str] | None = None,
+        cache_size: int | str | None = None,
+        network: Network | None = None,
+        *,
+        options: Mapping[str, Any] | None = None,
+        filesystem: Any = None,
+        timeout: float = TIMEOUT,
+        retries: int = RETRIES,
+    ) -> None:
+        """Pass either another Storage's `network`, to share it, or the settings for a new one."""
+        if not isinstance(options, Mapping | None):
+            raise SettingsError(f"storage_options must be a dict, not {type(options)}.")
+        if filesystem is not None and not hasattr(filesystem, "unstrip_protocol"):
+            raise SettingsError(f"filesystem must be one of fsspec's, not {type(filesystem)}.")
+        if filesystem is not None and options:
+            raise SettingsError("A filesystem has its own options. Pass it or storage_options.")
+        number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+        if not (number and checks.is_finite(timeout) and timeout > 0):
+            shown = checks.shown(timeout)
+            raise SettingsError(f"timeout must be a number of seconds above 0, not {shown}.")
+        if not isinstance(root, str | os.PathLike | None):
+            raise SettingsError(f"root must be a folder or a URL, not {type(root)}.")
+        if isinstance(root, str) and urls.is_stream(root):
             raise SettingsError("root must be a folder or a URL, not a command or standard input.")
-        checks.byte_count("cache_size", self.cache_size)
-        self.network.servers.add_named(os.fspath(self.root or ""))
+        self.root = root
+        self.size = None if cache_size is None else checks.byte_count("cache_size", cache_size)
+        self._options = dict(options or {})
+        self._timeout = float(timeout)
+        self._retries = checks.integer("retries", retries, 0)
+        self.filesystem = network.filesystem if network else filesystem
+        self.servers = network.servers if network else Servers()
+        if network:
+            self.network = network
+        if urls.scheme(name := os.fspath(root or "")):
+            self.servers.add_named(name)
 
-    @property
-    def size(self) -> int | None:
-        return None if self.cache_size is None else checks.byte_count("cache_size", self.cache_size)
+    @cached_property
+    def network(self) -> Network:
+        return Network(self._options, self.filesystem, self._timeout, self._retries, self.servers)
 
 
 def local_path(what: str, path: Any) -> Path:

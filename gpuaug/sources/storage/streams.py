@@ -10,20 +10,20 @@ import time
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.storage import urls
+from gpuaug.sources.storage.cache import PartialFile
 from gpuaug.sources.storage.network import Network
-from gpuaug.sources.storage.partial_file import PartialFile
 
 _CHUNK = 1 << 20
 _POLL_SECONDS = 0.05  # Between looks at whether the Dataset was closed.
 
 
 def copy_stdin(out: PartialFile, network: Network) -> None:
-    """With no timeout, since it could not be tried again."""
+    """Copy standard input. There is no timeout, since it cannot be read a second time."""
     _drain(sys.stdin.fileno(), out, network, float("inf"))
 
 
 def copy_command(name: str, out: PartialFile, network: Network) -> None:
-    """A command that stalls or breaks off runs again from the start."""
+    """Copy a command's output. If it stalls or breaks off, it runs again from the start."""
     failures = 0
     while problem := _run(name, out, network):
         failures += 1
@@ -35,7 +35,7 @@ def copy_command(name: str, out: PartialFile, network: Network) -> None:
 
 
 def _run(name: str, out: PartialFile, network: Network) -> str | None:
-    """What went wrong, if it is worth another try."""
+    """Run the command once. Returns what went wrong, if that is worth another try."""
     with subprocess.Popen(
         name.removeprefix(urls.PIPE),
         shell=True,
@@ -62,7 +62,7 @@ def _run(name: str, out: PartialFile, network: Network) -> str | None:
 
 
 def _drain(source: int, out: PartialFile, network: Network, timeout: float) -> bool:
-    """False if it stalls."""
+    """Copy a descriptor to its end. Returns False if it stalls."""
     waiting = select.poll()
     deadline = time.monotonic() + timeout
     waiting.register(source, select.POLLIN)

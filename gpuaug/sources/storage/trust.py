@@ -65,7 +65,7 @@ def admit(names: Iterable[str], origin: Origin, storage: Storage) -> list[str]:
     server on the word of a remote file: see `Servers`.
     """
     folder = urls.split(origin.file).folder
-    moved = origin.is_local and storage.network.filesystem is not None  # Its paths become URLs.
+    moved = origin.is_local and storage.filesystem is not None  # Its paths become URLs.
     # What is simply in the file's folder needs no closer look, and a manifest may have a million.
     own = () if origin.variables or moved or folder == "/" else folder
     return [
@@ -103,7 +103,7 @@ def _checked(written: str, origin: Origin, storage: Storage) -> str:
     elif origin.is_local:
         _check_from_local(name, origin, storage)
         if urls.scheme(name):
-            storage.network.servers.add_listed(name)
+            storage.servers.add_listed(name)
     else:
         _check_from_remote(name, written, origin, storage)
     return name
@@ -151,7 +151,7 @@ def _is_in_root(url: str, storage: Storage) -> bool:
 
 def _is_in_filesystem(url: str, storage: Storage) -> bool:
     """Whether it is in the user's `filesystem`, and that is one place, unlike S3 or the web."""
-    filesystem = storage.network.filesystem
+    filesystem = storage.filesystem
     if filesystem is None or urls.is_http(url) or urls.scheme(url) in SERVICES:
         return False
     return urls.scheme(url) == urls.scheme(filesystem.unstrip_protocol("name"))

@@ -30,7 +30,7 @@ def is_stream(name: str) -> bool:
 
 
 def is_remote(name: str) -> bool:
-    """Of a name that has been resolved, which makes a local path absolute."""
+    """Whether a name is a URL or a stream. A local path must have been made absolute."""
     return name[0] != "/"
 
 
@@ -39,20 +39,20 @@ def is_http(name: str) -> bool:
 
 
 def split(url: str) -> UrlParts:
-    """Of a path too. Only HTTP URLs have queries."""
+    """The parts of a URL or a path. Only HTTP URLs have queries."""
     path, mark, query = url.partition("?") if is_http(url) else (url, "", "")
     folder, slash, name = path.rpartition("/")
     return UrlParts(folder + slash, unquote(name) if is_http(url) else name, mark + query)
 
 
 def beside(url: str, name: str) -> str:
-    """The query goes along, since it may be a token for the whole folder."""
+    """Another file's URL in the same folder. It keeps the query, which may be a token."""
     folder, _, query = split(url)
     return folder + (quote(name) if is_http(url) else name) + query
 
 
 def within(folder: str, name: str) -> str:
-    """`name` is a part of a URL, and so is not quoted."""
+    """The URL of `name` below a folder. `name` is a part of a URL already, so is not quoted."""
     path, mark, query = folder.partition("?") if is_http(folder) else (folder, "", "")
     return f"{path.removesuffix('/')}/{name.removeprefix('./')}{mark}{query}"
 

@@ -17,8 +17,8 @@ import gpuaug
 from gpuaug.core.system.locks import turn
 from gpuaug.pipeline.reading.record_run import RecordRun
 from gpuaug.sources.shards import compression
-from gpuaug.sources.shards.record import TarRecord
-from gpuaug.sources.storage.cache import NoRoom, RemoteCache
+from gpuaug.sources.shards.base import TarRecord
+from gpuaug.sources.storage.cache import BoundedCache, NoRoom
 from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
 from tests.support.remote import cached_bytes, epoch, manifest, padded_shard
@@ -108,13 +108,13 @@ def test_the_least_recently_used_shard_goes_first_and_urls_are_kept_apart(folder
 
 
 def test_files_in_use_are_not_evicted_and_the_default_leaves_the_disk_room(tmp_path):
-    store = RemoteCache(tmp_path, 100_000)
+    store = BoundedCache(tmp_path, 100_000)
     with store.partial(store.folder / ("a" * 32), 60_000) as first:
         with pytest.raises(NoRoom), store.partial(store.folder / "b", 60_000):
             pass
         assert first.path.exists()
     status = os.statvfs(tmp_path)
-    assert 0 < RemoteCache(tmp_path, None).size < 0.6 * status.f_bavail * status.f_frsize
+    assert 0 < BoundedCache(tmp_path, None).size < 0.6 * status.f_bavail * status.f_frsize
 
 
 def test_a_whole_shard_that_does_not_fit_is_an_error(server):
@@ -227,7 +227,7 @@ def test_a_version_1_cache_still_opens(folder, server, tmp_path):
 
 def test_a_child_that_inherits_the_descriptors_keeps_no_lock(tmp_path):
     """As a DataLoader's worker does, which is forked during a download."""
-    store = RemoteCache(tmp_path, 100_000)
+    store = BoundedCache(tmp_path, 100_000)
     lock = store.lock(store.folder / "a")
     with turn(lock, 0), store.partial(store.folder / ("a" * 32), 60_000) as out:
         out.write(bytes(60_000))

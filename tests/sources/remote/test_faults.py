@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 import gpuaug
-from gpuaug.sources.shards.remote import place
+from gpuaug.sources.shards import remote_place
 from gpuaug.sources.storage import network, urls
 from tests.support.references import assert_same
 from tests.support.remote import epoch, manifest, padded_shard
@@ -63,7 +63,7 @@ def test_one_failure_in_five_requests_changes_no_batch(folder, server, monkeypat
         names = "train.gpuaug"
     if way == "s3":
         settings = {"root": "s3://data", "storage_options": {"endpoint_url": server.url}}
-    monkeypatch.setattr(place, "_REQUEST_BYTES", 30_000)
+    monkeypatch.setattr(remote_place, "_REQUEST_BYTES", 30_000)
     server.ranges = way != "no ranges"
     server.fault = lambda number, *_: None if number % 5 else FAULTS[number // 5 % len(FAULTS)]
     assert_same(epoch(names, timeout=0.3, on_error="skip", **settings), expected)

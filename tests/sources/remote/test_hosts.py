@@ -15,7 +15,7 @@ from huggingface_hub import HfFileSystem, constants
 from packaging.version import Version
 
 import gpuaug
-from gpuaug.sources.shards.remote import place
+from gpuaug.sources.shards import remote_place
 from gpuaug.sources.storage import network
 from tests.support.server import Answer, Server, closed_port
 from tests.support.shards import load, numbered, samples
@@ -26,7 +26,7 @@ NOON = "Mon, 01 Jan 2001 12:00:00 GMT"
 
 @pytest.fixture(autouse=True)
 def _a_request_for_each_sample(monkeypatch):
-    monkeypatch.setattr(place, "_REQUEST_BYTES", 1)
+    monkeypatch.setattr(remote_place, "_REQUEST_BYTES", 1)
 
 
 @pytest.fixture

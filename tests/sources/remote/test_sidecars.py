@@ -49,7 +49,7 @@ def describe(folder, tool):
 @pytest.fixture(autouse=True)
 def _many_shards(monkeypatch):
     """These four stand for more than are scanned regardless."""
-    monkeypatch.setattr(gpuaug.sources.shards.local.place, "_MAX_CHECKED", 3)
+    monkeypatch.setattr(gpuaug.sources.shards.local_place, "_MAX_CHECKED", 3)
 
 
 @pytest.fixture(params=["disk", "http"])

@@ -30,13 +30,13 @@ class _Budget:
         return len(self._alive) > self._allowed // 2
 
     def add(self, shard: Shard, source: "OpenFiles") -> None:
-        """The limit is read each time, since a program may change it."""
+        """Count a new shard. The limit is read each time, since a program may change it."""
         self._allowed = int(os.sysconf("SC_OPEN_MAX") * _SHARE) // _FILES_PER_SHARD
         self._alive.add(weakref.ref(shard, self._alive.discard))
         self.sources.add(weakref.ref(source, self.sources.discard))
 
     def enforce(self) -> None:
-        """The source with the most shards gives way, so that an idle one cannot starve the rest."""
+        """Close shards of the source that has the most, so that an idle one starves no other."""
         while self.exceeded:
             sources = filter(None, (source() for source in self.sources.copy()))
             largest = max(sources, key=lambda source: source.closable, default=None)
@@ -51,9 +51,10 @@ os.register_at_fork(after_in_child=_BUDGET.sources.clear)
 
 
 class OpenFiles(Lru[Shard]):
-    """A shard's files close with its last reference, which may be a record's.
+    """The open shards of one source, by their numbers.
 
-    So a shard counts towards the limits for as long as it lives, even once it has been dropped.
+    A shard's files close with its last reference, which may be a record's. So a shard counts
+    towards the limits for as long as it lives, even once it has been dropped.
     """
 
     def __init__(self, at_once: int = 0) -> None:
@@ -74,12 +75,12 @@ class OpenFiles(Lru[Shard]):
 
     @property
     def closable(self) -> int:
-        """At most so many of the shards that it keeps hold files."""
+        """An upper bound on how many of the kept shards hold files."""
         return min(len(self), len(self._alive))
 
     @property
     def wants_files(self) -> bool:
-        """Whether one more shard should hold its files. Few do if it keeps more than usual."""
+        """Whether one more shard should hold its files. After `keep_more`, only a few do."""
         if self.budget == self._usual:
             return True
         return len(self._alive) < self._usual and not _BUDGET.half_spent
@@ -92,7 +93,7 @@ class OpenFiles(Lru[Shard]):
         return self._of_this_pass.get(number)
 
     def keep(self, number: int, shard: Shard) -> None:
-        """Make it the most recent, and let go of older ones until the limits hold."""
+        """Make a shard the most recent, and let go of older ones until the limits hold."""
         if self._of_this_pass.get(number) is not shard:
             self._of_this_pass[number] = shard
             if shard.holds_files:

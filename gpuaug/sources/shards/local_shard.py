@@ -13,15 +13,14 @@ from gpuaug.core.values.entries import NO_SEEK_INDEX
 from gpuaug.core.values.record import Extent, Record
 from gpuaug.samples.members import Members
 from gpuaug.sources.seek_file import SeekFile
-from gpuaug.sources.shards.base import CPaths, NativeShard, Shard
-from gpuaug.sources.shards.claim import changed
+from gpuaug.sources.shards.base import CPaths, NativeShard, Shard, TarRecord
 from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.lookup import describe
-from gpuaug.sources.shards.record import TarRecord
+from gpuaug.sources.shards.verify import changed
 
 
 class LocalShard(Shard):
-    """The file closes when the last reference goes, so no thread loses it in mid-read."""
+    """Reads a local tar. Its file closes with the last reference, so never in mid-read."""
 
     def __init__(
         self,

@@ -15,17 +15,19 @@ from gpuaug.core.system import launcher
 from gpuaug.core.system.locks import turn
 from gpuaug.sources.shards import compression, index, sidecars
 from gpuaug.sources.shards.base import Busy
-from gpuaug.sources.shards.claim import changed
 from gpuaug.sources.shards.index import Index
-from gpuaug.sources.shards.sample import GAP
+from gpuaug.sources.shards.tar import BLOCK, compression_of
+from gpuaug.sources.shards.verify import ShardFile, changed
 from gpuaug.sources.storage import streams, urls
-from gpuaug.sources.storage.cache import RemoteCache, discard, pinned
+from gpuaug.sources.storage.cache import BoundedCache, PartialFile, discard, pinned
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network, RemoteFile
-from gpuaug.sources.storage.partial_file import PartialFile
 from gpuaug.sources.storage.pieces import ByteRange, Pieces, merged
 
+GAP = 8 * BLOCK  # Bytes between members that are fetched along: padding and long headers.
+
 _SCANNED = "scanned.index"
+_LISTED = "listed.index"  # Built from DALI's.
 _PATIENCE_SECONDS = 120  # With another process's download, or with the room that it takes.
 _POLL_SECONDS = 0.05
 _MAX_DOWNLOADS = 8
@@ -66,15 +68,21 @@ class Downloads:
                 self._running -= 1
 
 
-class Mirror:
-    """Offsets are in the plain tar. A shard that is not `seekable` is only downloaded whole."""
+class Mirror(ShardFile):
+    """A remote shard and its files in the cache. Offsets are in the plain tar.
+
+    A shard that is not `seekable` is only downloaded whole.
+    """
+
+    is_local = False
 
     def __init__(
-        self, file: RemoteFile, network: Network, cache: RemoteCache, downloads: Downloads
+        self, file: RemoteFile, network: Network, cache: BoundedCache, downloads: Downloads
     ) -> None:
         self.file = file
         self.name = urls.shown(file.url)
-        self.seekable = file.ranges and not compression.detect(file.head)
+        self.stamp = [file.size or 0, 0, 0]
+        self.seekable = file.ranges and not compression_of(file.head)
         # The head tells objects apart where the server gives no version, or only whole seconds.
         identity = f"{file.url}\n{file.size}\n{file.version}\n".encode(errors="surrogateescape")
         self.folder = cache.folder / hashlib.sha256(identity + file.head).hexdigest()[:32]
@@ -88,8 +96,12 @@ class Mirror:
         self._stdin_copy: BinaryIO | None = None  # It cannot be made again, so is read while open.
 
     @property
+    def size(self) -> int | None:
+        return self.file.size if self.seekable else None
+
+    @property
     def plain_size(self) -> int:
-        """Until a compressed shard has been scanned, this is its compressed size."""
+        """The tar's bytes. For a compressed shard that is not scanned yet, the compressed ones."""
         return self._scanned.summary.plain_size if self._scanned else self.file.size or 0
 
     def read(self, start: int, end: int) -> bytes:
@@ -100,13 +112,10 @@ class Mirror:
         with self.whole() as (plain, _):
             return os.pread(plain.fileno(), end - start, start)
 
-    def read_beside(self, name: str, limit: int) -> bytes | None:
-        """Another file in the shard's folder, if it is there."""
-        try:
-            found = self._network.find(urls.beside(self.file.url, name))
-            return sidecars.download(self._network, found, limit)
-        except Refused:  # Servers refuse a name that they do not know in many ways.
+    def sidecar(self) -> sidecars.Sidecar | None:
+        if urls.is_stream(self.file.url):
             return None
+        return sidecars.find(urls.split(self.file.url).name, self._read_beside)
 
     def has(self, wanted: ByteRange) -> bool:
         """Whether one piece holds these bytes. It then counts as just used."""
@@ -115,7 +124,7 @@ class Mirror:
         return piece is not None and self.pieces.touch(piece)
 
     def fetch(self, ranges: list[ByteRange]) -> None:
-        """See that the cache has these, if it can take them."""
+        """See that the cache has these ranges, if it can take them."""
         pieces = {(start, end): self.pieces.holding(start, end) for start, end in ranges}
         there = {piece for piece in set(pieces.values()) if piece and self.pieces.touch(piece)}
         missing = [wanted for wanted, piece in pieces.items() if piece not in there]
@@ -133,50 +142,27 @@ class Mirror:
                 folder = self._cache.folder
                 log.warning("Cannot fetch ahead into %s (%s), so reading is slow.", folder, error)
 
-    def scanned(self) -> Index | None:
+    def cached(self) -> Index | None:
         """The index, if the shard as it is now has been scanned."""
-        if self._scanned is None and (found := self.load_index(_SCANNED)):
+        if self._scanned is None and (found := index.load(self.folder / _SCANNED)):
             # Without a version, only the copy that was scanned is known to match the index.
             self.pieces.refresh()
             if self.file.version or self.pieces.holding(0, found.summary.plain_size):
                 self._scanned = found
         return self._scanned
 
-    def scan(self, wait: bool = True) -> Index:
-        if found := self.scanned():
+    def listed(self, build: Callable[[], Index | None], wait: bool = True) -> Index | None:
+        if not (found := index.load(self.folder / _LISTED)) and (found := build()):
+            self._save_index(_LISTED, found)
+        return found
+
+    def scan(self, wait: bool = True, stale: Index | None = None) -> Index:
+        if stale:
+            self._distrust_scan()
+        if found := self.cached():
             return found
         with self.whole(wait) as (_, found):
             return found
-
-    def distrust_scan(self) -> None:
-        """A header does not match the index, so make the next `scan` give another.
-
-        An index may lack signatures, which its own copy has. Without that copy, the object may have
-        been replaced under the same version, and nothing that was cached of it can be trusted.
-        """
-        with self._lock, ExitStack() as stack:
-            if self._times_downloaded:  # This process has only just made the index.
-                return
-            if cached := self._cached(stack):
-                plain, found = cached
-                self._scanned = found.signed(plain)
-                self.save_index(_SCANNED, self._scanned)
-            else:
-                discard(self.folder)
-                self._scanned = None
-
-    def load_index(self, name: str) -> Index | None:
-        return index.load(self.folder / name)
-
-    def save_index(self, name: str, found: Index) -> None:
-        stored = io.BytesIO()
-        found.save(stored)
-        try:
-            with self._cache.partial(self.folder, len(stored.getvalue())) as out:
-                out.write(stored.getvalue())
-                self._cache.publish(out, name)
-        except OSError as error:
-            log.warning("The index of %s is not kept: %s.", self.name, error.strerror)
 
     @contextmanager
     def whole(self, wait: bool = True) -> Iterator[tuple[BinaryIO, Index]]:
@@ -186,15 +172,51 @@ class Mirror:
         """
         with ExitStack() as stack:
             with self._lock:
-                found = self._cached(stack)
+                found = self._stored(stack)
                 if not found:
                     self._downloads.note_size(self.file.size or 0)
                     with self._downloads.admitted(self._cache.size, self._network.check):
                         found = self._download_in_turn(stack, wait)
             yield found
 
-    def _cached(self, stack: ExitStack) -> tuple[BinaryIO, Index] | None:
-        if not (found := self.scanned()):
+    def _read_beside(self, name: str, limit: int) -> bytes | None:
+        """Another file in the shard's folder, if it is there."""
+        try:
+            found = self._network.find(urls.beside(self.file.url, name))
+            return sidecars.download(self._network, found, limit)
+        except Refused:  # Servers refuse a name that they do not know in many ways.
+            return None
+
+    def _distrust_scan(self) -> None:
+        """Mend or discard the cached index, which a tar header has contradicted.
+
+        The index may only lack signatures, which are then read from the cached tar. Without that,
+        the object may have been replaced under the same version, so all that is cached of it goes.
+        """
+        with self._lock, ExitStack() as stack:
+            if self._times_downloaded:  # This process has only just made the index.
+                return
+            if cached := self._stored(stack):
+                plain, found = cached
+                self._scanned = found.signed(plain)
+                self._save_index(_SCANNED, self._scanned)
+            else:
+                discard(self.folder)
+                self._scanned = None
+
+    def _save_index(self, name: str, found: Index) -> None:
+        stored = io.BytesIO()
+        found.save(stored)
+        try:
+            with self._cache.partial(self.folder, len(stored.getvalue())) as out:
+                out.write(stored.getvalue())
+                self._cache.publish(out, name)
+        except OSError as error:
+            log.warning("The index of %s is not kept: %s.", self.name, error.strerror)
+
+    def _stored(self, stack: ExitStack) -> tuple[BinaryIO, Index] | None:
+        """What `whole` gives, if that takes no download."""
+        if not (found := self.cached()):
             return None
         if self._stdin_copy and not self._stdin_copy.closed:
             return self._stdin_copy, found
@@ -214,7 +236,7 @@ class Mirror:
             with turn(self._cache.lock(self.folder), _POLL_SECONDS if wait else 0) as mine:
                 if mine or time.monotonic() > deadline:
                     try:
-                        return self._cached(stack) or self._download(stack)
+                        return self._stored(stack) or self._download(stack)
                     except OSError as error:
                         raise Error(
                             f"{self.name}: cannot copy the shard into {self._cache.folder} "
@@ -226,7 +248,7 @@ class Mirror:
             self._network.check()
 
     def _download(self, stack: ExitStack) -> tuple[BinaryIO, Index]:
-        """The plain tar stays open on `stack`. A compressed one is deleted once it is unpacked."""
+        """Download, unpack and scan the shard. The plain tar stays open on `stack`."""
         self._times_downloaded += 1
         if self._times_downloaded == 3:
             log.warning("%s is downloaded again and again. Raise cache_size.", self.name)
@@ -236,7 +258,7 @@ class Mirror:
             received = temporary.enter_context(self._partial(self.file.size or 0))
             self._receive(received)
             size = received.finish()
-            if compression.detect(os.pread(received.file.fileno(), 16, 0)):
+            if compression_of(os.pread(received.file.fileno(), 16, 0)):
                 plain = stack.enter_context(self._partial(0, beside=size))
                 fault = compression.decompress(received.file, plain)
                 unpacked = plain.finish()
@@ -248,7 +270,7 @@ class Mirror:
         self._check_download(built)
         self._scanned = built
         self.pieces.publish(plain, 0)
-        self.save_index(_SCANNED, built)
+        self._save_index(_SCANNED, built)
         if self.file.url == urls.STDIN:
             self._stdin_copy = plain.file
         return plain.file, built
@@ -266,7 +288,7 @@ class Mirror:
         return self._cache.partial(self.folder, size, _PATIENCE_SECONDS, check, beside)
 
     def _check_download(self, built: Index) -> None:
-        """Raises if it may be incomplete, or if it differs from an earlier one."""
+        """Raise if a download may be incomplete, or if it differs from an earlier one."""
         if built.summary.fault and self.file.size is None and not urls.is_stream(self.file.url):
             raise Error(
                 f"{self.name}: the shard {built.summary.problem}. The server does not give its "
