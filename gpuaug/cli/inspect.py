@@ -16,7 +16,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.progress import progress
 from gpuaug.core.system import cache
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
+from gpuaug.core.values.record import PICTURE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.decode.base import MAX_PIXELS
 from gpuaug.decode.photos import open_picture
 from gpuaug.decode.video import containers
@@ -35,7 +35,6 @@ from gpuaug.transforms.to_rgb import converter_for
 _MASK_STEPS = 200
 _SHOWN = 5
 _OF_VIDEOS = "frames", "fps", "seconds"
-_PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 
 _TREE_HEAD = f"{'Weight':>8}  {'Samples':>13}  {'Per epoch':>13}  Source"
 _TREE_ROW = "{weight:>8.2%}  {samples:>13,}  {per_epoch:>13,}  {name}"
@@ -109,7 +108,7 @@ def _examine(
     for number in numbers:
         record = source.read(number)
         seen["members"] += record
-        if texts and _PICTURES.isdisjoint(map(kind, record)):
+        if texts and PICTURE_EXTENSIONS.isdisjoint(map(kind, record)):
             continue
         has_video = any(kind(name) in VIDEO_EXTENSIONS for name in record)
         chooser = of_videos if has_video else of_images

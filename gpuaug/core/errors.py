@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) does"
-
-
 # From this many failures on, a share of more than half means that the dataset is broken.
 _BROKEN_FROM = {"samples": 20, "shards": 4}
 
@@ -19,9 +17,6 @@ class Error(Exception):
     Catch SettingsError for a wrong argument, and DataError for a bad shard or sample. Any other
     Error is the fault of neither, such as a server that stays down, and is never skipped.
     """
-
-
-OnError = str | Callable[[Error], Any]
 
 
 class SettingsError(Error, ValueError):
@@ -96,6 +91,9 @@ def blame_function(role: str, error: Exception) -> NoReturn:
     if isinstance(error, Error) and not isinstance(error, DataError):
         raise error
     raise Fault(f"made {role} raise {error!r}", "Fix either") from error
+
+
+OnError = str | Callable[[Error], Any]
 
 
 def check_on_error(on_error: OnError) -> OnError:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,18 +129,10 @@ def _all_jpegs(shapes: Shapes, max_pixels: int) -> bool:
     return usual == len(shapes)
 
 
-class Picture(Protocol):
-    """One image of any format, opened to be decoded whole."""
-
-    format: str
-    orientation: int  # By EXIF. It is known once the pixels are.
-
-    def pixels(self, converter: Converter) -> Pixels:
-        """Upright RGB, which may be strided. It is called once."""
-
-
-def open_picture(data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS) -> Picture:
-    """Recognise the format by content, and check the size in the header. Nothing is decoded."""
+def open_picture(
+    data: bytes, exif: bool = True, max_pixels: int = MAX_PIXELS
+) -> JpegPicture | PillowPicture:
+    """Open an image of any format, and check the size in its header. Nothing is decoded yet."""
     header = parse_header(data, exif)
     picture = JpegPicture(data, header) if header["height"] else PillowPicture(data, exif)
     check_size(picture.height, picture.width, max_pixels)

@@ -29,7 +29,6 @@ _DEEP = re.compile(r"RGB[AX]?;16[BLN]|LA;16B")
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-
 _PNG_METADATA = (b"iCCP", b"tEXt", b"zTXt", b"iTXt")
 _SMALL_BYTES = 1000  # Deflate packs at most 1,032 to 1, so this stays within Pillow's limit.
 # The texts in which Pillow looks for the orientation.
@@ -53,6 +52,8 @@ class _Watched(io.BytesIO):
 
 
 class PillowPicture:
+    """One opened file. Call `pixels` or `class_numbers` once, after which `orientation` is set."""
+
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
         if data.startswith(_PNG_SIGNATURE):
             data = _without_bulk(data)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError, blame_function
-from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, Record, kind
+from gpuaug.core.values.record import PICTURE_EXTENSIONS, Record, kind
 from gpuaug.samples.labels import NO_LABEL, UNLABELLED, whole_number
 from gpuaug.samples.member_decoder import MemberDecoder, find, json_field, require
 
@@ -21,7 +21,6 @@ LIKELY_LABEL = re.compile(
     r"(\.(txt|text|npy|json|id|index))?|y",
     re.IGNORECASE,
 )
-_PICTURES = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
 _REMEMBERED = 256  # Combinations of members' names.
 _MAX_LOOKS = 64  # For a likely label, so that data without labels pays only at its start.
 _MISSING = "has no label, though other samples have one"
@@ -202,7 +201,7 @@ class _AutoLabel:
 
 
 def _likely_members(record: Record, taken: Collection[str]) -> list[str]:
-    has_picture = any(kind(name) in _PICTURES for name in record)
+    has_picture = any(kind(name) in PICTURE_EXTENSIONS for name in record)
     return [
         name
         for place, name in enumerate(record.names)

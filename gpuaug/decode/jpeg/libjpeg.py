@@ -4,7 +4,7 @@ Python's wrappers take the GIL back for every image, and offer no region decodin
 are those of libjpeg's public structs on 64-bit machines, which are the same in all its versions.
 
 A library with other offsets must be refused, and must not crash the process. So `find` checks the
-error manager's layout before any call that could fail, a decoder's field is set only if it holds
+error manager's fields before any call that could fail, a decoder's field is set only if it holds
 the default that belongs there, and no row is read unless the output has the size that was asked.
 """
 
