@@ -131,7 +131,7 @@ assert not torch.cuda.is_initialized()
 data = gpuaug.Dataset({str(small)!r}, 4, masks=gpuaug.MultiBlockMask())
 print(len(list(data)), data.backend)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "6 torch\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "6 cpu\n"
 
 
 @pytest.fixture
