@@ -34,7 +34,7 @@ _ARGUMENTS = [
 ]
 # For a keyword that a message names without a value: its option, by command.
 _KEYWORDS = {
-    "image": dict.fromkeys((*_LOADING, "index"), "--image EXT")
+    "image": dict.fromkeys((*_LOADING, "index"), "--image EXT, and an image is needed")
     | {"inspect": "--image EXT (none if there is no image)"},
     "label": dict.fromkeys(_LOADING, "--label, which takes no function"),
 }
