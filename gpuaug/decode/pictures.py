@@ -1,5 +1,5 @@
 """Now in decode/photos.py."""
 
-from gpuaug.decode.photos import Picture, open_picture
+from gpuaug.decode.photos import open_picture
 
-__all__ = ["Picture", "open_picture"]
+__all__ = ["open_picture"]
