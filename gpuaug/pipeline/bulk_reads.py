@@ -6,10 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
-from gpuaug.core.values.encoded import READ_ONLY, SPAN, WRITABLE, Spans, padded
-from gpuaug.core.values.entries import NO_SEEK_INDEX, RUN_BYTES
 from gpuaug.core.values.geometry import record_type
 from gpuaug.core.values.record import SEEK_INDEX_RATIO
+from gpuaug.core.values.runs import (
+    BYTE_RANGE,
+    NO_SEEK_INDEX,
+    READ_ONLY,
+    RUN_BYTES,
+    WRITABLE,
+    ByteRanges,
+    padded,
+)
 from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
 from gpuaug.samples.transfer import TRANSFER
 
@@ -21,26 +28,28 @@ _ZERO, _NINE, _NEWLINE, _RETURN = b"09\n\r"
 
 
 @native_with_gil
-def arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], NDArray[Any], int]:
+def arrange(
+    entries: NDArray[Any], indexed: bool
+) -> tuple[ByteRanges, NDArray[Any], NDArray[Any], int]:
     """Give each sample's label, image and seek index a part of the buffer, in that order.
 
     The first two follow room for their tar headers.
-    Returns the spans, the seek indexes' homes, the reads, and the buffer's size.
+    Returns the ranges, the seek indexes' homes, the reads, and the buffer's size.
     """
-    spans = np.empty(len(entries), SPAN)
+    ranges = np.empty(len(entries), BYTE_RANGE)
     homes = np.empty(len(entries), HOME)
     reads = np.empty(3 * len(entries), TRANSFER)
     samples = planned = size = 0
     while samples < len(entries) and size <= RUN_BYTES:
         entry = entries[samples]
         stored = indexed and entry.seek_file != NO_SEEK_INDEX
-        span = spans[samples]
+        where = ranges[samples]
         label_start = size + HEADER_BYTES
-        span.start = label_start + padded(entry.label_size) + HEADER_BYTES
-        span.size = entry.image_size
-        span.seek_index_start = span.start + padded(span.size)
-        span.seek_index_size = span.size // SEEK_INDEX_RATIO if stored else 0
-        span.seek_index_state = WRITABLE if stored and entry.seek_writable else READ_ONLY
+        where.start = label_start + padded(entry.label_size) + HEADER_BYTES
+        where.size = entry.image_size
+        where.seek_index_start = where.start + padded(where.size)
+        where.seek_index_size = where.size // SEEK_INDEX_RATIO if stored else 0
+        where.seek_index_state = WRITABLE if stored and entry.seek_writable else READ_ONLY
         home = homes[samples]
         home.file = entry.seek_file
         home.offset = entry.seek_at
@@ -48,13 +57,13 @@ def arrange(entries: NDArray[Any], indexed: bool) -> tuple[Spans, NDArray[Any], 
         label = entry.file, entry.label_at, entry.label_size, entry.label_signature
         planned += _plan(reads[planned], label, label_start)
         image = entry.file, entry.image_at, entry.image_size, entry.image_signature
-        planned += _plan(reads[planned], image, span.start)
+        planned += _plan(reads[planned], image, where.start)
         if stored:
-            seek_index = home.file, home.offset, span.seek_index_size, np.int64(UNCHECKED)
-            planned += _plan(reads[planned], seek_index, span.seek_index_start)
-        size = span.seek_index_start + padded(span.seek_index_size)
+            seek_index = home.file, home.offset, where.seek_index_size, np.int64(UNCHECKED)
+            planned += _plan(reads[planned], seek_index, where.seek_index_start)
+        size = where.seek_index_start + padded(where.seek_index_size)
         samples += 1
-    return spans[:samples], homes[:samples], reads[:planned], size
+    return ranges[:samples], homes[:samples], reads[:planned], size
 
 
 @helper
@@ -70,16 +79,18 @@ def _plan(read: Any, extent: tuple[Any, ...], start: int) -> bool:
 
 
 @native_with_gil
-def parse_labels(entries: NDArray[Any], spans: Spans, buffer: Bytes) -> tuple[Integers, Integers]:
+def parse_labels(
+    entries: NDArray[Any], ranges: ByteRanges, buffer: Bytes
+) -> tuple[Integers, Integers]:
     """The labels, and the places of those that are not just digits."""
-    labels = np.empty(len(spans), np.int64)
-    unparsed = np.empty(len(spans), np.int64)
+    labels = np.empty(len(ranges), np.int64)
+    unparsed = np.empty(len(ranges), np.int64)
     count = 0
-    for i in range(len(spans)):
+    for i in range(len(ranges)):
         labels[i] = entries[i].label
         size = entries[i].label_size
         if size:
-            labels[i] = _number(buffer[spans[i].start - HEADER_BYTES - padded(size) :][:size])
+            labels[i] = _number(buffer[ranges[i].start - HEADER_BYTES - padded(size) :][:size])
             if labels[i] < 0:
                 unparsed[count] = i
                 count += 1

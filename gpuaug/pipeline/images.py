@@ -132,7 +132,7 @@ class ImageStage(RecordStage[ImageRows]):
         described = slice(first, first + len(run.keys))
         rows.sample_keys[described] = run.keys
         rows.labels[described] = run.labels
-        self._members.note_labels(run.labels, run.record)
+        self._members.labels.note_labels(run.labels, run.record)
         for place in run.undescribed:
             if place not in run.faults:
                 try:

@@ -10,9 +10,9 @@ from PIL import ExifTags, Image
 
 from gpuaug.backends.gpu.jpegs import DeviceJpegs
 from gpuaug.core.system import cuda
-from gpuaug.core.values.encoded import pack
 from gpuaug.core.values.geometry import Box, Pixels, cut, regions_of
 from gpuaug.core.values.payloads import PHOTO, Photo, Scans, written_width
+from gpuaug.core.values.runs import pack
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.jpeg.scans import PIECE_BITS
@@ -47,7 +47,7 @@ def difference(device: torch.device) -> str | None:
 def scans_of(files: Sequence[bytes], boxes: Sequence[Box], piece_bits: int = PIECE_BITS) -> Scans:
     """What the decode threads would hand to the device for an upright box of each JPEG."""
     encoded = pack(files, [0] * len(files))
-    headers, shapes = parse_headers(encoded.buffer, encoded.spans, True)
+    headers, shapes = parse_headers(encoded.buffer, encoded.ranges, True)
     jpegs = Jpegs(encoded, headers, np.arange(len(files)), shapes)
     return jpegs.scans(regions_of(boxes), (), piece_bits)
 

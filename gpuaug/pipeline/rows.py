@@ -186,7 +186,7 @@ class RecordStage(RowStage[R]):
     def _fill_fields(self, rows: R, row: int, record: Record) -> None:
         """Fill in the key, the label, the fields and the targets. Raises the sample's Fault."""
         rows.sample_keys[row] = record.key
-        rows.labels[row] = self._members.label(record)
+        rows.labels[row] = self._members.labels.read(record)
         if self._members.names:
             rows.fields[row] = self._members.fields(record)
         if self._targets:

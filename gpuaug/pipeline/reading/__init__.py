@@ -14,11 +14,20 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.native.decorators import Bytes
-from gpuaug.core.values.encoded import CHANGED, READ_ONLY, SPAN, WRITABLE, Encoded, Spans, padded
-from gpuaug.core.values.entries import RUN_BYTES, Entries
 from gpuaug.core.values.geometry import Pixels
 from gpuaug.core.values.raster import Raster
 from gpuaug.core.values.record import MemberExtent, Record
+from gpuaug.core.values.runs import (
+    BYTE_RANGE,
+    CHANGED,
+    READ_ONLY,
+    RUN_BYTES,
+    WRITABLE,
+    ByteRanges,
+    Encoded,
+    Entries,
+    padded,
+)
 from gpuaug.pipeline.bulk_reads import HOME, arrange, parse_labels
 from gpuaug.pipeline.rows import read_records
 from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
@@ -39,7 +48,7 @@ class Run(ABC):
     """
 
     buffer: Bytes
-    spans: Spans
+    ranges: ByteRanges
     _homes: NDArray[Any]
     # Keys and labels by place, if they came without records. The samples in `undescribed` need
     # theirs from their records.
@@ -58,8 +67,13 @@ class Run(ABC):
     def _image_member(self, place: int) -> int: ...
 
     @property
+    def spans(self) -> ByteRanges:
+        """The former name of `ranges`."""
+        return self.ranges
+
+    @property
     def count(self) -> int:
-        return len(self.spans)
+        return len(self.ranges)
 
     def take_faults(self, faults: dict[int, Fault]) -> None:
         """Move faults into the run. Left in their dict, which their tracebacks hold, they leak."""
@@ -69,10 +83,10 @@ class Run(ABC):
     def encoded(self, numbers: Sequence[int], cached: Sequence[int]) -> Encoded:
         """The images of the samples that are good so far. Those in `cached` were not read."""
         if cached and len(cached) == len(numbers) and not self.faults:
-            return Encoded(self.buffer, self.spans, (), range(self.count), numbers, {})
-        sizes = self.spans["size"].tolist()
+            return Encoded(self.buffer, self.ranges, (), range(self.count), numbers, {})
+        sizes = self.ranges["size"].tolist()
         if not (self.faults or 0 in sizes):
-            return Encoded(self.buffer, self.spans, range(self.count), (), numbers, {})
+            return Encoded(self.buffer, self.ranges, range(self.count), (), numbers, {})
 
         unread = set(cached)
         held: dict[int, bytes | Pixels | Raster] = {}
@@ -85,7 +99,7 @@ class Run(ABC):
         good = [place for place in range(self.count) if place not in self.faults]
         return Encoded(
             self.buffer,
-            self.spans,
+            self.ranges,
             places=[place for place in good if place not in unread],
             cached=[place for place in good if place in unread],
             numbers=numbers,
@@ -94,15 +108,15 @@ class Run(ABC):
 
     def keep_seek_indexes(self) -> bool:
         """Store the seek indexes that a decoder has changed. False if some could not be."""
-        states = self.spans["seek_index_state"]
+        states = self.ranges["seek_index_state"]
         if CHANGED not in states.tolist():
             return True
         changed = np.flatnonzero(states == CHANGED)
         writes = np.zeros(len(changed), TRANSFER)
         writes["file"] = self._homes["file"][changed]
         writes["offset"] = self._homes["offset"][changed]
-        writes["size"] = self.spans["seek_index_size"][changed]
-        writes["start"] = self.spans["seek_index_start"][changed]
+        writes["size"] = self.ranges["seek_index_size"][changed]
+        writes["start"] = self.ranges["seek_index_start"][changed]
         some_short = transfer(writes, self.buffer, write=True)
         if not some_short:
             return True
@@ -120,7 +134,7 @@ class Run(ABC):
         if not some_short:
             return set()
         short = set(reads["start"][reads["size"] != 0].tolist())
-        for place, (start, length) in enumerate(self.spans[["start", "size"]].tolist()):
+        for place, (start, length) in enumerate(self.ranges[["start", "size"]].tolist()):
             if length and start in short:
                 try:
                     data = self._read_alone(place)
@@ -132,12 +146,12 @@ class Run(ABC):
 
     def _put(self, place: int, image: bytes) -> None:
         """Copy an image into the buffer. One that has grown gets no room: `encoded` rereads it."""
-        start, room = self.spans[["start", "size"]][place].tolist()
+        start, room = self.ranges[["start", "size"]][place].tolist()
         if len(image) != room:
-            self.spans["seek_index_size"][place] = 0
+            self.ranges["seek_index_size"][place] = 0
         size = len(image) if len(image) <= room else 0
         self.buffer.data[start : start + size] = image[:size]
-        self.spans["size"][place] = size
+        self.ranges["size"][place] = size
 
     def _read_alone(self, place: int) -> Any:
         """The image through its record, which can mend a stale index or say what is wrong."""
@@ -154,8 +168,8 @@ class RecordRun(Run):
         self._indexed = indexed
         self._records: list[Record] = []
         self._image_members: list[int] = []
-        # The fields of SPAN, HOME and TRANSFER records end to end, which numpy reads fastest.
-        self._span_fields: list[int] = []
+        # The fields of BYTE_RANGE, HOME and TRANSFER records end to end, which numpy reads fastest.
+        self._range_fields: list[int] = []
         self._home_fields: list[int] = []
         self._read_fields: list[int] = []
         self._small: list[tuple[Record, int, slice]] = []  # Members, and their part of the buffer.
@@ -187,7 +201,7 @@ class RecordRun(Run):
             index_file, index_offset, index_size = index_extent
             state = WRITABLE if writable else READ_ONLY
             self._read_fields += index_file, index_offset, index_size, UNCHECKED, index_start
-        self._span_fields += start, size, index_start, index_size, state
+        self._range_fields += start, size, index_start, index_size, state
         self._home_fields += index_file, index_offset
         self._records.append(record)
         self._image_members.append(image)
@@ -218,7 +232,7 @@ class RecordRun(Run):
         self.size = at
 
     def read(self) -> None:
-        self.spans = np.array(self._span_fields, np.int64).view(SPAN)
+        self.ranges = np.array(self._range_fields, np.int64).view(BYTE_RANGE)
         self._homes = np.array(self._home_fields, np.int64).view(HOME)
         self.undescribed = range(self.count)
         short = self._read(np.array(self._read_fields, np.int64).view(TRANSFER), self.size)
@@ -257,9 +271,9 @@ class BulkRun(Run):
         self._owners = entries.owners  # They keep the files open.
         self._record = record
         self._members = members
-        self.spans, self._homes, reads, size = arrange(entries.table, indexed)
+        self.ranges, self._homes, reads, size = arrange(entries.table, indexed)
         self._read(reads, size)
-        labels, unparsed = parse_labels(entries.table, self.spans, self.buffer)
+        labels, unparsed = parse_labels(entries.table, self.ranges, self.buffer)
         self.keys = entries.keys[: self.count]
         self.labels = labels.tolist()
         self.undescribed = unparsed.tolist()
