@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.dataset import frameworks, under_lightning
-from gpuaug.dataset.lookalike import FixedSettings, Sampler, Samples
+from gpuaug.dataset.lookalike import EpochSampler, FixedSettings, Samples
 from gpuaug.dataset.wiring import Wiring
 from gpuaug.order import state
 from gpuaug.order.early_exits import EarlyExits
@@ -86,7 +86,7 @@ class Loader(FixedSettings, IterableDataset[Any], ABC):
     @property
     def sampler(self) -> Any:
         """As a DataLoader's DistributedSampler, it has `set_epoch` and a length."""
-        return Sampler(self)
+        return EpochSampler(self)
 
     @property
     def dataset(self) -> Any:

@@ -102,7 +102,7 @@ class Samples:
         self._loader._replace_transform(transform)
 
 
-class Sampler:
+class EpochSampler:
     """A loader's `sampler`, whose length is this rank's rows in an epoch, before `drop_last`."""
 
     __slots__ = ("_loader", "set_epoch")  # An assigned `seed` or `shuffle` would change no batch.
