@@ -25,7 +25,7 @@ _NO_COMMANDS = "A manifest may not. Run gpuaug index on the shards again"
 log = logging.getLogger("gpuaug")
 
 
-class _Row(NamedTuple):
+class _ManifestEntry(NamedTuple):
     """One shard's entry in a manifest."""
 
     manifest: Manifest
@@ -84,7 +84,7 @@ class Finder:
         self.storage = storage
         self._globs = Globs()
         self._named: dict[str, Manifest] = {}
-        self._folders: dict[Path, dict[str, list[_Row]]] = {}
+        self._folders: dict[Path, dict[str, list[_ManifestEntry]]] = {}
 
     def note_servers(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> None:
         """Record the servers that these names lead to, as `find` does, but with no request."""
@@ -124,13 +124,13 @@ class Finder:
             self.storage.network.check_scheme(url)
         catalog.add(paths, self._named[path], range(len(paths)))
 
-    def _beside_local(self, shards: list[str]) -> dict[str, _Row]:
+    def _beside_local(self, shards: list[str]) -> dict[str, _ManifestEntry]:
         """The rows of the manifests in the shards' folders. The newest manifest wins."""
         if not shards:
             return {}
         folders = {Path(shard).parent for shard in shards}
         folders.add(Path(os.path.commonpath(folders)))
-        rows: dict[str, list[_Row]] = {shard: [] for shard in shards}
+        rows: dict[str, list[_ManifestEntry]] = {shard: [] for shard in shards}
         for folder in folders:
             if folder not in self._folders:
                 self._folders[folder] = _rows_in(folder)
@@ -191,7 +191,7 @@ def _without_query(url: str) -> tuple[str, str]:
     return parts.folder, parts.name
 
 
-def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str], _Row]:
+def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str], _ManifestEntry]:
     """The rows of the manifests in remote shards' folders, by each shard's folder and name.
 
     Where a folder cannot be listed, only the names that `gpuaug index` gives are tried.
@@ -219,13 +219,13 @@ def _beside_remote(shards: list[str], network: Network) -> dict[tuple[str, str],
                 log.warning("%s The shards are scanned instead.", error)
                 continue
             for row, url in enumerate(shard_names(manifest)):
-                found[_without_query(url)] = _Row(manifest, row)
+                found[_without_query(url)] = _ManifestEntry(manifest, row)
     return found
 
 
-def _rows_in(folder: Path) -> dict[str, list[_Row]]:
+def _rows_in(folder: Path) -> dict[str, list[_ManifestEntry]]:
     """The rows of all manifests in a folder, by their shards' paths."""
-    found: dict[str, list[_Row]] = {}
+    found: dict[str, list[_ManifestEntry]] = {}
     for file in sorted(filter(Path.is_file, folder.glob(f"[!.]*{SUFFIX}"))):
         try:
             manifest = Manifest(file)
@@ -234,5 +234,5 @@ def _rows_in(folder: Path) -> dict[str, list[_Row]]:
             continue
         written = file.stat().st_mtime_ns
         for row, name in enumerate(shard_names(manifest)):
-            found.setdefault(str(Path(name)), []).append(_Row(manifest, row, written))
+            found.setdefault(str(Path(name)), []).append(_ManifestEntry(manifest, row, written))
     return found
