@@ -141,7 +141,9 @@ class Lazy:
         provenance = self._provenance
         fault = Fault(problem, cause.advice, skippable=cause.skippable)
         fault.__cause__ = cause.__cause__
-        error = StoreError(str(provenance.blame(fault)), provenance.shard, provenance.key)
+        blamed = provenance.blame(fault)
+        error = StoreError(str(blamed), provenance.shard, provenance.key)
+        error.problem = blamed.problem
         error.fault = fault
         error.provenance = provenance
         return error

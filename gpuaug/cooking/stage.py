@@ -30,7 +30,6 @@ from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage
 from gpuaug.pipeline.stats import Seconds
 from gpuaug.sources.base import blame
 from gpuaug.sources.settings import Reading
-from gpuaug.transforms.plan import Plan
 
 _READ_BYTES = 1 << 20  # Of each thread's buffer, which the small members of most runs fit.
 
@@ -132,11 +131,6 @@ class CookedStage(RowStage[Rows]):
     @property
     def image_shapes(self) -> list[ImageShape]:
         return self._inner.image_shapes
-
-    def with_plan(self, plan: Plan) -> "CookedStage":
-        inner = self._inner.with_plan(plan)
-        assert isinstance(inner, RecordStage)
-        return type(self)(inner, self._reader, self._cooking)
 
     def start(self, epoch_pass: Pass) -> None:
         self._reader.start(epoch_pass)

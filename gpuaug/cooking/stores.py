@@ -21,7 +21,7 @@ from gpuaug.core.system.threads import Workers
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Part
-from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats.files import DescriptionFiles
 from gpuaug.feeds.formats.metadataset import FOLDER
 from gpuaug.feeds.formats.prepared import PreparedFolder
@@ -187,10 +187,9 @@ class Stores:
         for origin in origins:
             for name, given in (None, origin.source), *origin.aux.items():
                 key = _identify(given)
-                try:
-                    opened[key] = opened.get(key) or self._open(given, scanned=name is None)
-                except SettingsError as error:
-                    raise SettingsError(f"The aux {name!r} of {origin.dataset}: {error}") from None
+                if key not in opened:
+                    with blamed(f"The aux {name!r} of {origin.dataset}"):
+                        opened[key] = self._open(given, scanned=name is None)
                 self._named[origin, name] = opened[key]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -6,8 +6,7 @@ from typing import Any
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.skipping import OnError
 from gpuaug.feeds.blends.blend import Blend, Part
-from gpuaug.feeds.blends.blended import Blended
-from gpuaug.feeds.blends.feed import BlendFeed
+from gpuaug.feeds.blends.blended import Blended, BlendFeed
 from gpuaug.feeds.plain import Ordering, PlainFeed, SelectedFeed
 from gpuaug.feeds.resampled import ResampledFeed
 from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped

@@ -19,7 +19,7 @@ from gpuaug.order.laps import Laps
 from gpuaug.order.repeats import Repeats
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.order.seed import Seed
-from gpuaug.order.selected import Sampler, Selected
+from gpuaug.order.selected import Selected, SelectionSampler
 from gpuaug.order.selection import Selection
 from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents, Source
@@ -51,7 +51,7 @@ class PlainFeed(Feed):
         self._damaged_shards = 0
         self._shuffling: Shuffling | None = None
         # Caches, each with the shuffling that it was made for.
-        self._kept_samplers: tuple[Shuffling, list[Sampler]] | None = None
+        self._kept_samplers: tuple[Shuffling, list[SelectionSampler]] | None = None
         self._kept_identity: tuple[Shuffling, dict[str, Any]] | None = None
 
     @property
@@ -134,9 +134,11 @@ class PlainFeed(Feed):
         samples = sum(self._contents.counts)
         if not source.shard_paths or self._sorting.is_cheap_at_random(source.shard_paths, samples):
             return replace(shuffling, kind="global")
-        with source.peeking():
-            is_sorted = self._sorting.is_sorted(runs_in(samples), source.read)
-        return replace(shuffling, kind="global" if is_sorted else "window")
+        return replace(shuffling, kind="global" if self._is_sorted(range(samples)) else "window")
+
+    def _is_sorted(self, numbers: range) -> bool:
+        with self.source.peeking():
+            return self._sorting.is_sorted(runs_in(numbers), self.source.read)
 
     def _identity(self, shuffling: Shuffling, form: str) -> dict[str, Any]:
         """What a state must agree with. It is kept, since a selection's digest takes long."""
@@ -154,13 +156,13 @@ class PlainFeed(Feed):
         return sum(contents.counts)
 
     @property
-    def _samplers(self) -> list[Sampler]:
+    def _samplers(self) -> list[SelectionSampler]:
         shuffling = self.shuffling
         if self._kept_samplers is None or self._kept_samplers[0] is not shuffling:
             self._kept_samplers = shuffling, self._samplers_for(shuffling)
         return self._kept_samplers[1]
 
-    def _samplers_for(self, shuffling: Shuffling) -> list[Sampler]:
+    def _samplers_for(self, shuffling: Shuffling) -> list[SelectionSampler]:
         """One for each source, if `_order` gives indices into selections, not sample numbers."""
         return []
 
@@ -186,8 +188,7 @@ class PlainFeed(Feed):
 
     @cached_property
     def _samples(self) -> int:
-        samples = self._lap_size(self._contents)
-        if not samples:
+        if not (samples := self._lap_size(self._contents)):
             raise Error(f"{self.source}: there are no samples to read.")
         return samples
 
@@ -234,20 +235,16 @@ class SelectedFeed(PlainFeed):
         total_weights([selection], self._selector)
         return selection
 
-    def _samplers_for(self, shuffling: Shuffling) -> list[Sampler]:
-        return [Sampler(self._selection, self._contents.counts, shuffling.kind)]
+    def _samplers_for(self, shuffling: Shuffling) -> list[SelectionSampler]:
+        return [SelectionSampler(self._selection, self._contents.counts, shuffling.kind)]
 
     def _lap_size(self, contents: Contents) -> int:
         return self._selection.size
 
     def _order(self, first: GlobalBatch) -> Order:
         (sampler,) = self._samplers
-        return Laps(
-            sampler.counts,
-            self.shuffling.thinned(sampler.density),
-            first.lap,
-            first.first_batch_size,
-        )
+        shuffling = self.shuffling.thinned(sampler.density)
+        return Laps(sampler.counts, shuffling, first.lap, first.first_batch_size)
 
 
 def _select(given: object, samples: int) -> Selection:

@@ -179,7 +179,7 @@ class Resampled(Source):
         for batch in first:  # One shard's size tells how far ahead the cache can reach.
             self._draw(numbers_of(batch)[0] // self._size)
         batches = chain(first, batches)
-        return self.pool.read_ahead(lifetime, batches, numbers_of, window, numbering=self)
+        return self.pool.read_ahead(lifetime, batches, numbers_of, window, self)
 
     def neighbours(self, number: int) -> range:
         first = number - number % self._size

@@ -86,13 +86,13 @@ class Sorting:
         return next((repr(record[name]) for name in record if kind(name) == "cls"), None)
 
 
-def runs_in(size: int) -> list[range]:
-    """Runs of neighbours, spread over so many samples. Even the first few lie far apart."""
-    stretch = size // PLACES
+def runs_in(numbers: range) -> list[range]:
+    """Runs of neighbours, spread over these samples. Even the first few lie far apart."""
+    stretch = len(numbers) // PLACES
     length = min(NEIGHBOURS, stretch)
     visited = ((_STRIDE * n + 1) % PLACES for n in range(PLACES))
     starts = (n * stretch + int((n + 1) * _GOLDEN % 1 * (stretch - length)) for n in visited)
-    return [range(start, start + length) for start in starts]
+    return [numbers[start : start + length] for start in starts]
 
 
 def _pairs_alike(counts: Counter[Hashable]) -> int:

@@ -150,24 +150,22 @@ class Schedule:
 
     def after(self, samples: int) -> Cursor:
         """Where a loader stands once all ranks together have delivered this many samples."""
-        cursor = self._after(samples)
-        if cursor.epoch > philox.MAX_EPOCH:
+        step = samples // self.global_size
+        if self.steps_per_epoch == math.inf:
+            return Cursor(0, step, samples)
+        if self.steps_per_epoch:
+            epoch, step = divmod(step, len(self))
+            position = samples
+        else:
+            self._check_not_empty()
+            epoch, position = divmod(samples, min(len(self) * self.global_size, self.samples))
+            step = position // self.global_size
+        if epoch > philox.MAX_EPOCH:
             raise SettingsError(
-                f"start_offset={samples:,} lies in epoch {cursor.epoch:,}, and the last is "
+                f"start_offset={samples:,} lies in epoch {epoch:,}, and the last is "
                 f"{philox.MAX_EPOCH:,}. Give the number of samples that have been delivered."
             )
-        return cursor
-
-    def _after(self, samples: int) -> Cursor:
-        steps = samples // self.global_size
-        if self.steps_per_epoch == math.inf:
-            return Cursor(0, steps, samples)
-        if self.steps_per_epoch:
-            epoch, step = divmod(steps, len(self))
-            return Cursor(epoch, step, samples)
-        self._check_not_empty()
-        epoch, position = divmod(samples, min(len(self) * self.global_size, self.samples))
-        return Cursor(epoch, position // self.global_size, position)
+        return Cursor(epoch, step, position)
 
     def jump(self, cursor: Cursor, epoch: int) -> Cursor:
         """The start of another epoch. An endless stream has only one, which is then renamed."""

@@ -27,7 +27,7 @@ _DRAWS = philox.stream(0, philox.Purpose.WEIGHTED)
 _BLOCKS = philox.stream(1, philox.Purpose.WEIGHTED)
 
 
-class Sampler:
+class SelectionSampler:
     """Turns one source's indices into sample numbers.
 
     The source's samples have the numbers from `first` on, and lie in shards of `counts`.
@@ -78,7 +78,7 @@ class Selected(Order):
     """`inner` begins with lap `epoch`, and numbers the indices of one source after the other."""
 
     def __init__(
-        self, inner: Order, samplers: Sequence[Sampler], shuffling: Shuffling, epoch: int
+        self, inner: Order, samplers: Sequence[SelectionSampler], shuffling: Shuffling, epoch: int
     ) -> None:
         self.size = inner.size
         self._inner = inner

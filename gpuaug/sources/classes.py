@@ -8,7 +8,7 @@ from typing import Any
 from torch.utils.data import ConcatDataset, Subset
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.sources.items import LABEL_NAMES
+from gpuaug.core.values.record import ITEM_LABEL_NAMES
 from gpuaug.sources.storage import urls
 
 CLASSES_FILE = "classes.json"  # As `gpuaug pack` writes it.
@@ -106,7 +106,7 @@ def _own_names(dataset: Any) -> list[str] | None:
     if names := _names(getattr(dataset, "classes", None)):
         return names
     features = _features(dataset)
-    label = next((features[name] for name in ("cls", *LABEL_NAMES) if name in features), None)
+    label = next((features[name] for name in ("cls", *ITEM_LABEL_NAMES) if name in features), None)
     return _names(getattr(label, "names", None))
 
 

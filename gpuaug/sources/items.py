@@ -12,13 +12,16 @@ from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import IMAGE_EXTENSIONS, ITEM_IMAGE_NAMES, Record, kind
+from gpuaug.core.values.record import (
+    IMAGE_EXTENSIONS,
+    ITEM_IMAGE_NAMES,
+    ITEM_LABEL_NAMES,
+    Record,
+    kind,
+)
 from gpuaug.pixels.arrays import held_image
 from gpuaug.samples.labels import UNLABELLED, whole_number
 from gpuaug.sources.limit import read_file
-
-# The first of these that an item has also goes by the name that Members looks for.
-LABEL_NAMES = ("label", "target", "1")
 
 
 class ItemRecord(Record):
@@ -32,7 +35,7 @@ class ItemRecord(Record):
         members = _members(item)
         if not any(kind(name) in IMAGE_EXTENSIONS for name in members):
             _alias(members, "image", ITEM_IMAGE_NAMES)
-        if "cls" not in members and (found := _alias(members, "cls", LABEL_NAMES)):
+        if "cls" not in members and (found := _alias(members, "cls", ITEM_LABEL_NAMES)):
             self.aliases = {"cls": found}
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._limit = limit

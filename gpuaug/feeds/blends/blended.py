@@ -1,11 +1,12 @@
-"""A blend as a source: the samples of its leaves, numbered one leaf after the other."""
+"""A blend as a source, whose samples are numbered one leaf after the other, and its feed."""
 
 import gc
 import hashlib
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import accumulate
@@ -18,10 +19,15 @@ from gpuaug.core.limits import MAX_POSITION
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.shard_set import ShardSection
-from gpuaug.order.selected import Sampler
+from gpuaug.feeds.plain import PlainFeed
+from gpuaug.order.base import Order
+from gpuaug.order.blend import BlendOrder
+from gpuaug.order.schedule import GlobalBatch
+from gpuaug.order.selected import SelectionSampler
 from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.streams import StreamSpec
 from gpuaug.samples.members import Members
@@ -37,6 +43,7 @@ T = TypeVar("T")
 
 _PERIOD = 2**48  # Weights are rounded to whole parts of this.
 _SHARDS_AT_ONCE = 4  # For each leaf, whose window may span several.
+_MAX_LOOKS = 32  # Sources whose labels are looked at. Each other has at most 3% of a batch.
 
 
 @contextmanager
@@ -64,37 +71,37 @@ class Blended(Source):
         root = Part(blend if isinstance(blend, Blend) else Blend([blend]))
         opener.note_servers(root)
         self.tree = Node([root], opener)
-        self._leaves = list(self.tree.leaves())
+        self.leaves = list(self.tree.leaves())
         self._sections = list(opener.sections.values())
         self._others = list(opener.others.values())
         self._shards: Shards | None = None
         if self._sections:
             catalog = Catalog.joined(section.catalog for section in self._sections)
-            at_once = LANES + _SHARDS_AT_ONCE * len(self._leaves)
+            at_once = LANES + _SHARDS_AT_ONCE * len(self.leaves)
             self._shards = Shards(catalog, reading, at_once, lazy=lazy)
         self._sources: list[Source] = (
             [self._shards, *self._others] if self._shards else self._others
         )
-        self._as_stored = all(leaf.as_stored for leaf in self._leaves)
-        self._firsts = [0]  # The number of each leaf's first sample, then the total.
+        self._as_stored = all(leaf.as_stored for leaf in self.leaves)
+        self.firsts = [0]  # The number of each leaf's first sample, then the total.
         self.amounts: list[Fraction] = []  # Each leaf's samples in an epoch.
         self._total = Fraction()
         self._digests: list[str] = []
 
     def __str__(self) -> str:
-        others = len(self._leaves) - 1
-        first = self._leaves[0].name
+        others = len(self.leaves) - 1
+        first = self.leaves[0].name
         return f"{first} and {others:,} more" if others else first
 
     @cached_property
     def classes(self) -> list[str] | None:  # type: ignore[override]
         """Raises SettingsError if two leaves give one number to different names."""
         check_no_clash(
-            ((leaf.name, leaf.source.classes) for leaf in self._leaves),
+            ((leaf.name, leaf.source.classes) for leaf in self.leaves),
             "Give both one list of names, as gpuaug.ImageFolder(root, classes=names) and "
             "gpuaug pack --classes do. Or renumber them with a function as label=",
         )
-        return agreed(leaf.source.classes for leaf in self._leaves)
+        return agreed(leaf.source.classes for leaf in self.leaves)
 
     @property
     def crowded(self) -> bool:
@@ -103,7 +110,7 @@ class Blended(Source):
     @property
     def paths(self) -> list[str]:
         """What each count of `scan` is of."""
-        return [path for leaf in self._leaves for path in leaf.paths]
+        return [path for leaf in self.leaves for path in leaf.paths]
 
     def scan(self, exact: bool = False) -> Contents:
         """If `exact`, no count that lies beside a shard is trusted."""
@@ -113,7 +120,7 @@ class Blended(Source):
         faults = [fault for contents in found.values() for fault in contents.faults]
         if self._shards:
             ShardSection.attach_all(self._sections, self._shards, found[id(self._shards)])
-        for leaf in self._leaves:
+        for leaf in self.leaves:
             leaf.measure((found.get(id(leaf.source)) or leaf.source.scan()).counts)
         self.tree.select()
         self.amounts, self._total = self.tree.epoch()
@@ -125,8 +132,8 @@ class Blended(Source):
                 f"{self}: an epoch would have more than {MAX_POSITION:,} samples. Lower the "
                 "repetitions, which multiply in nested blends."
             )
-        counts = [count for leaf in self._leaves for count in leaf.counts]
-        self._firsts = [0, *accumulate(len(leaf.kept) for leaf in self._leaves)]
+        counts = [count for leaf in self.leaves for count in leaf.counts]
+        self.firsts = [0, *accumulate(len(leaf.kept) for leaf in self.leaves)]
         return Contents(counts, self._digest(), faults)
 
     def recognises(self, digest: str) -> bool:
@@ -150,7 +157,7 @@ class Blended(Source):
         return leaf.source.locate(own)
 
     def sample_keys(self) -> Iterator[str]:
-        for leaf in self._leaves:
+        for leaf in self.leaves:
             run = leaf.kept.run
             excluded = set(leaf.kept.excluded)
             keys = enumerate(leaf.source.sample_keys())
@@ -183,26 +190,9 @@ class Blended(Source):
         for source in self._sources:
             source.close()
 
-    @property
-    def sharded(self) -> list[int]:
-        """The places of the leaves that are shards."""
-        return [n for n, leaf in enumerate(self._leaves) if leaf.section]
-
-    def is_remote_part(self, part: int) -> bool:
-        return any(map(urls.is_remote, self._leaves[part].paths))
-
-    def extent(self, parts: Iterable[int]) -> tuple[list[str], int]:
-        """The shards of these leaves, and the samples in those. Leaves may share a source."""
-        leaves = {id(self._leaves[part].source): self._leaves[part] for part in parts}.values()
-        paths = [path for leaf in leaves for path in leaf.paths]
-        return paths, sum(sum(leaf.source.scan().counts) for leaf in leaves)
-
     def read_at_random(self, shards: int, samples: int) -> None:
         if self._shards:
             self._shards.read_at_random(shards, samples)
-
-    def numbers_of(self, part: int) -> range:
-        return range(self._firsts[part], self._firsts[part + 1])
 
     def peeking(self) -> AbstractContextManager[None]:
         return self._shards.peeking() if self._shards else super().peeking()
@@ -218,57 +208,109 @@ class Blended(Source):
 
     def selected(self, at_once: int) -> Iterator[list[int]]:
         """The numbers of the samples that its selectors keep, in their order, in short lists."""
-        for first, leaf in zip(self._firsts, self._leaves, strict=False):
+        for first, leaf in zip(self.firsts, self.leaves, strict=False):
             size = leaf.selection.size
             for start in range(0, size, at_once):
                 places = np.arange(start, min(start + at_once, size))
                 yield (first + leaf.selection.numbers_at(places)).tolist()
 
     def _find(self, number: int) -> tuple[Leaf, int]:
-        number %= self._firsts[-1]  # With repetitions, an epoch has more positions than that.
-        place = bisect_right(self._firsts, number) - 1
-        leaf = self._leaves[place]
-        return leaf, leaf.kept[number - self._firsts[place]]
+        number %= self.firsts[-1]  # With repetitions, an epoch has more positions than that.
+        place = bisect_right(self.firsts, number) - 1
+        leaf = self.leaves[place]
+        return leaf, leaf.kept[number - self.firsts[place]]
 
     def _in_shards(self, numbers: list[int]) -> list[int]:
         """The same samples as the source of all shards numbers them."""
         found = map(self._find, numbers)
         return [leaf.section.first + own if leaf.section else ELSEWHERE for leaf, own in found]
 
-    def samplers(self, shuffling: Shuffling) -> list[Sampler]:
-        """One for each leaf. Without a selection there are none, and the streams give samples."""
-        if all(leaf.selection.is_whole for leaf in self._leaves):
-            return []
-        kinds = dict.fromkeys(shuffling.global_parts, "global")
-        return [
-            Sampler(leaf.selection, leaf.counts, leaf.shuffle(kinds.get(n, shuffling.kind)), first)
-            for n, (first, leaf) in enumerate(zip(self._firsts, self._leaves, strict=False))
-        ]
-
-    def stream_specs(self, global_parts: Iterable[int] = ()) -> list[StreamSpec]:
-        at_random = set(global_parts)
-        firsts = accumulate((leaf.selection.size for leaf in self._leaves), initial=0)
+    def stream_specs(self, at_random: Collection[int] = ()) -> list[StreamSpec]:
+        """One for each leaf that an epoch draws on. `at_random` has places among the leaves."""
         scale = _PERIOD / self._total if self.tree.weighted else 1
-        return [
-            StreamSpec(
-                first,
-                leaf.selection.size,
-                math.ceil(amount * scale),
-                leaf.multiplier,
-                0 if n in at_random else leaf.samples_per_shard,
-                leaf.selection.density(leaf.counts),
-            )
-            for n, (first, leaf, amount) in enumerate(
-                zip(firsts, self._leaves, self.amounts, strict=False)
-            )
-            if amount
-        ]
+        specs = []
+        first = 0
+        for n, (leaf, amount) in enumerate(zip(self.leaves, self.amounts, strict=True)):
+            size = leaf.selection.size
+            if amount:
+                quota = math.ceil(amount * scale)
+                shard = 0 if n in at_random else leaf.samples_per_shard
+                density = leaf.selection.density(leaf.counts)
+                specs.append(StreamSpec(first, size, quota, leaf.multiplier, shard, density))
+            first += size
+        return specs
 
     def _digest(self) -> str:
         """The mixture's digest, a plus, and the shards' own, which `recognises` checks apart."""
         others = self._digests[1:] if self._shards else self._digests
-        leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self._leaves]
+        leaves = [(leaf.kept.run, leaf.kept.excluded) for leaf in self.leaves]
         specs = [(s.first, s.size, s.quota, s.multiplier, s.shard) for s in self.stream_specs()]
         mixing: Any = others, leaves, specs, self.tree.weighted
         own = hashlib.sha256(ascii(mixing).encode()).hexdigest()[:16]
         return f"{own}+{self._digests[0]}" if self._shards else own
+
+
+class BlendFeed(PlainFeed):
+    """Interleaves the streams of a blend's leaves, which run on from epoch to epoch."""
+
+    source: Blended
+    _runs_on = True
+
+    @cached_property
+    def origins(self) -> list[SourceOrigin]:
+        return [leaf.origin for leaf in self.source.leaves]
+
+    def prepare(self) -> None:
+        shuffling = self.shuffling
+        places = set(self._sharded)
+        if shuffling.kind != "global":
+            places.intersection_update(shuffling.global_parts)
+        paths, samples = self._shards_of(places)
+        self.source.read_at_random(len(paths), samples)
+
+    @property
+    def _sharded(self) -> list[int]:
+        """The places of the leaves that are shards."""
+        return [n for n, leaf in enumerate(self.source.leaves) if leaf.section]
+
+    def _shards_of(self, places: Iterable[int]) -> tuple[list[str], int]:
+        """The shards of these leaves, and how many samples they hold. Leaves may share theirs."""
+        sections = {self.source.leaves[n].section for n in places}
+        paths = [path for section in sections if section for path in section.paths]
+        return paths, sum(sum(section.scan().counts) for section in sections if section)
+
+    def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
+        """Decide shuffle=True for each source as if alone, but local ones share one budget."""
+        blend = self.source
+        self.schedule()  # It scans.
+        local = [n for n in self._sharded if not any(map(urls.is_remote, blend.leaves[n].paths))]
+        cheap = set(local if self._sorting.is_cheap_at_random(*self._shards_of(local)) else ())
+        others = [n for n in self._sharded if n not in cheap and blend.amounts[n]]
+        largest = sorted(others, key=blend.amounts.__getitem__, reverse=True)[:_MAX_LOOKS]
+        is_sorted = {n for n in largest if self._is_sorted(range(*blend.firsts[n : n + 2]))}
+        if len(is_sorted) == len(others):
+            return replace(shuffling, kind="global")
+        return replace(shuffling, kind="window", global_parts=tuple(sorted(cheap | is_sorted)))
+
+    def _lap_size(self, contents: Contents) -> int:
+        return self.source.epoch_size
+
+    def _samplers_for(self, shuffling: Shuffling) -> list[SelectionSampler]:
+        leaves = self.source.leaves
+        if all(leaf.selection.is_whole for leaf in leaves):
+            return []
+        kinds = dict.fromkeys(shuffling.global_parts, "global")
+        return [
+            leaf.sampler(kinds.get(n, shuffling.kind), self.source.firsts[n])
+            for n, leaf in enumerate(leaves)
+        ]
+
+    def _order(self, first: GlobalBatch) -> Order:
+        return BlendOrder(
+            self.source.stream_specs(set(self.shuffling.global_parts)),
+            size=self.source.epoch_size,
+            in_turn=not self.source.tree.weighted,
+            shuffling=self.shuffling,
+            epoch=first.lap,
+            first_batch_size=first.first_batch_size,
+        )

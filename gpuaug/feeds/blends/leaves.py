@@ -15,6 +15,7 @@ from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source
 from gpuaug.feeds.blends.mapped import MappedRecord
 from gpuaug.feeds.blends.shard_set import ShardSection, ShardSet
 from gpuaug.feeds.wrappers import Selector, Weighted, total_weights
+from gpuaug.order.selected import SelectionSampler
 from gpuaug.order.selection import Selection
 from gpuaug.order.shuffling import Shuffle
 from gpuaug.sources.adopt import adopt
@@ -92,11 +93,13 @@ class Leaf:
         record.origin = self.origin
         return record
 
-    def shuffle(self, of_blend: Shuffle) -> Shuffle:
-        """How it is shuffled in a blend that is shuffled so."""
-        if not (of_blend and self.multiplier):
-            return False
-        return of_blend if self.section else "global"
+    def sampler(self, shuffle: Shuffle, first: int) -> SelectionSampler:
+        """Its sampler in a blend with this shuffle, where its samples count from `first`."""
+        if not (shuffle and self.multiplier):
+            shuffle = False
+        elif not self.section:
+            shuffle = "global"
+        return SelectionSampler(self.selection, self.counts, shuffle, first)
 
     @property
     def as_stored(self) -> bool:

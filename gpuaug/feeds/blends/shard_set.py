@@ -21,6 +21,17 @@ from gpuaug.sources.storage.trust import Origin
 _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
 
 
+@contextmanager
+def blamed(where: object) -> Iterator[None]:
+    """Put a place, unless it is "", before the message of any SettingsError raised inside."""
+    try:
+        yield
+    except SettingsError as error:
+        if where == "":
+            raise
+        raise SettingsError(f"{where}: {error}") from None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class ShardSet:
     """Shards by name. They are opened later, with the Dataset's settings."""
@@ -51,18 +62,18 @@ class ShardSet:
     @cached_property
     def count(self) -> int:
         """How many shards it has, as far as the names tell."""
-        with self._blamed():
+        with blamed(self.where):
             return braces.count_all(self.names)
 
     def note_servers(self, finder: Finder) -> None:
         self._pass_servers_on(finder)
-        with self._blamed():
+        with blamed(self.where):
             finder.note_servers(self.names, self.origins)
 
     def catalog(self, finder: Finder) -> Catalog:
         where = self.where or self.name
         self._pass_servers_on(finder)
-        with self._blamed():
+        with blamed(self.where):
             found = finder.find(self.names, self.origins)
         if self.counts is not None and len(self.counts) != len(found.paths):
             raise SettingsError(f"{where}: a name in its split stands for several shards.")
@@ -71,15 +82,6 @@ class ShardSet:
     def _pass_servers_on(self, finder: Finder) -> None:
         if self.servers:
             finder.storage.network.servers.update(self.servers)
-
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except SettingsError as error:
-            if self.where:
-                raise SettingsError(f"{self.where}: {error}") from None
-            raise
 
 
 class ShardSection(Source):

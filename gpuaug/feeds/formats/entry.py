@@ -3,8 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -58,14 +57,6 @@ class Entry:
     def error(self, problem: str) -> SettingsError:
         return SettingsError(f"{self}: {problem}")
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Put this entry's place before the message of any SettingsError raised inside."""
-        try:
-            yield
-        except SettingsError as error:
-            raise self.error(str(error)) from None
-
     def mapping(self) -> dict[str, Any]:
         if not isinstance(self.value, dict):
             raise self._expected("keys with values")
@@ -112,7 +103,7 @@ class Entry:
 
 
 @dataclass
-class _Size:
+class _YamlSize:
     """The size of a YAML value, with its aliases written out."""
 
     anchor: str | None = None
@@ -158,19 +149,19 @@ def _check_size(data: bytes) -> None:
     """Refuse YAML that is too deep or multiplies. Reading its events takes no recursion."""
     import yaml
 
-    anchored: dict[str, _Size] = {}
-    around = [_Size()]  # The file, and then the lists and mappings that are open.
+    anchored: dict[str, _YamlSize] = {}
+    around = [_YamlSize()]  # The file, and then the lists and mappings that are open.
     repeated = 0
     for event in yaml.parse(data, _loader()):
         if isinstance(event, yaml.ScalarEvent):
-            ended = _Size(event.anchor, 1 + len(event.value))
+            ended = _YamlSize(event.anchor, 1 + len(event.value))
         elif isinstance(event, yaml.CollectionStartEvent):
-            around.append(_Size(event.anchor, depth=1))
-            ended = _Size(characters=0)
+            around.append(_YamlSize(event.anchor, depth=1))
+            ended = _YamlSize(characters=0)
         elif isinstance(event, yaml.CollectionEndEvent):
             ended = around.pop()
         elif isinstance(event, yaml.AliasEvent):
-            ended = anchored.get(event.anchor or "", _Size())  # The loader refuses other names.
+            ended = anchored.get(event.anchor or "", _YamlSize())  # The loader refuses other names.
             repeated += ended.characters
         else:
             continue

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from gpuaug.core.errors import SettingsError
+from gpuaug.feeds.blends.shard_set import blamed
 from gpuaug.feeds.formats.entry import Entry, parse
 from gpuaug.sources.shards import braces
 from gpuaug.sources.shards.paths import is_description
@@ -58,7 +59,7 @@ class DescriptionFiles:
         return Origin(file, remedy)
 
     def admit(self, name: str, origin: Origin, entry: Entry) -> str:
-        with entry.blamed():
+        with blamed(entry):
             return admit([name], origin, self._storage)[0]
 
     def _read(self, name: str) -> bytes | None:
@@ -133,7 +134,7 @@ def _join_url(folder: str, name: str) -> str:
 def expand(entry: Entry, names: Iterable[str]) -> list[str]:
     """The names that patterns such as "shard-{00..99}.tar" stand for."""
     patterns = list(names)
-    with entry.blamed():
+    with blamed(entry):
         braces.count_all(patterns)
         return [
             found for name in patterns for found in (braces.expand(name) if "{" in name else [name])

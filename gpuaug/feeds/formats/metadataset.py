@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.blend import MAX_DEPTH, Blend, Part
-from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats import multishard
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, join
@@ -92,7 +92,7 @@ class DescriptionReader:
             raise document.error(f"WebDataset's YAML has no splits, so no {split!r}.")
         else:
             parts = multishard.parts(document, self._files, self._concatenate)
-        with document.blamed():
+        with blamed(document):
             self._made[key] = Described(parts, document.file)
         return self._made[key]
 
@@ -116,7 +116,7 @@ class DescriptionReader:
         parts = self._listed(entry[key], split, _V2_KEYS, _AMOUNTS[key])
         if not (subset := _subset(entry["subset"])):
             return parts
-        with entry.blamed():
+        with blamed(entry):
             return [Part(Blend(parts), subset=subset)]
 
     def _listed(self, entries: Entry, split: str, keys: tuple[str, ...], amount: str) -> list[Part]:
@@ -126,7 +126,7 @@ class DescriptionReader:
             _check_keys(entry, (*keys, amount))
             given = entry[amount].number() if amount in entry else 1
             parts.append(self._part(entry, split, **{amount: given}))
-        with entries.blamed():  # A Blend checks the parts against each other.
+        with blamed(entries):  # A Blend checks the parts against each other.
             return list(Blend(parts).parts)
 
     def _part(self, entry: Entry, split: str, **options: Any) -> Part:
@@ -139,7 +139,7 @@ class DescriptionReader:
             options[_MULTIPLIER] = entry[_MULTIPLIER].number() if entry[_MULTIPLIER] else None
         aux = {name: self._aux(store) for name, store in entry["aux"].named().items()}
         subset = _subset(entry["subset"])
-        with entry.blamed():
+        with blamed(entry):
             part = Part(source, subset=subset, subflavors=subflavors, aux=aux, **options)
         if self._concatenate:  # The amount and the multiplier have been checked, and are dropped.
             return Part(source, subset=subset, subflavors=subflavors, aux=aux)

@@ -5,7 +5,7 @@ import re
 
 from gpuaug.core import checks
 from gpuaug.feeds.blends.blend import MAX_REPETITIONS, Part
-from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, expand
 from gpuaug.order.streams import WITH_REPLACEMENT
@@ -24,7 +24,7 @@ def parts(document: Entry, files: DescriptionFiles, concatenate: bool) -> list[P
         entry.allow(("name", "buckets", "shards", "choose", "resample"))
         patterns = entry["shards"].texts()
         origin = files.origin(entry.file).with_variables(_variables(*patterns))
-        with entry["shards"].blamed(), origin.hiding_variables():
+        with blamed(entry["shards"]), origin.hiding_variables():
             total += braces.count_all(map(_fill_in, patterns))
             braces.check_total(total)
     return [_part(entry, document, files, concatenate) for entry in entries]
@@ -88,7 +88,7 @@ def _count(entry: Entry, key: str, most: int) -> int:
     """Shards per epoch, or 0 for all. WebDataset's own default for that is -1."""
     if not entry[key] or (count := entry[key].number()) == -1:
         return 0
-    with entry.blamed():
+    with blamed(entry):
         return checks.integer(key, count, 1, most)
 
 

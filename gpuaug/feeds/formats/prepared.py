@@ -6,7 +6,7 @@ from typing import Any
 from gpuaug.core import checks
 from gpuaug.core.limits import MAX_POSITION
 from gpuaug.feeds.blends.mapped import FieldMap, parse_field
-from gpuaug.feeds.blends.shard_set import ShardSet
+from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, expand, join
 from gpuaug.sources.shards import tar
@@ -127,7 +127,7 @@ class PreparedFolder:
         fields = {}
         for field, entry in config["field_map"].named().items():
             text = entry.text()
-            with entry.blamed():
+            with blamed(entry):
                 fields[field] = parse_field(text)
         subflavors = config["subflavors"].mapping() if config["subflavors"] else {}
         return fields, subflavors, loader
