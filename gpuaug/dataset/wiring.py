@@ -43,7 +43,6 @@ from gpuaug.pipeline.targets import Targets, check_company, check_targets
 from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.samples.members import Label, Members
 from gpuaug.sources.settings import Reading
-from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.settings import Storage
 from gpuaug.targets.base import Target
 from gpuaug.transforms.geometric.center_crop import CenterCrop
@@ -286,11 +285,18 @@ def reading_of(options: Mapping[str, Any], **others: Any) -> Reading:
     storage_options = given.storage_options
     if storage_options is None and given.filesystem is None:
         storage_options = storage_options_of(given.source, given.root)
-    network = Network(storage_options, given.filesystem, given.timeout, given.retries)
+    storage = Storage(
+        given.root,
+        given.cache_size,
+        options=storage_options,
+        filesystem=given.filesystem,
+        timeout=given.timeout,
+        retries=given.retries,
+    )
     return Reading(
         cache_dir=cache.folder(given.cache_dir),
         max_member_bytes=given.max_member_bytes,
-        storage=Storage(given.root, given.cache_size, network),
+        storage=storage,
         **others,
     )
 
