@@ -26,11 +26,11 @@ class MemberDecoder:
     def __init__(self, encoding: str | None = None, converter: Converter | None = None) -> None:
         """`converter` is the transform's, for images that are held in memory."""
         self._encoding = _UTF_8 if encoding is None else _checked(encoding)
-        self.converter = converter or Converter()
+        self._converter = converter or Converter()
 
     def plain(self, data: Any) -> Any:
         """A member as users know it: an image that is held in memory is an RGB array."""
-        return self.converter.pixels(data) if isinstance(data, Raster) else data
+        return self._converter.pixels(data) if isinstance(data, Raster) else data
 
     def member(self, record: Record, name: str) -> Any:
         """A record's member, decoded. Its .json is parsed once, however many take from it."""
