@@ -1,6 +1,6 @@
 """Sample the blockwise masks of iBOT and DINOv2, one program per view.
 
-gpuaug.masks.blockwise_cpu makes the same draws on the host, and the two must agree bit for bit.
+gpuaug.masks.blockwise makes the same draws on the host, and the two must agree bit for bit.
 Sizes are in fixed point for that reason: a GPU's exponential rounds differently from the host's.
 """
 
@@ -10,7 +10,7 @@ import triton.language as tl
 
 from gpuaug.kernels.choice import below, launch_options, thin, words
 
-# gpuaug.masks.blockwise_cpu explains these.
+# gpuaug.masks.blockwise explains these.
 _TRIES = tl.constexpr(10)
 _MIN_AREA = tl.constexpr(4)
 _SQUARINGS = tl.constexpr(12)

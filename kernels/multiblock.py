@@ -1,6 +1,6 @@
 """Sample I-JEPA's multi-block masks, one program per sample.
 
-gpuaug.masks.multiblock_cpu makes the same draws on the host, and the two must agree bit for bit.
+gpuaug.masks.multiblock makes the same draws on the host, and the two must agree bit for bit.
 """
 
 import torch

@@ -1,7 +1,7 @@
 """Sample one kind of V-JEPA's tube masks, with two programs per clip: context and target.
 
 A block runs through the whole clip, so a program holds one frame's patches and repeats them.
-gpuaug.masks.tube_cpu makes the same draws on the host, and the two must agree bit for bit.
+gpuaug.masks.tube makes the same draws on the host, and the two must agree bit for bit.
 """
 
 import torch

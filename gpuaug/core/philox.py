@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.native.decorators import native
+from gpuaug.core.native.decorators import inlined, native
 
 MAX_EPOCH = 2**24 - 1
 _VIEW_SHIFT = 48  # A view's number goes above this many bits of the position.
@@ -41,8 +41,23 @@ class Purpose(IntEnum):
     WEIGHTED = 24
 
 
+class RandomStream(NamedTuple):
+    """A `RandomKey` for one purpose, in the types that native code takes.
+
+    The seed is unsigned: numba would compile anew for a Python integer from 2**63 on.
+    """
+
+    seed: np.uint64
+    stream: int
+    first: int
+
+    def for_kernel(self) -> dict[str, Any]:
+        """The keywords of a kernel's launcher."""
+        return {"seed": int(self.seed), "stream": self.stream, "first": self.first}
+
+
 class RandomKey(NamedTuple):
-    """What keys the random numbers of some consecutive rows."""
+    """Decides all random numbers of some consecutive rows."""
 
     seed: int
     epoch: int
@@ -51,12 +66,18 @@ class RandomKey(NamedTuple):
     def from_row(self, row: int) -> "RandomKey":
         return RandomKey(self.seed, self.epoch, self.first + row)
 
+    def at(self, position: int) -> "RandomKey":
+        return RandomKey(self.seed, self.epoch, position)
+
     def uniforms(
         self, purpose: Purpose, rows: int, count: int, view: int = 0
     ) -> NDArray[np.float64]:
         """[rows, count] in [0, 1). Each view's numbers are independent of the others'."""
         first = self.first + (view << _VIEW_SHIFT)
         return uniforms(self.seed, stream(self.epoch, purpose), range(first, first + rows), count)
+
+    def bind(self, purpose: Purpose) -> RandomStream:
+        return RandomStream(np.uint64(self.seed), stream(self.epoch, purpose), self.first)
 
 
 def stream(epoch: int, purpose: Purpose) -> int:
@@ -85,6 +106,12 @@ def words(seed: np.uint64, stream: int, position: int, draw: int) -> tuple[Any, 
         key0 = (key0 + np.uint64(0x9E3779B9)) & low
         key1 = (key1 + np.uint64(0xBB67AE85)) & low
     return np.int64(word0), np.int64(word1), np.int64(word2), np.int64(word3)
+
+
+@inlined
+def row_words(random: RandomStream, row: int, draw: int) -> tuple[Any, Any, Any, Any]:
+    """The `words` of one row and draw."""
+    return words(random.seed, random.stream, random.first + row, draw)
 
 
 @native

@@ -14,6 +14,7 @@ import torch
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.system import machine
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
@@ -28,10 +29,10 @@ class MaskSampler(ABC):
 
     @abstractmethod
     def draw(self, context: BatchContext) -> dict[str, Any]:
-        """The fields for the rows at `context.positions`, on `context.device`.
+        """The fields of `context.rows` rows, on `context.device`.
 
-        A row's random numbers must be keyed by its position, and those that all rows share by
-        `context.start`. Then masks depend neither on the number of ranks nor on resuming.
+        A row's random numbers must come from `context.key`, and those that all rows share from
+        `context.global_key`. Then masks depend neither on the number of ranks nor on resuming.
         """
 
     def add_fields(self, batch: Batch, context: BatchContext) -> None:
@@ -103,14 +104,8 @@ class Masks(ABC):
                 "Lower batch_size, or raise patch_size."
             )
         device = machine.device(device)
-        context = BatchContext(
-            backend=machine.backend(backend, device),
-            device=device,
-            seed=torch.initial_seed() if seed is None else checks.seed(seed),
-            epoch=0,
-            start=start,
-            positions=range(start, start + batch_size),
-        )
+        key = RandomKey(torch.initial_seed() if seed is None else checks.seed(seed), 0, start)
+        context = BatchContext(key, batch_size, start, device, machine.backend(backend, device))
         return Batch(sampler.draw(context))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import inlined, native
-from gpuaug.core.philox import words
+from gpuaug.core.philox import RandomStream, row_words
 
 # To choose among patches, each gets a key and the smallest keys are taken. From the top, a key has
 # a tier (2 bits), a random priority (32 bits) and the patch's number (16 bits), which breaks ties.
@@ -31,18 +31,13 @@ def threshold(keys: NDArray[np.int64], count: int) -> int:
 
 @native
 def thin(
-    seed: np.uint64,
-    stream: int,
-    position: int,
-    first_draw: int,
-    among: NDArray[np.bool_],
-    count: int,
+    random: RandomStream, row: int, first_draw: int, among: NDArray[np.bool_], count: int
 ) -> None:
     """Leave a uniformly random `count` of the true values. Patch i takes draw `first_draw + i`."""
     keys = np.empty(len(among), np.int64)
     for patch in range(len(among)):
         if among[patch]:
-            priority = words(seed, stream, position, first_draw + patch)[0]
+            priority = row_words(random, row, first_draw + patch)[0]
             keys[patch] = priority << PRIORITY_SHIFT | patch
         else:
             keys[patch] = 1 << TIER_SHIFT | patch

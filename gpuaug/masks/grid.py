@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch_step import ImageShape
 from gpuaug.masks.base import Masks
 
@@ -19,6 +20,7 @@ MAX_PATCHES = 128 * 128  # A kernel's program holds one image's patches in regis
 # 0.9^64 = 0.1% of samples reach the fallback.
 TRIES = 64
 TRIALS = 1000
+TRIAL_KEY = RandomKey(seed=0, epoch=0, first=0)
 MIN_SUCCESS = 0.1
 
 

@@ -1,4 +1,7 @@
-"""I-JEPA's masks: target blocks to predict, and context blocks to predict them from."""
+"""I-JEPA's masks: target blocks to predict, and context blocks to predict them from.
+
+The native code makes the draws of kernels/multiblock.py, bit for bit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +10,21 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from gpuaug.core import checks, philox
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.native.decorators import native
+from gpuaug.core.philox import Purpose, RandomKey, RandomStream, row_words
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch_step import BatchContext, ImageShape
-from gpuaug.masks import multiblock_cpu
 from gpuaug.masks.base import Masks, MaskSampler, Published
+from gpuaug.masks.choice import PRIORITY_SHIFT, TIER_SHIFT, below, threshold
 from gpuaug.masks.grid import (
     MAX_BLOCKS,
     MAX_PATCHES,
     MIN_SUCCESS,
+    TRIAL_KEY,
     TRIALS,
     TRIES,
     GridSize,
@@ -27,9 +34,17 @@ from gpuaug.masks.grid import (
     interpolate,
     largest_blocks,
 )
-from gpuaug.masks.multiblock_cpu import MultiBlockInputs, PlacedBlocks
 
 _PUBLISHED_MIN_CONTEXT = 11
+
+# A draw's number is one of these bases plus a count. Draws for the targets start at 0.
+_CONTEXT_DRAWS = 1 << 28
+_PRIORITY_DRAWS = 2 << 28
+
+# The tiers of patches. A context takes its block's first, and free ones only if it is too short.
+_IN_CONTEXT = 0
+_FREE = 1
+_IN_TARGET = 2
 
 
 @dataclass(frozen=True)
@@ -113,11 +128,34 @@ class PublishedMultiBlockMask(Published, MultiBlockMask):
     """What `MultiBlockMask.published` returns."""
 
 
-class _Tensors(NamedTuple):
+class _MultiBlockTensors(NamedTuple):
     contexts: torch.Tensor  # int64 [C, B, width]
     targets: torch.Tensor  # int64 [T, B, area]
     lengths: torch.Tensor  # int64 [C, B]
     union: torch.Tensor  # bool [B, patches]
+
+
+class MultiBlockInputs(NamedTuple):
+    """Everything that a batch's masks depend on."""
+
+    random: RandomStream
+    batch: int
+    grid: GridSize
+    targets: int
+    target_size: GridSize
+    contexts: int
+    context_size: GridSize
+    min_context: int
+    published: bool
+
+
+class PlacedBlocks(NamedTuple):
+    """Where the blocks fell, before contexts are cut or completed."""
+
+    targets: NDArray[np.int64]  # [T, B, area]
+    union: NDArray[np.bool_]  # [B, patches]
+    tiers: NDArray[np.uint8]  # [C, B, patches]
+    lengths: NDArray[np.int64]  # [C, B], at least `min_context`
 
 
 class MultiBlockSampler(MaskSampler):
@@ -136,14 +174,13 @@ class MultiBlockSampler(MaskSampler):
         self._check_room()
 
     def draw(self, context: BatchContext) -> dict[str, Any]:
-        inputs = self.inputs(context.seed, context.epoch, context.start, context.positions)
+        inputs = self.inputs(context.key, context.rows, context.global_key)
         return self.fields(inputs, context.device, context.backend)
 
-    def inputs(self, seed: int, epoch: int, start: int, positions: range) -> MultiBlockInputs:
+    def inputs(self, key: RandomKey, samples: int, global_key: RandomKey) -> MultiBlockInputs:
         """Draws the sizes of the blocks, which the whole global batch shares."""
         settings = self._settings
-        stream = philox.stream(epoch, philox.Purpose.BLOCK_SIZES)
-        (shares,) = philox.uniforms(seed, stream, range(start, start + 1), 3)
+        (shares,) = global_key.uniforms(Purpose.BLOCK_SIZES, 1, 3)
         scale_share, aspect_share, context_share = shares
         rows, columns = self._grid
         context_aspect = rows / columns
@@ -152,10 +189,8 @@ class MultiBlockSampler(MaskSampler):
             context_aspect = 1.0
         context_scale = interpolate(settings.context_scale, context_share)
         return MultiBlockInputs(
-            seed=np.uint64(seed),
-            stream=philox.stream(epoch, philox.Purpose.BLOCKS),
-            first=positions.start,
-            batch=len(positions),
+            random=key.bind(Purpose.BLOCKS),
+            batch=samples,
             grid=self._grid,
             targets=settings.num_targets,
             target_size=self._target_size(scale_share, aspect_share),
@@ -169,8 +204,8 @@ class MultiBlockSampler(MaskSampler):
         self, inputs: MultiBlockInputs, device: torch.device, backend: str
     ) -> dict[str, Any]:
         """Places the blocks."""
-        place = self._on_device if backend == "triton" else self._on_host
-        tensors = place(inputs, device)
+        fill = self._on_device if backend == "triton" else self._on_host
+        tensors = fill(inputs, device)
         fields = {
             "context_masks": list(tensors.contexts),
             "target_masks": list(tensors.targets),
@@ -180,26 +215,26 @@ class MultiBlockSampler(MaskSampler):
             fields["context_lengths"] = list(tensors.lengths)
         return fields
 
-    def _on_host(self, inputs: MultiBlockInputs, device: torch.device) -> _Tensors:
-        placed = multiblock_cpu.place(inputs)
-        contexts = multiblock_cpu.select(inputs, placed, self._width(placed))
-        return _Tensors(
+    def _on_host(self, inputs: MultiBlockInputs, device: torch.device) -> _MultiBlockTensors:
+        placed = place(inputs)
+        contexts = select(inputs, placed, self._width(placed))
+        return _MultiBlockTensors(
             contexts=cuda.send(torch.from_numpy(contexts), device),
             targets=cuda.send(torch.from_numpy(placed.targets), device),
             lengths=cuda.send(torch.from_numpy(placed.lengths), device),
             union=cuda.send(torch.from_numpy(placed.union), device),
         )
 
-    def _on_device(self, inputs: MultiBlockInputs, device: torch.device) -> _Tensors:
+    def _on_device(self, inputs: MultiBlockInputs, device: torch.device) -> _MultiBlockTensors:
         from gpuaug.kernels.multiblock import multiblock
 
         width = self._min_context
         if not self._has_fixed_length:
             # The host places the same blocks to learn the output's width without asking the GPU.
-            width = self._width(multiblock_cpu.place(inputs))
+            width = self._width(place(inputs))
         batch = inputs.batch
         area = math.prod(inputs.target_size)
-        out = _Tensors(
+        out = _MultiBlockTensors(
             contexts=torch.empty((inputs.contexts, batch, width), dtype=torch.int64, device=device),
             targets=torch.empty((inputs.targets, batch, area), dtype=torch.int64, device=device),
             lengths=torch.empty((inputs.contexts, batch), dtype=torch.int64, device=device),
@@ -211,9 +246,7 @@ class MultiBlockSampler(MaskSampler):
                 out.targets,
                 out.lengths,
                 out.union,
-                seed=int(inputs.seed),
-                stream=inputs.stream,
-                first=inputs.first,
+                **inputs.random.for_kernel(),
                 grid=inputs.grid,
                 target_size=inputs.target_size,
                 context_size=inputs.context_size,
@@ -259,10 +292,10 @@ class MultiBlockSampler(MaskSampler):
         if self._min_context <= self._patches - targets * height * width:
             return  # There is room even if no targets overlap.
 
-        trial = self.inputs(seed=0, epoch=0, start=0, positions=range(TRIALS))
+        trial = self.inputs(TRIAL_KEY, TRIALS, TRIAL_KEY)
         # With no minimum, no targets are drawn again.
         trial = trial._replace(target_size=(height, width), min_context=0)
-        rooms = self._patches - multiblock_cpu.place(trial).union.sum(axis=1)
+        rooms = self._patches - place(trial).union.sum(axis=1)
         room = np.sort(rooms)[-int(TRIALS * MIN_SUCCESS)]  # What just enough of the trials leave.
         if room < self._min_context:
             name = "keep" if self._has_fixed_length else "min_context"
@@ -272,3 +305,121 @@ class MultiBlockSampler(MaskSampler):
                 f"{self._min_context} of {grid} for the context. {remedy} fewer or smaller "
                 "targets or a smaller patch_size."
             )
+
+
+def place(inputs: MultiBlockInputs) -> PlacedBlocks:
+    patches = math.prod(inputs.grid)
+    placed = PlacedBlocks(
+        targets=np.empty((inputs.targets, inputs.batch, math.prod(inputs.target_size)), np.int64),
+        union=np.empty((inputs.batch, patches), np.bool_),
+        tiers=np.empty((inputs.contexts, inputs.batch, patches), np.uint8),
+        lengths=np.empty((inputs.contexts, inputs.batch), np.int64),
+    )
+    _place_targets(inputs, placed.targets, placed.union)
+    _place_contexts(inputs, placed.union, placed.tiers, placed.lengths)
+    return placed
+
+
+def select(inputs: MultiBlockInputs, placed: PlacedBlocks, width: int) -> NDArray[np.int64]:
+    """The contexts as [C, B, width]: cut if longer, padded with their last index if shorter."""
+    contexts = np.empty((inputs.contexts, inputs.batch, width), np.int64)
+    keys = np.empty(math.prod(inputs.grid), np.int64)
+    _select(inputs, placed.tiers, placed.lengths, contexts, keys)
+    return contexts
+
+
+@native
+def _corner(inputs: MultiBlockInputs, sample: int, draw: int, size: GridSize) -> int:
+    """The index of a block's top left patch."""
+    rows, columns = inputs.grid
+    height, width = size
+    reach = 0 if inputs.published else 1  # Published blocks miss the last row and column.
+    down, across, _, _ = row_words(inputs.random, sample, draw)
+    top = below(down, rows - height + reach)
+    left = below(across, columns - width + reach)
+    return top * columns + left
+
+
+@native
+def _place_targets(
+    inputs: MultiBlockInputs, targets: NDArray[np.int64], union: NDArray[np.bool_]
+) -> None:
+    """Draw until there is room for a context. The last attempt stacks the targets on one spot."""
+    _, columns = inputs.grid
+    height, width = inputs.target_size
+    for sample in range(inputs.batch):
+        for attempt in range(TRIES + 1):
+            union[sample] = False
+            room = union.shape[1]
+            for target in range(inputs.targets):
+                draw = attempt * inputs.targets + (target if attempt < TRIES else 0)
+                corner = _corner(inputs, sample, draw, inputs.target_size)
+                for y in range(height):
+                    for x in range(width):
+                        patch = corner + y * columns + x
+                        targets[target, sample, y * width + x] = patch
+                        room -= not union[sample, patch]
+                        union[sample, patch] = True
+            if room >= inputs.min_context:
+                break
+
+
+@native
+def _place_contexts(
+    inputs: MultiBlockInputs,
+    union: NDArray[np.bool_],
+    tiers: NDArray[np.uint8],
+    lengths: NDArray[np.int64],
+) -> None:
+    """Draw each until it is long enough. If it never is, `_select` adds free patches to it."""
+    _, columns = inputs.grid
+    height, width = inputs.context_size
+    for context in range(inputs.contexts):
+        for sample in range(inputs.batch):
+            tier = tiers[context, sample]
+            for attempt in range(TRIES):
+                for patch in range(len(tier)):
+                    tier[patch] = _IN_TARGET if union[sample, patch] else _FREE
+                draw = _CONTEXT_DRAWS + context * TRIES + attempt
+                corner = _corner(inputs, sample, draw, inputs.context_size)
+                length = 0
+                for y in range(height):
+                    for x in range(width):
+                        patch = corner + y * columns + x
+                        if tier[patch] == _FREE:
+                            tier[patch] = _IN_CONTEXT
+                            length += 1
+                if length >= inputs.min_context:
+                    break
+            lengths[context, sample] = max(length, inputs.min_context)
+
+
+@native
+def _select(
+    inputs: MultiBlockInputs,
+    tiers: NDArray[np.uint8],
+    lengths: NDArray[np.int64],
+    contexts: NDArray[np.int64],
+    keys: NDArray[np.int64],
+) -> None:
+    """Taking the smallest keys both cuts a long context and completes a short one."""
+    patches = len(keys)
+    width = contexts.shape[2]
+    for context in range(inputs.contexts):
+        for sample in range(inputs.batch):
+            for patch in range(patches):
+                tier = np.int64(tiers[context, sample, patch])
+                keys[patch] = tier << TIER_SHIFT | patch
+                if tier != _IN_TARGET and not inputs.published:
+                    draw = _PRIORITY_DRAWS + context * patches + patch
+                    priority = row_words(inputs.random, sample, draw)[0]
+                    keys[patch] |= priority << PRIORITY_SHIFT
+            length = min(lengths[context, sample], width)
+            bound = threshold(keys, length)
+            row = contexts[context, sample]
+            filled = 0
+            for patch in range(patches):
+                if keys[patch] < bound:
+                    row[filled] = patch
+                    filled += 1
+            row[length:] = row[length - 1]

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core import checks, philox
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import native
+from gpuaug.core.philox import Purpose, RandomStream
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch_step import BatchContext, ImageShape
 from gpuaug.masks.base import Masks, MaskSampler
@@ -65,21 +66,20 @@ class RandomPatchSampler(MaskSampler):
     def draw(self, context: BatchContext) -> dict[str, Any]:
         on_device = context.backend == "triton"
         where = context.device if on_device else "cpu"
-        rows = len(context.positions)
+        rows = context.rows
         keep = torch.empty((rows, self.kept), dtype=torch.int64, device=where)
         mask = torch.empty((rows, self.patches), dtype=torch.float32, device=where)
         restore = torch.empty((rows, self.patches), dtype=torch.int64, device=where)
         fields = {"ids_keep": keep, "mask": mask, "ids_restore": restore}
 
-        stream = philox.stream(context.epoch, philox.Purpose.RANDOM_PATCHES)
-        first = context.positions.start
+        random = context.key.bind(Purpose.RANDOM_PATCHES)
         if on_device:
             from gpuaug.kernels.random_patch import random_patch
 
             with cuda.current(context.device):
-                random_patch(keep, mask, restore, seed=context.seed, stream=stream, first=first)
+                random_patch(keep, mask, restore, **random.for_kernel())
             return fields
-        _fill(keep.numpy(), mask.numpy(), restore.numpy(), np.uint64(context.seed), stream, first)
+        _fill(keep.numpy(), mask.numpy(), restore.numpy(), random)
         return {name: cuda.send(tensor, context.device) for name, tensor in fields.items()}
 
 
@@ -88,17 +88,15 @@ def _fill(
     keep: NDArray[np.int64],
     mask: NDArray[np.float32],
     restore: NDArray[np.int64],
-    seed: np.uint64,
-    stream: int,
-    first: int,
+    random: RandomStream,
 ) -> None:
-    """The host's twin of the kernel."""
+    """Make the draws of kernels/random_patch.py on the host, bit for bit."""
     width = keep.shape[1]
     patches = mask.shape[1]
     kept = np.empty(patches, np.bool_)
     for sample in range(len(keep)):
         kept[:] = True
-        thin(seed, stream, first + sample, 0, kept, width)
+        thin(random, sample, 0, kept, width)
         so_far = 0
         for patch in range(patches):
             mask[sample, patch] = not kept[patch]

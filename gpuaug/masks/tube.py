@@ -1,4 +1,7 @@
-"""V-JEPA's masks: blocks that run through every frame of a clip."""
+"""V-JEPA's masks: blocks that run through every frame of a clip.
+
+The native code makes the draws of kernels/tube.py, bit for bit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,18 +10,23 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from gpuaug.core import checks, philox
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.native.decorators import native
+from gpuaug.core.philox import Purpose, RandomKey, RandomStream, row_words
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch_step import BatchContext, ImageShape
-from gpuaug.masks import tube_cpu
 from gpuaug.masks.base import MAX_SIDE, Masks, MaskSampler, Published
+from gpuaug.masks.choice import below, thin
 from gpuaug.masks.grid import (
     MAX_BLOCKS,
     MIN_SUCCESS,
+    TRIAL_KEY,
     TRIALS,
     TRIES,
+    GridSize,
     block_size,
     check_aspects,
     check_share,
@@ -26,10 +34,12 @@ from gpuaug.masks.grid import (
     interpolate,
     largest_blocks,
 )
-from gpuaug.masks.tube_cpu import TubeInputs
 
 _MAX_KINDS = 16
 _MAX_CLIP_PATCHES = 2**22
+
+_KIND_DRAWS = 1 << 20  # Each kind of mask has this many draws of its own.
+_PRIORITY_DRAWS = 1 << 19  # The first half of those place its blocks, and the second half cut it.
 
 
 @dataclass(frozen=True)
@@ -93,6 +103,20 @@ class PublishedTubeMask(Published, TubeMask):
     """What `TubeMask.published` returns."""
 
 
+class TubeInputs(NamedTuple):
+    """Everything that one kind of mask depends on."""
+
+    random: RandomStream
+    batch: int
+    first_draw: int
+    depth: int  # The tubelets of a clip.
+    grid: GridSize
+    blocks: int
+    size: GridSize
+    tries: int  # How often the blocks are drawn before they are stacked on one spot.
+    published: bool
+
+
 class TubeSampler(MaskSampler):
     def __init__(self, settings: TubeMask, shape: ImageShape) -> None:
         if len(shape) != 3:
@@ -117,29 +141,26 @@ class TubeSampler(MaskSampler):
         self._check_room()
 
     def draw(self, context: BatchContext) -> dict[str, Any]:
-        place = on_device if context.backend == "triton" else on_host
-        kinds = self.inputs(context.seed, context.epoch, context.start, context.positions)
-        masks = [place(kind, context.device) for kind in kinds]
+        fill = on_device if context.backend == "triton" else on_host
+        kinds = self.inputs(context.key, context.rows, context.global_key)
+        masks = [fill(kind, context.device) for kind in kinds]
         return {
             "context_masks": [mask.contexts for mask in masks],
             "target_masks": [mask.targets for mask in masks],
             "target_unions": [mask.union for mask in masks],
         }
 
-    def inputs(self, seed: int, epoch: int, start: int, positions: range) -> list[TubeInputs]:
+    def inputs(self, key: RandomKey, samples: int, global_key: RandomKey) -> list[TubeInputs]:
         """For each kind. Draws the sizes of the blocks, which the whole global batch shares."""
         settings = self._settings
-        stream = philox.stream(epoch, philox.Purpose.TUBE_SIZES)
-        (shares,) = philox.uniforms(seed, stream, range(start, start + 1), len(settings.blocks))
+        (shares,) = global_key.uniforms(Purpose.TUBE_SIZES, 1, len(settings.blocks))
         kinds = []
         for kind, (count, _) in enumerate(settings.blocks):
             aspect = interpolate(settings.aspect, shares[0] if settings.quirks else shares[kind])
             inputs = TubeInputs(
-                seed=np.uint64(seed),
-                stream=philox.stream(epoch, philox.Purpose.TUBES),
-                first=positions.start,
-                batch=len(positions),
-                first_draw=kind * tube_cpu.KIND_DRAWS,
+                random=key.bind(Purpose.TUBES),
+                batch=samples,
+                first_draw=kind * _KIND_DRAWS,
                 depth=self._depth,
                 grid=self._grid,
                 blocks=count,
@@ -153,12 +174,12 @@ class TubeSampler(MaskSampler):
     def _check_room(self) -> None:
         """Refuse settings under which blocks of some size seldom or never leave a context."""
         rows, columns = self._grid
-        trials = self.inputs(seed=0, epoch=0, start=0, positions=range(TRIALS))
+        trials = self.inputs(TRIAL_KEY, TRIALS, TRIAL_KEY)
         for trial, area in zip(trials, self._areas, strict=True):
             for height, width in largest_blocks(area, self._settings.aspect, self._grid):
                 if trial.blocks * height * width < rows * columns:
                     continue  # There is room even if no blocks overlap.
-                taken = tube_cpu.place(trial._replace(size=(height, width)), redraw=False)
+                taken = place(trial._replace(size=(height, width)), redraw=False)
                 if 1 - taken.all(axis=1).mean() < MIN_SUCCESS:
                     raise SettingsError(
                         f"{trial.blocks} blocks of {height}x{width} seldom or never leave any of "
@@ -167,7 +188,7 @@ class TubeSampler(MaskSampler):
                     )
 
 
-class _Tensors(NamedTuple):
+class _TubeTensors(NamedTuple):
     """Of one kind of mask."""
 
     contexts: torch.Tensor  # int64 [B, K]
@@ -175,24 +196,24 @@ class _Tensors(NamedTuple):
     union: torch.Tensor  # bool [B, tokens]
 
 
-def on_host(inputs: TubeInputs, device: torch.device) -> _Tensors:
-    taken = tube_cpu.place(inputs)
-    return _Tensors(
-        contexts=cuda.send(torch.from_numpy(tube_cpu.select(inputs, ~taken)), device),
-        targets=cuda.send(torch.from_numpy(tube_cpu.select(inputs, taken)), device),
+def on_host(inputs: TubeInputs, device: torch.device) -> _TubeTensors:
+    taken = place(inputs)
+    return _TubeTensors(
+        contexts=cuda.send(torch.from_numpy(select(inputs, ~taken)), device),
+        targets=cuda.send(torch.from_numpy(select(inputs, taken)), device),
         union=cuda.send(torch.from_numpy(np.tile(taken, inputs.depth)), device),
     )
 
 
-def on_device(inputs: TubeInputs, device: torch.device) -> _Tensors:
+def on_device(inputs: TubeInputs, device: torch.device) -> _TubeTensors:
     from gpuaug.kernels.tube import tube
 
     # The host places the same blocks to learn the outputs' widths without asking the GPU.
-    taken = tube_cpu.place(inputs)
-    context_length = tube_cpu.shortest(inputs, ~taken)
-    target_length = tube_cpu.shortest(inputs, taken)
+    taken = place(inputs)
+    context_length = shortest(inputs, ~taken)
+    target_length = shortest(inputs, taken)
     tokens = inputs.depth * math.prod(inputs.grid)
-    out = _Tensors(
+    out = _TubeTensors(
         contexts=torch.empty((inputs.batch, context_length), dtype=torch.int64, device=device),
         targets=torch.empty((inputs.batch, target_length), dtype=torch.int64, device=device),
         union=torch.empty((inputs.batch, tokens), dtype=torch.bool, device=device),
@@ -202,9 +223,7 @@ def on_device(inputs: TubeInputs, device: torch.device) -> _Tensors:
             out.contexts,
             out.targets,
             out.union,
-            seed=int(inputs.seed),
-            stream=inputs.stream,
-            first=inputs.first,
+            **inputs.random.for_kernel(),
             first_draw=inputs.first_draw,
             grid=inputs.grid,
             blocks=inputs.blocks,
@@ -229,3 +248,65 @@ def _check_blocks(blocks: Any) -> tuple[tuple[int, float], ...]:
         )
         for count, scale in kinds
     )
+
+
+def place(inputs: TubeInputs, redraw: bool = True) -> NDArray[np.bool_]:
+    """Which patches of a frame are in a block, as [B, patches]."""
+    rows, columns = inputs.grid
+    taken = np.empty((inputs.batch, rows, columns), np.bool_)
+    _place(inputs, redraw, taken)
+    return taken.reshape(inputs.batch, -1)
+
+
+def shortest(inputs: TubeInputs, among: NDArray[np.bool_]) -> int:
+    """The fewest tokens that the true patches of a row give, over all frames."""
+    return inputs.depth * int(among.sum(axis=1).min())
+
+
+def select(inputs: TubeInputs, among: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """The indices of the true patches in every frame, cut to the shortest row."""
+    indices = np.empty((inputs.batch, shortest(inputs, among)), np.int64)
+    _select(inputs, among.copy(), indices)
+    return indices
+
+
+@native
+def _place(inputs: TubeInputs, redraw: bool, taken: NDArray[np.bool_]) -> None:
+    """Draw until there is room for a context. The last attempt has a single block."""
+    rows, columns = inputs.grid
+    height, width = inputs.size
+    for sample in range(inputs.batch):
+        for attempt in range(inputs.tries + 1):
+            taken[sample] = False
+            room = rows * columns
+            for block in range(inputs.blocks if attempt < inputs.tries else 1):
+                draw = inputs.first_draw + attempt * inputs.blocks + block
+                down, across, _, _ = row_words(inputs.random, sample, draw)
+                top = below(down, rows - height + 1)
+                left = below(across, columns - width + 1)
+                for y in range(top, top + height):
+                    for x in range(left, left + width):
+                        room -= not taken[sample, y, x]
+                        taken[sample, y, x] = True
+            if room or not redraw:
+                break
+
+
+@native
+def _select(inputs: TubeInputs, among: NDArray[np.bool_], indices: NDArray[np.int64]) -> None:
+    patches = among.shape[1]
+    width = indices.shape[1]
+    for sample in range(inputs.batch):
+        kept = among[sample]
+        row = indices[sample]
+        if not inputs.published:
+            first_draw = inputs.first_draw + _PRIORITY_DRAWS
+            thin(inputs.random, sample, first_draw, kept, width // inputs.depth)
+        count = 0
+        for patch in range(patches):
+            if kept[patch] and count < width:
+                row[count] = patch
+                count += 1
+        # Later frames repeat the first until the row is full, which is the published cut.
+        for index in range(count, width):
+            row[index] = row[index - count] + patches

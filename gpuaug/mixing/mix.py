@@ -1,5 +1,6 @@
 """Mix: its settings, and what each row of a batch draws."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -10,12 +11,11 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native.decorators import Integers
-from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.native.decorators import Integers, helper, native_with_gil
+from gpuaug.core.philox import Purpose, RandomKey, RandomStream, row_words
 from gpuaug.core.system import machine
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
-from gpuaug.mixing.beta import betas
 from gpuaug.mixing.mixture import MIXTURE, Mixtures, mix_with_torch, mix_with_triton
 from gpuaug.samples.members import NO_LABEL
 
@@ -30,6 +30,10 @@ _DTYPES = torch.float32, torch.float16, torch.bfloat16, torch.uint8
 _MIXES = 0
 _CUTS = 1
 _BOX = slice(2, 6)
+
+# A gamma number takes one draw for each try. These two ranges lie beyond all other draws.
+_FIRST_GAMMA = 1 << 16
+_SECOND_GAMMA = 2 << 16
 
 
 @dataclass(frozen=True)
@@ -109,8 +113,7 @@ class Mix:
         labels = np.array(context.labels, np.int64)
         valid = batch.valid.numpy()
         self._check_classes(labels, valid | (labels != NO_LABEL), batch.sample_keys)
-        key = RandomKey(context.seed, context.epoch, context.positions.start)
-        views, batch.labels = self._mix(views, labels, valid, key, context.backend)
+        views, batch.labels = self._mix(views, labels, valid, context.key, context.backend)
         batch.images = views if listed else views[0]
 
     def _check_classes(
@@ -160,7 +163,8 @@ class Mix:
         random = key.uniforms(Purpose.MIXING, len(rows), _BOX.stop)
         both = self.mixup and self.cutmix
         cuts = random[:, _CUTS] < (self.switch if both else bool(self.cutmix))
-        kept = betas(key, np.where(cuts, self.cutmix, self.mixup or 1.0))[leaders]
+        alphas = np.where(cuts, self.cutmix, self.mixup or 1.0)
+        kept = _betas(key.bind(Purpose.MIXING), alphas)[leaders]
         cuts = cuts[leaders]
         random = random[leaders]
         mixes = (random[:, _MIXES] < self._chance()) & (partners != rows)
@@ -232,3 +236,40 @@ def _checked_labels(images: Any, labels: Any) -> Integers:
             f"{checks.shown(labels)}."
         )
     return np.array(classes, np.int64)
+
+
+@native_with_gil
+def _betas(random: RandomStream, alphas: NDArray[np.float64]) -> NDArray[np.float64]:
+    """One number from Beta(alpha, alpha) for each row."""
+    found = np.empty(len(alphas))
+    for row in range(len(alphas)):
+        one = _log_gamma(random, row, _FIRST_GAMMA, alphas[row])
+        other = _log_gamma(random, row, _SECOND_GAMMA, alphas[row])
+        found[row] = 1 / (1 + math.exp(other - one))
+    return found
+
+
+@helper
+def _log_gamma(random: RandomStream, row: int, draw: int, shape: float) -> float:
+    """The logarithm of a gamma number, which for a small `shape` may itself underflow.
+
+    Marsaglia and Tsang's method gives one of `shape` + 1, and a uniform's power brings that down.
+    """
+    centre = shape + 2 / 3
+    while True:
+        radius, angle, height, lowering = row_words(random, row, draw)
+        normal = math.sqrt(-2 * math.log(_open_uniform(radius))) * math.cos(
+            2 * math.pi * _open_uniform(angle)
+        )
+        cube = (1 + normal / math.sqrt(9 * centre)) ** 3
+        if cube > 0:
+            bound = normal**2 / 2 + centre * (1 - cube + math.log(cube))
+            if math.log(_open_uniform(height)) < bound:
+                return math.log(centre * cube) + math.log(_open_uniform(lowering)) / shape
+        draw += 1
+
+
+@helper
+def _open_uniform(word: int) -> float:
+    """A random word as a number strictly between 0 and 1."""
+    return (word + 0.5) / 2.0**32

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.philox import Purpose, RandomKey
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.step import Floats
 from gpuaug.transforms.geometric.base import Misfit
@@ -36,7 +36,7 @@ class Plan:
         self.converter = converter_for(self.steps)  # For the decoder.
         self.mask_fills = mask_fills(transform)  # A LabelMap must agree with them.
         self._as_levels = as_levels
-        self._framer = Framer([view.framing for view in self.views], Purpose.TRANSFORM)
+        self._framer = Framer([view.framing for view in self.views])
         sizes = [view.size for view in self.views if view.size]
         # Each view's, if none depends on the photo.
         self.sizes = sizes if len(sizes) == len(self.views) else None

@@ -48,8 +48,7 @@ class ViewPlan:
         """What each row has drawn: for the program, the filter and the boxes to erase."""
         table = np.empty((rows, 0), np.float32)
         if self.colour:
-            positions = range(key.first, key.first + rows)
-            table = self.colour.draw(key.seed, key.epoch, positions, view, size)
+            table = self.colour.draw(key, rows, view, size)
         if self.framing.filter.random:
             coins = key.uniforms(Purpose.INTERPOLATION, rows, 1, view)
             lobes = np.where(coins < 0.5, BILINEAR, BICUBIC).astype(np.float32)

@@ -9,6 +9,7 @@ from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.backends.cpu.recolour_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
+from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Filter
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.support.colours import (
@@ -26,7 +27,7 @@ from tests.support.colours import (
 
 def paint(images, recolouring, batch, table=None, gain=GAIN, bias=BIAS, numbers=None):
     """Through a resize that changes nothing, in two calls, with the images shuffled."""
-    table = recolouring.draw(0, 0, range(len(batch)), 0) if table is None else table
+    table = recolouring.draw(RandomKey(0, 0, 0), len(batch), 0, (8, 8)) if table is None else table
     count, _, height, width = images.shape
     pixels = np.pad(images.transpose(0, 2, 3, 1).ravel(), (0, resize_cpu.OVERREAD))
     rest = 3 * width, height, 0, 1, width, 0, 1
@@ -109,7 +110,7 @@ def test_nothing_is_written_outside_the_batch_or_to_other_rows():
 @pytest.mark.parametrize("operation", Effect)
 def test_the_comparison_catches_an_amount_that_is_off_by_a_hundredth(operation):
     images, recolouring = pictures(8, 33, 47), Recolouring(PIPELINES["dino"])
-    table, batch = recolouring.draw(0, 0, range(8), 0), blank(images.shape)
+    table, batch = recolouring.draw(RandomKey(0, 0, 0), 8, 0, (8, 8)), blank(images.shape)
     wrong = table.copy()
     affected = [[effect(recolouring, code) == operation for code in row] for row in table[:, ::2]]
     wrong[:, 1::2][np.array(affected)] *= 1.01

@@ -11,7 +11,7 @@ import torch
 from gpuaug import BlockwiseMask, RandomPatchMask, TubeMask
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch_step import BatchContext
-from gpuaug.masks import tube, tube_cpu
+from gpuaug.masks import tube
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.mutants import plant
 from tests.support.references import assert_same
@@ -51,9 +51,10 @@ def test_the_kernel_equals_the_host(case):
 
 
 def test_tubes_that_never_leave_room_are_stacked():
-    (tubes,) = TubeMask(blocks=[(1, 0.5)]).sampler((2, 16, 32)).inputs(0, 0, 0, range(1))
+    key = RandomKey(0, 0, 0)
+    (tubes,) = TubeMask(blocks=[(1, 0.5)]).sampler((2, 16, 32)).inputs(key, 1, key)
     tubes = tubes._replace(blocks=10, tries=1)
-    assert tube_cpu.place(tubes, redraw=False).all()
+    assert tube.place(tubes, redraw=False).all()
     context, target, union = tube.on_device(tubes, DEVICE)
     assert_same([context, target, union], list(tube.on_host(tubes, CPU)))
     assert sorted([context.item(), target.item()]) == [0, 1]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gpuaug import MultiBlockMask
+from gpuaug.core.philox import RandomKey
 from gpuaug.masks.multiblock import MultiBlockSampler
 from tests.conftest import KERNEL_DEVICE
 from tests.support.mutants import plant
@@ -34,7 +35,7 @@ def compare(sampler, inputs):
 @pytest.mark.parametrize("case", CASES)
 def test_the_kernel_equals_the_host(case):
     sampler, rows = MultiBlockSampler(*CASES[case]), 2 if case == "completed" else 6
-    compare(sampler, sampler.inputs(7, 3, 100, range(104, 104 + rows)))
+    compare(sampler, sampler.inputs(RandomKey(7, 3, 104), rows, RandomKey(7, 3, 100)))
 
 
 @pytest.mark.parametrize(
@@ -43,12 +44,14 @@ def test_the_kernel_equals_the_host(case):
 )
 def test_large_seeds_epochs_and_positions(seed, epoch, first):
     sampler = MultiBlockSampler(*CASES["default"])
-    compare(sampler, sampler.inputs(seed, epoch, first, range(first, first + 2)))
+    key = RandomKey(seed, epoch, first)
+    compare(sampler, sampler.inputs(key, 2, key))
 
 
 def test_targets_that_never_leave_room_are_stacked():
     sampler = MultiBlockSampler(MultiBlockMask(keep="all", target_size=6), (224, 224))
-    masks = compare(sampler, sampler.inputs(0, 0, 0, range(1))._replace(min_context=160))
+    key = RandomKey(0, 0, 0)
+    masks = compare(sampler, sampler.inputs(key, 1, key)._replace(min_context=160))
     first, *others = masks["target_masks"]
     assert all(torch.equal(first, other) for other in others)
     assert sorted([*first[0].tolist(), *masks["context_masks"][0][0].tolist()]) == [*range(196)]

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur
+from gpuaug.core.philox import RandomKey
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.conftest import GPU, KERNEL_DEVICE
 from tests.support.colours import (
@@ -32,7 +33,11 @@ def upload(images, program, rows):
     count, _, height, width = images.shape
     size, axes = 3 * height * width, (height, 0, 1, width, 0, 1)
     crops = np.float64([[i, i * size, 3 * width, *axes] for i in reversed(range(count))])
-    arrays = images.transpose(0, 2, 3, 1).flatten(), crops, program.draw(0, 0, range(rows), 0)
+    arrays = (
+        images.transpose(0, 2, 3, 1).flatten(),
+        crops,
+        program.draw(RandomKey(0, 0, 0), rows, 0, (8, 8)),
+    )
     return [torch.from_numpy(array).to(KERNEL_DEVICE) for array in arrays]
 
 

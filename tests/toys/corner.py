@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpuaug.core.native.decorators import native_with_gil
 from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import Crop
-from gpuaug.transforms.geometric.viewports import Viewports, crop, roll
+from gpuaug.transforms.geometric.viewports import Viewports, crop, uniform
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RandomCorner(Crop):
 def _crop_corners(viewports: Viewports, size: Size) -> None:
     height, width = size
     for viewport in viewports:
-        top = 0 if roll(viewport.dice, 0) < 0.5 else viewport.down.size - height
-        left = 0 if roll(viewport.dice, 1) < 0.5 else viewport.across.size - width
+        top = 0 if uniform(viewport, 0) < 0.5 else viewport.down.size - height
+        left = 0 if uniform(viewport, 1) < 0.5 else viewport.across.size - width
         crop(viewport.down, top, height)
         crop(viewport.across, left, width)

@@ -17,6 +17,7 @@ from gpuaug import (
     RandomGrayscale,
     RandomSolarize,
 )
+from gpuaug.core.philox import RandomKey
 from gpuaug.transforms.colour.recolouring import Recolouring
 from tests.support.colours import Effect, operations
 
@@ -26,7 +27,10 @@ JITTER = [Effect.BRIGHTNESS, Effect.CONTRAST, Effect.SATURATION, Effect.HUE]
 
 def drawn(*steps):
     recolouring = Recolouring(steps)
-    return [operations(recolouring, row) for row in recolouring.draw(0, 0, range(SAMPLES), 0)]
+    return [
+        operations(recolouring, row)
+        for row in recolouring.draw(RandomKey(0, 0, 0), SAMPLES, 0, (8, 8))
+    ]
 
 
 def theirs(step):
@@ -107,11 +111,12 @@ def test_nested_chances_pick_the_steps_that_torchvisions_do(monkeypatch):
 
 def test_a_draw_depends_on_seed_epoch_position_and_view_and_nothing_else():
     recolouring = Recolouring([ColorJitter(0.4), RandomApply([GaussianBlur(3)])])
-    base = recolouring.draw(1, 2, range(SAMPLES), 3)
+    base = recolouring.draw(RandomKey(1, 2, 0), SAMPLES, 3, (8, 8))
     assert base.dtype == np.float32
-    assert np.array_equal(Recolouring(recolouring.steps).draw(1, 2, range(70, 90), 3), base[70:90])
+    some = Recolouring(recolouring.steps).draw(RandomKey(1, 2, 70), 20, 3, (8, 8))
+    assert np.array_equal(some, base[70:90])
     for seed, epoch, first, view in (2, 2, 0, 3), (1, 3, 0, 3), (1, 2, 1, 3), (1, 2, 0, 4):
-        other = recolouring.draw(seed, epoch, range(first, first + SAMPLES), view)
+        other = recolouring.draw(RandomKey(seed, epoch, first), SAMPLES, view, (8, 8))
         across = np.corrcoef(base[:, 1:].T, other[:, 1:].T)[:3, 3:]
         assert np.abs(across).max() < 4 / SAMPLES**0.5
 
@@ -120,7 +125,7 @@ def test_steps_that_change_nothing_take_no_substep():
     idle = [ColorJitter(), ColorJitter(0, (1, 1), 0, 0), GaussianBlur(1), RandomGrayscale(0)]
     recolouring = Recolouring([*idle, RandomApply([GaussianBlur(9)], 0), RandomApply(idle)])
     assert not recolouring
-    assert recolouring.draw(0, 0, range(4), 0).shape == (4, 0)
+    assert recolouring.draw(RandomKey(0, 0, 0), 4, 0, (8, 8)).shape == (4, 0)
     assert Recolouring([*idle, RandomGrayscale()]).program == ((Effect.SATURATION.value,), ((1,),))
 
 

@@ -19,6 +19,7 @@ from timm.data import auto_augment
 from torchvision.transforms import v2
 
 import gpuaug
+from gpuaug.core.philox import RandomKey
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.plan import Plan
 from gpuaug.transforms.policies.timm import deit_policy
@@ -95,7 +96,7 @@ def peers_records(transform, monkeypatch):
 
 def own_records(step):
     recolouring = Recolouring([step])
-    table = recolouring.draw(0, 0, range(SAMPLES), 0, SIZE)
+    table = recolouring.draw(RandomKey(0, 0, 0), SAMPLES, 0, SIZE)
     records = []
     for row in table.astype(float):
         records.append([])

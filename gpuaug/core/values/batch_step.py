@@ -24,7 +24,7 @@ class BatchContext(NamedTuple):
     @property
     def global_key(self) -> RandomKey:
         """For the random numbers that all ranks share in this step."""
-        return self.key._replace(first=self.start)
+        return self.key.at(self.start)
 
     # BEGIN old form
     seed = property(lambda self: self.key.seed)  # type: ignore[misc]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuaug.core import philox
+from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import Floats, PixelProgram
 from gpuaug.core.values.warps import NO_WARP, WARP_COLUMNS
@@ -34,13 +34,9 @@ class Recolouring:
         for step in self.steps:
             step.check_size(size)
 
-    def draw(
-        self, seed: int, epoch: int, positions: range, view: int, size: Size = (0, 0)
-    ) -> Floats:
+    def draw(self, key: RandomKey, samples: int, view: int, size: Size) -> Floats:
         """The program's table, for images of this size."""
-        samples = len(positions)
-        key = philox.RandomKey(seed, epoch, positions.start)
-        random = key.uniforms(philox.Purpose.COLOUR, samples, self._draws, view)
+        random = key.uniforms(Purpose.COLOUR, samples, self._draws, view)
         chosen, amounts, warps = draw_each(self.steps, random, size)
         codes = self._codes.take(chosen + self._starts)
         pairs = 2 * len(self.program.substeps)

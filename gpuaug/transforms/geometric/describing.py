@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Integers, helper, native_with_gil
+from gpuaug.core.philox import RandomStream
 from gpuaug.core.values.geometry import (
     ACROSS,
     AXIS_ORIGIN,
@@ -48,19 +49,17 @@ class _Footprint(NamedTuple):
 
 
 @native_with_gil
-def open_viewports(
-    shapes: Shapes, views: int, seed: np.uint64, stream: int, first: int, rows: Integers
-) -> Viewports:
-    """[views, photos], each showing its whole photo. The batch starts at position `first`."""
+def open_viewports(shapes: Shapes, views: int, random: RandomStream, rows: Integers) -> Viewports:
+    """[views, photos], each showing its whole photo. `rows` are the photos' in their batch."""
     viewports = np.zeros((views, len(shapes)), VIEWPORT)
     for view in range(views):
         for photo in range(len(shapes)):
             viewport = viewports[view, photo]
             _open(viewport.down, shapes[photo].height)
             _open(viewport.across, shapes[photo].width)
-            viewport.dice.seed = seed
-            viewport.dice.stream = stream
-            viewport.dice.position = first + rows[photo]
+            viewport.random.seed = random.seed
+            viewport.random.stream = random.stream
+            viewport.random.first = random.first + rows[photo]
     return viewports
 
 

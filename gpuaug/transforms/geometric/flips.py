@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gpuaug.core import checks
 from gpuaug.core.native.decorators import native_with_gil
 from gpuaug.transforms.geometric.base import GeometricStep
-from gpuaug.transforms.geometric.viewports import Viewports, flip, roll
+from gpuaug.transforms.geometric.viewports import Viewports, flip, uniform
 
 
 @dataclass(frozen=True)
@@ -54,5 +54,5 @@ class RandomVerticalFlip(Flip):
 @native_with_gil
 def _flip_some(viewports: Viewports, p: float, vertical: bool) -> None:
     for viewport in viewports:
-        if roll(viewport.dice, 0) < p:
+        if uniform(viewport, 0) < p:
             flip(viewport.down if vertical else viewport.across)

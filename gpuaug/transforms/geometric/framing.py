@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuaug.core import philox
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.philox import RandomKey
+from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.values.geometry import Filter, Geometry, Shapes, Size
 from gpuaug.transforms.geometric.base import BLACK, GeometricStep, Misfit, PaddingStyle
 from gpuaug.transforms.geometric.describing import FILTER, describe, open_viewports
@@ -34,9 +33,8 @@ class Framing:
 class Framer:
     """Finds what to decode of each photo, and where each view samples that."""
 
-    def __init__(self, views: Sequence[Framing], purpose: philox.Purpose) -> None:
+    def __init__(self, views: Sequence[Framing], _old_purpose: object = None) -> None:
         self._views = views
-        self._purpose = purpose
         self._filters = np.array(
             [(v.filter.lobes, v.filter.antialias, v.filter.padding_mode) for v in views], FILTER
         )
@@ -45,10 +43,7 @@ class Framer:
         self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool
     ) -> Geometry:
         """As `Plan.draw_geometry`."""
-        stream = philox.stream(key.epoch, self._purpose)
-        viewports = open_viewports(
-            shapes, len(self._views), np.uint64(key.seed), stream, key.first, rows
-        )
+        viewports = open_viewports(shapes, len(self._views), key.bind(Purpose.TRANSFORM), rows)
         if misfit := self._move(viewports):
             shape = shapes[misfit.photo]
             problem = f"is {shape['height']} high and {shape['width']} wide, which is "
@@ -57,7 +52,7 @@ class Framer:
 
     def _move(self, viewports: Viewports) -> Misfit | None:
         """Apply every geometric step. Returns the first photo that one of them cannot take."""
-        first_draws = viewports["dice"]["first"]
+        first_draws = viewports["first_draw"]
         draws = 0  # The views take their random numbers one after another.
         earliest = None
         for number, view in enumerate(self._views):

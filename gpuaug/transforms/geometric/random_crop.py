@@ -11,7 +11,7 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.spans import PADDING_MODES, Span
 from gpuaug.transforms.geometric.base import BLACK, Crop, Misfit, PaddingStyle
 from gpuaug.transforms.geometric.pad import Padding, sides_of, style_of
-from gpuaug.transforms.geometric.viewports import Viewports, crop, roll
+from gpuaug.transforms.geometric.viewports import Viewports, crop, uniform
 from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.step import Step
 
@@ -95,8 +95,8 @@ def _crop_anywhere(viewports: Viewports, size: Size, padding: Padding) -> int:
     for photo, viewport in enumerate(viewports):
         if too_small < 0 and not _fits((viewport.down.size, viewport.across.size), size, padding):
             too_small = photo
-        _anywhere(viewport.down, height, top, bottom, roll(viewport.dice, 0))
-        _anywhere(viewport.across, width, left, right, roll(viewport.dice, 1))
+        _anywhere(viewport.down, height, top, bottom, uniform(viewport, 0))
+        _anywhere(viewport.across, width, left, right, uniform(viewport, 1))
     return too_small
 
 

@@ -8,7 +8,7 @@ from gpuaug.core.native.decorators import native_with_gil
 from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import MAX_SIDE, Resampling
 from gpuaug.transforms.geometric.resize import by_shorter_side
-from gpuaug.transforms.geometric.viewports import Viewports, resize, roll
+from gpuaug.transforms.geometric.viewports import Viewports, resize, uniform
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class RandomResize(Resampling):
 @native_with_gil
 def _resize_randomly(viewports: Viewports, least: int, end: int) -> None:
     for viewport in viewports:
-        side = least + int(roll(viewport.dice, 0) * (end - least))
+        side = least + int(uniform(viewport, 0) * (end - least))
         height, width = by_shorter_side((viewport.down.size, viewport.across.size), side, 0)
         resize(viewport.down, height)
         resize(viewport.across, width)

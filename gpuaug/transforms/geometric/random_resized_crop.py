@@ -10,7 +10,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import helper, native_with_gil
 from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.geometric.base import Resampling, is_antialiased
-from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, resize, roll
+from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, resize, uniform
 from gpuaug.transforms.reading import Reader
 from gpuaug.transforms.step import Step
 
@@ -87,13 +87,13 @@ def _crop_random_box(viewport: Viewport, scale: Bounds, ratio: Bounds) -> None:
     least, most = scale
     narrowest, widest = ratio
     for draw in range(2, 2 + 2 * _ATTEMPTS, 2):
-        area = height * width * (least + (most - least) * roll(viewport.dice, draw))
-        aspect = narrowest * (widest / narrowest) ** roll(viewport.dice, draw + 1)
+        area = height * width * (least + (most - least) * uniform(viewport, draw))
+        aspect = narrowest * (widest / narrowest) ** uniform(viewport, draw + 1)
         tall = round(math.sqrt(area / aspect))
         wide = round(math.sqrt(area * aspect))
         if 0 < tall <= height and 0 < wide <= width:
-            crop(viewport.down, int(roll(viewport.dice, 0) * (height - tall + 1)), tall)
-            crop(viewport.across, int(roll(viewport.dice, 1) * (width - wide + 1)), wide)
+            crop(viewport.down, int(uniform(viewport, 0) * (height - tall + 1)), tall)
+            crop(viewport.across, int(uniform(viewport, 1) * (width - wide + 1)), wide)
             return
     # No attempt fitted: take the largest central box of an allowed ratio.
     tall = max(round(width / narrowest), 1) if width / height < narrowest else height

@@ -9,22 +9,21 @@ from gpuaug.core import philox
 from gpuaug.core.native.decorators import helper
 from gpuaug.core.values.spans import SPAN, Span
 
-# What keys the random numbers of one step for one photo. `first` is the step's first draw.
-DICE = np.dtype(
-    [("seed", np.uint64), ("stream", np.int64), ("position", np.int64), ("first", np.int64)]
+# The fields of a `RandomStream` whose first row is the viewport's photo.
+_RANDOM = np.dtype([("seed", np.uint64), ("stream", np.int64), ("first", np.int64)])
+# `first_draw` is where the numbers of the step that is being applied begin.
+VIEWPORT = np.dtype(
+    [("down", SPAN), ("across", SPAN), ("random", _RANDOM), ("first_draw", np.int64)]
 )
-VIEWPORT = np.dtype([("down", SPAN), ("across", SPAN), ("dice", DICE)])
 
-# Single records, which native code changes in place, and an array of them.
-Dice = Any
-Viewport = Any
+Viewport = Any  # One record, which native code changes in place.
 Viewports = NDArray[Any]
 
 
 @helper
-def roll(dice: Dice, draw: int) -> float:
-    """The step's random number `draw`, in [0, 1)."""
-    word = philox.words(dice.seed, dice.stream, dice.position, dice.first + draw)[0]
+def uniform(viewport: Viewport, draw: int) -> float:
+    """The current step's random number `draw` for this photo, in [0, 1)."""
+    word = philox.row_words(viewport.random, 0, viewport.first_draw + draw)[0]
     return float(word / 2.0**32)
 
 
