@@ -7,22 +7,21 @@ import torch
 
 from gpuaug.backends.cpu.backend import CpuBackend
 from gpuaug.backends.gpu import in_place
-from gpuaug.backends.gpu.backend import check_reach
-from gpuaug.backends.gpu.painting import Painting
+from gpuaug.backends.gpu.backend import unshared_canvas
 from gpuaug.backends.output import Colours, Output, check_format
 from gpuaug.core import checks
 from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system import cuda, machine
-from gpuaug.core.values.geometry import Box, Crops, Geometry, Size
+from gpuaug.core.values.geometry import Geometry, Size
 from gpuaug.decode.base import Images
 from gpuaug.decode.photos import Arrays
 from gpuaug.pipeline.host_work import HostWork
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
-from gpuaug.transforms.plan import Misfit, Plan, Transform
+from gpuaug.transforms.plan import Plan, SizeFault, Transform
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Views
 
@@ -31,9 +30,9 @@ _PICKLE_VERSION = 1
 _Placed = tuple[Geometry, Images]
 
 
-class _Settings(NamedTuple):
-    transform: Transform  # As it was given,
-    outline: Any  # and as it was when the plan was made.
+class _AugmentSettings(NamedTuple):
+    transform: Transform  # The user's own, which may be changed in place.
+    outline: Any  # Its `_outline` when the plan was made.
     plan: Plan
     host_work: HostWork | None
     device: torch.device | None
@@ -82,19 +81,19 @@ class Augment(torch.nn.Module):
     ) -> None:
         check_format(dtype, memory_format)
         plan = Plan(transform, as_levels=dtype == torch.uint8)
-        self._settings = _Settings(
+        self._settings = _AugmentSettings(
             transform=transform,
             outline=_outline(transform),
             plan=plan,
-            host_work=HostWork(plan) if plan.has_host_parts else None,
+            host_work=HostWork(plan) if plan.has_host_segments else None,
             device=None if device is None else machine.parse_device(device),
             dtype=dtype,
             memory_format=memory_format,
             backend=checks.choice("backend", backend, machine.BACKENDS),
         )
 
-    def _current(self) -> _Settings:
-        """With any change that was made to the transform in place."""
+    def _current(self) -> _AugmentSettings:
+        """The settings, planned anew if the transform has been changed in place."""
         old = self._settings
         if _outline(old.transform) != old.outline:
             self._configure(old.transform, old.device, old.dtype, old.memory_format, old.backend)
@@ -114,7 +113,7 @@ class Augment(torch.nn.Module):
         return ",\n".join(lines)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Only public classes and plain values, so that a saved model outlives the internals."""
+        """A state of public classes and plain values, so saved models outlive the internals."""
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         settings = self._current()
         del state["_settings"]
@@ -167,27 +166,21 @@ class Augment(torch.nn.Module):
 
         settings = self._settings
         plan = settings.plan
-        count = len(pictures)
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
         first = pictures if isinstance(pictures, torch.Tensor) else pictures[0]
         device = machine.device(settings.device or getattr(first, "device", "cpu"))
         on_cpu = machine.backend(settings.backend, device) == "cpu"
         if settings.host_work:
-            worked = _work_on_host(settings.host_work, pictures, key)
-            sizes = np.concatenate([geometry.sizes for geometry, _ in worked])
-            colours, outputs = self._draw(sizes, key, device)
-            if on_cpu:
-                views = _on_host(worked, count, colours, outputs)
-            else:
-                pixels, crops = _pack_worked(worked, device)
-                views = _paint(pixels, crops, count, colours, outputs)
+            groups = _work_on_host(settings.host_work, pictures, key)
+            sizes = np.concatenate([geometry.sizes for geometry, _ in groups])
+            views = _from_host(groups, on_cpu, *self._draw(sizes, key, device))
         else:
             geometry = _draw_geometry(plan, pictures, key)
             colours, outputs = self._draw(geometry.sizes, key, device)
-            if on_cpu:
-                views = _on_host([(geometry, _host_images(pictures))], count, colours, outputs)
+            if on_cpu or in_place.need_upload(pictures, device):
+                views = _from_host([(geometry, _host_images(pictures))], on_cpu, colours, outputs)
             else:
-                views = _on_device(pictures, geometry, colours, outputs)
+                views = in_place.transform(pictures, geometry, colours, outputs)
                 if arrays.any_borrowed(images):
                     cuda.hold((images, pictures), device)
         return views if plan.listed else views[0]
@@ -218,7 +211,7 @@ def _outline(transform: Any) -> Any:
 def _draw_geometry(plan: Plan, pictures: Pictures, key: RandomKey) -> Geometry:
     try:
         return plan.draw_geometry(arrays.shapes(pictures), key, np.arange(len(pictures)))
-    except Misfit as fault:
+    except SizeFault as fault:
         raise _refusal(fault.photo, fault) from None
 
 
@@ -255,69 +248,17 @@ def _host_images(pictures: Pictures) -> Images:
     return Arrays(np.arange(len(images)), images)
 
 
-def _on_host(
-    groups: list[_Placed], count: int, colours: Colours, outputs: list[Output]
+def _from_host(
+    groups: list[_Placed], on_cpu: bool, colours: Colours, outputs: list[Output]
 ) -> list[torch.Tensor]:
-    canvas = CpuBackend(outputs).canvas(count, colours, lambda: None)
+    """Each view's images, by the way that a Dataset's decoded photos take."""
+    rows = len(colours[0])
+    if on_cpu:
+        canvas = CpuBackend(outputs).canvas(rows, colours, lambda: None)
+    else:
+        pixel_bytes = sum(int(geometry.starts[-1]) for geometry, _ in groups)
+        canvas = unshared_canvas(outputs, rows, colours, pixel_bytes)
     for geometry, images in groups:
         canvas.put(geometry, images.fill)
-    canvas.send([])
+    canvas.send([0] * rows)
     return canvas.finish()[0]
-
-
-def _on_device(
-    pictures: Pictures, geometry: Geometry, colours: Colours, outputs: list[Output]
-) -> list[torch.Tensor]:
-    check_reach(geometry)
-    device = outputs[0].device
-    count = len(pictures)
-    if in_place.is_dense(pictures, device):
-        batch, geometry = in_place.made_readable(pictures, geometry)
-        pixels, crops = in_place.locate(batch, geometry)
-    elif isinstance(pictures, list) and in_place.readable(pictures, geometry, device):
-        pixels, crops = in_place.locate(pictures, geometry)
-    else:
-        pixels = _pack(pictures, geometry, device)
-        _, crops = geometry.moved(slice(0, count), 0)
-    return _paint(pixels, crops, count, colours, outputs)
-
-
-def _paint(
-    pixels: torch.Tensor, crops: Crops, count: int, colours: Colours, outputs: list[Output]
-) -> list[torch.Tensor]:
-    device = outputs[0].device
-    drawn = torch.from_numpy(np.concatenate(colours, axis=None))
-    painting = Painting(outputs, count, cuda.send(drawn, device) if len(drawn) else drawn)
-    painting.resize(pixels, cuda.send(torch.from_numpy(crops), device))
-    return painting.finish()
-
-
-def _pack(pictures: Pictures, geometry: Geometry, device: torch.device) -> torch.Tensor:
-    """Lay the crops end to end on the device. Crops on the host go there in one copy."""
-    regions = [Box(*box) for box in geometry.regions[list(Box._fields)].tolist()]
-    offsets = geometry.starts.tolist()
-    on_host = all(not isinstance(p, torch.Tensor) or p.is_cpu for p in pictures)
-    empty = cuda.host_empty if on_host else torch.empty
-    packed = empty((offsets[-1],), dtype=torch.uint8, device=device)
-    for picture, region, start, end in zip(pictures, regions, offsets, offsets[1:], strict=False):
-        target = packed[start:end].view(region.height, region.width, 3)
-        inside = region.clip(*picture.shape[:2])
-        if inside != region:
-            target.zero_()
-        part = picture[inside.slices]
-        source = part if isinstance(part, torch.Tensor) else torch.from_numpy(part.copy())
-        target[inside.within(region).slices] = source
-    return cuda.send(packed, device) if on_host else packed
-
-
-def _pack_worked(worked: list[_Placed], device: torch.device) -> tuple[torch.Tensor, Crops]:
-    """The same for what the host has left of each image, with the crops that describe it."""
-    starts = np.cumsum([0, *(geometry.starts[-1] for geometry, _ in worked)])
-    packed = cuda.host_empty((int(starts[-1]),), torch.uint8, device)
-    crops = []
-    for (geometry, images), start in zip(worked, starts, strict=False):
-        check_reach(geometry)
-        offsets, own = geometry.moved(slice(0, 1), start)
-        images.fill(slice(0, 1), geometry.regions, packed.numpy(), offsets)
-        crops.append(own)
-    return cuda.send(packed, device), np.concatenate(crops, axis=1)

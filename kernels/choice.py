@@ -1,4 +1,4 @@
-"""Random choices among patches, for the mask kernels. gpuaug.masks.choice is the host's twin."""
+"""Random choices among patches, for the mask kernels. gpuaug.masks.choice draws the same."""
 
 import triton
 import triton.language as tl

@@ -15,7 +15,7 @@ import torch
 
 from gpuaug.kernels import jpeg_colour, jpeg_huffman, jpeg_idct, jpeg_seek, jpeg_tables, jpeg_walk
 from gpuaug.kernels.jpeg_photos import BLOCK_STRIDE
-from gpuaug.kernels.jpeg_pieces import WALK_FIELDS
+from gpuaug.kernels.jpeg_walk import WALK_FIELDS
 
 
 def search(

@@ -66,8 +66,9 @@ def _neighbours(
 
 @triton.jit
 def _bias(odd: tl.tensor, both_axes: tl.tensor) -> tl.tensor:
-    """libjpeg rounds up and down at alternate pixels, so that errors cancel. Its biases are 8 and 7
-    sixteenths if it smooths along both axes, and else 4 and 8.
+    """The sixteenths that libjpeg adds to round chroma up and down at alternate pixels.
+
+    They are 8 and 7 if it smooths along both axes, and else 4 and 8.
     """
     return tl.where(both_axes != 0, 8 - odd, 4 + 4 * odd)
 

@@ -26,7 +26,7 @@ from gpuaug.kernels.jpeg_seek import (
     POINT_PHOTO,
     POINT_POSITION,
 )
-from gpuaug.kernels.jpeg_symbols import STEPS, bits_at, next_symbol, scan_of, warm_lookups
+from gpuaug.kernels.jpeg_tables import STEPS, bits_at, next_symbol, scan_of, warm_lookups
 
 
 @triton.jit(do_not_specialize=["count", "zero"], do_not_specialize_on_alignment=["photos"])

@@ -67,9 +67,9 @@ def owner(photos: tl.tensor, count: tl.tensor, items: tl.tensor, FIRST: tl.const
 
 
 def interpreted_tile(items: int, most: int) -> int | None:
-    """The interpreter pays per operation and not per value, so it takes few, wide tiles.
+    """A wide tile for the interpreter, or None where kernels are compiled.
 
-    The result is None where kernels are compiled.
+    The interpreter pays per operation and not per value.
     """
     return min(triton.next_power_of_2(items), most) if triton.knobs.runtime.interpret else None
 

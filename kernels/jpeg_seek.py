@@ -32,9 +32,8 @@ from gpuaug.kernels.jpeg_photos import (
     registers,
     warp_size,
 )
-from gpuaug.kernels.jpeg_pieces import MAX_DC, WALK_FIELDS, locate, walk
-from gpuaug.kernels.jpeg_symbols import component_of, rotated, scan_of
-from gpuaug.kernels.jpeg_walk import THREAD_PIECES
+from gpuaug.kernels.jpeg_tables import component_of, rotated, scan_of
+from gpuaug.kernels.jpeg_walk import MAX_DC, THREAD_PIECES, WALK_FIELDS, locate, walk
 
 # The fields of a seek point. The decoded rectangle's blocks are numbered from 0, row by row.
 POINT_END = tl.constexpr(0)  # The block before which to stop. It is 0 where there is no point.
@@ -68,7 +67,7 @@ def _entered(found: tl.tuple, within: tl.tensor, earlier: tl.tensor) -> tl.tenso
 
 @triton.jit
 def _sums_before(values: tl.tensor, within: tl.tensor, earlier: tl.tensor) -> tl.tensor:
-    """Of the pieces before each in its segment. In earlier tiles, those sum to `earlier`."""
+    """For each piece, the sum over those before it in its segment. Earlier tiles add `earlier`."""
     before = tl.cumsum(values, 0) - values
     first = tl.arange(0, within.shape[0]) - within
     return before - tl.where(first < 0, -earlier, tl.gather(before, tl.maximum(first, 0), 0))

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-# The columns of a row's mixture, which gpuaug/mixing/mixture.py explains.
+# The columns of a row of the table, which gpuaug/mixing/apply.py explains.
 COLUMNS = tl.constexpr(11)
 _PARTNER = tl.constexpr(0)
 _SHARE = tl.constexpr(1)
@@ -22,14 +22,14 @@ _BLOCK = 2048
 
 @triton.jit
 def _write_labels(
-    soft: tl.tensor, mixture: tl.tensor, CLASSES: tl.constexpr, BLOCK: tl.constexpr
+    soft: tl.tensor, drawn: tl.tensor, CLASSES: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     for first in range(0, CLASSES, BLOCK):
         label = first + tl.arange(0, BLOCK)
-        weight = tl.full((BLOCK,), 0.0, tl.float32) + tl.load(mixture + _FLOOR)
+        weight = tl.full((BLOCK,), 0.0, tl.float32) + tl.load(drawn + _FLOOR)
         for i in tl.static_range(2):
-            has = label == tl.load(mixture + _LABELS + i).to(tl.int32)
-            weight += tl.where(has, tl.load(mixture + _WEIGHTS + i), 0.0)
+            has = label == tl.load(drawn + _LABELS + i).to(tl.int32)
+            weight += tl.where(has, tl.load(drawn + _WEIGHTS + i), 0.0)
         tl.store(soft + label, weight, label < CLASSES)
 
 
@@ -50,25 +50,25 @@ def _mix(
     BLOCKS: tl.constexpr = (VALUES + BLOCK - 1) // BLOCK
     row = (tl.program_id(0) // BLOCKS).to(tl.int64)
     block = tl.program_id(0) % BLOCKS
-    mixture = table + row * COLUMNS
+    drawn = table + row * COLUMNS
     if block == 0:
-        _write_labels(soft + row * CLASSES, mixture, CLASSES, BLOCK)
+        _write_labels(soft + row * CLASSES, drawn, CLASSES, BLOCK)
 
     index = block * BLOCK + tl.arange(0, BLOCK)
     in_image = index < VALUES
     values = tl.load(images + row * VALUES + index, in_image)
-    share = tl.load(mixture + _SHARE)
-    top = tl.load(mixture + _BOX).to(tl.int32)
-    bottom = tl.load(mixture + _BOX + 2).to(tl.int32)
+    share = tl.load(drawn + _SHARE)
+    top = tl.load(drawn + _BOX).to(tl.int32)
+    bottom = tl.load(drawn + _BOX + 2).to(tl.int32)
     if (share > 0) | (top < bottom):
-        partner = tl.load(mixture + _PARTNER).to(tl.int64)
+        partner = tl.load(drawn + _PARTNER).to(tl.int64)
         others = tl.load(images + partner * VALUES + index, in_image)
         own = values.to(tl.float32)
         blend = own + share * (others.to(tl.float32) - own)
         if out.dtype.element_ty == tl.uint8:
             blend += 0.5  # The cast truncates.
-        left = tl.load(mixture + _BOX + 1).to(tl.int32)
-        right = tl.load(mixture + _BOX + 3).to(tl.int32)
+        left = tl.load(drawn + _BOX + 1).to(tl.int32)
+        right = tl.load(drawn + _BOX + 3).to(tl.int32)
         x = index // PIXEL % WIDTH
         y = index // (PIXEL * WIDTH) % HEIGHT
         in_box = (y >= top) & (y < bottom) & (x >= left) & (x < right)

@@ -1,11 +1,12 @@
 """Resize and recolour a batch, with a further launch only where pixels depend on other pixels.
 
 The first operations are the resize kernel's epilogue. One that needs the image's mean opens another
-launch, and so does one that reads other pixels: launches.py has the rules. Between launches, the
-batch is planar levels: float32, or bytes if every operation would round them anyway.
+launch, and so does one that reads other pixels: `_launches_of` has the rules. Between launches,
+the batch is planar levels: float32, or bytes if every operation would round them anyway.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +15,16 @@ import triton.language as tl
 
 from gpuaug.kernels import lookup, resize
 from gpuaug.kernels.blur import filtered
-from gpuaug.kernels.colour import Epilogue, Stencil, adjust, luma_sum
-from gpuaug.kernels.launches import Launch, Operation, Substeps, launches_of
+from gpuaug.kernels.colour import Epilogue, Gather, Lookup, Pointwise, Stencil, adjust, luma_sum
 from gpuaug.kernels.lookup import LEVELS, looked_up
 from gpuaug.kernels.store import ERASURE, store
+
+Operation = Pointwise | Stencil | Gather | Lookup
+Substeps = tuple[tuple[int, ...], ...]  # The codes that each may hold. The first operation has 1.
+
+# A stencil that joins a launch repeats that launch's work on its margin. Up to this radius, that is
+# at most four times the tile.
+_JOINING_RADIUS = 16
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
 _WARPS = 4
@@ -25,6 +32,50 @@ _WARPS = 4
 _STENCIL_WARPS = 2
 _SUMS_AT_ONCE = tl.constexpr(128)
 _NO_STENCIL = Stencil(None, 0, 0)
+
+
+class Launch(NamedTuple):
+    first: int  # Its substeps.
+    stop: int
+    codes: tuple[int, ...] = ()  # Of the pointwise operations that those may hold.
+    needs_mean: bool = False  # Of the images that it reads.
+    stencil: int = 0  # The code of a stencil,
+    stencil_substep: int = 0  # and the substep that may hold it.
+    gathers: tuple[int, ...] = ()  # The codes of those that its first substep may hold.
+    lookups: tuple[int, ...] = ()
+
+
+@cache
+def _launches_of(operations: tuple[Operation, ...], substeps: Substeps) -> list[Launch]:
+    """Cut a view's substeps into launches: the resize, and then those of `_recolour`."""
+    launches = [Launch(0, 0)]
+    for index, codes in enumerate(substeps):
+        held = {code: operations[code - 1] for code in codes}
+        stencils = {code: each for code, each in held.items() if isinstance(each, Stencil)}
+        pointwise = {code: each for code, each in held.items() if isinstance(each, Pointwise)}
+        gathers = tuple(code for code, each in held.items() if isinstance(each, Gather))
+        lookups = tuple(code for code, each in held.items() if isinstance(each, Lookup))
+        needs_mean = any(each.needs_mean for each in pointwise.values())
+        for code, stencil in stencils.items():
+            if needs_mean or not _can_join(launches[-1], stencil):
+                launches.append(Launch(index, index))
+            launches[-1] = launches[-1]._replace(stencil=code, stencil_substep=index)
+        if gathers or lookups or (needs_mean and not stencils):
+            launches.append(Launch(index, index, gathers=gathers, lookups=lookups))
+        last = launches[-1]
+        launches[-1] = last._replace(
+            stop=index + 1,
+            codes=tuple(sorted({*last.codes, *pointwise})),
+            needs_mean=last.needs_mean or needs_mean,
+        )
+    return launches
+
+
+def _can_join(launch: Launch, stencil: Stencil) -> bool:
+    """Whether a stencil can share a launch: only a pointwise one that a mean has opened."""
+    is_pointwise = not (launch.stencil or launch.gathers or launch.lookups)
+    is_small = max(stencil.down, stencil.across) <= _JOINING_RADIUS
+    return launch.needs_mean and is_pointwise and is_small
 
 
 @triton.jit
@@ -169,7 +220,7 @@ def _recolour(
     )
 
 
-class _Target(NamedTuple):
+class _Destination(NamedTuple):
     """Where a launch writes, and what it does to a tile first."""
 
     images: torch.Tensor
@@ -203,7 +254,7 @@ class KernelChain:
         tile: Sequence[int] | None = None,
     ) -> None:
         height, width = out.shape[-2:]
-        self._launches = launches_of(tuple(operations), substeps)
+        self._launches = _launches_of(tuple(operations), substeps)
         if boxes and len(self._launches) == 1:  # The resize has no registers to spare for noise.
             self._launches = [*self._launches, Launch(len(substeps), len(substeps))]
         stencils = [each for each in operations if isinstance(each, Stencil)]
@@ -227,7 +278,7 @@ class KernelChain:
         self._tile = tile
         self._rows, self._columns = tile[:2] if tile else resize.fitted_tile(height, width)
         self._tiles = resize.count_tiles(height, width, self._rows, self._columns)
-        self._resized = self._target(0)
+        self._resized = self._destination(0)
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor, **sampling: Any) -> None:
         """`sampling` are the keywords of `resize.resize` that choose its filter."""
@@ -248,7 +299,7 @@ class KernelChain:
         del self._resized  # So that the allocator can give its memory to the launch after next.
         for index, launch in enumerate(self._launches[1:], 1):
             tuning = resize.tuning()
-            target = self._target(index)
+            target = self._destination(index)
             images = target.images
             stencil = self._operations[launch.stencil - 1] if launch.stencil else _NO_STENCIL
             assert isinstance(stencil, Stencil)
@@ -298,13 +349,13 @@ class KernelChain:
     def _function(self, code: int) -> Any:
         return self._operations[code - 1].function
 
-    def _target(self, index: int) -> _Target:
+    def _destination(self, index: int) -> _Destination:
         out = self._out
         launch = self._launches[index]
         functions = tuple(map(self._function, launch.codes))
         epilogue = Epilogue(self._table, launch.first, launch.stop, functions, launch.codes)
         if index + 1 == len(self._launches):
-            return _Target(out, self._gain, self._bias, epilogue._replace(boxes=self._boxes))
+            return _Destination(out, self._gain, self._bias, epilogue._replace(boxes=self._boxes))
         if self._launches[index + 1].needs_mean:
             shape = len(out) * self._frames, self._tiles
             sums = torch.empty(shape, dtype=torch.float32, device=out.device)
@@ -312,7 +363,7 @@ class KernelChain:
         levels = torch.empty(
             (len(out), 3, *out.shape[2:]), dtype=self._levels_type, device=out.device
         )
-        return _Target(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
+        return _Destination(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
 
 
 def _check_table(table: torch.Tensor | None, shape: tuple[int, int]) -> None:

@@ -48,7 +48,7 @@ _REGISTERS = 128
 # product down takes float32: with float16 factors it spills up to 1.3 KB, and with twice the warps
 # still 0.3 KB.
 _FIRST_ARCH_WITH_TENSOR_CORES = 80
-_AMD_REGISTER_FILE = 512  # Per lane, shared by the waves of an execution unit.
+_AMD_REGISTER_FILE = 512  # Per thread of a wave, shared by the waves of an execution unit.
 # The interpreter pays per operation and not per value, so it takes an image in few tiles.
 _INTERPRETED_TILE = (256, 1024, 512)
 # The shortest side that matrix instructions take on every target.
@@ -348,7 +348,7 @@ def tuning() -> dict[str, int]:
 
 @cache
 def _device_tuning(device: int) -> dict[str, int]:
-    """`device` is the current one. It keys the cache, which spares each launch a query.
+    """The keywords for the current device. `device` keys the cache, which spares a launch a query.
 
     Left alone, ptxas may take 168 registers and AMD's compiler 148, and fewer programs share an SM.
     """
@@ -359,7 +359,7 @@ def _device_tuning(device: int) -> dict[str, int]:
 
 
 def count_tiles(height: int, width: int, rows: int, columns: int) -> int:
-    """In plain Python, since `triton.cdiv` takes several microseconds of every launch."""
+    """The tiles of one frame. `triton.cdiv` would take several microseconds of every launch."""
     return -(-height // rows) * -(-width // columns)
 
 

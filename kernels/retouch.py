@@ -8,7 +8,7 @@ from gpuaug.kernels.lookup import LEVELS
 from gpuaug.kernels.recolour import load_tile
 
 _AT_ONCE = tl.constexpr(1024)  # Pixels that are measured in one trip.
-# The columns of a warp after its matrix, which core/values/warps.py explains.
+# The columns of a warp after its matrix, which core/values/step.py explains.
 _TAPS = tl.constexpr(6)
 _FILL = tl.constexpr(7)
 # Keeps a flat area at its level, though the float32 weights may add up to under 1.
@@ -169,7 +169,7 @@ def sharpness(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
 ) -> tl.tuple:
-    """Blend with a 3x3 mean in which the centre counts five times. The frame stays as it is."""
+    """Blend with a 3x3 mean in which the centre counts five times. The border stays as it is."""
     inside = (row < HEIGHT) & (column < WIDTH)
     within_frame = (row > 0) & (row < HEIGHT - 1) & (column > 0) & (column < WIDTH - 1)
     centre = row * WIDTH + column

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from gpuaug.kernels.colour import normalize
 
-# The columns of an erased box, which end a row of the table. See core/values/erasure.py.
+# The columns of an erased box, which end a row of the table. See core/values/step.py.
 ERASURE = tl.constexpr(12)
 _CENTRE = tl.constexpr(4)
 _SPREAD = tl.constexpr(7)

@@ -24,7 +24,7 @@ class Canvas(ABC):
 
     @abstractmethod
     def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
-        """Take as many from `first` on as there is room for, and return the next."""
+        """Take as many photos from `first` on as there is room for, and return the next one."""
 
     def put_scans(self, geometry: Geometry, scans: Scans) -> None:
         """Take those of the geometry's photos that have `scans`, for the device to decode."""
@@ -49,7 +49,7 @@ class Canvas(ABC):
         return []
 
     def drop_scans(self) -> None:  # noqa: B027
-        """Before `send`, so that the rows with scans can be `put` instead."""
+        """Forget the scans that are not sent yet, so that their rows can be `put` instead."""
 
     @abstractmethod
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
@@ -61,4 +61,7 @@ class Backend(ABC):
     def canvas(
         self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
     ) -> Canvas:
-        """`wake` asks the training loop to call `make_room`. Only Triton's `decodes_jpegs`."""
+        """Begin a batch. `wake` asks the training loop to call `make_room`.
+
+        Only the Triton backend takes `decodes_jpegs`.
+        """

@@ -1,21 +1,21 @@
-"""What a backend is to make of one view."""
+"""What a backend is to make of each view, and how the views' images lie in memory."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
 
 import torch
 
 from gpuaug.core import checks
-from gpuaug.core.values.erasure import ERASURE_COLUMNS
 from gpuaug.core.values.geometry import Filter, Size
-from gpuaug.core.values.step import Floats, PixelProgram
+from gpuaug.core.values.step import ERASURE_COLUMNS, Floats, PixelProgram
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
 _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 
 
-# For each view, its table for one batch: that of its `PixelProgram`, the lobes of a random filter,
-# and then the boxes to erase.
+# Each view's table for one batch. A row has the columns of the view's `PixelProgram`, the lobes of
+# a random filter, and then the boxes to erase.
 Colours = Sequence[Floats]
 
 
@@ -58,7 +58,7 @@ class Output:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of a row."""
+        """The shape of one row of the batch."""
         sides = (self.frames, *self.size) if self.frames else self.size
         return self.channels, *sides
 
@@ -69,3 +69,37 @@ class Output:
         empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
         images = empty(shape, dtype=self.dtype, device=self.device)
         return images if self.planar else images.movedim(-1, 1)
+
+
+def equal_neighbours(values: Sequence[object]) -> list[slice]:
+    """For a, a, b, a: the places 0:2, 2:3 and 3:4."""
+    ends = accumulate((len(list(group)) for _, group in groupby(values)), initial=0)
+    return [slice(start, stop) for start, stop in pairwise(ends)]
+
+
+def stacked_views(outputs: Sequence[Output]) -> list[slice]:
+    """The views of each stack: neighbours of one shape, which lie end to end in one tensor."""
+    return equal_neighbours([output.shape for output in outputs])
+
+
+def views_of(stacks: Sequence[torch.Tensor], rows: int) -> list[torch.Tensor]:
+    """Each view's images, which to autograd are separate tensors.
+
+    With `split`, changing one in place would fail the backward pass of a model that read another.
+    """
+    return [view for stack in stacks for view in stack.unsafe_split(rows)]
+
+
+def joined(views: Sequence[torch.Tensor]) -> torch.Tensor:
+    """`torch.cat`, with no copy if the views are still in their stack."""
+    first = views[0]
+    if all(_follows(later, earlier) for earlier, later in pairwise(views)):
+        return first.as_strided((len(views) * len(first), *first.shape[1:]), first.stride())
+    return torch.cat(list(views))
+
+
+def _follows(later: torch.Tensor, earlier: torch.Tensor) -> bool:
+    return bool(
+        later.untyped_storage().data_ptr() == earlier.untyped_storage().data_ptr()
+        and later.storage_offset() == earlier.storage_offset() + earlier.numel()
+    )

@@ -67,7 +67,7 @@ class Masks(ABC):
         """
 
     def fit(self, shapes: Sequence[ImageShape]) -> AddFields:
-        """What a Dataset calls. Masks are for the first view, and the next that have its shape."""
+        """The function that adds masks to a batch, for its leading views of one shape."""
         alike = list(takewhile(lambda shape: shape == shapes[0], shapes))
         return self.sampler(shapes[0], views=len(alike)).add_fields
 
@@ -121,7 +121,7 @@ class Published:
         return f"{kind}.published({settings})"
 
 
-# Making one may take a thousand trial draws, and `sample` is called at every step.
+# Making a sampler may take a thousand trial draws, and `sample` is called at every step.
 @lru_cache(maxsize=16)
 def _cached_sampler(settings: Masks, shape: ImageShape, views: int) -> MaskSampler:
     return settings.sampler(shape, views)

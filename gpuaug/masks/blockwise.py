@@ -96,7 +96,7 @@ class PublishedBlockwiseMask(Published, BlockwiseMask):
 
 
 class _BlockwiseTensors(NamedTuple):
-    """Under their names in a batch."""
+    """The batch's fields that are tensors."""
 
     collated_masks: torch.Tensor
     mask_indices_list: torch.Tensor

@@ -1,4 +1,4 @@
-"""Random choices among patches: the host's twin of kernels/choice.py, bit for bit."""
+"""Random choices among patches: the draws of kernels/choice.py on the host, bit for bit."""
 
 import numpy as np
 from numpy.typing import NDArray

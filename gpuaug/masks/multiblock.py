@@ -178,7 +178,7 @@ class MultiBlockSampler(MaskSampler):
         return self.fields(inputs, context.device, context.backend)
 
     def inputs(self, key: RandomKey, samples: int, global_key: RandomKey) -> MultiBlockInputs:
-        """Draws the sizes of the blocks, which the whole global batch shares."""
+        """The inputs of a rank's masks. The whole global batch shares their blocks' sizes."""
         settings = self._settings
         (shares,) = global_key.uniforms(Purpose.BLOCK_SIZES, 1, 3)
         scale_share, aspect_share, context_share = shares
@@ -203,7 +203,7 @@ class MultiBlockSampler(MaskSampler):
     def fields(
         self, inputs: MultiBlockInputs, device: torch.device, backend: str
     ) -> dict[str, Any]:
-        """Places the blocks."""
+        """Place the blocks, and return the batch's fields."""
         fill = self._on_device if backend == "triton" else self._on_host
         tensors = fill(inputs, device)
         fields = {
@@ -371,7 +371,7 @@ def _place_contexts(
     tiers: NDArray[np.uint8],
     lengths: NDArray[np.int64],
 ) -> None:
-    """Draw each until it is long enough. If it never is, `_select` adds free patches to it."""
+    """Draw each context until it is long enough. If none is, `_select` adds free patches."""
     _, columns = inputs.grid
     height, width = inputs.context_size
     for context in range(inputs.contexts):
@@ -402,7 +402,7 @@ def _select(
     contexts: NDArray[np.int64],
     keys: NDArray[np.int64],
 ) -> None:
-    """Taking the smallest keys both cuts a long context and completes a short one."""
+    """Fill each context with its smallest keys, which cuts a long one and completes a short one."""
     patches = len(keys)
     width = contexts.shape[2]
     for context in range(inputs.contexts):

@@ -151,7 +151,7 @@ class TubeSampler(MaskSampler):
         }
 
     def inputs(self, key: RandomKey, samples: int, global_key: RandomKey) -> list[TubeInputs]:
-        """For each kind. Draws the sizes of the blocks, which the whole global batch shares."""
+        """The inputs of each kind of mask. The whole global batch shares their blocks' sizes."""
         settings = self._settings
         (shares,) = global_key.uniforms(Purpose.TUBE_SIZES, 1, len(settings.blocks))
         kinds = []
@@ -189,7 +189,7 @@ class TubeSampler(MaskSampler):
 
 
 class _TubeTensors(NamedTuple):
-    """Of one kind of mask."""
+    """One kind of mask."""
 
     contexts: torch.Tensor  # int64 [B, K]
     targets: torch.Tensor  # int64 [B, K]

@@ -1,4 +1,4 @@
-"""Mix: its settings, and what each row of a batch draws."""
+"""Mix: its settings, and the partner, weight and box that each row of a batch draws."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from gpuaug.core.philox import Purpose, RandomKey, RandomStream, row_words
 from gpuaug.core.system import machine
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
-from gpuaug.mixing.mixture import MIXTURE, Mixtures, mix_with_torch, mix_with_triton
+from gpuaug.mixing.apply import MIX_ROW, MixTable, mix_with_torch, mix_with_triton
 from gpuaug.samples.members import NO_LABEL
 
 Reals = NDArray[np.float64]
@@ -65,7 +65,7 @@ class Mix:
     switch: float = 0.5
     mode: str = "elem"
 
-    fields = ()  # It changes two, and adds none.
+    fields = ()  # It replaces `images` and `labels`, and adds no field.
 
     def __post_init__(self) -> None:
         checks.settle(
@@ -96,7 +96,7 @@ class Mix:
         images = images.detach()
         if not images.movedim(1, -1).is_contiguous():  # Channels-last may stay so.
             images = images.contiguous()
-        if backend != "triton":  # That one works in place.
+        if backend != "triton":  # The CPU backend mixes in place.
             images = images.clone()
         self._check_classes(classes, classes != NO_LABEL, names=None)
         key = RandomKey(checks.seed(seed), epoch=0, first=0)
@@ -104,7 +104,7 @@ class Mix:
         return mixed, soft
 
     def fit(self, shapes: Sequence[ImageShape]) -> AddFields:
-        """What a Dataset calls. Images of any shape will do."""
+        """The function that mixes a Dataset's batches. It takes images of any shape."""
         return self._change_fields
 
     def _change_fields(self, batch: Batch, context: BatchContext) -> None:
@@ -139,13 +139,13 @@ class Mix:
         key: RandomKey,
         backend: str,
     ) -> tuple[list[torch.Tensor], torch.Tensor]:
-        """Every view has the first one's box, in proportion to its size."""
+        """The mixed views and the soft labels. All views share a box, scaled to their size."""
         size = np.array(views[0].shape[-2:])
-        mixtures = self._draw(labels, valid, key, size)
+        table = self._draw(labels, valid, key, size)
         apply = mix_with_triton if backend == "triton" else mix_with_torch
         mixed = []
         for view in views:
-            own = mixtures.copy()
+            own = table.copy()
             own["box"] = np.rint(own["box"] * np.tile(np.array(view.shape[-2:]) / size, 2))
             images, soft = apply(view, own, self.num_classes)
             mixed.append(images)
@@ -153,7 +153,7 @@ class Mix:
 
     def _draw(
         self, labels: Integers, valid: NDArray[np.bool_], key: RandomKey, size: Integers
-    ) -> Mixtures:
+    ) -> MixTable:
         rows = np.arange(len(labels))
         partners = rows.copy()
         partners[valid] = self._partners(rows[valid])
@@ -170,17 +170,17 @@ class Mix:
         mixes = (random[:, _MIXES] < self._chance()) & (partners != rows)
         boxes, kept_by_boxes = self._boxes(kept, random[:, _BOX], size)
 
-        mixtures = np.zeros(len(rows), MIXTURE)
-        mixtures["partner"] = partners
-        mixtures["share"] = (1 - kept) * (mixes & ~cuts)
-        mixtures["box"] = boxes * (mixes & cuts)[:, None]
+        table = np.zeros(len(rows), MIX_ROW)
+        table["partner"] = partners
+        table["share"] = (1 - kept) * (mixes & ~cuts)
+        table["box"] = boxes * (mixes & cuts)[:, None]
         kept = np.where(mixes, np.where(cuts, kept_by_boxes, kept), 1)
         labelled = labels != NO_LABEL
-        mixtures["labels"] = np.stack([labels, labels[partners]], axis=1) * labelled[:, None]
+        table["labels"] = np.stack([labels, labels[partners]], axis=1) * labelled[:, None]
         weights = np.stack([kept, 1 - kept], axis=1) * (1 - self.smoothing)
-        mixtures["weights"] = weights * labelled[:, None]
-        mixtures["floor"] = self.smoothing / self.num_classes * labelled
-        return mixtures
+        table["weights"] = weights * labelled[:, None]
+        table["floor"] = self.smoothing / self.num_classes * labelled
+        return table
 
     def _chance(self) -> float:
         return self.p if self.mixup or self.cutmix else 0.0

@@ -12,7 +12,7 @@ from gpuaug.mixing.mix import Mix, Reals, clipped_boxes
 
 
 def as_mix(given: Any) -> Mix | None:
-    """Of Dataset's `mix`."""
+    """The `Mix` that Dataset's `mix` argument stands for."""
     if given is None or isinstance(given, Mix):
         return given
     if _is(given, "timm", "Mixup", "FastCollateMixup"):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.moves import Trail
+from gpuaug.core.values.spans import Moves
 
 
 class Target(ABC):
@@ -34,15 +34,15 @@ class Target(ABC):
 
 
 class SpatialTarget(Target):
-    """One that lies on the image, and must go where its pixels go."""
+    """A target that lies on the image, and must go where its pixels go."""
 
     @abstractmethod
     def misfit(self, value: NDArray[Any], size: Size, name: str) -> Fault | None:
-        """What shows that it was not made for a photo of this size."""
+        """The fault of a value that was not made for a photo of this size, or None."""
 
     @abstractmethod
-    def follow(self, value: NDArray[Any], size: Size, trail: Trail, name: str) -> Any:
-        """In one view of a photo of this size, which it fits. Raises the sample's Fault."""
+    def follow(self, value: NDArray[Any], size: Size, moves: Moves, name: str) -> Any:
+        """The value as it lies in one view of a photo of this size. Raises the sample's Fault."""
 
     @abstractmethod
     def blank(self, row: Any) -> Any:

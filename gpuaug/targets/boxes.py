@@ -14,8 +14,8 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import cuda
 from gpuaug.core.values import spans
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.moves import Matrices, Trail
-from gpuaug.core.values.warps import forward_matrices
+from gpuaug.core.values.spans import Matrices, Moves
+from gpuaug.core.values.step import forward_matrices
 from gpuaug.targets.base import SpatialTarget, numbers_of
 
 Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.
@@ -24,7 +24,7 @@ _FORMATS = "xyxy", "xywh", "cxcywh"
 _OVERHANG = 0.25  # How far a box may reach beyond its photo, as a share of that side.
 
 
-class _Row(NamedTuple):
+class _BoxRow(NamedTuple):
     boxes: NDArray[np.float64]
     kept: Integers
 
@@ -103,32 +103,34 @@ class Boxes(SpatialTarget):
             "objects do reach that far, give Boxes allow_outside=True",
         )
 
-    def follow(self, value: Corners, size: Size, trail: Trail, name: str) -> _Row:
+    def follow(self, value: Corners, size: Size, moves: Moves, name: str) -> _BoxRow:
         corners = value * _scales(size) if self.normalized else value
-        for move in trail:
-            corners = _moved(corners, move.framing(), spans.visible_boxes(move.spans))
+        for move in moves:
+            corners = _moved(corners, move.crop_matrices(), spans.visible_boxes(move.spans))
             whole = np.array([0, 0, *move.size[::-1]])
             for warp in move.real_warps():
                 corners = _moved(corners, forward_matrices(warp), whole)
         sides = (corners[:, 2:] - corners[:, :2]).min(axis=1)
         kept = np.flatnonzero((sides > 0) & (sides >= self.min_size))
         boxes = self._from_corners(corners[kept])
-        return _Row(boxes / _scales(trail[-1].size) if self.normalized else boxes, kept)
+        return _BoxRow(boxes / _scales(moves[-1].size) if self.normalized else boxes, kept)
 
-    def blank(self, row: _Row) -> _Row:
-        return _Row(row.boxes[:0], row.kept[:0])
+    def blank(self, row: _BoxRow) -> _BoxRow:
+        return _BoxRow(row.boxes[:0], row.kept[:0])
 
-    def collate(self, rows: Sequence[_Row], device: torch.device) -> list[dict[str, torch.Tensor]]:
-        """All rows share two copies to the device."""
+    def collate(
+        self, rows: Sequence[_BoxRow], device: torch.device
+    ) -> list[dict[str, torch.Tensor]]:
+        """A dict for each row. The whole batch takes two copies to the device."""
         counts = [len(row.kept) for row in rows]
         boxes = torch.from_numpy(np.concatenate([row.boxes for row in rows], dtype=np.float32))
         kept = torch.from_numpy(np.concatenate([row.kept for row in rows]))
         pieces = [torch.split(cuda.send(joined, device), counts) for joined in (boxes, kept)]
         return [{"boxes": own, "kept": places} for own, places in zip(*pieces, strict=True)]
 
-    def made_up(self, size: Size) -> _Row:
+    def made_up(self, size: Size) -> _BoxRow:
         corners = np.array([[0.25, 0.25, 0.75, 0.75]]) * (1 if self.normalized else _scales(size))
-        return _Row(self._from_corners(corners), np.arange(1))
+        return _BoxRow(self._from_corners(corners), np.arange(1))
 
     def _to_corners(self, boxes: NDArray[np.float64]) -> Corners:
         if self.format == "xyxy":
@@ -155,7 +157,7 @@ def _scales(size: Size) -> Integers:
 
 
 def _moved(corners: Corners, matrix: Matrices, visible: NDArray[Any]) -> Corners:
-    """The upright boxes around the moved corners, clipped to one. What had no area gets none."""
+    """The upright boxes around the moved corners, clipped to `visible`. Empty boxes stay empty."""
     points = corners[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] @ matrix[:2, :2].T + matrix[:2, 2]
     points = points.clip(visible[:2], visible[2:])
     moved: Corners = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)

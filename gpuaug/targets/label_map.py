@@ -13,9 +13,8 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.system import cuda
 from gpuaug.core.values import spans
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.moves import Trail
-from gpuaug.core.values.step import Floats
-from gpuaug.core.values.warps import TAPS
+from gpuaug.core.values.spans import Moves
+from gpuaug.core.values.step import TAPS, Floats
 from gpuaug.targets.base import SpatialTarget, numbers_of
 
 Classes = NDArray[Any]  # [height, width], in a type as small as they allow.
@@ -25,9 +24,9 @@ _USUAL_FILL = 255
 _GIVE_FILL = "Give LabelMap a fill, such as 0 for the background or -100 for the loss to ignore"
 
 
-class _Row(NamedTuple):
+class _MapRow(NamedTuple):
     classes: Classes
-    needs_fill: bool = False  # Whether the default would be taken for one of its classes.
+    needs_fill: bool = False  # Whether the default fill, 255, is one of the map's classes.
 
 
 @dataclass(frozen=True)
@@ -88,9 +87,9 @@ class LabelMap(SpatialTarget):
         is_across = value.shape == size[::-1]
         return Fault(problem, "Turn it to match" if is_across else "Save both in one size")
 
-    def follow(self, value: Classes, size: Size, trail: Trail, name: str) -> _Row:
+    def follow(self, value: Classes, size: Size, moves: Moves, name: str) -> _MapRow:
         needs_fill = self.fill is None and _has_class_255(value)
-        for move in trail:
+        for move in moves:
             rows, columns = spans.nearest_sources(move.spans)
             value = value.take(rows, axis=0).take(columns, axis=1)
             self._fill(value, np.s_[rows == spans.FILLED, :], needs_fill, name)
@@ -98,24 +97,24 @@ class LabelMap(SpatialTarget):
             for warp in move.real_warps():
                 value, outside = _warped(value, warp)
                 self._fill(value, outside, needs_fill, name)
-        return _Row(value, needs_fill)
+        return _MapRow(value, needs_fill)
 
-    def blank(self, row: _Row) -> _Row:
+    def blank(self, row: _MapRow) -> _MapRow:
         if row.needs_fill:
             raise SettingsError(
                 f'filler="ignore" would fill a label map with 255, which is a class. {_GIVE_FILL}.'
             )
-        return _Row(np.full_like(row.classes, self.filled_with))
+        return _MapRow(np.full_like(row.classes, self.filled_with))
 
-    def collate(self, rows: Sequence[_Row], device: torch.device) -> torch.Tensor:
-        """They travel in their small type, and the device widens them."""
+    def collate(self, rows: Sequence[_MapRow], device: torch.device) -> torch.Tensor:
+        """int64 [B, H, W]. The maps are copied in their small type, and the device widens them."""
         return cuda.send(torch.from_numpy(np.stack([row.classes for row in rows])), device).long()
 
-    def made_up(self, size: Size) -> _Row:
-        return _Row(np.zeros(size, np.uint8))
+    def made_up(self, size: Size) -> _MapRow:
+        return _MapRow(np.zeros(size, np.uint8))
 
     def _fill(self, classes: Classes, padding: Any, needs_fill: bool, name: str) -> None:
-        """`padding` is an index into the classes."""
+        """Write the fill class into `classes[padding]`."""
         if needs_fill and classes[padding].size:
             raise Fault(
                 f"has 255 as a class in its {name!r}, and padding would get that class too",
@@ -152,7 +151,7 @@ def _warped(classes: Classes, warp: Floats) -> tuple[Classes, NDArray[np.bool_]]
 
 
 def _one_band(numbers: NDArray[Any], name: str) -> Classes:
-    """Tools save a grey map with a first or last axis of 1, as RGB, and with an opaque alpha."""
+    """The map as [height, width]. Tools save one with an axis of 1, as RGB, or with an alpha."""
     if numbers.ndim == 3 and numbers.shape[0] == 1:
         numbers = numbers[0]
     if numbers.ndim == 3 and 1 <= numbers.shape[2] <= 4:

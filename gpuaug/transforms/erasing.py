@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.values.erasure import ERASURE
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.step import ERASURE
 from gpuaug.transforms.normalize import NormalizedStep
-from gpuaug.transforms.reading import Held, Reader
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import ImageType, Reader, Step
 
 Uniforms = NDArray[np.float64]
 
@@ -81,11 +80,11 @@ class RandomErasing(NormalizedStep):
         else:
             value = "random" if twin.value is None else twin.value  # As v2 keeps it.
             step = cls(twin.p, twin.scale, twin.ratio, value)
-        if reader.held not in (Held.PILLOW, Held.BYTES):
+        if reader.image_type not in (ImageType.PILLOW, ImageType.BYTES):
             return step
         if isinstance(step.value, str):
             raise SettingsError(
-                f"its noise is for floats, and it would get {reader.held.value}. Put it last."
+                f"its noise is for floats, and it would get {reader.image_type.value}. Put it last."
             )
         return replace(step, value=[level / 255 for level in checks.items(step.value)])
 
@@ -103,7 +102,7 @@ class RandomErasing(NormalizedStep):
 
     @property
     def boxes(self) -> int:
-        """The most that a sample can have."""
+        """The most boxes that a sample can have."""
         return cast(Sequence[int], self.count)[1] if self.p else 0
 
     @property
@@ -137,7 +136,7 @@ class RandomErasing(NormalizedStep):
         return boxes
 
     def _sides(self, random: Uniforms, size: Size, counts: NDArray[Any]) -> tuple[Any, Any, Any]:
-        """Each box's first try that is smaller than the image both ways, and whether it has one."""
+        """Each box's height and width, from its first try that fits, and whether any did."""
         height, width = size
         shares = self.scale[0] + random[..., _AREAS] * (self.scale[1] - self.scale[0])
         areas = shares * (height * width / counts[..., None])

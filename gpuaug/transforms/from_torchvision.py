@@ -1,37 +1,39 @@
-"""Reads torchvision's transforms, v1 or v2, as gpuaug's steps. It never imports torchvision."""
+"""Reads torchvision's transforms, v1 or v2, as gpuaug's steps. It never imports torchvision.
 
+An item that no step stands for is wrapped, to be called for each image, or else refused.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.step import Phase
-from gpuaug.transforms import unknown_steps
 from gpuaug.transforms.geometric.base import is_antialiased
-from gpuaug.transforms.geometric.center_crop import CenterCrop
-from gpuaug.transforms.geometric.resize import Resize
+from gpuaug.transforms.geometric.crops import CenterCrop
+from gpuaug.transforms.geometric.resizes import Resize
 from gpuaug.transforms.normalize import Normalize
-from gpuaug.transforms.per_image import PerImage, Wrapped, name_of
-from gpuaug.transforms.reading import Held, Unclear, for_images
-from gpuaug.transforms.step import TWINS, Step
+from gpuaug.transforms.per_image import Chain, PerImage, Wrapped, name_of, required_arguments
+from gpuaug.transforms.step import ON_THE_BATCH, TWINS, AmbiguousInput, ImageType, Step, for_images
 
-_FLOATS = Held.LEVELS, Held.FLOATS
-_TENSORS = Held.BYTES, *_FLOATS
+_FLOATS = ImageType.LEVELS, ImageType.FLOATS
+_TENSORS = ImageType.BYTES, *_FLOATS
 
 # The first of these in a pipeline tells what the steps before it are handed.
 _TAKES = {
-    "ToTensor": Held.PILLOW,
-    "PILToTensor": Held.PILLOW,
-    "ToImage": Held.UNKNOWN,
-    "ToPILImage": Held.UNKNOWN,
-    "MaybeToTensor": Held.UNKNOWN,
-    "MaybePILToTensor": Held.UNKNOWN,
-    "ImageClassification": Held.UNKNOWN,  # What a model's weights.transforms() returns.
-    "ToDtype": Held.BYTES,
-    "ConvertImageDtype": Held.BYTES,
-    "Normalize": Held.FLOATS,
+    "ToTensor": ImageType.PILLOW,
+    "PILToTensor": ImageType.PILLOW,
+    "ToImage": ImageType.UNKNOWN,
+    "ToPILImage": ImageType.UNKNOWN,
+    "MaybeToTensor": ImageType.UNKNOWN,
+    "MaybePILToTensor": ImageType.UNKNOWN,
+    "ImageClassification": ImageType.UNKNOWN,  # What a model's weights.transforms() returns.
+    "ToDtype": ImageType.BYTES,
+    "ConvertImageDtype": ImageType.BYTES,
+    "Normalize": ImageType.FLOATS,
 }
 _IDLE = "RGB", "ToPureTensor", "Identity"  # They change nothing in an RGB image.
 _GROUPS = "Compose", "Sequential"
@@ -40,6 +42,23 @@ _KNOWN = {*_TAKES, *_IDLE, *_GROUPS}  # Beside these, each step names its own tw
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data."
 # What a subclass may override and still behave as its base.
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
+
+# Advice for transforms that do not return one image, by a pattern of their class's name. MoCo,
+# SimCLR and DINO bring classes of their own, which only their names give away.
+_REFUSED = {
+    "^(FiveCrop|TenCrop)$": "Make several crops of an image with gpuaug.Views",
+    "^(list|tuple)$": "For several views, wrap the lists in gpuaug.Views. Otherwise join them",
+    "^(MixUp|CutMix|FastCollateMixup)$": "Take it out, and pass it to the Dataset as mix=",
+    "(?-i:Crops|View|Pair)|multicrop|dino|simclr": (
+        "If it makes several images, use gpuaug.Views. Otherwise wrap it in gpuaug.PerImage"
+    ),
+}
+# Advice for transforms that are called for each image, though a fused step may do.
+_FASTER = {
+    "blur": "gpuaug.GaussianBlur is fused, also in a RandomApply.",
+    "solariz": "gpuaug.RandomSolarize is fused.",
+    "lambda|rgb": "Images are decoded and RGB already, if that is all it does.",
+}
 
 
 def is_group(item: Any) -> bool:
@@ -61,16 +80,16 @@ def check(item: Any, *, alone: bool = False) -> None:
     if isinstance(item, Step) or _name(item):
         return
     if alone:
-        unknown_steps.refuse_alone(item)
-    unknown_steps.check_wrappable(item)
+        _refuse_alone(item)
+    _check_wrappable(item)
 
 
 def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
     """gpuaug's steps for a flat list that may mix them with torchvision's."""
     inputs = (_TAKES[name] for name in map(_name, items) if name in _TAKES)
-    reader = _Reader(next(inputs, Held.UNKNOWN))
+    reader = _PipelineReader(next(inputs, ImageType.UNKNOWN))
     converted = reader.read(items)
-    if reader.held is Held.BYTES and not as_levels:
+    if reader.image_type is ImageType.BYTES and not as_levels:
         raise SettingsError(
             "transform ends in uint8 tensors, and dtype asks for floats. Pass dtype=torch.uint8, "
             "or end it with ToDtype(torch.float32, scale=True)."
@@ -99,13 +118,13 @@ def _name(item: Any) -> str:
         raise SettingsError(
             f"transform holds a {type(item).__qualname__} that overrides {changed[0]}, and such "
             f"code cannot be fused. Use the plain {base.__name__}, with the rest in a "
-            f"gpuaug.PerImage, or {unknown_steps.ON_THE_BATCH}."
+            f"gpuaug.PerImage, or {ON_THE_BATCH}."
         )
     return "" if changed else base.__name__
 
 
 def _runs_by_itself(item: Any) -> bool:
-    """Whether calling it makes one 8-bit image of another. gpuaug's steps cannot be called."""
+    """Whether `item` can be called on an 8-bit image, and returns one. gpuaug's steps cannot."""
     inner = flatten(getattr(item, "transforms", ()))
     names = {_name(each) for each in inner} | {type(each).__name__ for each in inner}
     if names & {*_TAKES, "MixUp", "CutMix"}:
@@ -113,13 +132,13 @@ def _runs_by_itself(item: Any) -> bool:
     return callable(item) and all(map(_runs_by_itself, inner))
 
 
-class _Reader:
-    """Goes down a pipeline, keeping track of what torchvision would hold at each step."""
+class _PipelineReader:
+    """Converts a pipeline, and tracks the type of image that torchvision would hand each step."""
 
-    def __init__(self, held: Held) -> None:
-        self.held = held
-        self.range_is_assumed = held is Held.FLOATS
-        self._tensors_are_assumed = held in _TENSORS  # Only from what a later step takes.
+    def __init__(self, image_type: ImageType) -> None:
+        self.image_type = image_type
+        self.range_is_assumed = image_type is ImageType.FLOATS
+        self._tensors_are_assumed = image_type in _TENSORS  # Only from what a later step takes.
 
     def read(self, items: Sequence[Any]) -> list[Step]:
         converted: list[Step] = []
@@ -150,17 +169,17 @@ class _Reader:
         name = _name(item)
         if not (name or isinstance(item, Step)):
             if self._tensors_are_assumed:
-                unknown_steps.refuse_unclear(item)
-            return [unknown_steps.wrap(item, self.held)]
+                _refuse_unclear(item)
+            return [_wrap(item, self.image_type)]
         try:
             return self._fused(item)
-        except Unclear:
+        except AmbiguousInput:
             raise
         except SettingsError as error:
             changes_pixels = name in TWINS and TWINS[name].phase is Phase.PIXEL
-            if not changes_pixels or self.held in _FLOATS or not _runs_by_itself(item):
+            if not changes_pixels or self.image_type in _FLOATS or not _runs_by_itself(item):
                 raise
-            return [unknown_steps.wrap(item, self.held, str(error))]
+            return [_wrap(item, self.image_type, str(error))]
 
     def _fused(self, item: Any) -> list[Step]:
         try:
@@ -170,26 +189,27 @@ class _Reader:
             raise type(error)(f"{type(item).__name__} cannot be fused: {error}") from None
 
     def scaling(self) -> list[Step]:
-        """gpuaug's values run to 1, so unscaled floats are a Normalize that multiplies by 255."""
-        return [Normalize([0], [1 / 255])] if self.held is Held.LEVELS else []
+        """A Normalize that takes gpuaug's values from 1 to 255, if the pipeline's are unscaled."""
+        return [Normalize([0], [1 / 255])] if self.image_type is ImageType.LEVELS else []
 
     def _place(self, step: Step) -> list[Step]:
         """The step, after any scaling that it needs."""
-        if isinstance(step, PerImage) and self.held in _FLOATS and not self.range_is_assumed:
+        if isinstance(step, PerImage) and self.image_type in _FLOATS and not self.range_is_assumed:
             raise SettingsError(
                 "it takes 8-bit images. Move it before ToTensor, ToDtype and Normalize, or "
-                f"{unknown_steps.ON_THE_BATCH}."
+                f"{ON_THE_BATCH}."
             )
-        if step.phase is Phase.PIXEL and self.held is Held.LEVELS:
+        if step.phase is Phase.PIXEL and self.image_type is ImageType.LEVELS:
             raise SettingsError(
-                f"it would get {self.held.value}, and takes 1 for white. Move it before ToDtype."
+                f"it would get {self.image_type.value}, and takes 1 for white. Move it before "
+                "ToDtype."
             )
         if step.phase is not Phase.NORMALIZED:
             return [step]
-        if self.held is not Held.LEVELS and not isinstance(step, Normalize):
+        if self.image_type is not ImageType.LEVELS and not isinstance(step, Normalize):
             return [step]
         scaling = self.scaling()
-        self.held = Held.FLOATS
+        self.image_type = ImageType.FLOATS
         return [*scaling, step]
 
     def _named_steps(self, item: Any) -> list[Step]:
@@ -206,43 +226,98 @@ class _Reader:
             return self._preset(item)
         if name not in _IDLE:
             self._tensors_are_assumed = False
-            self.held = self._after(name, item)
+            self.image_type = self._after(name, item)
         return []
 
     def _preset(self, item: Any) -> list[Step]:
-        if self.held is Held.LEVELS:
-            raise SettingsError(f"it would get {self.held.value}. Remove the ToDtype.")
-        antialias = is_antialiased(item.interpolation, item.antialias, self.held)
+        if self.image_type is ImageType.LEVELS:
+            raise SettingsError(f"it would get {self.image_type.value}. Remove the ToDtype.")
+        antialias = is_antialiased(item.interpolation, item.antialias, self.image_type)
         return [
             Resize(item.resize_size, item.interpolation, antialias=antialias),
             CenterCrop(item.crop_size),
             Normalize(item.mean, item.std),
         ]
 
-    def _after(self, name: str, item: Any) -> Held:
-        """What a step that only converts hands on."""
-        held = self.held
-        tensor = held in _TENSORS
+    def _after(self, name: str, item: Any) -> ImageType:
+        """The type of image after a step that only converts it."""
+        image_type = self.image_type
+        tensor = image_type in _TENSORS
         if name in ("ToDtype", "ConvertImageDtype"):
             return self._cast(for_images(item.dtype), getattr(item, "scale", True))
         if name == "ToPILImage":
-            if held in _FLOATS or item.mode not in (None, "RGB"):
+            if image_type in _FLOATS or item.mode not in (None, "RGB"):
                 raise SettingsError("it would round the values or change their mode. Remove it.")
-            return Held.PILLOW
+            return ImageType.PILLOW
         if tensor and name in ("ToTensor", "PILToTensor"):
-            raise SettingsError(f"it takes Pillow images, and would get {held.value}. Remove it.")
-        if tensor:
-            return held
-        return Held.FLOATS if name in ("ToTensor", "MaybeToTensor") else Held.BYTES
-
-    def _cast(self, dtype: Any, scale: bool) -> Held:
-        if dtype is None or (dtype == torch.uint8 and self.held is Held.BYTES):
-            return self.held
-        if dtype != torch.float32 or self.held not in _TENSORS:
             raise SettingsError(
-                f"it would turn {self.held.value} into {dtype}. Convert tensors to torch.float32 "
-                "here, and pass dtype= to the Dataset or Augment for float16 or bfloat16."
+                f"it takes Pillow images, and would get {image_type.value}. Remove it."
             )
-        if self.held is Held.BYTES:
-            return Held.FLOATS if scale else Held.LEVELS
-        return self.held
+        if tensor:
+            return image_type
+        return ImageType.FLOATS if name in ("ToTensor", "MaybeToTensor") else ImageType.BYTES
+
+    def _cast(self, dtype: Any, scale: bool) -> ImageType:
+        if dtype is None or (dtype == torch.uint8 and self.image_type is ImageType.BYTES):
+            return self.image_type
+        if dtype != torch.float32 or self.image_type not in _TENSORS:
+            raise SettingsError(
+                f"it would turn {self.image_type.value} into {dtype}. Convert tensors to "
+                "torch.float32 here, and pass dtype= to the Dataset or Augment for float16 or "
+                "bfloat16."
+            )
+        if self.image_type is ImageType.BYTES:
+            return ImageType.FLOATS if scale else ImageType.LEVELS
+        return self.image_type
+
+
+def _check_wrappable(item: Any) -> None:
+    if advice := _look_up(_REFUSED, type(item).__name__):
+        _refuse(item, advice)
+    if not callable(item):
+        _refuse(item, "Give steps, such as gpuaug.RandomResizedCrop(224), or functions of an image")
+    if len(arguments := required_arguments(item)) > 1:
+        _refuse(
+            item,
+            f"It needs ({', '.join(arguments)}). Pass masks and boxes as targets=, or for a random "
+            "generator, wrap it in gpuaug.PerImage",
+        )
+
+
+def _refuse_alone(item: Any) -> NoReturn:
+    """Refuse a whole transform that is one callable. Most end in floats, or make several views."""
+    _check_wrappable(item)
+    _refuse(item, "Give its steps as a list, or if it returns one 8-bit image, use gpuaug.PerImage")
+
+
+def _refuse_unclear(item: Any) -> NoReturn:
+    _refuse(
+        item,
+        "A later step takes tensors, and nothing says whether this one makes them. If it does, use "
+        "torchvision's ToTensor or PILToTensor in its place. Otherwise wrap it in gpuaug.PerImage",
+    )
+
+
+def _wrap(item: Any, image_type: ImageType, reason: str = "") -> Wrapped:
+    """A step that calls `item` for each image. `reason` says why a known one cannot be fused."""
+    if image_type in (ImageType.LEVELS, ImageType.FLOATS):
+        _refuse(
+            item,
+            f"It would get {image_type.value}. If it can take 8-bit images, move it before "
+            f"ToTensor, ToDtype and Normalize. Otherwise {ON_THE_BATCH}",
+        )
+    remark = reason or _look_up(_FASTER, name_of(item))
+    takes = "tensor" if image_type is ImageType.BYTES else "pil"
+    return Wrapped(Chain((item,)), takes, remarks=(remark,) if remark else ())
+
+
+def _look_up(table: dict[str, str], name: str) -> str:
+    return next((text for pattern, text in table.items() if re.search(pattern, name, re.I)), "")
+
+
+def _refuse(item: Any, advice: str) -> NoReturn:
+    kind = type(item)
+    what = f"a {kind.__module__}.{kind.__qualname__}"
+    if kind.__name__ == "function":
+        what = f"{item.__name__}, a function"
+    raise SettingsError(f"transform holds {what}, which cannot be fused. {advice}.")

@@ -25,7 +25,7 @@ _TAKE_GENERATOR = {
     *(getattr(torch, name) for name in _FUNCTIONS.split()),
     *(getattr(torch.Tensor, name) for name in _METHODS.split()),
 }
-# These take no generator in torch 2.9. With each, what fills an empty tensor in the same way.
+# These take no generator in torch 2.9, so each maps to a method that fills an empty tensor alike.
 _FILLED_BY: dict[Any, Callable[..., torch.Tensor]] = {
     torch.rand_like: torch.Tensor.uniform_,
     torch.randn_like: torch.Tensor.normal_,
@@ -36,7 +36,7 @@ _V1 = "torchvision.transforms.transforms"
 
 
 class KeyedDraws(TorchFunctionMode):
-    """Within it, those of torch's draws that name no generator depend on `seeds` alone."""
+    """A context in which torch's draws depend on `seeds` alone, unless they name a generator."""
 
     def __init__(self, seeds: list[int]) -> None:
         self._seeds = seeds
@@ -81,7 +81,7 @@ class KeyedDraws(TorchFunctionMode):
 def drawing_from_torch(step: Any) -> Any:
     """The step, with stand-ins for v1's RandomChoice and RandomOrder at any depth.
 
-    Those two alone of torchvision's draw from Python's generator, which no thread can replace.
+    Those two draw from Python's global generator, which cannot be replaced for one thread.
     """
     held = getattr(step, "transforms", None)
     if not isinstance(held, list | tuple):

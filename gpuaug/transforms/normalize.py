@@ -8,8 +8,7 @@ from typing import Any
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.step import Phase
-from gpuaug.transforms.reading import Held, Reader
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import ImageType, Reader, Step
 
 
 class NormalizedStep(Step, ABC):
@@ -51,10 +50,10 @@ class Normalize(NormalizedStep):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        if reader.held in (Held.PILLOW, Held.BYTES):
+        if reader.image_type in (ImageType.PILLOW, ImageType.BYTES):
             raise SettingsError(
-                f"it would get {reader.held.value}, which torchvision refuses too. Put ToTensor, "
-                "or ToDtype(torch.float32, scale=True), before it."
+                f"it would get {reader.image_type.value}, which torchvision refuses too. Put "
+                "ToTensor, or ToDtype(torch.float32, scale=True), before it."
             )
         if reader.range_is_assumed and min(checks.numbers("std", twin.std)) > 1:
             raise SettingsError(

@@ -70,11 +70,11 @@ class PerImage(Step):
 
     @property
     def draws(self) -> int:
-        """It may draw, for all that can be known."""
+        """Not 0, since any function may be random."""
         return 1
 
     def apply(self, pixels: Pixels, seeds: list[int], max_pixels: int) -> Pixels:
-        """Raises the sample's Fault."""
+        """Call the function on one image, or raise the sample's Fault."""
         image = _FORMS[self.takes](pixels)
         try:
             with KeyedDraws(seeds):
@@ -113,7 +113,7 @@ class PerImage(Step):
 
 @dataclass(frozen=True)
 class Chain:
-    """Steps that follow one another, and may hand each other anything."""
+    """Calls functions one after another. Between them, an image may be of any type."""
 
     steps: tuple[Callable[[Any], Any], ...]
 
@@ -144,7 +144,7 @@ class Wrapped(PerImage):
 
 
 def _pixels_in(result: Any) -> int:
-    """Without copying it."""
+    """Count the pixels of a function's result without copying it."""
     sides: Any = result.size if isinstance(result, Image.Image) else getattr(result, "shape", ())
     count = math.prod(sides)
     has_channels = len(sides) == 3 and 3 in (sides[0], sides[-1])
@@ -152,7 +152,7 @@ def _pixels_in(result: Any) -> int:
 
 
 def _levels_of(result: Any) -> Pixels:
-    """The bands as they are, whatever their colour space, as ToTensor would take them."""
+    """A function's result as an array. As in ToTensor, no colour space is converted."""
     if isinstance(result, Image.Image):
         if result.mode != "L" and len(result.getbands()) != 3:
             raise SettingsError(f"its result has the mode {result.mode}.")
@@ -168,7 +168,7 @@ def name_of(function: Any) -> str:
 
 
 def required_arguments(function: Callable[..., Any]) -> list[str]:
-    """The positional ones that have no default."""
+    """The names of the positional parameters that have no default."""
     positional = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
     return [p.name for p in _parameters(function) if p.kind in positional and p.default is p.empty]
 

@@ -9,16 +9,16 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.step import Floats
-from gpuaug.transforms.geometric.base import Misfit
-from gpuaug.transforms.geometric.framing import Framer
-from gpuaug.transforms.geometric.mask_fills import mask_fills
-from gpuaug.transforms.parts import split
+from gpuaug.transforms.geometric.base import SizeFault
+from gpuaug.transforms.geometric.sampler import GeometrySampler
 from gpuaug.transforms.per_image import Wrapped
+from gpuaug.transforms.segments import split
 from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
 
-__all__ = ["Misfit", "Plan", "Transform", "check_sizes"]
+__all__ = ["Misfit", "Plan", "SizeFault", "Transform", "check_sizes"]  # OLD
+Misfit = SizeFault  # OLD
 
 log = logging.getLogger("gpuaug")
 
@@ -27,27 +27,30 @@ class Plan:
     """A checked transform: what to decode of each photo, and each view's random choices."""
 
     def __init__(self, transform: Transform, as_levels: bool = False, warns: bool = True) -> None:
-        """`as_levels` is for a batch of uint8."""
+        """`as_levels` says that the batch is uint8, whose values run to 255 and not to 1."""
         # Whether a batch holds a list of views, and all the steps of each.
         self.listed, self.steps = as_views(transform, as_levels)
-        self.parts = [split(steps) for steps in self.steps]
-        # What the backend does: the last part of each view.
-        self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.parts]
+        self.segments = [split(steps) for steps in self.steps]
+        # What the backend does: the last segment of each view.
+        self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.segments]
         self.converter = converter_for(self.steps)  # For the decoder.
-        self.mask_fills = mask_fills(transform)  # A LabelMap must agree with them.
+        self.mask_fills = _mask_fills(transform)  # A LabelMap must agree with them.
         self._as_levels = as_levels
-        self._framer = Framer([view.framing for view in self.views])
+        self._sampler = GeometrySampler([view.geometric for view in self.views])
         sizes = [view.size for view in self.views if view.size]
-        # Each view's, if none depends on the photo.
+        # Each view's size, or None if any depends on the photo.
         self.sizes = sizes if len(sizes) == len(self.views) else None
 
-        parts = [part for own in self.parts for part in own]
-        self.has_host_parts = len(parts) > len(self.views)
-        self.functions = [part.function for part in parts if part.function]
+        segments = [segment for own in self.segments for segment in own]
+        self.has_host_segments = len(segments) > len(self.views)
+        self.functions = [segment.function for segment in segments if segment.function]
         # Whether it is known where each pixel of a photo goes.
         self.is_traceable = not any(function.moves_pixels for function in self.functions)
+        self.parts, self.has_host_parts = self.segments, self.has_host_segments  # OLD
         if warns:
-            for warning in dict.fromkeys(part.warning for part in parts if part.warning):
+            for warning in dict.fromkeys(
+                segment.warning for segment in segments if segment.warning
+            ):
                 log.warning("%s", warning)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,7 +79,7 @@ class Plan:
         ]
 
     def warps(self, colours: Sequence[Floats]) -> list[Floats]:
-        """Those in each view's table, as [rows, warps, columns]."""
+        """The warps in each view's table, as [rows, warps, columns]."""
         return [view.colour.warps(table) for view, table in zip(self.views, colours, strict=True)]
 
     def draw_geometry(
@@ -87,12 +90,12 @@ class Plan:
         reduce: bool = False,
         sizes: Sequence[Size] = (),
     ) -> Geometry:
-        """Draw every view of the photos in these rows of a batch, or raise `Misfit`.
+        """Draw every view of the photos in these rows of a batch, or raise `SizeFault`.
 
         With `reduce`, a region is measured at the smallest size that enlarges no view. `sizes` are
         those that the views must come out in, if that depends on the photo.
         """
-        geometry = self._framer.draw_geometry(shapes, key, rows, reduce)
+        geometry = self._sampler.draw_geometry(shapes, key, rows, reduce)
         if sizes and not self.sizes:
             check_sizes(geometry, sizes)
         return geometry
@@ -102,8 +105,19 @@ def check_sizes(geometry: Geometry, sizes: Sequence[Size]) -> None:
     for photo, found in enumerate(geometry.sizes.tolist()):
         for size, wanted in zip(map(tuple, found), sizes, strict=True):
             if size != wanted:
-                raise Misfit(
+                raise SizeFault(
                     photo,
                     f"comes out as {size}, and the first sample as {wanted}",
                     "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does",
                 )
+
+
+def _mask_fills(transform: Any) -> list[Any]:
+    """The fills that steps state for a Mask, as v2.Pad(4, fill={tv_tensors.Mask: 0}) does."""
+    fill = getattr(transform, "fill", None)
+    if isinstance(fill, dict):
+        return [value for kind, value in fill.items() if getattr(kind, "__name__", "") == "Mask"]
+    held = getattr(transform, "transforms", getattr(transform, "views", transform))
+    if isinstance(held, str) or not isinstance(held, Sequence):
+        return []
+    return [value for step in held for value in _mask_fills(step)]

@@ -60,7 +60,7 @@ class ToRGB(Step):
 
 
 def converter_for(views: Sequence[Sequence[Step]]) -> Converter:
-    """What the views' ToRGB calls for. A view without one has the defaults."""
+    """The converter that the views' ToRGB describes. A view without a ToRGB has the defaults."""
     found = {next((step for step in steps if isinstance(step, ToRGB)), ToRGB()) for steps in views}
     if len(found) > 1:
         raise SettingsError(

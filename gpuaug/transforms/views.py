@@ -66,7 +66,7 @@ Transform = _Item | Sequence[_Item]
 
 
 def as_views(transform: Transform, as_levels: bool) -> tuple[bool, list[tuple[Step, ...]]]:
-    """Whether it has a Views, and each view's steps, with those that follow the Views."""
+    """Whether `transform` has a Views, and each view's steps, those that all share included."""
     items = _listed(transform)
     leading = tuple(takewhile(lambda item: isinstance(item, ToRGB), items))
     rest = items[len(leading) :]
@@ -88,7 +88,7 @@ def _several(transform: Any) -> bool:
 
 
 def _as_steps(transform: Any) -> tuple[Any, ...]:
-    """torchvision's are not converted yet: what one does depends on the steps after it."""
+    """Flatten and check. torchvision's steps are converted later, once the rest are known."""
     steps = _listed(transform)
     for step in steps:
         if isinstance(step, Views):

@@ -13,7 +13,7 @@ import torch
 
 import gpuaug
 from gpuaug.backends.gpu import in_place
-from gpuaug.backends.gpu.painting import Painting
+from gpuaug.backends.gpu.backend import GpuPass
 from gpuaug.core.system import cuda
 from gpuaug.decode.photos import Arrays
 from tests.support.paths import ROOT
@@ -56,7 +56,7 @@ def invert_before_reading(monkeypatch, tensors):
 
         return inverting
 
-    monkeypatch.setattr(Painting, "resize", late(Painting.resize))
+    monkeypatch.setattr(GpuPass, "resize", late(GpuPass.resize))
     monkeypatch.setattr(Arrays, "fill", late(Arrays.fill))
 
 

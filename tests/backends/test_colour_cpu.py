@@ -7,7 +7,7 @@ import torch
 import gpuaug
 from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.recolour_cpu import compile_program
+from gpuaug.backends.cpu.resize_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Filter

@@ -6,7 +6,7 @@ from PIL import Image
 
 import gpuaug
 from gpuaug.backends.cpu import resize_cpu
-from gpuaug.backends.cpu.recolour_cpu import compile_program
+from gpuaug.backends.cpu.resize_cpu import compile_program
 from gpuaug.core.values.geometry import Filter
 from gpuaug.core.values.step import PixelProgram
 from tests.support.references import levels, pillow, pillow_across_first

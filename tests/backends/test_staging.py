@@ -14,7 +14,7 @@ from tests.conftest import GPU
 from tests.support import jpegs
 from tests.support.mutants import plant
 from tests.support.references import assert_same
-from tests.support.shards import load
+from tests.support.shards import load, picture
 
 pytestmark = pytest.mark.kernel
 simulated = pytest.mark.skipif(GPU, reason="the simulator needs the interpreter")
@@ -42,6 +42,29 @@ def simulate(monkeypatch, source, **settings):
     assert_same(batches, expected)
     assert gpu.threads == {threading.main_thread()}
     return gpu
+
+
+def test_an_odd_number_of_rows_may_draw_their_filters(small, on_kernel):
+    """Their table is then an odd number of float32, and the crops after it are float64."""
+    crop = gpuaug.RandomResizedCrop(16, interpolation="random")
+    found = next(iter(load(small, 3, transform=crop, **on_kernel)))
+    expected = next(iter(load(small, 3, transform=crop)))
+    torch.testing.assert_close(found.images.cpu(), expected.images, atol=2 / 255, rtol=0)
+
+
+@simulated
+@pytest.mark.parametrize("steps", [CROP, [gpuaug.PerImage(lambda image: image), *CROP]])
+def test_augment_stages_host_images_as_one_copy_and_never_waits(monkeypatch, steps):
+    from tests.support.simulator import SimulatedGpu
+
+    images = [picture(i, 20 + 9 * i, 70 - 5 * i) for i in range(3)]
+    expected = gpuaug.Augment(steps, backend="triton")(images, seed=1)
+    monkeypatch.setattr(backend, "_shared_uploader", cuda.Uploader)  # None outlives the simulator.
+    with SimulatedGpu(monkeypatch) as gpu:
+        found = gpuaug.Augment(steps, device="cuda", backend="triton")(images, seed=1)
+    assert (len(gpu.uploads), gpu.compute.done) == (1, 0)
+    gpu.compute.run()
+    assert_same(found, expected)
 
 
 @simulated

@@ -107,6 +107,17 @@ def test_deits_policy_and_erasing_take_four_launches_that_fit_their_budget(compi
     assert not any(usage["fuses"] for usage in report if usage["kernel"] != "_resize")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_other_colour_chains_and_formats_fit_their_budget(compiler, target):
+    cases = [case for case in CASES["recolour"] if case not in ("every-operation", "deit")]
+    report = compiler.report("recolour", targets=[target], cases=cases, disassemble=True)
+    assert {usage["case"] for usage in report} == set(cases)
+    images = [usage for usage in report if usage["kernel"] != "_tabulate"]
+    assert not faults(BUDGETS["recolour"], images)
+    assert not faults(Budget(128), report)
+
+
 UNALIGNED = '["table", "pixels", "crops"]'
 
 

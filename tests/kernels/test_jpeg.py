@@ -35,7 +35,6 @@ from gpuaug.kernels import (  # noqa: E402
     jpeg_idct,
     jpeg_photos,
     jpeg_seek,
-    jpeg_symbols,
     jpeg_tables,
     jpeg_walk,
 )
@@ -215,7 +214,7 @@ def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, module, n
 
 @interpreted
 def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path):
-    plant(monkeypatch, tmp_path, jpeg_symbols, "scan_of", "SEGMENTS_AT) - 1", "SEGMENTS_AT) << 9")
-    monkeypatch.setattr(jpeg_walk, "scan_of", jpeg_symbols.scan_of)
+    plant(monkeypatch, tmp_path, jpeg_tables, "scan_of", "SEGMENTS_AT) - 1", "SEGMENTS_AT) << 9")
+    monkeypatch.setattr(jpeg_walk, "scan_of", jpeg_tables.scan_of)
     with pytest.raises(Exception, match="load out of bounds"):
         decoded([with_scan(tiny(0), b"\xff" * 9)], [Box(0, 0, 1, 1)])

@@ -12,8 +12,8 @@ from types import ModuleType
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
-from gpuaug.core.values.erasure import ERASURE_COLUMNS
 from gpuaug.core.values.payloads import PHOTO
+from gpuaug.core.values.step import ERASURE_COLUMNS
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.policies.timm import deit_policy

@@ -5,12 +5,12 @@ from typing import Any
 import pytest
 import torch
 
-from gpuaug.backends.cpu.painter import Painter
+from gpuaug.backends.cpu.backend import CpuPass
 
 
 def poison_host_batches(monkeypatch: pytest.MonkeyPatch) -> None:
     """They do not come from torch.empty, but from dropped ones that may hold the right answer."""
-    empty = Painter._empty
+    empty = CpuPass._empty
 
     def poisoned(*args: Any, **kwargs: Any) -> torch.Tensor:
         images = empty(*args, **kwargs)
@@ -18,4 +18,4 @@ def poison_host_batches(monkeypatch: pytest.MonkeyPatch) -> None:
         images.view(torch.uint8).numpy().fill(0xFF)
         return images
 
-    monkeypatch.setattr(Painter, "_empty", poisoned)
+    monkeypatch.setattr(CpuPass, "_empty", poisoned)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from gpuaug.core import checks, philox
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.philox import Purpose
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch_step import BatchContext, ImageShape
 from gpuaug.masks.base import Masks, MaskSampler
@@ -42,8 +43,7 @@ class StripeSampler(MaskSampler):
 
     def draw(self, context: BatchContext) -> dict[str, Any]:
         # The numbers are keyed by position, so ranks and resuming need no code here.
-        stream = philox.stream(context.epoch, philox.Purpose.MASKS)
-        numbers = philox.uniforms(context.seed, stream, context.positions, self.columns)
+        numbers = context.key.uniforms(Purpose.MASKS, context.rows, self.columns)
         hidden_columns = torch.from_numpy(numbers.argsort(axis=1) < self.stripes)
         # A mask with a kernel would launch that instead, if context.backend is "triton".
         return {"hidden": cuda.send(hidden_columns.tile(self.rows), context.device)}

@@ -23,20 +23,20 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.plan import Plan
 from gpuaug.transforms.policies.timm import deit_policy
-from gpuaug.transforms.retouch import sharpness, statistics, tones
+from gpuaug.transforms.retouch import operations
 
 SIZE = 48, 80
 SAMPLES = 3000
 NAMES = {
-    tones.SOLARIZE: "solarize",
-    tones.SOLARIZE_ADD: "add",
-    tones.POSTERIZE: "posterize",
-    tones.BRIGHTNESS: "Brightness",
-    tones.COLOR: "Color",
-    statistics.CONTRAST: "Contrast",
-    statistics.AUTOCONTRAST: "autocontrast",
-    statistics.EQUALIZE: "equalize",
-    sharpness.SHARPNESS: "Sharpness",
+    operations.SOLARIZE: "solarize",
+    operations.SOLARIZE_ADD: "add",
+    operations.POSTERIZE: "posterize",
+    operations.BRIGHTNESS: "Brightness",
+    operations.COLOR: "Color",
+    operations.CONTRAST: "Contrast",
+    operations.AUTOCONTRAST: "autocontrast",
+    operations.EQUALIZE: "equalize",
+    operations.SHARPNESS: "Sharpness",
 }
 
 

@@ -12,11 +12,11 @@ from gpuaug.core.native.decorators import intrinsic
 
 PRECISION = 22  # Pillow's weights are in units of 2**-22, so that a sum of levels fits 32 bits.
 LOW_BITS = 8  # Fast multiplications take 16 bits, so `dot` takes a weight in a low and a high part.
-ROWS = 4  # That `dot` filters at once.
-LOAD = 16  # The bytes that it reads for a pair of taps, of which it uses 6.
+ROWS = 4  # How many rows `dot` filters at once.
+LOAD = 16  # The bytes that `dot` reads for a pair of taps, of which it uses 6.
 
-# Of two rows' loads end to end, neighbouring lanes get one channel of both taps, which one
-# instruction multiplies and adds. Lane 32 is a zero.
+# Of two rows' loads end to end, neighbouring elements get one channel of both taps, which one
+# instruction multiplies and adds. Element 32 is a zero.
 _PAIRS = [0, 3, 1, 4, 2, 5, 32, 32, 16, 19, 17, 20, 18, 21, 32, 32]
 # One vector sums rows 0 and 2, and the other 1 and 3, which is the cheapest order to pack.
 _IN_ORDER = [0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15]
@@ -27,7 +27,7 @@ _ONE = ir.VectorType(_I32, 1)
 _EIGHT = ir.VectorType(_I32, 8)
 _SIXTEEN = ir.VectorType(_I32, 16)
 
-# Of an `Operation`'s CPU code: planes, amount and radii.
+# The arguments of an `Operation`'s CPU code: pelements, amount and radii.
 _OPERATION = numba.float32[:, :, ::1], numba.float32, numba.types.UniTuple(numba.int64, 2)
 _WARP = _OPERATION[0], numba.float32[::1], _OPERATION[2]
 
@@ -46,9 +46,11 @@ def dot(_: Any, lines: Any, left: Any, weights: Any, pairs: Any, target: Any, pi
         def pointer(start: Any, index: Any, step: Any, kind: Any) -> Any:
             return code.inttoptr(code.add(start, code.mul(index, step)), kind.as_pointer())
 
-        def pick(lanes: Sequence[int], values: Any, more: Any = None) -> Any:
+        def pick(elements: Sequence[int], values: Any, more: Any = None) -> Any:
             more = values.type(None) if more is None else more
-            return code.shuffle_vector(values, more, ir.VectorType(_I32, len(lanes))(list(lanes)))
+            return code.shuffle_vector(
+                values, more, ir.VectorType(_I32, len(elements))(list(elements))
+            )
 
         def weigh(levels: Any, factors: Any) -> Any:
             factors = code.bitcast(pick([0] * 8, factors), ir.VectorType(_I16, 16))
@@ -85,12 +87,12 @@ def address_of(on_cpu: Any, warps: bool) -> int:
     on_cpu.compile(signature)
     compiled = on_cpu.overloads[signature]
     if compiled.signature.return_type != numba.void:
-        raise TypeError(f"{on_cpu.__name__} must change its planes in place, and return None.")
+        raise TypeError(f"{on_cpu.__name__} must change its pelements in place, and return None.")
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 
 @intrinsic
-def call_operation(_: Any, address: Any, planes: Any, amount: Any, radii: Any) -> Any:
+def call_operation(_: Any, address: Any, pelements: Any, amount: Any, radii: Any) -> Any:
     """Call what `address_of` compiled. An exception in it propagates.
 
     Passing the function itself would compile the caller anew for each set of operations.

@@ -1,24 +1,26 @@
-"""The resize kernel's twin for the CPU: Pillow's two fixed-point passes, for many crops at once.
+"""The CPU's fused pass for many crops at once. Its resize is Pillow's two fixed-point passes.
 
-torch's uint8 resize takes the GIL back for each image, and cannot start at a fractional origin.
+torch's uint8 resize would take the GIL back for each image, and has no fractional origin.
 The pass across always comes first, as in the kernel, though Pillow 13 may start with the other.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.backends.cpu import store_cpu
-from gpuaug.backends.cpu.erase_cpu import erase
 from gpuaug.backends.cpu.intrinsics import (
     LOAD,
     LOW_BITS,
     PRECISION,
     ROWS,
+    address_of,
+    call_operation,
     dot,
 )
-from gpuaug.backends.cpu.recolour_cpu import Compiled, recolour
+from gpuaug.backends.cpu.store_cpu import erase
 from gpuaug.core.native.decorators import (
     Bytes,
     Integers,
@@ -28,7 +30,6 @@ from gpuaug.core.native.decorators import (
     inlined,
     native,
 )
-from gpuaug.core.values.erasure import ERASURE_COLUMNS
 from gpuaug.core.values.geometry import (
     ACROSS,
     AXIS_ORIGIN,
@@ -42,9 +43,10 @@ from gpuaug.core.values.geometry import (
     ROW,
     STRIDE,
     Crops,
+    record_type,
 )
 from gpuaug.core.values.spans import CONSTANT, folded
-from gpuaug.core.values.step import Floats, f32
+from gpuaug.core.values.step import ERASURE_COLUMNS, WARP_COLUMNS, Floats, PixelProgram, Planes, f32
 
 # Taps are read in pairs, by loads that are wider than those. So a buffer must go on this far after
 # a crop.
@@ -53,8 +55,13 @@ _BAND = 16  # Rows that stay in the processor's cache between the second pass an
 _TIE = 1e-7  # A centre between two pixels takes the later one, however it was rounded.
 
 Weights = NDArray[np.int32]
-Parts = NDArray[np.int16]  # [pixels, pairs of taps, low or high part, tap], as `dot` takes weights.
+SplitWeights = NDArray[np.int16]  # [pixels, pairs of taps, low or high, tap], as `dot` takes them.
 Words = NDArray[np.int32]  # Between the passes, a pixel is one word with red in its lowest byte.
+
+# An operation's machine code, its radii, and whether it warps.
+_COMPILED = record_type("address", "down", "across", "warps")
+
+Compiled = tuple[NDArray[Any], int]  # A program's operations, and how many substeps it has.
 
 
 @native
@@ -100,7 +107,7 @@ def resize(
                     _fill(sums, weights[y], across[1], fill)
                 _round(sums, planes, (y - top) * width)
             if substeps:
-                recolour(planes.reshape(3, height, width), program, table[row, :drawn])
+                _recolour(planes.reshape(3, height, width), program, table[row, :drawn])
             store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
         if boxes:
             erase(table[row, drawn:], width, encoding, out[row], frame)
@@ -206,7 +213,7 @@ def _across(pixels: Bytes, crop: Crops, across: tuple[Integers, Weights]) -> Wor
 
 @inlined
 def _rows_across(
-    lines: tuple[int, ...], firsts: Integers, parts: Parts, pairs: int, out: Words
+    lines: tuple[int, ...], firsts: Integers, parts: SplitWeights, pairs: int, out: Words
 ) -> None:
     """Resize the rows at the addresses `lines` into the row `out` and those after it."""
     weights = address(parts)
@@ -247,3 +254,31 @@ def _round(sums: Words, planes: Floats, at: int) -> None:
             # The casts keep numba from widening to 64 bits.
             level = np.int32(np.uint32(max(source[x], np.int32(0))) >> np.uint32(PRECISION))
             target[x] = min(level, np.int32(255))
+
+
+def compile_program(program: PixelProgram) -> Compiled:
+    """A program as `_recolour` takes it. The addresses in it hold in this process only."""
+    rows = [
+        (address_of(each.on_cpu, each.warps), *each.radii, each.warps)
+        for each in program.operations
+    ]
+    return np.array(rows, _COMPILED), len(program.substeps)
+
+
+@helper
+def _recolour(planes: Planes, program: Compiled, drawn: Floats) -> None:
+    """Run a program on one image, whose row of the table is `drawn`."""
+    operations, substeps = program
+    for substep in range(substeps):
+        code = int(drawn[2 * substep])
+        amount = drawn[2 * substep + 1]
+        if not 0 <= code <= len(operations):
+            raise IndexError("The table names an operation that the program lacks.")
+        if code:
+            operation = operations[code - 1]
+            radii = operation.down, operation.across
+            if operation.warps:
+                warp = drawn[int(amount) : int(amount) + WARP_COLUMNS]
+                call_operation(operation.address, planes, warp, radii)
+            else:
+                call_operation(operation.address, planes, amount, radii)

@@ -1,11 +1,11 @@
-"""Normalizes and casts levels into a batch on the host, in any dtype and memory format."""
+"""The end of the CPU's pass: normalize, cast and store an image into its batch, and erase boxes."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.core.native.decorators import helper
-from gpuaug.core.values.step import Floats, f32
+from gpuaug.core.native.decorators import allocating, helper
+from gpuaug.core.values.step import ERASURE, Floats, f32
 
 # The bytes of [B, C, T, H * W] values, or of [B, 1, T, H * W * 3] that are interleaved. numba has
 # no 16-bit floats, and as bytes all dtypes share one compilation.
@@ -26,6 +26,9 @@ Encoding = tuple[int, int]
 
 _BLOCK = 1024  # Pixels that are swept twice while they are in the first-level cache.
 SPARE = 3 * _BLOCK
+
+_KEY_STRIDE = 0x61C88647
+_WORD = 0xFFFFFFFF
 
 
 def encoding_of(dtype: torch.dtype, planar: bool) -> Encoding:
@@ -127,3 +130,50 @@ def _to_float16(values: Floats, halves: Halves) -> None:
         # The exponent's bias falls from 127 to 15, and by one more for the leading 1, which is
         # among the rounded bits.
         halves[i] = sign + (power >> 13) - (113 << 10) + (rounded & 0xFFF)
+
+
+@allocating
+def erase(columns: Floats, width: int, encoding: Encoding, out: Memory, frame: int) -> None:
+    """Erase the boxes in `columns` in a stored image, whose row of the batch is `out`."""
+    dtype, per_pixel = encoding
+    line = np.empty((3, width), f32)
+    interleaved = np.empty(3 * width, f32)
+    for box in columns.view(ERASURE):
+        left = int(box.left)
+        count = int(box.right) - left
+        for y in range(int(box.top), int(box.bottom)):
+            first = y * width + left
+            _fill(line, count, box.centre, box.spread, int(box.key), first)
+            if per_pixel == 1:
+                for channel in range(len(out)):
+                    cast(line[channel, :count], dtype, out[channel, frame], first)
+            else:
+                for i in range(3 * count):
+                    interleaved[i] = line[i % 3, i // 3]
+                cast(interleaved[: 3 * count], dtype, out[0, frame], 3 * first)
+
+
+@helper
+def _fill(line: Floats, count: int, centre: Floats, spread: Floats, key: int, first: int) -> None:
+    """Fill `line` with the values of `count` erased pixels, from pixel `first` of the image on."""
+    for channel in range(3):
+        if not spread[channel]:
+            line[channel, :count] = centre[channel]
+            continue
+        for x in range(count):
+            counter = key * _KEY_STRIDE + 3 * (first + x) + channel
+            line[channel, x] = centre[channel] + spread[channel] * _noise(counter)
+
+
+@helper
+def _noise(counter: int) -> f32:
+    """A standard normal number, exactly as kernels/store.py makes it."""
+    word = counter & _WORD
+    word = (word ^ (word >> 16)) * 0x21F0AAAD & _WORD
+    word = (word ^ (word >> 15)) * 0x735A2D97 & _WORD
+    word ^= word >> 15
+    radius = np.sqrt(f32(-2) * np.log(f32(((word >> 16) + 0.5) * 2.0**-16)))
+    angle = ((word & 0xFFFF) - 32767.5) * (np.pi * 2.0**-16)
+    square = angle * angle
+    sine = angle * (1.0 + square * (-1 / 6 + square * (1 / 120 + square * (-1 / 5040))))
+    return f32(radius * sine)

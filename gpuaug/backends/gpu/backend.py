@@ -1,25 +1,86 @@
-"""The Triton backend: decode threads stage uint8 crops, and one kernel makes each view's batch."""
+"""The Triton backend: decode threads stage uint8 crops, and kernels make each view's images."""
 
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import cycle
+from typing import TYPE_CHECKING
 
 import torch
 
 from gpuaug.backends.base import Backend, Canvas
-from gpuaug.backends.gpu.painting import Painting
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import Chunk, StagedBatch
-from gpuaug.backends.output import Colours, Output
+from gpuaug.backends.output import Colours, Output, equal_neighbours, stacked_views, views_of
 from gpuaug.core.errors import Error
 from gpuaug.core.system import cuda
-from gpuaug.core.values.geometry import Geometry
+from gpuaug.core.values.geometry import BILINEAR, Geometry
 from gpuaug.core.values.payloads import DecodeInto, Scans
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 
 log = logging.getLogger("gpuaug")
+
+if TYPE_CHECKING:
+    from gpuaug.kernels.recolour import KernelChain
+
+
+class GpuPass:
+    """The launches that make one batch: `resize` for each chunk of its crops, then `finish`.
+
+    Equal neighbouring views share their launches, as if they were one view of more rows.
+    """
+
+    def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:
+        """`colours` holds the views' tables end to end."""
+        self._outputs = outputs
+        self._rows = rows
+        self._stacks: list[torch.Tensor] = []
+        outs = []  # The rows of each group of equal views.
+        for views in stacked_views(outputs):
+            members = outputs[views]
+            stack = members[0].allocate(len(members) * rows)
+            self._stacks.append(stack)
+            outs += [stack[own.start * rows : own.stop * rows] for own in equal_neighbours(members)]
+
+        self._groups = equal_neighbours(outputs)
+        tables = colours.split_with_sizes(
+            [rows * sum(each.table_width for each in outputs[group]) for group in self._groups]
+        )
+        self._chains = [
+            _chain(outputs[group.start], out, table)
+            for group, out, table in zip(self._groups, outs, tables, strict=True)
+        ]
+
+    def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
+        with cuda.current(pixels.device):
+            for group, chain in zip(self._groups, self._chains, strict=True):
+                lobes, antialias, random, mode, fill = self._outputs[group.start].filter
+                sampling = {"antialias": antialias, "padding_mode": mode, "fill": fill}
+                for each in (BILINEAR, lobes) if random else (lobes,):
+                    chain.resize(pixels, crops[group], lobes=each, **sampling)
+
+    def finish(self) -> list[torch.Tensor]:
+        with cuda.current(self._outputs[0].device):
+            for chain in self._chains:
+                chain.finish()
+        return views_of(self._stacks, self._rows)
+
+
+def _chain(output: Output, out: torch.Tensor, table: torch.Tensor) -> "KernelChain":
+    from gpuaug.kernels.recolour import KernelChain
+
+    return KernelChain(
+        out,
+        [operation.load_kernel() for operation in output.program.operations],
+        output.program.substeps,
+        table.view(len(out), output.table_width),
+        gain=output.gain,
+        bias=output.bias,
+        boxes=output.boxes,
+        draws_filter=output.filter.random,
+        rounds=output.rounds,
+    )
 
 
 class TritonBackend(Backend):
@@ -46,14 +107,31 @@ class TritonBackend(Backend):
         return StagedCanvas(self._outputs, rows, staged)
 
 
+def unshared_canvas(
+    outputs: Sequence[Output], rows: int, colours: Colours, pixel_bytes: int
+) -> Canvas:
+    """A canvas for one thread to fill and send. Its slot has room for all of the batch's pixels."""
+    slot = Slot(_shared_uploader(outputs[0].device))
+    staged = StagedBatch(
+        slot, budget=0, least_room=pixel_bytes, rows=rows, colours=colours, wake=lambda: None
+    )
+    return StagedCanvas(outputs, rows, staged)
+
+
+@cache
+def _shared_uploader(device: torch.device) -> cuda.Uploader:
+    """One side stream for all unshared canvases, since torch caches memory for each stream."""
+    return cuda.Uploader(device)
+
+
 class StagedCanvas(Canvas):
     def __init__(self, outputs: Sequence[Output], rows: int, staged: StagedBatch) -> None:
         self.decodes_jpegs = staged.decodes_jpegs
         self._outputs = outputs
         self._rows = rows
         self._staged = staged
-        self._sent: list[Chunk] = []  # Those that are not painted yet.
-        self._painting: Painting | None = None
+        self._sent: list[Chunk] = []  # The chunks whose kernels are not launched yet.
+        self._pass: GpuPass | None = None
 
     def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
         check_reach(geometry)
@@ -68,7 +146,7 @@ class StagedCanvas(Canvas):
         if chunk := self._staged.flush():
             _note_overflow()
             self._sent.append(chunk)
-            self._paint_sent()
+            self._launch_sent()
 
     def cancel(self) -> None:
         super().cancel()
@@ -86,20 +164,20 @@ class StagedCanvas(Canvas):
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         labels = self._sent[-1].labels
         # As a view, the labels would keep the whole upload alive.
-        return self._paint_sent().finish(), labels.clone()
+        return self._launch_sent().finish(), labels.clone()
 
-    def _paint_sent(self) -> Painting:
-        """In order, so that a row that was put again takes its later pixels."""
+    def _launch_sent(self) -> GpuPass:
+        """Resize the sent chunks in order, so that a row put twice keeps its later pixels."""
         while self._sent:
-            self._paint(self._sent.pop(0))
-        assert self._painting is not None
-        return self._painting
+            self._launch(self._sent.pop(0))
+        assert self._pass is not None
+        return self._pass
 
-    def _paint(self, chunk: Chunk) -> None:
+    def _launch(self, chunk: Chunk) -> None:
         pixels = chunk.upload.claim()
-        self._painting = self._painting or Painting(self._outputs, self._rows, chunk.colours)
+        self._pass = self._pass or GpuPass(self._outputs, self._rows, chunk.colours)
         if not chunk.jpegs:
-            self._painting.resize(pixels, chunk.crops)
+            self._pass.resize(pixels, chunk.crops)
             return
         # The crops that the host decoded come first, and join the first resize.
         from_host = chunk.crops.shape[1] - len(chunk.jpegs)
@@ -107,7 +185,7 @@ class StagedCanvas(Canvas):
         for part in chunk.jpegs.chunks:
             chunk.jpegs.decode(part)
             end = from_host + part.photos.stop
-            self._painting.resize(pixels, chunk.crops[:, done:end])
+            self._pass.resize(pixels, chunk.crops[:, done:end])
             done = end
 
 

@@ -1,4 +1,4 @@
-"""Points the resize kernel at images that lie on its device already, so that none is copied."""
+"""Transforms images that lie on a device already. The kernel reads them in place where it can."""
 
 import math
 from typing import Any, TypeGuard
@@ -6,13 +6,15 @@ from typing import Any, TypeGuard
 import numpy as np
 import torch
 
-from gpuaug.backends.gpu.backend import MAX_REGION_BYTES
+from gpuaug.backends.gpu.backend import MAX_REGION_BYTES, GpuPass, check_reach
+from gpuaug.backends.output import Colours, Output
 from gpuaug.core.native.decorators import Integers, native_with_gil
-from gpuaug.core.system import machine
+from gpuaug.core.system import cuda, machine
 from gpuaug.core.values.geometry import (
     CROP_FIELDS,
     OFFSET,
     STRIDE,
+    Box,
     Crops,
     Geometry,
     Regions,
@@ -22,7 +24,50 @@ from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
 
 
-def readable(pictures: list[Any], geometry: Geometry, device: torch.device) -> bool:
+def need_upload(pictures: Pictures, device: torch.device) -> bool:
+    """Whether all are in the host's memory, and none is a tensor on `device`."""
+    return all(
+        not isinstance(each, torch.Tensor) or (each.is_cpu and each.device != device)
+        for each in ([pictures] if isinstance(pictures, torch.Tensor) else pictures)
+    )
+
+
+def transform(
+    pictures: Pictures, geometry: Geometry, colours: Colours, outputs: list[Output]
+) -> list[torch.Tensor]:
+    """Each view's images."""
+    check_reach(geometry)
+    device = outputs[0].device
+    if _is_dense(pictures, device):
+        pixels, crops = locate(*_made_readable(pictures, geometry))
+    elif isinstance(pictures, list) and _readable(pictures, geometry, device):
+        pixels, crops = locate(pictures, geometry)
+    else:
+        pixels = _gather(pictures, geometry, device)
+        _, crops = geometry.moved(slice(0, len(pictures)), 0)
+    drawn = torch.from_numpy(np.concatenate(colours, axis=None))
+    launches = GpuPass(outputs, len(pictures), cuda.send(drawn, device) if len(drawn) else drawn)
+    launches.resize(pixels, cuda.send(torch.from_numpy(crops), device))
+    return launches.finish()
+
+
+def _gather(pictures: Pictures, geometry: Geometry, device: torch.device) -> torch.Tensor:
+    """Copy the regions end to end on the device. Staging would take them through the host."""
+    regions = [Box(*box) for box in geometry.regions[list(Box._fields)].tolist()]
+    offsets = geometry.starts.tolist()
+    packed = torch.empty((offsets[-1],), dtype=torch.uint8, device=device)
+    for picture, region, start, end in zip(pictures, regions, offsets, offsets[1:], strict=False):
+        own = packed[start:end].view(region.height, region.width, 3)
+        inside = region.clip(*picture.shape[:2])
+        if inside != region:
+            own.zero_()
+        shown = picture[inside.slices]
+        source = shown if isinstance(shown, torch.Tensor) else torch.from_numpy(shown.copy())
+        own[inside.within(region).slices] = source
+    return packed
+
+
+def _readable(pictures: list[Any], geometry: Geometry, device: torch.device) -> bool:
     """Whether all are packed RGB on `device`, and no region needs black beyond their edges."""
     if not all(_packed(picture, device) for picture in pictures):
         return False
@@ -34,7 +79,7 @@ def readable(pictures: list[Any], geometry: Geometry, device: torch.device) -> b
     return not confined or len({p.untyped_storage().data_ptr() for p in pictures}) == 1
 
 
-def made_readable(batch: torch.Tensor, geometry: Geometry) -> tuple[torch.Tensor, Geometry]:
+def _made_readable(batch: torch.Tensor, geometry: Geometry) -> tuple[torch.Tensor, Geometry]:
     """A batch as it is if it can be read in place, and else one packed copy of it.
 
     The copy is padded with the black that the regions reach into, which moves them in the geometry.
@@ -102,12 +147,12 @@ def _packed(picture: Any, device: torch.device) -> bool:
 
 
 def _has_packed_rows(images: torch.Tensor) -> bool:
-    """Rows may be any distance apart, as in a decoder's pitched buffer."""
+    """Whether each row is packed RGB. Rows may be any distance apart, as in a pitched buffer."""
     down, across, channel = images.stride()[-3:]
     return (across, channel) == (3, 1) and images.shape[-3] * down <= MAX_REGION_BYTES
 
 
-def is_dense(pictures: Pictures, device: torch.device) -> TypeGuard[torch.Tensor]:
+def _is_dense(pictures: Pictures, device: torch.device) -> TypeGuard[torch.Tensor]:
     """Whether they are one tensor on `device`, of images that the kernel can reach across."""
     if not isinstance(pictures, torch.Tensor) or pictures.device != device:
         return False

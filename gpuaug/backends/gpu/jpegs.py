@@ -14,9 +14,9 @@ _RGB_ALIGNMENT = 256
 
 
 class DeviceJpegs:
-    """The device's buffer has room after the upload, where each chunk is decoded to in turn."""
+    """Decodes an upload's JPEGs, a chunk at a time, into the room after the upload."""
 
-    # From `search` on. The first is on the host, and is ready when the side stream is.
+    # `search` sets these. `report` is on the host, and is ready when the side stream is.
     report: torch.Tensor
     _payloads: torch.Tensor
     _photos: torch.Tensor
@@ -67,7 +67,7 @@ class DeviceJpegs:
 
 @contextmanager
 def _blamed() -> Iterator[None]:
-    """A compiler or a driver may fail in any way. Programs know a lack of memory by its type."""
+    """Report any failure of the kernels as a DeviceDecodingError, but for a lack of memory."""
     try:
         yield
     except torch.OutOfMemoryError:

@@ -59,7 +59,9 @@ class StagedBatch:
         wake: Callable[[], None],
         frames: int = 1,
         decodes_jpegs: bool = False,
+        least_room: int = 0,
     ) -> None:
+        """The slot has `budget` bytes, or more if that leaves under `least_room` for payloads."""
         self.decodes_jpegs = decodes_jpegs
         self._slot = slot
         self._views = len(colours)
@@ -72,7 +74,9 @@ class StagedBatch:
         self._colours_part = _after(self._labels_part, self._colours.nbytes)
         self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)
         self._photos_part = _after(self._crops_part, rounded_up(most_jpegs * PHOTO.itemsize, _WORD))
-        self._space = SlotSpace(slot, budget=budget, header=self._photos_part.stop, wake=wake)
+        header = self._photos_part.stop
+        budget = max(budget, header + least_room)
+        self._space = SlotSpace(slot, budget=budget, header=header, wake=wake)
 
         # What the slot holds now. These tables are written into it when it is sent.
         self._host_crops: list[Crops] = []
@@ -123,7 +127,7 @@ class StagedBatch:
         return self._upload()
 
     def doubtful_rows(self) -> list[int]:
-        """After `send`, those that the device hands back. The slot is then ready for them."""
+        """After `send`, the rows that the device hands back. The slot is then ready for them."""
         if not self._reports:
             return []
         self._space.start_afresh()  # This waits for the side stream, and so for the reports.
@@ -134,7 +138,7 @@ class StagedBatch:
         return sorted(rows)
 
     def drop_scans(self) -> None:
-        """Forget those that are not sent yet, since the tables hold each row only once."""
+        """Forget the scans that are not sent yet. The tables have room for each row only once."""
         self._jpeg_count = 0
 
     def cancel(self) -> None:
@@ -208,9 +212,9 @@ def _enter(
 
 
 def _latest(host_crops: list[Crops]) -> Crops:
-    """One table of them. Of a row that was put twice, only the later crop is kept.
+    """Join the crops into one table. Of a row that was put twice, only the later crop is kept.
 
-    The earlier one is a bad sample's. Neither it nor its substitute is left to the device.
+    The earlier one is a bad sample's. The device decodes neither that nor its substitute.
     """
     crops = np.concatenate(host_crops, axis=1)
     latest = {row: i for i, row in enumerate(crops[0, :, ROW].tolist())}

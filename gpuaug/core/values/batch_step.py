@@ -26,12 +26,8 @@ class BatchContext(NamedTuple):
         """For the random numbers that all ranks share in this step."""
         return self.key.at(self.start)
 
-    # BEGIN old form
-    seed = property(lambda self: self.key.seed)  # type: ignore[misc]
-    epoch = property(lambda self: self.key.epoch)  # type: ignore[misc]
-    positions = property(lambda self: range(self.key.first, self.key.first + self.rows))  # type: ignore[misc]
 
-
+# BEGIN OLD
 def _either_form(cls, *args, _new=BatchContext.__new__, **named):  # type: ignore[no-untyped-def]
     if "positions" in named:
         positions = named.pop("positions")
@@ -41,7 +37,7 @@ def _either_form(cls, *args, _new=BatchContext.__new__, **named):  # type: ignor
 
 
 BatchContext.__new__ = _either_form  # type: ignore[method-assign, assignment]
-# END old form
+# END OLD
 
 AddFields = Callable[[Batch, BatchContext], None]
 

@@ -16,7 +16,7 @@ def record_type(*names: str) -> np.dtype[Any]:
 
 
 # A photo's upright size, whether its rows and its columns are stored last to first, and its EXIF
-# orientation, which is there also if it is not applied.
+# orientation, whether or not that is applied.
 SHAPE = record_type("height", "width", "rows_reversed", "columns_reversed", "orientation")
 # The part of a photo that is decoded, measured at a reduction of 1, 2, 4 or 8.
 REGION = record_type("top", "left", "height", "width", "reduction")
@@ -88,9 +88,7 @@ class Geometry(NamedTuple):
     crops: Crops  # [photos, views, 9], with offsets into the regions so packed.
     seen: Seen  # [photos, views]
     sizes: NDArray[np.int64]  # [photos, views, 2], of the output.
-    spans: NDArray[
-        Any
-    ]  # [photos, views, 2]: all of the geometry, as core/values/spans.py explains.
+    spans: NDArray[Any]  # [photos, views, 2], which core/values/spans.py explains.
     frames: int = 1  # A clip has its region this many times, end to end.
 
     def of_clips(self, frames: int) -> "Geometry":
@@ -119,15 +117,16 @@ class Geometry(NamedTuple):
 
 
 def fitting(starts: NDArray[np.int64], first: int, room: int) -> tuple[slice, int]:
-    """Of items that lie end to end: those from `first` on that fit in `room`, but at least one,
-    and their bytes.
+    """The items from `first` on that fit in `room` bytes, but at least one, and their bytes.
+
+    The items lie end to end, and begin at `starts`.
     """
     last = max(int(starts.searchsorted(starts[first] + room, "right")) - 1, first + 1)
     return slice(first, last), int(starts[last] - starts[first])
 
 
 def shapes_of(sizes: list[Size]) -> Shapes:
-    """Of photos that are stored upright."""
+    """The SHAPE records of photos that are stored upright."""
     return np.array([(height, width, False, False, 1) for height, width in sizes], SHAPE)
 
 

@@ -1,17 +1,19 @@
-"""How one axis of a view comes from its photo, and what targets that follow the image need of that.
+"""Where the pixels of a photo go in a view, for the targets that must follow them.
 
-A `Geometry`'s `spans` are [photos, views, 2], down and then across. The functions here take those,
-or any part of them that keeps the last axis. All positions are those of the upright photo at its
-full size, however it was decoded.
+A span is one axis of a view. A `Geometry`'s `spans` are [photos, views, 2], down and then across.
+The functions here take those, or any slice of them that keeps the last axis. All positions are
+those of the upright photo at its full size, however it was decoded.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Integers, helper, inlined, native_with_gil
-from gpuaug.core.values.geometry import record_type
+from gpuaug.core.values.geometry import Size, record_type
+from gpuaug.core.values.step import NO_WARP, TAPS, Floats, forward_matrices
 
 # Cut `length` pixels from `start`, resize them to `resized`, cut `size` from `offset`, and reverse
 # those if `flipped`. A view that does not resize makes only the second cut. Either cut may reach
@@ -23,8 +25,8 @@ SPAN = record_type(
     "offset",
     "size",
     "flipped",
-    "early_first",  # The photo's pixels that the first cut's padding surrounds,
-    "early_end",  # which is always constant.
+    "early_first",  # The range of the photo's pixels that the first cut's padding surrounds.
+    "early_end",  # That padding is always constant.
     "late_first",  # The same for the second cut, in resized pixels.
     "late_end",
     "late_mode",  # How that padding is made.
@@ -36,6 +38,8 @@ Spans = NDArray[Any]
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 CONSTANT, EDGE, REFLECT, SYMMETRIC = range(4)
 FILLED = -1  # In place of a pixel's index, where constant padding shows.
+
+Matrices = NDArray[np.float64]  # [..., 3, 3], which take (x, y, 1) with pixel edges at integers.
 
 
 def matrices(spans: Spans) -> NDArray[np.float64]:
@@ -49,7 +53,7 @@ def matrices(spans: Spans) -> NDArray[np.float64]:
 def visible_boxes(spans: Spans) -> NDArray[np.float64]:
     """[..., 4]: the (left, top, right, bottom) of the output that shows the photo, and no padding.
 
-    Boxes are clipped to it. It has no area if the output shows nothing else than padding.
+    Boxes are clipped to it. It has no area if the output shows only padding.
     """
     return _visible_boxes(spans.reshape(-1, 2)).reshape(*spans.shape[:-1], 4)
 
@@ -111,7 +115,7 @@ def _in_resized(span: Span, position: int) -> float:
 
 @helper
 def _in_output(span: Span, position: float) -> float:
-    """Of a position in the resized image."""
+    """Where a position of the resized image lies in the output."""
     return float(span.offset + span.size - position if span.flipped else position - span.offset)
 
 
@@ -126,7 +130,7 @@ def _nearest_sources(spans: Spans, axis: int) -> Integers:
 
 @helper
 def _nearest_source(span: Span, index: int) -> int:
-    """Of a pixel of the resized image, or of its padding."""
+    """The photo's pixel under a pixel of the resized image or of its padding. Or FILLED."""
     index = folded(index - span.late_first, span.late_end - span.late_first, span.late_mode)
     if index == FILLED:
         return FILLED
@@ -135,3 +139,44 @@ def _nearest_source(span: Span, index: int) -> int:
     index = span.start + (2 * index + 1) * span.length // (2 * span.resized)
     index = folded(index - span.early_first, span.early_end - span.early_first, CONSTANT)
     return FILLED if index == FILLED else int(index + span.early_first)
+
+
+class Move(NamedTuple):
+    """Where one fused pass takes the pixels of a photo, or with a first axis, of several."""
+
+    spans: Spans  # [..., 2]: the crops, resize and flips.
+    warps: Floats  # [..., warps, columns]: the warps that follow.
+
+    @property
+    def size(self) -> Size:
+        """The output's size, if this is one photo's move."""
+        height, width = self.spans["size"].tolist()
+        return height, width
+
+    def real_warps(self) -> list[Floats]:
+        """The warps that move any pixel, if this is one photo's move."""
+        return [warp for warp in self.warps if (warp[:TAPS] != NO_WARP[:TAPS]).any()]
+
+    def crop_matrices(self) -> Matrices:
+        """The maps of the crops, resize and flips, without the warps."""
+        found = np.zeros((*self.spans.shape[:-1], 3, 3))
+        found[..., :2, :] = matrices(self.spans)
+        found[..., 2, 2] = 1
+        return found
+
+    def matrices(self) -> Matrices:
+        found = self.geometric()
+        for number in range(self.warps.shape[-2]):
+            found = forward_matrices(self.warps[..., number, :]) @ found
+        return found
+
+
+Moves = Sequence[Move]  # The passes that make one view of one photo, in their order.
+
+
+def product(matrices: Sequence[Matrices]) -> Matrices:
+    """The map that applies these matrices one after another."""
+    found = np.eye(3)
+    for matrix in matrices:
+        found = matrix @ found
+    return found

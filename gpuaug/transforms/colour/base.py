@@ -1,4 +1,8 @@
-"""What a pixel step provides: the operations that it may do, and how a sample draws among them."""
+"""What a pixel step provides: the operations that it may do, and how a sample draws among them.
+
+An operation's CPU code should run from 0 over flat arrays and stay in float32, which is what LLVM
+vectorizes. The native helpers for it are at the end.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gpuaug.core.native.decorators import allocating, inlined
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.step import Operation, Phase
-from gpuaug.core.values.warps import WARP_COLUMNS
+from gpuaug.core.values.step import WARP_COLUMNS, Floats, Operation, Phase, Planes, f32
 from gpuaug.transforms.step import Step
 
 Substep = tuple[Operation, ...]  # A sample undergoes one of these, or none.
@@ -21,9 +25,8 @@ class Drawn(NamedTuple):
 
     chosen: ArrayLike  # 0 or False for nothing, 1 or True for the substep's first operation, ...
     amounts: ArrayLike
-    warps: ArrayLike | None = (
-        None  # With a last axis of a warp's columns. Read where one is chosen.
-    )
+    # With a last axis of a warp's columns. It is read only where a warp is chosen.
+    warps: ArrayLike | None = None
 
 
 class PixelStep(Step, ABC):
@@ -32,11 +35,11 @@ class PixelStep(Step, ABC):
     @property
     @abstractmethod
     def substeps(self) -> Sequence[Substep]:
-        """In the order in which they are applied. A step that can change nothing has none."""
+        """The step's substeps, in order. A step that can change nothing has none."""
 
     @abstractmethod
     def draw(self, random: Uniforms, size: Size) -> Drawn:
-        """Called once for each batch and view, if there are substeps. `size` is the images'."""
+        """Draw for one batch of one view, whose images have this `size`."""
 
     @property
     def is_symmetric(self) -> bool:
@@ -47,7 +50,7 @@ class PixelStep(Step, ABC):
         """Raise SettingsError if it cannot take images of this size."""
 
     def channels_after(self, channels: int) -> int:
-        """How many of them the batch keeps. An operation always works on three."""
+        """How many channels the batch keeps. An operation always works on three."""
         return channels
 
 
@@ -84,3 +87,21 @@ def draw_each(steps: Sequence[PixelStep], random: Uniforms, size: Size) -> Draws
         first_draw = draws.stop
         first_substep = own.stop
     return Draws(chosen, amounts, warps)
+
+
+@allocating  # The caller releases the views, so their references must be counted.
+def channels(planes: Planes) -> tuple[Floats, Floats, Floats]:
+    """Red, green and blue, as flat views."""
+    flat = planes.reshape(3, planes.size // 3)
+    return flat[0], flat[1], flat[2]
+
+
+@inlined
+def clamp(value: f32, most: f32) -> f32:
+    value = value if value > f32(0) else f32(0)
+    return value if value < most else most
+
+
+@inlined
+def luma(r: f32, g: f32, b: f32) -> f32:
+    return f32(0.2989) * r + f32(0.587) * g + f32(0.114) * b

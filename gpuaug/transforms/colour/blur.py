@@ -12,8 +12,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import helper, native
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
-from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
-from gpuaug.transforms.colour.levels import clamp
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, clamp
 
 _BLOCK = 1024  # Values that are swept several times while they are in the first-level cache.
 _MAX_KERNEL = 1023  # SimCLR's rule, a tenth of the side, reaches this at 10,000 pixels.
@@ -63,7 +62,7 @@ class GaussianBlur(PixelStep):
 
     @property
     def draws(self) -> int:
-        # Only the second is used. The first keeps it and later draws in place.
+        # Only the second number is used. Dropping the first would change all later draws.
         return 2 if any(self._radii) else 0
 
     def draw(self, random: Uniforms, size: Size) -> Drawn:
@@ -95,7 +94,7 @@ def _blur_kernel(radii: Radii) -> Any:
 
 @native
 def _blur(planes: Planes, sigma: f32, radii: Radii) -> None:
-    """With a reflected border around it, each plane is filtered as one long line, twice."""
+    """Reflect a border around each plane, and filter that as one long line: down, then across."""
     _, height, width = planes.shape
     reach: Any = _REACH * sigma
     down = int(min(radii[0], reach))

@@ -6,13 +6,12 @@ import numpy as np
 
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.step import Floats, PixelProgram
-from gpuaug.core.values.warps import NO_WARP, WARP_COLUMNS
+from gpuaug.core.values.step import NO_WARP, WARP_COLUMNS, Floats, PixelProgram
 from gpuaug.transforms.colour.base import PixelStep, draw_each
 
 
 class Recolouring:
-    """It is false if its steps can change nothing."""
+    """The pixel steps of one view. It is false if they can change nothing."""
 
     def __init__(self, steps: Sequence[PixelStep]) -> None:
         self.steps = tuple(steps)
@@ -21,7 +20,7 @@ class Recolouring:
         operations = tuple(dict.fromkeys(each for substep in substeps for each in substep))
         codes = tuple(tuple(1 + operations.index(each) for each in substep) for substep in substeps)
         self.program = PixelProgram(operations, codes)
-        # What a sample chose in a substep counts from that substep's start in `_codes`.
+        # All substeps' codes end to end, each led by 0. A choice counts from its substep's start.
         self._codes = np.array([code for own in codes for code in (0, *own)], np.float32)
         self._starts = np.flatnonzero(self._codes == 0)
         self._warping = self.program.warping
@@ -53,9 +52,9 @@ class Recolouring:
         return table
 
     def warps(self, table: Floats) -> Floats:
-        """[samples, warps, columns], in their order, of a table that starts with the program's.
+        """The warps in a view's table, as [samples, warps, columns].
 
-        Where a sample drew none, it has one that changes nothing.
+        A sample that drew no warp in a substep has NO_WARP there.
         """
         columns = table[:, 2 * len(self.program.substeps) : self.program.width]
         return columns.reshape(len(table), len(self._warping), WARP_COLUMNS)

@@ -10,10 +10,9 @@ from gpuaug.core.native.decorators import native
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import Operation, Planes, Radii, f32
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
-from gpuaug.transforms.reading import Held, Reader, Unclear
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import AmbiguousInput, ImageType, Reader, Step
 
-# In levels. A flat area exactly at the threshold is inverted whole, whatever float32 made of it.
+# In levels. It lets a flat area at the threshold be inverted whole, despite rounding errors.
 _THRESHOLD_SLACK = 1e-3
 
 
@@ -51,7 +50,7 @@ class RandomSolarize(PixelStep):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        return cls(_twins_threshold(twin.threshold, reader.held), twin.p)
+        return cls(_twins_threshold(twin.threshold, reader.image_type), twin.p)
 
     @property
     def level(self) -> float:
@@ -70,17 +69,17 @@ class RandomSolarize(PixelStep):
         return Drawn(chosen=random[:, :1] < self.p, amounts=self.level - _THRESHOLD_SLACK)
 
 
-def _twins_threshold(threshold: float, held: Held) -> float:
-    """torchvision's is in the units of what it holds. Ours is a share below 1, and else a level."""
-    if held is Held.FLOATS:
+def _twins_threshold(threshold: float, image_type: ImageType) -> float:
+    """Convert torchvision's threshold, which is in its image's units, to RandomSolarize's."""
+    if image_type is ImageType.FLOATS:
         if threshold > 1:
             raise SettingsError(
-                f"threshold={threshold} is above every value of {held.value}. Divide it "
+                f"threshold={threshold} is above every value of {image_type.value}. Divide it "
                 "by 255, or move the step before ToTensor or ToDtype."
             )
         return 255 if threshold == 1 else threshold
-    if 0 < threshold <= 1 and held is Held.UNKNOWN:
-        raise Unclear(
+    if 0 < threshold <= 1 and image_type is ImageType.UNKNOWN:
+        raise AmbiguousInput(
             f"threshold={threshold} depends on whether white is 1 or 255, and nothing says "
             "which. Give it as a level, such as 128, or put ToTensor before it."
         )

@@ -11,8 +11,7 @@ from gpuaug.core.values.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Fil
 from gpuaug.core.values.spans import CONSTANT
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.geometric.viewports import Viewports
-from gpuaug.transforms.reading import Held, Reader, Unclear
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import AmbiguousInput, ImageType, Reader, Step
 
 _LOBES = {
     "nearest": NEAREST,
@@ -32,8 +31,8 @@ class PaddingStyle(NamedTuple):
 BLACK = PaddingStyle()
 
 
-class Misfit(Fault):
-    """One of the photos that are laid out together does not suit the transform."""
+class SizeFault(Fault):
+    """A photo's size does not suit the transform. `photo` is its place in its run."""
 
     def __init__(self, photo: int, problem: str, advice: str) -> None:
         super().__init__(problem, advice)
@@ -44,10 +43,10 @@ class GeometricStep(Step, ABC):
     phase = Phase.GEOMETRY
 
     @abstractmethod
-    def move(self, viewports: Viewports) -> Misfit | None:
-        """Change the viewports of a run of photos in place. Returns the first that it cannot take.
+    def move(self, viewports: Viewports) -> SizeFault | None:
+        """Change a run of photos' viewports in place. Returns the first unfit photo's fault.
 
-        That `Misfit`'s problem continues "is 9 high and 9 wide, which is ...".
+        The fault's problem continues "is 9 high and 9 wide, which is ...".
         It runs with the GIL on the decode threads, so its loop is a `@native_with_gil` function.
         """
 
@@ -57,7 +56,7 @@ class GeometricStep(Step, ABC):
             checks.integer(f"{self.name}'s size", side, 1, MAX_SIDE)
 
     def size_after(self, size: Size | None) -> Size | None:
-        """None stands for a size that depends on the photo."""
+        """The image's size after this step. None stands for a size that depends on the photo."""
         return size
 
     @property
@@ -67,7 +66,7 @@ class GeometricStep(Step, ABC):
 
     @property
     def padding_style(self) -> PaddingStyle:
-        """Of any padding that it adds."""
+        """The mode and colour of any padding that the step adds."""
         return BLACK
 
     def may_pad(self, size: Size | None) -> bool:
@@ -92,7 +91,7 @@ class Crop(GeometricStep):
         return not size or height > size[0] or width > size[1]
 
     def check_after(self, previous: Step) -> None:
-        """Beyond the edges of a crop lies the rest of the photo, until a resize cuts that off."""
+        """Refuse to pad an earlier crop: one pass would show the rest of the photo there."""
         if not isinstance(previous, Crop):
             return
         size = previous.size_after(None)
@@ -106,7 +105,7 @@ class Crop(GeometricStep):
             )
 
 
-class Resampling(GeometricStep):
+class ResizingStep(GeometricStep):
     """A step that resizes. A view has at most one."""
 
     interpolation: Any
@@ -115,7 +114,9 @@ class Resampling(GeometricStep):
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         settings = cls._settings_of(twin)
-        settings["antialias"] = is_antialiased(twin.interpolation, twin.antialias, reader.held)
+        settings["antialias"] = is_antialiased(
+            twin.interpolation, twin.antialias, reader.image_type
+        )
         return cls(**settings)
 
     @property
@@ -133,26 +134,28 @@ class Resampling(GeometricStep):
             )
 
 
-def is_antialiased(interpolation: Any, antialias: bool | None, held: Held) -> bool:
-    """Whether a resize of torchvision's is. Pillow's always is, whatever it was asked."""
+def is_antialiased(interpolation: Any, antialias: bool | None, image_type: ImageType) -> bool:
+    """Whether a resize of torchvision's antialiases. On Pillow images it always does."""
     name = _filter_name(interpolation)
-    if checks.filter_name(interpolation) == "nearest" and held not in (Held.PILLOW, Held.UNKNOWN):
+    on_tensors = image_type not in (ImageType.PILLOW, ImageType.UNKNOWN)
+    if checks.filter_name(interpolation) == "nearest" and on_tensors:
         raise SettingsError(
-            f"on {held.value}, NEAREST is off by half a pixel, unlike Pillow's. Use NEAREST_EXACT."
+            f"on {image_type.value}, NEAREST is off by half a pixel, unlike Pillow's. Use "
+            "NEAREST_EXACT."
         )
     if name == "nearest":
         return True  # It makes no difference.
-    if _LOBES[name] > BILINEAR and held in (Held.LEVELS, Held.FLOATS):
+    if _LOBES[name] > BILINEAR and image_type in (ImageType.LEVELS, ImageType.FLOATS):
         raise SettingsError(
-            f"on {held.value}, {name} overshoots black and white, and a fused pass "
+            f"on {image_type.value}, {name} overshoots black and white, and a fused pass "
             "clamps. Resize first, and then convert with ToTensor or ToDtype."
         )
-    if not antialias and held is Held.UNKNOWN:
-        raise Unclear(
+    if not antialias and image_type is ImageType.UNKNOWN:
+        raise AmbiguousInput(
             f"antialias={antialias} holds for tensors and not for Pillow images, and "
             "nothing says which it gets. Pass antialias=True, or put ToImage before it."
         )
-    return bool(antialias) or held is Held.PILLOW
+    return bool(antialias) or image_type is ImageType.PILLOW
 
 
 def _filter_name(interpolation: Any) -> str:

@@ -29,7 +29,7 @@ def uniform(viewport: Viewport, draw: int) -> float:
 
 @helper
 def crop(span: Span, offset: int, size: int) -> None:
-    """`offset` is measured on the output so far, flip included. Beyond that lies padding."""
+    """Keep `size` from `offset` of the output so far, flip included. The rest is padding."""
     if offset < 0 or offset + size > span.size:
         span.late_first = max(span.late_first, span.offset)
         span.late_end = min(span.late_end, span.offset + span.size)
@@ -39,7 +39,7 @@ def crop(span: Span, offset: int, size: int) -> None:
 
 @helper
 def resize(span: Span, size: int) -> None:
-    """Only for a span that has not been resized yet."""
+    """Resize the output so far to `size`. A span can be resized only once."""
     span.start += span.offset
     span.length = span.size
     span.resized = size

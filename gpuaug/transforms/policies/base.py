@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.step import Operation
-from gpuaug.core.values.warps import WARP_COLUMNS
+from gpuaug.core.values.step import WARP_COLUMNS, Operation
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
 from gpuaug.transforms.retouch.warp import TAPS_OF, WARP, Reals, backward_matrices, warps_of
 
@@ -36,7 +35,7 @@ class Candidate(NamedTuple):
     """One thing that a layer may pick."""
 
     effect: str
-    chance: float = 1.0  # That it is then applied.
+    chance: float = 1.0  # That it is applied once it is picked.
     magnitude: float = 0.0  # In the policy's own units.
 
 
@@ -59,12 +58,12 @@ class Policy(PixelStep):
     def _candidates(self) -> Sequence[Candidate]: ...
 
     def _pick(self, random: Uniforms) -> NDArray[np.intp]:
-        """[samples, layers], of as many random numbers: places in `_candidates`."""
+        """Places in `_candidates` as [samples, layers], from one random number each."""
         return (random * len(self._candidates)).astype(np.intp)
 
     @abstractmethod
     def _shares(self, magnitudes: Reals, random: Uniforms) -> Reals:
-        """Of the full strength, for the picked magnitudes, with two random numbers for each."""
+        """The picked magnitudes as shares of the full strength. Each has two random numbers."""
 
     @property
     def _operations(self) -> Substep:
@@ -114,7 +113,7 @@ class Policy(PixelStep):
 
 
 def turned(degrees: Reals, strength: Strength) -> Reals:
-    """Anticlockwise, about the middle."""
+    """The matrices that turn an image anticlockwise about its middle."""
     return backward_matrices(centre=(strength.width / 2, strength.height / 2), angle=-degrees)
 
 

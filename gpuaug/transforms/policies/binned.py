@@ -24,12 +24,18 @@ from gpuaug.transforms.policies.base import (
 )
 from gpuaug.transforms.policies.learned import LEARNED
 from gpuaug.transforms.policies.timm import TimmPolicy
-from gpuaug.transforms.reading import Reader, fill_of
-from gpuaug.transforms.retouch.sharpness import SHARPNESS
-from gpuaug.transforms.retouch.statistics import AUTOCONTRAST, CONTRAST, EQUALIZE
-from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE
+from gpuaug.transforms.retouch.operations import (
+    AUTOCONTRAST,
+    BRIGHTNESS,
+    COLOR,
+    CONTRAST,
+    EQUALIZE,
+    POSTERIZE,
+    SHARPNESS,
+    SOLARIZE,
+)
 from gpuaug.transforms.retouch.warp import WARP, Reals, interpolation_of
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import Reader, Step, fill_of
 
 _MAX_BINS = 10_000
 
@@ -37,7 +43,7 @@ _MAX_BINS = 10_000
 def _effects_of(
     *, shear: float, shift: Callable[[int], float], turn: float, change: float, bits: int
 ) -> dict[str, Effect]:
-    """By their limits at full strength. `shift` gives pixels for the length of a side."""
+    """The effects, given their amounts at full strength. `shift` maps a side to pixels."""
 
     def factor(strength: Strength) -> Reals:
         return 1 + change * strength.signed
@@ -79,7 +85,7 @@ class _Binned(Policy):
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         if type(twin).__module__.startswith("timm") or not hasattr(twin, "fill"):
             return TimmPolicy.from_twin(name, twin, reader)
-        return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.held)})
+        return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.image_type)})
 
     @property
     def _effects(self) -> Mapping[str, Effect]:

@@ -23,12 +23,19 @@ from gpuaug.transforms.policies.base import (
     shifted_y,
     turned,
 )
-from gpuaug.transforms.reading import Reader
-from gpuaug.transforms.retouch.sharpness import SHARPNESS
-from gpuaug.transforms.retouch.statistics import AUTOCONTRAST, CONTRAST, EQUALIZE
-from gpuaug.transforms.retouch.tones import BRIGHTNESS, COLOR, POSTERIZE, SOLARIZE, SOLARIZE_ADD
+from gpuaug.transforms.retouch.operations import (
+    AUTOCONTRAST,
+    BRIGHTNESS,
+    COLOR,
+    CONTRAST,
+    EQUALIZE,
+    POSTERIZE,
+    SHARPNESS,
+    SOLARIZE,
+    SOLARIZE_ADD,
+)
 from gpuaug.transforms.retouch.warp import WARP, Reals, interpolation_of
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import Reader, Step
 
 _FULL = 10  # The magnitude of full strength.
 
@@ -72,7 +79,7 @@ _SHIFTS = "TranslateX", "TranslateY", "TranslateXRel", "TranslateYRel"
 
 @dataclass(frozen=True, kw_only=True)
 class TimmPolicy(Policy):
-    """What is read of one of timm's policies. It needs no timm to run or to be unpickled."""
+    """One of timm's policies as plain values. It needs no timm to run or to be unpickled."""
 
     candidates: tuple[tuple[str, float, float], ...]  # Each as a `Candidate`.
     layers: int
@@ -166,7 +173,7 @@ def deit_policy(fill: Sequence[int]) -> TimmPolicy:
 
 
 def _settings_of(operation: Any) -> dict[str, Any]:
-    """Of one of timm's AugmentOps."""
+    """TimmPolicy's settings, as read from one of timm's AugmentOps."""
     if type(operation).__name__ != "AugmentOp":
         raise SettingsError(f"it holds a {type(operation).__name__}.")
     filters = sorted(

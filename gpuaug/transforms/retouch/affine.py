@@ -10,7 +10,6 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
-from gpuaug.transforms.reading import Reader, fill_of
 from gpuaug.transforms.retouch.warp import (
     TAPS_OF,
     WARP,
@@ -19,7 +18,7 @@ from gpuaug.transforms.retouch.warp import (
     interpolation_of,
     warps_of,
 )
-from gpuaug.transforms.step import Step
+from gpuaug.transforms.step import Reader, Step, fill_of
 
 Range = tuple[float, float]
 
@@ -44,7 +43,7 @@ class _Warping(PixelStep):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.held)})
+        return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.image_type)})
 
     @property
     def substeps(self) -> Sequence[Substep]:

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.native.decorators import allocating, inlined, native
-from gpuaug.core.values.step import Floats, Operation, Planes, Radii, f32
-from gpuaug.core.values.warps import FILL, TAPS, WARP_COLUMNS
-from gpuaug.transforms.colour.levels import clamp
-from gpuaug.transforms.retouch.base import kernel, whole
+from gpuaug.core.values.step import FILL, TAPS, WARP_COLUMNS, Floats, Operation, Planes, Radii, f32
+from gpuaug.transforms.colour.base import clamp
+from gpuaug.transforms.retouch.operations import kernel, whole
 
 Reals = NDArray[np.float64]
 

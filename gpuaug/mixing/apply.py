@@ -1,4 +1,4 @@
-"""How each row of a batch is made of itself and its partner, and the two backends that do that."""
+"""Blends each row of a batch with its partner by a table of draws, with Triton or with torch."""
 
 from typing import Any
 
@@ -9,44 +9,45 @@ from numpy.typing import NDArray
 from gpuaug.core.system import cuda
 
 # kernels/mix.py reads these as the columns of a float32 table.
-MIXTURE = np.dtype(
+MIX_ROW = np.dtype(
     [
         ("partner", np.float32),  # A row. No two rows have the same.
-        ("share", np.float32),  # The partner's, in each pixel outside the box.
-        ("box", np.float32, 4),  # Top, left, bottom and right of what is all the partner's.
+        ("share", np.float32),  # The partner's weight in each pixel outside the box.
+        ("box", np.float32, 4),  # Top, left, bottom and right of the partner's pasted box.
         ("labels", np.float32, 2),  # The row's own class, and its partner's.
-        ("weights", np.float32, 2),  # What each of those two gets,
-        ("floor", np.float32),  # on top of what every class gets.
+        ("weights", np.float32, 2),  # The soft label's weights for those two classes.
+        ("floor", np.float32),  # What smoothing adds to every class.
     ]
 )
-Mixtures = NDArray[Any]  # One for each row.
+MixTable = NDArray[Any]  # A MIX_ROW for each row.
 
 
 def mix_with_triton(
-    images: torch.Tensor, mixtures: Mixtures, classes: int
+    images: torch.Tensor, table: MixTable, classes: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """New images, and the soft labels."""
     from gpuaug.kernels.mix import mix
 
     device = images.device
-    table = torch.from_numpy(mixtures.view(np.float32).reshape(len(mixtures), -1))
+    floats = torch.from_numpy(table.view(np.float32).reshape(len(table), -1))
     mixed = torch.empty_like(images)
     soft = torch.empty((len(images), classes), dtype=torch.float32, device=device)
     with cuda.current(device):
-        mix(images, mixed, soft, cuda.send(table, device))
+        mix(images, mixed, soft, cuda.send(floats, device))
     return mixed, soft
 
 
 def mix_with_torch(
-    images: torch.Tensor, mixtures: Mixtures, classes: int
+    images: torch.Tensor, table: MixTable, classes: int
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The same images changed in place, and the soft labels.
 
-    Partners form cycles. Going round one, only its first row is needed after it was overwritten.
+    Partners form cycles. Within a cycle, only the first row is read after it is overwritten, so one
+    spare image is enough.
     """
-    partners = mixtures["partner"].astype(int).tolist()
-    shares = mixtures["share"].tolist()
-    boxes = mixtures["box"].astype(int).tolist()
+    partners = table["partner"].astype(int).tolist()
+    shares = table["share"].tolist()
+    boxes = table["box"].astype(int).tolist()
     done = [partner == row for row, partner in enumerate(partners)]
     spare = torch.empty_like(images[0])
     for first in range(len(images)):
@@ -59,7 +60,7 @@ def mix_with_torch(
             _blend(images[row], other, shares[row], boxes[row])
             done[row] = True
             row = partner
-    return images, cuda.send(torch.from_numpy(_soft_labels(mixtures, classes)), images.device)
+    return images, cuda.send(torch.from_numpy(_soft_labels(table, classes)), images.device)
 
 
 def _blend(own: torch.Tensor, other: torch.Tensor, share: float, box: list[int]) -> None:
@@ -72,9 +73,9 @@ def _blend(own: torch.Tensor, other: torch.Tensor, share: float, box: list[int])
         own[..., top:bottom, left:right] = other[..., top:bottom, left:right]
 
 
-def _soft_labels(mixtures: Mixtures, classes: int) -> NDArray[np.float32]:
-    soft: NDArray[np.float32] = mixtures["floor"][:, None].repeat(classes, axis=1)
+def _soft_labels(table: MixTable, classes: int) -> NDArray[np.float32]:
+    soft: NDArray[np.float32] = table["floor"][:, None].repeat(classes, axis=1)
     rows = np.arange(len(soft))
-    for labels, weights in zip(mixtures["labels"].T, mixtures["weights"].T, strict=True):
+    for labels, weights in zip(table["labels"].T, table["weights"].T, strict=True):
         soft[rows, labels.astype(int)] += weights
     return soft

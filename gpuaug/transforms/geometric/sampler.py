@@ -1,13 +1,15 @@
-"""Opens a viewport on each photo for each view, and describes the moved ones as a `Geometry`."""
+"""Draws a `Geometry`: opens a viewport for each photo and view, moves it, and describes it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers, helper, native_with_gil
-from gpuaug.core.philox import RandomStream
+from gpuaug.core.philox import Purpose, RandomKey, RandomStream
 from gpuaug.core.values.geometry import (
     ACROSS,
     AXIS_ORIGIN,
@@ -21,14 +23,18 @@ from gpuaug.core.values.geometry import (
     SEEN,
     STRIDE,
     Crops,
+    Filter,
+    Geometry,
     Region,
     Regions,
     Seen,
     Shape,
     Shapes,
+    Size,
     record_type,
 )
 from gpuaug.core.values.spans import SPAN, Span, Spans
+from gpuaug.transforms.geometric.base import BLACK, GeometricStep, PaddingStyle, SizeFault
 from gpuaug.transforms.geometric.viewports import VIEWPORT, Viewport, Viewports
 
 FILTER = record_type("lobes", "antialias", "padding_mode")
@@ -37,6 +43,74 @@ Filters = NDArray[np.void]  # One for each view.
 MAX_REDUCTION = 8
 _FAR = 1 << 62
 _CORNER = record_type("top", "left")
+
+
+class GeometricPlan:
+    """One view's crops, resize and flips."""
+
+    def __init__(self, steps: Sequence[GeometricStep]) -> None:
+        self.steps = steps
+        for step in steps:
+            step.check_limit()
+        mode, fill = _padding_after_resize(steps)
+        self.filter = _only_filter(steps)._replace(padding_mode=mode, fill=fill)
+
+    def size_after(self, size: Size | None) -> Size | None:
+        """The output's size. None stands for a size that depends on the photo."""
+        for step in self.steps:
+            size = step.size_after(size)
+        return size
+
+
+class GeometrySampler:
+    """Finds what to decode of each photo, and where each view samples that."""
+
+    def __init__(self, views: Sequence[GeometricPlan], _old_purpose: object = None) -> None:
+        self._views = views
+        self._filters = np.array(
+            [(v.filter.lobes, v.filter.antialias, v.filter.padding_mode) for v in views], FILTER
+        )
+
+    def draw_geometry(
+        self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool
+    ) -> Geometry:
+        """As `Plan.draw_geometry`."""
+        viewports = _open_viewports(shapes, len(self._views), key.bind(Purpose.TRANSFORM), rows)
+        if fault := self._move(viewports):
+            shape = shapes[fault.photo]
+            problem = f"is {shape['height']} high and {shape['width']} wide, which is "
+            raise SizeFault(fault.photo, problem + fault.problem, fault.advice)
+        return Geometry(*_describe(viewports, self._filters, shapes, rows, reduce))
+
+    def _move(self, viewports: Viewports) -> SizeFault | None:
+        """Apply every geometric step. Returns the fault of the first photo that is unfit."""
+        first_draws = viewports["first_draw"]
+        draws = 0  # The views take their random numbers one after another.
+        earliest = None
+        for number, view in enumerate(self._views):
+            own = viewports[number]
+            for step in view.steps:
+                first_draws[number] = draws
+                draws += step.draws
+                fault = step.move(own)
+                if fault and (not earliest or fault.photo <= earliest.photo):
+                    earliest = fault
+        return earliest
+
+
+def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
+    resizes = [step.name for step in steps if step.filter]
+    if len(resizes) > 1:
+        raise SettingsError(
+            f"transform resizes more than once ({', '.join(resizes)}), and a fused pass resizes "
+            f"once. Keep only {resizes[-1]}."
+        )
+    return next((step.filter for step in steps if step.filter), Filter())
+
+
+def _padding_after_resize(steps: Sequence[GeometricStep]) -> PaddingStyle:
+    """The one style that is not black, if any. `segments.split` lets no two others meet."""
+    return next((step.padding_style for step in steps if step.padding_style != BLACK), BLACK)
 
 
 class _Footprint(NamedTuple):
@@ -49,7 +123,7 @@ class _Footprint(NamedTuple):
 
 
 @native_with_gil
-def open_viewports(shapes: Shapes, views: int, random: RandomStream, rows: Integers) -> Viewports:
+def _open_viewports(shapes: Shapes, views: int, random: RandomStream, rows: Integers) -> Viewports:
     """[views, photos], each showing its whole photo. `rows` are the photos' in their batch."""
     viewports = np.zeros((views, len(shapes)), VIEWPORT)
     for view in range(views):
@@ -69,7 +143,7 @@ def _open(span: Span, size: int) -> None:
 
 
 @native_with_gil
-def describe(
+def _describe(
     viewports: Viewports, filters: Filters, shapes: Shapes, rows: Integers, reduce: bool
 ) -> tuple[Regions, Integers, Crops, Seen, Integers, Spans]:
     """A `Geometry`'s fields, for photos in these rows of a batch."""
@@ -144,7 +218,7 @@ def _note_axis(footprint: _Footprint, crop: Crops, axis: int) -> None:
 
 @helper
 def _note_seen(viewport: Viewport, seen: Any) -> None:
-    """`seen` is a record of type SEEN."""
+    """Fill in a SEEN record with the box of the photo that a viewport shows."""
     seen.top = round(_origin(viewport.down))
     seen.left = round(_origin(viewport.across))
     seen.height = max(round(viewport.down.size * _scale(viewport.down)), 1)
@@ -154,7 +228,7 @@ def _note_seen(viewport: Viewport, seen: Any) -> None:
 
 @helper
 def _reduction(viewports: Viewports, shape: Shape) -> int:
-    """The largest that every view of a photo allows."""
+    """The largest reduction of a photo that all its views allow."""
     reduction = MAX_REDUCTION
     for view in range(len(viewports)):
         while reduction > 1 and not (
@@ -167,7 +241,7 @@ def _reduction(viewports: Viewports, shape: Shape) -> int:
 
 @helper
 def _allows(span: Span, size: int, reduction: int) -> bool:
-    """Not if the output would be enlarged, or shows padding, whose edge would blur."""
+    """Whether a reduction neither enlarges the output nor blurs the edge of any padding."""
     first_cut_inside = span.start >= 0 and span.start + span.length <= size
     second_cut_inside = span.offset >= 0 and span.offset + span.size <= span.resized
     return bool(first_cut_inside and second_cut_inside and span.length >= reduction * span.resized)
@@ -186,7 +260,7 @@ def _origin(span: Span) -> float:
 
 @helper
 def _footprint(span: Span, filter: Any, reduction: int, shift: int) -> _Footprint:
-    """Measured on the photo at 1/`reduction` size, which begins `shift` pixels before it."""
+    """A span's footprint on the photo at 1/`reduction` size, which starts `shift` pixels early."""
     begin = (_origin(span) + shift) / reduction
     step = _scale(span) / reduction
     support = max(filter.lobes, 1) * (max(step, 1.0) if filter.antialias else 1.0)

@@ -1,0 +1,135 @@
+"""Cuts a view's steps into segments, each of which one fused pass can do. Most views are one.
+
+The last segment runs in the backend. Those before it run on the host, one photo at a time, and each
+leaves an 8-bit image for the next.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.spans import CONSTANT
+from gpuaug.core.values.step import Phase
+from gpuaug.transforms.colour.base import PixelStep
+from gpuaug.transforms.geometric.base import BLACK, Crop, GeometricStep
+from gpuaug.transforms.normalize import Normalize
+from gpuaug.transforms.per_image import PerImage, Wrapped
+from gpuaug.transforms.step import ON_THE_BATCH, Step
+
+_COST = (
+    "JPEG decoding and the steps before it then run on the CPU, one image at a time, which can "
+    "take several times as many cores."
+)
+
+
+class Segment(NamedTuple):
+    steps: list[Step]
+    incoming: Size | None  # The size of the images that it gets, unless that varies.
+    function: PerImage | None = None  # What follows the steps.
+    warning: str = ""  # Why the segment ends, unless a PerImage of the user's ends it.
+
+
+def split(steps: Sequence[Step]) -> list[Segment]:
+    _check_ends(steps)
+    segments = [Segment([], None)]
+    size = None
+    for step in steps:
+        if isinstance(step, PerImage):
+            _check_can_end(segments[-1], step)
+            segments[-1] = segments[-1]._replace(function=step, warning=_warning_of(step))
+            size = None if step.moves_pixels else size
+            segments.append(Segment([], size))
+            continue
+        if isinstance(step, GeometricStep):
+            if earlier := _obstacle(segments[-1], step):
+                _check_can_end(segments[-1], step)
+                pair = f"{step.name} after {earlier.name}"
+                segments[-1] = segments[-1]._replace(warning=f"One pass cannot do {pair}. {_COST}")
+                segments.append(Segment([], size))
+            size = step.size_after(size)
+        segments[-1].steps.append(step)
+    return segments
+
+
+def _obstacle(segment: Segment, step: GeometricStep) -> Step | None:
+    """A step of the segment that must be finished before this one can begin."""
+    return _retouching_before(segment, step) or _border_before(segment, step)
+
+
+def _retouching_before(segment: Segment, step: GeometricStep) -> Step | None:
+    """An earlier pixel step that would give other pixels if it came after `step`."""
+    for earlier in segment.steps:
+        if isinstance(earlier, PixelStep):
+            rounds = any(each.rounds for substep in earlier.substeps for each in substep)
+            if not earlier.is_symmetric or (rounds and not step.commutes):
+                return earlier
+    return None
+
+
+def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
+    """An earlier padding or crop that one pass cannot combine with `step`.
+
+    A pass pads in black before its resize, and in one style around all that the resize gives.
+    """
+    size = segment.incoming
+    paddings: list[GeometricStep] = []  # These two lists start afresh at a resize.
+    crops: list[GeometricStep] = []
+    for earlier in segment.steps:
+        if isinstance(earlier, GeometricStep):
+            if earlier.filter:
+                paddings, crops = [], []
+            if earlier.may_pad(size):
+                paddings.append(earlier)
+            if isinstance(earlier, Crop):
+                crops.append(earlier)
+            size = earlier.size_after(size)
+
+    if step.filter:
+        return next((each for each in paddings if each.padding_style != BLACK), None)
+    if not step.may_pad(size):
+        return None
+    for each in paddings:
+        if each.padding_style != step.padding_style or each.padding_style.mode != CONSTANT:
+            return each
+    return crops[-1] if crops and not isinstance(step, Crop) else None  # A Crop refuses that.
+
+
+def _warning_of(step: PerImage) -> str:
+    if not isinstance(step, Wrapped):
+        return ""
+    return " ".join(
+        [
+            f"{step.name} cannot be fused, so it is called for each image, with the GIL. {_COST}",
+            *step.remarks,
+            "Wrap it in gpuaug.PerImage to accept this.",
+        ]
+    )
+
+
+def _check_can_end(segment: Segment, following: Step) -> None:
+    """Refuse a segment that would not hand the next one three channels of 8 bits."""
+    later = following.name
+    for step in segment.steps:
+        drops_channels = isinstance(step, PixelStep) and step.channels_after(3) != 3
+        if drops_channels or isinstance(step, Normalize):
+            earlier = step.name
+            raise SettingsError(
+                f"transform has {earlier} before {later}, which takes 8-bit RGB images. Move "
+                f"{later} before {earlier}, or {ON_THE_BATCH}."
+            )
+
+
+def _check_ends(steps: Sequence[Step]) -> None:
+    """Refuse a decoding step that does not come first, and any step for whole batches."""
+    for previous, step in pairwise(steps):
+        if step.phase is Phase.DECODE and previous.phase is not Phase.DECODE:
+            later = step.name
+            raise SettingsError(
+                f"transform has {previous.name} before {later}, which acts as an image "
+                f"is decoded. Move {later} to the start."
+            )
+    for step in steps:
+        if step.phase is Phase.BATCH:
+            raise SettingsError(f"{step.name} acts on whole batches. Take it out of transform.")
