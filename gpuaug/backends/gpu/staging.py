@@ -67,14 +67,14 @@ class StagedBatch:
         self._views = len(colours)
         self._colours = np.concatenate(colours, axis=None)
 
-        # The parts' bytes. Colours come in pairs, so what follows them is aligned to 8 too.
+        # The parts' bytes. Each begins on a multiple of 8, so that it can be viewed as 64-bit.
         most_crops = rows * frames * self._views
         most_jpegs = rows if decodes_jpegs else 0
         self._labels_part = slice(0, 8 * rows)
         self._colours_part = _after(self._labels_part, self._colours.nbytes)
         self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)
-        self._photos_part = _after(self._crops_part, rounded_up(most_jpegs * PHOTO.itemsize, _WORD))
-        header = self._photos_part.stop
+        self._photos_part = _after(self._crops_part, most_jpegs * PHOTO.itemsize)
+        header = rounded_up(self._photos_part.stop, _WORD)
         budget = max(budget, header + least_room)
         self._space = SlotSpace(slot, budget=budget, header=header, wake=wake)
 
@@ -179,7 +179,8 @@ class StagedBatch:
 
 
 def _after(part: slice, size: int) -> slice:
-    return slice(part.stop, part.stop + size)
+    start = rounded_up(part.stop, _WORD)
+    return slice(start, start + size)
 
 
 @native_with_gil
