@@ -164,8 +164,11 @@ class Move(NamedTuple):
         found[..., 2, 2] = 1
         return found
 
+    def framing(self) -> Matrices:  # OLD
+        return self.crop_matrices()  # OLD
+
     def matrices(self) -> Matrices:
-        found = self.geometric()
+        found = self.crop_matrices()
         for number in range(self.warps.shape[-2]):
             found = forward_matrices(self.warps[..., number, :]) @ found
         return found
