@@ -109,6 +109,7 @@ def check_sizes(geometry: Geometry, sizes: Sequence[Size]) -> None:
                     photo,
                     f"comes out as {size}, and the first sample as {wanted}",
                     "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does",
+                    skippable=False,
                 )
 
 

@@ -27,18 +27,6 @@ class BatchContext(NamedTuple):
         return self.key.at(self.start)
 
 
-# BEGIN OLD
-def _either_form(cls, *args, _new=BatchContext.__new__, **named):  # type: ignore[no-untyped-def]
-    if "positions" in named:
-        positions = named.pop("positions")
-        named["key"] = RandomKey(named.pop("seed"), named.pop("epoch"), positions.start)
-        named["rows"] = len(positions)
-    return _new(cls, *args, **named)
-
-
-BatchContext.__new__ = _either_form  # type: ignore[method-assign, assignment]
-# END OLD
-
 AddFields = Callable[[Batch, BatchContext], None]
 
 

@@ -34,8 +34,8 @@ BLACK = PaddingStyle()
 class SizeFault(Fault):
     """A photo's size does not suit the transform. `photo` is its place in its run."""
 
-    def __init__(self, photo: int, problem: str, advice: str) -> None:
-        super().__init__(problem, advice)
+    def __init__(self, photo: int, problem: str, advice: str, *, skippable: bool = True) -> None:
+        super().__init__(problem, advice, skippable=skippable)
         self.photo = photo
 
 
