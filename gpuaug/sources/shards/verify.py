@@ -154,7 +154,7 @@ def trusted_index(
 
 def believed_index(file: ShardFile, expected: Expected) -> Index | None:
     """An index that is as expected and takes no scan, if there is one."""
-    if expected.digest is None or file.size is None:
+    if expected.digest is None:
         return None
     if manifest := expected.manifest:
         found = manifest.stored(expected.row) if file.size == manifest.sizes[expected.row] else None
@@ -163,7 +163,7 @@ def believed_index(file: ShardFile, expected: Expected) -> Index | None:
         if file.is_local and spot_checksum(found, file.read) != manifest.spots[expected.row]:
             return None
         return replace(found, summary=replace(found.summary, stamp=file.stamp))
-    found = file.listed(lambda: _from_dali(file, file.sidecar()))
+    found = file.listed(lambda: _from_dali(file, file.sidecar()) if file.size else None)
     return found if found and found.summary.digest == expected.digest else None
 
 
