@@ -84,11 +84,12 @@ def test_a_text_s_label_is_its_cls_and_its_fields_are_cooked(a):
 
 def test_small_members_are_read_together_and_others_only_when_asked_for(tmp_path, monkeypatch):
     members = [(f"{n}.{name}", bytes([n]) * size) for n in range(9) for name, size in SIZES.items()]
-    shard, sizes, pread = write(tmp_path / "sizes.tar", tar(members)), [], os.pread
+    shard, reads, pread = write(tmp_path / "sizes.tar", tar(members)), [], os.pread
     data = texts(shard, 9, lambda sample, _: sample["small"] + sample["large"], shuffle=False)
     len(data)
-    monkeypatch.setattr(os, "pread", lambda *read: sizes.append(read[1]) or pread(*read))
+    monkeypatch.setattr(os, "pread", lambda *read: reads.append(read[1:]) or pread(*read))
     assert cooked(data) == [bytes([n]) * 20_010 for n in range(9)]
+    sizes = [size for size, at in reads if (size, at) != (16, 0)]  # That tells the compression.
     assert sizes == [512 + 20_000] * 9  # Each with its tar header.
 
 
