@@ -1,7 +1,7 @@
 """Dequantise blocks and transform them into samples, exactly as libjpeg's integer IDCT does.
 
 A thread holds a whole block, as 64 tensors, so undoing the zigzag and transposing cost nothing.
-A photo's samples are laid out as up to three planes, which cover its decoded MCUs.
+A photo's samples lie in up to three planes, which cover its decoded MCUs.
 """
 
 import torch

@@ -7,7 +7,7 @@
 - the payloads, of pixels and of scans, in order of arrival;
 - on the device only, the RGB that it decodes.
 
-A batch whose payloads do not fit goes as several chunks, each laid out like this. So does one with
+A batch whose payloads do not fit goes as several chunks, each of this form. So does one with
 rows that the device hands back to the host.
 """
 
