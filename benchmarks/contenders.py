@@ -34,10 +34,10 @@ class HostStage(gpuaug.Dataset):
 
     def __init__(self, *arguments: Any, decode_on: str = "host", **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        vars(self._placement)["decode_choice"] = DecodeChoice(on_device=decode_on == "device")
-        self._stage._backend = Staging(
-            self._placement.prefetch + 1, self._stage._rendering.slot_bytes
-        )
+        settings = self._wiring.settings
+        vars(settings.placement)["decode_choice"] = DecodeChoice(decode_on == "device")
+        slots = settings.placement.prefetch + 1
+        self._wiring.images._backend = Staging(slots, settings.rendering.slot_bytes)
 
 
 class Staging(Backend):
@@ -54,7 +54,7 @@ class Staging(Backend):
                 then(host)
         return cuda.Upload(host, (), None)
 
-    def canvas(self, rows: int, colours: Any, wake: Any, decodes_jpegs: bool = False) -> Canvas:
+    def canvas(self, rows: int, colours: Any, wake: Any, jpegs_on_device: bool = False) -> Canvas:
         self._slots.append(self._slots.pop(0))
         staged = StagedBatch(
             self._slots[0],
@@ -62,7 +62,7 @@ class Staging(Backend):
             rows=rows,
             colours=colours,
             wake=wake,
-            decodes_jpegs=decodes_jpegs,
+            jpegs_on_device=jpegs_on_device,
         )
         return _Undrawn([], rows, staged)
 

@@ -19,7 +19,7 @@ def loops(usage: Usage) -> list[list[str]]:
 
 def symbol_loops(usage: Usage) -> tuple[list[list[str]], int]:
     """The loops over symbols, shortest first, and how many symbols they take on each trip."""
-    from gpuaug.kernels.jpeg_symbols import STEPS
+    from gpuaug.kernels.jpeg_tables import STEPS
 
     spans = usage["loops"]
     innermost = [

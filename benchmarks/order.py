@@ -19,8 +19,8 @@ import numpy as np
 import webdataset as wds
 
 import gpuaug
+from gpuaug.order.base import BUFFER, Shuffling
 from gpuaug.order.laps import Laps
-from gpuaug.order.shuffling import BUFFER, Shuffling
 from gpuaug.sources.shards import manifest
 
 SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024

@@ -20,13 +20,13 @@ from benchmarks import timing
 from benchmarks.contenders import Batches, ours
 from gpuaug.backends.cpu import resize_cpu
 from gpuaug.decode.jpeg import jpegs, scans
-from gpuaug.pipeline.reading import run
+from gpuaug.pipeline import reading
 from gpuaug.sources.folders import indexed, seeks
 
 CPU = torch.device("cpu")
 # The calls that run without the GIL.
 _NATIVE = (
-    (run, "transfer"),
+    (reading, "transfer"),
     (seeks, "transfer"),
     (indexed, "measure"),
     (jpegs, "decode_all"),

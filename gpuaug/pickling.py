@@ -19,11 +19,16 @@ from gpuaug.masks.blockwise import PublishedBlockwiseMask
 from gpuaug.masks.multiblock import PublishedMultiBlockMask
 from gpuaug.masks.tube import PublishedTubeMask
 from gpuaug.sources.lmdb.file import open_file
+from gpuaug.sources.storage.servers import Servers
+from gpuaug.sources.storage.trust import NameOrigin
 from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
 
 # What pickles may name, by the names under which they are stored. `register` adds the public ones.
 _STORED: dict[str, Any] = {
+    "NameOrigin": NameOrigin,
+    "Origin": NameOrigin,
+    "Servers": Servers,
     "Chain": Chain,
     "Described": Described,
     "PublishedBlockwiseMask": PublishedBlockwiseMask,
@@ -50,6 +55,7 @@ _RELEASED = {
     "gpuaug.sources.lmdb": "Lmdb",
     "gpuaug.sources.lmdb_file": "open_file",
     "gpuaug.sources.shard_set": "ShardSet",
+    "gpuaug.sources.storage.trust": "Origin",
     "gpuaug.transforms.colour": (
         "ColorJitter GaussianBlur RandomApply RandomGrayscale RandomSolarize"
     ),

@@ -6,7 +6,7 @@
 
 A recipe returns a Dataset that yields what the published loop unpacks, already on the device.
 `source` and `batch_size` are the Dataset's, and `size` is the side of the images. Any other Dataset
-keyword replaces the published value. docs/recipes.md lists those values.
+keyword replaces the published value. docs/start/recipes.md lists those values.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import gpuaug
-from gpuaug.backends.stacks import joined
+from gpuaug.backends.output import joined
 from gpuaug.transforms.policies.timm import deit_policy
 
 __all__ = [

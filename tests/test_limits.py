@@ -11,7 +11,7 @@ from braceexpand import braceexpand
 
 import gpuaug
 from gpuaug import Blend, Part, SettingsError
-from gpuaug.sources.shards import braces
+from gpuaug.sources.shards import wildcards
 from tests.support.server import Server
 from tests.support.shards import keys, load
 
@@ -46,7 +46,7 @@ def described(text, name="a.yaml"):
     ],
 )
 def test_a_pattern_is_counted_as_it_expands(pattern):
-    assert braces.count(pattern) == len(list(braceexpand(pattern)))
+    assert wildcards.count(pattern) == len(list(braceexpand(pattern)))
 
 
 @pytest.mark.parametrize(
@@ -169,7 +169,7 @@ def test_a_prepared_folders_count_is_a_whole_number(count):
         ({"batch_size": 2**20 + 1, **ENDLESS}, "1,048,577 rows"),
         ({"batch_size": 2**21, "resample": True}, "2,097,152 rows"),
         ({"batch_size": 2**30, "world_size": 2**20, "rank": 0}, "batch_size times world_size"),
-        ({"world_size": 2**40, "rank": 0}, "world_size must be"),
+        ({"world_size": 2**40, "rank": 0}, "batch_size times world_size"),
         ({"threads": 4097}, "threads must be"),
         ({"prefetch": 4097}, "prefetch must be"),
         ({"slot_bytes": 2**50}, "slot_bytes must be"),
@@ -219,7 +219,7 @@ def test_positions_stay_within_the_limit_through_epochs_and_repetitions(small):
     ("action", "problem"),
     [
         (lambda: Part("a", weight=HUGE), "weight must be"),
-        (lambda: Part("a", repetitions=1e13), "repetitions must be at most"),
+        (lambda: Part("a", repetitions=HUGE), "repetitions must be"),
         (lambda: Part("a", subset=(0, HUGE)), "subset must be"),
         (lambda: gpuaug.RandomHorizontalFlip(HUGE), "finite numbers"),
         (lambda: gpuaug.RandomPatchMask(ratio=HUGE), "ratio must be"),

@@ -14,7 +14,7 @@ from torchvision import transforms as vision
 
 import gpuaug
 from gpuaug import recipes
-from gpuaug.cli import main, picture
+from gpuaug.cli import main, preview
 from gpuaug.sources.shards.paths import find_shards
 from gpuaug.transforms.plan import Plan
 from tests.masks.test_multiblock import largest_z, summarize
@@ -231,7 +231,7 @@ def test_the_picture_dims_exactly_what_is_hidden():
     views = [gpuaug.Views([], []), gpuaug.Normalize()]
 
     def lit(batch, row, column):
-        sheet = np.asarray(picture.draw(batch, 16))[28 + 174 * row :, 76 + 174 * column :]
+        sheet = np.asarray(preview.draw(batch, 16))[28 + 174 * row :, 76 + 174 * column :]
         return torch.tensor(sheet[:162:12, :162:12, 0].ravel() > 128)
 
     batch = first(gpuaug.Dataset(white, 2, transform=views, masks=gpuaug.BlockwiseMask()))
@@ -291,7 +291,7 @@ def test_deit_has_the_steps_that_timm_builds_for_it(small):
     assert ours.steps[:2] == theirs.steps[:2]
     assert sorted(ours.steps[2].candidates) == sorted(theirs.steps[2].candidates)
     assert ours.steps[2].fill == theirs.steps[2].fill
-    np.testing.assert_allclose(ours.ending.gain, theirs.ending.gain, rtol=1e-6)
+    np.testing.assert_allclose(ours.normalization.gain, theirs.normalization.gain, rtol=1e-6)
     assert ours.steps[4].ratio == pytest.approx(theirs.steps[4].ratio)
     assert replace(theirs.steps[4], ratio=ours.steps[4].ratio) == ours.steps[4]
 

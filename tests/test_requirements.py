@@ -40,9 +40,10 @@ def test_nothing_asks_for_a_triton_besides_torchs_own():
     assert not [line for line in everything if "triton" in Requirement(line).name.lower()]
 
 
-def test_each_requirement_has_a_lower_bound_and_no_other():
+def test_each_requirement_has_a_lower_bound_and_only_numba_an_upper_one():
     for need in NEEDS.values():
-        assert [bound.operator for bound in need.specifier] == [">="], need
+        expected = {">=", "<"} if need.name == "numba" else {">="}
+        assert {bound.operator for bound in need.specifier} == expected, need
 
 
 @pytest.mark.skipif(os.environ.get("GPUAUG_TEST_STACK") != "oldest", reason="for make test-oldest")
@@ -53,5 +54,5 @@ def test_the_oldest_stack_is_at_every_lower_bound():
     assert Version(triton.__version__).release[:2] == toolchain.OLDEST_TRITON
     extras = [line for name in ("lmdb", "parquet", "s3", "video") for line in EXTRAS[name]]
     for need in [*NEEDS.values(), *map(Requirement, extras)]:
-        (bound,) = need.specifier
+        (bound,) = (each for each in need.specifier if each.operator == ">=")
         assert Version(version(need.name)) == Version(Version(bound.version).base_version), need

@@ -28,18 +28,29 @@ def _image_folder(tmp_path, monkeypatch):
     manual.write_image_folder()
 
 
-def test_the_loaders_give_normalized_images():
+def count_loaders(chosen):
+    """Run the chosen snippets in turn, and check a batch of each loader that they build."""
     assert main(["pack", "imagenet/train", "train-shards"]) == 0
     # The published scripts' lines need those scripts around them.
     text = re.sub(r"## Published scripts\n.*?\n## ", "## ", PAGE.read_text(), flags=re.DOTALL)
     names = {}
-    blocks = manual.blocks(text)
-    assert len(blocks) == 3
+    blocks = list(filter(chosen, manual.blocks(text)))
     for block in blocks:
         manual.run(block, names)
         images = images_of(next(iter(names.pop("loader"))))
         assert images.shape == (64, 3, 224, 224), block.code
         assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, block.code
+    return len(blocks)
+
+
+def test_the_loaders_that_need_no_dali_give_normalized_images():
+    assert count_loaders(lambda block: "pipeline_def" not in block.code) == 3
+
+
+@pytest.mark.slow
+def test_dalis_loaders_give_normalized_images():
+    pytest.importorskip("nvidia.dali")
+    assert count_loaders(lambda block: True) == 5
 
 
 def test_seed_changes_the_batches_and_torchs_seed_does_not():

@@ -14,7 +14,6 @@ class Canvas(ABC):
     """One batch in the making. Decode threads `put` payloads, and the loop does the rest."""
 
     cancelled = False
-    decodes_jpegs = False  # Whether it takes `put_scans`.
 
     def put(self, geometry: Geometry, decode: DecodeInto) -> None:
         """Have a few photos decoded, and take them into their rows. A row may be put again."""
@@ -59,9 +58,9 @@ class Canvas(ABC):
 class Backend(ABC):
     @abstractmethod
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
     ) -> Canvas:
         """Begin a batch. `wake` asks the training loop to call `make_room`.
 
-        Only the Triton backend takes `decodes_jpegs`.
+        Only the Triton backend takes `jpegs_on_device`.
         """

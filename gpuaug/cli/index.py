@@ -23,7 +23,7 @@ from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest
 from gpuaug.sources.shards.base import Place
 from gpuaug.sources.shards.catalog import open_manifest, shard_names
-from gpuaug.sources.shards.local.open_files import OpenFiles
+from gpuaug.sources.shards.local_shard import OpenFiles
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, ManifestRow, usual_name
 from gpuaug.sources.shards.paths import locate
 from gpuaug.sources.shards.pool import log_ignored, places_of

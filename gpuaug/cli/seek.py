@@ -7,15 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 import gpuaug
-from gpuaug.core.errors import Fault
+from gpuaug.core.errors import Fault, Skipper
 from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.progress import progress
-from gpuaug.core.skipping import Skipper
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.encoded import CHANGED
+from gpuaug.core.values.runs import CHANGED
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.regions import index_all
-from gpuaug.pipeline.reading.record_run import RecordRun
+from gpuaug.pipeline.reading import RecordRun
 from gpuaug.samples.members import Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.paths import locate
@@ -86,12 +85,12 @@ def _index(record_run: RecordRun, cache: Path) -> Counter[str]:
     record_run.read()
     for place, fault in record_run.faults.items():
         raise fault.at(record_run.record(place).shard, record_run.record(place).key)
-    headers, _ = parse_headers(record_run.buffer, record_run.spans, False)
-    usable = index_all(record_run.buffer, record_run.spans, headers)
+    headers, _ = parse_headers(record_run.buffer, record_run.ranges, False)
+    usable = index_all(record_run.buffer, record_run.ranges, headers)
     if not record_run.keep_seek_indexes():
         raise _not_kept(cache)
     record_run.close()
-    new = int((record_run.spans["seek_index_state"] == CHANGED).sum())
+    new = int((record_run.ranges["seek_index_state"] == CHANGED).sum())
     return Counter(usable=usable, new=new)
 
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from gpuaug.cooking.packing.feed import PackedStage, PackingFeed
-from gpuaug.cooking.settings import Cooking
+from gpuaug.cooking.cooker import Cooking
+from gpuaug.cooking.packing import PackedStage, PackingFeed
 from gpuaug.cooking.stage import CookedStage, CookingReader
-from gpuaug.core.errors import SettingsError
-from gpuaug.core.skipping import OnError
+from gpuaug.core.errors import OnError, SettingsError
 from gpuaug.feeds.base import Feed
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.rows import RecordStage, RowStage
@@ -21,9 +20,9 @@ def check_members(members: Members, feed: PlainFeed, cooking: Cooking, *, guesse
     """
     all_taken = cooking.collate is not None or cooking.packing is not None
     if cooking.has_own_cookers or cooking.packing:  # Their rows need not be like the source's.
-        members.check_auto_label(all_taken=all_taken)
+        members.labels.check_auto_label(all_taken=all_taken)
     else:
-        members.check_auto_label(feed.source.member_names, all_taken=all_taken)
+        members.labels.check_auto_label(feed.source.member_names, all_taken=all_taken)
     if guesses and not cooking.has_own_cookers:
         for origin in feed.origins:
             if origin.loader:

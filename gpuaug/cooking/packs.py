@@ -10,8 +10,8 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
+from gpuaug.cooking.cooker import Packing
 from gpuaug.cooking.sample import CookedSample, Provenance, StoreError, named
-from gpuaug.cooking.settings import Packing
 from gpuaug.cooking.stage import CookingReader
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError
 from gpuaug.core.philox import RandomKey

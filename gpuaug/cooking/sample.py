@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from gpuaug.core.errors import DataError, Fault, blame_function
-from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import Extent, Record
+from gpuaug.core.values.record import Extent, Raster, Record
 from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.items import ItemRecord
 

@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from gpuaug.cooking.context import Context
-from gpuaug.cooking.cooker import Cooker
+from gpuaug.cooking.cooker import Cooker, Cooking
 from gpuaug.cooking.sample import (
     CookedSample,
     Provenance,
@@ -14,7 +14,6 @@ from gpuaug.cooking.sample import (
     StoreError,
     named,
 )
-from gpuaug.cooking.settings import Cooking
 from gpuaug.cooking.stores import Stores
 from gpuaug.core.errors import DataError, Error, Fault, SettingsError
 from gpuaug.core.native.buffers import Buffers
@@ -25,9 +24,8 @@ from gpuaug.core.values.batch_step import ImageShape
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass, SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
-from gpuaug.pipeline.reading.record_run import RecordRun
-from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage
-from gpuaug.pipeline.stats import Seconds
+from gpuaug.pipeline.reading import RecordRun
+from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage, Seconds
 from gpuaug.sources.base import blame
 from gpuaug.sources.settings import Reading
 

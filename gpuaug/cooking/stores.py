@@ -16,8 +16,7 @@ import numpy as np
 from gpuaug.cooking.sample import ProvenanceEntry
 from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.system.threads import Workers
+from gpuaug.core.system.lifetime import Lifetime, Workers
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Part
@@ -30,7 +29,7 @@ from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
-from gpuaug.sources.storage.resolving import resolve
+from gpuaug.sources.storage.settings import resolve
 
 _ADVICE = "Add it there, or correct the name"
 _THREADS = 8  # They wait for disks and servers, and take little of a core.

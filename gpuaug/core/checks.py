@@ -13,7 +13,7 @@ T = TypeVar("T")
 _BYTES = re.compile(r"(?P<number>\d+\.?\d*) *(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?")
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
-# The limits that several stages share. docs/limits.md lists these and all others.
+# The limits that several stages share. docs/reference/limits.md lists the main ones.
 MAX_ROWS = 2**20  # Of one rank's batch.
 MAX_BATCH_BYTES = 64 << 30
 # Orders multiply a position by the shuffle's lanes, and the product must fit in an int64.

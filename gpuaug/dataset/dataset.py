@@ -9,24 +9,22 @@ from typing import Any, Literal
 
 import torch
 
-from gpuaug.cooking.cooker import Cooker
-from gpuaug.cooking.settings import Packing
-from gpuaug.core import skipping
-from gpuaug.core.errors import DeviceDecodingError, SettingsError
+from gpuaug.cooking.cooker import Cooker, Packing
+from gpuaug.core.errors import DeviceDecodingError, OnError, SettingsError
 from gpuaug.core.system import cuda
 from gpuaug.dataset import under_lightning
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
 from gpuaug.dataset.wiring import OutputForm, Settings, Wiring, ranks_share_laps, shape_output
-from gpuaug.decode.size_limit import MAX_PIXELS
+from gpuaug.decode.base import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip
 from gpuaug.feeds.base import Feed
 from gpuaug.masks.base import Masks
-from gpuaug.order.early_exits import EarlyExits
+from gpuaug.order.base import BUFFER, Shuffle
+from gpuaug.order.ranks import EarlyExits
 from gpuaug.order.schedule import Cursor
-from gpuaug.order.shuffling import BUFFER, Shuffle
 from gpuaug.pipeline.prefetch import Pipeline
-from gpuaug.samples.members import Label
+from gpuaug.samples.label_reader import Label
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT
 from gpuaug.targets.base import Target
@@ -142,7 +140,7 @@ class Dataset(Loader):
         backend: str = "auto",
         threads: int | None = None,
         prefetch: int = 2,
-        on_error: skipping.OnError = "raise",
+        on_error: OnError = "raise",
         exif: bool | None = None,
         rank: int | None = None,
         world_size: int | None = None,

@@ -17,7 +17,7 @@ from gpuaug.dataset import frameworks, under_lightning
 from gpuaug.dataset.lookalike import EpochSampler, FixedSettings, Samples
 from gpuaug.dataset.wiring import Wiring
 from gpuaug.order import state
-from gpuaug.order.early_exits import EarlyExits
+from gpuaug.order.ranks import EarlyExits
 from gpuaug.order.schedule import Cursor
 from gpuaug.pipeline.rows import STAT_NAMES, Stats
 from gpuaug.transforms.plan import Transform

@@ -16,10 +16,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch
 
-from gpuaug.cooking.settings import Cooking
+from gpuaug.cooking.cooker import Cooking
 from gpuaug.core import checks
+from gpuaug.core.checks import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.core.values.batch import Batch
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
@@ -37,7 +37,7 @@ from gpuaug.order.schedule import Cursor, check_steps, length
 from gpuaug.pipeline.targets import check_targets
 from gpuaug.sources.memory import InMemory
 from gpuaug.targets.base import SpatialTarget, Target
-from gpuaug.transforms.geometric.random_crop import RandomCrop
+from gpuaug.transforms.geometric.crops import RandomCrop
 from gpuaug.transforms.plan import Plan, Transform
 
 S = TypeVar("S", bound="_StandIn")

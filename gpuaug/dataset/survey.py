@@ -12,8 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.cooking.sample import RawSample
-from gpuaug.core import checks, skipping
-from gpuaug.core.errors import DataError, Error, Fault, SettingsError, blame_function
+from gpuaug.core import checks
+from gpuaug.core.errors import (
+    DataError,
+    Error,
+    Fault,
+    OnError,
+    SettingsError,
+    Skipper,
+    blame_function,
+    check_on_error,
+)
 from gpuaug.core.progress import progress
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.dataset.wiring import reading_of
@@ -40,7 +49,7 @@ def survey(
     source: Any,
     function: Callable[[RawSample], Any],
     *,
-    on_error: skipping.OnError = "raise",
+    on_error: OnError = "raise",
     fill: Any = None,
     threads: int | None = None,
     encoding: str | None = None,
@@ -71,7 +80,7 @@ def survey(
     """
     options = dict(locals())
     checks.function("survey's function", function)
-    if skipping.check(on_error) != "raise" and _as_result(fill) is None:
+    if check_on_error(on_error) != "raise" and _as_result(fill) is None:
         raise SettingsError(
             "To skip samples, survey needs a result for them that is like the others, such as "
             f"fill=False or fill=math.nan, not {checks.shown(fill)}."
@@ -84,7 +93,7 @@ def survey(
     with Lifetime() as lifetime:
         lifetime.on_close(whole.close)
         contents = whole.scan()
-        skipping.Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
+        Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
         total = sum(leaf.selection.size for leaf in whole.tree.leaves())
         if not total:
             raise Error(f"{whole}: there are no samples to read.")
@@ -170,9 +179,9 @@ def _is_text(result: NDArray[Any]) -> bool:
 
 
 def _gather(
-    results: Iterator[Result], source: Blended, on_error: skipping.OnError, fill: Any
+    results: Iterator[Result], source: Blended, on_error: OnError, fill: Any
 ) -> NDArray[Any]:
-    skipper = skipping.Skipper(on_error, "samples")
+    skipper = Skipper(on_error, "samples")
     filling = _as_result(fill)
     chunks = []
     chunk: list[NDArray[Any]] = []

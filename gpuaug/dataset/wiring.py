@@ -11,28 +11,28 @@ from typing import Any, Literal, TypeVar, cast
 
 import torch
 
+from gpuaug.cooking.cooker import Cooking
 from gpuaug.cooking.joining import check_members, with_cooking
-from gpuaug.cooking.packing.feed import PackingFeed
-from gpuaug.cooking.settings import Cooking
-from gpuaug.core import checks, skipping
-from gpuaug.core.errors import SettingsError
+from gpuaug.cooking.packing import PackingFeed
+from gpuaug.core import checks
+from gpuaug.core.errors import OnError, SettingsError, check_on_error
 from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.feeds.base import Feed
-from gpuaug.feeds.formats.options import storage_options_of
+from gpuaug.feeds.formats.opening import storage_options_of
 from gpuaug.feeds.opening import feed_of
 from gpuaug.feeds.plain import Ordering, PlainFeed
 from gpuaug.feeds.sorting import Sorting
 from gpuaug.masks.base import Masks
 from gpuaug.mixing.mix import Mix
 from gpuaug.mixing.twins import as_mix
+from gpuaug.order.base import Shuffling
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
 from gpuaug.order.seed import Seed
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.pipeline.decode_choice import DecodeChoice
 from gpuaug.pipeline.image_rows import GEOMETRY_FIELDS
 from gpuaug.pipeline.images import ImageStage
@@ -40,13 +40,14 @@ from gpuaug.pipeline.prefetch import FILLERS, Pipeline, Ready
 from gpuaug.pipeline.rendering import Placement, Rendering
 from gpuaug.pipeline.rows import FieldStage, RowStage
 from gpuaug.pipeline.targets import Targets, check_company, check_targets
+from gpuaug.samples.label_reader import Label
 from gpuaug.samples.member_decoder import MemberDecoder
-from gpuaug.samples.members import Label, Members
+from gpuaug.samples.members import Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage.settings import Storage
 from gpuaug.targets.base import Target
-from gpuaug.transforms.geometric.center_crop import CenterCrop
-from gpuaug.transforms.geometric.resize import Resize
+from gpuaug.transforms.geometric.crops import CenterCrop
+from gpuaug.transforms.geometric.resizes import Resize
 from gpuaug.transforms.plan import Plan, Transform
 
 T = TypeVar("T")
@@ -68,7 +69,7 @@ class Settings:
     label: Label
     encoding: str | None
     filler: str
-    on_error: skipping.OnError
+    on_error: OnError
     output: OutputForm
     batching: Batching
     shuffling: Shuffling
@@ -82,7 +83,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         checks.choice("filler", self.filler, FILLERS)
-        skipping.check(self.on_error)
+        check_on_error(self.on_error)
         if not (self.masks is None or isinstance(self.masks, Masks)):
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {self.masks!r}.")
         if self.mix and (not self.plan or self.label is None):

@@ -28,7 +28,7 @@ def assign(
         start = 0
         for batch in group:
             end = start + len(batch.share.positions)
-            key = RandomKey(seed, batch.lap, batch.share.span.start)
+            key = RandomKey(seed, batch.lap, batch.share.row_positions.start)
             yield Assignment(batch, numbers[start:end], key, _Substitutes(order, batch))
             start = end
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gpuaug.core.errors import DataError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.record import Origin
+from gpuaug.core.values.record import RecordOrigin
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.sources.base import Source
 
@@ -81,7 +81,7 @@ class Feed(ABC):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SourceOrigin(Origin):
+class SourceOrigin(RecordOrigin):
     """The user's dataset that a sample is from, and where a cooker can look up other members."""
 
     source: Source  # Already scanned. It has all samples, whatever the subset.

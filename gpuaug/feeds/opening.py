@@ -3,8 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from gpuaug.core.errors import SettingsError
-from gpuaug.core.skipping import OnError
+from gpuaug.core.errors import OnError, SettingsError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.blended import Blended, BlendFeed
 from gpuaug.feeds.plain import Ordering, PlainFeed, SelectedFeed

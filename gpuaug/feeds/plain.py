@@ -6,22 +6,20 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from gpuaug.core.errors import Error
-from gpuaug.core.skipping import OnError, Skipper
+from gpuaug.core.errors import Error, OnError, Skipper
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass, SourceOrigin
 from gpuaug.feeds.sorting import Sorting, runs_in
 from gpuaug.feeds.wrappers import Selector, total_weights
 from gpuaug.order import selection, state
-from gpuaug.order.base import Order
+from gpuaug.order.base import Order, Shuffling
 from gpuaug.order.laps import Laps
 from gpuaug.order.repeats import Repeats
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.order.seed import Seed
 from gpuaug.order.selected import Selected, SelectionSampler
 from gpuaug.order.selection import Selection
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.sources.base import Contents, Source
 
 

@@ -11,18 +11,16 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuaug.core.errors import DataError, Error, SettingsError
-from gpuaug.core.skipping import OnError, Skipper
+from gpuaug.core.errors import DataError, Error, OnError, SettingsError, Skipper
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.core.values.runs import Entries
 from gpuaug.feeds.plain import Ordering, PlainFeed
 from gpuaug.feeds.sorting import NEIGHBOURS, PLACES
-from gpuaug.order.base import Order
+from gpuaug.order.base import Order, Shuffling
 from gpuaug.order.resampling import DrawnShards
 from gpuaug.order.schedule import Batching, GlobalBatch
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.shards.pool import ShardPool
@@ -221,7 +219,7 @@ class Resampled(Source):
 
     def _count(self, shard: int) -> int:
         if shard not in self._counts:
-            samples, fault = self.pool.census.count(shard)
+            samples, fault = self.pool.count(shard)
             if fault:
                 self.faults[shard] = fault
             self._counts[shard] = samples

@@ -10,7 +10,9 @@ from contextlib import suppress
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.values.record import Record, kind
-from gpuaug.samples.members import NO_LABEL, Label, Members
+from gpuaug.samples.label_reader import Label
+from gpuaug.samples.labels import NO_LABEL
+from gpuaug.samples.members import Members
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.storage import urls
 
@@ -81,7 +83,7 @@ class Sorting:
         """The label that was asked for, or else a stored class, which shows sorted data as well."""
         if self._members:
             with suppress(Fault):
-                if (label := self._members.label(record)) != NO_LABEL:
+                if (label := self._members.labels.read(record)) != NO_LABEL:
                     return label
         return next((repr(record[name]) for name in record if kind(name) == "cls"), None)
 

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core import checks
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION
 from gpuaug.order.selection import Compact, Selection, Weights, count_below, is_rising
 from gpuaug.sources.base import Source
 from gpuaug.sources.classes import of_dataset

@@ -12,8 +12,8 @@ from typing import Any, ClassVar
 import torch
 
 from gpuaug.core import checks
+from gpuaug.core.checks import MAX_POSITION, MAX_ROWS
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system import machine
 from gpuaug.core.values.batch import Batch

@@ -17,7 +17,7 @@ from gpuaug.core.system import machine
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, ImageShape
 from gpuaug.mixing.apply import MIX_ROW, MixTable, mix_with_torch, mix_with_triton
-from gpuaug.samples.members import NO_LABEL
+from gpuaug.samples.labels import NO_LABEL
 
 Reals = NDArray[np.float64]
 

@@ -14,11 +14,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gpuaug.core import philox
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION
-from gpuaug.order.base import Numbers, Order
+from gpuaug.order.base import Numbers, Order, Shuffling
 from gpuaug.order.permutation import random_numbers
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.order.streams import Streams, StreamSpec
 
 _ROTATIONS = philox.stream(0, philox.Purpose.BLEND)  # `streams` uses the next three.

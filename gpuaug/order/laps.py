@@ -9,9 +9,8 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.core.philox import Purpose
-from gpuaug.order.base import Numbers, Order
+from gpuaug.order.base import Numbers, Order, Shuffling
 from gpuaug.order.permutation import permute
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.order.windows import WindowShuffle
 
 

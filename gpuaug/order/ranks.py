@@ -1,7 +1,11 @@
-"""Which of how many data-parallel ranks this process is."""
+"""The data-parallel ranks: which of them this process is, and whether they keep in step."""
 
+import traceback
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import torch.distributed as dist
@@ -9,8 +13,6 @@ import torch.distributed as dist
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.system import launcher
-
-_MAX_RANKS = 2**24
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,9 @@ class Ranks:
     group: Any = None
 
     def __post_init__(self) -> None:
-        last_rank = _MAX_RANKS - 1
+        last_rank = None
         if self.world_size is not None:
-            last_rank = checks.integer("world_size", self.world_size, 1, _MAX_RANKS) - 1
+            last_rank = checks.integer("world_size", self.world_size) - 1
         if self.rank is not None:
             checks.integer("rank", self.rank, 0, last_rank)
         if self.group is None:
@@ -49,7 +51,7 @@ class Ranks:
             if rank not in self.group:
                 raise _outsider()
             return self.group.index(rank), len(self.group)
-        size = checks.integer("world_size", size, 1, _MAX_RANKS)
+        size = checks.integer("world_size", size)
         if self.rank is not None:
             rank = self.rank
         elif size == 1:  # As when one rank of many validates on all the data.
@@ -90,7 +92,7 @@ def _members(group: Any) -> list[int]:
     if dist.is_available() and isinstance(group, dist.ProcessGroup):
         group = dist.get_process_group_ranks(group)
     ranks = checks.items(group)
-    members = [checks.integer("A rank in group", rank, 0, _MAX_RANKS - 1) for rank in ranks]
+    members = [checks.integer("A rank in group", rank, 0) for rank in ranks]
     if not members or len(set(members)) < len(members):
         raise SettingsError(f"group must name one or more ranks, once each, not {members}.")
     return members
@@ -98,3 +100,44 @@ def _members(group: Any) -> list[int]:
 
 def _outsider() -> SettingsError:
     return SettingsError("This rank is not in group. If it loads no data, use PlaceholderBatches.")
+
+
+class EarlyExits:
+    """Refuses ranks that are in different epochs because only some of them left a pass early.
+
+    A rank that leaves says so in the process group's store, and the others read that as they finish
+    the epoch. No rank waits. Ranks tell their loaders apart by the lines of code that built them.
+    """
+
+    def __init__(self) -> None:
+        stack = traceback.walk_stack(None)
+        lines = [(PurePath(frame.f_code.co_filename).name, line) for frame, line in stack]
+        self._loader = zlib.crc32(ascii(lines).encode())
+        self._loads = 0
+
+    def forget(self) -> None:
+        """Drop all notes, since a loaded state has put all ranks at the same place."""
+        self._loads += 1
+
+    def note(self, name: Callable[[], str]) -> None:
+        """Tell the others that this rank has left the epoch of that name."""
+        if has_store():
+            key, rank = self._key(name()), str(dist.get_rank())
+            with while_store_lasts():
+                store().multi_set([key, f"{key}/{rank}"], [rank, rank])
+
+    def check(self, epoch: int, name: Callable[[], str]) -> None:
+        """Raise SettingsError if another rank has left the epoch that this one now finishes."""
+        if not has_store():
+            return
+        key, rank = self._key(name()), dist.get_rank()
+        with while_store_lasts():
+            if store().check([key]) and not store().check([f"{key}/{rank}"]):
+                raise SettingsError(
+                    f"Rank {store().get(key).decode()} left epoch {epoch} early and began the "
+                    f"next, while rank {rank} went through it, so samples are repeated and lost. "
+                    "Call data.set_epoch(epoch) on all ranks before each loop."
+                )
+
+    def _key(self, name: str) -> str:
+        return f"gpuaug/left/{self._loader}/{self._loads}/{name}"

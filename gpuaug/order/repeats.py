@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuaug.order.base import Numbers, Order
-from gpuaug.order.shuffling import Shuffling
+from gpuaug.order.base import Numbers, Order, Shuffling
 
 
 class Repeats(Order):

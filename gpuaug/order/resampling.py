@@ -6,11 +6,10 @@ from typing import cast
 import numpy as np
 
 from gpuaug.core import philox
-from gpuaug.core.limits import MAX_POSITION
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.philox import Purpose
-from gpuaug.order.base import Order
+from gpuaug.order.base import LANES, Order, Shuffling
 from gpuaug.order.permutation import permute
-from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.windows import first_slots, lane_of, window_size
 
 _SUBSTITUTE_DRAWS = 64  # A bad sample's substitute is sought among so many draws for each slot.

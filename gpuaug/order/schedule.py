@@ -8,8 +8,8 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from gpuaug.core import checks, philox
+from gpuaug.core.checks import MAX_POSITION, MAX_ROWS
 from gpuaug.core.errors import EndlessError, SettingsError
-from gpuaug.core.limits import MAX_POSITION, MAX_ROWS
 from gpuaug.order.ranks import Ranks
 
 # Far more than MAX_ROWS, since a huge batch_size is a way to take all the data in one batch.
@@ -41,7 +41,7 @@ class Share(NamedTuple):
     rows: int
 
     @property
-    def span(self) -> range:
+    def row_positions(self) -> range:
         """The positions that key the rows' random draws, a filler's included."""
         return range(self.positions.start, self.positions.start + self.rows)
 

@@ -18,10 +18,9 @@ from typing import cast
 import numpy as np
 
 from gpuaug.core import philox
-from gpuaug.order.base import Numbers, Order
+from gpuaug.order.base import Numbers, Order, Shuffle, Shuffling
 from gpuaug.order.permutation import RANDOM_LIMIT, permute, random_numbers
 from gpuaug.order.selection import Selection
-from gpuaug.order.shuffling import Shuffle, Shuffling
 
 _DRAWS = philox.stream(0, philox.Purpose.WEIGHTED)
 _BLOCKS = philox.stream(1, philox.Purpose.WEIGHTED)

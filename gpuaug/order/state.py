@@ -1,4 +1,4 @@
-"""The saved form of a loader's place. docs/formats.md gives the format."""
+"""The saved form of a loader's place. See docs/internals/formats.md."""
 
 import zlib
 from collections.abc import Callable, Mapping
@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from gpuaug.core import checks, philox
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION
+from gpuaug.order.base import Shuffling
 from gpuaug.order.schedule import MAX_BATCH_SIZE, Batching, Cursor
-from gpuaug.order.shuffling import Shuffling
 
 VERSION = 1
 

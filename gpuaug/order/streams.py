@@ -20,9 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import philox
-from gpuaug.order.base import Numbers
+from gpuaug.order.base import LANES, Numbers, Shuffling
 from gpuaug.order.permutation import RANDOM_LIMIT, permute, random_numbers
-from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.windows import window_size
 
 WITH_REPLACEMENT = -1  # As a multiplier.

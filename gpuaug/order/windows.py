@@ -20,9 +20,8 @@ import numpy as np
 
 from gpuaug.core import philox
 from gpuaug.core.philox import Purpose
-from gpuaug.order.base import Numbers
+from gpuaug.order.base import LANES, Numbers, Shuffling
 from gpuaug.order.permutation import permute
-from gpuaug.order.shuffling import LANES, Shuffling
 
 
 def first_slots(slots: int, lanes: int) -> Numbers:

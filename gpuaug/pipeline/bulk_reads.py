@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
+from gpuaug.core.native.transfer import HEADER_BYTES, TRANSFER, UNCHECKED
 from gpuaug.core.values.geometry import record_type
 from gpuaug.core.values.record import SEEK_INDEX_RATIO
 from gpuaug.core.values.runs import (
@@ -17,8 +18,6 @@ from gpuaug.core.values.runs import (
     ByteRanges,
     padded,
 )
-from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
-from gpuaug.samples.transfer import TRANSFER
 
 # Where a seek index is stored. The file is as in an `Extent`.
 HOME = record_type("file", "offset")

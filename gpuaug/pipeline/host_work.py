@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gpuaug.backends.cpu.painter import Painter
+from gpuaug.backends.cpu.backend import CpuPass
 from gpuaug.backends.cpu.resize_cpu import OVERREAD
 from gpuaug.backends.cpu.store_cpu import memory_of
 from gpuaug.core.errors import Fault, SettingsError
@@ -31,14 +31,13 @@ from gpuaug.core.values.geometry import (
     regions_of,
     shapes_of,
 )
-from gpuaug.core.values.moves import Move, product
-from gpuaug.decode.base import DecodePath, Images, Outcome
+from gpuaug.core.values.spans import Move, product
+from gpuaug.decode.base import MAX_PIXELS, DecodePath, Images, Outcome
 from gpuaug.decode.pasting import paste
-from gpuaug.decode.size_limit import MAX_PIXELS
 from gpuaug.pipeline.rendering import output_of
-from gpuaug.transforms.geometric.framing import Framer
-from gpuaug.transforms.parts import Part
-from gpuaug.transforms.plan import Misfit, Plan
+from gpuaug.transforms.geometric.sampler import GeometrySampler
+from gpuaug.transforms.plan import Plan, SizeFault
+from gpuaug.transforms.segments import Segment
 from gpuaug.transforms.view_plan import ViewPlan
 
 _ONE_ROW = np.zeros(1, np.int64)
@@ -85,9 +84,10 @@ class HostWork:
         self._frames = frames
         self._max_pixels = max_pixels
         self._passes = [
-            [_HostPass(segment, frames, max_pixels) for segment in own[:-1]] for own in plan.parts
+            [_HostPass(segment, frames, max_pixels) for segment in own[:-1]]
+            for own in plan.segments
         ]
-        self._last = [Framer([view.framing], Purpose.TRANSFORM) for view in plan.views]
+        self._last = [GeometrySampler([view.geometric]) for view in plan.views]
 
     def __reduce__(self) -> tuple[object, ...]:
         return HostWork, (self._plan, self._frames, self._max_pixels)
@@ -124,12 +124,12 @@ class HostWork:
 class _HostPass:
     """One segment of one view: a fused pass on the CPU that gives 8 bits, then any function."""
 
-    def __init__(self, segment: Part, frames: int, max_pixels: int) -> None:
+    def __init__(self, segment: Segment, frames: int, max_pixels: int) -> None:
         self._function = segment.function
         self._max_pixels = max_pixels
         self._frames = frames
         self._view = ViewPlan(segment.steps, as_levels=True, incoming=segment.incoming)
-        self._framer = Framer([self._view.framing], Purpose.TRANSFORM)
+        self._sampler = GeometrySampler([self._view.geometric])
         output = output_of(
             self._view,
             size=(0, 0),  # Each photo has its own.
@@ -137,10 +137,10 @@ class _HostPass:
             memory_format=torch.channels_last,
             device=torch.device("cpu"),
         )
-        self._painter = Painter(output)
+        self._cpu_pass = CpuPass(output)
 
     def run(self, picture: _Picture, key: RandomKey) -> tuple[_Picture, Move]:
-        geometry = self._framer.draw_geometry(picture.shapes, key, _ONE_ROW, reduce=False)
+        geometry = self._sampler.draw_geometry(picture.shapes, key, _ONE_ROW, reduce=False)
         height, width = geometry.sizes[0, 0].tolist()
         height_before, width_before, *_ = picture.shapes[0].item()
         limit = max(self._max_pixels, height_before * width_before)  # Augment takes any size.
@@ -158,7 +158,7 @@ class _HostPass:
             painted = np.empty((self._frames, height, width, 3), np.uint8)
             out = memory_of(torch.from_numpy(painted).movedim(-1, 1), planar=False)
             tables = table.repeat(self._frames, axis=0)
-            self._painter.paint(pixels, crops[0], tables, out, (height, width))
+            self._cpu_pass.run(pixels, crops[0], tables, out, (height, width))
             frames = list(painted)
         else:
             frames = _whole(picture, self._frames)
@@ -218,7 +218,7 @@ def _whole(picture: _Picture, frames: int) -> list[Pixels]:
 
 def _trace_back(geometry: Geometry, moves: Sequence[Move]) -> None:
     """Make the last pass's `seen` tell what it shows of the photo, and not of the pass before."""
-    earlier = product([move.framing() for move in moves])
+    earlier = product([move.crop_matrices() for move in moves])
     top, left, height, width, flipped = geometry.seen[0, 0].item()
     corners = np.linalg.solve(earlier, [[left, left + width], [top, top + height], [1, 1]])
     (left, right), (top, bottom) = np.sort(corners[:2]).tolist()
@@ -264,6 +264,6 @@ def check_buffers(geometry: Geometry, max_pixels: int) -> None:
             raise _too_large(photo, height, width, limit)
 
 
-def _too_large(photo: int, height: int, width: int, limit: int) -> Misfit:
+def _too_large(photo: int, height: int, width: int, limit: int) -> SizeFault:
     problem = f"would grow to {width:,}x{height:,} pixels, over the limit of {limit:,}"
-    return Misfit(photo, problem, _GROWTH_ADVICE)
+    return SizeFault(photo, problem, _GROWTH_ADVICE)

@@ -11,9 +11,8 @@ from gpuaug.backends.base import Canvas
 from gpuaug.core.native.decorators import Bytes, Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import SEEN, SHAPE, Box, Geometry, Regions, Shapes
-from gpuaug.core.values.moves import Move, Trail, product
 from gpuaug.core.values.payloads import Scans
-from gpuaug.core.values.spans import SPAN
+from gpuaug.core.values.spans import SPAN, Move, Moves, product
 from gpuaug.core.values.step import Floats
 from gpuaug.decode.base import DecodePath, Faults, Images
 from gpuaug.pipeline.decode_choice import BatchCost
@@ -154,7 +153,7 @@ class GeometryNotes:
         self._shapes = np.zeros((count, _columns(SHAPE)), np.int64)
         self._seen = np.zeros((count, len(warps), _columns(SEEN)), np.int64)
         self._spans = np.zeros((count, len(warps), 2, _columns(SPAN)), np.int64)
-        self.earlier: dict[int, Sequence[Trail]] = {}  # By row and view, the passes on the host.
+        self.earlier: dict[int, Sequence[Moves]] = {}  # By row and view, the passes on the host.
 
     def note(self, row_numbers: Integers, shapes: Shapes, geometry: Geometry) -> None:
         self._shapes[row_numbers] = shapes[..., None].view(np.int64)
@@ -169,7 +168,7 @@ class GeometryNotes:
         """The photo's EXIF orientation."""
         return int(self._shapes[row].view(SHAPE)["orientation"][0])
 
-    def trails(self, row: int) -> list[Trail]:
+    def moves_by_view(self, row: int) -> list[Moves]:
         """The moves that took the photo into each view."""
         spans = self._spans[row].view(SPAN)[..., 0]
         earlier = self.earlier.get(row) or [()] * len(spans)

@@ -37,7 +37,7 @@ from gpuaug.pipeline.rows import Loaded, RecordStage, Seconds
 from gpuaug.pipeline.targets import Targets
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
-from gpuaug.transforms.plan import Misfit, Plan, check_sizes
+from gpuaug.transforms.plan import Plan, SizeFault, check_sizes
 
 _ALWAYS_ON_HOST = DecodeChoice(jpegs_on_device=False)
 
@@ -62,7 +62,7 @@ class ImageStage(RecordStage[ImageRows]):
         if frames:
             plan.check_for_clips()
         self._host_work = (
-            HostWork(plan, frames or 1, decoding.max_pixels) if plan.has_host_parts else None
+            HostWork(plan, frames or 1, decoding.max_pixels) if plan.has_host_segments else None
         )
         self._decoding = decoding
         self._plan = plan
@@ -165,9 +165,9 @@ class ImageStage(RecordStage[ImageRows]):
         row_numbers = first + images.places
         try:
             geometry = self._draw_geometry(images, rows.random_key, row_numbers)
-        except Misfit as misfit:
-            run.faults[int(images.places[misfit.photo])] = misfit
-            others = np.arange(len(row_numbers)) != misfit.photo
+        except SizeFault as size_fault:
+            run.faults[int(images.places[size_fault.photo])] = size_fault
+            others = np.arange(len(row_numbers)) != size_fault.photo
             if others.any():
                 self._put(rows, first, run, images.take(others))
             return
@@ -218,7 +218,7 @@ class ImageStage(RecordStage[ImageRows]):
                 self._targets.follow(
                     rows.targets[row],
                     notes.size(row),
-                    notes.trails(row),
+                    notes.moves_by_view(row),
                     notes.orientation(row),
                 )
             except Fault as fault:

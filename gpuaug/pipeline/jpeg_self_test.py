@@ -16,7 +16,7 @@ from gpuaug.core.values.runs import pack
 from gpuaug.decode.jpeg.header import parse_headers
 from gpuaug.decode.jpeg.jpegs import Jpegs
 from gpuaug.decode.jpeg.scans import PIECE_BITS
-from gpuaug.decode.pictures import open_picture
+from gpuaug.decode.photos import open_picture
 from gpuaug.pixels.rgb import Converter
 
 _SIZE = 27, 37  # No multiple of an MCU.

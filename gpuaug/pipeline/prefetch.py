@@ -17,9 +17,8 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from gpuaug.core.errors import DataError, Error, Fault
-from gpuaug.core.skipping import OnError, Skipper
-from gpuaug.core.system.threads import Workers
+from gpuaug.core.errors import DataError, Error, Fault, OnError, Skipper
+from gpuaug.core.system.lifetime import Workers
 from gpuaug.feeds.base import Assignment, Pass
 from gpuaug.pipeline.rows import Rows, RowStage
 

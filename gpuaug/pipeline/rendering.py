@@ -13,8 +13,8 @@ from gpuaug.backends.cpu.backend import CpuBackend
 from gpuaug.backends.gpu.backend import TritonBackend
 from gpuaug.backends.output import Output, check_format
 from gpuaug.core import checks
+from gpuaug.core.checks import MAX_BATCH_BYTES, check_batch_bytes
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_BATCH_BYTES, check_batch_bytes
 from gpuaug.core.system import machine
 from gpuaug.core.values.geometry import Size
 from gpuaug.pipeline import decode_choice
@@ -159,14 +159,14 @@ def output_of(
 ) -> Output:
     return Output(
         size=size,
-        filter=view.framing.filter,
-        gain=view.ending.gain,
-        bias=view.ending.bias,
+        filter=view.geometric.filter,
+        gain=view.normalization.gain,
+        bias=view.normalization.bias,
         dtype=dtype,
         memory_format=memory_format,
         device=device,
         program=view.colour.program,
         frames=frames,
-        boxes=view.ending.boxes,
+        boxes=view.normalization.boxes,
         channels=view.channels,
     )

@@ -17,9 +17,9 @@ from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import Pass
 from gpuaug.pipeline.rendering import Placement
 from gpuaug.pipeline.targets import RowTargets, Targets
-from gpuaug.samples.members import NO_LABEL, Members
+from gpuaug.samples.labels import NO_LABEL
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source, blame
-from gpuaug.transforms.plan import Plan
 
 Stats = dict[str, float]
 
@@ -124,10 +124,6 @@ class RowStage(ABC, Generic[R]):
     def image_shapes(self) -> list[ImageShape]:
         """Each view's shape. Shapes that depend on the data are known only after `start`."""
         return []
-
-    def with_plan(self, plan: Plan) -> "RowStage[R]":
-        """A stage like this one, for another transform."""
-        raise NotImplementedError
 
     @abstractmethod
     def start(self, epoch_pass: Pass) -> None:

@@ -8,14 +8,13 @@ from PIL import Image
 
 from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.moves import Trail
-from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import Record
-from gpuaug.decode import label_maps, orientation
+from gpuaug.core.values.record import Raster, Record
+from gpuaug.core.values.spans import Moves
+from gpuaug.decode import orientation
+from gpuaug.decode.base import check_size
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.pillow import PillowPicture
-from gpuaug.decode.size_limit import check_size
-from gpuaug.pixels import pillow_files
+from gpuaug.pixels import pillow_images
 from gpuaug.samples.members import Members
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.targets.label_map import LabelMap
@@ -98,16 +97,16 @@ class Targets:
         return row
 
     def follow(
-        self, row: RowTargets, size: Size, trails: Sequence[Trail], photo_orientation: int
+        self, row: RowTargets, size: Size, moves_by_view: Sequence[Moves], photo_orientation: int
     ) -> None:
         """Move a row's targets into each of its views. Raises the sample's Fault."""
         for name, target in self.spatial.items():
             value = row.values[name]
             if orientation.is_turning(photo_orientation) and name not in row.tagged and value.size:
                 self._check_untagged(name, value, size, photo_orientation)
-            if misfit := target.misfit(value, size, name):
-                raise misfit
-            row.values[name] = [target.follow(value, size, trail, name) for trail in trails]
+            if size_fault := target.size_fault(value, size, name):
+                raise size_fault
+            row.values[name] = [target.follow(value, size, moves, name) for moves in moves_by_view]
 
     def _check_untagged(self, name: str, value: Any, size: Size, photo_orientation: int) -> None:
         """Refuse a target of a turned photo, unless `exif` says which way up the target lies."""
@@ -120,10 +119,10 @@ class Targets:
             raise Fault(problem, _SAY_HOW, skippable=False)
         target = self.spatial[name]
         _, _, is_across = orientation.turn(photo_orientation)
-        misfit = is_across and target.misfit(value, size, name)
-        if misfit and not target.misfit(value, (size[1], size[0]), name):
+        size_fault = is_across and target.size_fault(value, size, name)
+        if size_fault and not target.size_fault(value, (size[1], size[0]), name):
             how = "as it is stored" if exif else "once EXIF has turned it"
-            raise Fault(misfit.problem, f"It fits the image {how}, so pass exif={not exif}")
+            raise Fault(size_fault.problem, f"It fits the image {how}, so pass exif={not exif}")
 
     def collate(
         self,
@@ -156,12 +155,12 @@ class Targets:
                 file = PillowPicture(picture, exif)
                 check_size(file.height, file.width, self._decoding.max_pixels)
                 return file.class_numbers(), file.orientation
-            pillow_files.load(picture)
-            numbers = label_maps.numbers_of(picture)
+            pillow_images.load(picture)
+            numbers = pillow_images.numbers_of(picture)
         except Fault as fault:
             raise Fault(f"has a {name!r} that {fault.problem}", fault.advice) from fault.__cause__
-        own = pillow_files.orientation_of(picture)
-        is_turned = pillow_files.is_turned(picture)
+        own = pillow_images.orientation_of(picture)
+        is_turned = pillow_images.is_turned(picture)
         return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
 
 

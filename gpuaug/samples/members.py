@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError
@@ -15,9 +15,7 @@ from gpuaug.core.values.record import (
     kind,
 )
 from gpuaug.core.values.runs import IMAGE, LABEL
-from gpuaug.samples.label_reader import Label as Label
-from gpuaug.samples.label_reader import LabelReader
-from gpuaug.samples.labels import NO_LABEL as NO_LABEL
+from gpuaug.samples.label_reader import Label, LabelReader
 from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, json_field, listed, require
 
 _REMEMBERED = 256  # Combinations of members' names.
@@ -64,21 +62,6 @@ class Members:
         members.labels = copy.copy(self.labels)
         members._decoder = members.labels.decoder = decoder
         return members
-
-    def label(self, record: Record) -> int:
-        return self.labels.read(record)
-
-    def check_auto_label(
-        self, member_names: Callable[[], Iterable[str]] = tuple, *, all_taken: bool = False
-    ) -> None:
-        self.labels.check_auto_label(member_names, all_taken=all_taken)
-
-    def note_labels(self, labels: Sequence[int], record: Callable[[int], Record]) -> None:
-        self.labels.note_labels(labels, record)
-
-    @property
-    def needs_label(self) -> bool:
-        return self.labels.needs_label
 
     def role(self, name: str) -> int:
         """IMAGE, LABEL, both or 0: what a member of this name is, if no other competes with it."""

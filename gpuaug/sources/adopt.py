@@ -15,9 +15,9 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
-from gpuaug.pixels import pillow_files
+from gpuaug.core.values.runs import Entries
+from gpuaug.pixels import pillow_images
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.classes import named_labels, of_dataset
@@ -160,7 +160,7 @@ class _MapStyle(Source):
                 record = ItemRecord(str(self), str(number), self._dataset[number], self._limit)
                 for value in record.held.values():
                     if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
-                        pillow_files.load(value)
+                        pillow_images.load(value)
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
         if self._named_labels:

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.core.values.runs import Entries
 from gpuaug.samples.members import Members
 
 # The samples that `member_names` reads: so many at the start, and so many spread over all.
@@ -117,14 +117,7 @@ class Source(ABC):
         return batches
 
 
-FileSource = Source
-
-
 def blame(source: Source, fault: Fault, number: int) -> DataError:
     """The error that names a sample and says what is wrong with it."""
     shard, key = source.locate(number)
     return fault.at(shard, key)
-
-
-def is_crowded(source: Source) -> bool:
-    return source.crowded

@@ -11,11 +11,11 @@ import torch
 from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.values.raster import Raster
 from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
     ITEM_IMAGE_NAMES,
     ITEM_LABEL_NAMES,
+    Raster,
     Record,
     kind,
 )

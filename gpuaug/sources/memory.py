@@ -9,8 +9,7 @@ from PIL import Image
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import Record
+from gpuaug.core.values.record import Raster, Record
 from gpuaug.pixels.arrays import held_image
 from gpuaug.pixels.rgb import to_rgb
 from gpuaug.sources.base import Contents, Source

@@ -37,7 +37,7 @@ class SpatialTarget(Target):
     """A target that lies on the image, and must go where its pixels go."""
 
     @abstractmethod
-    def misfit(self, value: NDArray[Any], size: Size, name: str) -> Fault | None:
+    def size_fault(self, value: NDArray[Any], size: Size, name: str) -> Fault | None:
         """The fault of a value that was not made for a photo of this size, or None."""
 
     @abstractmethod

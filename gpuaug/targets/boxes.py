@@ -85,7 +85,7 @@ class Boxes(SpatialTarget):
             raise Fault(problem, "Check the format given to Boxes")
         return corners
 
-    def misfit(self, value: Corners, size: Size, name: str) -> Fault | None:
+    def size_fault(self, value: Corners, size: Size, name: str) -> Fault | None:
         shares = value if self.normalized else value / _scales(size)
         if self.allow_outside or not len(value) or (shares.min() >= 0 and shares.max() <= 1):
             return None

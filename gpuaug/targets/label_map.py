@@ -80,7 +80,7 @@ class LabelMap(SpatialTarget):
                 return classes.astype(kind, copy=False)
         raise Fault(f"has numbers of over 64 bits in its {name!r}", "Store class numbers")
 
-    def misfit(self, value: Classes, size: Size, name: str) -> Fault | None:
+    def size_fault(self, value: Classes, size: Size, name: str) -> Fault | None:
         if value.shape == size:
             return None
         problem = f"has an image of {size} pixels, and a {name!r} of {value.shape}"

@@ -17,8 +17,7 @@ from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
 
-__all__ = ["Misfit", "Plan", "SizeFault", "Transform", "check_sizes"]  # OLD
-Misfit = SizeFault  # OLD
+__all__ = ["Plan", "SizeFault", "Transform", "check_sizes"]
 
 log = logging.getLogger("gpuaug")
 
@@ -46,7 +45,6 @@ class Plan:
         self.functions = [segment.function for segment in segments if segment.function]
         # Whether it is known where each pixel of a photo goes.
         self.is_traceable = not any(function.moves_pixels for function in self.functions)
-        self.parts, self.has_host_parts = self.segments, self.has_host_segments  # OLD
         if warns:
             for warning in dict.fromkeys(
                 segment.warning for segment in segments if segment.warning

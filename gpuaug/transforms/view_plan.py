@@ -42,7 +42,6 @@ class ViewPlan:
             self.channels = step.channels_after(self.channels)
         scalings = [step for step in steps if isinstance(step, NormalizedStep)]
         self.normalization = Normalization(scalings, channels=self.channels, as_levels=as_levels)
-        self.framing, self.ending = self.geometric, self.normalization  # OLD
 
     def check_size(self, size: Size) -> None:
         """Refuse an output size that the pixel steps cannot take, once the data has shown it."""

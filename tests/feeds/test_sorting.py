@@ -155,7 +155,7 @@ def test_a_state_of_b937198_resumes_with_the_same_batches_under_the_defaults(cas
 def test_few_of_many_shards_hold_files_and_all_give_the_right_batches(
     tmp_path, monkeypatch, fields
 ):
-    monkeypatch.setattr("gpuaug.sources.shards.local.open_files._MAX_OPEN", 2)
+    monkeypatch.setattr("gpuaug.sources.shards.local_shard._MAX_OPEN", 2)
     paths = [photo_shard(tmp_path / f"{n}.tar", range(4 * n, 4 * n + 4)) for n in range(8)]
     settings = {"shuffle": True, "fields": fields, "threads": 1, "cache_dir": tmp_path / "cache"}
     batches = []
@@ -167,7 +167,7 @@ def test_few_of_many_shards_hold_files_and_all_give_the_right_batches(
 
 
 def test_shards_that_hold_no_files_keep_their_seek_indexes(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuaug.sources.shards.local.open_files._MAX_OPEN", 1)
+    monkeypatch.setattr("gpuaug.sources.shards.local_shard._MAX_OPEN", 1)
     content = tar([("a.jpg", (FIXTURES / "photo.jpg").read_bytes())])
     paths = [write(tmp_path / f"{n}.tar", content) for n in range(3)]
     settings = {"transform": gpuaug.CenterCrop(16), "threads": 1, "cache_dir": tmp_path / "cache"}
@@ -177,7 +177,7 @@ def test_shards_that_hold_no_files_keep_their_seek_indexes(tmp_path, monkeypatch
 
 
 def test_a_shard_that_goes_in_mid_epoch_is_never_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpuaug.sources.shards.local.open_files._MAX_OPEN", 1)
+    monkeypatch.setattr("gpuaug.sources.shards.local_shard._MAX_OPEN", 1)
     paths = [photo_shard(tmp_path / f"{n}.tar", range(9)) for n in range(3)]
     batches = iter(load(paths, 3, shuffle=True, on_error="skip", threads=1))
     list(islice(batches, 4))

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from gpuaug.order.base import LANES, Shuffling
 from gpuaug.order.laps import Laps
 from gpuaug.order.schedule import Cursor, Schedule
-from gpuaug.order.shuffling import LANES, Shuffling
 
 KINDS = ["window", "global", False, lambda lap, n: np.random.RandomState(lap).permutation(n)]
 

@@ -13,8 +13,7 @@ import pytest
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.core.system.cache import name_for, writing
-from gpuaug.sources.shards import compression
-from gpuaug.sources.shards.local import open_files
+from gpuaug.sources.shards import compression, local_shard
 from gpuaug.sources.storage import cache as bounded
 from gpuaug.sources.storage import checksum
 from gpuaug.sources.storage.cache import BoundedCache
@@ -179,7 +178,7 @@ def test_reading_all_over_the_data_stops_the_evicting(
     def across(*_):
         return np.arange(12 * EACH).reshape(-1, EACH).T.ravel()
 
-    monkeypatch.setattr(open_files, "_MAX_OPEN", 2)
+    monkeypatch.setattr(local_shard, "_MAX_OPEN", 2)
     data = dataset(shards(tmp_path, 12), cache, cache_size=SHARD_BYTES, shuffle=across)
     assert sorted(labels(data)) == list(range(12 * EACH))
     assert len(unpackings) <= 4 * 12
@@ -188,7 +187,7 @@ def test_reading_all_over_the_data_stops_the_evicting(
 
 
 def test_a_stream_that_draws_shards_again_keeps_evicting(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(open_files, "_MAX_OPEN", 2)
+    monkeypatch.setattr(local_shard, "_MAX_OPEN", 2)
     limit = 6 * SHARD_BYTES
     stream = {"resample": True, "samples_per_shard": 40, "steps_per_epoch": 400}
     for _ in dataset(shards(tmp_path, 12), cache, cache_size=limit, **stream):

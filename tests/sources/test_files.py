@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import gpuaug
-from gpuaug.sources.folders.record import FileRecord
+from gpuaug.sources.folders.base import FileRecord
 from tests.support.paths import FIXTURES
 from tests.support.references import assert_same
 from tests.support.shards import encode, keys, load, picture, samples, write

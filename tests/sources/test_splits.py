@@ -60,7 +60,7 @@ def test_subsets_nest_and_blend_and_are_read_in_bulk(folder, monkeypatch):
     assert sorted(keys(load(gpuaug.Blend([nested, Subset(folder, range(1))])))) == [
         NAMES[n] for n in (0, 3, 5)
     ]
-    monkeypatch.delattr("gpuaug.samples.members.Members.label")
+    monkeypatch.delattr("gpuaug.samples.label_reader.LabelReader.read")
     assert samples(nested) == [(NAMES[3], 1), (NAMES[5], 2)]
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest as format
-from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local_place import Disk
+from gpuaug.sources.shards.local_shard import OpenFiles
 from tests.support.shards import TRAIN, encode, load, picture, tar, write
 
 

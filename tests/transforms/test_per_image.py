@@ -12,7 +12,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import gpuaug
-from gpuaug.dataset.made_up import film
+from gpuaug.dataset.standins import film
 from tests.support.shards import jpegs, keys, load, picture, rgb
 
 RESIZE = gpuaug.Resize((16, 16))

@@ -57,8 +57,6 @@ class CpuPass:
             out,
         )
 
-    paint = run  # OLD
-
     def _empty(
         self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     ) -> torch.Tensor:
@@ -82,7 +80,7 @@ class CpuBackend(Backend):
         self._scratch = Buffers(_SCRATCH_BYTES * (outputs[0].frames or 1))
 
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
     ) -> Canvas:
         return _HostCanvas(self._passes, self._scratch, rows, colours)
 

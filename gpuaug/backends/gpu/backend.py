@@ -93,7 +93,7 @@ class TritonBackend(Backend):
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
 
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], decodes_jpegs: bool = False
+        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
     ) -> Canvas:
         staged = StagedBatch(
             next(self._ring),
@@ -102,7 +102,7 @@ class TritonBackend(Backend):
             colours=colours,
             wake=wake,
             frames=self._outputs[0].frames or 1,
-            decodes_jpegs=decodes_jpegs,
+            jpegs_on_device=jpegs_on_device,
         )
         return StagedCanvas(self._outputs, rows, staged)
 
@@ -126,7 +126,6 @@ def _shared_uploader(device: torch.device) -> cuda.Uploader:
 
 class StagedCanvas(Canvas):
     def __init__(self, outputs: Sequence[Output], rows: int, staged: StagedBatch) -> None:
-        self.decodes_jpegs = staged.decodes_jpegs
         self._outputs = outputs
         self._rows = rows
         self._staged = staged

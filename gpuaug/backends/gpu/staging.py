@@ -58,18 +58,17 @@ class StagedBatch:
         colours: Sequence[NDArray[np.float32]],
         wake: Callable[[], None],
         frames: int = 1,
-        decodes_jpegs: bool = False,
+        jpegs_on_device: bool = False,
         least_room: int = 0,
     ) -> None:
         """The slot has `budget` bytes, or more if that leaves under `least_room` for payloads."""
-        self.decodes_jpegs = decodes_jpegs
         self._slot = slot
         self._views = len(colours)
         self._colours = np.concatenate(colours, axis=None)
 
         # The parts' bytes. Each begins on a multiple of 8, so that it can be viewed as 64-bit.
         most_crops = rows * frames * self._views
-        most_jpegs = rows if decodes_jpegs else 0
+        most_jpegs = rows if jpegs_on_device else 0
         self._labels_part = slice(0, 8 * rows)
         self._colours_part = _after(self._labels_part, self._colours.nbytes)
         self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)

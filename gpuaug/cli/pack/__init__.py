@@ -19,13 +19,12 @@ from gpuaug.cli.pack.folder import FolderInput
 from gpuaug.core import checks
 from gpuaug.core.errors import DataError, Error, SettingsError
 from gpuaug.core.progress import progress
-from gpuaug.feeds.formats import splits
+from gpuaug.feeds.formats.prepared import write_splits
 from gpuaug.order.base import Numbers
 from gpuaug.samples.labels import NO_LABEL
-from gpuaug.sources.classes import CLASSES_FILE, in_file, of_folder
+from gpuaug.sources.classes import CLASSES_FILE, class_names, in_file, of_folder
 from gpuaug.sources.folders.listing import EXTENSIONS
-from gpuaug.sources.folders.split_folders import clash_with_training
-from gpuaug.sources.numbering import class_names
+from gpuaug.sources.folders.tree_checks import clash_with_training
 from gpuaug.sources.storage.settings import local_path
 
 # For each split, the number of samples in each shard, by its path from OUT. The split "" is OUT.
@@ -66,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         for split in {"", *written}:
             (folder / split / CLASSES_FILE).write_text(json.dumps(source.classes, indent=0) + "\n")
         if "" not in written:
-            splits.write(folder, written)
+            write_splits(folder, written)
     print(f"Wrote {out}: {_summary(source, written)}")
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.values.record import kind
-from gpuaug.samples.splits import is_split, split_in
 from gpuaug.sources.folders.listing import PICTURES, is_visible
 from gpuaug.sources.shards.paths import UNFINISHED
+from gpuaug.sources.split_names import is_split, split_in
 
 _NUMBERED = re.compile(r"(?P<series>.*?)\d+[-_]of[-_](?P<files>\d+)(?![0-9a-z]).*")
 _MAGIC = b"PAR1"

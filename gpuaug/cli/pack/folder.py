@@ -14,7 +14,6 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.order.base import Numbers
 from gpuaug.samples.labels import NO_LABEL
-from gpuaug.samples.splits import split_in
 from gpuaug.sources.folders.listing import (
     EXTENSIONS,
     PICTURES,
@@ -23,7 +22,8 @@ from gpuaug.sources.folders.listing import (
     visible_folders,
     walk,
 )
-from gpuaug.sources.folders.split_folders import split_folders
+from gpuaug.sources.folders.tree_checks import split_folders
+from gpuaug.sources.split_names import split_in
 
 
 class FolderInput(Input):

@@ -19,8 +19,8 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.progress import progress
 from gpuaug.core.values.record import kind
 from gpuaug.order.base import Numbers
-from gpuaug.sources.folders.record import member_name
-from gpuaug.sources.folders.split_folders import splits_among
+from gpuaug.sources.folders.base import member_name
+from gpuaug.sources.folders.tree_checks import splits_among
 
 _USUAL_IMAGES = ("image", "img", "jpg")
 _SPLIT_COLUMN = re.compile(

@@ -17,8 +17,8 @@ from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.samples.label_reader import LIKELY_LABEL
 from gpuaug.samples.labels import NO_LABEL, single
+from gpuaug.sources.classes import NotAClass, number_classes
 from gpuaug.sources.folders.columns import is_missing
-from gpuaug.sources.numbering import NotAClass, numbering
 
 _BATCH_BYTES = 8 << 20
 _MAX_BATCH_ROWS = 64  # A dictionary or compression can make rows far larger than they are stored.
@@ -163,9 +163,9 @@ def _read(tables: Sequence[Table], column: str, classes: list[str] | None, where
     counts = zip(values, np.bincount(codes).tolist(), strict=True)
     present = {value: count for value, count in counts if value is not None}
     numbers: dict[Any, int | None]
-    numbers, names = numbering(present, stored or classes, where=where)
+    numbers, names = number_classes(present, stored or classes, where=where)
     if stored and classes:  # The names keep their meaning, and get other numbers.
-        by_name, names = numbering(Counter(stored), classes, where=where)
+        by_name, names = number_classes(Counter(stored), classes, where=where)
         renumbered = {number: by_name[name] for number, name in enumerate(stored)}
         numbers = {value: renumbered.get(n, n) for value, n in numbers.items() if n is not None}
     found = [numbers.get(value) for value in values]

@@ -49,9 +49,6 @@ class RecordOrigin:
     subflavors: Mapping[str, Any] = field(default_factory=dict)
 
 
-Origin = RecordOrigin
-
-
 class Record(Mapping[str, Any]):
     """Maps "jpg", "cls" or "seg.png" to that member's bytes, which are read when asked for."""
 

@@ -69,10 +69,6 @@ class Encoded(NamedTuple):
     # By place, the images that are not in the buffer: empty files, and those that come decoded.
     held: Mapping[int, bytes | Pixels | Raster]
 
-    @property
-    def spans(self) -> ByteRanges:
-        return self.ranges
-
     def image(self, place: int) -> bytes | Pixels | Raster:
         return self.held[place] if place in self.held else self.file(place)
 

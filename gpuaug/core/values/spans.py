@@ -164,9 +164,6 @@ class Move(NamedTuple):
         found[..., 2, 2] = 1
         return found
 
-    def framing(self) -> Matrices:  # OLD
-        return self.crop_matrices()  # OLD
-
     def matrices(self) -> Matrices:
         found = self.crop_matrices()
         for number in range(self.warps.shape[-2]):

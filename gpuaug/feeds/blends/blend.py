@@ -8,17 +8,16 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from gpuaug.core import checks
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.wrappers import Repeated, lasting, shown, unwrapped
-from gpuaug.sources.shards import braces
+from gpuaug.sources.shards import wildcards
 
 End = int | str | None  # Of a subset: a sample's number, a share such as "80%", or the very end.
 
 _PERCENT = re.compile(r"(\d+\.?\d*|\.\d+) *%")
 MAX_DEPTH = 100
-MAX_REPETITIONS = 10**12
 _MAX_SOURCES = 200_000
 _SHOWN_PARTS = 4
 
@@ -69,11 +68,6 @@ class Part:
             aux={name: lasting(store) for name, store in _named("aux", self.aux).items()},
             shuffle_over_epochs_multiplier=_multiplier(self.shuffle_over_epochs_multiplier),
         )
-        if (self.repetitions or 0) > MAX_REPETITIONS:
-            raise SettingsError(
-                f"repetitions must be at most {MAX_REPETITIONS:,}, not {self.repetitions:g}. For "
-                "an endless stream, give the Dataset steps_per_epoch=math.inf."
-            )
         if self.subset and isinstance(self.subset[0], int) and not _is_plain(self.source):
             raise SettingsError("The subset of a blend, or of a subset, must be in percent.")
 
@@ -166,8 +160,8 @@ def _count_shards(source: Any) -> int:
     if isinstance(source, ShardSet):
         return source.count
     if isinstance(source, list | tuple):
-        return braces.count_all(source)
-    return braces.count_all([source]) if isinstance(source, str) else 0
+        return wildcards.count_all(source)
+    return wildcards.count_all([source]) if isinstance(source, str) else 0
 
 
 def _check_extent(extent: _Extent) -> None:
@@ -180,7 +174,7 @@ def _check_extent(extent: _Extent) -> None:
             f"The blend has {extent.sources:,} sources in all, and the limit is {_MAX_SOURCES:,}. "
             "Name each once, with a weight or repetitions."
         )
-    braces.check_total(extent.shards)
+    wildcards.check_total(extent.shards)
 
 
 def is_weighted(blend: Blend) -> bool:

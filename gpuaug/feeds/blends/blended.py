@@ -14,21 +14,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.limits import MAX_POSITION
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.core.values.runs import Entries
 from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.leaves import Leaf, Node, Opener
 from gpuaug.feeds.blends.shard_set import ShardSection
 from gpuaug.feeds.plain import PlainFeed
-from gpuaug.order.base import Order
+from gpuaug.order.base import LANES, Order, Shuffling
 from gpuaug.order.blend import BlendOrder
 from gpuaug.order.schedule import GlobalBatch
 from gpuaug.order.selected import SelectionSampler
-from gpuaug.order.shuffling import LANES, Shuffling
 from gpuaug.order.streams import StreamSpec
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, Source
@@ -130,7 +129,8 @@ class Blended(Source):
         if self._total > MAX_POSITION:
             raise SettingsError(
                 f"{self}: an epoch would have more than {MAX_POSITION:,} samples. Lower the "
-                "repetitions, which multiply in nested blends."
+                "repetitions, which multiply in nested blends. For an endless stream, give the "
+                "Dataset steps_per_epoch=math.inf."
             )
         counts = [count for leaf in self.leaves for count in leaf.counts]
         self.firsts = [0, *accumulate(len(leaf.kept) for leaf in self.leaves)]

@@ -15,9 +15,9 @@ from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source
 from gpuaug.feeds.blends.mapped import MappedRecord
 from gpuaug.feeds.blends.shard_set import ShardSection, ShardSet
 from gpuaug.feeds.wrappers import Selector, Weighted, total_weights
+from gpuaug.order.base import Shuffle
 from gpuaug.order.selected import SelectionSampler
 from gpuaug.order.selection import Selection
-from gpuaug.order.shuffling import Shuffle
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading

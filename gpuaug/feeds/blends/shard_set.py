@@ -12,11 +12,11 @@ from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.mapped import FieldMap
 from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.classes import of_shards
-from gpuaug.sources.shards import braces
+from gpuaug.sources.shards import wildcards
 from gpuaug.sources.shards.catalog import Catalog, Finder
 from gpuaug.sources.shards.source import Shards
 from gpuaug.sources.storage.servers import Servers
-from gpuaug.sources.storage.trust import Origin
+from gpuaug.sources.storage.trust import NameOrigin
 
 _MAX_STRAYS = 4  # In a shard. More are likely to be samples of another kind.
 
@@ -43,7 +43,7 @@ class ShardSet:
     excluded: Mapping[int, Collection[str]] = field(default_factory=dict)  # Keys, by shard.
     fields: FieldMap = field(default_factory=dict)
     loader: str = ""  # The file and the key that name Energon's sample loader, if there is one.
-    origins: Sequence[Origin] = ()  # Of each name, unless they are the user's.
+    origins: Sequence[NameOrigin] = ()  # Of each name, unless they are the user's.
     servers: Servers | None = None  # Those that were named on the way to the file.
     where: str = ""  # The file and the key that describe them, for errors.
 
@@ -52,7 +52,7 @@ class ShardSet:
         vars(self).update(state)
         if "origins" not in state:
             remedy = "If you trust the file, open it again with allow_pipe=True"
-            origin = Origin("/", "" if vars(self).pop("pipes", False) else remedy)
+            origin = NameOrigin("/", "" if vars(self).pop("pipes", False) else remedy)
             vars(self)["origins"] = [origin] * len(self.names)
 
     def __repr__(self) -> str:
@@ -63,7 +63,7 @@ class ShardSet:
     def count(self) -> int:
         """How many shards it has, as far as the names tell."""
         with blamed(self.where):
-            return braces.count_all(self.names)
+            return wildcards.count_all(self.names)
 
     def note_servers(self, finder: Finder) -> None:
         self._pass_servers_on(finder)
@@ -81,7 +81,7 @@ class ShardSet:
 
     def _pass_servers_on(self, finder: Finder) -> None:
         if self.servers:
-            finder.storage.network.servers.update(self.servers)
+            finder.storage.servers.update(self.servers)
 
 
 class ShardSection(Source):

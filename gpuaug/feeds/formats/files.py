@@ -9,13 +9,13 @@ from pathlib import Path
 from gpuaug.core.errors import SettingsError
 from gpuaug.feeds.blends.shard_set import blamed
 from gpuaug.feeds.formats.entry import Entry, parse
-from gpuaug.sources.shards import braces
+from gpuaug.sources.shards import wildcards
 from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.settings import Storage
-from gpuaug.sources.storage.trust import Origin, admit, is_in_place
+from gpuaug.sources.storage.trust import NameOrigin, admit, is_in_place
 
 _MAX_BYTES = 128 << 20  # Energon's counts of a million shards take about 40 MB.
 _CHUNK_BYTES = 1 << 16
@@ -51,14 +51,14 @@ class DescriptionFiles:
             raise SettingsError(f"{urls.shown(names[0])}: no such file.{self.refusal}")
         return found
 
-    def origin(self, file: str) -> Origin:
+    def origin(self, file: str) -> NameOrigin:
         """How far the names in a file are trusted. `allow_pipe` is for the place named first."""
         if not is_in_place(file, self._first):
-            return Origin(file, "If you trust the file, open it by itself with allow_pipe=True")
+            return NameOrigin(file, "If you trust the file, open it by itself with allow_pipe=True")
         remedy = "" if self._allow_pipe else "If you trust the file, pass allow_pipe=True"
-        return Origin(file, remedy)
+        return NameOrigin(file, remedy)
 
-    def admit(self, name: str, origin: Origin, entry: Entry) -> str:
+    def admit(self, name: str, origin: NameOrigin, entry: Entry) -> str:
         with blamed(entry):
             return admit([name], origin, self._storage)[0]
 
@@ -135,7 +135,9 @@ def expand(entry: Entry, names: Iterable[str]) -> list[str]:
     """The names that patterns such as "shard-{00..99}.tar" stand for."""
     patterns = list(names)
     with blamed(entry):
-        braces.count_all(patterns)
+        wildcards.count_all(patterns)
         return [
-            found for name in patterns for found in (braces.expand(name) if "{" in name else [name])
+            found
+            for name in patterns
+            for found in (wildcards.expand(name) if "{" in name else [name])
         ]

@@ -13,7 +13,7 @@ from gpuaug.feeds.formats.files import DescriptionFiles, join
 from gpuaug.feeds.formats.prepared import META, PreparedFolder, check_module, choose_split
 from gpuaug.sources.shards.paths import is_description
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.resolving import is_relative, unwrap
+from gpuaug.sources.storage.settings import is_relative, unwrap
 
 _MULTIPLIER = "shuffle_over_epochs_multiplier"
 _CONFIG_KEYS = "split_config", "dataset_config"

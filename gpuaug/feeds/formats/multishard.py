@@ -4,14 +4,15 @@ import os
 import re
 
 from gpuaug.core import checks
-from gpuaug.feeds.blends.blend import MAX_REPETITIONS, Part
+from gpuaug.core.checks import MAX_POSITION
+from gpuaug.feeds.blends.blend import Part
 from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats.entry import Entry
 from gpuaug.feeds.formats.files import DescriptionFiles, expand
 from gpuaug.order.streams import WITH_REPLACEMENT
-from gpuaug.sources.shards import braces
+from gpuaug.sources.shards import wildcards
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.trust import Origin
+from gpuaug.sources.storage.trust import NameOrigin
 
 _VARIABLE = re.compile(r"\$(\w+|\{[^}]*\})", re.ASCII)  # As os.path.expandvars finds them.
 
@@ -25,8 +26,8 @@ def parts(document: Entry, files: DescriptionFiles, concatenate: bool) -> list[P
         patterns = entry["shards"].texts()
         origin = files.origin(entry.file).with_variables(_variables(*patterns))
         with blamed(entry["shards"]), origin.hiding_variables():
-            total += braces.count_all(map(_fill_in, patterns))
-            braces.check_total(total)
+            total += wildcards.count_all(map(_fill_in, patterns))
+            wildcards.check_total(total)
     return [_part(entry, document, files, concatenate) for entry in entries]
 
 
@@ -40,7 +41,7 @@ def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: b
 
     # Both give the shards in an epoch: `choose` without replacement, and `resample` with it.
     choose = _count(entry, "choose", most=len(names))
-    resample = _count(entry, "resample", most=MAX_REPETITIONS)
+    resample = _count(entry, "resample", most=MAX_POSITION)
     if choose and resample:
         raise entry["resample"].error("give choose or resample, not both.")
     name = str(entry["name"].value) if entry["name"] else None
@@ -64,10 +65,10 @@ def _part(entry: Entry, document: Entry, files: DescriptionFiles, concatenate: b
 
 def _names(
     shards: Entry, prefix: str, bucket: str, files: DescriptionFiles
-) -> tuple[list[str], list[Origin]]:
+) -> tuple[list[str], list[NameOrigin]]:
     start, folder = _fill_in(prefix), _fill_in(bucket)
     names: list[str] = []
-    origins: list[Origin] = []
+    origins: list[NameOrigin] = []
     of_file = files.origin(shards.file).with_variables(_variables(prefix, bucket))
     for pattern in shards.texts():
         origin = of_file.with_variables(_variables(pattern))

@@ -1,10 +1,12 @@
 """A folder that Energon has prepared: its splits, its exclusions and its field map."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from gpuaug.core import checks
-from gpuaug.core.limits import MAX_POSITION
+from gpuaug.core.checks import MAX_POSITION
 from gpuaug.feeds.blends.mapped import FieldMap, parse_field
 from gpuaug.feeds.blends.shard_set import ShardSet, blamed
 from gpuaug.feeds.formats.entry import Entry
@@ -144,3 +146,22 @@ def check_module(entry: Entry) -> None:
     module = entry["__module__"]
     if module and not f"{module.text()}.".startswith(f"{MODULE}."):
         raise module.error(f"{module.text()} is not supported, only the classes of {MODULE}.")
+
+
+def write_splits(folder: Path, splits: Mapping[str, Mapping[str, int]]) -> None:
+    """Write the files with which `open_source` and Energon find a folder's splits.
+
+    `splits` has the samples in each shard of each split. Shards are named from `folder`.
+    """
+    import yaml
+
+    counts = {shard: count for shards in splits.values() for shard, count in shards.items()}
+    parts = {name: list(shards) for name, shards in splits.items()}
+    (folder / META).mkdir()
+    texts = {
+        ".info.json": json.dumps({"shard_counts": counts}, indent=2) + "\n",
+        "split.yaml": yaml.safe_dump({"split_parts": parts, "exclude": []}, sort_keys=False),
+        "dataset.yaml": f"__module__: {MODULE}\n__class__: CrudeWebdataset\n",
+    }
+    for name, text in texts.items():
+        (folder / META / name).write_text(text)

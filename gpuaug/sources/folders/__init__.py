@@ -2,5 +2,5 @@
 
 `base` has what the two share. `indexed` reads either in bulk for one Dataset, and `seeks` keeps the
 seek indexes. `source` has ImageFolder, whose files `listing` finds, and whose tree `tree_checks`
-checks with the help of `split_folders`. `files` has Files, whose arguments `columns` holds.
+checks. `files` has Files, whose arguments `columns` holds.
 """

@@ -1,14 +1,101 @@
-"""What the sources with a file for each sample have in common."""
+"""What the sources with a file for each sample have in common, and the record of such a sample."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Integers
-from gpuaug.core.values.record import Record
-from gpuaug.sources.folders.record import FileRecord
-from gpuaug.sources.limit import Limited
+from gpuaug.core.values.record import (
+    IMAGE_EXTENSIONS,
+    SEEK_INDEX_RATIO,
+    VIDEO_EXTENSIONS,
+    Extent,
+    Record,
+    kind,
+)
+from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
+from gpuaug.sources.limit import Limited, read_file
+
+JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
+_KNOWN = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
+_NONE: Mapping[str, Any] = {}
+
+
+class FileRecord(Record):
+    """A sample whose image is a file of its own."""
+
+    image_is_first = True
+    _seeks: FolderSeeks | None = None
+    _number = 0  # Among the samples of `_seeks`.
+
+    def __init__(
+        self,
+        source: str,
+        root: Path,
+        key: str,
+        label: int | None,
+        limit: int,
+        values: Mapping[str, Any] = _NONE,
+        paths: Mapping[str, str] = _NONE,
+    ) -> None:
+        """`values` and `paths` are further members: those at hand, and those in other files."""
+        held = values if label is None else {"cls": b"%d" % label, **values}
+        names = (member_name(key), *held, *paths)
+        super().__init__(source, key, names, dict(enumerate(held.values(), 1)))
+        self._root = root
+        self._limit = limit
+        self._paths = paths
+
+    def use_seeks(self, seeks: FolderSeeks | None, number: int) -> None:
+        self._seeks = seeks
+        self._number = number
+
+    def read(self, member: int) -> Any:
+        if member not in self.held:
+            self.held[member] = self._read_file(member)
+        return self.held[member]
+
+    def _read_file(self, member: int) -> bytes:
+        if member == 0:
+            return read_file(self._root / self.key, self._limit)
+        try:
+            return read_file(self._root / self._paths[self.names[member]], self._limit)
+        except Fault as fault:
+            raise self.about(member, fault) from fault.__cause__
+
+    def about(self, member: int, fault: Fault) -> Fault:
+        name = self.names[member]
+        if name not in self._paths:
+            return fault
+        problem = f"has its .{name} at {self._paths[name]!r}, which {fault.problem}"
+        named = Fault(problem, fault.advice, skippable=fault.skippable)
+        named.__cause__ = fault.__cause__
+        return named
+
+    def seek_index(self, member: int) -> tuple[Extent, bool] | None:
+        if self._seeks is None or self.names[member] not in JPEGS:
+            return None
+        size = len(self.read(member)) // SEEK_INDEX_RATIO
+        offset = self._seeks.offsets(np.array([self._number]), np.array([size])).item()
+        if offset == NO_OFFSET:
+            return None
+        return (self._seeks.descriptor, offset, size), self._seeks.writable
+
+    def lose_seek_index(self) -> None:
+        if self._seeks:
+            self._seeks.writable = False
+
+
+def member_name(key: str) -> str:
+    """The file's extension, or "image" if that is not an image's or a video's."""
+    extension = kind(key).lower()
+    if extension == "jpeg":
+        return "jpg"
+    return extension if extension in _KNOWN else "image"
 
 
 class FileList(Limited):

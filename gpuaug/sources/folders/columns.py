@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
-from gpuaug.samples.labels import UNLABELLED, single
-from gpuaug.samples.members import NO_LABEL
-from gpuaug.sources.numbering import NotAClass, numbering
+from gpuaug.samples.labels import NO_LABEL, UNLABELLED, single
+from gpuaug.sources.classes import NotAClass, number_classes
 from gpuaug.sources.storage import urls
 
 _CHUNK_ROWS = 1 << 16  # So many values are Python objects at a time.
@@ -197,7 +196,7 @@ def number_labels(labels: Column, classes: list[str] | None) -> tuple[Integers, 
         if names == [str(number) for number in range(len(names))]:  # As numbers or names alike.
             classes = names
     try:
-        numbers, classes = numbering(found, classes, where="labels", order=labels.categories)
+        numbers, classes = number_classes(found, classes, where="labels", order=labels.categories)
     except NotAClass as error:
         raise _not_a_class(error.label, _position(labels, partial(eq, error.label))) from None
 

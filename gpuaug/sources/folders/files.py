@@ -11,11 +11,10 @@ from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.sources.base import Contents
-from gpuaug.sources.folders.base import FileList
+from gpuaug.sources.classes import class_names
+from gpuaug.sources.folders.base import FileList, FileRecord
 from gpuaug.sources.folders.columns import Column, Paths, Values, number_labels, value_at
-from gpuaug.sources.folders.record import FileRecord
 from gpuaug.sources.folders.seeks import path_for
-from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
 _PICKLE_VERSION = 1

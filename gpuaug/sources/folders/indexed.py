@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuaug.core.values.entries import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
+from gpuaug.core.native.transfer import measure
 from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
-from gpuaug.samples.members import NO_LABEL, Members
-from gpuaug.samples.transfer import measure
+from gpuaug.core.values.runs import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
+from gpuaug.samples.labels import NO_LABEL
+from gpuaug.samples.members import Members
 from gpuaug.sources.base import Contents, Source
-from gpuaug.sources.folders.base import FileList
-from gpuaug.sources.folders.record import JPEGS, member_name
+from gpuaug.sources.folders.base import JPEGS, FileList, member_name
 from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
 from gpuaug.sources.settings import Reading
 
@@ -47,7 +47,7 @@ class IndexedFolder(Source):
         extensions = [key.rpartition(".")[2] for key in keys]
         names = {extension: member_name(extension) for extension in set(extensions)}
         labels = self._folder._labels_of(wanted) if members.role("cls") == LABEL else None
-        unlabelled = members.needs_label and labels is None
+        unlabelled = members.labels.needs_label and labels is None
         if unlabelled or any(members.role(name) != IMAGE for name in names.values()):
             return None
         root = f"{self._folder._root}/"

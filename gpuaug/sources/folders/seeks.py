@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core.native.decorators import Integers
+from gpuaug.core.native.transfer import TRANSFER, transfer
 from gpuaug.core.system.cache import name_for
 from gpuaug.core.system.locks import holding
-from gpuaug.samples.transfer import TRANSFER, transfer
 from gpuaug.sources.seek_file import SeekFile
 
 VERSION = 1

@@ -16,15 +16,14 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.record import VIDEO_EXTENSIONS
 from gpuaug.sources.base import Contents
+from gpuaug.sources.classes import class_names
 from gpuaug.sources.folders import tree_checks
-from gpuaug.sources.folders.base import FileList
+from gpuaug.sources.folders.base import FileList, FileRecord, member_name
 from gpuaug.sources.folders.listing import (
     class_folders,
     list_tree,
 )
-from gpuaug.sources.folders.record import FileRecord, member_name
 from gpuaug.sources.folders.seeks import path_for
-from gpuaug.sources.numbering import class_names
 from gpuaug.sources.storage.settings import local_path
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from gpuaug.core import checks
 from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.values.record import Record
-from gpuaug.pixels import pillow_files
+from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import to_rgb
 from gpuaug.sources.base import Contents
 from gpuaug.sources.items import ItemRecord
@@ -209,10 +209,10 @@ class _Pickler(pickle.Pickler):
 
 def _array_of(image: Image.Image) -> Any:
     """Refuse an image whose depth or orientation an array of levels would lose."""
-    pillow_files.load(image)
+    pillow_images.load(image)
     if image.mode.startswith(("I", "F")):
         problem = f"has the mode {image.mode}, with more than 8 bits"
-    elif pillow_files.orientation_of(image) != 1 and not pillow_files.is_turned(image):
+    elif pillow_images.orientation_of(image) != 1 and not pillow_images.is_turned(image):
         problem = "has an EXIF orientation"
     else:
         return np.asarray(image) if image.mode == "L" else to_rgb(image)

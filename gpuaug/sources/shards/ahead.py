@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Protocol, TypeVar
 
-from gpuaug.core.system.threads import Workers
+from gpuaug.core.system.lifetime import Workers
 
 T = TypeVar("T")
 

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, NamedTuple, TypeAlias, TypeVar
 
 from gpuaug.core.errors import Error, Fault
+from gpuaug.core.native.transfer import UNCHECKED, signature
 from gpuaug.core.progress import progress
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
 from gpuaug.core.values.record import Extent, MemberExtent, Record
-from gpuaug.samples.headers import UNCHECKED, signature
 from gpuaug.samples.members import Members
 from gpuaug.sources.limit import check_size
 from gpuaug.sources.seek_file import SeekFile

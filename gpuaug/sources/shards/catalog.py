@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.sources.shards import verify
-from gpuaug.sources.shards.globs import Globs
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, usual_name
 from gpuaug.sources.shards.paths import expand, locate, one_of_each_split
+from gpuaug.sources.shards.wildcards import Globs
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Absent, Refused
 from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.settings import Storage
-from gpuaug.sources.storage.trust import Origin, admit
+from gpuaug.sources.storage.trust import NameOrigin, admit
 
 _MAX_FOLDERS = 64  # Remote ones that are searched for manifests, one after the other.
 _NO_COMMANDS = "A manifest may not. Run gpuaug index on the shards again"
@@ -86,13 +86,13 @@ class Finder:
         self._named: dict[str, Manifest] = {}
         self._folders: dict[Path, dict[str, list[_ManifestEntry]]] = {}
 
-    def note_servers(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> None:
+    def note_servers(self, names: Sequence[Any], origins: Sequence[NameOrigin] = ()) -> None:
         """Record the servers that these names lead to, as `find` does, but with no request."""
         for path in expand(names, self.storage, self._globs, origins):
             if is_manifest(path) and not urls.is_remote(path):
                 self._add_manifest(Catalog(), path)
 
-    def find(self, names: Sequence[Any], origins: Sequence[Origin] = ()) -> Catalog:
+    def find(self, names: Sequence[Any], origins: Sequence[NameOrigin] = ()) -> Catalog:
         """The catalog of these shards and manifests. `origins` are as for `locate`."""
         found = locate(names, self.storage, self._globs, origins, one_split=True)
         local = [path for path in found if not (urls.is_remote(path) or is_manifest(path))]
@@ -114,7 +114,7 @@ class Finder:
                 self._named[path] = open_manifest(path, self.storage)
             except Error as error:
                 raise SettingsError(str(error)) from error
-        origin = Origin(path, _NO_COMMANDS)
+        origin = NameOrigin(path, _NO_COMMANDS)
         try:
             paths = admit(shard_names(self._named[path]), origin, self.storage)
         except SettingsError as error:

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, kind
-from gpuaug.samples.splits import split_in
 from gpuaug.sources.shards.tar import TarContents, TarMember
+from gpuaug.sources.split_names import split_in
 
 _SYSTEM_FILES = {".ds_store", "thumbs.db", "desktop.ini"}
 _SYSTEM_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", "@eaDir", ".git", ".thumbnails"}

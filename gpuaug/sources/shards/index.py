@@ -1,4 +1,4 @@
-"""A shard's index: where each member of each sample lies. docs/formats.md gives the file format."""
+"""A shard's index: where each member of each sample lies. See docs/internals/formats.md."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Integers
-from gpuaug.samples.headers import expected_signatures, signature
+from gpuaug.core.native.transfer import expected_signatures, signature
 from gpuaug.sources.shards import tar
 from gpuaug.sources.shards.grouping import group, key_and_extension, possible_samples
 from gpuaug.sources.shards.tar import BLOCK, NOWHERE, OtherFormat, TarContents

@@ -16,8 +16,7 @@ from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import index, sidecars, tar, verify
 from gpuaug.sources.shards.base import Busy, Place, Shard
 from gpuaug.sources.shards.index import Index
-from gpuaug.sources.shards.local.open_files import OpenFiles
-from gpuaug.sources.shards.local_shard import LocalShard
+from gpuaug.sources.shards.local_shard import LocalShard, OpenFiles
 from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.unpacked import Copies
 from gpuaug.sources.shards.verify import Expected, ShardFile

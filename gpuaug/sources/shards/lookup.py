@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from gpuaug.core.native.addresses import pointer
 from gpuaug.core.native.decorators import Bytes, Integers, helper, native_with_gil
-from gpuaug.core.values.entries import ENTRY, IMAGE, LABEL, Entries
 from gpuaug.core.values.record import SEEK_INDEX_RATIO
-from gpuaug.samples.members import NO_LABEL, Members
+from gpuaug.core.values.runs import ENTRY, IMAGE, LABEL, Entries
+from gpuaug.samples.labels import NO_LABEL
+from gpuaug.samples.members import Members
 from gpuaug.sources.shards.base import NativeShard, Shard
 from gpuaug.sources.shards.index import ANY_BYTES, MEMBER, START, Index
 from gpuaug.sources.shards.tar import NOWHERE
@@ -47,7 +48,7 @@ def look_up(shards: list[Shard], within: Integers, members: Members) -> Entries 
     table = np.empty(len(rows), ENTRY)
     keys = np.empty(_KEY_BYTES * len(rows), np.uint8)  # Each ends in a zero.
     described = np.frombuffer(b"".join(rows), SHARD)
-    done, key_end = _look_up(described, within, members.needs_label, table, keys)
+    done, key_end = _look_up(described, within, members.labels.needs_label, table, keys)
     found = keys[:key_end].tobytes().decode(errors=ANY_BYTES).split("\0")[:-1]
     return Entries(table[:done], found, shards) if done else None
 

@@ -1,4 +1,4 @@
-"""The counts and indexes of many shards in one file. docs/formats.md gives the format."""
+"""The counts and indexes of many shards in one file. See docs/internals/formats.md."""
 
 import io
 import json

@@ -10,16 +10,15 @@ from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, kind
-from gpuaug.samples.splits import is_split, split_in
-from gpuaug.sources.shards import braces, compression, tar
-from gpuaug.sources.shards.globs import MAGIC, Globs
+from gpuaug.sources.shards import compression, tar, wildcards
 from gpuaug.sources.shards.manifest import SUFFIX
+from gpuaug.sources.shards.wildcards import MAGIC, Globs
+from gpuaug.sources.split_names import is_split, split_in
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.driver import Refused
 from gpuaug.sources.storage.network import Network
-from gpuaug.sources.storage.resolving import resolve
-from gpuaug.sources.storage.settings import Storage
-from gpuaug.sources.storage.trust import Origin, admit
+from gpuaug.sources.storage.settings import Storage, resolve
+from gpuaug.sources.storage.trust import NameOrigin, admit
 
 _SHARD_SUFFIX = r"\.(tar(\.(gz|bz2|xz|zst|zstd))?|tgz|tbz2?|txz|tzst)"
 _SHARD_NAME = re.compile(f"{_SHARD_SUFFIX}$", re.IGNORECASE)
@@ -62,7 +61,7 @@ def locate(
     names: Sequence[Any],
     storage: Storage,
     globs: Globs | None = None,
-    origins: Sequence[Origin] = (),
+    origins: Sequence[NameOrigin] = (),
     *,
     one_split: bool = False,
 ) -> list[str]:
@@ -84,7 +83,7 @@ def locate(
 
 
 def expand(
-    names: Sequence[Any], storage: Storage, globs: Globs, origins: Sequence[Origin]
+    names: Sequence[Any], storage: Storage, globs: Globs, origins: Sequence[NameOrigin]
 ) -> list[str]:
     """As `locate`, but it makes no request, and so leaves remote globs as they are.
 
@@ -92,7 +91,7 @@ def expand(
     """
     if not names:
         raise SettingsError("The list of shards is empty.")
-    braces.count_all(names)
+    wildcards.count_all(names)
     found: list[str] = []
     for number, given in enumerate(names):
         found += _expand(given, origins[number] if origins else None, storage, globs)
@@ -101,7 +100,7 @@ def expand(
     return found
 
 
-def _expand(given: Any, origin: Origin | None, storage: Storage, globs: Globs) -> Iterator[str]:
+def _expand(given: Any, origin: NameOrigin | None, storage: Storage, globs: Globs) -> Iterator[str]:
     """Expand one name's braces and variables. A local one becomes the files that it matches."""
     if not isinstance(given, str | os.PathLike) or not os.fspath(given):
         found = "nothing" if isinstance(given, str) else type(given)
@@ -125,15 +124,15 @@ def _expand(given: Any, origin: Origin | None, storage: Storage, globs: Globs) -
         source = origin and origin.with_variables(variables)
         with _hiding_variables(source):
             # One by one, so that a range which is too long ends at the first file that is missing.
-            for part in braces.expand(filled) if is_pattern else [filled]:
+            for part in wildcards.expand(filled) if is_pattern else [filled]:
                 yield from _files(as_file(part), source, storage, globs)
 
 
-def _hiding_variables(origin: Origin | None) -> AbstractContextManager[None]:
+def _hiding_variables(origin: NameOrigin | None) -> AbstractContextManager[None]:
     return origin.hiding_variables() if origin else nullcontext()
 
 
-def _files(part: str, origin: Origin | None, storage: Storage, globs: Globs) -> list[str]:
+def _files(part: str, origin: NameOrigin | None, storage: Storage, globs: Globs) -> list[str]:
     if origin:
         (name,) = admit([part], origin, storage)
     else:

@@ -10,8 +10,8 @@ from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import launcher
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.core.values.runs import Entries
 from gpuaug.samples.members import Members
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.settings import Reading
@@ -20,8 +20,8 @@ from gpuaug.sources.shards.ahead import Fetcher, ReadAhead
 from gpuaug.sources.shards.base import Place, Shard
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.index import OTHER_FORMAT, Summary
-from gpuaug.sources.shards.local.open_files import OpenFiles
 from gpuaug.sources.shards.local_place import Disk
+from gpuaug.sources.shards.local_shard import OpenFiles
 from gpuaug.sources.shards.lookup import look_up
 from gpuaug.sources.shards.manifest import Manifest
 from gpuaug.sources.shards.remote_place import Remote
@@ -99,10 +99,6 @@ class ShardPool:
     @property
     def classes(self) -> list[str] | None:
         return of_shards(self._paths)
-
-    @property
-    def census(self) -> "ShardPool":
-        return self
 
     @property
     def trusts_counts(self) -> bool:
@@ -193,14 +189,14 @@ class ShardPool:
         batches: Iterator[T],
         numbers_of: Callable[[T], list[int]],
         window: int,
-        numbering: Fetcher,
+        fetcher: Fetcher,
     ) -> Iterator[T]:
         """Pass the batches on, and fetch their remote samples well before each is given.
 
         Neighbouring samples are due within `window` samples of each other, if they are due at all.
         """
         for place in self._distinct_places:
-            if ahead := place.read_ahead(lifetime, numbering, window):
+            if ahead := place.read_ahead(lifetime, fetcher, window):
                 self.ahead = ahead
                 return ahead.follow(batches, numbers_of)
         return batches

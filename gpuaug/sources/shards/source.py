@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.core.values.entries import Entries
 from gpuaug.core.values.record import Record
+from gpuaug.core.values.runs import Entries
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, FileSource
+from gpuaug.sources.base import Contents, Source
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.base import TarRecord
 from gpuaug.sources.shards.catalog import Catalog
@@ -29,7 +29,7 @@ _COUNTED = "counts-"  # Begins a digest of the counts alone.
 log = logging.getLogger("gpuaug")
 
 
-class Shards(FileSource):
+class Shards(Source):
     def __init__(
         self,
         names: Sequence[Any] | Catalog,

@@ -1,6 +1,6 @@
 """Checksums the copies of shards in the cache, each once in a process.
 
-docs/formats.md specifies the sum. It is not zlib's CRC, which takes several times as long, and
+docs/internals/formats.md has the sum. It is not zlib's CRC, which takes several times as long, and
 would need the GIL after every block of a copy that may have gigabytes.
 """
 

@@ -8,13 +8,12 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from gpuaug.core import checks
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.sources.storage import urls
@@ -55,27 +54,18 @@ class Network:
 
     def __init__(
         self,
-        options: Mapping[str, Any] | None = None,
-        filesystem: Any = None,
-        timeout: float = TIMEOUT,
-        retries: int = RETRIES,
-        servers: Servers | None = None,
+        options: dict[str, Any],
+        filesystem: Any,
+        timeout: float,
+        retries: int,
+        servers: Servers,
     ) -> None:
-        if not isinstance(options, Mapping | None):
-            raise SettingsError(f"storage_options must be a dict, not {type(options)}.")
-        if filesystem is not None and not hasattr(filesystem, "unstrip_protocol"):
-            raise SettingsError(f"filesystem must be one of fsspec's, not {type(filesystem)}.")
-        if filesystem is not None and options:
-            raise SettingsError("A filesystem has its own options. Pass it or storage_options.")
-        number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
-        if not (number and checks.is_finite(timeout) and timeout > 0):
-            shown = checks.shown(timeout)
-            raise SettingsError(f"timeout must be a number of seconds above 0, not {shown}.")
-        self._options = dict(options or {})
+        """`Storage` makes it, and has checked the settings."""
+        self._options = options
         self.filesystem = filesystem
-        self.timeout = float(timeout)
-        self.retries = checks.integer("retries", retries, 0)
-        self.servers = servers or Servers()
+        self.timeout = timeout
+        self.retries = retries
+        self.servers = servers
         self._session: Session | None = None
         self._holders = 0
         self._announced = 0.0  # When the wait that was last warned of ends.

@@ -1,16 +1,20 @@
 """Where shards are looked for, how remote ones are reached, and how much of them is kept."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import RETRIES, TIMEOUT, Network
 from gpuaug.sources.storage.servers import Servers
+
+_FILE_URL = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
 
 
 class Storage:
@@ -66,3 +70,30 @@ def local_path(what: str, path: Any) -> Path:
     if urls.scheme(name := os.fspath(path)):
         raise SettingsError(f"{what} must be a local path, not the URL {urls.shown(name)}.")
     return Path(name).expanduser().absolute()
+
+
+def resolve(name: str, storage: Storage) -> str:
+    """A name as a path or a URL, taken from the storage's root if there is one."""
+    if urls.is_stream(name):
+        return name
+    name = unwrap(name)
+    root = unwrap(os.fspath(storage.root or ""))
+    if root and is_relative(name):
+        name = urls.within(root, name) if urls.scheme(root) else os.path.join(root, name)  # noqa: PTH118
+    filesystem = storage.filesystem
+    if filesystem is not None and not urls.scheme(name):
+        return str(filesystem.unstrip_protocol(name))
+    return name
+
+
+def unwrap(name: str) -> str:
+    """A file: URL, or a name with ~, as a path."""
+    if not (url := _FILE_URL.match(name)):
+        return os.path.expanduser(name)  # noqa: PTH111
+    path = name[url.end() :]
+    return path if os.path.exists(path) else unquote(path)  # noqa: PTH110
+
+
+def is_relative(name: str) -> bool:
+    """Whether a name, which has been unwrapped, is a relative path."""
+    return not (name.startswith("/") or urls.scheme(name) or urls.is_stream(name))

@@ -12,9 +12,8 @@ from functools import cached_property
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.sources.storage import urls
-from gpuaug.sources.storage.resolving import is_relative, resolve, unwrap
 from gpuaug.sources.storage.servers import SERVICES, server
-from gpuaug.sources.storage.settings import Storage
+from gpuaug.sources.storage.settings import Storage, is_relative, resolve, unwrap
 
 # Standard input and the environment, as files.
 _OF_THE_PROCESS = re.compile(r"/+(dev/(stdin|fd/\d+)|proc/.+/(fd/\d+|environ))")
@@ -25,7 +24,7 @@ _COPY = "If you trust the file, open a local copy of it"
 
 
 @dataclass(frozen=True)
-class Origin:
+class NameOrigin:
     """Where a name comes from."""
 
     file: str  # An absolute path or a URL.
@@ -37,7 +36,7 @@ class Origin:
     def is_local(self) -> bool:
         return not urls.scheme(self.file)
 
-    def with_variables(self, variables: Mapping[str, str]) -> "Origin":
+    def with_variables(self, variables: Mapping[str, str]) -> "NameOrigin":
         return replace(self, variables={**self.variables, **variables}) if variables else self
 
     @contextmanager
@@ -53,7 +52,7 @@ class Origin:
             raise SettingsError(name + colon + problem) from None
 
 
-def admit(names: Iterable[str], origin: Origin, storage: Storage) -> list[str]:
+def admit(names: Iterable[str], origin: NameOrigin, storage: Storage) -> list[str]:
     """The paths, URLs or commands that a file's names stand for, or SettingsError if one may not.
 
     | The file is | It may name                                                           |
@@ -95,7 +94,7 @@ def is_in_place(name: str, file: str) -> bool:
     return place(own) == place(written) == place(named) and named[:1] != [".."]
 
 
-def _checked(written: str, origin: Origin, storage: Storage) -> str:
+def _checked(written: str, origin: NameOrigin, storage: Storage) -> str:
     name = resolve(written, storage)
     if urls.is_stream(name):
         if origin.no_commands:
@@ -109,7 +108,7 @@ def _checked(written: str, origin: Origin, storage: Storage) -> str:
     return name
 
 
-def _check_from_local(name: str, origin: Origin, storage: Storage) -> None:
+def _check_from_local(name: str, origin: NameOrigin, storage: Storage) -> None:
     if not urls.scheme(name) or urls.scheme(name) in ("file", "local"):
         if _OF_THE_PROCESS.fullmatch(posixpath.normpath(name.rpartition("://")[2])):
             raise SettingsError("it names this process's input or environment. Name a file.")
@@ -122,7 +121,7 @@ def _check_from_local(name: str, origin: Origin, storage: Storage) -> None:
                 )
 
 
-def _check_from_remote(name: str, written: str, origin: Origin, storage: Storage) -> None:
+def _check_from_remote(name: str, written: str, origin: NameOrigin, storage: Storage) -> None:
     if spelling := next(iter(origin.variables), None):
         raise SettingsError(f"a remote file may not use this machine's {spelling}. {_COPY}.")
     shown = urls.shown(written)

@@ -65,7 +65,7 @@ class GeometricPlan:
 class GeometrySampler:
     """Finds what to decode of each photo, and where each view samples that."""
 
-    def __init__(self, views: Sequence[GeometricPlan], _old_purpose: object = None) -> None:
+    def __init__(self, views: Sequence[GeometricPlan]) -> None:
         self._views = views
         self._filters = np.array(
             [(v.filter.lobes, v.filter.antialias, v.filter.padding_mode) for v in views], FILTER

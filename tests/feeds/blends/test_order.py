@@ -15,8 +15,8 @@ import torch
 
 import gpuaug
 from gpuaug import Blend, Part
+from gpuaug.order.base import Shuffling
 from gpuaug.order.blend import BlendOrder
-from gpuaug.order.shuffling import Shuffling
 from gpuaug.order.streams import StreamSpec
 from tests.support.blends import named, records, stored, text_shards, texts
 from tests.support.paths import FIXTURES

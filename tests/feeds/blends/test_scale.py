@@ -11,7 +11,7 @@ import pytest
 import gpuaug
 from gpuaug.cli import main
 from gpuaug.sources.shards import catalog
-from gpuaug.sources.shards.globs import Globs
+from gpuaug.sources.shards.wildcards import Globs
 from tests.support.shards import keys, tar, write
 
 

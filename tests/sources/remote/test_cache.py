@@ -15,7 +15,7 @@ import pytest
 
 import gpuaug
 from gpuaug.core.system.locks import turn
-from gpuaug.pipeline.reading.record_run import RecordRun
+from gpuaug.pipeline.reading import RecordRun
 from gpuaug.sources.shards import compression
 from gpuaug.sources.shards.base import TarRecord
 from gpuaug.sources.storage.cache import BoundedCache, NoRoom

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.native.decorators import Bytes
+from gpuaug.core.native.transfer import HEADER_BYTES, TRANSFER, UNCHECKED, transfer
 from gpuaug.core.values.geometry import Pixels
-from gpuaug.core.values.raster import Raster
-from gpuaug.core.values.record import MemberExtent, Record
+from gpuaug.core.values.record import MemberExtent, Raster, Record
 from gpuaug.core.values.runs import (
     BYTE_RANGE,
     CHANGED,
@@ -30,9 +30,7 @@ from gpuaug.core.values.runs import (
 )
 from gpuaug.pipeline.bulk_reads import HOME, arrange, parse_labels
 from gpuaug.pipeline.rows import read_records
-from gpuaug.samples.headers import HEADER_BYTES, UNCHECKED
 from gpuaug.samples.members import Members
-from gpuaug.samples.transfer import TRANSFER, transfer
 from gpuaug.sources.base import Source
 
 # Labels and captions are read along unasked, since they mostly share the image's pages.
@@ -65,11 +63,6 @@ class Run(ABC):
 
     @abstractmethod
     def _image_member(self, place: int) -> int: ...
-
-    @property
-    def spans(self) -> ByteRanges:
-        """The former name of `ranges`."""
-        return self.ranges
 
     @property
     def count(self) -> int:

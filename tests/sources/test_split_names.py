@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuaug.samples.splits import is_split, split_in
+from gpuaug.sources.split_names import is_split, split_in
 
 
 @pytest.mark.parametrize(

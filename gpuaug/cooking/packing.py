@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gpuaug.cooking.cooker import Cooking, Packing
 from gpuaug.cooking.packs import PackCursor, PackStream
 from gpuaug.cooking.sample import CookedSample
-from gpuaug.cooking.settings import Cooking, Packing
 from gpuaug.cooking.stage import CookedStage, CookingReader
 from gpuaug.core import checks
 from gpuaug.core.errors import DataError, Fault, SettingsError
@@ -19,7 +19,7 @@ from gpuaug.feeds.plain import PlainFeed
 from gpuaug.order.schedule import Cursor, GlobalBatch, Schedule
 from gpuaug.pipeline.rows import RecordStage
 
-VERSION = 1  # Of what packing adds to a state. docs/formats.md gives the format.
+VERSION = 1  # Of what packing adds to a state. See docs/internals/formats.md.
 _FORM = "packed"  # A state with packing and one without refuse each other.
 _CURSOR_KEYS = "window", "packs", "checksum"  # What a state calls a PackCursor's fields.
 

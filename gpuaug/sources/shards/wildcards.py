@@ -1,8 +1,16 @@
-"""Expands brace patterns such as "train-{000..999}.tar", once it is sure that they are not vast."""
+"""Expands the patterns that name shards: braces, once it is sure that they are not vast, and globs.
 
+A brace pattern is as in "train-{000..999}.tar".
+"""
+
+import glob
+import os
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from braceexpand import braceexpand
@@ -18,6 +26,8 @@ _REMEDY = "Check its ranges for a digit too many, or split it into a list of pat
 
 _RANGE = r"\{(?P<first>-?\d+|[A-Za-z])\.\.(?P<last>-?\d+|[A-Za-z])(?:\.\.-?(?P<step>\d+))?\n?\}"
 _TOKEN = re.compile(rf"{_RANGE}|[{{}},]|\\.?|[^{{}},\\]+", re.DOTALL)
+
+MAGIC = re.compile(r"[*?[]")
 
 
 @dataclass
@@ -106,3 +116,33 @@ def _size_of(token: re.Match[str]) -> tuple[int, int]:
 
 def _refusal(pattern: str, problem: str) -> SettingsError:
     return SettingsError(f"{urls.shown(pattern):.200}: the pattern {problem}")
+
+
+class Globs:
+    """Matches globs for one source. It lists a folder once, and misses later changes."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, list[str]] = {}
+
+    def match(self, pattern: str) -> list[Path]:
+        """As `glob.glob` with recursive=True, in any order."""
+        folder, name = os.path.split(pattern)
+        prefix = MAGIC.split(name)[0]
+        if MAGIC.search(folder) or not prefix:
+            return list(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+        listing = self._listing(folder)
+        found = []
+        for place in range(bisect_left(listing, prefix), len(listing)):
+            if not listing[place].startswith(prefix):
+                break
+            if fnmatchcase(listing[place], name):
+                found.append(Path(folder, listing[place]))
+        return found
+
+    def _listing(self, folder: str) -> list[str]:
+        if folder not in self._listings:
+            try:
+                self._listings[folder] = sorted(os.listdir(folder or "."))  # noqa: PTH208
+            except (OSError, ValueError):  # To glob, too, such a folder has no matches.
+                self._listings[folder] = []
+        return self._listings[folder]

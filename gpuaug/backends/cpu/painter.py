@@ -1,5 +1,0 @@
-"""Moved to `gpuaug.backends.cpu.backend`."""
-
-from gpuaug.backends.cpu.backend import CpuPass as CpuPass
-
-Painter = CpuPass

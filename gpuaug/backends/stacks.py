@@ -1,3 +1,0 @@
-"""Moved to `gpuaug.backends.output`."""
-
-from gpuaug.backends.output import joined as joined

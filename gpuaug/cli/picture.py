@@ -1,5 +1,0 @@
-"""Now in cli/preview.py."""
-
-from gpuaug.cli.preview import Panels, draw
-
-__all__ = ["Panels", "draw"]

@@ -1,1 +1,0 @@
-"""Packing: several cooked samples in each row."""

@@ -1,3 +1,0 @@
-"""The former place of `Seconds`."""
-
-from gpuaug.pipeline.rows import Seconds as Seconds

@@ -1,1 +1,0 @@
-"""The limit on open files."""

@@ -1,5 +1,0 @@
-"""Moved to `gpuaug.transforms.geometric.sampler`."""
-
-from gpuaug.transforms.geometric.sampler import GeometrySampler as GeometrySampler
-
-Framer = GeometrySampler

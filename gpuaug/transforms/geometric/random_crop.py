@@ -1,3 +1,0 @@
-"""Moved to `gpuaug.transforms.geometric.crops`."""
-
-from gpuaug.transforms.geometric.crops import RandomCrop as RandomCrop

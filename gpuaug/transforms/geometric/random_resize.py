@@ -1,3 +1,0 @@
-"""Moved to `gpuaug.transforms.geometric.resizes`."""
-
-from gpuaug.transforms.geometric.resizes import RandomResize as RandomResize
