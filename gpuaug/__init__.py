@@ -9,6 +9,8 @@ from gpuaug.core.errors import DataError as DataError
 from gpuaug.core.errors import Error as Error
 from gpuaug.core.errors import SettingsError as SettingsError
 from gpuaug.core.values.batch import Batch as Batch
+from gpuaug.core.values.layouts import Padded as Padded
+from gpuaug.core.values.layouts import Patches as Patches
 from gpuaug.dataset.dataset import Dataset as Dataset
 from gpuaug.dataset.standins import PlaceholderBatches as PlaceholderBatches
 from gpuaug.dataset.standins import SyntheticBatches as SyntheticBatches
