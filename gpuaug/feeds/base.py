@@ -1,13 +1,15 @@
 """What a Dataset asks of a feed, and of each pass over it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from gpuaug.core.errors import DataError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.record import RecordOrigin
 from gpuaug.order.schedule import Batching, Cursor, GlobalBatch, Schedule
 from gpuaug.sources.base import Source
@@ -21,6 +23,7 @@ class Assignment(NamedTuple):
     key: RandomKey
     # From a filler's or a bad sample's row to the numbers that are tried in turn for it.
     substitutes: Callable[[int], list[int]]
+    bucket: Size | None = None  # Of a Bucketed. All its samples and substitutes are of this one.
 
 
 class Delivery(NamedTuple):
@@ -54,6 +57,14 @@ class Feed(ABC):
     """Says which samples each global batch holds, and saves and restores a place among those."""
 
     batching: Batching
+    buckets: Sequence[Size] = ()  # Of a Bucketed. They are known without the data.
+
+    def photo_sizes(self, numbers: Sequence[int]) -> Sizes | None:
+        """The upright sizes by which these samples got their buckets, for any thread.
+
+        A size of (0, 0) is unknown, which makes the sample a bad one.
+        """
+        return None
 
     @property
     @abstractmethod
