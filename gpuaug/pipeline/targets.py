@@ -8,6 +8,7 @@ from PIL import Image
 
 from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.record import Raster, Record
 from gpuaug.core.values.spans import Moves
 from gpuaug.decode import orientation
@@ -132,8 +133,12 @@ class Targets:
         ignored: set[int],
         listed: bool,
         device: torch.device,
+        arrangements: Sequence[Arrangement] | None = None,
     ) -> dict[str, Any]:
-        """The batch's `targets`. If `listed`, each spatial one is a list by view."""
+        """The batch's `targets`. If `listed`, each spatial one is a list by view.
+
+        `arrangements` says where each view's images lie, unless they have a fixed size.
+        """
         batch = {}
         for name, target in self._all.items():
             values = [row.values[name] for row in rows]
@@ -143,7 +148,10 @@ class Targets:
                 continue
             for row in ignored:
                 values[row] = [target.blank(view) for view in values[row]]
-            views = [target.collate(view, device) for view in zip(*values, strict=True)]
+            views = [
+                target.collate(view, device, arrangements[number] if arrangements else None)
+                for number, view in enumerate(zip(*values, strict=True))
+            ]
             batch[name] = views if listed else views[0]
         return batch
 

@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
+from gpuaug.core.system import cuda
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
 
 
@@ -47,6 +49,39 @@ class SpatialTarget(Target):
     @abstractmethod
     def blank(self, row: Any) -> Any:
         """What takes the place of a row that a loss is to ignore."""
+
+    @abstractmethod
+    def collate(
+        self, rows: Sequence[Any], device: torch.device, arrangement: Arrangement | None = None
+    ) -> Any:
+        """One view's entry, in the layout of its images. By default they have one size."""
+
+
+def is_listed(arrangement: Arrangement | None) -> bool:
+    """Whether the images have no common size, so that what lies on them comes as a list."""
+    return arrangement is not None and arrangement.padded is None
+
+
+def sent_together(arrays: Sequence[NDArray[Any]], device: torch.device) -> torch.Tensor:
+    """The values of all arrays, end to end, in one copy to the device."""
+    return cuda.send(torch.from_numpy(np.concatenate([own.ravel() for own in arrays])), device)
+
+
+def cut_like(values: torch.Tensor, arrays: Sequence[NDArray[Any]]) -> list[torch.Tensor]:
+    """A view of `values` for each of the arrays that were sent together."""
+    pieces = values.unsafe_split_with_sizes([own.size for own in arrays])
+    return [piece.view(own.shape) for piece, own in zip(pieces, arrays, strict=True)]
+
+
+def padded(values: NDArray[Any], arrangement: Arrangement | None, row: int, fill: Any) -> Any:
+    """A row's [..., height, width], with the padding that its image has."""
+    if arrangement is None or arrangement.padded in (None, values.shape[-2:]):
+        return values
+    top, left = arrangement.corners[row].tolist()
+    height, width = values.shape[-2:]
+    whole = np.full((*values.shape[:-2], *arrangement.shape[-2:]), fill, values.dtype)
+    whole[..., top : top + height, left : left + width] = values
+    return whole
 
 
 def numbers_of(content: Any, name: str) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import cuda
 from gpuaug.core.values import spans
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Matrices, Moves
 from gpuaug.core.values.step import forward_matrices
 from gpuaug.targets.base import SpatialTarget, numbers_of
@@ -119,9 +120,11 @@ class Boxes(SpatialTarget):
         return _BoxRow(row.boxes[:0], row.kept[:0])
 
     def collate(
-        self, rows: Sequence[_BoxRow], device: torch.device
+        self, rows: Sequence[_BoxRow], device: torch.device, arrangement: Arrangement | None = None
     ) -> list[dict[str, torch.Tensor]]:
         """A dict for each row. The whole batch takes two copies to the device."""
+        if arrangement and arrangement.corners.any():
+            rows = [self._centred(row, arrangement, number) for number, row in enumerate(rows)]
         counts = [len(row.kept) for row in rows]
         boxes = torch.from_numpy(np.concatenate([row.boxes for row in rows], dtype=np.float32))
         kept = torch.from_numpy(np.concatenate([row.kept for row in rows]))
@@ -131,6 +134,12 @@ class Boxes(SpatialTarget):
     def made_up(self, size: Size) -> _BoxRow:
         corners = np.array([[0.25, 0.25, 0.75, 0.75]]) * (1 if self.normalized else _scales(size))
         return _BoxRow(self._from_corners(corners), np.arange(1))
+
+    def _centred(self, row: _BoxRow, arrangement: Arrangement, number: int) -> _BoxRow:
+        scales = _scales(arrangement.sizes[number]) if self.normalized else 1
+        corners = self._to_corners(row.boxes) * scales + _scales(arrangement.corners[number])
+        whole = _scales(arrangement.padded or (1, 1)) if self.normalized else 1
+        return row._replace(boxes=self._from_corners(corners) / whole)
 
     def _to_corners(self, boxes: NDArray[np.float64]) -> Corners:
         if self.format == "xyxy":

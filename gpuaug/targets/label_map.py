@@ -10,12 +10,19 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.system import cuda
 from gpuaug.core.values import spans
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
 from gpuaug.core.values.step import TAPS, Floats
-from gpuaug.targets.base import SpatialTarget, numbers_of
+from gpuaug.targets.base import (
+    SpatialTarget,
+    cut_like,
+    is_listed,
+    numbers_of,
+    padded,
+    sent_together,
+)
 
 Classes = NDArray[Any]  # [height, width], in a type as small as they allow.
 
@@ -106,9 +113,13 @@ class LabelMap(SpatialTarget):
             )
         return _MapRow(np.full_like(row.classes, self.filled_with))
 
-    def collate(self, rows: Sequence[_MapRow], device: torch.device) -> torch.Tensor:
-        """int64 [B, H, W]. The maps are copied in their small type, and the device widens them."""
-        return cuda.send(torch.from_numpy(np.stack([row.classes for row in rows])), device).long()
+    def collate(
+        self, rows: Sequence[_MapRow], device: torch.device, arrangement: Arrangement | None = None
+    ) -> torch.Tensor | list[torch.Tensor]:
+        """The maps are copied in their small type, and the device widens them."""
+        maps = [padded(row.classes, arrangement, i, self.filled_with) for i, row in enumerate(rows)]
+        values = sent_together(maps, device).long()
+        return cut_like(values, maps) if is_listed(arrangement) else values.view(-1, *maps[0].shape)
 
     def made_up(self, size: Size) -> _MapRow:
         return _MapRow(np.zeros(size, np.uint8))
