@@ -7,6 +7,7 @@ import torch
 
 from gpuaug.backends.output import Colours
 from gpuaug.core.values.geometry import Geometry
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.payloads import DecodeInto, Scans
 
 
@@ -58,9 +59,16 @@ class Canvas(ABC):
 class Backend(ABC):
     @abstractmethod
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
+        self,
+        rows: int,
+        colours: Colours,
+        wake: Callable[[], None],
+        jpegs_on_device: bool = False,
+        arrangements: Sequence[Arrangement] | None = None,
     ) -> Canvas:
         """Begin a batch. `wake` asks the training loop to call `make_room`.
 
-        Only the Triton backend takes `jpegs_on_device`.
+        Only the Triton backend takes `jpegs_on_device`. Outputs whose size varies, or that have a
+        layout, need an arrangement each. Then `rows` counts only the labels, while the tables and
+        the crops' rows count images, and `finish` gives what `Output.allocate_for` makes.
         """

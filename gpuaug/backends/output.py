@@ -8,6 +8,7 @@ import torch
 
 from gpuaug.core import checks
 from gpuaug.core.values.geometry import Filter, Size
+from gpuaug.core.values.layouts import Arrangement, Layout, Padded
 from gpuaug.core.values.step import ERASURE_COLUMNS, Floats, PixelProgram
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
@@ -17,6 +18,7 @@ _MEMORY_FORMATS = (torch.contiguous_format, torch.channels_last)
 # Each view's table for one batch. A row has the columns of the view's `PixelProgram`, the lobes of
 # a random filter, and then the boxes to erase.
 Colours = Sequence[Floats]
+Empty = Callable[..., torch.Tensor]  # Takes the arguments of torch.empty.
 
 
 def check_format(
@@ -31,7 +33,7 @@ def check_format(
 class Output:
     """One view's images. A value is level * gain + bias, per channel."""
 
-    size: Size
+    size: Size | None  # None if it varies.
     filter: Filter
     gain: Sequence[float]
     bias: Sequence[float]
@@ -42,6 +44,7 @@ class Output:
     frames: int | None = None  # Of a clip.
     boxes: int = 0  # The most that are erased in one image.
     channels: int = 3  # Or 1, to keep only the first.
+    layout: Layout = None
 
     @property
     def table_width(self) -> int:
@@ -57,14 +60,41 @@ class Output:
         return self.memory_format == torch.contiguous_format or self.channels == 1
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one row of the batch."""
-        sides = (self.frames, *self.size) if self.frames else self.size
-        return self.channels, *sides
+    def padding(self) -> tuple[float, ...]:
+        """Each channel's value where the layout has no image."""
+        if not isinstance(self.layout, Padded) or self.layout.fill is None:
+            return 0.0, 0.0, 0.0
+        channels = zip(checks.items(self.layout.fill), self.gain, self.bias, strict=True)
+        return tuple(level * gain + bias for level, gain, bias in channels)
 
-    def allocate(self, rows: int, empty: Callable[..., torch.Tensor] | None = None) -> torch.Tensor:
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row of the batch, if the size is fixed."""
+        assert self.size
+        return self._row_shape(self.size)
+
+    def allocate(self, rows: int, empty: Empty | None = None) -> torch.Tensor:
         """[rows, C, H, W] or [rows, C, T, H, W] in the memory format."""
-        channels, *sides = self.shape
+        return self._allocate_images(rows, self.shape, empty)
+
+    def allocate_for(self, arrangement: Arrangement, empty: Empty | None = None) -> torch.Tensor:
+        """A tensor of the arrangement's shape. Clips have that many values for each frame.
+
+        The memory format orders each image's values, also in a flat "list", but not a patch's.
+        """
+        rows, *rest = arrangement.shape
+        if arrangement.padded:
+            return self._allocate_images(rows, self._row_shape(arrangement.padded), empty)
+        shape = rows * (self.frames or 1), *rest
+        return (empty or torch.empty)(shape, dtype=self.dtype, device=self.device)
+
+    def _row_shape(self, size: Size) -> tuple[int, ...]:
+        return (self.channels, self.frames, *size) if self.frames else (self.channels, *size)
+
+    def _allocate_images(
+        self, rows: int, row_shape: tuple[int, ...], empty: Empty | None
+    ) -> torch.Tensor:
+        channels, *sides = row_shape
         shape = (rows, channels, *sides) if self.planar else (rows, *sides, channels)
         empty = empty or torch.empty  # Looked up now, so that a test's replacement is seen.
         images = empty(shape, dtype=self.dtype, device=self.device)

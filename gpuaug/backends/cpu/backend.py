@@ -18,6 +18,7 @@ from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.native.decorators import Bytes
 from gpuaug.core.system import cuda
 from gpuaug.core.values.geometry import Crops, Geometry, Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.payloads import DecodeInto
 from gpuaug.core.values.step import Floats
 
@@ -80,7 +81,12 @@ class CpuBackend(Backend):
         self._scratch = Buffers(_SCRATCH_BYTES * (outputs[0].frames or 1))
 
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
+        self,
+        rows: int,
+        colours: Colours,
+        wake: Callable[[], None],
+        jpegs_on_device: bool = False,
+        arrangements: Sequence[Arrangement] | None = None,
     ) -> Canvas:
         return _HostCanvas(self._passes, self._scratch, rows, colours)
 
