@@ -35,7 +35,8 @@ _TAKES = {
     "ConvertImageDtype": ImageType.BYTES,
     "Normalize": ImageType.FLOATS,
 }
-_IDLE = "RGB", "ToPureTensor", "Identity"  # They change nothing in an RGB image.
+_FOR_BOXES = "ConvertBoundingBoxFormat", "SanitizeBoundingBoxes", "ClampBoundingBoxes"
+_IDLE = "RGB", "ToPureTensor", "Identity", *_FOR_BOXES  # They change nothing in an RGB image.
 _GROUPS = "Compose", "Sequential"
 _KNOWN = {*_TAKES, *_IDLE, *_GROUPS}  # Beside these, each step names its own twins.
 
@@ -63,6 +64,11 @@ _FASTER = {
 
 def is_group(item: Any) -> bool:
     return _name(item) in _GROUPS
+
+
+def is_for_boxes(item: Any) -> bool:
+    """Whether it does to boxes what a Boxes target does, if their settings agree."""
+    return any(kind.__name__ in _FOR_BOXES for kind in type(item).__mro__)
 
 
 def flatten(items: Iterable[Any]) -> tuple[Any, ...]:

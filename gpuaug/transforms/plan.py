@@ -4,15 +4,21 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.step import Floats
-from gpuaug.transforms.geometric.base import SizeFault
+from gpuaug.transforms.from_torchvision import is_for_boxes
+from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
+from gpuaug.transforms.geometric.bucket import CropToBucket
 from gpuaug.transforms.geometric.sampler import GeometrySampler
-from gpuaug.transforms.per_image import Wrapped
+from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.segments import split
+from gpuaug.transforms.step import Step
 from gpuaug.transforms.to_rgb import converter_for
 from gpuaug.transforms.view_plan import ViewPlan
 from gpuaug.transforms.views import Transform, Views, as_views
@@ -34,11 +40,15 @@ class Plan:
         self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.segments]
         self.converter = converter_for(self.steps)  # For the decoder.
         self.mask_fills = _mask_fills(transform)  # A LabelMap must agree with them.
+        self._box_steps = [item for item in _items(transform) if is_for_boxes(item)]
         self._as_levels = as_levels
         self._sampler = GeometrySampler([view.geometric for view in self.views])
         sizes = [view.size for view in self.views if view.size]
         # Each view's size, or None if any depends on the photo.
         self.sizes = sizes if len(sizes) == len(self.views) else None
+        every_step = [step for steps in self.steps for step in steps]
+        self.uses_bucket = any(isinstance(step, CropToBucket) for step in every_step)
+        self.needs_boxes = False
 
         segments = [segment for own in self.segments for segment in own]
         self.has_host_segments = len(segments) > len(self.views)
@@ -60,6 +70,28 @@ class Plan:
         """A transform of gpuaug's own steps that gives the same plan."""
         views = [list(steps) for steps in self.steps]
         return Views(*views) if self.listed else views[0]
+
+    def sizes_in(self, bucket: Size) -> list[Size] | None:
+        """Each view's size in the batches of a bucket, or None if any depends on the photo."""
+        sizes = [size for steps in self.steps if (size := _size_in(bucket, steps))]
+        return sizes if len(sizes) == len(self.steps) else None
+
+    def check_boxes(self, format: str, min_size: float) -> None:
+        """Refuse boxes that would come out otherwise than torchvision's steps for them say."""
+        for step in self._box_steps:
+            name = type(step).__name__
+            stated = getattr(step, "format", format)
+            if (stated := getattr(stated, "value", stated).lower()) != format:
+                raise SettingsError(
+                    f"{name} asks for {stated} boxes, and Boxes gives {format}. Take it out of "
+                    "transform, and convert them in the training loop."
+                )
+            least = getattr(step, "min_size", min_size)
+            if least != min_size or getattr(step, "min_area", 0) > least**2:
+                raise SettingsError(
+                    f"{name} would keep other boxes than Boxes does. Take it out of transform, "
+                    f"and give Boxes min_size={least}."
+                )
 
     def check_for_clips(self) -> None:
         for function in self.functions:
@@ -87,13 +119,17 @@ class Plan:
         rows: Integers,
         reduce: bool = False,
         sizes: Sequence[Size] = (),
+        bucket: Size | None = None,
+        boxes: Sequence[NDArray[np.float64]] | None = None,
     ) -> Geometry:
         """Draw every view of the photos in these rows of a batch, or raise `SizeFault`.
 
         With `reduce`, a region is measured at the smallest size that enlarges no view. `sizes` are
-        those that the views must come out in, if that depends on the photo.
+        those that the views must come out in, if that depends on the photo. `bucket` is for a plan
+        that `uses_bucket`. One that `needs_boxes` takes each photo's, as [boxes, 4]: left, top,
+        right and bottom, in its pixels.
         """
-        geometry = self._sampler.draw_geometry(shapes, key, rows, reduce)
+        geometry = self._sampler.draw_geometry(shapes, key, rows, reduce, bucket, boxes)
         if sizes and not self.sizes:
             check_sizes(geometry, sizes)
         return geometry
@@ -106,17 +142,34 @@ def check_sizes(geometry: Geometry, sizes: Sequence[Size]) -> None:
                 raise SizeFault(
                     photo,
                     f"comes out as {size}, and the first sample as {wanted}",
-                    "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does",
+                    "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does, or "
+                    'pass layout="list" or layout=gpuaug.Padded() to the Dataset',
                     skippable=False,
                 )
 
 
+def _size_in(bucket: Size, steps: Sequence[Step]) -> Size | None:
+    size = None
+    for step in steps:
+        if isinstance(step, CropToBucket):
+            size = bucket
+        elif isinstance(step, GeometricStep):
+            size = step.size_after(size)
+        elif isinstance(step, PerImage) and step.moves_pixels:
+            size = None
+    return size
+
+
 def _mask_fills(transform: Any) -> list[Any]:
     """The fills that steps state for a Mask, as v2.Pad(4, fill={tv_tensors.Mask: 0}) does."""
-    fill = getattr(transform, "fill", None)
-    if isinstance(fill, dict):
-        return [value for kind, value in fill.items() if getattr(kind, "__name__", "") == "Mask"]
+    fills = [getattr(item, "fill", None) for item in _items(transform)]
+    by_type = [pair for fill in fills if isinstance(fill, dict) for pair in fill.items()]
+    return [value for kind, value in by_type if getattr(kind, "__name__", "") == "Mask"]
+
+
+def _items(transform: Any) -> list[Any]:
+    """A transform as it was given, and all that it holds, at any depth."""
     held = getattr(transform, "transforms", getattr(transform, "views", transform))
     if isinstance(held, str) or not isinstance(held, Sequence):
-        return []
-    return [value for step in held for value in _mask_fills(step)]
+        return [transform]
+    return [transform, *(item for step in held for item in _items(step))]

@@ -82,7 +82,7 @@ def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
                 paddings, crops = [], []
             if earlier.may_pad(size):
                 paddings.append(earlier)
-            if isinstance(earlier, Crop):
+            if earlier.cuts:
                 crops.append(earlier)
             size = earlier.size_after(size)
 
@@ -93,7 +93,9 @@ def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
     for each in paddings:
         if each.padding_style != step.padding_style or each.padding_style.mode != CONSTANT:
             return each
-    return crops[-1] if crops and not isinstance(step, Crop) else None  # A Crop refuses that.
+    if not crops or (isinstance(step, Crop) and isinstance(crops[-1], Crop)):
+        return None  # A Crop refuses to pad another.
+    return crops[-1]
 
 
 def _warning_of(step: PerImage) -> str:

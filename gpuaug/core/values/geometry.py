@@ -67,6 +67,7 @@ class Box(NamedTuple):
 
 
 NEAREST, BILINEAR, BICUBIC, LANCZOS = range(4)  # Each is also how many pixels it reaches.
+BOX = 4  # It reaches half a pixel, as Pillow's does.
 
 
 class Filter(NamedTuple):

@@ -30,6 +30,8 @@ SPAN = record_type(
     "late_first",  # The same for the second cut, in resized pixels.
     "late_end",
     "late_mode",  # How that padding is made.
+    "centres_first",  # The range of the photo within which a box's centre must lie,
+    "centres_end",  # unless it is empty.
 )
 Span = Any  # One record of that type.
 Spans = NDArray[Any]
@@ -56,6 +58,32 @@ def visible_boxes(spans: Spans) -> NDArray[np.float64]:
     Boxes are clipped to it. It has no area if the output shows only padding.
     """
     return _visible_boxes(spans.reshape(-1, 2)).reshape(*spans.shape[:-1], 4)
+
+
+def crop_offsets(*passes: Spans) -> Integers:
+    """[..., 2]: the output's top and left in the whole photo, once that is resized and flipped.
+
+    SDXL is conditioned on these. Each argument is the spans of one pass, in their order.
+    """
+    ends = passes[0]["early_end"]
+    edges = np.array([np.zeros_like(ends), ends])
+    for own in passes:
+        edges = (edges - own["start"]) * own["resized"] / own["length"] - own["offset"]
+        edges = np.where(own["flipped"], own["size"] - edges, edges)
+    offsets: Integers = np.rint(-edges.min(axis=0)).astype(np.int64)
+    return offsets
+
+
+def keeps_centres(spans: Spans, corners: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """For one photo and view: which boxes RandomIoUCrop keeps. Without that step, all.
+
+    `corners` is [boxes, 4]: left, top, right and bottom, in the photo.
+    """
+    first, end = spans["centres_first"][::-1], spans["centres_end"][::-1]
+    if first[0] == end[0]:
+        return np.ones(len(corners), np.bool_)
+    centres = (corners[:, :2] + corners[:, 2:]) / 2
+    return np.asarray(((first < centres) & (centres < end)).all(axis=1))
 
 
 def nearest_sources(spans: Spans) -> tuple[Integers, Integers]:

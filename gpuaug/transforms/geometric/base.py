@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import Fault, SettingsError
-from gpuaug.core.values.geometry import BICUBIC, BILINEAR, LANCZOS, NEAREST, Filter, Size
+from gpuaug.core.native.decorators import helper
+from gpuaug.core.values.geometry import BICUBIC, BILINEAR, BOX, LANCZOS, NEAREST, Filter, Size
 from gpuaug.core.values.spans import CONSTANT
 from gpuaug.core.values.step import Phase
-from gpuaug.transforms.geometric.viewports import Viewports
+from gpuaug.transforms.geometric.viewports import Viewport, Viewports, resize
 from gpuaug.transforms.step import AmbiguousInput, ImageType, Reader, Step
 
 _LOBES = {
@@ -18,6 +22,7 @@ _LOBES = {
     "bilinear": BILINEAR,
     "bicubic": BICUBIC,
     "lanczos": LANCZOS,
+    "box": BOX,
     "random": BICUBIC,
 }
 MAX_SIDE = 16_384  # Of an output, and of padding. One float32 image of that size takes 3 GB.
@@ -39,8 +44,19 @@ class SizeFault(Fault):
         self.photo = photo
 
 
+class Given(NamedTuple):
+    """What a few steps must know of a run of photos, beside their sizes."""
+
+    bucket: Size | None
+    # For each photo, [boxes, 4]: left, top, right and bottom, in its pixels.
+    boxes: Sequence[NDArray[np.float64]] | None
+
+
 class GeometricStep(Step, ABC):
     phase = Phase.GEOMETRY
+    # Whether, after an earlier colour step or beside another resize, it begins a new pass.
+    # Otherwise such an order is refused.
+    splits: ClassVar[bool] = False
 
     @abstractmethod
     def move(self, viewports: Viewports) -> SizeFault | None:
@@ -49,6 +65,10 @@ class GeometricStep(Step, ABC):
         The fault's problem continues "is 9 high and 9 wide, which is ...".
         It runs with the GIL on the decode threads, so its loop is a `@native_with_gil` function.
         """
+
+    def move_with(self, viewports: Viewports, given: Given) -> SizeFault | None:
+        """As `move`. A step that needs more than the photos' sizes overrides this."""
+        return self.move(viewports)
 
     def check_limit(self) -> None:
         """Refuse a `size` that no image may have. A transform calls it as it is planned."""
@@ -69,6 +89,11 @@ class GeometricStep(Step, ABC):
         """The mode and colour of any padding that the step adds."""
         return BLACK
 
+    @property
+    def cuts(self) -> bool:
+        """Whether it may leave out a part of the image, after any resize of its own."""
+        return False
+
     def may_pad(self, size: Size | None) -> bool:
         """Whether it may reach beyond the edges of an image of this size, or of any."""
         return False
@@ -79,6 +104,8 @@ class Crop(GeometricStep):
     """A step that cuts out `size` and does not resize."""
 
     size: int | Sequence[int]
+
+    cuts = True
 
     def __post_init__(self) -> None:
         checks.settle(self, size=checks.size("size", self.size))
@@ -106,7 +133,7 @@ class Crop(GeometricStep):
 
 
 class ResizingStep(GeometricStep):
-    """A step that resizes. A view has at most one."""
+    """A step that resizes. A pass resamples once."""
 
     interpolation: Any
     antialias: bool
@@ -125,6 +152,13 @@ class ResizingStep(GeometricStep):
         antialias = self.antialias and lobes != NEAREST
         return Filter(lobes, antialias, random=self.interpolation == "random")
 
+    def _fault(self, unfit: int) -> SizeFault | None:
+        """The fault of the photo that `resize_if_fit` has found unfit, if any."""
+        if unfit < 0:
+            return None
+        problem = f"too long and thin for {self.name}: a side would be 0, or over {MAX_SIDE:,}"
+        return SizeFault(unfit, problem, "Crop it or remove it")
+
     def _check_filter(self) -> None:
         name = _filter_name(self.interpolation)
         checks.settle(self, interpolation=name, antialias=checks.flag("antialias", self.antialias))
@@ -132,6 +166,17 @@ class ResizingStep(GeometricStep):
             raise SettingsError(
                 f'{name.capitalize()} is always antialiased. Use "bilinear", or antialias=True.'
             )
+
+
+@helper
+def resize_if_fit(viewport: Viewport, size: Size, photo: int, unfit: int) -> int:
+    """Resize a photo, unless no image can have that size. Returns the first unfit one, or -1."""
+    height, width = size
+    if min(height, width) < 1 or max(height, width) > MAX_SIDE:
+        return photo if unfit < 0 else unfit
+    resize(viewport.down, height)
+    resize(viewport.across, width)
+    return unfit
 
 
 def is_antialiased(interpolation: Any, antialias: bool | None, image_type: ImageType) -> bool:
@@ -145,7 +190,7 @@ def is_antialiased(interpolation: Any, antialias: bool | None, image_type: Image
         )
     if name == "nearest":
         return True  # It makes no difference.
-    if _LOBES[name] > BILINEAR and image_type in (ImageType.LEVELS, ImageType.FLOATS):
+    if _LOBES[name] in (BICUBIC, LANCZOS) and image_type in (ImageType.LEVELS, ImageType.FLOATS):
         raise SettingsError(
             f"on {image_type.value}, {name} overshoots black and white, and a fused pass "
             "clamps. Resize first, and then convert with ToTensor or ToDtype."

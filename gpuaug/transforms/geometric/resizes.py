@@ -1,4 +1,4 @@
-"""Resize, RandomResize and RandomResizedCrop: the steps that resize. A view has at most one."""
+"""Resize, RandomResize and RandomResizedCrop: the classic steps that resize."""
 
 import math
 import sys
@@ -10,7 +10,13 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import helper, native_with_gil
 from gpuaug.core.values.geometry import Size
-from gpuaug.transforms.geometric.base import MAX_SIDE, ResizingStep, is_antialiased
+from gpuaug.transforms.geometric.base import (
+    MAX_SIDE,
+    ResizingStep,
+    SizeFault,
+    is_antialiased,
+    resize_if_fit,
+)
 from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, resize, uniform
 from gpuaug.transforms.step import Reader, Step
 
@@ -25,16 +31,17 @@ class Resize(ResizingStep):
     """Resize the image. A view can resize once.
 
         [gpuaug.Resize(256), gpuaug.CenterCrop(224)]
+        gpuaug.Resize(None, max_size=640)    # The longer side.
 
     Args:
         size: (height, width), or the length of the shorter side, which keeps the proportions.
-        interpolation: "nearest", "bilinear", "bicubic" or "lanczos", or torchvision's or Pillow's
-            name for one. "random" draws bilinear or bicubic for each sample, as timm's does.
-        max_size: With one number as `size`, a limit on the longer side.
+        interpolation: "nearest", "bilinear", "bicubic", "lanczos" or "box", or torchvision's or
+            Pillow's name for one. "random" draws bilinear or bicubic for each sample, as in timm.
+        max_size: With one number as `size`, a limit on the longer side. With None, its length.
         antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int] | None
     interpolation: Any = "bilinear"
     _: KW_ONLY
     max_size: int | None = None
@@ -45,6 +52,13 @@ class Resize(ResizingStep):
 
     def __post_init__(self) -> None:
         self._check_filter()
+        if self.size is None:
+            if self.max_size is None:
+                raise SettingsError(
+                    "Resize needs a size, or with None, the longer side as max_size."
+                )
+            checks.settle(self, max_size=checks.integer("max_size", self.max_size, 1, MAX_SIDE))
+            return
         size = checks.size("size", self.size)
         one_side = len(checks.items(self.size)) == 1
         checks.settle(self, size=size[0] if one_side else size)
@@ -54,16 +68,23 @@ class Resize(ResizingStep):
             max_size = checks.integer("max_size", self.max_size, size[0] + 1, sys.maxsize)
             checks.settle(self, max_size=max_size)
 
+    def check_limit(self) -> None:
+        if self.size is not None:
+            super().check_limit()
+
     def size_after(self, size: Size | None) -> Size | None:
         if isinstance(self.size, int):
             return size and _by_shorter_side(size, self.size, self.max_size or 0)
-        return cast(Size, self.size)
+        return cast(Size | None, self.size)
 
-    def move(self, viewports: Viewports) -> None:
+    def move(self, viewports: Viewports) -> SizeFault | None:
+        if self.size is None:
+            return self._fault(_resize_longer(viewports, cast(int, self.max_size)))
         if isinstance(self.size, int):
             _resize_shorter(viewports, self.size, self.max_size or 0)
         else:
             _resize_both(viewports, cast(Size, self.size))
+        return None
 
 
 @native_with_gil
@@ -80,6 +101,17 @@ def _resize_shorter(viewports: Viewports, side: int, max_size: int) -> None:
         height, width = _by_shorter_side((viewport.down.size, viewport.across.size), side, max_size)
         resize(viewport.down, height)
         resize(viewport.across, width)
+
+
+@native_with_gil
+def _resize_longer(viewports: Viewports, side: int) -> int:
+    unfit = -1
+    for photo, viewport in enumerate(viewports):
+        height, width = viewport.down.size, viewport.across.size
+        short = int(side * min(height, width) / max(height, width))
+        size = (side, short) if width <= height else (short, side)
+        unfit = resize_if_fit(viewport, size, photo, unfit)
+    return unfit
 
 
 @helper
@@ -152,8 +184,7 @@ class RandomResizedCrop(ResizingStep):
         size: The output's (height, width), or the side of a square.
         scale: (min, max) of the box's share of the image's area.
         ratio: (min, max) of the box's width / height.
-        interpolation: "nearest", "bilinear", "bicubic" or "lanczos", or torchvision's or Pillow's
-            name for one. "random" draws bilinear or bicubic for each sample, as timm's does.
+        interpolation: As for Resize.
         antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
     """
 

@@ -15,6 +15,7 @@ from gpuaug.core.values.geometry import (
     AXIS_ORIGIN,
     AXIS_SIZE,
     AXIS_STEP,
+    BOX,
     CROP_FIELDS,
     DOWN,
     OFFSET,
@@ -34,7 +35,7 @@ from gpuaug.core.values.geometry import (
     record_type,
 )
 from gpuaug.core.values.spans import SPAN, Span, Spans
-from gpuaug.transforms.geometric.base import BLACK, GeometricStep, PaddingStyle, SizeFault
+from gpuaug.transforms.geometric.base import BLACK, GeometricStep, Given, PaddingStyle, SizeFault
 from gpuaug.transforms.geometric.viewports import VIEWPORT, Viewport, Viewports
 
 FILTER = record_type("lobes", "antialias", "padding_mode")
@@ -72,17 +73,25 @@ class GeometrySampler:
         )
 
     def draw_geometry(
-        self, shapes: Shapes, key: RandomKey, rows: Integers, reduce: bool
+        self,
+        shapes: Shapes,
+        key: RandomKey,
+        rows: Integers,
+        reduce: bool,
+        bucket: Size | None = None,
+        boxes: Sequence[NDArray[np.float64]] | None = None,
     ) -> Geometry:
         """As `Plan.draw_geometry`."""
         viewports = _open_viewports(shapes, len(self._views), key.bind(Purpose.TRANSFORM), rows)
-        if fault := self._move(viewports):
+        if fault := self._move(
+            viewports, None if bucket is boxes is None else Given(bucket, boxes)
+        ):
             shape = shapes[fault.photo]
             problem = f"is {shape['height']} high and {shape['width']} wide, which is "
             raise SizeFault(fault.photo, problem + fault.problem, fault.advice)
         return Geometry(*_describe(viewports, self._filters, shapes, rows, reduce))
 
-    def _move(self, viewports: Viewports) -> SizeFault | None:
+    def _move(self, viewports: Viewports, given: Given | None) -> SizeFault | None:
         """Apply every geometric step. Returns the fault of the first photo that is unfit."""
         first_draws = viewports["first_draw"]
         draws = 0  # The views take their random numbers one after another.
@@ -92,7 +101,7 @@ class GeometrySampler:
             for step in view.steps:
                 first_draws[number] = draws
                 draws += step.draws
-                fault = step.move(own)
+                fault = step.move_with(own, given) if given else step.move(own)
                 if fault and (not earliest or fault.photo <= earliest.photo):
                     earliest = fault
         return earliest
@@ -263,7 +272,8 @@ def _footprint(span: Span, filter: Any, reduction: int, shift: int) -> _Footprin
     """A span's footprint on the photo at 1/`reduction` size, which starts `shift` pixels early."""
     begin = (_origin(span) + shift) / reduction
     step = _scale(span) / reduction
-    support = max(filter.lobes, 1) * (max(step, 1.0) if filter.antialias else 1.0)
+    reach = 0.5 if filter.lobes == BOX else max(filter.lobes, 1)
+    support = reach * (max(step, 1.0) if filter.antialias else 1.0)
     margin = 0.0 if span.length == span.resized else support
     low = (span.start + shift) // reduction
     high = -(-(span.start + span.length + shift) // reduction)

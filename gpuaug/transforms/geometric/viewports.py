@@ -39,16 +39,32 @@ def crop(span: Span, offset: int, size: int) -> None:
 
 @helper
 def resize(span: Span, size: int) -> None:
-    """Resize the output so far to `size`. A span can be resized only once."""
-    span.start += span.offset
-    span.length = span.size
+    """Resize the output so far to `size`.
+
+    That replaces any earlier resize, and rounds the crop between them to whole pixels of the photo.
+    """
+    first = _in_photo(span, span.offset)
+    end = _in_photo(span, span.offset + span.size)
+    if first == end:  # The crop is smaller than a pixel of the photo.
+        first = span.start + span.offset * span.length // span.resized
+        end = first + 1
+    span.early_first = max(span.early_first, _in_photo(span, span.late_first))
+    span.early_end = min(span.early_end, _in_photo(span, span.late_end))
+    span.start = first
+    span.length = end - first
     span.resized = size
     span.offset = 0
     span.size = size
-    span.early_first = span.late_first
-    span.early_end = span.late_end
     span.late_first = 0
     span.late_end = size
+
+
+@helper
+def _in_photo(span: Span, position: int) -> int:
+    """The edge between the photo's pixels that is nearest to a position of the resized image."""
+    if span.length == span.resized:
+        return int(span.start + position)
+    return int(span.start + (2 * position * span.length + span.resized) // (2 * span.resized))
 
 
 @helper
