@@ -44,6 +44,8 @@ from gpuaug.transforms.colour.jitter import RandomGrayscale as RandomGrayscale
 from gpuaug.transforms.colour.solarize import RandomSolarize as RandomSolarize
 from gpuaug.transforms.erasing import RandomErasing as RandomErasing
 from gpuaug.transforms.geometric.bucket import CropToBucket as CropToBucket
+from gpuaug.transforms.geometric.budgets import ResizeToArea as ResizeToArea
+from gpuaug.transforms.geometric.budgets import ResizeToPatches as ResizeToPatches
 from gpuaug.transforms.geometric.crops import CenterCrop as CenterCrop
 from gpuaug.transforms.geometric.crops import Pad as Pad
 from gpuaug.transforms.geometric.crops import RandomCrop as RandomCrop
