@@ -10,6 +10,7 @@ from gpuaug.feeds.plain import Ordering, PlainFeed, SelectedFeed
 from gpuaug.feeds.resampled import ResampledFeed
 from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped
 from gpuaug.order.schedule import Batching
+from gpuaug.samples.members import Members
 from gpuaug.sources.adopt import adopt
 from gpuaug.sources.base import Source
 from gpuaug.sources.settings import Reading
@@ -18,8 +19,16 @@ from gpuaug.sources.shards.source import Shards
 
 
 def feed_of(
-    given: Any, reading: Reading, ordering: Ordering, batching: Batching, on_error: OnError
+    given: Any,
+    reading: Reading,
+    ordering: Ordering,
+    batching: Batching,
+    on_error: OnError,
+    *,
+    members: Members | None = None,
+    exif: bool = True,
 ) -> PlainFeed:
+    """`members` and `exif` say how a Bucketed finds the sizes that it was not given."""
     if isinstance(given, Repeated):
         shuffling = replace(ordering.shuffling, repeats=given.repeats)
         ordering = ordering._replace(shuffling=shuffling)
