@@ -21,6 +21,7 @@ from gpuaug.masks.tube import PublishedTubeMask
 from gpuaug.sources.lmdb.file import open_file
 from gpuaug.sources.storage.servers import Servers
 from gpuaug.sources.storage.trust import NameOrigin
+from gpuaug.transforms.geometric.choice import GeometricChoice
 from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
 
@@ -31,6 +32,7 @@ _STORED: dict[str, Any] = {
     "Servers": Servers,
     "Chain": Chain,
     "Described": Described,
+    "GeometricChoice": GeometricChoice,
     "PublishedBlockwiseMask": PublishedBlockwiseMask,
     "PublishedMultiBlockMask": PublishedMultiBlockMask,
     "PublishedTubeMask": PublishedTubeMask,

@@ -13,7 +13,13 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.spans import CONSTANT
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.colour.base import PixelStep
-from gpuaug.transforms.geometric.base import BLACK, Crop, GeometricStep
+from gpuaug.transforms.geometric.base import (
+    BLACK,
+    Crop,
+    GeometricStep,
+    ResizingStep,
+    clashing_resize,
+)
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.step import ON_THE_BATCH, Step
@@ -55,7 +61,20 @@ def split(steps: Sequence[Step]) -> list[Segment]:
 
 def _obstacle(segment: Segment, step: GeometricStep) -> Step | None:
     """A step of the segment that must be finished before this one can begin."""
-    return _retouching_before(segment, step) or _border_before(segment, step)
+    return (
+        _retouching_before(segment, step)
+        or _resize_before(segment, step)
+        or _border_before(segment, step)
+    )
+
+
+def _resize_before(segment: Segment, step: GeometricStep) -> Step | None:
+    """An earlier resize that gets a pass of its own. A plan refuses any other that clashes."""
+    earlier = [each for each in segment.steps if isinstance(each, GeometricStep)]
+    place = clashing_resize(earlier, step)
+    if place is None or not any(each.splits for each in (*earlier[place:], step)):
+        return None
+    return earlier[place]
 
 
 def _retouching_before(segment: Segment, step: GeometricStep) -> Step | None:
@@ -63,7 +82,7 @@ def _retouching_before(segment: Segment, step: GeometricStep) -> Step | None:
     for earlier in segment.steps:
         if isinstance(earlier, PixelStep):
             rounds = any(each.rounds for substep in earlier.substeps for each in substep)
-            if not earlier.is_symmetric or (rounds and not step.commutes):
+            if step.splits or not earlier.is_symmetric or (rounds and not step.commutes):
                 return earlier
     return None
 
@@ -78,7 +97,7 @@ def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
     crops: list[GeometricStep] = []
     for earlier in segment.steps:
         if isinstance(earlier, GeometricStep):
-            if earlier.filter:
+            if earlier.filter and isinstance(earlier, ResizingStep):  # A choice may not resize.
                 paddings, crops = [], []
             if earlier.may_pad(size):
                 paddings.append(earlier)
@@ -86,8 +105,9 @@ def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
                 crops.append(earlier)
             size = earlier.size_after(size)
 
-    if step.filter:
-        return next((each for each in paddings if each.padding_style != BLACK), None)
+    coloured = [each for each in paddings if each.padding_style != BLACK]
+    if step.filter and coloured:
+        return coloured[0]
     if not step.may_pad(size):
         return None
     for each in paddings:

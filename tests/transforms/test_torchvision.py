@@ -232,7 +232,7 @@ def test_what_cannot_be_fused_is_refused_by_name(steps, complaint):
         (own("GaussianBlur"), "gpuaug.GaussianBlur is fused"),
         (own("Solarization"), "gpuaug.RandomSolarize is fused"),
         (v1.RandomApply([own("GaussianBlur")]), "it holds GaussianBlur"),
-        (v1.RandomChoice([v1.Resize(8)]), "RandomChoice cannot be fused"),
+        (v1.RandomChoice([v1.Resize(8), v1.RandomInvert()]), "RandomChoice cannot be fused"),
         (v1.RandomApply([v1.RandomHorizontalFlip(1)]), "Give it its own p"),
         (Stretching(8), "Stretching cannot be fused"),
         (WholeCrop(8), "WholeCrop cannot be fused"),

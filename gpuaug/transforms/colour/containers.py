@@ -1,4 +1,4 @@
-"""RandomApply and RandomChoice: the steps that apply other pixel steps to some of the samples."""
+"""RandomApply and RandomChoice: the steps that apply other steps to some of the samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import WARP_COLUMNS
 from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each, pick
 from gpuaug.transforms.colour.jitter import RandomGrayscale
+from gpuaug.transforms.geometric.base import GeometricStep
+from gpuaug.transforms.geometric.choice import GeometricChoice
 from gpuaug.transforms.step import Reader, Step
 
 
@@ -83,7 +85,11 @@ def _check_nested_step(holder: str, step: object) -> None:
         raise SettingsError(f"{holder} holds the class {step.__name__}. Call it: add (...).")
     kind = type(step)
     if isinstance(step, Step):
-        advice = "Give it its own p" if hasattr(step, "p") else "Apply it to every sample"
+        advice = "Apply it to every sample"
+        if isinstance(getattr(step, "p", None), float):
+            advice = "Give it its own p"
+        elif isinstance(step, GeometricStep):
+            advice = f"Write RandomChoice([[{step.name}(...)], []], [p, 1 - p])"
         raise SettingsError(
             f"{holder} holds {step.name}, and only colour steps and warps can be applied at "
             f"random. {advice}, outside {holder}."
@@ -96,37 +102,51 @@ def _check_nested_step(holder: str, step: object) -> None:
 
 @dataclass(frozen=True)
 class RandomChoice(PixelStep):
-    """Apply one of some colour steps or warps, chosen for each sample.
+    """Apply one of some steps, or of some lists of steps, chosen for each sample.
 
         gpuaug.RandomChoice([gpuaug.RandomGrayscale(1.0), gpuaug.GaussianBlur(13)])
+        whole = [gpuaug.Resize(256), gpuaug.CenterCrop(224)]
+        gpuaug.RandomChoice([whole, gpuaug.RandomResizedCrop(224)])
 
     Args:
-        transforms: A list of gpuaug's colour steps and warps.
+        transforms: Either colour steps and warps, or crops, flips and resizes with one
+            interpolation. An empty list among them does nothing.
         p: A weight for each. By default they are equally likely.
     """
 
-    transforms: Sequence[PixelStep]
+    transforms: Sequence[Any]
     p: Sequence[float] | None = None
 
     twins = ("RandomChoice",)
     examples = (([RandomGrayscale()],),)
 
+    def __new__(cls, transforms: Any = (), p: Any = None) -> Any:
+        """A choice of geometric steps is drawn before decoding, so it is a step of that phase."""
+        ways = [_listed(way) for way in _listed(transforms)]
+        steps = [step for way in ways for step in way]
+        geometric = [step for step in steps if isinstance(step, GeometricStep)]
+        if not geometric or not isinstance(transforms, list | tuple):
+            return super().__new__(cls)
+        for step in steps:
+            if not isinstance(step, GeometricStep):
+                raise SettingsError(
+                    f"RandomChoice holds {geometric[0].name} and {checks.shown(step)}. It takes "
+                    "either gpuaug's crops, resizes and flips, or its colour steps and warps. Use "
+                    "one RandomChoice for each kind."
+                )
+        return GeometricChoice(tuple(ways), _weights(p, len(ways)))
+
     def __post_init__(self) -> None:
-        _check_nested("RandomChoice", self.transforms)
-        count = len(self.transforms)
-        weights = (1.0,) * count if self.p is None else checks.numbers("p", self.p)
-        if len(weights) != count or min(weights) < 0 or not sum(weights):
-            raise SettingsError(
-                f"p must be a weight of 0 or more for each of the {count} steps, and not all 0, "
-                f"not {self.p!r}."
-            )
-        checks.settle(self, transforms=tuple(self.transforms), p=weights)
+        steps = self.transforms
+        if isinstance(steps, list | tuple):
+            steps = tuple(map(_as_one_step, steps))
+        _check_nested("RandomChoice", steps)
+        checks.settle(self, transforms=steps, p=_weights(self.p, len(steps)))
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
         # An alternative may be a Compose of several steps, or an Identity of none.
-        read = [reader.read_nested([each]) or [RandomGrayscale(0.0)] for each in twin.transforms]
-        return cls([own[0] if len(own) == 1 else RandomApply(own, 1.0) for own in read], twin.p)
+        return cls([reader.read_nested([each]) for each in twin.transforms], twin.p)
 
     @property
     def substeps(self) -> Sequence[Substep]:
@@ -163,3 +183,22 @@ class RandomChoice(PixelStep):
     def check_size(self, size: Size) -> None:
         for step in self.transforms:
             step.check_size(size)
+
+
+def _listed(steps: Any) -> tuple[Any, ...]:
+    return tuple(steps) if isinstance(steps, list | tuple) else (steps,)
+
+
+def _as_one_step(way: Any) -> Any:
+    steps = _listed(way) or (RandomGrayscale(0.0),)
+    return steps[0] if len(steps) == 1 else RandomApply(steps, 1.0)
+
+
+def _weights(p: Any, count: int) -> tuple[float, ...]:
+    weights = (1.0,) * count if p is None else checks.numbers("p", p)
+    if len(weights) != count or min(weights) < 0 or not sum(weights):
+        raise SettingsError(
+            f"p must be a weight of 0 or more for each of the {count} steps, and not all 0, "
+            f"not {p!r}."
+        )
+    return weights

@@ -57,6 +57,7 @@ class GeometricStep(Step, ABC):
     # Whether, after an earlier colour step or beside another resize, it begins a new pass.
     # Otherwise such an order is refused.
     splits: ClassVar[bool] = False
+    joins_resizes: ClassVar[bool] = False  # Whether the resizes on its two sides may become one.
 
     @abstractmethod
     def move(self, viewports: Viewports) -> SizeFault | None:
@@ -72,7 +73,7 @@ class GeometricStep(Step, ABC):
 
     def check_limit(self) -> None:
         """Refuse a `size` that no image may have. A transform calls it as it is planned."""
-        for side in checks.items(getattr(self, "size", ())):
+        for side in checks.items(getattr(self, "size", None) or ()):
             checks.integer(f"{self.name}'s size", side, 1, MAX_SIDE)
 
     def size_after(self, size: Size | None) -> Size | None:
@@ -147,7 +148,7 @@ class ResizingStep(GeometricStep):
         return cls(**settings)
 
     @property
-    def filter(self) -> Filter:
+    def filter(self) -> Filter | None:
         lobes = _LOBES[self.interpolation]
         antialias = self.antialias and lobes != NEAREST
         return Filter(lobes, antialias, random=self.interpolation == "random")
@@ -166,6 +167,16 @@ class ResizingStep(GeometricStep):
             raise SettingsError(
                 f'{name.capitalize()} is always antialiased. Use "bilinear", or antialias=True.'
             )
+
+
+def clashing_resize(earlier: Sequence[GeometricStep], step: GeometricStep) -> int | None:
+    """The place among `earlier` of a resize that one pass cannot do as well as `step`."""
+    places = [place for place, each in enumerate(earlier) if each.filter]
+    if not (places and step.filter):
+        return None
+    first, *between = (each for each in earlier[places[-1] :] if not each.commutes)
+    is_joined = len(between) == 1 and between[0].joins_resizes and first.filter == step.filter
+    return None if is_joined else places[-1]
 
 
 @helper

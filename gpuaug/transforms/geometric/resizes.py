@@ -9,7 +9,7 @@ from typing import Any, cast
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import helper, native_with_gil
-from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.geometry import Filter, Size
 from gpuaug.transforms.geometric.base import (
     MAX_SIDE,
     ResizingStep,
@@ -67,10 +67,6 @@ class Resize(ResizingStep):
                 raise SettingsError("max_size needs a single number as size, not (height, width).")
             max_size = checks.integer("max_size", self.max_size, size[0] + 1, sys.maxsize)
             checks.settle(self, max_size=max_size)
-
-    def check_limit(self) -> None:
-        if self.size is not None:
-            super().check_limit()
 
     def size_after(self, size: Size | None) -> Size | None:
         if isinstance(self.size, int):
@@ -181,14 +177,15 @@ class RandomResizedCrop(ResizingStep):
         gpuaug.RandomResizedCrop(224, scale=(0.3, 1.0), interpolation="bicubic")
 
     Args:
-        size: The output's (height, width), or the side of a square.
+        size: The output's (height, width), or the side of a square. With None, the box is left for
+            a later step to resize, and `ratio` multiplies the image's own, as in timm's NaFlex.
         scale: (min, max) of the box's share of the image's area.
         ratio: (min, max) of the box's width / height.
         interpolation: As for Resize.
         antialias: Whether to smooth when shrinking, as Pillow does. Bicubic always does.
     """
 
-    size: int | Sequence[int]
+    size: int | Sequence[int] | None
     scale: tuple[float, float] = (0.08, 1.0)
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
     interpolation: Any = "bilinear"
@@ -196,19 +193,24 @@ class RandomResizedCrop(ResizingStep):
     antialias: bool = True
 
     twins = ("RandomResizedCrop", _TIMM_TWIN)
-    examples = ((16,),)
+    examples = ((16,), (None, (1, 1), (1, 1)))
     draws = 2 + 2 * _ATTEMPTS  # The corner, then an area and a ratio for each attempt.
 
     def __post_init__(self) -> None:
         self._check_filter()
         checks.settle(
             self,
-            size=checks.size("size", self.size),
+            size=None if self.size is None else checks.size("size", self.size),
             scale=checks.interval("scale", self.scale),
             ratio=checks.interval("ratio", self.ratio),
         )
         if self.scale[0] > 1:
             raise SettingsError(f"scale is a share of the area, from 0 to 1, not {self.scale}.")
+        if self.size is None and (self.interpolation, self.antialias) != ("bilinear", True):
+            raise SettingsError(
+                "RandomResizedCrop(None) does not resize. Give interpolation and antialias to the "
+                "resize that follows it."
+            )
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
@@ -217,11 +219,29 @@ class RandomResizedCrop(ResizingStep):
         antialias = is_antialiased(twin.interpolation, True, reader.image_type)
         return cls(twin.size, twin.scale, twin.ratio, twin.interpolation, antialias=antialias)
 
-    def size_after(self, size: Size | None) -> Size:
-        return cast(Size, self.size)
+    @property
+    def filter(self) -> Filter | None:
+        return super().filter if self.size else None
+
+    @property
+    def cuts(self) -> bool:
+        return not self.size
+
+    def size_after(self, size: Size | None) -> Size | None:
+        return cast(Size | None, self.size)
 
     def move(self, viewports: Viewports) -> None:
-        _resize_random_boxes(viewports, cast(Size, self.size), self.scale, self.ratio)
+        if self.size:
+            _resize_random_boxes(viewports, cast(Size, self.size), self.scale, self.ratio)
+        else:
+            _crop_similar_boxes(viewports, self.scale, self.ratio)
+
+
+@native_with_gil
+def _crop_similar_boxes(viewports: Viewports, scale: Bounds, ratio: Bounds) -> None:
+    for viewport in viewports:
+        own = viewport.across.size / viewport.down.size
+        _crop_random_box(viewport, scale, (own * ratio[0], own * ratio[1]))
 
 
 @native_with_gil

@@ -35,7 +35,14 @@ from gpuaug.core.values.geometry import (
     record_type,
 )
 from gpuaug.core.values.spans import SPAN, Span, Spans
-from gpuaug.transforms.geometric.base import BLACK, GeometricStep, Given, PaddingStyle, SizeFault
+from gpuaug.transforms.geometric.base import (
+    BLACK,
+    GeometricStep,
+    Given,
+    PaddingStyle,
+    SizeFault,
+    clashing_resize,
+)
 from gpuaug.transforms.geometric.viewports import VIEWPORT, Viewport, Viewports
 
 FILTER = record_type("lobes", "antialias", "padding_mode")
@@ -109,7 +116,7 @@ class GeometrySampler:
 
 def _only_filter(steps: Sequence[GeometricStep]) -> Filter:
     resizes = [step.name for step in steps if step.filter]
-    if len(resizes) > 1:
+    if any(clashing_resize(steps[:place], step) is not None for place, step in enumerate(steps)):
         raise SettingsError(
             f"transform resizes more than once ({', '.join(resizes)}), and a fused pass resizes "
             f"once. Keep only {resizes[-1]}."

@@ -33,8 +33,14 @@ def crop(span: Span, offset: int, size: int) -> None:
     if offset < 0 or offset + size > span.size:
         span.late_first = max(span.late_first, span.offset)
         span.late_end = min(span.late_end, span.offset + span.size)
-    span.offset += span.size - offset - size if span.flipped else offset
+    span.offset = cut_offset(span, offset, size)
     span.size = size
+
+
+@helper
+def cut_offset(span: Span, offset: int, size: int) -> int:
+    """Where that crop would begin in the resized image, before any flip."""
+    return int(span.offset + (span.size - offset - size if span.flipped else offset))
 
 
 @helper
