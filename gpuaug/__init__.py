@@ -54,6 +54,8 @@ from gpuaug.transforms.geometric.flips import RandomVerticalFlip as RandomVertic
 from gpuaug.transforms.geometric.resizes import RandomResize as RandomResize
 from gpuaug.transforms.geometric.resizes import RandomResizedCrop as RandomResizedCrop
 from gpuaug.transforms.geometric.resizes import Resize as Resize
+from gpuaug.transforms.geometric.scales import RandomShortestSize as RandomShortestSize
+from gpuaug.transforms.geometric.scales import ScaleJitter as ScaleJitter
 from gpuaug.transforms.normalize import Normalize as Normalize
 from gpuaug.transforms.per_image import PerImage as PerImage
 from gpuaug.transforms.policies.binned import AutoAugment as AutoAugment
