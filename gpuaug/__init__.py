@@ -49,6 +49,9 @@ from gpuaug.transforms.geometric.budgets import ResizeToPatches as ResizeToPatch
 from gpuaug.transforms.geometric.crops import CenterCrop as CenterCrop
 from gpuaug.transforms.geometric.crops import Pad as Pad
 from gpuaug.transforms.geometric.crops import RandomCrop as RandomCrop
+from gpuaug.transforms.geometric.detection import RandomIoUCrop as RandomIoUCrop
+from gpuaug.transforms.geometric.detection import RandomSizeCrop as RandomSizeCrop
+from gpuaug.transforms.geometric.detection import RandomZoomOut as RandomZoomOut
 from gpuaug.transforms.geometric.flips import RandomHorizontalFlip as RandomHorizontalFlip
 from gpuaug.transforms.geometric.flips import RandomVerticalFlip as RandomVerticalFlip
 from gpuaug.transforms.geometric.resizes import RandomResize as RandomResize
