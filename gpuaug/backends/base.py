@@ -57,6 +57,13 @@ class Canvas(ABC):
 
 
 class Backend(ABC):
+    def reserve(self) -> "Backend":
+        """Take what one batch needs of the device, on the training loop's thread and in order.
+
+        Any thread may then call the result's `canvas`, and again to start that batch afresh.
+        """
+        return self
+
     @abstractmethod
     def canvas(
         self,

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import ERASURE
+from gpuaug.transforms.colour.base import Sides
 from gpuaug.transforms.normalize import NormalizedStep
 from gpuaug.transforms.step import ImageType, Reader, Step
 
@@ -112,17 +112,18 @@ class RandomErasing(NormalizedStep):
     def fold(self, channel: int, gain: float, bias: float) -> tuple[float, float]:
         return gain, bias
 
-    def draw(self, random: Uniforms, size: Size) -> NDArray[Any]:
+    def draw(self, random: Uniforms, size: Sides) -> NDArray[Any]:
         """[samples, boxes] ERASURE records, in this step's own units."""
         fewest, most = cast(Sequence[int], self.count)
         counts = fewest + (random[:, 1:2] * (most - fewest + 1)).astype(int)
         own = random[:, 2:].reshape(len(random), most, _BOX_DRAWS)
-        heights, widths, found = self._sides(own, size, counts)
+        height, width = np.reshape(size, (2, -1, 1))
+        heights, widths, found = self._sides(own, (height[..., None], width[..., None]), counts)
         wanted = found & (random[:, :1] < self.p) & (np.arange(most) < counts)
 
         boxes = np.zeros(wanted.shape, ERASURE)
-        boxes["top"] = np.floor(own[..., _TOP] * (size[0] - heights + 1))
-        boxes["left"] = np.floor(own[..., _LEFT] * (size[1] - widths + 1))
+        boxes["top"] = np.floor(own[..., _TOP] * (height - heights + 1))
+        boxes["left"] = np.floor(own[..., _LEFT] * (width - widths + 1))
         boxes["bottom"] = boxes["top"] + heights * wanted
         boxes["right"] = boxes["left"] + widths * wanted
         if self.value == "random":
@@ -135,7 +136,7 @@ class RandomErasing(NormalizedStep):
             boxes["centre"] = self.value
         return boxes
 
-    def _sides(self, random: Uniforms, size: Size, counts: NDArray[Any]) -> tuple[Any, Any, Any]:
+    def _sides(self, random: Uniforms, size: Sides, counts: NDArray[Any]) -> tuple[Any, Any, Any]:
         """Each box's height and width, from its first try that fits, and whether any did."""
         height, width = size
         shares = self.scale[0] + random[..., _AREAS] * (self.scale[1] - self.scale[0])

@@ -8,8 +8,9 @@ import numpy as np
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.values.geometry import BICUBIC, BILINEAR, Size
+from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.step import ERASURE_COLUMNS, Floats, Phase
-from gpuaug.transforms.colour.base import PixelStep
+from gpuaug.transforms.colour.base import PixelStep, Sides
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.erasing import RandomErasing
 from gpuaug.transforms.geometric.base import GeometricStep
@@ -48,17 +49,23 @@ class ViewPlan:
         if size != self.size:
             self.colour.check_size(size)
 
-    def table(self, key: RandomKey, rows: int, view: int, size: Size) -> Floats:
-        """What each row has drawn: for the program, the filter and the boxes to erase."""
+    def table(self, key: RandomKey, rows: int, view: int, size: Size | Sizes) -> Floats:
+        """What each row has drawn: for the program, the filter and the boxes to erase.
+
+        `size` is that of all rows, or each row's own.
+        """
+        if not rows:
+            return self.table(key, 1, view, (1, 1))[:0]
+        sides = (size[:, 0], size[:, 1]) if isinstance(size, np.ndarray) else size
         table = np.empty((rows, 0), np.float32)
         if self.colour:
-            table = self.colour.draw(key, rows, view, size)
+            table = self.colour.draw(key, rows, view, sides)
         if self.geometric.filter.random:
             coins = key.uniforms(Purpose.INTERPOLATION, rows, 1, view)
             lobes = np.where(coins < 0.5, BILINEAR, BICUBIC).astype(np.float32)
             table = np.concatenate([table, lobes], axis=1)
         if self.normalization.boxes:
-            table = np.concatenate([table, self.normalization.draw(key, rows, view, size)], axis=1)
+            table = np.concatenate([table, self.normalization.draw(key, rows, view, sides)], axis=1)
         return table
 
 
@@ -94,7 +101,7 @@ class Normalization:
         if channels == 1:
             _check_one_channel(steps)
 
-    def draw(self, key: RandomKey, rows: int, view: int, size: Size) -> Floats:
+    def draw(self, key: RandomKey, rows: int, view: int, size: Sides) -> Floats:
         """The boxes to erase, as the last columns of the view's table."""
         draws = sum(step.draws for step, _ in self._erasings)
         random = key.uniforms(Purpose.ERASING, rows, draws, view)

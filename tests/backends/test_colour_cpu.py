@@ -7,6 +7,7 @@ import torch
 import gpuaug
 from gpuaug import GaussianBlur, RandomSolarize
 from gpuaug.backends.cpu import resize_cpu
+from gpuaug.backends.cpu.layouts_cpu import equal_places, patching_of
 from gpuaug.backends.cpu.resize_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import encoding_of, memory_of
 from gpuaug.core.philox import RandomKey
@@ -35,14 +36,17 @@ def paint(images, recolouring, batch, table=None, gain=GAIN, bias=BIAS, numbers=
     crops = np.array([(number, 3 * i * height * width, *rest) for i, number in numbered], float)
     compiled = compile_program(recolouring.program)
     planar = batch.is_contiguous()
+    frames = batch.shape[2] if batch.ndim == 5 else 1
     storing = (
         0,
-        np.array([gain, bias], float),
-        encoding_of(batch.dtype, planar),
+        np.array([[gain, bias]] * 2, float),
+        encoding_of(batch.dtype, planar, 3, frames),
+        patching_of(None),
         memory_of(batch, planar),
     )
+    places = equal_places(len(batch), (height, width), 3, frames)
     for part in np.array_split(np.random.default_rng(0).permutation(crops), 2):
-        resize_cpu.resize(pixels, part, (height, width), tuple(Filter()), compiled, table, *storing)
+        resize_cpu.resize(pixels, part, places, tuple(Filter()), compiled, table, *storing)
     return table
 
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import gpuaug
 from gpuaug.backends.cpu import resize_cpu
+from gpuaug.backends.cpu.layouts_cpu import equal_places, patching_of
 from gpuaug.backends.cpu.resize_cpu import compile_program
+from gpuaug.backends.cpu.store_cpu import encoding_of
 from gpuaug.core.values.geometry import Filter
 from gpuaug.core.values.step import PixelProgram
 from tests.support.references import levels, pillow, pillow_across_first
@@ -124,10 +127,12 @@ def test_no_crop_is_read_past_the_end_of_its_buffer(width):
     def resize(spare):
         pixels = np.full(3 * width + spare, 7, np.uint8)
         crops = np.array([[0, 0, 3 * width, 1, 0, 1, width, 0, width]], float)
-        out = np.zeros((1, 3, 1, 1), np.float32)
+        out = np.zeros(3, np.float32)
         no_colours = compile_program(PixelProgram()), np.zeros((1, 0), np.float32)
-        storing = 0, np.array([[1.0] * 3, [0.0] * 3]), (0, 1), out.view(np.uint8)
-        resize_cpu.resize(pixels, crops, (1, 1), tuple(Filter(2)), *no_colours, *storing)
+        affines = np.array([[[1.0] * 3, [0.0] * 3]] * 2)
+        storing = 0, affines, encoding_of(torch.float32, True), patching_of(None), out.view("u1")
+        places = equal_places(1, (1, 1), 3, 1)
+        resize_cpu.resize(pixels, crops, places, tuple(Filter(2)), *no_colours, *storing)
         return out.ravel().tolist()
 
     assert resize(resize_cpu.OVERREAD) == [7, 7, 7]

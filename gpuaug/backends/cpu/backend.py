@@ -4,6 +4,7 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 from gpuaug.backends.base import Backend, Canvas
 from gpuaug.backends.cpu import resize_cpu
+from gpuaug.backends.cpu.layouts_cpu import Places, equal_places, patching_of, places_of
 from gpuaug.backends.cpu.resize_cpu import compile_program
 from gpuaug.backends.cpu.store_cpu import Memory, encoding_of, memory_of
 from gpuaug.backends.output import Colours, Output, stacked_views, views_of
@@ -18,13 +20,14 @@ from gpuaug.core.native.buffers import Buffers
 from gpuaug.core.native.decorators import Bytes
 from gpuaug.core.system import cuda
 from gpuaug.core.values.geometry import Crops, Geometry, Size
-from gpuaug.core.values.layouts import Arrangement
+from gpuaug.core.values.layouts import Arrangement, Patches
 from gpuaug.core.values.payloads import DecodeInto
 from gpuaug.core.values.step import Floats
 
 _SCRATCH_BYTES = 48 << 20  # For the regions that a thread has decoded and not yet resized.
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
+_MOST_WASTE = 4  # A batch takes no spare memory of more than this many times its size.
 
 
 class CpuPass:
@@ -35,26 +38,44 @@ class CpuPass:
         self._spare: deque[Bytes] = deque(maxlen=_SPARE_BATCHES)
         self._filter: Any = tuple(output.filter)
         self._program = compile_program(output.program)
-        self._affine = np.array([output.gain, output.bias], float)
-        self._encoding = encoding_of(output.dtype, output.planar)
+        affines = [[output.gain, output.bias], [[0] * 3, output.padding]]
+        self._affines = np.array(affines, float)
+        self._frames = output.frames or 1
+        layout = output.layout
+        planar = bool(layout.channels_first) if isinstance(layout, Patches) else output.planar
+        planar = planar or output.channels == 1
+        self._encoding = encoding_of(output.dtype, planar, output.channels, self._frames)
+        self._patching = patching_of(layout)
 
     def allocate(self, rows: int) -> torch.Tensor:
         return self.output.allocate(rows, self._empty)
 
-    def run(
-        self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, size: Size | None = None
+    def allocate_for(self, arrangement: Arrangement) -> torch.Tensor:
+        return self.output.allocate_for(arrangement, self._empty)
+
+    def places(self, rows: int, size: Size | None = None) -> Places:
+        """The places of images of one size, which by default is the output's."""
+        return equal_places(rows, size or self.output.size, self.output.channels, self._frames)
+
+    def run(self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, size: Size) -> None:
+        """Write the crops' images, which all have this size, into `out`."""
+        self.paint(pixels, crops, colours, out, self.places(len(colours), size))
+
+    def paint(
+        self, pixels: Bytes, crops: Crops, colours: Floats, out: Memory, places: Places
     ) -> None:
-        """Write the crops' images into `out`. `size` replaces the output's, where that varies."""
+        """Write the crops' images into their places in `out`, with their padding."""
         resize_cpu.resize(
             pixels,
             crops,
-            size or self.output.size,
+            places,
             self._filter,
             self._program,
             colours,
             self.output.boxes,
-            self._affine,
+            self._affines,
             self._encoding,
+            self._patching,
             out,
         )
 
@@ -64,15 +85,28 @@ class CpuPass:
         """Host memory for a batch: if possible, that of one whose last tensor is gone.
 
         Fresh pages cost a twentieth of the whole pipeline. torch recycles pinned memory itself.
+        A batch with a layout is begun on a decode thread, which may not pin, so `finish` does.
         """
-        if device.type != "cpu":
+        if device.type != "cpu" and not self.output.layout:
             return cuda.host_empty(shape, dtype, device)
         size = math.prod(shape) * dtype.itemsize
-        spare = self._spare.pop() if self._spare else None
-        memory = spare if spare is not None and len(spare) >= size else np.empty(size, np.uint8)
+        if not size:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        memory = self._memory(size)
         lent = memory[:size]
         weakref.finalize(lent, self._spare.append, memory).atexit = False
         return torch.from_numpy(lent).view(dtype).view(shape)
+
+    def _memory(self, size: int) -> Bytes:
+        """The latest spare memory that suits `size`, or new memory."""
+        with suppress(IndexError):  # Another thread may take one too.
+            for _ in range(len(self._spare)):
+                spare = self._spare.pop()
+                if size <= len(spare) <= _MOST_WASTE * size:
+                    return spare
+                self._spare.appendleft(spare)
+        # With room for a larger batch. Pages that are never written cost nothing.
+        return np.empty(size if self.output.size else size + size // 2, np.uint8)
 
 
 class CpuBackend(Backend):
@@ -88,25 +122,40 @@ class CpuBackend(Backend):
         jpegs_on_device: bool = False,
         arrangements: Sequence[Arrangement] | None = None,
     ) -> Canvas:
-        return _HostCanvas(self._passes, self._scratch, rows, colours)
+        return _HostCanvas(self._passes, self._scratch, rows, colours, arrangements)
 
 
 class _HostCanvas(Canvas):
     def __init__(
-        self, passes: list[CpuPass], scratch: Buffers, rows: int, colours: Colours
+        self,
+        passes: list[CpuPass],
+        scratch: Buffers,
+        rows: int,
+        colours: Colours,
+        arrangements: Sequence[Arrangement] | None,
     ) -> None:
         self._passes = passes
         self._scratch = scratch
         self._colours = colours
         self._rows = rows
-        self._stacks = [
-            passes[views.start].allocate((views.stop - views.start) * rows)
-            for views in stacked_views([each.output for each in passes])
-        ]
+        self._is_stacked = arrangements is None
+        if arrangements is None:
+            self._tensors = [
+                passes[views.start].allocate((views.stop - views.start) * rows)
+                for views in stacked_views([each.output for each in passes])
+            ]
+            self._places = [each.places(rows) for each in passes]
+        else:
+            pairs = list(zip(passes, arrangements, strict=True))
+            self._tensors = [each.allocate_for(own) for each, own in pairs]
+            self._places = [places_of(own, each.output.frames or 1) for each, own in pairs]
         self._memory = [
             memory_of(images, each.output.planar)
-            for images, each in zip(views_of(self._stacks, rows), passes, strict=True)
+            for images, each in zip(self._views(self._tensors), passes, strict=True)
         ]
+
+    def _views(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        return views_of(tensors, self._rows) if self._is_stacked else tensors
 
     def _put_some(self, geometry: Geometry, first: int, decode: DecodeInto) -> int:
         part, size = geometry.fitting(first, self._scratch.limit - resize_cpu.OVERREAD)
@@ -114,7 +163,8 @@ class _HostCanvas(Canvas):
         offsets, crops = geometry.moved(part, 0)
         decode(part, geometry.regions[part], pixels, offsets)
         for view, each in enumerate(self._passes):
-            each.run(pixels, crops[view], self._colours[view], self._memory[view])
+            table = self._colours[view]
+            each.paint(pixels, crops[view], table, self._memory[view], self._places[view])
         self._scratch.give_back(pixels)
         return int(part.stop)
 
@@ -123,5 +173,5 @@ class _HostCanvas(Canvas):
 
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         device = self._passes[0].output.device
-        sent = [cuda.send(stack, device) for stack in self._stacks]
-        return views_of(sent, self._rows), cuda.send(self._labels, device)
+        sent = [cuda.send(tensor, device) for tensor in self._tensors]
+        return self._views(sent), cuda.send(self._labels, device)

@@ -1,4 +1,4 @@
-"""The CPU backend's LLVM IR: a vector dot product, and a call to native code by its address."""
+"""The CPU backend's LLVM IR: a vector dot product, a short copy, and a call by address."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -78,6 +78,20 @@ def dot(_: Any, lines: Any, left: Any, weights: Any, pairs: Any, target: Any, pi
             code.store(word, pointer(target, _I64(row), pitch, _I32))
 
     return numba.void(lines, left, weights, pairs, target, pitch), write
+
+
+@intrinsic
+def move(_: Any, source: Any, target: Any, whole: Any) -> Any:
+    """Copy from one address to another: `LOAD` bytes if `whole`, and otherwise one."""
+
+    def write(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+        with code.if_else(arguments[2]) as branches:
+            for branch, kind in zip(branches, (_BYTES, _I8), strict=True):
+                with branch:
+                    old, new = (code.inttoptr(at, kind.as_pointer()) for at in arguments[:2])
+                    code.store(code.load(old, align=1), new, align=1)
+
+    return numba.void(numba.int64, numba.int64, numba.boolean), write
 
 
 @cache

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.backends.cpu import store_cpu
+from gpuaug.backends.cpu import layouts_cpu, store_cpu
 from gpuaug.backends.cpu.intrinsics import (
     LOAD,
     LOW_BITS,
@@ -20,7 +20,6 @@ from gpuaug.backends.cpu.intrinsics import (
     call_operation,
     dot,
 )
-from gpuaug.backends.cpu.store_cpu import erase
 from gpuaug.core.native.decorators import (
     Bytes,
     Integers,
@@ -36,6 +35,7 @@ from gpuaug.core.values.geometry import (
     AXIS_SIZE,
     AXIS_STEP,
     BILINEAR,
+    BOX,
     DOWN,
     LANCZOS,
     NEAREST,
@@ -52,7 +52,9 @@ from gpuaug.core.values.step import ERASURE_COLUMNS, WARP_COLUMNS, Floats, Pixel
 # a crop.
 OVERREAD = LOAD
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
-_TIE = 1e-7  # A centre between two pixels takes the later one, however it was rounded.
+# A centre between two pixels takes the later one, however it was rounded. A pixel between two boxes
+# goes to the earlier one.
+_TIE = 1e-7
 
 Weights = NDArray[np.int32]
 SplitWeights = NDArray[np.int16]  # [pixels, pairs of taps, low or high, tap], as `dot` takes them.
@@ -68,49 +70,71 @@ Compiled = tuple[NDArray[Any], int]  # A program's operations, and how many subs
 def resize(
     pixels: Bytes,
     crops: Crops,
-    size: tuple[int, int],
+    places: layouts_cpu.Places,
     filter: tuple[int, bool, bool, int, tuple[int, ...]],
     program: Compiled,
     table: Floats,
     boxes: int,
-    affine: store_cpu.Affine,
+    affines: store_cpu.Affine,
     encoding: store_cpu.Encoding,
+    patching: layouts_cpu.Patching,
     out: store_cpu.Memory,
 ) -> None:
-    """Resize each crop, recolour it by its row of the table, store it, and erase its `boxes`.
+    """Resize each crop, recolour it by its row of the table, erase its `boxes`, and store it.
 
-    `filter` is a `Filter` as a plain tuple, which numba takes faster.
+    `filter` is a `Filter` as a plain tuple, which numba takes faster. `affines` holds the images'
+    and the padding's.
     """
-    height, width = size
     lobes, antialias, random, mode, fill = filter
     _, substeps = program
+    _, itemsize, _, _, frames = encoding
+    side = patching[0]
     drawn = table.shape[1] - boxes * ERASURE_COLUMNS  # The columns before the boxes.
-    band = height if substeps else _BAND  # An operation takes the whole image.
-    levels = np.empty(3 * band * width, f32)
     spare = np.empty(store_cpu.SPARE, f32)
-    sums = np.empty((3, width), np.int32)
+    levels = np.empty(0, f32)
     for i in range(len(crops)):
         crop = crops[i]
-        row, frame = divmod(int(crop[ROW]), out.shape[2])
-        if not 0 <= row < len(out):
+        row, frame = divmod(int(crop[ROW]), frames)
+        if not 0 <= row < len(places):
             raise IndexError("A crop's row is outside the batch.")
+        place = places[row]
+        layouts_cpu.check_place(place, encoding, patching, out)
+        height, width = place.height, place.width
+        band = height if substeps else side or _BAND  # An operation takes the whole image.
+        if len(levels) < 3 * band * width:
+            levels = np.empty(3 * band * width, f32)
+        # Patches are cut from a band while it is in the processor's cache.
+        target = np.empty(3 * band * width * itemsize, np.uint8) if side else out
+        sums = np.empty((3, width), np.int32)
         if random:
             lobes = int(table[row, drawn - 1])
         across = _weights(crop[ACROSS:], width, lobes, antialias, mode)
         middle = _across(pixels, crop, across)
         firsts, weights = _weights(crop[DOWN:], height, lobes, antialias, mode)
         for top in range(0, height, band):
-            planes = levels[: 3 * min(band, height - top) * width]
-            for y in range(top, min(top + band, height)):
+            rows = min(band, height - top)
+            planes = levels[: 3 * rows * width]
+            for y in range(top, top + rows):
                 _down(middle, firsts[y], weights[y], sums)
                 if fill != (0, 0, 0):
                     _fill(sums, weights[y], across[1], fill)
                 _round(sums, planes, (y - top) * width)
             if substeps:
                 _recolour(planes.reshape(3, height, width), program, table[row, :drawn])
-            store_cpu.store(planes, affine, encoding, spare, out[row], frame, top * width)
-        if boxes:
-            erase(table[row, drawn:], width, encoding, out[row], frame)
+            surface = 0, width, rows * width
+            if not side:
+                surface = layouts_cpu.surface_at(
+                    place, encoding, frame, place.top + top, place.left
+                )
+            store_cpu.store(planes, width, affines[0], encoding, spare, target, surface)
+            if boxes:
+                erasures = table[row, drawn:]
+                span = top, top + rows
+                store_cpu.erase(erasures, span, width, encoding, spare, target, surface)
+            if side:
+                layouts_cpu.cut(target, top, rows, place, encoding, patching, out)
+        if place.rows > height or place.columns > width:
+            layouts_cpu.pad(place, frame, affines[1], encoding, spare, out)
 
 
 @allocating
@@ -127,7 +151,7 @@ def _weights(
     step = axis[AXIS_STEP]
     stretch = max(abs(step), 1.0) if antialias else 1.0
     shrink = 1.0 / stretch
-    support = stretch * max(lobes, 1)
+    support = stretch * (0.5 if lobes == BOX else max(lobes, 1))
     taps = min(math.ceil(2 * support), size)
     firsts = np.zeros(count, np.int64)
     weights = np.zeros((count, taps + taps % 2), np.int32)
@@ -140,6 +164,8 @@ def _weights(
         if 0 < centre < size:
             if lobes == NEAREST:
                 centre = math.floor(centre + _TIE) + 0.5
+            elif lobes == BOX:
+                centre += math.copysign(_TIE, step)
             first = max(min(int(centre - support + 0.5), size - taps), 0)
             total = 0.0
             for tap in range(taps):
@@ -156,6 +182,8 @@ def _weights(
 def _filter(x: float, lobes: int) -> float:
     if lobes <= BILINEAR:
         return max(1.0 - x, 0.0)
+    if lobes == BOX:
+        return 1.0 if x <= 0.5 else 0.0
     if lobes == LANCZOS:
         return _sinc(x) * _sinc(x / 3) if x < 3.0 else 0.0
     if x < 1.0:  # Keys' cubic with a = -0.5, as in Pillow.

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 from gpuaug.core.native.decorators import allocating, helper
 from gpuaug.core.values.step import ERASURE, Floats, f32
 
-# The bytes of [B, C, T, H * W] values, or of [B, 1, T, H * W * 3] that are interleaved. numba has
-# no 16-bit floats, and as bytes all dtypes share one compilation.
+# The bytes of a batch. numba has no 16-bit floats, and as bytes all dtypes share one compilation.
 Memory = NDArray[np.uint8]
 Halves = NDArray[np.uint16]
 # [2, 3]: each channel's gain and bias. In float64, so that level / 255 comes out as in ToTensor.
@@ -22,7 +21,11 @@ _DTYPES = {
     torch.bfloat16: _BFLOAT16,
     torch.uint8: _UINT8,
 }
-Encoding = tuple[int, int]
+# The dtype's number and its bytes, the values that lie side by side in a pixel, the planes of an
+# image, and the frames of a clip.
+Encoding = tuple[int, int, int, int, int]
+# Where rows of pixels go: the first value, the pixels to the next row, and to the next plane.
+Surface = tuple[int, int, int]
 
 _BLOCK = 1024  # Pixels that are swept twice while they are in the first-level cache.
 SPARE = 3 * _BLOCK
@@ -31,60 +34,50 @@ _KEY_STRIDE = 0x61C88647
 _WORD = 0xFFFFFFFF
 
 
-def encoding_of(dtype: torch.dtype, planar: bool) -> Encoding:
-    """The dtype's number, and the values that lie side by side in a pixel."""
-    return _DTYPES[dtype], 1 if planar else 3
+def encoding_of(dtype: torch.dtype, planar: bool, channels: int = 3, frames: int = 1) -> Encoding:
+    per_pixel, planes = (1, channels) if planar else (channels, 1)
+    return _DTYPES[dtype], dtype.itemsize, per_pixel, planes, frames
 
 
 def memory_of(images: torch.Tensor, planar: bool) -> Memory:
-    """A view of [B, C, H, W] or [B, C, T, H, W], contiguous or channels-last."""
-    frames = images.shape[2] if images.ndim == 5 else 1
-    ordered = images if planar else images.movedim(1, -1)
-    shape = len(images), images.shape[1] if planar else 1, frames, -1
-    return ordered.view(-1).view(torch.uint8).numpy().reshape(shape)
+    """A view of a batch that is contiguous, or else has its second axis last in memory."""
+    ordered = images if planar or images.ndim < 4 else images.movedim(1, -1)
+    return ordered.view(-1).view(torch.uint8).numpy()
 
 
 @helper
 def store(
     levels: Floats,
+    width: int,
     affine: Affine,
     encoding: Encoding,
     spare: Floats,
     out: Memory,
-    frame: int,
-    at: int,
+    surface: Surface,
 ) -> None:
-    """Write three planes of levels into one row of a batch, from pixel `at` of a frame on."""
+    """Write three planes of levels, whose rows have this `width`."""
     area = len(levels) // 3
-    dtype, per_pixel = encoding
-    for channel in range(len(out)):
-        target = out[channel, frame]
-        for start in range(0, area, _BLOCK):
-            first = (at + start) * per_pixel
-            count = min(_BLOCK, area - start) * per_pixel
-            values = (target.view(f32)[first:] if dtype == _FLOAT32 else spare)[:count]
-            source = levels[channel * area + start :]
-            if per_pixel == 1:
-                _normalize(source, affine[_GAIN, channel], affine[_BIAS, channel], values)
-            else:
-                _interleave(source, source[area:], source[2 * area :], affine, values)
-            if dtype != _FLOAT32:
-                cast(values, dtype, target, first)
-
-
-@helper
-def cast(values: Floats, dtype: int, target: Memory, first: int) -> None:
-    """Write values into one plane of a frame, from its value `first` on."""
-    if dtype == _FLOAT16:
-        _to_float16(values, target.view(np.uint16)[first:])
-    elif dtype == _BFLOAT16:
-        _to_bfloat16(values, target.view(np.uint16)[first:])
-    elif dtype == _UINT8:
-        _to_uint8(values, target[first:])
-    else:
-        floats = target.view(f32)[first:]
-        for i in range(len(values)):
-            floats[i] = values[i]
+    dtype, itemsize, per_pixel, planes, _ = encoding
+    origin, pitch, plane = surface
+    run = area if pitch == width else width  # The pixels that lie end to end.
+    for channel in range(planes):
+        for line in range(area // run):
+            for start in range(0, run, _BLOCK):
+                first = origin + channel * plane + (line * pitch + start) * per_pixel
+                count = min(_BLOCK, run - start) * per_pixel
+                target = out[first * itemsize : (first + count) * itemsize]
+                values = target.view(f32) if dtype == _FLOAT32 else spare[:count]
+                source = levels[channel * area + line * run + start :]
+                if per_pixel == 1:
+                    _normalize(source, affine[_GAIN, channel], affine[_BIAS, channel], values)
+                else:
+                    _interleave(source, source[area:], source[2 * area :], affine, values)
+                if dtype == _FLOAT16:
+                    _to_float16(values, target.view(np.uint16))
+                elif dtype == _BFLOAT16:
+                    _to_bfloat16(values, target.view(np.uint16))
+                elif dtype == _UINT8:
+                    _to_uint8(values, target)
 
 
 @helper
@@ -133,24 +126,32 @@ def _to_float16(values: Floats, halves: Halves) -> None:
 
 
 @allocating
-def erase(columns: Floats, width: int, encoding: Encoding, out: Memory, frame: int) -> None:
-    """Erase the boxes in `columns` in a stored image, whose row of the batch is `out`."""
-    dtype, per_pixel = encoding
-    line = np.empty((3, width), f32)
-    interleaved = np.empty(3 * width, f32)
+def erase(
+    columns: Floats,
+    rows: tuple[int, int],
+    width: int,
+    encoding: Encoding,
+    spare: Floats,
+    out: Memory,
+    surface: Surface,
+) -> None:
+    """Erase the boxes in `columns` in a range of an image's `rows`, which `surface` begins with."""
+    per_pixel = encoding[2]
+    origin, pitch, plane = surface
+    top, bottom = rows
     for box in columns.view(ERASURE):
         left = int(box.left)
-        count = int(box.right) - left
-        for y in range(int(box.top), int(box.bottom)):
-            first = y * width + left
-            _fill(line, count, box.centre, box.spread, int(box.key), first)
-            if per_pixel == 1:
-                for channel in range(len(out)):
-                    cast(line[channel, :count], dtype, out[channel, frame], first)
-            else:
-                for i in range(3 * count):
-                    interleaved[i] = line[i % 3, i // 3]
-                cast(interleaved[: 3 * count], dtype, out[0, frame], 3 * first)
+        count = min(int(box.right), width) - left
+        lines = range(max(int(box.top), top), min(int(box.bottom), bottom))
+        if count <= 0 or not len(lines):
+            continue
+        values = np.empty((3, count), f32)
+        unchanged = np.zeros((2, 3))
+        unchanged[_GAIN] = 1.0
+        for y in lines:
+            _fill(values, count, box.centre, box.spread, int(box.key), y * width + left)
+            first = origin + ((y - top) * pitch + left) * per_pixel
+            store(values.ravel(), count, unchanged, encoding, spare, out, (first, pitch, plane))
 
 
 @helper

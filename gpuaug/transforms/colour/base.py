@@ -6,7 +6,7 @@ vectorizes. The native helpers for it are at the end.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +18,8 @@ from gpuaug.transforms.step import Step
 
 Substep = tuple[Operation, ...]  # A sample undergoes one of these, or none.
 Uniforms = NDArray[np.float64]  # [samples, draws], in [0, 1).
+# The images' height and width: two numbers, or where sizes vary, two arrays of [samples].
+Sides = tuple[Any, Any]
 
 
 class Drawn(NamedTuple):
@@ -38,7 +40,7 @@ class PixelStep(Step, ABC):
         """The step's substeps, in order. A step that can change nothing has none."""
 
     @abstractmethod
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         """Draw for one batch of one view, whose images have this `size`."""
 
     @property
@@ -52,6 +54,12 @@ class PixelStep(Step, ABC):
     def channels_after(self, channels: int) -> int:
         """How many channels the batch keeps. An operation always works on three."""
         return channels
+
+
+def sides_of(size: Sides, rows: NDArray[np.intp]) -> Sides:
+    """The sides of some of the samples."""
+    height, width = size
+    return (height[rows], width[rows]) if isinstance(height, np.ndarray) else size
 
 
 def pick(weights: NDArray[np.float64], random: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -68,7 +76,7 @@ class Draws(NamedTuple):
     warps: NDArray[np.float32] | None
 
 
-def draw_each(steps: Sequence[PixelStep], random: Uniforms, size: Size) -> Draws:
+def draw_each(steps: Sequence[PixelStep], random: Uniforms, size: Sides) -> Draws:
     """The steps' `Drawn` side by side, over all their substeps. Each takes the next numbers."""
     counts = [len(step.substeps) for step in steps]
     shape = len(random), sum(counts)

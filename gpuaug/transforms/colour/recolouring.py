@@ -7,7 +7,7 @@ import numpy as np
 from gpuaug.core.philox import Purpose, RandomKey
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import NO_WARP, WARP_COLUMNS, Floats, PixelProgram
-from gpuaug.transforms.colour.base import PixelStep, draw_each
+from gpuaug.transforms.colour.base import PixelStep, Sides, draw_each
 
 
 class Recolouring:
@@ -33,7 +33,7 @@ class Recolouring:
         for step in self.steps:
             step.check_size(size)
 
-    def draw(self, key: RandomKey, samples: int, view: int, size: Size) -> Floats:
+    def draw(self, key: RandomKey, samples: int, view: int, size: Sides) -> Floats:
         """The program's table, for images of this size."""
         random = key.uniforms(Purpose.COLOUR, samples, self._draws, view)
         chosen, amounts, warps = draw_each(self.steps, random, size)

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import WARP_COLUMNS, Operation
-from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Sides, Substep, Uniforms, sides_of
 from gpuaug.transforms.retouch.warp import TAPS_OF, WARP, Reals, backward_matrices, warps_of
 
 MAX_LAYERS = 32  # Each costs a GPU two launches. Published recipes have up to 4.
@@ -21,8 +20,8 @@ class Strength(NamedTuple):
 
     share: Reals  # Of the policy's full strength.
     signed: Reals  # The same, negated for half of the samples.
-    height: int
-    width: int
+    height: Any  # One number, or one for each of the samples.
+    width: Any
 
 
 class Effect(NamedTuple):
@@ -83,7 +82,7 @@ class Policy(PixelStep):
     def is_symmetric(self) -> bool:
         return WARP not in self._operations  # A shear is about the top left corner.
 
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         shape = len(random), self._layers
         random = random.reshape(-1, _DRAWS)
         effects, chances, magnitudes = zip(*self._candidates, strict=True)
@@ -105,7 +104,8 @@ class Policy(PixelStep):
             if operation and len(own):
                 chosen[own] = 1 + operations.index(operation)
                 target = matrices if operation.warps else amounts
-                target[own] = amount(Strength(shares[own], signed[own], *size))
+                sides = sides_of(size, own // self._layers)
+                target[own] = amount(Strength(shares[own], signed[own], *sides))
 
         taps = TAPS_OF.get(self.interpolation) or np.where(random[:, 3] < 0.5, 2, 4)
         warps = warps_of(matrices, taps, self.fill).reshape(*shape, WARP_COLUMNS)

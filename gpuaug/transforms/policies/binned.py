@@ -40,14 +40,14 @@ _MAX_BINS = 10_000
 
 
 def _effects_of(
-    *, shear: float, shift: Callable[[int], float], turn: float, change: float, bits: int
+    *, shear: float, shift: Callable[[Any], Any], turn: float, change: float, bits: int
 ) -> dict[str, Effect]:
     """The effects, given their amounts at full strength. `shift` maps a side to pixels."""
 
     def factor(strength: Strength) -> Reals:
         return 1 + change * strength.signed
 
-    def pixels(strength: Strength, side: int) -> Reals:
+    def pixels(strength: Strength, side: Any) -> Reals:
         # The small step keeps a whole number of pixels from being rounded down to the one before.
         return np.trunc(shift(side) * strength.signed * (1 + 1e-9))
 

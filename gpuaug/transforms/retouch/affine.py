@@ -8,8 +8,7 @@ import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.values.geometry import Size
-from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms
+from gpuaug.transforms.colour.base import Drawn, PixelStep, Sides, Substep, Uniforms
 from gpuaug.transforms.retouch.warp import (
     TAPS_OF,
     WARP,
@@ -53,7 +52,7 @@ class _Warping(PixelStep):
     def is_symmetric(self) -> bool:
         return self.center is None and sum(cast(Range, self.degrees)) % 360 == 0
 
-    def _drawn(self, size: Size, **movement: Any) -> Drawn:
+    def _drawn(self, size: Sides, **movement: Any) -> Drawn:
         height, width = size
         matrices = backward_matrices(centre=self.center or (width / 2, height / 2), **movement)
         warps = warps_of(matrices, TAPS_OF[self.interpolation], self.fill)
@@ -95,7 +94,7 @@ class RandomRotation(_Warping):
     def draws(self) -> int:
         return 1
 
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         return self._drawn(size, angle=-_within(self.degrees, random[:, 0]))
 
 
@@ -149,9 +148,9 @@ class RandomAffine(_Warping):
         shear = cast(Sequence[float], self.shear)
         return super().is_symmetric and sum(shear[:2]) == sum(shear[2:]) == 0
 
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         shear = cast(Sequence[float], self.shear)
-        farthest = np.multiply(cast(Range, self.translate), size[::-1])
+        farthest = np.multiply(cast(Range, self.translate), np.transpose(size[::-1]))
         return self._drawn(
             size,
             angle=_within(self.degrees, random[:, 0]),

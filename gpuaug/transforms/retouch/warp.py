@@ -25,7 +25,7 @@ def interpolation_of(given: Any) -> str:
 
 def backward_matrices(
     *,
-    centre: Sequence[float],
+    centre: Sequence[Reals | float],
     angle: Reals,
     shift: Sequence[Reals | float] = (0.0, 0.0),
     scale: Reals | float = 1.0,
