@@ -39,7 +39,7 @@ from gpuaug.pipeline.images import ImageStage
 from gpuaug.pipeline.prefetch import FILLERS, Pipeline, Ready
 from gpuaug.pipeline.rendering import Placement, Rendering
 from gpuaug.pipeline.rows import FieldStage, RowStage
-from gpuaug.pipeline.targets import Targets, check_company, check_targets
+from gpuaug.pipeline.targets import Targets, check_company, check_targets, target_names
 from gpuaug.samples.label_reader import Label
 from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.samples.members import Members
@@ -112,7 +112,9 @@ class Settings:
         targets = check_targets(given.targets)
         decoding = from_options(Decoding, options)
         image = given.image if has_images else None
-        members = Members(image, given.label, given.fields, bool(clip), decoder, list(targets))
+        members = Members(
+            image, given.label, given.fields, bool(clip), decoder, target_names(targets)
+        )
         frames = clip.frames if clip else None
         return from_options(
             cls,
@@ -202,7 +204,7 @@ class Wiring:
 
     @classmethod
     def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
-        targets = Targets(settings.targets, settings.decoding)
+        targets = Targets(settings.targets, settings.decoding, settings.plan)
         common = samples.source, settings.members, targets, settings.placement
         plan = settings.plan
         images = ImageStage(*common, plan, settings.decoding, settings.rendering) if plan else None

@@ -7,6 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError, features
 
 from gpuaug.core.errors import NEEDS_CLIP, Fault
-from gpuaug.core.values.geometry import Pixels
+from gpuaug.core.values.geometry import Pixels, Size
 from gpuaug.core.values.record import Raster
 from gpuaug.decode import orientation
 from gpuaug.decode.video import containers
@@ -52,7 +53,7 @@ class _Watched(io.BytesIO):
 
 
 class PillowPicture:
-    """One opened file. Call `pixels` or `class_numbers` once, after which `orientation` is set."""
+    """One opened file. Decode it once. `pixels` and `class_numbers` set its `orientation`."""
 
     def __init__(self, data: bytes, exif: bool, reduction: int = 1) -> None:
         if data.startswith(_PNG_SIGNATURE):
@@ -71,20 +72,46 @@ class PillowPicture:
         if reduction > 1:
             self._image.draft(None, (self.width // reduction, self.height // reduction))
 
+    def upright_size(self) -> Size:
+        """The size that `pixels` would have. It decodes only where it must."""
+        with self._faults(), self._image as image:
+            # Pillow decodes a PNG to look for an orientation behind its pixels.
+            names = b"eXIf", *_ORIENTING
+            if self.format == "PNG" and not any(name in self._data for name in names):
+                return self.height, self.width
+            if pillow_images.is_turned(image):
+                self._load(image)
+            self.orientation = pillow_images.orientation_of(image)
+            _, _, transposed = orientation.turn(self.orientation)
+            if transposed and pillow_images.is_turned(image) != self._exif:
+                return image.width, image.height
+            return image.height, image.width
+
     def pixels(self, converter: Converter) -> Pixels:
         with self._faults(), self._image as image:
-            # Before loading, at which Pillow would call some sound TIFFs damaged.
-            tags = pillow_images.tiff_tags(image)
-            if tags and _has_further_pages(self._data, image):
-                converter.check_left_out("several pages")
-            deep = _is_deep_colour(image)
-            self._load(image)
-            values = (
-                _deep_colours(self._data, image, converter)
-                if deep
-                else pillow_images.values_of(image)
+            return self._oriented(converter.pixels(self._values(converter, all_bits=False)), image)
+
+    def raster(self, converter: Converter) -> Raster:
+        """Every bit of its values, not yet converted or turned."""
+        with self._faults(), self._image as image:
+            values = self._values(converter, all_bits=True)
+            return replace(
+                values if isinstance(values, Raster) else Raster(values),
+                orientation=pillow_images.orientation_of(image),
+                is_turned=pillow_images.is_turned(image),
             )
-            return self._oriented(converter.pixels(values), image)
+
+    def _values(self, converter: Converter, *, all_bits: bool) -> Pixels | Raster:
+        image = self._image
+        # Before loading, at which Pillow would call some sound TIFFs damaged.
+        tags = pillow_images.tiff_tags(image)
+        if tags and _has_further_pages(self._data, image):
+            converter.check_left_out("several pages")
+        deep = _is_deep_colour(image)
+        self._load(image)
+        if deep:
+            return _deep_colours(self._data, image, all_bits or bool(converter.value_range))
+        return pillow_images.values_of(image)
 
     def class_numbers(self) -> NDArray[Any]:
         """A label map's class numbers, turned as pixels are."""
@@ -144,7 +171,7 @@ def _is_deep_colour(image: Any) -> bool:
     return bool(_DEEP.fullmatch(stored)) and not (tags and tags.planar)
 
 
-def _deep_colours(data: bytes, loaded: Image.Image, converter: Converter) -> Raster:
+def _deep_colours(data: bytes, loaded: Image.Image, all_bits: bool) -> Raster:
     """All 16 bits of an RGB PNG or TIFF, of which Pillow keeps only the upper 8.
 
     The lower bits take a second decode, so they stay 0 where they do not matter.
@@ -154,7 +181,7 @@ def _deep_colours(data: bytes, loaded: Image.Image, converter: Converter) -> Ras
     colours = upper[..., :3].astype(np.uint16) << 8
     lowest, highest = int(colours.min()) >> 8, int(colours.max()) >> 8
     may_be_refused = highest < DARK or highest - lowest <= FEW_LEVELS
-    if converter.value_range or key is not None or may_be_refused:
+    if all_bits or key is not None or may_be_refused:
         colours |= _lower_bytes(data)[..., :3]
     alpha = upper[..., 3:] if loaded.mode == "RGBA" else pillow_images.keyed_alpha(colours, key)
     return Raster(

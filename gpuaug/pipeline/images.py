@@ -220,6 +220,7 @@ class ImageStage(RecordStage[ImageRows]):
                     notes.size(row),
                     notes.moves_by_view(row),
                     notes.orientation(row),
+                    rows.random_key.from_row(row),
                 )
             except Fault as fault:
                 run.faults[place] = fault

@@ -1,25 +1,45 @@
 """A Dataset's `targets`, on their way from a record to a batch."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-import torch
+import numpy as np
 from PIL import Image
 
-from gpuaug.core.errors import DataError, Fault, SettingsError
-from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.layouts import Arrangement
+from gpuaug.core.errors import Fault, SettingsError
+from gpuaug.core.philox import RandomKey
+from gpuaug.core.values.geometry import Filter, Size
 from gpuaug.core.values.record import Raster, Record
 from gpuaug.core.values.spans import Moves
 from gpuaug.decode import orientation
 from gpuaug.decode.base import check_size
 from gpuaug.decode.decoding import Decoding
+from gpuaug.decode.pairs import open_pair
 from gpuaug.decode.pillow import PillowPicture
+from gpuaug.pipeline.paired import Paired
 from gpuaug.pixels import pillow_images
+from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.members import Members
-from gpuaug.targets.base import SpatialTarget, Target
+from gpuaug.targets import carrying
+from gpuaug.targets.base import SpatialTarget, Target, is_name
+from gpuaug.targets.boxes import Boxes, Corners
+from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
 from gpuaug.targets.label_map import LabelMap
+from gpuaug.transforms.geometric.base import GeometricStep
+from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.segments import Segment
+
+__all__ = [
+    "RowTargets",
+    "Targets",
+    "check_company",
+    "check_targets",
+    "made_up_targets",
+    "target_names",
+]
 
 _SAY_HOW = (
     "Pass exif=True if it was drawn on the upright image, as a viewer shows it, or exif=False if "
@@ -27,27 +47,44 @@ _SAY_HOW = (
 )
 
 
-class RowTargets(NamedTuple):
-    values: dict[str, Any]  # By name. Once a spatial one has followed, it has a list by view.
-    tagged: set[str]  # The names of the maps that an EXIF orientation of their own turns.
-
-
 def check_targets(targets: object) -> dict[str, Target]:
+    """The targets, in which a LabelMap that Boxes carry is `stacked`."""
     if targets is None:
         return {}
     if not isinstance(targets, Mapping) or not all(
-        isinstance(name, str) and name not in ("", "json:") and isinstance(target, Target)
-        for name, target in targets.items()
+        is_name(name) and isinstance(target, Target) for name, target in targets.items()
     ):
         raise SettingsError(
-            'targets must map the names of members, or "json:FIELD", to a LabelMap(), Boxes() or '
-            f'Values(), as {{"seg.png": gpuaug.LabelMap()}} does, not {targets!r}.'
+            'targets must map the names of members, or "json:FIELD", to a LabelMap(), Boxes(), '
+            f'Paired() or Values(), as {{"seg.png": gpuaug.LabelMap()}} does, not {targets!r}.'
         )
-    return dict(targets)
+    checked = dict(targets)
+    for _, name in carried_by(targets):
+        target = targets.get(name)
+        if isinstance(target, LabelMap):
+            checked[name] = replace(target, stacked=True)
+        elif target:
+            raise SettingsError(
+                f"Boxes carry {name!r}, which is a {type(target).__name__} too. Take it out of "
+                "targets, and find it in each row's dict of boxes."
+            )
+    return checked
 
 
-def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bool) -> None:
+def target_names(targets: Mapping[str, Target]) -> list[str]:
+    """All that the targets take of a sample."""
+    return list(dict.fromkeys([*targets, *(name for _, name in carried_by(targets))]))
+
+
+def check_company(
+    targets: Mapping[str, Target], plan: Plan | None, *, mixes: bool, several_images: bool = False
+) -> None:
     """Refuse what a target cannot follow. Without a plan, there are no images."""
+    if plan and plan.needs_boxes and not any(isinstance(t, Boxes) for t in targets.values()):
+        raise SettingsError(
+            'RandomIoUCrop chooses its crop by the sample\'s boxes. Pass targets={"json:boxes": '
+            "gpuaug.Boxes()}, or use RandomResizedCrop."
+        )
     for name, target in targets.items():
         what = f"the {type(target).__name__} {name!r}"
         if not isinstance(target, SpatialTarget):
@@ -59,6 +96,10 @@ def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bo
             continue
         if plan is None:
             raise SettingsError(f"image=False gives no images, and {what} follows an image.")
+        if several_images:
+            raise SettingsError(
+                f"A sample has several images, and {what} follows only one. Name one in image=."
+            )
         if mixes:
             raise SettingsError(
                 f"mix blends two images, and {what} cannot follow that. Choose one."
@@ -72,13 +113,18 @@ def check_company(targets: Mapping[str, Target], plan: Plan | None, *, mixes: bo
             )
 
 
-class Targets:
+class Targets(Collator):
     """Reads, moves and collates a Dataset's targets. It is false if there are none."""
 
-    def __init__(self, targets: Mapping[str, Target], decoding: Decoding) -> None:
-        self._all = targets
+    def __init__(
+        self, targets: Mapping[str, Target], decoding: Decoding, plan: Plan | None = None
+    ) -> None:
+        super().__init__(targets)
         self._decoding = decoding
         self.spatial = {k: v for k, v in targets.items() if isinstance(v, SpatialTarget)}
+        # A pair's transparency is treated as the image's is, and its deep values are not.
+        self._converter = replace(plan.converter, value_range=None) if plan else Converter()
+        self._filters = [list(map(_filter_of, own)) for own in plan.segments] if plan else []
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -88,26 +134,53 @@ class Targets:
         row = RowTargets({}, set())
         for name, target in self._all.items():
             content = members.target(record, name, is_picture=target.is_picture)
-            if isinstance(content, bytes | Image.Image):
-                content, own_orientation = self._numbers_in_picture(content, name)
-                if orientation.is_turning(own_orientation):
-                    row.tagged.add(name)
+            try:
+                content, own_orientation = self._opened(target, content)
+            except Fault as fault:
+                problem = f"has a {name!r} that {fault.problem}"
+                raise Fault(problem, fault.advice, skippable=fault.skippable) from fault.__cause__
+            if orientation.is_turning(own_orientation):
+                row.tagged.add(name)
             row.values[name] = target.read(content, name)
+        for boxes, name in self._carried:
+            if name not in row.values:
+                content = members.target(record, name, is_picture=False)
+                row.values[name] = carrying.read_entries(content, name)
+            carrying.check_count(row.values[name], row.values[boxes], name, boxes)
         if row.tagged and self._decoding.exif is None:
             _check_image_can_be_tagged(record.read(members.image(record)), min(row.tagged))
         return row
 
+    def corners(self, row: RowTargets, size: Size) -> Corners:
+        """Before `follow`: the corners of all of a row's boxes, in the pixels of its photo."""
+        found = [
+            target.in_pixels(row.values[name], size)
+            for name, target in self.spatial.items()
+            if isinstance(target, Boxes)
+        ]
+        return np.concatenate([np.zeros((0, 4)), *found])
+
     def follow(
-        self, row: RowTargets, size: Size, moves_by_view: Sequence[Moves], photo_orientation: int
+        self,
+        row: RowTargets,
+        size: Size,
+        moves_by_view: Sequence[Moves],
+        photo_orientation: int,
+        key: RandomKey,
     ) -> None:
-        """Move a row's targets into each of its views. Raises the sample's Fault."""
+        """Move a row's targets into each view, or raise its Fault. `key` begins at the row."""
         for name, target in self.spatial.items():
             value = row.values[name]
             if orientation.is_turning(photo_orientation) and name not in row.tagged and value.size:
                 self._check_untagged(name, value, size, photo_orientation)
             if size_fault := target.size_fault(value, size, name):
                 raise size_fault
-            row.values[name] = [target.follow(value, size, moves, name) for moves in moves_by_view]
+            row.values[name] = [
+                target.follow(value, size, moves, name, self._filters[i], _key_of(key, name, i))
+                if isinstance(target, Paired)
+                else target.follow(value, size, moves, name)
+                for i, moves in enumerate(moves_by_view)
+            ]
 
     def _check_untagged(self, name: str, value: Any, size: Size, photo_orientation: int) -> None:
         """Refuse a target of a turned photo, unless `exif` says which way up the target lies."""
@@ -125,51 +198,33 @@ class Targets:
             how = "as it is stored" if exif else "once EXIF has turned it"
             raise Fault(size_fault.problem, f"It fits the image {how}, so pass exif={not exif}")
 
-    def collate(
-        self,
-        rows: Sequence[RowTargets],
-        sample_keys: Sequence[str],
-        *,
-        ignored: set[int],
-        listed: bool,
-        device: torch.device,
-        arrangements: Sequence[Arrangement] | None = None,
-    ) -> dict[str, Any]:
-        """The batch's `targets`. If `listed`, each spatial one is a list by view.
-
-        `arrangements` says where each view's images lie, unless they have a fixed size.
-        """
-        batch = {}
-        for name, target in self._all.items():
-            values = [row.values[name] for row in rows]
-            if not isinstance(target, SpatialTarget):
-                _check_even(values, sample_keys, name)
-                batch[name] = target.collate(values, device)
-                continue
-            for row in ignored:
-                values[row] = [target.blank(view) for view in values[row]]
-            views = [
-                target.collate(view, device, arrangements[number] if arrangements else None)
-                for number, view in enumerate(zip(*values, strict=True))
-            ]
-            batch[name] = views if listed else views[0]
-        return batch
-
-    def _numbers_in_picture(self, picture: bytes | Image.Image, name: str) -> tuple[Any, int]:
-        """A picture's numbers, turned as a photo would be, and its EXIF orientation."""
-        exif = self._decoding.turns
-        try:
-            if isinstance(picture, bytes):
-                file = PillowPicture(picture, exif)
-                check_size(file.height, file.width, self._decoding.max_pixels)
-                return file.class_numbers(), file.orientation
-            pillow_images.load(picture)
-            numbers = pillow_images.numbers_of(picture)
-        except Fault as fault:
-            raise Fault(f"has a {name!r} that {fault.problem}", fault.advice) from fault.__cause__
-        own = pillow_images.orientation_of(picture)
-        is_turned = pillow_images.is_turned(picture)
+    def _opened(self, target: Target, content: Any) -> tuple[Any, int]:
+        """What a target reads of a member, turned as a photo would be, and its EXIF orientation."""
+        exif, max_pixels = self._decoding.turns, self._decoding.max_pixels
+        if isinstance(target, Paired):
+            converter = target.converter or self._converter
+            return open_pair(content, converter, exif=exif, max_pixels=max_pixels)
+        if isinstance(content, bytes):
+            file = PillowPicture(content, exif)
+            check_size(file.height, file.width, max_pixels)
+            return file.class_numbers(), file.orientation
+        if not isinstance(content, Image.Image):
+            return content, orientation.UPRIGHT
+        pillow_images.load(content)
+        numbers = pillow_images.numbers_of(content)
+        own = pillow_images.orientation_of(content)
+        is_turned = pillow_images.is_turned(content)
         return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
+
+
+def _filter_of(segment: Segment) -> Filter:
+    return GeometricPlan([step for step in segment.steps if isinstance(step, GeometricStep)]).filter
+
+
+def _key_of(key: RandomKey, name: str, view: int) -> RandomKey:
+    """The key of one view of a pair, whose steps draw as a transform with a seed of its own."""
+    digest = hashlib.blake2b(f"{key.seed} {view} {name}".encode(), digest_size=8).digest()
+    return key._replace(seed=int.from_bytes(digest, "little"))
 
 
 def _check_image_can_be_tagged(image: Any, name: str) -> None:
@@ -182,14 +237,3 @@ def _check_image_can_be_tagged(image: Any, name: str) -> None:
             "Pass exif=True if the image is upright, or exif=False if it is as it was stored",
             skippable=False,
         )
-
-
-def _check_even(values: Sequence[Any], sample_keys: Sequence[str], name: str) -> None:
-    for value, key in zip(values, sample_keys, strict=True):
-        if value.shape != values[0].shape:
-            raise DataError(
-                f"Sample {key!r} has a {name!r} of shape {value.shape}, and sample "
-                f"{sample_keys[0]!r} one of {values[0].shape}. Take ragged values as fields=, or "
-                'skip the odd ones with Values(shape=...) and on_error="skip".',
-                key=key,
-            )

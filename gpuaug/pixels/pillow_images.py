@@ -47,6 +47,11 @@ def values_of(image: Image.Image) -> Pixels | Raster:
     return raster.values if is_plain and not is_deep_grey else raster
 
 
+def raster_of(image: Image.Image) -> Raster:
+    values = values_of(image)
+    return values if isinstance(values, Raster) else Raster(values)
+
+
 def _is_narrowed(image: Image.Image) -> bool | None:
     """Whether Pillow has kept only 8 bits of deeper values. None if the image does not tell."""
     if image.mode not in ("L", "LA", "RGB", "RGBA", "RGBX", "CMYK"):

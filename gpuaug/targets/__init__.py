@@ -1,1 +1,4 @@
-"""What a sample has beside its image and its label: label maps, boxes and values."""
+"""What a sample has beside its image and its label: label maps, boxes and values.
+
+Paired needs the decoder and the transforms, and so lies in pipeline/.
+"""

@@ -1,6 +1,7 @@
 """What a kind of target provides, and how numbers are read from what a sample holds."""
 
 import json
+import math
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ class Target(ABC):
     is_picture: ClassVar[bool] = False  # Whether a member's bytes are an image file, and not text.
 
     @abstractmethod
-    def read(self, content: Any, name: str) -> NDArray[Any]:
+    def read(self, content: Any, name: str) -> Any:
         """Check what a sample holds. Raises its Fault."""
 
     @abstractmethod
@@ -39,12 +40,15 @@ class SpatialTarget(Target):
     """A target that lies on the image, and must go where its pixels go."""
 
     @abstractmethod
-    def size_fault(self, value: NDArray[Any], size: Size, name: str) -> Fault | None:
+    def size_fault(self, value: Any, size: Size, name: str) -> Fault | None:
         """The fault of a value that was not made for a photo of this size, or None."""
 
     @abstractmethod
-    def follow(self, value: NDArray[Any], size: Size, moves: Moves, name: str) -> Any:
+    def follow(self, value: Any, size: Size, moves: Moves, name: str) -> Any:
         """The value as it lies in one view of a photo of this size. Raises the sample's Fault."""
+
+    def check_in_batch(self, row: Any, first: Any, name: str, *, is_padded: bool) -> None:
+        """Raise a row's Fault if it does not suit the batch's `first`, or a layout's padding."""
 
     @abstractmethod
     def blank(self, row: Any) -> Any:
@@ -57,9 +61,9 @@ class SpatialTarget(Target):
         """One view's entry, in the layout of its images. By default they have one size."""
 
 
-def is_listed(arrangement: Arrangement | None) -> bool:
-    """Whether the images have no common size, so that what lies on them comes as a list."""
-    return arrangement is not None and arrangement.padded is None
+def is_name(name: object) -> bool:
+    """Whether it can name a member, or a field of the JSON."""
+    return isinstance(name, str) and name not in ("", "json:")
 
 
 def sent_together(arrays: Sequence[NDArray[Any]], device: torch.device) -> torch.Tensor:
@@ -73,15 +77,41 @@ def cut_like(values: torch.Tensor, arrays: Sequence[NDArray[Any]]) -> list[torch
     return [piece.view(own.shape) for piece, own in zip(pieces, arrays, strict=True)]
 
 
-def padded(values: NDArray[Any], arrangement: Arrangement | None, row: int, fill: Any) -> Any:
-    """A row's [..., height, width], with the padding that its image has."""
-    if arrangement is None or arrangement.padded in (None, values.shape[-2:]):
-        return values
-    top, left = arrangement.corners[row].tolist()
-    height, width = values.shape[-2:]
-    whole = np.full((*values.shape[:-2], *arrangement.shape[-2:]), fill, values.dtype)
-    whole[..., top : top + height, left : left + width] = values
-    return whole
+def collate_planes(
+    rows: Sequence[NDArray[Any]],
+    fill: Any,
+    dtype: torch.dtype,
+    device: torch.device,
+    arrangement: Arrangement | None,
+    *,
+    scale: int = 1,
+    ragged: bool = False,
+) -> torch.Tensor | list[torch.Tensor]:
+    """Each row's [..., H, W] in its image's layout, after one copy to the device.
+
+    They are padded with `fill` as the images are, at `scale` times their size. They come as a list
+    if the images have no common size, or if they are `ragged` in their first axis.
+    """
+    frame = arrangement.padded if arrangement else None
+    shapes = [
+        (*own.shape[:-2], scale * frame[0], scale * frame[1]) if frame else own.shape
+        for own in rows
+    ]
+    counts = [math.prod(shape) for shape in shapes]
+    kind = torch.from_numpy(np.empty(0, np.result_type(*{own.dtype for own in rows}))).dtype
+    host = cuda.host_empty((sum(counts),), kind, device)
+    for row, (own, piece) in enumerate(zip(rows, host.split(counts), strict=True)):
+        area = piece.numpy().reshape(shapes[row])
+        if arrangement and area.shape != own.shape:
+            area[...] = fill
+            top, left = (scale * arrangement.corners[row]).tolist()
+            area = area[..., top : top + own.shape[-2], left : left + own.shape[-1]]
+        area[...] = own
+    values = cuda.send(host, device).to(dtype)
+    if not ragged and (frame or not arrangement):
+        return values.view(len(rows), *shapes[0])
+    pieces = values.unsafe_split_with_sizes(counts)
+    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
 
 def numbers_of(content: Any, name: str) -> NDArray[Any]:
@@ -97,7 +127,7 @@ def numbers_of(content: Any, name: str) -> NDArray[Any]:
     if numbers.dtype.kind not in "biuf":
         problem = f"has {reprlib.repr(content)} as its {name!r}, which is no even array of numbers"
         raise Fault(problem, "Correct it")
-    if not np.isfinite(numbers).all():
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         raise Fault(f"has NaN or infinity in its {name!r}", "Store a number that your loss masks")
     return numbers
 

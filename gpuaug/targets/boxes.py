@@ -14,10 +14,10 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import cuda
 from gpuaug.core.values import spans
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.layouts import Arrangement
+from gpuaug.core.values.layouts import Arrangement, Padded
 from gpuaug.core.values.spans import Matrices, Moves
 from gpuaug.core.values.step import forward_matrices
-from gpuaug.targets.base import SpatialTarget, numbers_of
+from gpuaug.targets.base import SpatialTarget, is_name, numbers_of
 
 Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.
 
@@ -37,14 +37,17 @@ class Boxes(SpatialTarget):
         data = gpuaug.Dataset(shards, 16, targets={"json:boxes": gpuaug.Boxes("xywh")})
 
     The batch has a dict for each row: "boxes", float32 [N, 4], and "kept", int64 [N], which holds
-    their places among the sample's boxes, so that their classes can follow.
+    their places among the sample's boxes. It also has what they `carry`, by name.
 
     Args:
         format: "xyxy", "xywh" or "cxcywh", both as they are stored and as they come out.
         normalized: Whether they are shares of the image's width and height, and not pixels.
+            The image is without a layout's padding, unless that is centred.
         min_size: A box that is left narrower or lower than this, in pixels, is dropped.
         allow_outside: Whether boxes may lie far outside the photo, as those of whole objects that
             are partly in view do. They are then clipped or dropped. Else that is a bad sample.
+        carry: Names of what has an entry for each box, as ["json:classes", "masks.npy"]. A row's
+            dict has the entries of the kept boxes. Masks must be a LabelMap among the targets too.
     """
 
     format: str = "xyxy"
@@ -52,6 +55,7 @@ class Boxes(SpatialTarget):
     normalized: bool = False
     min_size: float = 1.0
     allow_outside: bool = False
+    carry: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
         checks.settle(
@@ -59,6 +63,7 @@ class Boxes(SpatialTarget):
             format=checks.choice("format", _format_name(self.format), _FORMATS),
             normalized=checks.flag("normalized", self.normalized),
             allow_outside=checks.flag("allow_outside", self.allow_outside),
+            carry=_checked_names(self.carry),
         )
         if not (checks.is_finite(self.min_size) and self.min_size >= 0):
             raise SettingsError(f"min_size must be 0 or more pixels, not {self.min_size!r}.")
@@ -104,9 +109,13 @@ class Boxes(SpatialTarget):
             "objects do reach that far, give Boxes allow_outside=True",
         )
 
+    def in_pixels(self, value: Corners, size: Size) -> Corners:
+        return value * _scales(size) if self.normalized else value
+
     def follow(self, value: Corners, size: Size, moves: Moves, name: str) -> _BoxRow:
-        corners = value * _scales(size) if self.normalized else value
+        corners = self.in_pixels(value, size)
         for move in moves:
+            corners = corners * spans.keeps_centres(move.spans, corners)[:, None]
             corners = _moved(corners, move.crop_matrices(), spans.visible_boxes(move.spans))
             whole = np.array([0, 0, *move.size[::-1]])
             for warp in move.real_warps():
@@ -123,7 +132,7 @@ class Boxes(SpatialTarget):
         self, rows: Sequence[_BoxRow], device: torch.device, arrangement: Arrangement | None = None
     ) -> list[dict[str, torch.Tensor]]:
         """A dict for each row. The whole batch takes two copies to the device."""
-        if arrangement and arrangement.corners.any():
+        if arrangement and isinstance(arrangement.layout, Padded) and arrangement.layout.center:
             rows = [self._centred(row, arrangement, number) for number, row in enumerate(rows)]
         counts = [len(row.kept) for row in rows]
         boxes = torch.from_numpy(np.concatenate([row.boxes for row in rows], dtype=np.float32))
@@ -136,8 +145,8 @@ class Boxes(SpatialTarget):
         return _BoxRow(self._from_corners(corners), np.arange(1))
 
     def _centred(self, row: _BoxRow, arrangement: Arrangement, number: int) -> _BoxRow:
-        scales = _scales(arrangement.sizes[number]) if self.normalized else 1
-        corners = self._to_corners(row.boxes) * scales + _scales(arrangement.corners[number])
+        corners = self.in_pixels(self._to_corners(row.boxes), arrangement.sizes[number])
+        corners = corners + _scales(arrangement.corners[number])
         whole = _scales(arrangement.padded or (1, 1)) if self.normalized else 1
         return row._replace(boxes=self._from_corners(corners) / whole)
 
@@ -154,6 +163,15 @@ class Boxes(SpatialTarget):
         sizes = corners[:, 2:] - corners[:, :2]
         anchors = corners[:, :2] + sizes / 2 if self.format == "cxcywh" else corners[:, :2]
         return np.concatenate([anchors, sizes], axis=1)
+
+
+def _checked_names(carry: Any) -> tuple[str, ...]:
+    names = [carry] if isinstance(carry, str) else carry
+    if not isinstance(names, Sequence) or not all(map(is_name, names)):
+        raise SettingsError(f'carry must list names, as ["json:classes"] does, not {carry!r}.')
+    if taken := {"boxes", "kept"}.intersection(names):
+        raise SettingsError(f"A row's dict has {min(taken)!r} already. Rename that column.")
+    return tuple(dict.fromkeys(names))
 
 
 def _format_name(given: Any) -> str:
