@@ -27,6 +27,7 @@ from gpuaug.masks.multiblock import MultiBlockMask as MultiBlockMask
 from gpuaug.masks.random_patch import RandomPatchMask as RandomPatchMask
 from gpuaug.masks.tube import TubeMask as TubeMask
 from gpuaug.mixing.mix import Mix as Mix
+from gpuaug.pipeline.paired import Paired as Paired
 from gpuaug.sources.folders.files import Files as Files
 from gpuaug.sources.folders.source import ImageFolder as ImageFolder
 from gpuaug.sources.lmdb.source import Lmdb as Lmdb
