@@ -39,6 +39,7 @@ class Purpose(IntEnum):
     PER_IMAGE = 21
     INTERPOLATION = 22
     WEIGHTED = 24
+    BUCKETS = 31
 
 
 class RandomStream(NamedTuple):
