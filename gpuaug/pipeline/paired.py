@@ -15,7 +15,7 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import NEAREST, Filter, Size
 from gpuaug.core.values.layouts import Arrangement, Padded
-from gpuaug.core.values.spans import Moves
+from gpuaug.core.values.spans import REFLECT, Moves
 from gpuaug.core.values.step import Floats
 from gpuaug.decode.base import MAX_PIXELS, Images
 from gpuaug.pipeline import replay
@@ -104,6 +104,14 @@ class Paired(SpatialTarget):
         """What its own ToRGB says, if it has one."""
         has_one = any(isinstance(step, ToRGB) for step in self.steps)
         return Plan(self.steps, warns=False).converter if has_one else None
+
+    def check_filters(self, filters: Sequence[Filter]) -> None:
+        """Refuse a transform whose padding would differ on a finer grid."""
+        if self.scale > 1 and any(own.padding_mode == REFLECT for own in filters):
+            raise SettingsError(
+                f'"reflect" mirrors about the centre of a pixel, which lies elsewhere in a '
+                f'Paired(scale={self.scale}). Pass padding_mode="symmetric".'
+            )
 
     def read(self, content: Images | NDArray[Any], name: str) -> Pair:
         if isinstance(content, Images):

@@ -30,7 +30,6 @@ from gpuaug.targets.label_map import LabelMap
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.plan import Plan
-from gpuaug.transforms.segments import Segment
 
 __all__ = [
     "RowTargets",
@@ -106,6 +105,10 @@ def check_company(
             )
         if isinstance(target, LabelMap):
             target.check_fills(plan.mask_fills)
+        elif isinstance(target, Boxes):
+            plan.check_boxes(target.format, target.min_size)
+        elif isinstance(target, Paired):
+            target.check_filters([each for view in _filters_of(plan) for each in view])
         if moving := [function.name for function in plan.functions if function.moves_pixels]:
             raise SettingsError(
                 f"{moving[0]} might move pixels, and {what} cannot follow that. If it only changes "
@@ -124,7 +127,7 @@ class Targets(Collator):
         self.spatial = {k: v for k, v in targets.items() if isinstance(v, SpatialTarget)}
         # A pair's transparency is treated as the image's is, and its deep values are not.
         self._converter = replace(plan.converter, value_range=None) if plan else Converter()
-        self._filters = [list(map(_filter_of, own)) for own in plan.segments] if plan else []
+        self._filters = _filters_of(plan) if plan and self.spatial else []
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -217,8 +220,15 @@ class Targets(Collator):
         return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
 
 
-def _filter_of(segment: Segment) -> Filter:
-    return GeometricPlan([step for step in segment.steps if isinstance(step, GeometricStep)]).filter
+def _filters_of(plan: Plan) -> list[list[Filter]]:
+    """How each pass of each view resizes and pads."""
+    return [
+        [
+            GeometricPlan([step for step in own.steps if isinstance(step, GeometricStep)]).filter
+            for own in segments
+        ]
+        for segments in plan.segments
+    ]
 
 
 def _key_of(key: RandomKey, name: str, view: int) -> RandomKey:

@@ -105,6 +105,16 @@ def test_a_large_pair_stays_on_the_grid_through_padding_and_turns(tmp_path):
     assert torch.equal(batch.targets["large.png"], enlarged)
 
 
+def test_a_large_pair_is_mirrored_only_about_the_edge(tmp_path):
+    large = png(np.array(PHOTO).repeat(2, axis=0).repeat(2, axis=1))
+    mirrored = [gpuaug.Pad(3, padding_mode="symmetric")]
+    (batch,) = paired(tmp_path, "large.png", [large], Paired(scale=2), transform=mirrored)
+    assert torch.equal(batch.targets["large.png"][..., ::2, 1::2], batch.images)
+    reflected = [gpuaug.Pad(3, padding_mode="reflect")]
+    with pytest.raises(gpuaug.SettingsError, match='padding_mode="symmetric"'):
+        paired(tmp_path, "large.png", [large], Paired(scale=2), transform=reflected)
+
+
 FLOATS = np.where(DEPTH % 7, DEPTH / 9, np.nan).astype(np.float32)
 
 
@@ -204,7 +214,7 @@ def test_a_bad_pair_makes_a_bad_sample(tmp_path, bad, message):
 
 
 def test_a_batch_of_pictures_and_maps_is_refused(tmp_path):
-    with pytest.raises(gpuaug.DataError, match="'1' has a 1-channel map .* an 8-bit picture"):
+    with pytest.raises(gpuaug.DataError, match=r"'1' has a 1-channel map .* an 8-bit picture"):
         list(paired(tmp_path, "hint.png", [png(HINT), png(DEPTH)]))
 
 
