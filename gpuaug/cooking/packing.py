@@ -37,6 +37,11 @@ class PackingFeed(Feed):
             )
         if inner.batching.start_offset:
             raise SettingsError("With packing, start_offset gives no pack. Load a state.")
+        if inner.buckets:
+            raise SettingsError(
+                "packing makes new rows of the samples, so it cannot keep a Bucketed's batches. "
+                "Give the source itself, with a layout in place of CropToBucket."
+            )
         self.inner = inner
         self.batching = inner.batching
         self.reader = reader
@@ -184,8 +189,10 @@ class PackedStage(CookedStage):
     _pass: PackingPass  # From `start` on.
 
     def __init__(self, inner: RecordStage[Any], reader: CookingReader, cooking: Cooking) -> None:
-        if inner.has_images and not inner.image_shapes:
-            raise SettingsError("packing needs a transform that fixes the size, or image=False.")
+        if inner.has_images and not (inner.has_layout or inner.image_shapes()):
+            raise SettingsError(
+                "packing needs a transform that fixes the size, a layout, or image=False."
+            )
         super().__init__(inner, reader, cooking)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,8 +21,9 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import ImageShape
+from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.base import Pass, SourceOrigin
+from gpuaug.feeds.base import Assignment, Pass, SourceOrigin
 from gpuaug.feeds.plain import PlainFeed
 from gpuaug.pipeline.reading import RecordRun
 from gpuaug.pipeline.rows import Loaded, RecordStage, Rows, RowStage, Seconds
@@ -125,17 +126,17 @@ class CookedStage(RowStage[Rows]):
         self._inner = inner
         self._reader = reader
         self._cooking = cooking
+        self.has_layout = inner.has_layout
 
-    @property
-    def image_shapes(self) -> list[ImageShape]:
-        return self._inner.image_shapes
+    def image_shapes(self, bucket: Size | None = None) -> list[ImageShape]:
+        return self._inner.image_shapes(bucket)
 
     def start(self, epoch_pass: Pass) -> None:
         self._reader.start(epoch_pass)
         self._inner.prepare(epoch_pass, self._record_for_size)
 
-    def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
-        rows: Rows = self._inner.begin(count, key, wake)
+    def begin(self, assignment: Assignment, wake: Callable[[], None]) -> Rows:
+        rows: Rows = self._inner.begin(assignment, wake)
         return rows
 
     def load(self, rows: Rows, first: int, numbers: list[int]) -> Loaded:

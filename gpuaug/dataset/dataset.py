@@ -12,6 +12,7 @@ import torch
 from gpuaug.cooking.cooker import Cooker, Packing
 from gpuaug.core.errors import DeviceDecodingError, OnError, SettingsError
 from gpuaug.core.system import cuda
+from gpuaug.core.values.layouts import Layout
 from gpuaug.dataset import under_lightning
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
@@ -46,19 +47,22 @@ class Dataset(Loader):
 
     Args:
         source: Tar shards (a path, URL, pattern, folder or list of those), an ImageFolder, Files,
-            Lmdb, InMemory or Blend, a map-style torch dataset, or a Subset, Weighted or Repeated.
+            Lmdb, InMemory or Blend, a map-style torch dataset, or a Subset, Weighted, Repeated or
+            Bucketed.
         batch_size: Rows in a batch, on each rank.
 
     What a batch holds:
         transform: A list of steps, Views, or a torchvision Compose. The default is Resize(256)
             with CenterCrop(224).
+        layout: How images of different sizes make a batch: "list", Padded() or Patches().
         masks: A mask sampler, such as MultiBlockMask().
-        targets: Members that are a LabelMap, Boxes or Values, as {"seg.png": LabelMap()}.
+        targets: Members that are a LabelMap, Boxes, Paired or Values, as {"seg.png": LabelMap()}.
         mix: A Mix, or timm's or torchvision's object for MixUp and CutMix.
         clip: A Clip, to load videos.
         label: "auto", "optional", a member's or column's name, "json:FIELD", None, or a function
             of the record.
-        image: The member with the image, such as "jpg;png", or False for none.
+        image: The member with the image, such as "jpg;png", or False for none. With Patches,
+            a list or a pattern such as "*.jpg" names a sample's several images.
         fields: Other members to deliver, such as ("txt", "json").
         encoding: Of text and JSON, such as "gbk". By default UTF-8.
         dtype, memory_format: Of the images.
@@ -112,12 +116,13 @@ class Dataset(Loader):
         batch_size: int,
         *,
         transform: Transform | None = None,
+        layout: Layout = None,
         masks: Masks | None = None,
         targets: Mapping[str, Target] | None = None,
         mix: Any = None,
         clip: Clip | None = None,
         label: Label = "auto",
-        image: str | Literal[False] | None = None,
+        image: str | Sequence[str] | Literal[False] | None = None,
         fields: str | Sequence[str] = (),
         encoding: str | None = None,
         cookers: Sequence[Cooker] | None = None,
@@ -177,6 +182,7 @@ class Dataset(Loader):
         shown = {
             "batch_size": self.batch_size,
             "transform": self._own_steps(),
+            "layout": settings.rendering.layout,
             "masks": settings.masks,
             "targets": settings.targets or None,
             "mix": settings.mix,

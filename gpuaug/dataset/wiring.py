@@ -19,6 +19,8 @@ from gpuaug.core.errors import OnError, SettingsError, check_on_error
 from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
+from gpuaug.core.values.geometry import Size
+from gpuaug.dataset.shapes import check_buckets, check_layout_company
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.feeds.base import Feed
@@ -33,9 +35,11 @@ from gpuaug.order.base import Shuffling
 from gpuaug.order.ranks import Ranks
 from gpuaug.order.schedule import Batching, Cursor
 from gpuaug.order.seed import Seed
+from gpuaug.pipeline.arranging import layout_fields
 from gpuaug.pipeline.decode_choice import DecodeChoice
 from gpuaug.pipeline.image_rows import GEOMETRY_FIELDS
 from gpuaug.pipeline.images import ImageStage
+from gpuaug.pipeline.laid_out import LaidOutStage
 from gpuaug.pipeline.prefetch import FILLERS, Pipeline, Ready
 from gpuaug.pipeline.rendering import Placement, Rendering
 from gpuaug.pipeline.rows import FieldStage, RowStage
@@ -65,7 +69,7 @@ class Settings:
     mix: Mix | None
     asked_mix: Any  # It may be another library's, which scripts change in place.
     targets: Mapping[str, Target]
-    image: str | Literal[False] | None
+    image: str | Sequence[str] | Literal[False] | None
     label: Label
     encoding: str | None
     filler: str
@@ -88,7 +92,8 @@ class Settings:
             raise SettingsError(f"masks must be like gpuaug.MultiBlockMask(), not {self.masks!r}.")
         if self.mix and (not self.plan or self.label is None):
             raise SettingsError("mix blends images and labels, so not image=False or label=None.")
-        check_company(self.targets, self.plan, mixes=bool(self.mix))
+        several = bool(self.members.several)
+        check_company(self.targets, self.plan, mixes=bool(self.mix), several_images=several)
         # The decoded cache is keyed by sample number, which these let stand for several images.
         if self.decoding.decoded_cache_size and self.shuffling.resample:
             raise SettingsError("resample=True cannot go with decoded_cache_size. Choose one.")
@@ -96,6 +101,7 @@ class Settings:
             raise SettingsError(
                 "decoded_cache_size cannot go with cookers, collate, packing or provenance."
             )
+        check_layout_company(self)
         check_output(self.output, self.field_names)
 
     @classmethod
@@ -103,8 +109,10 @@ class Settings:
         """`options` has every argument of Dataset, by name."""
         given = SimpleNamespace(**options)
         has_images = given.image is not False
-        if not has_images and (given.transform or given.masks or given.clip):
-            raise SettingsError("image=False gives no images, so no transform, masks or clip.")
+        if not has_images and (given.transform or given.masks or given.clip or given.layout):
+            raise SettingsError(
+                "image=False gives no images, so no transform, masks or clip, and no layout."
+            )
         clip = check_clip(given.clip, given.decode, given.decoded_cache_size)
         batching, shuffling, seed = _order_of(given)
         plan = _plan_of(given.transform, given.dtype, warns=True)
@@ -146,11 +154,22 @@ class Settings:
         return [step for step in (self.masks, self.mix) if step]
 
     @property
+    def sizes_vary(self) -> bool:
+        return bool(self.plan and (self.rendering.layout or self.plan.uses_bucket))
+
+    @property
+    def gives_offsets(self) -> bool:
+        """Whether a batch has crop_offsets, which one of a fixed size has only on request."""
+        return self.sizes_vary or "crop_offsets" in checks.items(self.output)
+
+    @property
     def field_names(self) -> tuple[str, ...]:
-        """The fields of a batch."""
+        """The fields that a batch can give."""
         names = ["images", *_FIELDS, "original_sizes"] if self.plan else [*_FIELDS]
         if self.plan and self.plan.is_traceable:
-            names += GEOMETRY_FIELDS
+            names += [*GEOMETRY_FIELDS, "crop_offsets"]
+        if self.sizes_vary:
+            names += ["sizes", *layout_fields(self.rendering.layout)]
         if self.targets:
             names.append("targets")
         names += [name for step in self.batch_steps for name in step.fields]
@@ -185,7 +204,7 @@ class Wiring:
 
     def __post_init__(self) -> None:
         """Refuse masks or a mix that do not fit, if the images' size is known without data."""
-        if self.stage.image_shapes:
+        if self.stage.image_shapes() or self.feed.buckets:
             _ = self._field_adders
 
     def __getstate__(self) -> dict[str, Any]:
@@ -195,7 +214,15 @@ class Wiring:
     def of(cls, settings: Settings, source: Any) -> "Wiring":
         reading, members = settings.reading, settings.members
         ordering = Ordering(settings.shuffling, settings.seed, Sorting(reading, settings.label))
-        samples = feed_of(source, reading, ordering, settings.batching, settings.on_error)
+        samples = feed_of(
+            source,
+            reading,
+            ordering,
+            settings.batching,
+            settings.on_error,
+            members=members,
+            exif=settings.decoding.turns,
+        )
         if members.label_is_class:
             _ = samples.source.classes  # It raises if one number would stand for two names.
         guesses = settings.image is None or settings.label == "auto"
@@ -204,10 +231,14 @@ class Wiring:
 
     @classmethod
     def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
+        check_buckets(settings, samples.buckets)
         targets = Targets(settings.targets, settings.decoding, settings.plan)
         common = samples.source, settings.members, targets, settings.placement
-        plan = settings.plan
-        images = ImageStage(*common, plan, settings.decoding, settings.rendering) if plan else None
+        images = None
+        if plan := settings.plan:
+            kind = LaidOutStage if settings.rendering.layout else ImageStage
+            parts = plan, settings.decoding, settings.rendering, samples
+            images = kind(*common, *parts, gives_offsets=settings.gives_offsets)
         inner = images or FieldStage(*common)
         feed, stage = with_cooking(
             samples, inner, settings.cooking, settings.reading, settings.on_error
@@ -226,7 +257,12 @@ class Wiring:
         wiring, before = self, self.settings.plan
         if before and (plan := self.settings.plan_for(transform)):
             # A function's changes cannot be seen, so a size that it decides is found anew.
-            keeps_size = before.sizes or before.is_traceable or self.settings.reading.keeps_images
+            keeps_size = (
+                self.settings.sizes_vary
+                or before.sizes
+                or before.is_traceable
+                or self.settings.reading.keeps_images
+            )
             if not keeps_size or plan.description != before.description:
                 wiring = self.with_plan(plan)
         if (mix := as_mix(self.settings.asked_mix)) != self.settings.mix:
@@ -255,7 +291,7 @@ class Wiring:
         at = assignment.global_batch.at
         batch = self.stage.collate(rows)
         batch.update(epoch=at.epoch, step=at.step)
-        for add_fields in self._field_adders:
+        for add_fields in self._field_adders[assignment.bucket]:
             context = BatchContext(
                 key=assignment.key,
                 rows=assignment.global_batch.share.rows,
@@ -268,8 +304,18 @@ class Wiring:
         return batch
 
     @cached_property
-    def _field_adders(self) -> list[AddFields]:
-        return [step.fit(self.stage.image_shapes) for step in self.settings.batch_steps]
+    def _field_adders(self) -> dict[Size | None, list[AddFields]]:
+        """By bucket, or else under None."""
+        buckets: Sequence[Size | None] = self.feed.buckets
+        return {bucket: self._fitted(bucket) for bucket in buckets or [None]}
+
+    def _fitted(self, bucket: Size | None) -> list[AddFields]:
+        try:
+            return [step.fit(self.stage.image_shapes(bucket)) for step in self.settings.batch_steps]
+        except SettingsError as error:
+            if bucket:
+                raise SettingsError(f"For the bucket {bucket}: {error}") from None
+            raise
 
 
 def from_options(kind: type[T], options: Mapping[str, Any], **others: Any) -> T:

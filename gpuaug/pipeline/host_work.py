@@ -27,6 +27,7 @@ from gpuaug.core.values.geometry import (
     Pixels,
     Regions,
     Shapes,
+    Size,
     box_of,
     regions_of,
     shapes_of,
@@ -39,6 +40,8 @@ from gpuaug.transforms.geometric.sampler import GeometrySampler
 from gpuaug.transforms.plan import Plan, SizeFault
 from gpuaug.transforms.segments import Segment
 from gpuaug.transforms.view_plan import ViewPlan
+
+Boxes = Sequence[NDArray[np.float64]] | None  # Each photo's, for a plan that needs them.
 
 _ONE_ROW = np.zeros(1, np.int64)
 _SEED_STEP = 0x9E3779B97F4A7C15  # Odd, and far from the small seeds that people choose.
@@ -92,7 +95,15 @@ class HostWork:
     def __reduce__(self) -> tuple[object, ...]:
         return HostWork, (self._plan, self._frames, self._max_pixels)
 
-    def run(self, images: Images, photo: int, key: RandomKey, row: int) -> tuple[Geometry, Worked]:
+    def run(
+        self,
+        images: Images,
+        photo: int,
+        key: RandomKey,
+        row: int,
+        bucket: Size | None = None,
+        boxes: Boxes = None,
+    ) -> tuple[Geometry, Worked]:
         """Transform one photo for this row of the batch of `key`, or raise its Fault."""
         worked = Worked(images, photo)
         original = _Picture(worked.shapes, partial(_decode, images, photo, worked))
@@ -105,11 +116,11 @@ class HostWork:
             picture = original
             moves = []
             for number, each in enumerate(passes):
-                picture, move = each.run(picture, _key_of(own_key, view, number))
+                picture, move = each.run(picture, _key_of(own_key, view, number), bucket, boxes)
                 moves.append(move)
             last_key = _key_of(own_key, view, len(passes))
             geometry = self._last[view].draw_geometry(
-                picture.shapes, last_key, _ONE_ROW, reduce=False
+                picture.shapes, last_key, _ONE_ROW, reduce=False, bucket=bucket, boxes=boxes
             )
             check_buffers(geometry, self._max_pixels)
             if self._plan.is_traceable:
@@ -139,17 +150,18 @@ class _HostPass:
         )
         self._cpu_pass = CpuPass(output)
 
-    def run(self, picture: _Picture, key: RandomKey) -> tuple[_Picture, Move]:
-        geometry = self._sampler.draw_geometry(picture.shapes, key, _ONE_ROW, reduce=False)
+    def run(
+        self, picture: _Picture, key: RandomKey, bucket: Size | None, boxes: Boxes
+    ) -> tuple[_Picture, Move]:
+        geometry = self._sampler.draw_geometry(
+            picture.shapes, key, _ONE_ROW, reduce=False, bucket=bucket, boxes=boxes
+        )
         height, width = geometry.sizes[0, 0].tolist()
         height_before, width_before, *_ = picture.shapes[0].item()
         limit = max(self._max_pixels, height_before * width_before)  # Augment takes any size.
         check_result(height, width, limit)
         check_buffers(geometry, limit)
-        try:
-            self._view.colour.check_size((height, width))
-        except SettingsError as error:
-            raise Fault(f"is too small: {str(error).removesuffix('.')}", "Resize first") from None
+        check_steps_take(self._view, (height, width))
         table = self._view.table(key, 1, 0, (height, width))
 
         if self._view.steps:
@@ -243,10 +255,19 @@ def _joined(geometries: Sequence[Geometry], row: int) -> Geometry:
     )
 
 
-def check_result(height: int, width: int, max_pixels: int) -> None:
+def check_steps_take(view: ViewPlan, size: Size, photo: int = 0) -> None:
+    """Refuse a photo that comes out too small for a pass's pixel steps."""
+    try:
+        view.colour.check_size(size)
+    except SettingsError as error:
+        problem = f"is too small: {str(error).removesuffix('.')}"
+        raise SizeFault(photo, problem, "Resize first") from None
+
+
+def check_result(height: int, width: int, max_pixels: int, photo: int = 0) -> None:
     """Refuse a photo that a pass would make too large."""
     if height * width > max_pixels:
-        raise _too_large(0, height, width, max_pixels)
+        raise _too_large(photo, height, width, max_pixels)
 
 
 def check_buffers(geometry: Geometry, max_pixels: int) -> None:

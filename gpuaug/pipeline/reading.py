@@ -168,10 +168,11 @@ class RecordRun(Run):
         self._small: list[tuple[Record, int, slice]] = []  # Members, and their part of the buffer.
         self._in_memory: list[tuple[int, bytes]] = []  # Images, after their start in the buffer.
 
-    def add(self, record: Record, image: int, wanted: bool = True) -> None:
+    def add(self, record: Record, image: int, wanted: bool = True, small: bool = True) -> None:
         """Add a sample whose image is the member at `image`, or else raise its Fault.
 
-        The image takes room in the buffer only if it is `wanted` and still encoded.
+        The image takes room in the buffer only if it is `wanted` and still encoded. With `small`,
+        the record's small members are read along.
         """
         extents = record.extents()
         extent = extents[image] if wanted else None
@@ -199,7 +200,8 @@ class RecordRun(Run):
         self._records.append(record)
         self._image_members.append(image)
         self.size = index_start + padded(index_size)
-        self._add_small(record, extents, image)
+        if small:
+            self._add_small(record, extents, image)
 
     def add_small_members(self, record: Record) -> None:
         """Have `read` fetch a record's small members. The record gets no place in the run."""
@@ -307,6 +309,19 @@ class RunReader:
                 continue
             try:
                 run.add(record, self._members.image(record), wanted=place not in cached)
+            except Fault as fault:
+                run.add_fault(fault)
+            if run.size > RUN_BYTES:
+                break
+        run.read()
+        return run
+
+    def read_images(self, images: Iterable[tuple[Record, int]], *, indexed: bool) -> Run:
+        """A run of one sample's images, each of which is a record's member."""
+        run = RecordRun(self._buffers, indexed)
+        for record, member in images:
+            try:
+                run.add(record, member, small=False)
             except Fault as fault:
                 run.add_fault(fault)
             if run.size > RUN_BYTES:

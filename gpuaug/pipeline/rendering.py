@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from gpuaug.backends.base import Backend
@@ -17,6 +18,7 @@ from gpuaug.core.checks import MAX_BATCH_BYTES, check_batch_bytes
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.system import machine
 from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Layout, Patches, arrange, check_layout
 from gpuaug.pipeline import decode_choice
 from gpuaug.pipeline.decode_choice import DecodeChoice
 from gpuaug.transforms.plan import Plan
@@ -83,11 +85,24 @@ class Rendering:
     dtype: torch.dtype
     memory_format: torch.memory_format
     frames: int | None  # Of a clip.
+    layout: Layout
     batch_size: int
     asked_slot_bytes: int | None
 
     def __post_init__(self) -> None:
         check_format(self.dtype, self.memory_format, clips=self.frames is not None)
+        check_layout(self.layout)
+        if self.layout == "list" or isinstance(self.layout, Patches):
+            if self.frames:
+                raise SettingsError(
+                    f"Clips cannot have layout={self.layout!r}. Use gpuaug.Padded(), and cut "
+                    "them by batch.sizes."
+                )
+            if self.memory_format != torch.contiguous_format:
+                raise SettingsError(
+                    f"layout={self.layout!r} gives no [B, C, H, W] for memory_format to order. "
+                    "Leave memory_format out."
+                )
         if self.asked_slot_bytes is not None:
             slot_bytes = checks.integer("slot_bytes", self.asked_slot_bytes, 1, MAX_BATCH_BYTES)
             checks.settle(self, asked_slot_bytes=slot_bytes)
@@ -99,10 +114,20 @@ class Rendering:
         return self.asked_slot_bytes or min(max(images, 32), 512) * _MIB
 
     def check_room(self, rows: int, sizes: Sequence[Size], placement: Placement) -> None:
-        """Refuse batches that cannot fit in memory. `rows` may be far below `batch_size`."""
-        pixels = rows * (self.frames or 1) * sum(height * width for height, width in sizes)
-        count = 3 * pixels * self.dtype.itemsize
-        what = f"The images of {rows:,} rows"
+        """Refuse batches that cannot fit in memory. `rows` may be far below `batch_size`.
+
+        With a layout, `sizes` may be empty, and it is the least that a batch takes that counts.
+        """
+        arranged = [arrange(self.layout, np.array([size])) for size in sizes or [(1, 1)]]
+        values = rows * sum(int(each.starts[-1]) for each in arranged)
+        self.check_values(f"The images of {rows:,} rows", values, placement)
+
+    def bytes_of(self, values: int) -> int:
+        """The memory for so many values in each frame."""
+        return values * (self.frames or 1) * self.dtype.itemsize
+
+    def check_values(self, what: str, values: int, placement: Placement) -> None:
+        count = self.bytes_of(values)
         check_batch_bytes(what, count)
         if placement.backend != "cpu":  # Triton makes the images only when they are due.
             return
@@ -114,13 +139,15 @@ class Rendering:
             )
 
     def backend(self, plan: Plan, sizes: Sequence[Size], placement: Placement) -> Backend:
+        """`sizes` are empty if they vary."""
         outputs = outputs_of(
             plan,
-            sizes,
+            sizes or [None] * len(plan.views),
             dtype=self.dtype,
             memory_format=self.memory_format,
             device=placement.device,
             frames=self.frames,
+            layout=self.layout,
         )
         if placement.backend == "cpu":
             return CpuBackend(outputs)
@@ -130,19 +157,27 @@ class Rendering:
 
 def outputs_of(
     plan: Plan,
-    sizes: Sequence[Size],
+    sizes: Sequence[Size | None],
     *,
     dtype: torch.dtype,
     memory_format: torch.memory_format,
     device: torch.device,
     frames: int | None = None,
+    layout: Layout = None,
 ) -> list[Output]:
     """What a backend is to make of each view."""
     for view, size in zip(plan.views, sizes, strict=True):
-        view.check_size(size)
+        if size:
+            view.check_size(size)
     return [
         output_of(
-            view, size=size, dtype=dtype, memory_format=memory_format, device=device, frames=frames
+            view,
+            size=size,
+            dtype=dtype,
+            memory_format=memory_format,
+            device=device,
+            frames=frames,
+            layout=layout,
         )
         for size, view in zip(sizes, plan.views, strict=True)
     ]
@@ -151,11 +186,12 @@ def outputs_of(
 def output_of(
     view: ViewPlan,
     *,
-    size: Size,
+    size: Size | None,
     dtype: torch.dtype,
     memory_format: torch.memory_format,
     device: torch.device,
     frames: int | None = None,
+    layout: Layout = None,
 ) -> Output:
     return Output(
         size=size,
@@ -169,4 +205,5 @@ def output_of(
         frames=frames,
         boxes=view.normalization.boxes,
         channels=view.channels,
+        layout=layout,
     )

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from gpuaug.core.errors import DataError, Fault
-from gpuaug.core.philox import RandomKey
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import ImageShape
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.record import Record
-from gpuaug.feeds.base import Pass
+from gpuaug.feeds.base import Assignment, Pass
 from gpuaug.pipeline.rendering import Placement
 from gpuaug.pipeline.targets import RowTargets, Targets
 from gpuaug.samples.labels import NO_LABEL
@@ -53,8 +54,14 @@ class Seconds(NamedTuple):
 class Rows:
     """One batch's rows. Each decode thread writes its own, and the loop calls the methods."""
 
-    def __init__(self, count: int, key: RandomKey, *, quick: bool = False) -> None:
-        self.random_key = key
+    arrangements: Sequence[Arrangement] | None = None  # By view, unless the size is fixed.
+
+    def __init__(self, assignment: Assignment, *, quick: bool = False) -> None:
+        count = assignment.global_batch.share.rows
+        self.random_key = assignment.key
+        self.bucket = assignment.bucket
+        # The sample that each row holds. A filler's is chosen later.
+        self.numbers = assignment.numbers + [-1] * (count - len(assignment.numbers))
         self.quick = quick  # Whether rows take so little time that tasks are sized by measuring it.
         self.sample_keys = [""] * count
         self.labels = [NO_LABEL] * count
@@ -120,8 +127,9 @@ class Loaded(NamedTuple):
 class RowStage(ABC, Generic[R]):
     """Fills runs of rows. It neither raises for a bad sample nor replaces one: `Job` does."""
 
-    @property
-    def image_shapes(self) -> list[ImageShape]:
+    has_layout = False  # Whether its rows are `LaidOutRows`, which are filled in two phases.
+
+    def image_shapes(self, bucket: Size | None = None) -> list[ImageShape]:
         """Each view's shape. Shapes that depend on the data are known only after `start`."""
         return []
 
@@ -130,7 +138,7 @@ class RowStage(ABC, Generic[R]):
         """Called on the training loop's thread, before a pass's first batch."""
 
     @abstractmethod
-    def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> R:
+    def begin(self, assignment: Assignment, wake: Callable[[], None]) -> R:
         """Empty rows for one batch. `wake` asks the training loop to call their `make_room`."""
 
     @abstractmethod
@@ -204,6 +212,7 @@ class RecordStage(RowStage[R]):
                 ignored=rows.ignored,
                 listed=listed,
                 device=labels.device,
+                arrangements=rows.arrangements,
             )
         return batch
 
@@ -227,8 +236,8 @@ class FieldStage(RecordStage[Rows]):
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         """There is no size to find."""
 
-    def begin(self, count: int, key: RandomKey, wake: Callable[[], None]) -> Rows:
-        return Rows(count, key)
+    def begin(self, assignment: Assignment, wake: Callable[[], None]) -> Rows:
+        return Rows(assignment)
 
     def fill(self, rows: Rows, first: int, records: Iterable[Record | Fault]) -> Loaded:
         began = perf_counter()

@@ -1,8 +1,10 @@
 """Says which members of a record are a Dataset's image, label, fields and targets."""
 
 import copy
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError
@@ -26,7 +28,7 @@ class Members:
 
     def __init__(
         self,
-        image: str | None,
+        image: str | Sequence[str] | None,
         label: Label,
         fields: str | Sequence[str],
         videos: bool = False,
@@ -37,9 +39,9 @@ class Members:
         names = [fields] if isinstance(fields, str) else fields
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
             raise SettingsError(f'fields must name members, as ("txt", "json"), not {fields!r}.')
-        if not (image is None or (isinstance(image, str) and image)):
-            raise SettingsError(f'image must name a member, as "jpg" or "jpg;png", not {image!r}.')
-        self._image = image
+        # The names and patterns of a sample's images, if it may have several or none.
+        self.several = _several(image)
+        self._image = image if isinstance(image, str) and not self.several else None
         self._videos = videos
         self._targets = [name for name in targets if not name.startswith("json:")]
         self._decoder = decoder or MemberDecoder()
@@ -53,7 +55,7 @@ class Members:
         self.label_is_class = label in ("auto", "optional", "cls", *ITEM_LABEL_NAMES)
         # Whether an image and a class number are all that is taken, which needs no record.
         self.plain = (label is None or self.labels.member is not None) and not (
-            names or videos or targets
+            names or videos or targets or self.several
         )
 
     def with_decoder(self, decoder: MemberDecoder) -> "Members":
@@ -81,6 +83,23 @@ class Members:
             if len(self._places) < _REMEMBERED:
                 self._places[record.names] = place
         return place
+
+    def images(self, record: Record) -> list[int]:
+        """The members that hold a sample's images, in their order, if it may have `several`."""
+        taken = [find(record, name) for name in self._targets]
+        free = [name for name in record if name not in taken]
+        found = [_matches(record, free, wanted) for wanted in self.several]
+        names = dict.fromkeys(name for own in found for name in own)
+        if not all(found):  # It may have no such image, unless that is a slip.
+            used = [*names, *(find(record, name) for name in self.names)]
+            pictures = [n for n in free if kind(n) in IMAGE_EXTENSIONS or n == "images"]
+            if left_out := [name for name in pictures if name not in used]:
+                raise Fault(
+                    f"has no {self.several[found.index([])]!r}, but has {listed(left_out)}",
+                    'Name those in image=, where "*" is every image, or else in fields=',
+                    skippable=False,
+                )
+        return [record.place(name) for name in names]
 
     def _image_name(self, record: Record) -> str:
         if self._image is not None:
@@ -146,3 +165,42 @@ class Members:
         if kind(name) in ("json", "npy"):
             return self._decoder.decode(name, content)
         return content if is_picture else self._decoder.text(name, content)
+
+
+def _several(image: object) -> tuple[str, ...]:
+    """The entries of an `image` that is a list or a pattern. Any other has none."""
+    is_list = isinstance(image, list | tuple)
+    entries = tuple(image) if isinstance(image, list | tuple) else (image,)
+    names = tuple(entry for entry in entries if isinstance(entry, str) and entry)
+    if image is not None and not (names and names == entries):
+        raise SettingsError(
+            'image must name a member, as "jpg" or "jpg;png", or several, as "*.jpg" or '
+            f'["left.jpg", "right.jpg"], not {image!r}.'
+        )
+    return names if is_list or (names and "*" in names[0]) else ()
+
+
+def _matches(record: Record, names: list[str], wanted: str) -> list[str]:
+    """The members that one entry of `image` finds. "*.jpg" finds jpg, 2.jpg and then 10.jpg."""
+    if "*" not in wanted:
+        name = find(record, wanted)
+        return [name] if name else []
+    if wanted == "*":
+        found = [name for name in names if kind(name) in IMAGE_EXTENSIONS]
+    else:
+        patterns = [pattern.strip().lower() for pattern in wanted.split(";")]
+        found = [
+            name
+            for name in names
+            if any(fnmatchcase(form.lower(), p) for p in patterns for form in (name, f".{name}"))
+        ]
+    return sorted(found, key=_natural_order)
+
+
+def _natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
+    """A key that orders names without their extensions, and the numbers in them by value."""
+    parts = re.split(
+        r"([0-9]+)", name.rpartition(".")[0] if kind(name) in IMAGE_EXTENSIONS else name
+    )
+    numbers = [part.lstrip("0") for part in parts]
+    return [(len(numbers[i]), numbers[i]) if i % 2 else (0, p) for i, p in enumerate(parts)], name

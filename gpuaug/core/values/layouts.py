@@ -9,9 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
 
 Sizes = NDArray[np.int64]  # [images, 2]: heights and widths.
+
+MAX_IMAGES = 1024  # Of one sample.
+_MAX_SIDE = 1 << 16  # Of a padded image.
+_MAX_PATCH = 1024
+_MAX_LENGTH = 1 << 24
+_MAX_REPEATS = 64  # Of `merge` and `frames`.
 
 
 @dataclass(frozen=True)
@@ -36,10 +43,13 @@ class Padded:
     center: bool = False
 
     def __post_init__(self) -> None:
+        size = None if self.size is None else checks.size("size", self.size)
+        for side in size or ():
+            checks.integer("size", side, 1, _MAX_SIDE)
         checks.settle(
             self,
-            size=None if self.size is None else checks.size("size", self.size),
-            multiple=checks.integer("multiple", self.multiple),
+            size=size,
+            multiple=checks.integer("multiple", self.multiple, 1, _MAX_PATCH),
             fill=None if self.fill is None else checks.colour("fill", self.fill),
             center=checks.flag("center", self.center),
         )
@@ -70,12 +80,16 @@ class Patches:
     channels_first: bool | None = None
 
     def __post_init__(self) -> None:
-        merge, frames = checks.integer("merge", self.merge), checks.integer("frames", self.frames)
+        merge = checks.integer("merge", self.merge, 1, _MAX_REPEATS)
+        frames = checks.integer("frames", self.frames, 1, _MAX_REPEATS)
+        length = self.length
+        if length is not None:
+            length = checks.integer("length", length, merge**2, _MAX_LENGTH)
         first = merge > 1 or frames > 1 if self.channels_first is None else self.channels_first
         checks.settle(
             self,
-            size=checks.integer("size", self.size),
-            length=None if self.length is None else checks.integer("length", self.length),
+            size=checks.integer("size", self.size, 1, _MAX_PATCH),
+            length=length,
             merge=merge,
             frames=frames,
             channels_first=checks.flag("channels_first", first),
@@ -83,6 +97,15 @@ class Patches:
 
 
 Layout = Literal["list"] | Padded | Patches | None  # With None, a batch's images have one size.
+
+
+def check_layout(layout: object) -> None:
+    is_list = isinstance(layout, str) and layout == "list"
+    if not (layout is None or is_list or isinstance(layout, Padded | Patches)):
+        raise SettingsError(
+            'layout must be "list", or like gpuaug.Padded() or gpuaug.Patches(16), not '
+            f"{checks.shown(layout)}."
+        )
 
 
 class Arrangement(NamedTuple):

@@ -1,0 +1,128 @@
+"""What a layout asks of each image and of a whole batch, and the fields that it adds."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gpuaug.core.errors import Error
+from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.layouts import Arrangement, Layout, Padded, Patches, Sizes
+from gpuaug.transforms.plan import SizeFault
+
+# Padding to a batch's largest has two limits. An image whose long side is over _HARMLESS_SIDE may
+# be MAX_RATIO times as long as it is wide, which is Qwen-VL's limit.
+MAX_RATIO = 200
+_HARMLESS_SIDE = 2048
+# And a batch that takes over _HARMLESS_BYTES may be MAX_GROWTH times as large as its images.
+MAX_GROWTH = 16
+_HARMLESS_BYTES = 1 << 30
+
+
+def layout_fields(layout: Layout) -> tuple[str, ...]:
+    if isinstance(layout, Patches):
+        return "patch_coords", "image_counts", *(["patch_mask"] if layout.length else [])
+    return ("pixel_mask",) if isinstance(layout, Padded) else ()
+
+
+def check_fit(layout: Layout, sizes: Sizes) -> None:
+    """Raise SizeFault for an image that the layout cannot hold."""
+    if isinstance(layout, Patches):
+        _check_patches(layout, sizes)
+    elif isinstance(layout, Padded) and layout.size:
+        if (image := _first(sizes > layout.size)) is not None:
+            problem = f"{_comes_out(sizes[image])}, which Padded's size {layout.size} cannot hold"
+            longest = np.min(layout.size)
+            advice = f"End the transform's geometry with Resize(None, max_size={longest})"
+            raise SizeFault(image, problem, advice)
+    elif isinstance(layout, Padded):
+        extreme = sizes > np.maximum(MAX_RATIO * sizes[:, ::-1], _HARMLESS_SIDE)
+        if (image := _first(extreme)) is not None:
+            problem = (
+                f"{_comes_out(sizes[image])}, a ratio over the limit of {MAX_RATIO}, and its whole "
+                "batch would be padded to that"
+            )
+            raise SizeFault(image, problem, 'Give Resize a max_size, use layout="list"')
+
+
+def _check_patches(layout: Patches, sizes: Sizes) -> None:
+    block = layout.size * layout.merge
+    if (image := _first(sizes % block != 0)) is not None:
+        raise SizeFault(
+            image,
+            f"{_comes_out(sizes[image])}, and Patches needs multiples of {block}",
+            f"Resize with ResizeToPatches({block}, ...) or ResizeToArea(..., multiple={block})",
+            skippable=False,
+        )
+    patches = (sizes // layout.size).prod(axis=1, keepdims=True)
+    if layout.length and (image := _first(patches > layout.length)) is not None:
+        raise SizeFault(
+            image,
+            f"{_comes_out(sizes[image])}, which is {patches[image, 0]:,} patches, and the length "
+            f"of Patches is {layout.length:,}",
+            f"Raise that, resize with ResizeToPatches({block}, {layout.length // layout.merge**2})",
+        )
+
+
+def _first(unfit: NDArray[np.bool_]) -> int | None:
+    """The first image with any of its columns set."""
+    return int(unfit.any(axis=1).argmax()) if unfit.any() else None
+
+
+def _comes_out(size: Integers) -> str:
+    return f"comes out {size[0]:,} high and {size[1]:,} wide"
+
+
+def check_padding(arrangement: Arrangement, count: int, sample_keys: Sequence[str]) -> None:
+    """Refuse a batch of `count` bytes that would be nearly all padding, which no one sample is."""
+    layout, sizes, padded, *_ = arrangement
+    if not (isinstance(layout, Padded) and padded) or layout.size or count <= _HARMLESS_BYTES:
+        return
+    height, width = padded
+    if len(sizes) * height * width > MAX_GROWTH * sizes.prod(axis=1).sum():
+        tallest, widest = (sample_keys[row] for row in sizes.argmax(axis=0).tolist())
+        raise Error(
+            f"Sample {tallest!r} is {height:,} high and sample {widest!r} is {width:,} wide, so "
+            f"their batch would be padded to {count >> 20:,} MiB. Beyond "
+            f"{_HARMLESS_BYTES >> 20:,} MiB, the limit is {MAX_GROWTH} times the images' own size. "
+            'Give Resize a max_size, or use layout="list".'
+        )
+
+
+def masks_of(arrangement: Arrangement) -> dict[str, torch.Tensor]:
+    """The layout's fields that a model takes beside one view's images, on the host."""
+    layout, sizes, padded, corners, *_ = arrangement
+    found: dict[str, NDArray[np.generic]] = {}
+    if isinstance(layout, Patches):
+        grids = [_coords(*grid, layout.merge) for grid in (sizes // layout.size).tolist()]
+        if layout.length:
+            counts = np.array([len(grid) for grid in grids], np.int64)
+            found["patch_mask"] = np.arange(layout.length) < counts[:, None]
+            found["patch_coords"] = np.zeros((len(grids), layout.length, 2), np.int64)
+            for own, grid in zip(found["patch_coords"], grids, strict=True):
+                own[: len(grid)] = grid
+        else:
+            found["patch_coords"] = np.concatenate([np.empty((0, 2), np.int64), *grids])
+    elif padded:
+        found["pixel_mask"] = mask = np.zeros((len(sizes), *padded), np.bool_)
+        for own, (top, left), (height, width) in zip(
+            mask, corners.tolist(), sizes.tolist(), strict=True
+        ):
+            own[top : top + height, left : left + width] = True
+    return {name: torch.from_numpy(values) for name, values in found.items()}
+
+
+@lru_cache(maxsize=128)
+def _coords(rows: int, columns: int, merge: int) -> Integers:
+    """[patches, 2]: the row and the column of each patch, in the order in which they come."""
+    blocks = np.indices((rows, columns)).reshape(2, rows // merge, merge, columns // merge, merge)
+    return blocks.transpose(1, 3, 2, 4, 0).reshape(-1, 2)
+
+
+def cut_into_list(values: torch.Tensor, arrangement: Arrangement) -> list[torch.Tensor]:
+    """Each image as a view of the batch's values. To autograd they are separate tensors."""
+    pieces = values.unsafe_split_with_sizes(np.diff(arrangement.starts).tolist())
+    sizes = arrangement.sizes.tolist()
+    return [piece.view(-1, *size) for piece, size in zip(pieces, sizes, strict=True)]
