@@ -51,12 +51,14 @@ def levels_of(steps, seed=0):
     return augment([PHOTO], seed=seed)[0].permute(1, 2, 0).numpy().astype(int)
 
 
+@pytest.mark.slow
 def test_scale_jitter_draws_as_torchvision_does():
     twin = v2.ScaleJitter((200, 100))
     theirs = [params["size"] for params in their_params(twin, MANY)]
     assert_alike(draw_geometry(twin, [SHAPE] * MANY).sizes[:, 0], theirs)
 
 
+@pytest.mark.slow
 def test_zooming_out_draws_as_torchvision_does():
     twin = v2.RandomZoomOut(p=1)
     own = draw_geometry(twin, [SHAPE] * MANY).spans[:, 0, ::-1]
@@ -75,15 +77,15 @@ def test_zooming_out_puts_the_photo_on_its_fill(fill):
     assert np.array_equal(levels_of(twin), wanted)
 
 
-@pytest.mark.parametrize("count", [150, pytest.param(MANY, marks=pytest.mark.slow)])
-def test_crops_by_overlap_are_drawn_as_torchvision_draws_them(count):
+@pytest.mark.slow
+def test_crops_by_overlap_are_drawn_as_torchvision_draws_them():
     twin = v2.RandomIoUCrop()
     boxes = tv_tensors.BoundingBoxes(BOXES, format="XYXY", canvas_size=SHAPE)
     theirs = [
         [*map(params.get, ("top", "left", "height", "width")), *params["is_within_crop_area"]]
         if params
         else [0, 0, *SHAPE, 1, 1, 1]
-        for params in their_params(twin, count, boxes)
+        for params in their_params(twin, 1500, boxes)
     ]
     own = with_boxes(twin, MANY)
     kept = [spans.keeps_centres(each, BOXES) for each in own]
@@ -124,6 +126,7 @@ def detr(sides=range(480, 801, 32), first=(400, 500, 600), crop=(384, 600)):
     return [gpuaug.RandomHorizontalFlip(), RandomChoice([resize, cropped])]
 
 
+@pytest.mark.slow
 def test_detrs_two_ways_are_one_pass_with_its_sizes():
     random = np.random.default_rng(0)
     theirs = []

@@ -14,6 +14,7 @@ import gpuaug
 from gpuaug.core.values.geometry import shapes_of
 from gpuaug.core.values.spans import crop_offsets
 from gpuaug.transforms.plan import Plan, SizeFault
+from tests.support.hugging_face import import_or_skip
 from tests.support.replays import KEY, draw_geometry
 
 _RANDOM = np.random.default_rng(0)
@@ -22,7 +23,8 @@ SHAPES = [
     *map(tuple, np.exp(_RANDOM.uniform(3.4, 8.3, (2500, 2))).astype(int).tolist()),
     *map(tuple, (14 * _RANDOM.integers(1, 100, (500, 2))).tolist()),
 ]
-PHOTO = _RANDOM.integers(0, 256, (45, 70, 3), np.uint8)
+# With these sides no pixel lies between two boxes of the box filter, where Pillow may lose it.
+PHOTO = _RANDOM.integers(0, 256, (64, 96, 3), np.uint8)
 
 
 def sizes_of(steps, shapes=SHAPES):
@@ -41,11 +43,12 @@ def levels_of(steps, photo=PHOTO):
 @pytest.mark.slow
 @pytest.mark.parametrize(("side", "most"), [(16, 256), (14, 1024), (32, 49), (16, 1)])
 def test_patches_have_the_sizes_of_siglip2(side, most):
-    module = pytest.importorskip("transformers.models.siglip2.image_processing_siglip2")
+    module = import_or_skip("transformers.models.siglip2.image_processing_siglip2")
     wanted = [module.get_image_size_for_max_num_patches(*shape, side, most) for shape in SHAPES]
     assert sizes_of(gpuaug.ResizeToPatches(side, most)) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_scale", [None, 1.5])
 def test_patches_have_the_sizes_of_timm(max_scale):
     naflex = pytest.importorskip("timm.data.naflex_transforms")
@@ -58,7 +61,7 @@ def test_patches_have_the_sizes_of_timm(max_scale):
     ("multiple", "least", "most"), [(28, 3136, 1_003_520), (32, 65_536, 2**24), (28, 784, 3136)]
 )
 def test_areas_have_the_sizes_of_qwen(multiple, least, most):
-    module = pytest.importorskip("transformers.models.qwen2_vl.image_processing_qwen2_vl")
+    module = import_or_skip("transformers.models.qwen2_vl.image_processing_qwen2_vl")
     shapes = [*SHAPES, (1, 1), (1, 200), (2000, 10), (13, 14)]
     wanted = [module.smart_resize(*shape, multiple, least, most) for shape in shapes]
     step = gpuaug.ResizeToArea(most, min_pixels=least, multiple=multiple)
@@ -133,7 +136,7 @@ def test_crop_offsets_lie_in_the_resized_and_flipped_image(flip_first):
     steps = [gpuaug.Resize(30), gpuaug.RandomCrop(20)]
     steps.insert(0 if flip_first else 2, gpuaug.RandomHorizontalFlip(1))
     ((top, left),) = crop_offsets(draw_geometry(steps, [PHOTO.shape[:2]]).spans[0])
-    whole = np.array(Image.fromarray(PHOTO).resize((46, 30), Image.BILINEAR))[:, ::-1]
+    whole = np.array(Image.fromarray(PHOTO).resize((45, 30), Image.BILINEAR))[:, ::-1]
     assert abs(levels_of(steps) - whole[top : top + 20, left : left + 20]).max() <= 1
 
 
@@ -149,9 +152,9 @@ def test_a_plan_knows_the_sizes_that_a_bucket_leads_to():
 STEPS = {
     (32, 48): lambda how: gpuaug.ResizeToPatches(16, 6, how),
     (28, 42): lambda how: gpuaug.ResizeToArea(1400, multiple=14, interpolation=how),
-    (19, 30): lambda how: gpuaug.Resize(None, how, max_size=30),
-    (90, 140): lambda how: gpuaug.RandomShortestSize(90, interpolation=how),
-    (22, 35): lambda how: gpuaug.ScaleJitter(70, (0.5, 0.5), how),
+    (20, 30): lambda how: gpuaug.Resize(None, how, max_size=30),
+    (128, 192): lambda how: gpuaug.RandomShortestSize(128, interpolation=how),
+    (48, 72): lambda how: gpuaug.ScaleJitter(96, (0.75, 0.75), how),
 }
 
 
