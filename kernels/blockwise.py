@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, launch_options, thin, words
+from gpuaug.kernels.choice import below, cell, launch_options, thin, words
 
 # gpuaug.masks.blockwise explains these.
 _TRIES = tl.constexpr(10)
@@ -36,7 +36,7 @@ def _side(area: tl.tensor, log_aspect: tl.tensor) -> tl.tensor:
     return (halves.to(tl.int32) + 1) >> 1
 
 
-@triton.jit(do_not_specialize=["seed", "stream", "first", "batch", "complete"])
+@triton.jit(do_not_specialize=["seed", "stream", "first", "batch", "complete", "rows", "columns"])
 def _blockwise(
     masks: tl.tensor,
     indices: tl.tensor,
@@ -48,20 +48,19 @@ def _blockwise(
     first: tl.int64,
     batch: tl.int32,
     complete: tl.int32,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    rows: tl.int32,
+    columns: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
-    PATCHES: tl.constexpr = ROWS * COLUMNS
+    patches = rows * columns
     row = tl.program_id(0)
     position = first + row % batch
     first_draw = row // batch * _VIEW_DRAWS
     goal = tl.load(table + _FIELDS * row + _GOAL).to(tl.int32)
     offset = tl.load(table + _FIELDS * row + _OFFSET)
     patch = tl.arange(0, BLOCK)
-    y = patch // COLUMNS
-    x = patch % COLUMNS
-    in_grid = patch < PATCHES
+    y, x = cell(patch, columns)
+    in_grid = patch < patches
 
     # Add blocks until the goal is met, or too many in a row do not fit.
     masked = patch < 0  # All false.
@@ -69,17 +68,17 @@ def _blockwise(
     misses = 0
     draw = first_draw
     while (count < goal) & (misses < _TRIES):
-        limit = tl.minimum(goal - count, PATCHES // 2)
+        limit = tl.minimum(goal - count, patches // 2)
         share, tilt, down, across = words(seed, stream, position, draw)
         area = _MIN_AREA * 256 + (share.to(tl.int64) * (limit - _MIN_AREA) >> 24)
         log_aspect = (tilt.to(tl.int64) * _LOG_ASPECT >> 31) - _LOG_ASPECT
         height = _side(area, log_aspect)
         width = _side(area, -log_aspect)
-        top = below(down, ROWS - height + 1)
-        left = below(across, COLUMNS - width + 1)
+        top = below(down, rows - height + 1)
+        left = below(across, columns - width + 1)
         fresh = (y >= top) & (y < top + height) & (x >= left) & (x < left + width) & ~masked
         gain = tl.sum(fresh.to(tl.int32))
-        fits = (height < ROWS) & (width < COLUMNS) & (gain > 0) & (gain <= limit)
+        fits = (height < rows) & (width < columns) & (gain > 0) & (gain <= limit)
         masked = tl.where(fits, masked | fresh, masked)
         count += tl.where(fits, gain, 0)
         misses = tl.where(fits, 0, misses + 1)
@@ -89,7 +88,7 @@ def _blockwise(
         masked |= thin(seed, stream, position, first_draw + _PRIORITY_DRAWS, free, goal - count)
         count = goal
 
-    flat = row.to(tl.int64) * PATCHES + patch
+    flat = row.to(tl.int64) * patches + patch
     index = offset + tl.cumsum(masked.to(tl.int32), 0) - 1
     tl.store(masks + flat, masked, in_grid)
     tl.store(indices + index, flat, masked)
@@ -129,7 +128,7 @@ def blockwise(
         first,
         batch,
         int(complete),
-        ROWS=rows,
-        COLUMNS=columns,
+        rows,
+        columns,
         **launch_options(rows * columns),
     )

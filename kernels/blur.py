@@ -21,20 +21,20 @@ def gaussian(distance: tl.tensor, sigma: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _reflect(index: tl.tensor, SIZE: tl.constexpr) -> tl.tensor:
-    return SIZE - 1 - tl.abs(SIZE - 1 - tl.abs(index))
+def _reflect(index: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return size - 1 - tl.abs(size - 1 - tl.abs(index))
 
 
 @triton.jit
 def _sources(
-    first: tl.tensor, taps: tl.tensor, COUNT: tl.constexpr, RADIUS: tl.constexpr, SIZE: tl.constexpr
+    first: tl.tensor, taps: tl.tensor, COUNT: tl.constexpr, RADIUS: tl.constexpr, size: tl.tensor
 ) -> tl.tensor:
     """Along one axis, the pixels of a tile and its margins, reflected at the frame's edges.
 
     Further `taps` repeat the last one.
     """
-    last = tl.minimum(first + COUNT, SIZE) - 1 + RADIUS
-    return _reflect(tl.minimum(first - RADIUS + taps, last), SIZE)
+    last = tl.minimum(first + COUNT, size) - 1 + RADIUS
+    return _reflect(tl.minimum(first - RADIUS + taps, last), size)
 
 
 @triton.jit
@@ -83,16 +83,16 @@ def filtered(
     CODES: tl.constexpr,
     FIRST: tl.constexpr,
     SUBSTEP: tl.constexpr,
-    PLANE: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
+    plane: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
     DOWN: tl.constexpr,
     ACROSS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> tl.tuple:
-    """A tile of the frame at `source`, whose channels lie PLANE values apart.
+    """A tile of the frame at `source`, whose channels lie `plane` values apart.
 
     The stencil is that of SUBSTEP. Those from FIRST up to it `adjust` each pixel as it is loaded.
     """
@@ -104,15 +104,15 @@ def filtered(
     left = 0
     while left < COLUMNS + 2 * ACROSS:
         strip = left + tl.arange(0, SIDE)
-        columns = _sources(first_column, strip[None, :], COLUMNS, ACROSS, WIDTH)
+        columns = _sources(first_column, strip[None, :], COLUMNS, ACROSS, width)
         strip_red = tl.zeros((ROWS, SIDE), tl.float32)
         strip_green, strip_blue = strip_red, strip_red
         top = 0
         while top < ROWS + 2 * DOWN:
             band = top + tl.arange(0, SIDE)
-            offsets = _sources(first_row, band[:, None], ROWS, DOWN, HEIGHT) * WIDTH + columns
+            offsets = _sources(first_row, band[:, None], ROWS, DOWN, height) * width + columns
             pixel = source + offsets.reshape(SIDE * SIDE)  # Flat, which keeps a warp on a row.
-            r, g, b = tl.load(pixel), tl.load(pixel + PLANE), tl.load(pixel + 2 * PLANE)
+            r, g, b = tl.load(pixel), tl.load(pixel + plane), tl.load(pixel + 2 * plane)
             r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, SUBSTEP)
             down = _weights(stencil, amount, band[None, :], tl.arange(0, ROWS)[:, None], DOWN)
             strip_red = _product(down, r.reshape(SIDE, SIDE), strip_red, TENSOR_CORES)

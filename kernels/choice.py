@@ -26,6 +26,14 @@ def below(word: tl.tensor, bound: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def cell(patch: tl.tensor, columns: tl.tensor) -> tl.tuple:
+    """Each patch's row and column. For numbers of 16 bits, a product divides exactly."""
+    factor = tl.full((), 2**32 - 1, tl.uint32) // columns.to(tl.uint32)
+    row = tl.umulhi(patch.to(tl.uint32) + 1, factor).to(tl.int32)
+    return row, patch - row * columns
+
+
+@triton.jit
 def smallest(keys: tl.tensor, count: tl.tensor) -> tl.tensor:
     """Which are the `count` smallest of distinct keys. It takes about log2(len(keys)) rounds."""
     bound = tl.zeros((), tl.int64)

@@ -47,7 +47,7 @@ class Epilogue(NamedTuple):
     stop: int = 0
     functions: tuple[Any, ...] = ()  # The `Pointwise` functions that those may hold.
     codes: tuple[int, ...] = ()  # Of each function.
-    sums: torch.Tensor | None = None  # float32 [frames, tiles], to receive each tile's luma.
+    sums: torch.Tensor | None = None  # float32 [tiles], to receive each tile's luma.
     boxes: int = 0  # To erase, in the table's last columns. The resize takes none.
 
     @property
@@ -133,6 +133,18 @@ def solarize(
     r: tl.tensor, g: tl.tensor, b: tl.tensor, threshold: tl.tensor, mean: tl.tensor
 ) -> tl.tuple:
     return _solarize(r, threshold), _solarize(g, threshold), _solarize(b, threshold)
+
+
+@triton.jit
+def permute(
+    r: tl.tensor, g: tl.tensor, b: tl.tensor, order: tl.tensor, mean: tl.tensor
+) -> tl.tuple:
+    """Orders 0 to 5 are RGB, RBG, GRB, GBR, BRG and BGR."""
+    first = tl.where(order < 2.0, r, tl.where(order < 4.0, g, b))
+    earlier = tl.where(order < 2.0, g, r)
+    later = tl.where(order < 4.0, b, g)
+    swapped = (order == 1.0) | (order == 3.0) | (order == 5.0)
+    return first, tl.where(swapped, later, earlier), tl.where(swapped, earlier, later)
 
 
 @triton.jit

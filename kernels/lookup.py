@@ -7,15 +7,18 @@ import torch
 import triton
 import triton.language as tl
 
+from gpuaug.kernels import extents
 from gpuaug.kernels.colour import whole
+from gpuaug.kernels.extents import EXTENT, VALUES, Placement
 
 LEVELS = tl.constexpr(256)
 _WARPS = 8
 
 
-@triton.jit(do_not_specialize_on_alignment=["table"])
+@triton.jit(do_not_specialize_on_alignment=["table", "placed"])
 def _tabulate(
     levels: tl.tensor,
+    placed: tl.tensor,  # Their extents. If there are none, each frame has AREA pixels.
     table: tl.tensor,
     out: tl.tensor,
     functions: tl.tuple,
@@ -24,16 +27,23 @@ def _tabulate(
     PARAMETERS: tl.constexpr,
     FRAMES: tl.constexpr,
     AREA: tl.constexpr,
+    MULTIPLE: tl.constexpr,
 ) -> None:
     """A program has one channel of one frame. Those of other samples end at once."""
     frame = tl.program_id(0) // 3
     channel = tl.program_id(0) % 3
-    source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
+    if placed is None:
+        source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
+        plane, area = FRAMES * AREA, AREA
+    else:
+        source = levels + extents.start(placed + frame * EXTENT, MULTIPLE)
+        plane = extents.field(placed + frame * EXTENT, VALUES, MULTIPLE)
+        area = plane // FRAMES
     pair = table + frame // FRAMES * PARAMETERS + 2 * SUBSTEP
     code = tl.load(pair)
     for i in tl.static_range(len(functions)):
         if code == CODES[i]:
-            mapped = functions[i](source, channel, tl.load(pair + 1), FRAMES * AREA, AREA)
+            mapped = functions[i](source, channel, tl.load(pair + 1), plane, area)
             tl.store(out + tl.program_id(0) * LEVELS + tl.arange(0, LEVELS), mapped)
 
 
@@ -43,14 +53,20 @@ def tabulate(
     substep: int,
     functions: Sequence[Any],
     codes: tuple[int, ...],
+    placement: Placement | None = None,
 ) -> torch.Tensor:
     """float32 [frames, 3, 256] for planar `levels`. It is unset where no lookup was drawn."""
-    frames = levels.shape[2] if levels.ndim == 5 else 1
+    if placement:
+        frames, area = placement.form.frames, None
+    else:
+        frames = levels.shape[2] if levels.ndim == 5 else 1
+        area = levels.shape[-2] * levels.shape[-1]
     out = torch.empty(
-        (len(levels) * frames, 3, LEVELS.value), dtype=torch.float32, device=levels.device
+        (len(table) * frames, 3, LEVELS.value), dtype=torch.float32, device=levels.device
     )
     _tabulate[(3 * len(out),)](
         levels,
+        placement and placement.extents,
         table,
         out,
         tuple(functions),
@@ -58,7 +74,8 @@ def tabulate(
         SUBSTEP=substep,
         PARAMETERS=table.shape[1],
         FRAMES=frames,
-        AREA=levels.shape[-2] * levels.shape[-1],
+        AREA=area,
+        MULTIPLE=placement and placement.form.multiple,
         num_warps=_WARPS,
         enable_fp_fusion=False,  # Pillow rounds each product, and its tables show that.
     )

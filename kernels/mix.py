@@ -33,47 +33,50 @@ def _write_labels(
         tl.store(soft + label, weight, label < CLASSES)
 
 
-@triton.jit
+# Triton compiles once more if `length` is a multiple of 16, and then loads and stores are wide.
+@triton.jit(do_not_specialize=["height", "width"])
 def _mix(
     images: tl.tensor,
     out: tl.tensor,
     soft: tl.tensor,
     table: tl.tensor,
-    VALUES: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
+    length: tl.tensor,
+    height: tl.int32,
+    width: tl.int32,
     PIXEL: tl.constexpr,
     CLASSES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """An image has VALUES values, and PIXEL of them in a row belong to one pixel."""
-    BLOCKS: tl.constexpr = (VALUES + BLOCK - 1) // BLOCK
-    row = (tl.program_id(0) // BLOCKS).to(tl.int64)
-    block = tl.program_id(0) % BLOCKS
+    """An image has `length` values, and PIXEL of them in a row belong to one pixel."""
+    blocks = (length + (BLOCK - 1)) // BLOCK
+    row = (tl.program_id(0) // blocks).to(tl.int64)
+    block = tl.program_id(0) % blocks
     drawn = table + row * COLUMNS
     if block == 0:
         _write_labels(soft + row * CLASSES, drawn, CLASSES, BLOCK)
 
     index = block * BLOCK + tl.arange(0, BLOCK)
-    in_image = index < VALUES
-    values = tl.load(images + row * VALUES + index, in_image)
+    in_image = index < length
+    values = tl.load(images + row * length + index, in_image)
     share = tl.load(drawn + _SHARE)
     top = tl.load(drawn + _BOX).to(tl.int32)
     bottom = tl.load(drawn + _BOX + 2).to(tl.int32)
     if (share > 0) | (top < bottom):
         partner = tl.load(drawn + _PARTNER).to(tl.int64)
-        others = tl.load(images + partner * VALUES + index, in_image)
+        others = tl.load(images + partner * length + index, in_image)
         own = values.to(tl.float32)
         blend = own + share * (others.to(tl.float32) - own)
         if out.dtype.element_ty == tl.uint8:
             blend += 0.5  # The cast truncates.
-        left = tl.load(drawn + _BOX + 1).to(tl.int32)
-        right = tl.load(drawn + _BOX + 3).to(tl.int32)
-        x = index // PIXEL % WIDTH
-        y = index // (PIXEL * WIDTH) % HEIGHT
-        in_box = (y >= top) & (y < bottom) & (x >= left) & (x < right)
-        values = tl.where(in_box, others, blend.to(out.dtype.element_ty))
-    tl.store(out + row * VALUES + index, values, in_image)
+        values = blend.to(out.dtype.element_ty)
+        if top < bottom:
+            left = tl.load(drawn + _BOX + 1).to(tl.int32)
+            right = tl.load(drawn + _BOX + 3).to(tl.int32)
+            pixel = index.to(tl.uint32) // PIXEL
+            x = (pixel % width).to(tl.int32)
+            y = (pixel // width % height).to(tl.int32)
+            values = tl.where((y >= top) & (y < bottom) & (x >= left) & (x < right), others, values)
+    tl.store(out + row * length + index, values, in_image)
 
 
 def mix(images: torch.Tensor, out: torch.Tensor, soft: torch.Tensor, table: torch.Tensor) -> None:
@@ -87,9 +90,8 @@ def mix(images: torch.Tensor, out: torch.Tensor, soft: torch.Tensor, table: torc
         out,
         soft,
         table,
-        VALUES=values,
-        HEIGHT=images.shape[-2],
-        WIDTH=images.shape[-1],
+        values,
+        *images.shape[-2:],
         PIXEL=1 if images.is_contiguous() else images.shape[1],
         CLASSES=soft.shape[1],
         BLOCK=_BLOCK,

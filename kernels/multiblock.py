@@ -7,7 +7,15 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import PRIORITY_SHIFT, TIER_SHIFT, below, launch_options, smallest, words
+from gpuaug.kernels.choice import (
+    PRIORITY_SHIFT,
+    TIER_SHIFT,
+    below,
+    cell,
+    launch_options,
+    smallest,
+    words,
+)
 
 # A draw's number is one of these bases plus a count. Draws for the targets start at 0.
 _CONTEXT_DRAWS = tl.constexpr(1 << 28)
@@ -21,7 +29,7 @@ _IN_TARGET = tl.constexpr(2)
 # These change from batch to batch, which must not compile the kernel again.
 _VARYING = """
     seed stream first batch target_height target_width context_height context_width min_context
-    width
+    width rows columns
 """
 
 
@@ -41,44 +49,44 @@ def _multiblock(
     context_width: tl.int32,
     min_context: tl.int32,
     width: tl.int32,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    rows: tl.int32,
+    columns: tl.int32,
     TARGETS: tl.constexpr,
     CONTEXTS: tl.constexpr,
     TRIES: tl.constexpr,
     PUBLISHED: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    PATCHES: tl.constexpr = ROWS * COLUMNS
+    patches = rows * columns
     REACH: tl.constexpr = 0 if PUBLISHED else 1  # Published blocks miss the last row and column.
     sample = tl.program_id(0).to(tl.int64)
     position = first + sample
     patch = tl.arange(0, BLOCK)
-    y = patch // COLUMNS
-    x = patch % COLUMNS
+    y, x = cell(patch, columns)
     area = target_height * target_width
+    # If `patch` counts within a target, this is how far it lies from the corner, in the grid.
+    within = patch + cell(patch, target_width)[0] * (columns - target_width)
 
     # Draw the targets until they leave room for a context. The last attempt stacks them on one
     # spot, which the caller has checked to be enough.
-    taken = patch >= PATCHES  # What pads the tile beyond the grid is never free.
+    taken = patch >= patches  # What pads the tile beyond the grid is never free.
     room = 0
     attempt = 0
     while (room < min_context) & (attempt <= TRIES):
-        taken = patch >= PATCHES
+        taken = patch >= patches
         for target in range(TARGETS):
             draw = attempt * TARGETS + tl.where(attempt < TRIES, target, 0)
             down, across, _, _ = words(seed, stream, position, draw)
-            top = below(down, ROWS - target_height + REACH)
-            left = below(across, COLUMNS - target_width + REACH)
+            top = below(down, rows - target_height + REACH)
+            left = below(across, columns - target_width + REACH)
             in_rows = (y >= top) & (y < top + target_height)
             taken |= in_rows & (x >= left) & (x < left + target_width)
-            # Here `patch` counts within the block, and `inside` is that patch's index in the grid.
-            inside = (top + patch // target_width) * COLUMNS + left + patch % target_width
+            inside = top * columns + left + within
             row = targets + (sample + target * batch) * area
             tl.store(row + patch, inside, patch < area)
         room = tl.sum((~taken).to(tl.int32))
         attempt += 1
-    tl.store(union + sample * PATCHES + patch, taken, patch < PATCHES)
+    tl.store(union + sample * patches + patch, taken, patch < patches)
 
     for context in range(CONTEXTS):
         seen = patch < 0  # All false.
@@ -87,8 +95,8 @@ def _multiblock(
         while (length < min_context) & (attempt < TRIES):
             draw = _CONTEXT_DRAWS + context * TRIES + attempt
             down, across, _, _ = words(seed, stream, position, draw)
-            top = below(down, ROWS - context_height + REACH)
-            left = below(across, COLUMNS - context_width + REACH)
+            top = below(down, rows - context_height + REACH)
+            left = below(across, columns - context_width + REACH)
             in_rows = (y >= top) & (y < top + context_height)
             seen = in_rows & (x >= left) & (x < left + context_width)
             seen &= ~taken
@@ -100,7 +108,7 @@ def _multiblock(
         tier = tl.where(seen, _IN_CONTEXT, tl.where(taken, _IN_TARGET, _FREE))
         keys = tier.to(tl.int64) << TIER_SHIFT | patch
         if not PUBLISHED:
-            draws = _PRIORITY_DRAWS + context * PATCHES + patch
+            draws = _PRIORITY_DRAWS + context * patches + patch
             priority, _, _, _ = words(seed, stream, position, draws)
             keys |= priority.to(tl.int64) << PRIORITY_SHIFT
         kept = smallest(keys, length)
@@ -153,8 +161,8 @@ def multiblock(
         context_width,
         min_context,
         width,
-        ROWS=rows,
-        COLUMNS=columns,
+        rows,
+        columns,
         TARGETS=len(targets),
         CONTEXTS=count,
         TRIES=tries,

@@ -10,7 +10,7 @@ import triton.language as tl
 from gpuaug.kernels.choice import launch_options, thin
 
 
-@triton.jit(do_not_specialize=["seed", "stream", "first", "width"])
+@triton.jit(do_not_specialize=["seed", "stream", "first", "width", "patches"])
 def _random_patch(
     keep: tl.tensor,
     mask: tl.tensor,
@@ -19,19 +19,19 @@ def _random_patch(
     stream: tl.uint32,
     first: tl.int64,
     width: tl.int32,
-    PATCHES: tl.constexpr,
+    patches: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:
     sample = tl.program_id(0).to(tl.int64)
     patch = tl.arange(0, BLOCK)
-    in_grid = patch < PATCHES
+    in_grid = patch < patches
     kept = thin(seed, stream, first + sample, 0, in_grid, width)
     # The kept patches and then the others, each ascending: a prefix sum gives that without a sort.
     so_far = tl.cumsum(kept.to(tl.int32), 0)
     index = tl.where(kept, so_far - 1, width + patch - so_far)
     tl.store(keep + sample * width + index, patch, kept)
-    tl.store(mask + sample * PATCHES + patch, tl.where(kept, 0.0, 1.0), in_grid)
-    tl.store(restore + sample * PATCHES + patch, index, in_grid)
+    tl.store(mask + sample * patches + patch, tl.where(kept, 0.0, 1.0), in_grid)
+    tl.store(restore + sample * patches + patch, index, in_grid)
 
 
 def random_patch(
@@ -56,6 +56,6 @@ def random_patch(
         stream,
         first,
         keep.shape[1],
-        PATCHES=patches,
+        patches,
         **launch_options(patches, per_warp=64),
     )

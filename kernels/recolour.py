@@ -1,10 +1,11 @@
 """Resize and recolour a batch, with a further launch only where pixels depend on other pixels.
 
 The first operations are the resize kernel's epilogue. One that needs the image's mean opens another
-launch, and so does one that reads other pixels: `_launches_of` has the rules. Between launches,
+launch, and so does one that reads other pixels: `launches_of` has the rules. Between launches,
 the batch is planar levels: float32, or bytes if every operation would round them anyway.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,11 +14,12 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels import lookup, resize
+from gpuaug.kernels import extents, lookup, resize
 from gpuaug.kernels.blur import filtered
 from gpuaug.kernels.colour import Epilogue, Gather, Lookup, Pointwise, Stencil, adjust, luma_sum
+from gpuaug.kernels.extents import AREA_WIDTH, EXTENT, FIRST_TILE, Placement
 from gpuaug.kernels.lookup import LEVELS, looked_up
-from gpuaug.kernels.store import ERASURE, store
+from gpuaug.kernels.store import ERASURE, pad, store
 
 Operation = Pointwise | Stencil | Gather | Lookup
 Substeps = tuple[tuple[int, ...], ...]  # The codes that each may hold. The first operation has 1.
@@ -46,7 +48,7 @@ class Launch(NamedTuple):
 
 
 @cache
-def _launches_of(operations: tuple[Operation, ...], substeps: Substeps) -> list[Launch]:
+def launches_of(operations: tuple[Operation, ...], substeps: Substeps, boxes: int) -> list[Launch]:
     """Cut a view's substeps into launches: the resize, and then those of `_recolour`."""
     launches = [Launch(0, 0)]
     for index, codes in enumerate(substeps):
@@ -68,6 +70,8 @@ def _launches_of(operations: tuple[Operation, ...], substeps: Substeps) -> list[
             codes=tuple(sorted({*last.codes, *pointwise})),
             needs_mean=last.needs_mean or needs_mean,
         )
+    if boxes and len(launches) == 1:  # The resize has no registers to spare for noise.
+        launches.append(Launch(len(substeps), len(substeps)))
     return launches
 
 
@@ -80,27 +84,34 @@ def _can_join(launch: Launch, stencil: Stencil) -> bool:
 
 @triton.jit
 def load_tile(
-    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, PLANE: tl.constexpr
+    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, plane: tl.tensor
 ) -> tl.tuple:
     """Levels in float32."""
     r = tl.load(source + offsets, inside, 0).to(tl.float32)
-    g = tl.load(source + PLANE + offsets, inside, 0).to(tl.float32)
-    b = tl.load(source + 2 * PLANE + offsets, inside, 0).to(tl.float32)
+    g = tl.load(source + plane + offsets, inside, 0).to(tl.float32)
+    b = tl.load(source + 2 * plane + offsets, inside, 0).to(tl.float32)
     return r, g, b
 
 
 @triton.jit
-def _total(sums: tl.tensor, COUNT: tl.constexpr) -> tl.tensor:
+def _total(sums: tl.tensor, count: tl.tensor) -> tl.tensor:
     totals = tl.zeros((_SUMS_AT_ONCE,), tl.float32)
-    for start in range(0, COUNT, _SUMS_AT_ONCE):
+    start = 0
+    while start < count:
         index = start + tl.arange(0, _SUMS_AT_ONCE)
-        totals += tl.load(sums + index, index < COUNT, 0.0)
+        totals += tl.load(sums + index, index < count, 0.0)
+        start += _SUMS_AT_ONCE
     return tl.sum(totals, 0)
 
 
-@triton.jit(do_not_specialize_on_alignment=["table"])
+@triton.jit(
+    do_not_specialize=["count"], do_not_specialize_on_alignment=["table", "earlier", "placed"]
+)
 def _recolour(
     levels: tl.tensor,
+    count: tl.tensor,  # Of the frames. These three are None for a fixed size.
+    earlier: tl.tensor,  # The extents in `levels`,
+    placed: tl.tensor,  # and in `out`.
     earlier_sums: tl.tensor,
     tables: tl.tensor,
     table: tl.tensor,
@@ -120,6 +131,8 @@ def _recolour(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
+    FORM: tl.constexpr,
+    MULTIPLE: tl.constexpr,  # That of the form of `levels`.
     PARAMETERS: tl.constexpr,
     BOXES: tl.constexpr,
     FIRST: tl.constexpr,
@@ -135,23 +148,39 @@ def _recolour(
     COLUMNS: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> None:
-    ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
-    TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
-    AREA: tl.constexpr = HEIGHT * WIDTH
-    PLANE: tl.constexpr = FRAMES * AREA
-    frame = tl.program_id(0) // TILES
-    tile = tl.program_id(0) % TILES
-    first_row = tile // ABREAST * ROWS
-    first_column = tile % ABREAST * COLUMNS
+    if FORM is None:
+        ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+        TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
+        frame = tl.program_id(0) // TILES
+        tile = tl.program_id(0) % TILES
+        first_row = tile // ABREAST * ROWS
+        first_column = tile % ABREAST * COLUMNS
+        height, width = HEIGHT, WIDTH
+        plane = FRAMES * HEIGHT * WIDTH
+        # The frame's red plane: each earlier clip has two more planes for each of its frames.
+        source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * (HEIGHT * WIDTH)
+        first_tile, tiles = frame * TILES, TILES
+    else:
+        frame, tile = extents.find(placed + FIRST_TILE, count, EXTENT)
+        extent = placed + frame * EXTENT
+        first_row, first_column = extents.corner(extent, tile, FORM, ROWS, COLUMNS)
+        if len(FORM.padding) > 0:  # noqa: SIM102
+            if not extents.in_frame(extent, first_row, first_column):
+                pad(out, extent, first_row, first_column, FORM, ROWS, COLUMNS)
+                return
+        extent = earlier + frame * EXTENT
+        height, width = extents.size(extent)[0], extents.field(extent, AREA_WIDTH, MULTIPLE)
+        plane = FRAMES * height * width
+        source = levels + extents.start(extent, MULTIPLE)
+        first_tile = extents.field(extent, FIRST_TILE, 1)
+        tiles = tl.cdiv(height, ROWS) * tl.cdiv(width, COLUMNS)
     row = first_row + tl.arange(0, ROWS)[:, None]
     column = first_column + tl.arange(0, COLUMNS)[None, :]
-    # The frame's red plane: each earlier clip has two more planes for each of its frames.
-    source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
     parameters = table + frame // FRAMES * PARAMETERS
 
     mean = 0.0
     if earlier_sums is not None:
-        mean = _total(earlier_sums + frame * TILES, TILES) / AREA
+        mean = _total(earlier_sums + first_tile, tiles) / (height * width)
 
     if STENCIL_CODE != 0 and tl.load(parameters + 2 * STENCIL_SUBSTEP) == STENCIL_CODE:
         r, g, b = filtered(
@@ -165,9 +194,9 @@ def _recolour(
             CODES=CODES,
             FIRST=FIRST,
             SUBSTEP=STENCIL_SUBSTEP,
-            PLANE=PLANE,
-            HEIGHT=HEIGHT,
-            WIDTH=WIDTH,
+            plane=plane,
+            height=height,
+            width=width,
             DOWN=DOWN,
             ACROSS=ACROSS,
             ROWS=ROWS,
@@ -175,8 +204,8 @@ def _recolour(
             TENSOR_CORES=TENSOR_CORES,
         )
     else:
-        inside = (row < HEIGHT) & (column < WIDTH)
-        r, g, b = load_tile(source, row * WIDTH + column, inside, PLANE)
+        inside = (row < height) & (column < width)
+        r, g, b = load_tile(source, row * width + column, inside, plane)
         if STENCIL_CODE:
             r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, STENCIL_SUBSTEP)
     for i in tl.static_range(len(gathers)):
@@ -185,7 +214,7 @@ def _recolour(
             down = first_row + pixel // COLUMNS
             across = first_column + pixel % COLUMNS
             own = tl.load(parameters + 2 * FIRST + 1)
-            found = gathers[i](source, down, across, own, parameters, PLANE, HEIGHT, WIDTH)
+            found = gathers[i](source, down, across, own, parameters, plane, height, width)
             r = found[0].reshape(ROWS, COLUMNS)
             g = found[1].reshape(ROWS, COLUMNS)
             b = found[2].reshape(ROWS, COLUMNS)
@@ -199,7 +228,7 @@ def _recolour(
     REST: tl.constexpr = STENCIL_SUBSTEP if STENCIL_CODE else FIRST
     r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, REST, STOP)
     if sums is not None:
-        part = luma_sum(r, g, b, HEIGHT - first_row, WIDTH - first_column)
+        part = luma_sum(r, g, b, height - first_row, width - first_column)
         tl.store(sums + tl.program_id(0), part)
     store(
         out,
@@ -210,13 +239,15 @@ def _recolour(
         gains=(gain0, gain1, gain2),
         biases=(bias0, bias1, bias2),
         table=table,
+        placed=placed,
+        height=height,
+        width=width,
         PARAMETERS=PARAMETERS,
         BOXES=BOXES,
         CHANNELS=CHANNELS,
         FRAMES=FRAMES,
-        HEIGHT=HEIGHT,
-        WIDTH=WIDTH,
         PLANAR=PLANAR,
+        FORM=FORM,
     )
 
 
@@ -227,6 +258,7 @@ class _Destination(NamedTuple):
     gain: Sequence[float]
     bias: Sequence[float]
     epilogue: Epilogue
+    placement: Placement | None
 
 
 class KernelChain:
@@ -237,6 +269,9 @@ class KernelChain:
     each substep, any warps, the lobes if it `draws_filter`, and then the `boxes` to erase. For a
     plain resize it may be None. `rounds` says that there are operations, and that all of them work
     in whole levels.
+
+    Where sizes vary, `out` is flat. `placements` then say where the frames lie between launches,
+    if there are several, and in `out`. Each frame must pass `check_stencils`.
     """
 
     def __init__(
@@ -252,20 +287,30 @@ class KernelChain:
         draws_filter: bool = False,
         rounds: bool = False,
         tile: Sequence[int] | None = None,
+        placements: Sequence[Placement] = (),
     ) -> None:
-        height, width = out.shape[-2:]
-        self._launches = _launches_of(tuple(operations), substeps)
-        if boxes and len(self._launches) == 1:  # The resize has no registers to spare for noise.
-            self._launches = [*self._launches, Launch(len(substeps), len(substeps))]
-        stencils = [each for each in operations if isinstance(each, Stencil)]
-        if any(stencil.down >= height or stencil.across >= width for stencil in stencils):
-            raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
+        self._launches = launches_of(tuple(operations), substeps, boxes)
+        self._between = placements[0] if placements else None
+        self._last = placements[-1] if placements else None
+        if self._between:
+            images = len(self._between.extents) // self._between.form.frames
+            self._rows, self._columns = self._between.tile
+            self._tiles = self._between.tiles
+            self._levels_shape: tuple[int, ...] = (self._between.values,)
+        else:
+            images, _, *sides = out.shape
+            height, width = sides[-2:]
+            check_stencils(operations, height, width)
+            self._rows, self._columns = tile[:2] if tile else resize.fitted_tile(height, width)
+            frames = images * math.prod(sides[:-2])
+            self._tiles = frames * resize.count_tiles(height, width, self._rows, self._columns)
+            self._levels_shape = images, 3, *sides
         extras = sum(
             max((getattr(operations[code - 1], "columns", 0) for code in codes), default=0)
             for codes in substeps
         )
         if columns := 2 * len(substeps) + extras + draws_filter + boxes * ERASURE.value:
-            _check_table(table, (len(out), columns))
+            _check_table(table, (images, columns))
         self._out = out
         self._operations = operations
         self._table = table if columns else None
@@ -274,14 +319,11 @@ class KernelChain:
         self._lobes_column = 2 * len(substeps) + extras if draws_filter else None
         self._gain = gain
         self._bias = bias
-        self._frames = out.shape[2] if out.ndim == 5 else 1
         self._tile = tile
-        self._rows, self._columns = tile[:2] if tile else resize.fitted_tile(height, width)
-        self._tiles = resize.count_tiles(height, width, self._rows, self._columns)
         self._resized = self._destination(0)
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor, **sampling: Any) -> None:
-        """`sampling` are the keywords of `resize.resize` that choose its filter."""
+        """`sampling` are the keywords of `resize.resize` that choose its filter and its programs."""
         resize.resize(
             pixels,
             crops,
@@ -290,6 +332,7 @@ class KernelChain:
             bias=self._resized.bias,
             tile=self._tile,
             epilogue=self._resized.epilogue,
+            placement=self._resized.placement,
             lobes_column=self._lobes_column,
             **sampling,
         )
@@ -300,11 +343,14 @@ class KernelChain:
         for index, launch in enumerate(self._launches[1:], 1):
             tuning = resize.tuning()
             target = self._destination(index)
-            images = target.images
+            images, placement = target.images, target.placement
             stencil = self._operations[launch.stencil - 1] if launch.stencil else _NO_STENCIL
             assert isinstance(stencil, Stencil)
-            _recolour[(len(images) * self._frames * self._tiles,)](
+            _recolour[(placement.tiles if placement else self._tiles,)](
                 earlier.images,
+                placement and len(placement.extents),
+                self._between and self._between.extents,
+                placement and placement.extents,
                 earlier.epilogue.sums,
                 self._tabulate(earlier.images, launch),
                 target.epilogue.table,
@@ -315,11 +361,8 @@ class KernelChain:
                 target.epilogue.functions,
                 stencil.function,
                 tuple(map(self._function, launch.gathers)),
-                CHANNELS=images.shape[1],
-                FRAMES=self._frames,
-                HEIGHT=images.shape[-2],
-                WIDTH=images.shape[-1],
-                PLANAR=images.is_contiguous(),
+                **resize.shape_constants(images, placement),
+                MULTIPLE=self._between and self._between.form.multiple,
                 PARAMETERS=target.epilogue.parameters,
                 BOXES=target.epilogue.boxes,
                 FIRST=launch.first,
@@ -344,7 +387,9 @@ class KernelChain:
         if self._table is None or not launch.lookups:
             return None
         functions = [self._function(code) for code in launch.lookups]
-        return lookup.tabulate(levels, self._table, launch.first, functions, launch.lookups)
+        return lookup.tabulate(
+            levels, self._table, launch.first, functions, launch.lookups, self._between
+        )
 
     def _function(self, code: int) -> Any:
         return self._operations[code - 1].function
@@ -355,15 +400,19 @@ class KernelChain:
         functions = tuple(map(self._function, launch.codes))
         epilogue = Epilogue(self._table, launch.first, launch.stop, functions, launch.codes)
         if index + 1 == len(self._launches):
-            return _Destination(out, self._gain, self._bias, epilogue._replace(boxes=self._boxes))
+            epilogue = epilogue._replace(boxes=self._boxes)
+            return _Destination(out, self._gain, self._bias, epilogue, self._last)
         if self._launches[index + 1].needs_mean:
-            shape = len(out) * self._frames, self._tiles
-            sums = torch.empty(shape, dtype=torch.float32, device=out.device)
+            sums = torch.empty((self._tiles,), dtype=torch.float32, device=out.device)
             epilogue = epilogue._replace(sums=sums)
-        levels = torch.empty(
-            (len(out), 3, *out.shape[2:]), dtype=self._levels_type, device=out.device
-        )
-        return _Destination(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue)
+        levels = torch.empty(self._levels_shape, dtype=self._levels_type, device=out.device)
+        return _Destination(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue, self._between)
+
+
+def check_stencils(operations: Sequence[Operation], height: int, width: int) -> None:
+    stencils = [each for each in operations if isinstance(each, Stencil)]
+    if any(stencil.down >= height or stencil.across >= width for stencil in stencils):
+        raise ValueError(f"A stencil reaches further than a {height}x{width} image reflects.")
 
 
 def _check_table(table: torch.Tensor | None, shape: tuple[int, int]) -> None:

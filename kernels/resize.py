@@ -8,13 +8,16 @@ row is resized across once per tile, and not once for each output row that it to
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 
+from gpuaug.kernels import extents
 from gpuaug.kernels.colour import Epilogue, adjust, luma_sum
-from gpuaug.kernels.store import store
+from gpuaug.kernels.extents import EXTENT, FIRST_TILE, Placement
+from gpuaug.kernels.store import pad, store
 
 # A crop is described by a row of float64, which holds byte offsets exactly and keeps a pixel's
 # centre accurate in an image of any size:
@@ -23,7 +26,7 @@ from gpuaug.kernels.store import store
 #   6 width     7 origin    8 step     across the crop
 # Output pixel i is centred at origin + (i + 0.5) * step. A flip is a negative step.
 # A pixel centred outside the crop is padding. Offsets within one crop are 32-bit, to save
-# registers.
+# registers. Where sizes vary, a further field counts the tiles of all earlier crops.
 FIELDS = tl.constexpr(9)
 _OFFSET = tl.constexpr(1)
 _STRIDE = tl.constexpr(2)
@@ -33,6 +36,7 @@ _ACROSS = tl.constexpr(6)
 # A filter is named by how many pixels it reaches, and 0 is the nearest neighbour.
 _BILINEAR = tl.constexpr(1)
 _BICUBIC = tl.constexpr(2)
+_BOX = tl.constexpr(4)  # The exception: it reaches half a pixel.
 # A centre between two pixels takes the later one, however it was rounded.
 _TIE = tl.constexpr(1e-7)
 # Padding's modes. 0 is constant, and 2 reflects without repeating the edge.
@@ -99,9 +103,18 @@ def _axis(
     support = stretch * (LOBES if LOBES else 1)
     first = tl.maximum((centre - support + 0.5).to(tl.int32), 0)
     stop = tl.minimum(tl.ceil(centre + support - 0.5).to(tl.int32), size)
+    inside = (centre > 0.0) & (centre < size)
+    if LOBES == _BOX:
+        # Its edge is sharp, so float64 chooses the taps. They are as many as `stretch`, rounded
+        # either way, and a box centred on them has its edges a quarter of a pixel from any tap.
+        before = tl.floor(centre - 0.5 * stretch + (0.5 + _TIE))
+        after = tl.floor(centre + 0.5 * stretch + (0.5 + _TIE))
+        first = tl.maximum(before.to(tl.int32), 0)
+        stop = tl.minimum(after.to(tl.int32), size)
+        centre = 0.5 * (before + after)
+        stretch = tl.floor(stretch) + 0.5
     shrink = 1.0 / stretch.to(tl.float32)
     distance = (first.to(tl.float64) + 0.5 - centre).to(tl.float32) * shrink
-    inside = (centre > 0.0) & (centre < size)
     return size, first, stop, tl.where(inside, distance, _BEYOND), shrink
 
 
@@ -110,6 +123,8 @@ def _weight(distance: tl.tensor, present: tl.tensor, LOBES: tl.constexpr) -> tl.
     x = tl.abs(distance)
     if LOBES <= _BILINEAR:
         weight = tl.maximum(1.0 - x, 0.0)
+    elif LOBES == _BOX:
+        weight = tl.where(x < 0.5, 1.0, 0.0)
     elif LOBES == _BICUBIC:  # Keys' cubic with a = -0.5, as in Pillow.
         near = (1.5 * x - 2.5) * x * x + 1.0
         far = ((2.5 - 0.5 * x) * x - 4.0) * x + 2.0
@@ -131,7 +146,7 @@ def _levels(
     """End a pass. Like Pillow, clamp the cubic's overshoot after each of the two."""
     scale = 1.0 / tl.maximum(weights.to(tl.float32), 1e-6)  # Outside the crop, all sums are 0.
     red, green, blue = red * scale, green * scale, blue * scale
-    if LOBES > _BILINEAR:
+    if LOBES > _BILINEAR and LOBES != _BOX:
         red = tl.minimum(tl.maximum(red, 0.0), 255.0)
         green = tl.minimum(tl.maximum(green, 0.0), 255.0)
         blue = tl.minimum(tl.maximum(blue, 0.0), 255.0)
@@ -195,7 +210,7 @@ def _down(
         coarse = weight.to(tl.float16)
         band = band.to(tl.float16)
         total = tl.dot(coarse, band, total)
-        if LOBES > _BILINEAR:
+        if LOBES > _BILINEAR and LOBES != _BOX:
             total = tl.dot((weight - coarse).to(tl.float16), band, total)
     else:
         total = tl.dot(weight, band, total, input_precision="ieee")
@@ -212,14 +227,16 @@ def _frame(crop: tl.tensor, view_frames: tl.tensor) -> tl.tensor:
 
 
 @triton.jit(
-    do_not_specialize=["view_stride", "view_frames"],
-    do_not_specialize_on_alignment=["table", "pixels", "crops"],
+    do_not_specialize=["view_stride", "view_frames", "count"],
+    do_not_specialize_on_alignment=["table", "pixels", "crops", "placed"],
 )
 def _resize(
     pixels: tl.tensor,
     crops: tl.tensor,
     view_stride: tl.tensor,  # In `crops`. Both are None for one view.
     view_frames: tl.tensor,
+    count: tl.tensor,  # Of a view's crops. Both are None for a fixed size.
+    placed: tl.tensor,
     table: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
@@ -235,6 +252,7 @@ def _resize(
     HEIGHT: tl.constexpr,
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
+    FORM: tl.constexpr,
     LOBES: tl.constexpr,
     ANTIALIAS: tl.constexpr,
     MODE: tl.constexpr,
@@ -248,18 +266,33 @@ def _resize(
     BAND: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> None:
-    ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
-    TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
-    crop = crops + tl.program_id(0) // TILES * FIELDS
     if view_stride is not None:
-        crop += tl.program_id(1) * view_stride
+        crops += tl.program_id(1) * view_stride
+    if FORM is None:
+        ABREAST: tl.constexpr = (WIDTH + COLUMNS - 1) // COLUMNS
+        TILES: tl.constexpr = ABREAST * ((HEIGHT + ROWS - 1) // ROWS)
+        crop = crops + tl.program_id(0) // TILES * FIELDS
+        tile = tl.program_id(0) % TILES
+    else:
+        index, tile = extents.find(crops + FIELDS, count, FIELDS + 1)
+        crop = crops + index * (FIELDS + 1)
     if LOBES_COLUMN is not None:
         sample = _frame(crop, view_frames) // FRAMES
         if tl.load(table + sample * PARAMETERS + LOBES_COLUMN) != LOBES:
             return
-    tile = tl.program_id(0) % TILES
-    first_row = tile // ABREAST * ROWS
-    first_column = tile % ABREAST * COLUMNS
+    if FORM is None:
+        first_row = tile // ABREAST * ROWS
+        first_column = tile % ABREAST * COLUMNS
+        height = HEIGHT
+    else:
+        extent = placed + _frame(crop, view_frames) * EXTENT
+        first_row, first_column = extents.corner(extent, tile, FORM, ROWS, COLUMNS)
+        height = extents.size(extent)[0]
+        # A view with fewer tiles than another also has programs beyond its last area.
+        if not extents.in_frame(extent, first_row, first_column):
+            if len(FORM.padding) > 0:
+                pad(out, extent, first_row, first_column, FORM, ROWS, COLUMNS)
+            return
 
     source = pixels + tl.load(crop + _OFFSET).to(tl.int64)
     stride = tl.load(crop + _STRIDE).to(tl.int32)
@@ -274,7 +307,7 @@ def _resize(
         stop = tl.max(bottom)
     else:  # Flipped, the tile's last row comes first in the crop.
         one_end = _axis(crop + _DOWN, first_row, LOBES, ANTIALIAS, MODE)
-        last_row = tl.minimum(first_row + ROWS, HEIGHT) - 1
+        last_row = tl.minimum(first_row + ROWS, height) - 1
         other_end = _axis(crop + _DOWN, last_row, LOBES, ANTIALIAS, MODE)
         y = tl.minimum(one_end[1], other_end[1])
         stop = tl.maximum(one_end[2], other_end[2])
@@ -317,9 +350,17 @@ def _resize(
     if STOP:
         parameters = table + _frame(crop, view_frames) // FRAMES * PARAMETERS
         red, green, blue = adjust(red, green, blue, parameters, 0.0, functions, CODES, 0, STOP)
+    if FORM is None:
+        width = WIDTH
+    else:  # Loaded again, which spares registers.
+        extent = placed + _frame(crop, view_frames) * EXTENT
+        height, width = extents.size(extent)
     if sums is not None:
-        part = luma_sum(red, green, blue, HEIGHT - first_row, WIDTH - first_column)
-        tl.store(sums + _frame(crop, view_frames) * TILES + tile, part)
+        part = luma_sum(red, green, blue, height - first_row, width - first_column)
+        if FORM is None:
+            tl.store(sums + _frame(crop, view_frames) * TILES + tile, part)
+        else:
+            tl.store(sums + extents.field(extent, FIRST_TILE, 1) + tile, part)
     store(
         out,
         _frame(crop, view_frames),
@@ -329,13 +370,15 @@ def _resize(
         gains=(gain0, gain1, gain2),
         biases=(bias0, bias1, bias2),
         table=table,
+        placed=placed,
+        height=height,
+        width=width,
         PARAMETERS=PARAMETERS,
         BOXES=0,
         CHANNELS=CHANNELS,
         FRAMES=FRAMES,
-        HEIGHT=HEIGHT,
-        WIDTH=WIDTH,
         PLANAR=PLANAR,
+        FORM=FORM,
     )
 
 
@@ -371,6 +414,22 @@ def fitted_tile(*needs: int) -> Sequence[int]:
     return tuple(map(min, sides, _INTERPRETED_TILE))
 
 
+def shape_constants(out: torch.Tensor, placement: Placement | None) -> dict[str, Any]:
+    """The launch's keywords that describe `out`. With a `placement`, none of them is a size."""
+    if placement:
+        unused = dict.fromkeys(("CHANNELS", "HEIGHT", "WIDTH", "PLANAR"))
+        return {"FRAMES": placement.form.frames, "FORM": placement.form, **unused}
+    _, channels, *frames, height, width = out.shape
+    return {
+        "CHANNELS": channels,
+        "FRAMES": frames[0] if frames else 1,
+        "HEIGHT": height,
+        "WIDTH": width,
+        "PLANAR": out.is_contiguous(),
+        "FORM": None,
+    }
+
+
 def resize(
     pixels: torch.Tensor,
     crops: torch.Tensor,
@@ -385,6 +444,8 @@ def resize(
     lobes_column: int | None = None,
     tile: Sequence[int] | None = None,
     epilogue: Epilogue | None = None,
+    placement: Placement | None = None,
+    programs: int = 0,
 ) -> None:
     """Write level * gain + bias into the frames of `out` that `crops` names.
 
@@ -393,32 +454,36 @@ def resize(
     one channel. With `crops` of [views, N, FIELDS], each view has its own equal part of the rows.
     `epilogue` recolours the levels first. Without one, no colour code is compiled. With a
     `lobes_column` of its table, only the samples that have these `lobes` there are written.
+
+    With a `placement`, `out` is flat, and `programs` is the most tiles that a view's crops have.
     """
-    height, width = out.shape[-2:]
+    shape = shape_constants(out, placement)
     if tile is None and triton.knobs.runtime.interpret:
         heights = crops[..., _DOWN.value].flatten().int().tolist()
-        tile = fitted_tile(height, width, max(heights, default=0))
+        tile = fitted_tile(*(placement.tile if placement else out.shape[-2:]), max([0, *heights]))
     rows, columns, band = tile or TILE
     epilogue = epilogue or Epilogue()
-    frames = out.shape[2] if out.ndim == 5 else 1
     views = len(crops) if crops.ndim == 3 else 1
-    programs = crops.shape[-2] * count_tiles(height, width, rows, columns)
+    if placement:
+        rows, columns = placement.tile
+        frames = len(placement.extents)
+    else:
+        programs = crops.shape[-2] * count_tiles(shape["HEIGHT"], shape["WIDTH"], rows, columns)
+        frames = len(out) * shape["FRAMES"]
     _resize[(programs, views)](
         pixels,
         crops,
         crops.stride(0) if views > 1 else None,
-        len(out) // views * frames if views > 1 else None,
+        frames // views if views > 1 else None,
+        crops.shape[-2] if placement else None,
+        placement and placement.extents,
         epilogue.table,
         epilogue.sums,
         out,
         *gain,
         *bias,
         epilogue.functions,
-        CHANNELS=out.shape[1],
-        FRAMES=frames,
-        HEIGHT=height,
-        WIDTH=width,
-        PLANAR=out.is_contiguous(),
+        **shape,
         LOBES=lobes,
         ANTIALIAS=antialias,
         MODE=padding_mode,

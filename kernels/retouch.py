@@ -17,9 +17,9 @@ _SLACK = tl.constexpr(1e-3)
 
 @triton.jit
 def _load_whole(
-    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, PLANE: tl.constexpr
+    source: tl.tensor, offsets: tl.tensor, inside: tl.tensor, plane: tl.tensor
 ) -> tl.tuple:
-    r, g, b = load_tile(source, offsets, inside, PLANE)
+    r, g, b = load_tile(source, offsets, inside, plane)
     if source.dtype.element_ty == tl.float32:
         r, g, b = whole(r), whole(g), whole(b)
     return r, g, b
@@ -97,15 +97,17 @@ def contrast(
     source: tl.tensor,
     channel: tl.tensor,
     factor: tl.tensor,
-    PLANE: tl.constexpr,
-    AREA: tl.constexpr,
+    plane: tl.tensor,
+    area: tl.tensor,
 ) -> tl.tensor:
     totals = tl.zeros((_AT_ONCE,), tl.int32)
-    for start in range(0, AREA, _AT_ONCE):
+    start = 0
+    while start < area:
         index = start + tl.arange(0, _AT_ONCE)
-        r, g, b = load_tile(source, index, index < AREA, PLANE)
+        start += _AT_ONCE
+        r, g, b = load_tile(source, index, index < area, plane)
         totals += _grey(r, g, b).to(tl.int32)
-    mean = (2 * tl.sum(totals.to(tl.int64), 0) + AREA) // (2 * AREA)
+    mean = (2 * tl.sum(totals.to(tl.int64), 0) + area) // (2 * area)
     return _blend(mean.to(tl.float32), tl.arange(0, LEVELS).to(tl.float32), factor)
 
 
@@ -114,16 +116,18 @@ def autocontrast(
     source: tl.tensor,
     channel: tl.tensor,
     amount: tl.tensor,
-    PLANE: tl.constexpr,
-    AREA: tl.constexpr,
+    plane: tl.tensor,
+    area: tl.tensor,
 ) -> tl.tensor:
-    plane = source + channel.to(tl.int64) * PLANE
-    first = tl.load(plane)
+    own = source + channel.to(tl.int64) * plane
+    first = tl.load(own)
     darkest = tl.zeros((_AT_ONCE,), tl.float32) + first
     brightest = darkest
-    for start in range(0, AREA, _AT_ONCE):
+    start = 0
+    while start < area:
         index = start + tl.arange(0, _AT_ONCE)
-        found = tl.load(plane + index, index < AREA, first).to(tl.float32)
+        start += _AT_ONCE
+        found = tl.load(own + index, index < area, first).to(tl.float32)
         darkest = tl.minimum(darkest, found)
         brightest = tl.maximum(brightest, found)
     least = whole(tl.min(darkest, 0)).to(tl.float64)
@@ -140,17 +144,19 @@ def equalize(
     source: tl.tensor,
     channel: tl.tensor,
     amount: tl.tensor,
-    PLANE: tl.constexpr,
-    AREA: tl.constexpr,
+    plane: tl.tensor,
+    area: tl.tensor,
 ) -> tl.tensor:
-    """One channel's table, for the frame at `source`, whose channels lie PLANE values apart."""
-    plane = source + channel.to(tl.int64) * PLANE
+    """One channel's table, for the frame at `source`, whose channels lie `plane` values apart."""
+    own = source + channel.to(tl.int64) * plane
     level = tl.arange(0, LEVELS)
-    unused = (_AT_ONCE - 1 + AREA) // _AT_ONCE * _AT_ONCE - AREA  # They are counted as black.
+    unused = (_AT_ONCE - 1 + area) // _AT_ONCE * _AT_ONCE - area  # They are counted as black.
     counts = tl.where(level == 0, -unused, 0)
-    for start in range(0, AREA, _AT_ONCE):
+    start = 0
+    while start < area:
         index = start + tl.arange(0, _AT_ONCE)
-        found = tl.load(plane + index, index < AREA, 0).to(tl.float32)
+        start += _AT_ONCE
+        found = tl.load(own + index, index < area, 0).to(tl.float32)
         counts += tl.histogram(whole(found).to(tl.int32), LEVELS)
     below = tl.cumsum(counts, 0) - counts
     step = tl.max(tl.where(counts > 0, below, 0), 0) // 255
@@ -165,22 +171,22 @@ def sharpness(
     column: tl.tensor,
     factor: tl.tensor,
     parameters: tl.tensor,
-    PLANE: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
+    plane: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
 ) -> tl.tuple:
     """Blend with a 3x3 mean in which the centre counts five times. The border stays as it is."""
-    inside = (row < HEIGHT) & (column < WIDTH)
-    within_frame = (row > 0) & (row < HEIGHT - 1) & (column > 0) & (column < WIDTH - 1)
-    centre = row * WIDTH + column
+    inside = (row < height) & (column < width)
+    within_frame = (row > 0) & (row < height - 1) & (column > 0) & (column < width - 1)
+    centre = row * width + column
     r = tl.zeros(row.shape, tl.float32)
     g, b = r, r
     for tap in range(9):
-        offsets = centre + tl.where(within_frame, (tap // 3 - 1) * WIDTH + tap % 3 - 1, 0)
-        red, green, blue = _load_whole(source, offsets, inside, PLANE)
+        offsets = centre + tl.where(within_frame, (tap // 3 - 1) * width + tap % 3 - 1, 0)
+        red, green, blue = _load_whole(source, offsets, inside, plane)
         weight = tl.where(tap == 4, 5.0, 1.0)
         r, g, b = tl.fma(weight, red, r), tl.fma(weight, green, g), tl.fma(weight, blue, b)
-    red, green, blue = load_tile(source, centre, inside, PLANE)
+    red, green, blue = load_tile(source, centre, inside, plane)
     return (
         _blend(whole(r * (1 / 13)), red, factor),
         _blend(whole(g * (1 / 13)), green, factor),
@@ -203,13 +209,13 @@ def warp(
     column: tl.tensor,
     amount: tl.tensor,
     parameters: tl.tensor,
-    PLANE: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
+    plane: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
 ) -> tl.tuple:
     """The pixels at `row` and `column`, which are flat, of the frame at `source`.
 
-    Its channels lie PLANE values apart, and `parameters` is the sample's row of the table.
+    Its channels lie `plane` values apart, and `parameters` is the sample's row of the table.
     """
     own = parameters + amount.to(tl.int32)
     taps = tl.load(own + _TAPS).to(tl.int32)
@@ -217,7 +223,7 @@ def warp(
     y = row.to(tl.float32)
     u = tl.load(own) * x + (tl.load(own + 1) * y + tl.load(own + 2))
     v = tl.load(own + 3) * x + (tl.load(own + 4) * y + tl.load(own + 5))
-    shown = (u >= 0.0) & (u < WIDTH) & (v >= 0.0) & (v < HEIGHT)
+    shown = (u >= 0.0) & (u < width) & (v >= 0.0) & (v < height)
     r = tl.full(row.shape, _SLACK, tl.float32)
     g, b = r, r
     reach = 0.5 * (taps - 1)
@@ -225,13 +231,13 @@ def warp(
     while i < taps:
         down = tl.floor(v - reach) + i
         row_weight = _weight(down + 0.5 - v, taps)
-        line = tl.minimum(tl.maximum(down, 0.0), HEIGHT - 1.0).to(tl.int32) * WIDTH
+        line = tl.minimum(tl.maximum(down, 0.0), height - 1.0).to(tl.int32) * width
         j = 0
         while j < taps:
             across = tl.floor(u - reach) + j
             weight = _weight(across + 0.5 - u, taps) * row_weight
-            left = tl.minimum(tl.maximum(across, 0.0), WIDTH - 1.0).to(tl.int32)
-            red, green, blue = _load_whole(source, line + left, shown, PLANE)
+            left = tl.minimum(tl.maximum(across, 0.0), width - 1.0).to(tl.int32)
+            red, green, blue = _load_whole(source, line + left, shown, plane)
             r, g, b = tl.fma(weight, red, r), tl.fma(weight, green, g), tl.fma(weight, blue, b)
             j += 1
         i += 1

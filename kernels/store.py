@@ -3,7 +3,9 @@
 import triton
 import triton.language as tl
 
+from gpuaug.kernels import extents
 from gpuaug.kernels.colour import normalize
+from gpuaug.kernels.extents import AREA_HEIGHT, AREA_WIDTH, EXTENT, LEFT, TOP, VALUES, field
 
 # The columns of an erased box, which end a row of the table. See core/values/step.py.
 ERASURE = tl.constexpr(12)
@@ -43,7 +45,7 @@ def _erased(
     first_column: tl.tensor,
     CHANNEL: tl.constexpr,
     BOXES: tl.constexpr,
-    WIDTH: tl.constexpr,
+    width: tl.tensor,
 ) -> tl.tensor:
     """One channel of a tile."""
     ROWS: tl.constexpr = values.shape[0]
@@ -60,7 +62,7 @@ def _erased(
             row = tl.arange(0, ROWS)[:, None]
             column = tl.arange(0, COLUMNS)[None, :]
             key = tl.load(box + _KEY).to(tl.int32)
-            value = 3 * ((first_row + row) * WIDTH + first_column + column) + CHANNEL
+            value = 3 * ((first_row + row) * width + first_column + column) + CHANNEL
             noise = _noise(_wrapped(key, _KEY_STRIDE, value))
             filling = tl.load(box + _CENTRE + CHANNEL) + tl.load(box + _SPREAD + CHANNEL) * noise
             inside = (row >= top) & (row < bottom) & (column >= left) & (column < right)
@@ -102,6 +104,112 @@ def _interleave(a: tl.tensor, b: tl.tensor, c: tl.tensor, RUN: tl.constexpr) -> 
 
 
 @triton.jit
+def _in_patches(
+    index: tl.tensor,
+    SIDE: tl.constexpr,
+    MERGE: tl.constexpr,
+    step: tl.tensor,
+    patch_step: tl.tensor,
+    block_step: tl.tensor,
+) -> tl.tensor:
+    """One axis's part of an offset. Along it, a patch has SIDE indices and a block MERGE patches."""
+    patch = index // SIDE
+    return index % SIDE * step + patch % MERGE * patch_step + patch // MERGE * block_step
+
+
+@triton.jit
+def _write_run(
+    area: tl.tensor,
+    extent: tl.tensor,
+    row: tl.tensor,
+    value: tl.tensor,
+    planes: tl.tuple,
+    FORM: tl.constexpr,
+) -> None:
+    """Write the values of each plane at these rows of a frame, and these places along a row.
+
+    In every layout, an offset is the sum of a part for the row and a part for the place.
+    """
+    PIXEL: tl.constexpr = 1 if FORM.planar else FORM.channels
+    line = PIXEL * field(extent, AREA_WIDTH, FORM.multiple)
+    values = field(extent, VALUES, FORM.multiple)
+    if len(FORM.padding) > 0:
+        row += field(extent, TOP, 1)
+        value += PIXEL * field(extent, LEFT, FORM.multiple)
+    stored = (row < field(extent, AREA_HEIGHT, 1)) & (value < line)
+    if FORM.patch:
+        SIDE: tl.constexpr = FORM.patch
+        MERGE: tl.constexpr = FORM.merge
+        COPY: tl.constexpr = PIXEL * SIDE * SIDE
+        PATCH: tl.constexpr = FORM.channels * FORM.copies * SIDE * SIDE
+        blocks = line * (PATCH // (PIXEL * SIDE) * MERGE)  # The values in a row of them.
+        offsets = _in_patches(row, SIDE, MERGE, PIXEL * SIDE, MERGE * PATCH, blocks)
+        offsets += _in_patches(value, PIXEL * SIDE, MERGE, 1, PATCH, MERGE * MERGE * PATCH)
+        if len(FORM.padding) > 0:  # The last row of patches may be a part of one.
+            stored &= offsets < values
+        for i in tl.static_range(len(planes)):
+            for copy in tl.static_range(FORM.copies):
+                tl.store(area + offsets + (i * FORM.copies + copy) * COPY, planes[i], stored)
+    else:
+        if len(FORM.padding) > 0:
+            stored &= (row >= 0) & (value >= 0)
+        for i in tl.static_range(len(planes)):
+            tl.store(area + i * values + (row * line + value), planes[i], stored)
+
+
+@triton.jit
+def _place(
+    out: tl.tensor,
+    extent: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    channels: tl.tuple,
+    FORM: tl.constexpr,
+) -> None:
+    """Write a tile's values into their frame's area."""
+    ROWS: tl.constexpr = channels[0].shape[0]
+    COLUMNS: tl.constexpr = channels[0].shape[1]
+    if out.dtype.element_ty == tl.uint8:
+        channels = _rounded(channels[0]), _rounded(channels[1]), _rounded(channels[2])
+    area = out + extents.start(extent, FORM.multiple)
+    if FORM.planar:
+        row = first_row + tl.arange(0, ROWS)[:, None]
+        column = first_column + tl.arange(0, COLUMNS)[None, :]
+        if FORM.channels == 1:
+            _write_run(area, extent, row, column, (channels[0],), FORM)
+        else:
+            _write_run(area, extent, row, column, channels, FORM)
+    else:
+        RUN: tl.constexpr = 8 if out.dtype.element_ty == tl.float32 else 16
+        runs = _interleave(channels[0], channels[1], channels[2], RUN)
+        run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
+        row = first_row + run // (COLUMNS // RUN)
+        start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
+        for i in tl.static_range(3):
+            value = start + i * RUN + tl.arange(0, RUN)[None, :]
+            _write_run(area, extent, row, value, (runs[i],), FORM)
+
+
+@triton.jit
+def pad(
+    out: tl.tensor,
+    extent: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    FORM: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Write a tile that is all padding."""
+    channels = (
+        tl.full((ROWS, COLUMNS), FORM.padding[0], tl.float32),
+        tl.full((ROWS, COLUMNS), FORM.padding[1], tl.float32),
+        tl.full((ROWS, COLUMNS), FORM.padding[2], tl.float32),
+    )
+    _place(out, extent, first_row, first_column, channels, FORM)
+
+
+@triton.jit
 def store(
     out: tl.tensor,
     frame: tl.tensor,
@@ -111,13 +219,15 @@ def store(
     gains: tl.tuple,
     biases: tl.tuple,
     table: tl.tensor,
+    placed: tl.tensor,  # The frames' extents, if there is a FORM.
+    height: tl.tensor,
+    width: tl.tensor,
     PARAMETERS: tl.constexpr,
     BOXES: tl.constexpr,
     CHANNELS: tl.constexpr,
     FRAMES: tl.constexpr,
-    HEIGHT: tl.constexpr,
-    WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
+    FORM: tl.constexpr,
 ) -> None:
     """Write a tile's three channels, or the first, into their frame of the batch."""
     channels = (
@@ -128,10 +238,42 @@ def store(
     if BOXES:
         boxes = table + (frame // FRAMES + 1) * PARAMETERS - BOXES * ERASURE
         channels = (
-            _erased(channels[0], boxes, first_row, first_column, 0, BOXES, WIDTH),
-            _erased(channels[1], boxes, first_row, first_column, 1, BOXES, WIDTH),
-            _erased(channels[2], boxes, first_row, first_column, 2, BOXES, WIDTH),
+            _erased(channels[0], boxes, first_row, first_column, 0, BOXES, width),
+            _erased(channels[1], boxes, first_row, first_column, 1, BOXES, width),
+            _erased(channels[2], boxes, first_row, first_column, 2, BOXES, width),
         )
+    if FORM is None:
+        _stack(
+            out, frame, first_row, first_column, channels, CHANNELS, FRAMES, height, width, PLANAR
+        )
+    else:
+        extent = placed + frame * EXTENT
+        if len(FORM.padding) > 0:
+            row = tl.arange(0, channels[0].shape[0])[:, None]
+            column = tl.arange(0, channels[0].shape[1])[None, :]
+            shown = (row < height - first_row) & (column < width - first_column)
+            channels = (
+                tl.where(shown, channels[0], FORM.padding[0]),
+                tl.where(shown, channels[1], FORM.padding[1]),
+                tl.where(shown, channels[2], FORM.padding[2]),
+            )
+        _place(out, extent, first_row, first_column, channels, FORM)
+
+
+@triton.jit
+def _stack(
+    out: tl.tensor,
+    frame: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    channels: tl.tuple,
+    CHANNELS: tl.constexpr,
+    FRAMES: tl.constexpr,
+    height: tl.tensor,
+    width: tl.tensor,
+    PLANAR: tl.constexpr,
+) -> None:
+    """Write a tile's values into a batch of one size."""
     if out.dtype.element_ty == tl.uint8:
         channels = _rounded(channels[0]), _rounded(channels[1]), _rounded(channels[2])
 
@@ -141,10 +283,10 @@ def store(
         row = first_row + tl.arange(0, ROWS)[:, None]
         column = first_column + tl.arange(0, COLUMNS)[None, :]
         plane = frame // FRAMES * (CHANNELS * FRAMES) + frame % FRAMES
-        target = out + plane.to(tl.int64) * (HEIGHT * WIDTH) + (row * WIDTH + column)
-        stored = (row < HEIGHT) & (column < WIDTH)
+        target = out + plane.to(tl.int64) * (height * width) + (row * width + column)
+        stored = (row < height) & (column < width)
         for i in tl.static_range(CHANNELS):
-            tl.store(target + i * (FRAMES * HEIGHT * WIDTH), channels[i], stored)
+            tl.store(target + i * (FRAMES * height * width), channels[i], stored)
     else:
         # A run fills one 32-byte sector of memory, or of bytes, half of one.
         RUN: tl.constexpr = 8 if out.dtype.element_ty == tl.float32 else 16
@@ -154,5 +296,5 @@ def store(
         start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
         for i in tl.static_range(3):
             value = start + i * RUN + tl.arange(0, RUN)[None, :]
-            target = out + frame.to(tl.int64) * (3 * HEIGHT * WIDTH) + (row * (3 * WIDTH) + value)
-            tl.store(target, runs[i], (row < HEIGHT) & (value < 3 * WIDTH))
+            target = out + frame.to(tl.int64) * (3 * height * width) + (row * (3 * width) + value)
+            tl.store(target, runs[i], (row < height) & (value < 3 * width))

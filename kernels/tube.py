@@ -8,13 +8,14 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, launch_options, thin, words
+from gpuaug.kernels.choice import below, cell, launch_options, thin, words
 
 _PRIORITY_DRAWS = tl.constexpr(1 << 19)  # From `first_draw`. The draws before it place the blocks.
 
 # These change from batch to batch, which must not compile the kernel again.
 _VARYING = """
     seed stream first first_draw depth blocks height width context_length target_length published
+    rows columns
 """
 
 
@@ -34,33 +35,32 @@ def _tube(
     context_length: tl.int32,
     target_length: tl.int32,
     published: tl.int32,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    rows: tl.int32,
+    columns: tl.int32,
     TRIES: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    PATCHES: tl.constexpr = ROWS * COLUMNS
+    patches = rows * columns
     sample = tl.program_id(0).to(tl.int64)
     position = first + sample
     is_target = tl.program_id(1) == 1
     patch = tl.arange(0, BLOCK)
-    y = patch // COLUMNS
-    x = patch % COLUMNS
-    in_grid = patch < PATCHES
+    y, x = cell(patch, columns)
+    in_grid = patch < patches
 
     # Draw the blocks until they leave a context. The last attempt stacks them on one spot, which
     # the caller has checked to be enough.
     taken = in_grid
     attempt = 0
-    while (tl.sum(taken.to(tl.int32)) == PATCHES) & (attempt <= TRIES):
+    while (tl.sum(taken.to(tl.int32)) == patches) & (attempt <= TRIES):
         # A count, since Triton 3.9 vectorizes this loop over booleans, through the stack.
         covers = tl.zeros_like(patch)
         block = 0
         while block < tl.where(attempt < TRIES, blocks, 1):
             draw = first_draw + attempt * blocks + block
             down, across, _, _ = words(seed, stream, position, draw)
-            top = below(down, ROWS - height + 1)
-            left = below(across, COLUMNS - width + 1)
+            top = below(down, rows - height + 1)
+            left = below(across, columns - width + 1)
             in_rows = (y >= top) & (y < top + height)
             covers += (in_rows & (x >= left) & (x < left + width)).to(tl.int32)
             block += 1
@@ -78,9 +78,9 @@ def _tube(
     row = tl.where(is_target, targets, contexts) + sample * length
     frame = 0
     while frame < depth:
-        tl.store(row + index, frame * PATCHES + patch, kept & (index < length))
+        tl.store(row + index, frame * patches + patch, kept & (index < length))
         if is_target:
-            tl.store(union + (sample * depth + frame) * PATCHES + patch, taken, in_grid)
+            tl.store(union + (sample * depth + frame) * patches + patch, taken, in_grid)
         index += count
         frame += 1
 
@@ -123,8 +123,8 @@ def tube(
         contexts.shape[1],
         targets.shape[1],
         int(published),
-        ROWS=rows,
-        COLUMNS=columns,
+        rows,
+        columns,
         TRIES=tries,
         **launch_options(patches, per_warp=64),
     )

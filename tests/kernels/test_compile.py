@@ -125,7 +125,7 @@ def test_the_other_colour_chains_and_formats_fit_their_budget(compiler, target):
     assert not faults(Budget(128), report)
 
 
-UNALIGNED = '["table", "pixels", "crops"]'
+UNALIGNED = '["table", "pixels", "crops", "placed"]'
 
 
 @pytest.mark.slow
@@ -136,7 +136,7 @@ UNALIGNED = '["table", "pixels", "crops"]'
         ("sm_75", "TENSOR_CORES = 80", "TENSOR_CORES = 75", "spills"),
         ("sm_90", "_REGISTERS = 128", "_REGISTERS = 255", "too many registers"),
         ("sm_90", "_WARPS = 2", "_WARPS = 4", "too many instructions"),
-        ("sm_90", UNALIGNED, '["table", "pixels", "crops", "out"]', "narrow stores"),
+        ("sm_90", UNALIGNED, '["table", "pixels", "crops", "placed", "out"]', "narrow stores"),
         ("sm_90", UNALIGNED, "[]", "recompiles"),
     ],
     ids=["spill", "float16 on a T4", "registers", "instructions", "narrow", "variants"],
@@ -150,7 +150,7 @@ def test_the_budget_catches_a_planted_fault(compiler, tmp_path, target, old, new
 @pytest.mark.slow
 def test_the_budget_catches_planted_faults_in_a_later_pass(compiler, tmp_path):
     budget = BUDGETS["recolour"]
-    mutant = write_mutant("gpuaug.kernels.recolour", '["table"]', '["out"]', tmp_path)
+    mutant = write_mutant("gpuaug.kernels.recolour", '["table", ', '["out", ', tmp_path)
     report = compiler.report("recolour", targets=["sm_90"], cases=budget.cases, file=mutant)
     assert set(faults(budget, report)) >= {"recompiles", "narrow stores"}
 

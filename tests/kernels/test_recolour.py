@@ -159,7 +159,7 @@ def test_a_table_that_does_not_fit_is_refused():
     [
         (colour, "_luma", "0.2989", "0.2999", "grey"),
         (colour, "hue", "6.0 * turns", "6.01 * turns", "hue"),
-        (recolour, "_recolour", "TILES) / AREA", "TILES) / (AREA + 1)", "contrast"),
+        (recolour, "_recolour", "/ (height * width)", "/ (height * width + 1)", "contrast"),
         (blur, "_reflect", "tl.abs(index)", "tl.maximum(index, 0)", "large blur"),
     ],
     ids=["luma", "hue", "mean", "edge repeated"],
@@ -176,6 +176,6 @@ def test_the_comparison_catches_a_planted_fault(
 
 @pytest.mark.skipif(GPU, reason="only the interpreter is bounds-checked")
 def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path):
-    plant(monkeypatch, tmp_path, recolour, "_total", "index < COUNT", "index <= COUNT")
+    plant(monkeypatch, tmp_path, recolour, "_total", "index < count", "index <= count")
     with pytest.raises(triton.TritonError, match="load out of bounds"):
         check(PIPELINES["contrast"])

@@ -221,10 +221,10 @@ def test_an_output_row_beyond_2_gib():
 
 
 def plant_in_the_kernel(monkeypatch, folder, old, new):
-    if old == "(row < HEIGHT)":  # That is in the helper that stores.
+    if old == "(row < height)":  # That is in the helper that stores.
         plant(monkeypatch, folder, store, "store", old, new)
         # A kernel that is compiled already would not see it, so an unchanged copy imports it anew.
-        old = new = "import store"
+        old = new = "import pad, store"
         folder = folder / "copy"
         folder.mkdir()
     plant(monkeypatch, folder, resize, "resize", old, new)
@@ -234,7 +234,7 @@ def plant_in_the_kernel(monkeypatch, folder, old, new):
     ("old", "new"),
     [
         ("(index.to(tl.float64) + 0.5)", "(index.to(tl.float64) + 0.49)"),
-        ("(row < HEIGHT)", "(row < HEIGHT - 1)"),
+        ("(row < height)", "(row < height - 1)"),
         ("tl.max(right - left)", "tl.min(right - left)"),
     ],
     ids=["shifted by a hundredth of a pixel", "last row unwritten", "last taps dropped"],
@@ -252,7 +252,7 @@ def test_the_comparison_catches_a_planted_fault(monkeypatch, tmp_path, old, new)
         # Harmless to the result, since the tap's weight is 0.
         ("tl.minimum(band, stop - 1)", "tl.minimum(band, stop)", "load"),
         ("tl.minimum(left + j, width - 1)", "tl.minimum(left + j, width)", "load"),
-        ("(row < HEIGHT)", "(row <= HEIGHT)", "store"),
+        ("(row < height)", "(row <= height)", "store"),
     ],
 )
 def test_the_bounds_check_catches_a_planted_fault(monkeypatch, tmp_path, old, new, access):

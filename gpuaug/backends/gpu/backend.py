@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache
 from itertools import cycle
 from typing import TYPE_CHECKING
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING
 import torch
 
 from gpuaug.backends.base import Backend, Canvas
+from gpuaug.backends.gpu.placing import Group, Placing
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import Chunk, StagedBatch
 from gpuaug.backends.output import Colours, Output, equal_neighbours, stacked_views, views_of
 from gpuaug.core.errors import Error
 from gpuaug.core.system import cuda
-from gpuaug.core.values.geometry import BILINEAR, Geometry
+from gpuaug.core.values.geometry import BILINEAR, Crops, Geometry
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.payloads import DecodeInto, Scans
 
 MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
@@ -22,6 +25,7 @@ MAX_REGION_BYTES = 2**31 - 1  # The kernel's offsets within a crop are 32-bit.
 log = logging.getLogger("gpuaug")
 
 if TYPE_CHECKING:
+    from gpuaug.kernels.extents import Placement
     from gpuaug.kernels.recolour import KernelChain
 
 
@@ -31,32 +35,57 @@ class GpuPass:
     Equal neighbouring views share their launches, as if they were one view of more rows.
     """
 
-    def __init__(self, outputs: Sequence[Output], rows: int, colours: torch.Tensor) -> None:
-        """`colours` holds the views' tables end to end."""
+    def __init__(
+        self,
+        outputs: Sequence[Output],
+        rows: int,
+        colours: torch.Tensor,
+        placing: Placing | None = None,
+        extents: torch.Tensor | None = None,
+    ) -> None:
+        """`colours` holds the views' tables end to end, and `extents` are those of `placing`."""
         self._outputs = outputs
-        self._rows = rows
-        self._stacks: list[torch.Tensor] = []
-        outs = []  # The rows of each group of equal views.
-        for views in stacked_views(outputs):
-            members = outputs[views]
-            stack = members[0].allocate(len(members) * rows)
-            self._stacks.append(stack)
-            outs += [stack[own.start * rows : own.stop * rows] for own in equal_neighbours(members)]
-
+        self._placing = placing
         self._groups = equal_neighbours(outputs)
-        tables = colours.split_with_sizes(
-            [rows * sum(each.table_width for each in outputs[group]) for group in self._groups]
-        )
+        self._images: list[torch.Tensor] = []
+        outs = []  # The memory of each group of equal views.
+        if placing and extents is not None:
+            rows = placing.images
+            placements = placing.placements(extents)
+            for flat, images in map(Group.allocate, placing.groups):
+                outs.append(flat)
+                self._images += images
+        else:
+            placements = [[]] * len(self._groups)
+            for views in stacked_views(outputs):
+                members = outputs[views]
+                stack = members[0].allocate(len(members) * rows)
+                self._images += views_of([stack], rows)
+                groups = equal_neighbours(members)
+                outs += [stack[own.start * rows : own.stop * rows] for own in groups]
+
+        shapes = [
+            (rows * len(outputs[own]), outputs[own.start].table_width) for own in self._groups
+        ]
+        tables = colours.split_with_sizes([height * width for height, width in shapes])
         self._chains = [
-            _chain(outputs[group.start], out, table)
-            for group, out, table in zip(self._groups, outs, tables, strict=True)
+            _chain(outputs[group.start], outs[i], tables[i].view(shapes[i]), placements[i])
+            for i, group in enumerate(self._groups)
+            if rows
         ]
 
-    def resize(self, pixels: torch.Tensor, crops: torch.Tensor) -> None:
+    def resize(
+        self, pixels: torch.Tensor, crops: torch.Tensor, host_crops: Crops | None = None
+    ) -> None:
+        """With a `Placing`, the `crops` have their first tiles, and the host's copy is needed."""
         with cuda.current(pixels.device):
-            for group, chain in zip(self._groups, self._chains, strict=True):
+            for i, chain in enumerate(self._chains):
+                group = self._groups[i]
                 lobes, antialias, random, mode, fill = self._outputs[group.start].filter
                 sampling = {"antialias": antialias, "padding_mode": mode, "fill": fill}
+                if self._placing and host_crops is not None:
+                    tiles = self._placing.groups[i].tiles_of(host_crops)
+                    sampling["programs"] = int(tiles.sum(axis=1).max())
                 for each in (BILINEAR, lobes) if random else (lobes,):
                     chain.resize(pixels, crops[group], lobes=each, **sampling)
 
@@ -64,22 +93,25 @@ class GpuPass:
         with cuda.current(self._outputs[0].device):
             for chain in self._chains:
                 chain.finish()
-        return views_of(self._stacks, self._rows)
+        return self._images
 
 
-def _chain(output: Output, out: torch.Tensor, table: torch.Tensor) -> "KernelChain":
+def _chain(
+    output: Output, out: torch.Tensor, table: torch.Tensor, placements: Sequence["Placement"]
+) -> "KernelChain":
     from gpuaug.kernels.recolour import KernelChain
 
     return KernelChain(
         out,
         [operation.load_kernel() for operation in output.program.operations],
         output.program.substeps,
-        table.view(len(out), output.table_width),
+        table,
         gain=output.gain,
         bias=output.bias,
         boxes=output.boxes,
         draws_filter=output.filter.random,
         rounds=output.rounds,
+        placements=placements,
     )
 
 
@@ -91,29 +123,52 @@ class TritonBackend(Backend):
         self._outputs = outputs
         self._slot_bytes = slot_bytes
         self._ring = cycle([Slot(uploader) for _ in range(slots)])
+        self._reserved: Slot | None = None
+
+    def reserve(self) -> "TritonBackend":
+        backend = copy(self)
+        backend._reserved = next(self._ring)
+        backend._reserved.reuse(self._slot_bytes)
+        return backend
 
     def canvas(
-        self, rows: int, colours: Colours, wake: Callable[[], None], jpegs_on_device: bool = False
+        self,
+        rows: int,
+        colours: Colours,
+        wake: Callable[[], None],
+        jpegs_on_device: bool = False,
+        arrangements: Sequence[Arrangement] | None = None,
     ) -> Canvas:
         staged = StagedBatch(
-            next(self._ring),
+            self._reserved or next(self._ring),
             budget=self._slot_bytes,
             rows=rows,
             colours=colours,
             wake=wake,
             frames=self._outputs[0].frames or 1,
             jpegs_on_device=jpegs_on_device,
+            placing=Placing(self._outputs, arrangements) if arrangements else None,
+            reserved=self._reserved is not None,
         )
         return StagedCanvas(self._outputs, rows, staged)
 
 
 def unshared_canvas(
-    outputs: Sequence[Output], rows: int, colours: Colours, pixel_bytes: int
+    outputs: Sequence[Output],
+    rows: int,
+    colours: Colours,
+    pixel_bytes: int,
+    arrangements: Sequence[Arrangement] | None = None,
 ) -> Canvas:
     """A canvas for one thread to fill and send. Its slot has room for all of the batch's pixels."""
-    slot = Slot(_shared_uploader(outputs[0].device))
     staged = StagedBatch(
-        slot, budget=0, least_room=pixel_bytes, rows=rows, colours=colours, wake=lambda: None
+        Slot(_shared_uploader(outputs[0].device)),
+        budget=0,
+        least_room=pixel_bytes,
+        rows=rows,
+        colours=colours,
+        wake=lambda: None,
+        placing=Placing(outputs, arrangements) if arrangements else None,
     )
     return StagedCanvas(outputs, rows, staged)
 
@@ -174,9 +229,11 @@ class StagedCanvas(Canvas):
 
     def _launch(self, chunk: Chunk) -> None:
         pixels = chunk.upload.claim()
-        self._pass = self._pass or GpuPass(self._outputs, self._rows, chunk.colours)
+        self._pass = self._pass or GpuPass(
+            self._outputs, self._rows, chunk.colours, self._staged.placing, chunk.extents
+        )
         if not chunk.jpegs:
-            self._pass.resize(pixels, chunk.crops)
+            self._pass.resize(pixels, chunk.crops, chunk.host_crops)
             return
         # The crops that the host decoded come first, and join the first resize.
         from_host = chunk.crops.shape[1] - len(chunk.jpegs)
@@ -184,7 +241,7 @@ class StagedCanvas(Canvas):
         for part in chunk.jpegs.chunks:
             chunk.jpegs.decode(part)
             end = from_host + part.photos.stop
-            self._pass.resize(pixels, chunk.crops[:, done:end])
+            self._pass.resize(pixels, chunk.crops[:, done:end], chunk.host_crops[:, done:end])
             done = end
 
 

@@ -1,12 +1,14 @@
 """Transforms images that lie on a device already. The kernel reads them in place where it can."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 
 from gpuaug.backends.gpu.backend import MAX_REGION_BYTES, GpuPass, check_reach
+from gpuaug.backends.gpu.placing import Placing
 from gpuaug.backends.output import Colours, Output
 from gpuaug.core.native.decorators import Integers, native_with_gil
 from gpuaug.core.system import cuda, machine
@@ -20,6 +22,7 @@ from gpuaug.core.values.geometry import (
     Regions,
     Shapes,
 )
+from gpuaug.core.values.layouts import Arrangement
 from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
 
@@ -33,7 +36,11 @@ def need_upload(pictures: Pictures, device: torch.device) -> bool:
 
 
 def transform(
-    pictures: Pictures, geometry: Geometry, colours: Colours, outputs: list[Output]
+    pictures: Pictures,
+    geometry: Geometry,
+    colours: Colours,
+    outputs: list[Output],
+    arrangements: Sequence[Arrangement] | None = None,
 ) -> list[torch.Tensor]:
     """Each view's images."""
     check_reach(geometry)
@@ -46,8 +53,14 @@ def transform(
         pixels = _gather(pictures, geometry, device)
         _, crops = geometry.moved(slice(0, len(pictures)), 0)
     drawn = torch.from_numpy(np.concatenate(colours, axis=None))
-    launches = GpuPass(outputs, len(pictures), cuda.send(drawn, device) if len(drawn) else drawn)
-    launches.resize(pixels, cuda.send(torch.from_numpy(crops), device))
+    tables = cuda.send(drawn, device) if len(drawn) else drawn
+    placing = extents = None
+    if arrangements:
+        placing = Placing(outputs, arrangements)
+        extents = cuda.send(torch.from_numpy(placing.extents), device)
+        crops = placing.with_first_tiles(crops)
+    launches = GpuPass(outputs, len(pictures), tables, placing, extents)
+    launches.resize(pixels, cuda.send(torch.from_numpy(crops), device), crops)
     return launches.finish()
 
 

@@ -30,6 +30,12 @@ class Slot:
             self._buffer = cuda.host_empty((size,), torch.uint8, self._uploader.device)
         return self._buffer.numpy()
 
+    @property
+    def memory(self) -> Bytes:
+        """The buffer as `reuse` left it."""
+        assert self._buffer is not None
+        return self._buffer.numpy()
+
     def upload(
         self, size: int, spare: int = 0, then: cuda.AfterUpload | None = None
     ) -> cuda.Upload:
@@ -46,7 +52,16 @@ class SlotSpace:
     A thread whose next item does not fit wakes the training loop, and waits for it to `flush`.
     """
 
-    def __init__(self, slot: Slot, *, budget: int, header: int, wake: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        slot: Slot,
+        *,
+        budget: int,
+        header: int,
+        wake: Callable[[], None],
+        reserved: bool = False,
+    ) -> None:
+        """A `reserved` slot is free already, and is taken as it is, with no CUDA call."""
         self._slot = slot
         self._budget = budget
         self._header = header
@@ -55,7 +70,11 @@ class SlotSpace:
         self._writers = 0
         self._cancelled = False
         self._wanted = 0  # The bytes of the largest item that is waiting for room.
-        self.start_afresh()
+        if reserved:  # If even the header does not fit, the first item waits for room.
+            self.memory = slot.memory
+            self.used = header
+        else:
+            self.start_afresh()
 
     def start_afresh(self) -> None:
         """Empty the slot, once its last copy is done. No thread may be writing."""
@@ -63,6 +82,11 @@ class SlotSpace:
         self.memory = self._slot.reuse(max(self._budget, self._header + self._wanted))
         self.used = self._header
         self._wanted = 0
+
+    def fit_header(self) -> None:
+        """Grow a reserved slot that is too small for the header, and that no item has grown."""
+        if len(self.memory) < self._header:
+            self.start_afresh()
 
     @contextmanager
     def reserve(
@@ -84,7 +108,7 @@ class SlotSpace:
                     at = start
                     self.used = start + size
                     break
-                self._wanted = max(self._wanted, size)
+                self._wanted = max(self._wanted, size, 1)
                 self._wake()
                 self._changed.wait()
             self._writers += 1

@@ -2,6 +2,7 @@
 
 - the labels, as int64;
 - each view's colour parameters, as float32;
+- the frames' extents, as int64, if a size varies;
 - the crops' descriptors, as float64;
 - a PHOTO for each JPEG that the device decodes;
 - the payloads, of pixels and of scans, in order of arrival;
@@ -20,6 +21,7 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.backends.gpu.jpegs import DeviceJpegs
+from gpuaug.backends.gpu.placing import Placing
 from gpuaug.backends.gpu.slots import Slot, SlotSpace, rounded_up
 from gpuaug.core.native.decorators import Integers, native_with_gil
 from gpuaug.core.system import cuda
@@ -41,8 +43,10 @@ class Chunk(NamedTuple):
 
     upload: cuda.Upload  # Offsets in `crops` count from the start of its buffer.
     labels: torch.Tensor
-    crops: torch.Tensor  # [views, frames in this chunk, 9]
+    crops: torch.Tensor  # [views, frames in this chunk, fields]
+    host_crops: Crops  # The same.
     colours: torch.Tensor
+    extents: torch.Tensor | None
     jpegs: DeviceJpegs | None  # Their crops come after all others.
 
 
@@ -60,22 +64,28 @@ class StagedBatch:
         frames: int = 1,
         jpegs_on_device: bool = False,
         least_room: int = 0,
+        placing: Placing | None = None,
+        reserved: bool = False,
     ) -> None:
         """The slot has `budget` bytes, or more if that leaves under `least_room` for payloads."""
         self._slot = slot
         self._views = len(colours)
         self._colours = np.concatenate(colours, axis=None)
+        self.placing = placing
 
         # The parts' bytes. Each begins on a multiple of 8, so that it can be viewed as 64-bit.
-        most_crops = rows * frames * self._views
-        most_jpegs = rows if jpegs_on_device else 0
+        images = placing.images if placing else rows
+        most_crops = images * frames * self._views
+        fields = CROP_FIELDS + 1 if placing else CROP_FIELDS
+        most_jpegs = images if jpegs_on_device else 0
         self._labels_part = slice(0, 8 * rows)
         self._colours_part = _after(self._labels_part, self._colours.nbytes)
-        self._crops_part = _after(self._colours_part, most_crops * 8 * CROP_FIELDS)
+        self._extents_part = _after(self._colours_part, placing.extents.nbytes if placing else 0)
+        self._crops_part = _after(self._extents_part, most_crops * 8 * fields)
         self._photos_part = _after(self._crops_part, most_jpegs * PHOTO.itemsize)
         header = rounded_up(self._photos_part.stop, _WORD)
         budget = max(budget, header + least_room)
-        self._space = SlotSpace(slot, budget=budget, header=header, wake=wake)
+        self._space = SlotSpace(slot, budget=budget, header=header, wake=wake, reserved=reserved)
 
         # What the slot holds now. These tables are written into it when it is sent.
         self._host_crops: list[Crops] = []
@@ -122,6 +132,7 @@ class StagedBatch:
 
     def send(self, labels: Sequence[int]) -> Chunk:
         """Start the batch's last copy, which usually is its only one."""
+        self._space.fit_header()
         self._space.memory[self._labels_part].view(np.int64)[:] = labels
         return self._upload()
 
@@ -156,6 +167,9 @@ class StagedBatch:
             crops[..., OFFSET] += jpegs.rgb_starts
         if self._host_crops:
             crops = np.concatenate([_latest(self._host_crops), crops], axis=1)
+        if self.placing:
+            crops = self.placing.with_first_tiles(crops)
+            memory[self._extents_part].view(np.int64)[:] = self.placing.extents
         crops_part = slice(self._crops_part.start, self._crops_part.start + crops.nbytes)
         memory[crops_part].view(np.float64)[:] = crops.ravel()
         memory[self._colours_part].view(np.float32)[:] = self._colours
@@ -171,8 +185,10 @@ class StagedBatch:
         return Chunk(
             upload=upload,
             labels=buffer[self._labels_part].view(torch.int64),
-            crops=buffer[crops_part].view(torch.float64).view(self._views, -1, CROP_FIELDS),
+            crops=buffer[crops_part].view(torch.float64).view(crops.shape),
+            host_crops=crops,
             colours=buffer[self._colours_part].view(torch.float32),
+            extents=buffer[self._extents_part].view(torch.int64) if self.placing else None,
             jpegs=jpegs,
         )
 
