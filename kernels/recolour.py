@@ -323,7 +323,7 @@ class KernelChain:
         self._resized = self._destination(0)
 
     def resize(self, pixels: torch.Tensor, crops: torch.Tensor, **sampling: Any) -> None:
-        """`sampling` are the keywords of `resize.resize` that choose its filter and its programs."""
+        """`sampling` are the keywords of `resize.resize` for its filter and its programs."""
         resize.resize(
             pixels,
             crops,

@@ -112,7 +112,7 @@ def _in_patches(
     patch_step: tl.tensor,
     block_step: tl.tensor,
 ) -> tl.tensor:
-    """One axis's part of an offset. Along it, a patch has SIDE indices and a block MERGE patches."""
+    """One axis's part of an offset. A patch has SIDE indices, and a block MERGE patches."""
     patch = index // SIDE
     return index % SIDE * step + patch % MERGE * patch_step + patch // MERGE * block_step
 
