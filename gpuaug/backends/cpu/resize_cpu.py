@@ -165,7 +165,7 @@ def _weights(
             if lobes == NEAREST:
                 centre = math.floor(centre + _TIE) + 0.5
             elif lobes == BOX:
-                centre += math.copysign(_TIE, step)
+                centre += _TIE
             first = max(min(int(centre - support + 0.5), size - taps), 0)
             total = 0.0
             for tap in range(taps):
