@@ -52,9 +52,7 @@ from gpuaug.core.values.step import ERASURE_COLUMNS, WARP_COLUMNS, Floats, Pixel
 # a crop.
 OVERREAD = LOAD
 _BAND = 16  # Rows that stay in the processor's cache between the second pass and the store.
-# A centre between two pixels takes the later one, however it was rounded. A pixel between two boxes
-# goes to the earlier one.
-_TIE = 1e-7
+_TIE = 1e-7  # A centre between two pixels takes the later one, however it was rounded.
 
 Weights = NDArray[np.int32]
 SplitWeights = NDArray[np.int16]  # [pixels, pairs of taps, low or high, tap], as `dot` takes them.
@@ -165,7 +163,8 @@ def _weights(
             if lobes == NEAREST:
                 centre = math.floor(centre + _TIE) + 0.5
             elif lobes == BOX:
-                centre += _TIE
+                centre, support = _box(centre, abs(step), size)
+                shrink = 0.5 / support
             first = max(min(int(centre - support + 0.5), size - taps), 0)
             total = 0.0
             for tap in range(taps):
@@ -176,6 +175,24 @@ def _weights(
                 weights[i, tap] = int(units + math.copysign(0.5, units))
             firsts[i] = first
     return firsts, weights
+
+
+@inlined
+def _box(centre: float, step: float, size: int) -> tuple[float, float]:
+    """The middle of the whole pixels that a box takes, and half of their number.
+
+    A pixel centred on a box's edge goes wherever Pillow's rounding errors send it, so this repeats
+    Pillow's arithmetic. That needs a crop which begins where the resize does.
+    """
+    on_grid = (math.floor(centre / step) + 0.5) * step
+    centre = on_grid if abs(on_grid - centre) < _TIE else centre + _TIE
+    stretch = max(step, 1.0)
+    first = max(int(centre - 0.5 * stretch + 0.5), 0)
+    stop = min(int(centre + 0.5 * stretch + 0.5), size)
+    first += (first - centre + 0.5) * (1.0 / stretch) <= -0.5
+    stop -= (stop - 1 - centre + 0.5) * (1.0 / stretch) > 0.5
+    count = max(stop - first, 1)
+    return min(first, size - 1) + 0.5 * count, 0.5 * count
 
 
 @inlined
