@@ -42,6 +42,9 @@ from gpuaug.transforms.colour.containers import RandomChoice as RandomChoice
 from gpuaug.transforms.colour.jitter import ColorJitter as ColorJitter
 from gpuaug.transforms.colour.jitter import Grayscale as Grayscale
 from gpuaug.transforms.colour.jitter import RandomGrayscale as RandomGrayscale
+from gpuaug.transforms.colour.photometric import (
+    RandomPhotometricDistort as RandomPhotometricDistort,
+)
 from gpuaug.transforms.colour.solarize import RandomSolarize as RandomSolarize
 from gpuaug.transforms.erasing import RandomErasing as RandomErasing
 from gpuaug.transforms.geometric.bucket import CropToBucket as CropToBucket
