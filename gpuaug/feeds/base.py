@@ -23,7 +23,7 @@ class Assignment(NamedTuple):
     key: RandomKey
     # From a filler's or a bad sample's row to the numbers that are tried in turn for it.
     substitutes: Callable[[int], list[int]]
-    bucket: Size | None = None  # Of a Bucketed. All its samples and substitutes are of this one.
+    bucket: Size | None = None  # With a Bucketed, the batch's shape.
 
 
 class Delivery(NamedTuple):

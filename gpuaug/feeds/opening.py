@@ -6,9 +6,13 @@ from typing import Any
 from gpuaug.core.errors import OnError, SettingsError
 from gpuaug.feeds.blends.blend import Blend, Part
 from gpuaug.feeds.blends.blended import Blended, BlendFeed
+from gpuaug.feeds.buckets.bucketed import buckets_of
+from gpuaug.feeds.buckets.feed import BucketFeed
+from gpuaug.feeds.buckets.measuring import Measurer
 from gpuaug.feeds.plain import Ordering, PlainFeed, SelectedFeed
 from gpuaug.feeds.resampled import ResampledFeed
 from gpuaug.feeds.wrappers import Repeated, Selector, Wrapper, unwrapped
+from gpuaug.order.base import Shuffling
 from gpuaug.order.schedule import Batching
 from gpuaug.samples.members import Members
 from gpuaug.sources.adopt import adopt
@@ -29,6 +33,11 @@ def feed_of(
     exif: bool = True,
 ) -> PlainFeed:
     """`members` and `exif` say how a Bucketed finds the sizes that it was not given."""
+    if buckets := buckets_of(given):
+        _check_for_buckets(given, ordering.shuffling)
+        blend = given if isinstance(given, Blend | Part) else Part(given)
+        measure = Measurer(reading, members or Members(None, None, ()), exif)
+        return BucketFeed(Blended(blend, reading), buckets, measure, ordering, batching, on_error)
     if isinstance(given, Repeated):
         shuffling = replace(ordering.shuffling, repeats=given.repeats)
         ordering = ordering._replace(shuffling=shuffling)
@@ -52,6 +61,24 @@ def as_source(given: Any, reading: Reading) -> Source:
         return Blended(given, reading)
     source = adopt(given, reading)
     return Shards(as_names(given), reading) if source is None else source
+
+
+def _check_for_buckets(given: Any, shuffling: Shuffling) -> None:
+    if isinstance(given, Repeated):
+        raise SettingsError(
+            "A Repeated and a Bucketed each arrange whole batches, so they cannot go together. For "
+            "more laps in an epoch, bucket gpuaug.Part(source, repetitions=3)."
+        )
+    if shuffling.resample:
+        raise SettingsError(
+            "resample=True draws whole shards, so it is not for a Bucketed. For a stream of its "
+            "samples, give steps_per_epoch."
+        )
+    if callable(shuffling.kind):
+        raise SettingsError(
+            "A Bucketed takes no function as shuffle. For one order of your own, give "
+            "shuffle=False and a Subset with the samples' numbers in that order."
+        )
 
 
 def _shards_to_draw(given: Any, reading: Reading) -> Shards:

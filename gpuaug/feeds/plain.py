@@ -105,7 +105,7 @@ class PlainFeed(Feed):
         self, lifetime: Lifetime, schedule: Schedule, cursor: Cursor
     ) -> Iterator[Assignment]:
         """The schedule's batches from `cursor` on, with remote samples fetched ahead."""
-        assignments = assign(schedule.batches(cursor), self._final_order, self.shuffling.seed)
+        assignments = self._assign(schedule, cursor)
         window = max(self.shuffling.buffer // schedule.world_size, LOOK_AHEAD)
         window *= self.shuffling.repeats
         return self.source.read_ahead(lifetime, assignments, attrgetter("numbers"), window)
@@ -125,6 +125,9 @@ class PlainFeed(Feed):
 
         This feed has judged all shards in its scan, so only a subclass has work here.
         """
+
+    def _assign(self, schedule: Schedule, cursor: Cursor) -> Iterator[Assignment]:
+        return assign(schedule.batches(cursor), self._final_order, self.shuffling.seed)
 
     def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
         """Decide shuffle=True: "global", unless that is costly and the data is mixed already."""

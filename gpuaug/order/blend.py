@@ -52,7 +52,7 @@ class BlendOrder(Order):
         self._batch_size = first_batch_size
         self._in_turn = in_turn and not shuffling.kind
         self._quotas = np.array([spec.quota for spec in specs])
-        self._interleaver = _Interleaver(self._quotas.tolist())
+        self._interleaver = Interleaver(self._quotas.tolist())
         self._streams = Streams(specs, shuffling, first_batch_size)
 
     def samples(self, positions: Sequence[int]) -> list[int]:
@@ -99,7 +99,7 @@ class _Fork(NamedTuple):
     quota: int  # Of both sides together.
 
 
-class _Interleaver:
+class Interleaver:
     """Gives positions to sources in proportion to their quotas, evenly and with no randomness.
 
     Take two sources with the quotas a and b. Of the first n positions, the first source gets

@@ -28,6 +28,8 @@ class Cursor(NamedTuple):
     step: int = 0
     position: int = 0
     first_batch_size: int | None = None
+    # With buckets: each position at which the rest was cut anew, and its global batch size.
+    changes: tuple[tuple[int, int], ...] = ()
 
     def start(self, epoch: int, runs_on: bool) -> "Cursor":
         """The start of an epoch that is one lap."""
@@ -158,7 +160,7 @@ class Schedule:
             position = samples
         else:
             self._check_not_empty()
-            epoch, position = divmod(samples, min(len(self) * self.global_size, self.samples))
+            epoch, position = divmod(samples, self._lap_samples)
             step = position // self.global_size
         if epoch > philox.MAX_EPOCH:
             raise SettingsError(
@@ -218,6 +220,11 @@ class Schedule:
             if after.step == 0:
                 return
             cursor = after
+
+    @property
+    def _lap_samples(self) -> int:
+        """Those that are delivered."""
+        return min(len(self) * self.global_size, self.samples)
 
     def _starts(self, position: int) -> range:
         end = self.samples - self.global_size + 1 if self.drop_last else self.samples

@@ -14,10 +14,13 @@ from gpuaug.order.schedule import MAX_BATCH_SIZE, Batching, Cursor
 VERSION = 1
 
 _CURSOR_KEYS = ("epoch", "step", "position", "layout")  # What a state calls a Cursor's fields.
+_MAX_CHANGES = 10_000
 _MEANINGS = {
     "samples": "the number of samples",
     "digest": "the digest of the keys and sizes",
     "selection": "the digest of the selection (Subset or Weighted)",
+    "buckets": "the digest of the buckets",
+    "sizes": "the digest of the photos' sizes",
 }
 
 
@@ -74,7 +77,9 @@ def shuffled_as(state: Any, shuffling: Shuffling) -> Shuffling:
 
 
 def dump(cursor: Cursor, identity: Mapping[str, Any]) -> dict[str, Any]:
-    return {"version": VERSION, **dict(zip(_CURSOR_KEYS, cursor, strict=True)), **identity}
+    *place, changes = cursor
+    state = {"version": VERSION, **dict(zip(_CURSOR_KEYS, place, strict=True)), **identity}
+    return state | {"changes": list(map(list, changes))} if "buckets" in identity else state
 
 
 def parse(
@@ -90,7 +95,7 @@ def parse(
         raise SettingsError(
             f"The state has version {checks.shown(state['version'])}. Upgrade gpuaug to load it."
         )
-    state = {"selection": None, "global_parts": [], **state}
+    state = {"selection": None, "global_parts": [], "buckets": None, "sizes": None, **state}
     if missing := [name for name in (*_CURSOR_KEYS, *identity) if name not in state]:
         raise SettingsError(
             f"The state is not a Dataset's: it lacks {', '.join(missing)}. Save it on a rank that "
@@ -119,9 +124,26 @@ def _cursor(state: Mapping[str, Any], identity: Mapping[str, Any]) -> Cursor:
     first_batch_size = state["layout"]
     if first_batch_size is not None:
         first_batch_size = checks.integer("The state's layout", first_batch_size, 1, MAX_BATCH_SIZE)
+    position = checks.integer("The state's position", state["position"], 0, last_position)
     return Cursor(
         epoch=checks.integer("The state's epoch", state["epoch"], 0, philox.MAX_EPOCH),
         step=checks.integer("The state's step", state["step"], 0, last_step),
-        position=checks.integer("The state's position", state["position"], 0, last_position),
+        position=position,
         first_batch_size=first_batch_size,
+        changes=_changes(state.get("changes"), position) if "buckets" in identity else (),
     )
+
+
+def _changes(saved: Any, position: int) -> tuple[tuple[int, int], ...]:
+    pairs = list(map(checks.items, checks.items(saved)))
+    if len(pairs) > _MAX_CHANGES or any(len(pair) != 2 for pair in pairs):
+        raise SettingsError(
+            f"The state's changes must be up to {_MAX_CHANGES:,} pairs, not {checks.shown(saved)}."
+        )
+    changes = []
+    start = -1
+    for given, size in pairs:
+        start = checks.integer("A position in the state's changes", given, start + 1, position)
+        size = checks.integer("A batch size in the state's changes", size, 1, MAX_BATCH_SIZE)
+        changes.append((start, size))
+    return tuple(changes)

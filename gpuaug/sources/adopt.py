@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
 from gpuaug.pixels import pillow_images
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.classes import named_labels, of_dataset
 from gpuaug.sources.folders.base import FileList
 from gpuaug.sources.folders.indexed import IndexedFolder
@@ -112,6 +112,9 @@ class _TorchSubset(Source):
 
     def entries(self, numbers: list[int], members: Members) -> Entries | None:
         return self._whole.entries(self._numbers[numbers].tolist(), members)
+
+    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        return self._whole.stamp(self._numbers[numbers].tolist())
 
     def close(self) -> None:
         self._whole.close()

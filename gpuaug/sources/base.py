@@ -1,8 +1,11 @@
 """What the rest of gpuaug asks of a source."""
 
+import hashlib
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from gpuaug.core.errors import DataError, Fault
@@ -22,6 +25,25 @@ class Contents(NamedTuple):
     counts: list[int]  # Samples per shard, or just the total. Samples are numbered through all.
     digest: str  # Tells this data from other data wherever it is stored, so states can be checked.
     faults: list[DataError]  # Shards that are damaged. Their whole samples are counted.
+
+
+class Stamp(NamedTuple):
+    """Names some samples in the cache."""
+
+    name: str
+    version: str  # It changes when they do.
+
+    @classmethod
+    def of_files(cls, name: str, paths: Iterable[str | Path]) -> "Stamp":
+        hashed = hashlib.sha256()
+        for path in paths:
+            hashed.update(os.fsencode(path))
+            with suppress(OSError, ValueError):  # It is reported when it is due.
+                status = Path(path).stat()
+                hashed.update(
+                    b"%d %d %d" % (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                )
+        return cls(name, hashed.hexdigest()[:32])
 
 
 class Source(ABC):
@@ -86,6 +108,10 @@ class Source(ABC):
         """Whether records hold so many files open that a thread should take no more for now."""
         return False
 
+    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        """Of one whole shard, or without shards of any samples. None if a change would not show."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Let go of open files. A later `read` opens them again."""
 
@@ -98,6 +124,13 @@ class Source(ABC):
 
     def read_at_random(self, shards: int, samples: int) -> None:  # noqa: B027
         """Expect the next pass to jump among so many shards, which hold so many samples."""
+
+    def listed_sizes(self, numbers: range) -> bytes | None:
+        """What a manifest has stored of the sizes of one whole shard's photos."""
+        return None
+
+    def fetch(self, numbers: range) -> None:  # noqa: B027
+        """Bring these samples of one shard to this machine, since they are about to be read."""
 
     def peeking(self) -> AbstractContextManager[None]:
         """Surrounds a look at a few samples outside any pass, for which little is fetched."""

@@ -53,6 +53,7 @@ KINDS = {
         rf"|\.?{_HASH}\{PARTIAL})",
     ),
     "seek": Kind("seek indexes of local JPEGs", "seek", rf"{_HASH}(\.seek|-[0-9a-f]+\.folder\d+)"),
+    "sizes": Kind("photos' sizes, for buckets", "sizes", rf"{_HASH}\.(sizes|lock)"),
     "code": Kind("compiled code", "gpuaug-native", r".+-[0-9a-f]{16}\.(code|lock)"),
     "triton": Kind("your compiled GPU kernels", f"triton-{os.geteuid()}", r"[\w-]{32,}/[^/]+"),
     "synthetic": Kind("synthetic shards", "synthetic", r"synthetic\w*-n\d+-c\d+-s.+-of-\d+\.tar"),

@@ -82,6 +82,10 @@ class Record(Mapping[str, Any]):
         """A member's content, by its place in `names`. Raises Fault if it cannot be read."""
         return self.held[member]
 
+    def head(self, member: int, size: int) -> bytes | None:
+        """Up to so many of a member's first bytes, or None, which says to `read` it."""
+        return None
+
     def extents(self) -> Sequence[MemberExtent | None]:
         """For each member, where its bytes lie if native code may read them."""
         return [None] * len(self.names)

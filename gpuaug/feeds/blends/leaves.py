@@ -12,7 +12,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.base import SourceOrigin
 from gpuaug.feeds.blends.blend import Blend, End, Part, cut, is_weighted, source_key
-from gpuaug.feeds.blends.mapped import MappedRecord
+from gpuaug.feeds.blends.mapped import Field, MappedRecord
 from gpuaug.feeds.blends.shard_set import ShardSection, ShardSet
 from gpuaug.feeds.wrappers import Selector, Weighted, total_weights
 from gpuaug.order.base import Shuffle
@@ -75,12 +75,14 @@ class Leaf:
                 f"{_MAX_MULTIPLIER:,}. To draw with replacement, give -1."
             )
         self.kept = Kept(range(0))
+        self.stored_counts: Sequence[int] = [0]  # All samples in each shard.
         self.counts = [0]  # The kept samples in each shard.
         self.selection = Selection(0)  # Among the kept samples.
 
     def measure(self, counts: Sequence[int]) -> None:
         """Work out which samples are kept, from the counts of the source's shards."""
         run = cut(sum(counts), _subsets(self._parts), self.name)
+        self.stored_counts = counts
         self.kept = Kept(run, self.section.excluded if self.section else ())
         ends = map(self.kept.before, accumulate(counts, initial=0))
         self.counts = [end - start for start, end in pairwise(ends)]
@@ -105,6 +107,11 @@ class Leaf:
     def as_stored(self) -> bool:
         """Whether its samples are those of shards, with no field map."""
         return self.section is not None and not self._fields
+
+    @property
+    def maps_image(self) -> Field | None:
+        """Where a field map says that the image is, if it does."""
+        return self._fields.get("image")
 
     @property
     def paths(self) -> list[str]:
@@ -134,6 +141,7 @@ class Node:
         inner = _inner_parts(self.part.source)
         self.children = [Node([*parts, part], opener) for part in inner]
         self.leaf = None if inner else Leaf(parts, opener)
+        self.selected: list[Selection] = []  # By its selector, of each leaf.
 
     @property
     def weighted(self) -> bool:
@@ -161,8 +169,8 @@ class Node:
                 "A Weighted cannot hold a blend that has weights or repetitions of its own. Put "
                 "the blend's sources each in a Weighted instead."
             )
-        selections = selector.select([leaf.selection for leaf in leaves])
-        for leaf, selection in zip(leaves, selections, strict=True):
+        self.selected = selector.select([leaf.selection for leaf in leaves])
+        for leaf, selection in zip(leaves, self.selected, strict=True):
             leaf.selection = selection.cut(cut(selection.size, _subsets(self._parts), leaf.name))
 
     def epoch(self) -> Epoch:

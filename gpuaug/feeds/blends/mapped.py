@@ -84,6 +84,10 @@ class MappedRecord(Record):
         problem = f"has no {wanted} for the field {field!r}"
         raise Fault(problem, "Check the field_map", skippable=False)
 
+    def head(self, member: int, size: int) -> bytes | None:
+        place = self._places[member]
+        return None if place is None else self._record.head(place, size)
+
     def extents(self) -> Sequence[MemberExtent | None]:
         extents = self._record.extents()
         return [None if place is None else extents[place] for place in self._places]

@@ -10,7 +10,7 @@ from typing import Any
 from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.values.record import Record
 from gpuaug.feeds.blends.mapped import FieldMap
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.shards import wildcards
 from gpuaug.sources.shards.catalog import Catalog, Finder
@@ -132,8 +132,20 @@ class ShardSection(Source):
     def read(self, number: int) -> Record:
         return self._whole.read(self.first + number)
 
+    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        return self._whole.stamp(self._among_all(numbers))
+
+    def listed_sizes(self, numbers: range) -> bytes | None:
+        return self._whole.listed_sizes(self._among_all(numbers))
+
+    def fetch(self, numbers: range) -> None:
+        self._whole.fetch(self._among_all(numbers))
+
     def close(self) -> None:
         self._whole.close()
+
+    def _among_all(self, numbers: Sequence[int]) -> range:
+        return range(self.first + numbers[0], self.first + numbers[-1] + 1)
 
     def _check_counts(self, damaged: set[str | None]) -> None:
         """Compare the counts with Energon's, which may include a file such as README.txt."""

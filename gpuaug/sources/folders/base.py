@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,14 @@ class FileRecord(Record):
         if member not in self.held:
             self.held[member] = self._read_file(member)
         return self.held[member]
+
+    def head(self, member: int, size: int) -> bytes | None:
+        path = self._root / self.key
+        with suppress(OSError, ValueError):
+            if member == 0 and path.is_file():
+                with path.open("rb", buffering=0) as file:
+                    return file.read(size)
+        return None
 
     def _read_file(self, member: int) -> bytes:
         if member == 0:

@@ -1,7 +1,7 @@
 """An ImageFolder or Files as one Dataset reads it: in runs, and with seek indexes in its cache."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from gpuaug.core.values.record import SEEK_INDEX_RATIO, Record
 from gpuaug.core.values.runs import ENTRY, IMAGE, LABEL, NO_SEEK_INDEX, RUN_BYTES, Entries
 from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.folders.base import JPEGS, FileList, member_name
 from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
 from gpuaug.sources.settings import Reading
@@ -74,6 +74,14 @@ class IndexedFolder(Source):
 
     def sample_keys(self) -> Iterator[str]:
         return self._folder.sample_keys()
+
+    def stamp(self, numbers: Sequence[int]) -> Stamp:
+        root = self._folder._root.resolve()
+        paths = [root / key for key in self._folder._keys_of(list(numbers))]
+        # The first file tells lists apart. Later blocks are named by their place, so that a new
+        # photo in a tree replaces their files in the cache, and adds none.
+        first, *_ = self._folder._keys_of([0])
+        return Stamp.of_files(f"{root / first} {numbers[0]}", paths)
 
     def close(self) -> None:
         vars(self).pop("_seeks", None)

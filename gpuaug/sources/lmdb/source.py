@@ -5,7 +5,7 @@ import io
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from gpuaug.core.errors import DataError, Fault, SettingsError
 from gpuaug.core.values.record import Record
 from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import to_rgb
-from gpuaug.sources.base import Contents
+from gpuaug.sources.base import Contents, Stamp
 from gpuaug.sources.items import ItemRecord
 from gpuaug.sources.limit import Limited
 from gpuaug.sources.lmdb.file import open_file, write_file
@@ -147,6 +147,13 @@ class Lmdb(Limited):
             except Fault:  # It is reported when it is due.
                 continue
         return Contents([len(self)], digest.hexdigest()[:16], [])
+
+    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        if type(self).read is not Lmdb.read:  # It may give other images than the file has.
+            return None
+        path = self._path.resolve()
+        name = f"{path} {hashlib.sha256(np.array(numbers).data).hexdigest()}"
+        return Stamp.of_files(name, [path / "data.mdb" if path.is_dir() else path])
 
     def locate(self, number: int) -> tuple[str, str]:
         return str(self), self._keys[number]

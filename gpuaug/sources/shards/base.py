@@ -14,6 +14,7 @@ from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
 from gpuaug.core.values.record import Extent, MemberExtent, Record
 from gpuaug.samples.members import Members
+from gpuaug.sources.base import Stamp
 from gpuaug.sources.limit import check_size
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.shards import verify
@@ -136,6 +137,10 @@ class Place(ABC):
         """Run `work` on each shard, as many at a time as suits the place, until the block ends."""
         return contextlib.nullcontext(map(work, paths))
 
+    @abstractmethod
+    def stamp(self, path: str, expected: Expected) -> Stamp:
+        """As a `Source`'s."""
+
     def find_manifests(self, catalog: Catalog) -> None:  # noqa: B027
         """Add the manifests that the catalog could not look for without a request."""
 
@@ -183,6 +188,14 @@ class TarRecord(Record):
             assert isinstance(renewed, TarRecord)
             record = renewed
         raise changed(self.shard)
+
+    def head(self, member: int, size: int) -> bytes | None:
+        _, offset, whole = self._sample.members[member]
+        if offset == NOWHERE or self._sample.sparse or not self._signatures:
+            return None
+        with_header = self._tar.read(offset - BLOCK, offset + min(size, whole))
+        is_right = signature(with_header) == self._signatures[self._sample.first + member]
+        return with_header[BLOCK:] if is_right else None
 
     def _read_checked(self, member: int) -> bytes | None:
         """A member's bytes, or None if the header before them is not as the index says."""

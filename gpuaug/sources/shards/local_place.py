@@ -12,6 +12,7 @@ from gpuaug.core.errors import Error, Fault
 from gpuaug.core.system import cache
 from gpuaug.core.system.locks import turn
 from gpuaug.core.system.lru import Lru
+from gpuaug.sources.base import Stamp
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import index, sidecars, tar, verify
 from gpuaug.sources.shards.base import Busy, Place, Shard
@@ -85,6 +86,10 @@ class Disk(Place):
             if found.signed(file.plain(found)) is not found:  # It may be from a stale DALI index.
                 found = file.scan(stale=found)
             yield file.plain(found), found
+
+    def stamp(self, path: str, expected: Expected) -> Stamp:
+        real = os.path.realpath(path)
+        return Stamp.of_files(real, [real])
 
     def close(self) -> None:
         self.opened.clear()

@@ -6,8 +6,9 @@ import os
 import re
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -24,6 +25,8 @@ SUFFIX = ".gpuaug"
 _MAGIC = b"gpuaug manifest\n"
 _FOOTER = struct.Struct("<QI")  # The table's length and its CRC-32.
 _SPOTS = 32
+_SIZES = "photo_sizes"  # An optional column: where each shard's PhotoSizes begin, and the end.
+_SIZES_BYTES = 4 << 20  # That are read at once.
 _MAX_TABLE_BYTES = 128 << 20  # About a million shards.
 _MAX_UNRANGED_BYTES = 256 << 20  # From a server without ranges, it is held in memory.
 
@@ -75,6 +78,22 @@ class Manifest:
         self.fault_codes: list[str | None] = columns.get("fault_code") or [None] * len(self.names)
         self.spots: list[int] = columns["spots"]
         self._ends: list[int] = columns["end"]
+        self._size_bounds: list[int] = columns.get(_SIZES, [])
+        self._read_sizes = 0, b""  # The latest read, after its offset.
+
+    def photo_sizes(self, row: int) -> bytes | None:
+        """A shard's stored PhotoSizes, if it has any. The next shards' are read along."""
+        if not self._size_bounds:
+            return None
+        start, end = self._size_bounds[row : row + 2]
+        offset, data = self._read_sizes
+        if not offset <= start <= end <= offset + len(data):
+            try:
+                stop = max(end, min(start + _SIZES_BYTES, self._size_bounds[-1]))
+                offset, data = self._read_sizes = start, self._file.read(start, stop)
+            except OSError:
+                return None
+        return data[start - offset : end - offset]
 
     def stored(self, row: int) -> Index | None:
         """A shard's stored index, if it is whole and of a plain tar."""
@@ -168,13 +187,21 @@ def describe(plain: BinaryIO, found: Index) -> tuple[ManifestRow, bytes]:
     return row, stored.getvalue()
 
 
-def write(file: BinaryIO, shards: Iterable[tuple[ManifestRow, bytes]]) -> None:
-    """Write a manifest of these rows and saved indexes. Each row's `end` is filled in here."""
+def write(
+    file: BinaryIO, shards: Iterable[tuple[ManifestRow, bytes]], sizes: Sequence[bytes] = ()
+) -> None:
+    """Write a manifest of these rows and saved indexes. Each row's `end` is filled in here.
+
+    `sizes` has each shard's stored PhotoSizes, or is empty. It is looked at after `shards`.
+    """
     file.write(_MAGIC)
     rows = []
     for row, stored in shards:
         file.write(stored)
         rows.append(row._replace(end=file.tell()))
     columns = {name: [getattr(row, name) for row in rows] for name in ManifestRow._fields}
+    if sizes:
+        columns[_SIZES] = list(accumulate(map(len, sizes), initial=file.tell()))
+        file.writelines(sizes)
     table = json.dumps({"version": VERSION, **columns}, separators=(",", ":")).encode()
     file.write(table + _FOOTER.pack(len(table), zlib.crc32(table)))

@@ -13,6 +13,7 @@ from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
 from gpuaug.samples.members import Members
+from gpuaug.sources.base import Stamp
 from gpuaug.sources.classes import of_shards
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import verify
@@ -128,6 +129,13 @@ class ShardPool:
         if shard := place.opened.get(number):
             return shard
         return place.open(number, self._paths[number], self._expected(number))
+
+    def stamp(self, shard: int) -> Stamp:
+        return self._places[shard].stamp(self._paths[shard], self._expected(shard))
+
+    def listed_sizes(self, shard: int) -> bytes | None:
+        manifest = self._manifest(shard)
+        return manifest and manifest.photo_sizes(self._catalog.rows[shard])
 
     def record(self, shard: int, within: int) -> Record:
         opened = self.shard(shard)

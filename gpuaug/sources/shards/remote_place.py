@@ -17,6 +17,7 @@ from gpuaug.core.system import launcher
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.system.lru import Lru
 from gpuaug.sources import seek_file
+from gpuaug.sources.base import Stamp
 from gpuaug.sources.seek_file import SeekFile
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import verify
@@ -102,6 +103,11 @@ class Remote(Place):
 
     def whole(self, path: str) -> AbstractContextManager[tuple[BinaryIO, Index]]:
         return self._mirror(path).whole()
+
+    def stamp(self, path: str, expected: Expected) -> Stamp:
+        if urls.is_stream(path):
+            return Stamp(path, str(expected.digest))
+        return Stamp(path, self._mirror(path).folder.name)
 
     def close(self) -> None:
         self.opened.clear()

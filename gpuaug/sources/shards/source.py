@@ -15,7 +15,7 @@ from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
 from gpuaug.samples.members import Members
-from gpuaug.sources.base import Contents, Source
+from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards.base import TarRecord
 from gpuaug.sources.shards.catalog import Catalog
@@ -114,6 +114,12 @@ class Shards(Source):
 
     def index(self, shard: int) -> Index:
         return self.pool.shard(shard).index()
+
+    def stamp(self, numbers: Sequence[int]) -> Stamp:
+        return self.pool.stamp(bisect_right(self._firsts, numbers[0]) - 1)
+
+    def listed_sizes(self, numbers: range) -> bytes | None:
+        return self.pool.listed_sizes(bisect_right(self._firsts, numbers.start) - 1)
 
     def close(self) -> None:
         self.pool.close()
