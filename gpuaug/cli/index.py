@@ -12,17 +12,23 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from gpuaug.cli import options as shared
 from gpuaug.cli import seek
-from gpuaug.core.errors import Error, SettingsError
+from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.progress import progress
 from gpuaug.core.system import cache, machine
+from gpuaug.core.values.record import VIDEO_EXTENSIONS, kind
+from gpuaug.feeds.buckets import headers
+from gpuaug.samples.members import Members
+from gpuaug.sources.limit import MAX_MEMBER_BYTES
+from gpuaug.sources.photo_sizes import PhotoSizes
 from gpuaug.sources.settings import Reading
 from gpuaug.sources.shards import manifest
-from gpuaug.sources.shards.base import Place
+from gpuaug.sources.shards.base import Place, Shard, TarRecord
 from gpuaug.sources.shards.catalog import open_manifest, shard_names
+from gpuaug.sources.shards.index import Index
 from gpuaug.sources.shards.local_shard import OpenFiles
 from gpuaug.sources.shards.manifest import SUFFIX, Manifest, ManifestRow, usual_name
 from gpuaug.sources.shards.paths import locate
@@ -31,7 +37,17 @@ from gpuaug.sources.storage import urls
 from gpuaug.sources.storage.network import Network
 from gpuaug.sources.storage.settings import Storage
 
-_Described = tuple[ManifestRow, bytes]  # A shard, and its saved index.
+_Unsized = list[tuple[str, list[str]]]  # Samples without a size: a key, and a Fault's arguments.
+
+
+class _Described(NamedTuple):
+    row: ManifestRow
+    index: bytes  # As it is saved.
+    sizes: bytes  # Its saved PhotoSizes, with --sizes.
+    unsized: _Unsized
+
+
+_Measure = Callable[[BinaryIO, Index], tuple[bytes, _Unsized]]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +57,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", help=about)
     add("--workers", type=shared.positive, help="processes or threads (default: the usable cores)")
     add("--seek", action="store_true", help="build seek indexes; a manifest only with --output")
-    add("--image", metavar="EXT", help="for --seek: the member with the image (default: found)")
+    add("--sizes", action="store_true", help="put the photos' sizes in the manifest, for Bucketed")
+    about = "for --seek and --sizes: the member with the image (default: found)"
+    add("--image", metavar="EXT", help=about)
     add("--cache-dir", type=Path, help="as the Dataset's cache_dir")
     shared.add_on_error(parser)
 
@@ -49,15 +67,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     cache_dir = cache.folder(options.cache_dir)
     workers = options.workers or machine.threads()
-    if options.output or not options.seek:
+    if options.output or options.sizes or not options.seek:
         chosen = str(options.output or "")
-        print(write_manifest(options.shards, chosen, cache_dir, options.on_error, workers))
+        sizes = partial(_sizes, options.image) if options.sizes else None
+        print(write_manifest(options.shards, chosen, cache_dir, options.on_error, workers, sizes))
     if options.seek:
         print(seek.build(options.shards, cache_dir, options.image, options.on_error, workers))
 
 
 def write_manifest(
-    given: list[str], chosen: str, cache_dir: Path, on_error: str, workers: int
+    given: list[str],
+    chosen: str,
+    cache_dir: Path,
+    on_error: str,
+    workers: int,
+    measure: _Measure | None = None,
 ) -> str:
     """Index the shards into a manifest, and return a summary. `chosen` is --output, or empty."""
     reading = Reading(cache_dir=cache_dir, seek_index=False)
@@ -65,25 +89,64 @@ def write_manifest(
     output, shards, names = _plan(locate(given, reading.storage), chosen, reading.storage)
     place = places_of(shards, reading, OpenFiles())[0]  # The plan has them all in one.
     counts = []
+    sizes: list[bytes] = []
+    unsized = []
 
-    def rows(scans: Iterator[_Described]) -> Iterator[_Described]:
+    def rows(scans: Iterator[_Described]) -> Iterator[tuple[ManifestRow, bytes]]:
         shown = progress(scans, "Indexing", "shard", len(shards))
-        for shard, name, (row, stored) in zip(shards, names, shown, strict=True):
-            shared.judge_damage(row.fault, urls.shown(shard), on_error)
-            counts.append(row.samples)
-            yield row._replace(name=name), stored
+        for shard, name, found in zip(shards, names, shown, strict=True):
+            shared.judge_damage(found.row.fault, urls.shown(shard), on_error)
+            for key, fault in found.unsized:
+                shared.judge_damage(fault, urls.shown(shard), on_error, key)
+            counts.append(found.row.samples)
+            unsized.append(len(found.unsized))
+            if measure:
+                sizes.append(found.sizes)
+            yield found.row._replace(name=name), found.index
 
     # Scanning files keeps a core busy, whereas downloads mostly wait.
     mapping = partial(_in_processes, workers) if place.has_files else place.mapping
-    with mapping(partial(_describe, place), shards) as scans, _writing(output, network) as file:
-        manifest.write(file, rows(scans))
-    return f"Wrote {urls.shown(output)}: {sum(counts):,} samples in {len(shards):,} shards"
+    describe = partial(_describe, place, measure)
+    with mapping(describe, shards) as scans, _writing(output, network) as file:
+        manifest.write(file, rows(scans), sizes)
+    sized = f", and the sizes of {sum(counts) - sum(unsized):,}" if measure else ""
+    return f"Wrote {urls.shown(output)}: {sum(counts):,} samples in {len(shards):,} shards{sized}"
 
 
-def _describe(place: Place, shard: str) -> _Described:
+def _describe(place: Place, measure: _Measure | None, shard: str) -> _Described:
     with place.whole(shard) as (plain, index):
         log_ignored({urls.shown(shard): index.summary})
-        return manifest.describe(plain, index)
+        sizes = measure(plain, index) if measure else (b"", [])
+        return _Described(*manifest.describe(plain, index), *sizes)
+
+
+def _sizes(image: str | None, plain: BinaryIO, index: Index) -> tuple[bytes, _Unsized]:
+    """The last two fields of a _Described."""
+    of_images, of_videos = (Members(image, None, (), videos) for videos in (False, True))
+    shard = cast("Shard", _OpenTar(plain))
+    sizes = PhotoSizes.unknown(index.summary.count)
+    unsized = []
+    for number in range(index.summary.count):
+        record = TarRecord(shard, index.sample(number), None)
+        has_video = not VIDEO_EXTENSIONS.isdisjoint(map(kind, record))
+        try:
+            headers.measure(record, of_videos if has_video else of_images, sizes, number)
+        except Fault as fault:
+            unsized.append((record.key, [fault.problem, fault.advice]))
+    return sizes.dump(), unsized
+
+
+class _OpenTar:
+    """As much of a Shard as a record needs to read its members."""
+
+    name = ""
+    limit = MAX_MEMBER_BYTES
+
+    def __init__(self, plain: BinaryIO) -> None:
+        self._plain = plain
+
+    def read(self, start: int, end: int) -> bytes:
+        return os.pread(self._plain.fileno(), end - start, start)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Describe shards or a blend: samples, weights, sizes, formats, labels, and what masks cover."""
+"""Describe shards or a blend: samples, weights, sizes, buckets, formats, labels and masks."""
 
 import argparse
 import json
@@ -16,6 +16,7 @@ from gpuaug.core.errors import Fault
 from gpuaug.core.progress import progress
 from gpuaug.core.system import cache
 from gpuaug.core.system.lifetime import Lifetime
+from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.record import PICTURE_EXTENSIONS, VIDEO_EXTENSIONS, kind
 from gpuaug.decode.base import MAX_PIXELS
 from gpuaug.decode.photos import open_picture
@@ -23,6 +24,9 @@ from gpuaug.decode.video import containers
 from gpuaug.decode.video.clip import require_pyav
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.blends.leaves import Leaf, Node
+from gpuaug.feeds.buckets.measuring import Measurer
+from gpuaug.feeds.buckets.ratios import Chooser
+from gpuaug.feeds.buckets.sorted_samples import SortedSamples
 from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.member_decoder import MemberDecoder
@@ -34,6 +38,7 @@ from gpuaug.transforms.to_rgb import converter_for
 
 _MASK_STEPS = 200
 _SHOWN = 5
+_RESOLUTION = 1024  # Of the buckets that the examined samples are sorted into by default.
 _OF_VIDEOS = "frames", "fps", "seconds"
 
 _TREE_HEAD = f"{'Weight':>8}  {'Samples':>13}  {'Per epoch':>13}  Source"
@@ -48,6 +53,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--all", action="store_true", help="decode every sample")
     add("--batch-size", type=shared.positive, default=128, help="for the masks (default: 128)")
     shared.add_masks(parser)
+    about = "count all samples by bucket: a resolution such as 1024, or buckets such as 512x768"
+    add("--buckets", nargs="+", type=_size, metavar="SIZE", help=about)
+    about = "aspect_buckets' step, min_side and max_side (default: 64 256 2048)"
+    add("--bucket-sides", nargs=3, type=shared.positive, metavar=("STEP", "MIN", "MAX"), help=about)
+
+
+def _size(text: str) -> list[int]:
+    sides = text.lower().split("x")
+    if len(sides) > 2:
+        raise argparse.ArgumentTypeError(f"must be like 1024 or 512x768, not {text!r}")
+    return list(map(shared.positive, sides))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -64,6 +80,7 @@ def run(options: argparse.Namespace) -> None:
         members.labels.check_auto_label(source.member_names, all_taken=True)
     converter = converter_for([[shared.to_rgb(options)]])
     masks = _masks(options)
+    bucketed = gpuaug.Bucketed(given, _buckets(options))
     counts, _, faults = source.scan(exact=True)
     total = sum(counts)
     if not total:
@@ -75,7 +92,17 @@ def run(options: argparse.Namespace) -> None:
         lifetime.on_close(source.close)
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
-        found = _examine(source, of_images, of_videos, converter, shown, faults, texts)
+        found, sizes = _examine(source, of_images, of_videos, converter, shown, faults, texts)
+    if options.buckets:
+        members = of_videos if "frames" in found else of_images
+        in_buckets = _count_all(bucketed, Measurer(reading, members, exif=True))
+    else:
+        chosen = Chooser(bucketed.buckets).choose(sizes)
+        in_buckets = np.bincount(chosen, minlength=len(bucketed.buckets)).tolist()
+    buckets = [
+        {"height": height, "width": width, "samples": count}
+        for (height, width), count in zip(bucketed.buckets, in_buckets, strict=True)
+    ]
     tree = None if blended is None else _blend_tree(blended)
     report = {
         **({"blend": tree} if tree else {}),
@@ -84,6 +111,7 @@ def run(options: argparse.Namespace) -> None:
         "samples_per_shard": _spread(counts),
         "examined": examined,
         **found,
+        "buckets": {"of": "all" if options.buckets else "examined", "counts": buckets},
         "masks": masks,
         "problems": [shared.for_command(fault.problem, "inspect") for fault in faults],
     }
@@ -94,6 +122,25 @@ def run(options: argparse.Namespace) -> None:
         raise gpuaug.Error(f"Problems found: {len(faults):,}. The first: {faults[0].problem}")
 
 
+def _buckets(options: argparse.Namespace) -> list[Any]:
+    first, *others = listed = options.buckets or [[_RESOLUTION]]
+    if others or len(first) > 1:
+        return [(sides[0], sides[-1]) for sides in listed]
+    limits = zip(("step", "min_side", "max_side"), options.bucket_sides or (), strict=False)
+    try:
+        return gpuaug.aspect_buckets(first[0], **dict(limits))
+    except gpuaug.SettingsError as error:
+        raise gpuaug.SettingsError(f"{error} Here, pass --bucket-sides STEP MIN MAX.") from None
+
+
+def _count_all(bucketed: gpuaug.Bucketed, measure: Measurer) -> list[int]:
+    """Each bucket's samples in an epoch. The sizes are kept, as a Dataset keeps them."""
+    blend = Blended(gpuaug.Part(bucketed), measure.reading)
+    blend.scan(exact=True)
+    counts: list[int] = SortedSamples(blend, bucketed.buckets, measure).counts.tolist()
+    return counts
+
+
 def _examine(
     source: Source,
     of_images: Members,
@@ -102,7 +149,7 @@ def _examine(
     numbers: Iterable[int],
     faults: list[gpuaug.DataError],
     texts: bool,
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], Sizes]:
     """Decode these samples, and add to `faults`. With `texts`, a sample needs no image."""
     seen: dict[str, list[Any]] = defaultdict(list)
     for number in numbers:
@@ -122,13 +169,14 @@ def _examine(
         for name, value in facts.items():
             seen[name].append(value)
     labels = Counter(sorted(seen["labels"]))
-    return {
+    found = {
         **{name: dict(Counter(seen[name]).most_common()) for name in ("members", "formats")},
         **{name: _spread(seen[name]) for name in ("width", "height", "bytes")},
         **{name: _spread(seen[name]) for name in _OF_VIDEOS if seen[name]},
         "unlabelled": labels.pop(NO_LABEL, 0),
         "labels": dict(labels),
     }
+    return found, np.array([seen["height"], seen["width"]], np.int64).T
 
 
 def _image(data: bytes, converter: Converter) -> dict[str, Any]:
@@ -200,6 +248,7 @@ def _text(report: dict[str, Any]) -> str:
         *((f"  {name.title()}", spread(name)) for name in ("width", "height", "bytes")),
         *((f"  {name.title()}", spread(name)) for name in _OF_VIDEOS if name in report),
         ("  Labels", classes + missing),
+        *_bucket_lines(report["buckets"]),
         *(_mask_lines(masks) if masks else ()),
         *(("Problem", problem) for problem in report["problems"][:_SHOWN]),
     ]
@@ -207,6 +256,19 @@ def _text(report: dict[str, Any]) -> str:
     if "blend" in report:
         text = f"{_tree_text(report['blend'])}\n\n{text}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def _bucket_lines(buckets: dict[str, Any]) -> list[tuple[str, str]]:
+    """A line for each bucket that gets samples, or for the examined ones just one in all."""
+    counts = Counter({"{height}x{width}".format(**b): b["samples"] for b in buckets["counts"]})
+    used = +counts
+    if buckets["of"] == "all":
+        head = f"{len(used):,} of {len(counts):,} get samples in an epoch; height x width"
+        rows = ((f"  {name}", f"{n:>11,}  {n / used.total():6.1%}") for name, n in used.items())
+        return [("Buckets", head), *rows]
+    fullest = ", ".join(f"{name} {count:,}" for name, count in used.most_common(_SHOWN))
+    more = f" and {len(used) - _SHOWN} more" if len(used) > _SHOWN else ""
+    return [("  Buckets", f"{fullest}{more}; --buckets {_RESOLUTION} counts all")] if used else []
 
 
 def _mask_lines(masks: dict[str, Any]) -> list[tuple[str, str]]:

@@ -87,10 +87,12 @@ def add_on_error(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def judge_damage(fault: list[str] | None, shard: str, on_error: str) -> None:
+def judge_damage(
+    fault: list[str] | None, shard: str, on_error: str, key: str | None = None
+) -> None:
     """Raise or print the damage that a scan found, given as the arguments of a Fault."""
     if fault:
-        error = Fault(*fault).at(shard)
+        error = Fault(*fault).at(shard, key)
         if on_error == "raise":
             raise error
         print(f"Damaged: {error.problem}", file=sys.stderr)

@@ -191,8 +191,10 @@ class TarRecord(Record):
 
     def head(self, member: int, size: int) -> bytes | None:
         _, offset, whole = self._sample.members[member]
-        if offset == NOWHERE or self._sample.sparse or not self._signatures:
+        if offset == NOWHERE or self._sample.sparse:
             return None
+        if not self._signatures:
+            return self._stored_bytes(offset, min(size, whole))
         with_header = self._tar.read(offset - BLOCK, offset + min(size, whole))
         is_right = signature(with_header) == self._signatures[self._sample.first + member]
         return with_header[BLOCK:] if is_right else None
