@@ -42,7 +42,7 @@ _Unsized = list[tuple[str, list[str]]]  # Samples without a size: a key, and a F
 
 class _Described(NamedTuple):
     row: ManifestRow
-    index: bytes  # As it is saved.
+    stored: bytes  # Its saved index.
     sizes: bytes  # Its saved PhotoSizes, with --sizes.
     unsized: _Unsized
 
@@ -102,7 +102,7 @@ def write_manifest(
             unsized.append(len(found.unsized))
             if measure:
                 sizes.append(found.sizes)
-            yield found.row._replace(name=name), found.index
+            yield found.row._replace(name=name), found.stored
 
     # Scanning files keeps a core busy, whereas downloads mostly wait.
     mapping = partial(_in_processes, workers) if place.has_files else place.mapping

@@ -78,4 +78,5 @@ class BucketLanes:
 
 
 def _starts(counts: Numbers) -> Numbers:
-    return counts.cumsum() - counts
+    starts: Numbers = counts.cumsum() - counts
+    return starts

@@ -53,9 +53,8 @@ def phases(shuffling: Shuffling, buckets: int, lap: int, position: int) -> Phase
         return (np.arange(buckets) + position) * _GOLDEN % 1
     seed = shuffling.seed
     of_lap = random_numbers(seed, _PHASES, np.array([lap * shuffling.reshuffle]))
-    return random_numbers(seed, _PHASES, (of_lap + position) * buckets + np.arange(buckets)) / (
-        RANDOM_LIMIT
-    )
+    names = (of_lap + position) * buckets + np.arange(buckets)
+    return random_numbers(seed, _PHASES, names).astype(np.float64) / RANDOM_LIMIT
 
 
 class BucketOrder:

@@ -161,7 +161,7 @@ def _as_array(given: Any) -> NDArray[Any]:
     if isinstance(given, torch.Tensor):
         return (given.float() if given.dtype == torch.bfloat16 else given).numpy(force=True)
     if isinstance(given, np.ma.MaskedArray):
-        return given.astype(np.float64).filled(np.nan)
+        return np.where(given.mask, np.nan, given.data)
     names = list(_column_names(given))
     heights, widths = (_columns_for(side, names) for side in ("height", "width"))
     try:

@@ -194,4 +194,5 @@ def _rows(leaf: Leaf, block: _Block) -> Numbers:
 def _missing(leaf: Leaf, block: _Block, found: PhotoSizes) -> Numbers:
     """The rows of the selected samples whose size is unknown."""
     rows = _rows(leaf, block)[_selected(leaf, block)]
-    return rows[found.table[0, rows] == 0]
+    missing: Numbers = rows[found.table[0, rows] == 0]
+    return missing

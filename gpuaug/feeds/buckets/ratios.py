@@ -66,7 +66,7 @@ class Chooser:
         """The buckets' numbers, for sizes [N, 2]."""
         heights, widths = np.maximum(sizes[:, 0], 1), sizes[:, 1]
         keys = np.divide(widths, heights, dtype=np.float32).view(np.int32) >> _SHIFT
-        chosen = self._by_key.take(keys)
+        chosen: NDArray[np.int16] = self._by_key.take(keys)
         unsure = np.flatnonzero(chosen == _UNSURE)
         chosen[unsure] = self._nearest(widths[unsure] / heights[unsure])
         for number in self._repeats:  # Their ratio is that of an earlier bucket.

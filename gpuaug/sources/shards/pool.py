@@ -135,7 +135,7 @@ class ShardPool:
 
     def listed_sizes(self, shard: int) -> bytes | None:
         manifest = self._manifest(shard)
-        return manifest and manifest.photo_sizes(self._catalog.rows[shard])
+        return manifest.photo_sizes(self._catalog.rows[shard]) if manifest else None
 
     def record(self, shard: int, within: int) -> Record:
         opened = self.shard(shard)
