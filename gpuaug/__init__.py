@@ -19,6 +19,7 @@ from gpuaug.decode.video.clip import Clip as Clip
 from gpuaug.feeds.blends.blend import Blend as Blend
 from gpuaug.feeds.blends.blend import Part as Part
 from gpuaug.feeds.buckets.bucketed import Bucketed as Bucketed
+from gpuaug.feeds.buckets.ratios import aspect_buckets as aspect_buckets
 from gpuaug.feeds.formats.opening import open_source as open_source
 from gpuaug.feeds.wrappers import Repeated as Repeated
 from gpuaug.feeds.wrappers import Subset as Subset
