@@ -65,7 +65,7 @@ def shard(tmp_path_factory):
 
 
 def batch_of(shard, steps, **settings):
-    settings = {"targets": TARGETS, "layout": "list", "label": False} | settings
+    settings = {"targets": TARGETS, "layout": "list", "label": None} | settings
     (batch,) = load(shard, len(SHAPES), transform=v2.Compose([*steps, *END]), **settings)
     return batch
 

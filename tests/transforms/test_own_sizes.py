@@ -23,7 +23,6 @@ SHAPES = [
     *map(tuple, np.exp(_RANDOM.uniform(3.4, 8.3, (2500, 2))).astype(int).tolist()),
     *map(tuple, (14 * _RANDOM.integers(1, 100, (500, 2))).tolist()),
 ]
-# With these sides no pixel lies between two boxes of the box filter, where Pillow may lose it.
 PHOTO = _RANDOM.integers(0, 256, (64, 96, 3), np.uint8)
 
 

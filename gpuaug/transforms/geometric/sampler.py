@@ -287,6 +287,8 @@ def _footprint(span: Span, filter: Any, reduction: int, shift: int) -> _Footprin
     # An output that lies wholly in the padding still gets one pixel, which it does not show.
     first = min(max(math.floor(begin - margin), low), high - 1)
     end = max(min(math.ceil(begin + span.size * step + margin), high), first + 1)
+    if filter.lobes == BOX:
+        first = low  # Ties between boxes fall as in Pillow only if counted from the same pixel.
     if filter.padding_mode and (span.offset < 0 or span.offset + span.size > span.resized):
         first, end = low, high  # The padding repeats pixels from anywhere on the axis.
     if span.flipped:
