@@ -100,7 +100,7 @@ def collate_planes(
     counts = [math.prod(shape) for shape in shapes]
     kind = torch.from_numpy(np.empty(0, np.result_type(*{own.dtype for own in rows}))).dtype
     host = cuda.host_empty((sum(counts),), kind, device)
-    for row, (own, piece) in enumerate(zip(rows, host.split(counts), strict=True)):
+    for row, (own, piece) in enumerate(zip(rows, torch.split(host, counts), strict=True)):
         area = piece.numpy().reshape(shapes[row])
         if arrangement and area.shape != own.shape:
             area[...] = fill
