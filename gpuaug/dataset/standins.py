@@ -21,6 +21,7 @@ from gpuaug.core import checks
 from gpuaug.core.checks import MAX_BATCH_BYTES, MAX_ROWS, check_batch_bytes
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.batch import Batch
+from gpuaug.core.values.layouts import Arrangement, Padded, Patches, arrange
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
@@ -33,12 +34,13 @@ from gpuaug.dataset.wiring import (
     shape_output,
 )
 from gpuaug.decode.video.clip import Clip
+from gpuaug.feeds.buckets.bucketed import Bucketed, buckets_of
 from gpuaug.order.schedule import Cursor, check_steps, length
-from gpuaug.pipeline.targets import check_targets
+from gpuaug.pipeline.targets import check_targets, made_up_targets
 from gpuaug.sources.memory import InMemory
-from gpuaug.targets.base import SpatialTarget, Target
+from gpuaug.targets.boxes import Boxes
 from gpuaug.transforms.geometric.crops import RandomCrop
-from gpuaug.transforms.plan import Plan, Transform
+from gpuaug.transforms.plan import Transform
 
 S = TypeVar("S", bound="_StandIn")
 Spec = tuple[tuple[int, ...], torch.dtype]
@@ -86,9 +88,10 @@ class _StandIn(Loader):
 
         settings = _made_up_settings(given)
         self._specs = None if shapes is None else _specs(shapes, given["dtype"], batch_size)
-        if self._specs and any(map(given.get, ("transform", "masks", "mix", "clip"))):
+        if self._specs and any(map(given.get, ("transform", "masks", "mix", "clip", "layout"))):
             raise SettingsError(
-                "shapes replaces the images, so it takes no transform or masks, and no clip or mix."
+                "shapes replaces the images, so it takes no transform or masks, and no clip, mix "
+                "or layout."
             )
         cooking = from_options(Cooking, given)
         if "samples" in cooking.fields and (cooking.collate or not settings.plan) and not shapes:
@@ -102,6 +105,7 @@ class _StandIn(Loader):
         usual = replace(settings, targets=self._targets, cooking=cooking).field_names
         check_output(output, (*self._specs, "epoch", "step") if self._specs else usual)
         self._output = output
+        self._buckets = () if self._specs else buckets_of(source)
 
         super().__init__(self._made_up_wiring(settings), self._steps if streams else None)
         own = {"shapes": shapes, "classes": classes, "steps_per_epoch": steps_per_epoch}
@@ -151,13 +155,20 @@ class _StandIn(Loader):
     def _made_up_wiring(self, settings: Settings) -> Wiring:
         """A real wiring, over one batch of random photos, gives the real shapes and types."""
         rng = np.random.default_rng(self._seed)
-        side = _photo_side(settings.plan)
+        side = _photo_side(settings)
         photos = [rng.integers(0, 256, (side, side, 3), np.uint8) for _ in range(8)]
         clip = settings.decoding.clip
         samples: list[Any] = [film(photos, clip)] if clip else photos
         rows = list(islice(cycle(samples), settings.batching.batch_size))
         classes = min(self._classes, settings.mix.num_classes) if settings.mix else self._classes
-        return Wiring.of(settings, InMemory(rows, rng.integers(classes, size=len(rows))))
+        labels = rng.integers(classes, size=len(rows))
+        source: Any = InMemory(rows, labels)
+        if settings.targets:
+            pairs = zip(rows, labels, strict=True)
+            source = [{"image": row, "cls": label, "boxes": []} for row, label in pairs]
+        if self._buckets:
+            source = Bucketed(source, self._buckets, np.full((len(rows), 2), side))
+        return Wiring.of(settings, source)
 
     @abstractmethod
     def _fill(self, batch: Batch) -> Batch:
@@ -174,10 +185,18 @@ class _StandIn(Loader):
             )
         with closing(self._wiring.pipeline(Cursor())) as pipeline:
             pipeline.start()
-            batch = self._wiring.batch(pipeline.take())
+            ready = pipeline.take()
+            batch = self._wiring.batch(ready)
         batch.fields = {name: [""] * self.batch_size for name in self._fields}
         if self._targets:
-            batch.targets = _targets_for(batch, self._targets)
+            plan = self._wiring.settings.plan
+            batch.targets = made_up_targets(
+                self._targets,
+                self.batch_size,
+                ready.rows.arrangements or _arrangements_of(batch),
+                listed=bool(plan and plan.listed),
+                device=self.device,
+            )
         if "samples" in self._cooked:
             batch["samples"] = [None] * self.batch_size
         if "provenance" in self._cooked:
@@ -202,6 +221,7 @@ class SyntheticBatches(_StandIn):
         data = gpuaug.SyntheticBatches(shards, 256, transform=steps)  # In place of gpuaug.Dataset.
 
     It takes a Dataset's arguments, and reads nothing. One batch is made, and given at every step.
+    Its photos are square, so of a Bucketed it has the squarest bucket.
 
     Args:
         shapes: Other tensors in place of the images, as {"audio": (16000,)}. See also `tokens`.
@@ -261,6 +281,11 @@ def _made_up_settings(given: Mapping[str, Any]) -> Settings:
     unused = ("source", "batch_size", *_UNUSED.split())
     used = {name: value for name, value in given.items() if name not in unused}
     used["world_size"] = 1
+    if "crop_offsets" in checks.items(given["output"]):
+        used["output"] = "crop_offsets"
+    for target in check_targets(given["targets"]).values():
+        if isinstance(target, Boxes):  # A step may ask for them.
+            used["targets"] = {"boxes": replace(target, carry=())}
     if given["image"] is False:
         used["image"] = False
     if isinstance(given["clip"], Clip):
@@ -298,11 +323,17 @@ def _specs(shapes: Mapping[str, Any], usual: torch.dtype, rows: int) -> dict[str
     return specs
 
 
-def _photo_side(plan: Plan | None) -> int:
-    """The side of the made-up photos: 224, unless a RandomCrop needs more."""
+def _photo_side(settings: Settings) -> int:
+    """The side of the made-up photos: 224, unless the layout holds less or a crop needs more."""
+    side, layout, plan = 224, settings.rendering.layout, settings.plan
+    if isinstance(layout, Padded) and layout.size:
+        side = min(side, *checks.items(layout.size))
+    elif isinstance(layout, Patches):
+        patches = min(side // layout.size, math.isqrt(layout.length or side**2))
+        side = max(patches // layout.merge, 1) * layout.merge * layout.size
     steps = [step for view in plan.steps for step in view] if plan else []
     crops = [step.size_after(None) for step in steps if isinstance(step, RandomCrop)]
-    return max([224, *map(max, crops)])
+    return max([side, *map(max, crops)])
 
 
 def film(photos: Sequence[Any], clip: Clip) -> bytes:
@@ -321,18 +352,8 @@ def film(photos: Sequence[Any], clip: Clip) -> bytes:
     return file.getvalue()
 
 
-def _targets_for(batch: Batch, targets: Mapping[str, Target]) -> dict[str, Any]:
-    """Made-up targets, in the form that a Dataset gives them with this batch."""
-    rows = len(batch.labels)
-    listed = isinstance(batch.get("images"), list)
-    made = {}
-    for name, target in targets.items():
-        if not isinstance(target, SpatialTarget):
-            made[name] = target.collate([target.made_up((0, 0))] * rows, batch.labels.device)
-            continue
-        views = [
-            target.collate([target.made_up(view.shape[-2:])] * rows, view.device)
-            for view in (batch.images if listed else [batch.images])
-        ]
-        made[name] = views if listed else views[0]
-    return made
+def _arrangements_of(batch: Batch) -> list[Arrangement]:
+    """Those of a batch of a fixed size, by view."""
+    images = batch.get("images", [])
+    views = images if isinstance(images, list) else [images]
+    return [arrange(None, np.full((len(view), 2), view.shape[-2:])) for view in views]

@@ -110,49 +110,45 @@ class LaidOutStage(ImageStage):
         notes = rows.sample_notes[row]
         if len(notes) != len(images):
             return {0: Fault("has other images when it is loaded again", _NOT_THE_SAME)}
-        runs: list[HeldRun | None] = []
+        runs = []
         first = 0
         while first < len(images) and not rows.cancelled:
             began = perf_counter()
             run = self._reader.read_images(images[first:], indexed=self._indexed(rows))
             read = perf_counter()
             groups = self._draw(rows, first, run, run.encoded((), ()), rows.key_of(row), notes)
-            runs.append(self._put_or_keep(rows, row, first, run, groups))
+            if held := self._put_or_keep(rows, row, first, run, groups):
+                runs.append(held)
             rows.seconds.append(Seconds(read=read - began, decode=perf_counter() - read))
             if run.faults:
                 faults = {0: run.faults[min(run.faults)]}
                 run.faults.clear()  # A fault's traceback holds this dict, which is a cycle.
                 return faults
             first += run.count
-        if all(runs) and not rows.has_canvas:
-            rows.hold([row], [run for run in runs if run], as_scans=rows.takes_scans(row))
+        if sum(len(held.places()) for held in runs) == len(images) and not rows.has_canvas:
+            rows.hold([row], runs, as_scans=rows.takes_scans(row))
         return {}
 
     def _take(self, rows: ImageRows, first: int, run: Run, groups: Iterator[Drawn]) -> None:
         rows = cast(LaidOutRows, rows)
-        held = self._put_or_keep(rows, first, first, run, groups)
-        good = [first + place for place in range(run.count) if place not in run.faults]
-        if held and good:
-            rows.hold(good, [held], as_scans=rows.takes_scans(first))
+        if held := self._put_or_keep(rows, first, first, run, groups):
+            rows.hold((first + held.places()).tolist(), [held], as_scans=rows.takes_scans(first))
 
     def _put_or_keep(
         self, rows: LaidOutRows, row: int, first: int, run: Run, groups: Iterator[Drawn]
     ) -> HeldRun | None:
-        """Put a run on the canvas. Without one, return its good images if they may be held."""
+        """Put a run on the canvas. Without one, return the good images that may be held."""
         if rows.has_canvas:
             rows.put_run(row, first, run, groups, as_scans=rows.takes_scans(row))
             return None
         # A run that is held keeps its shards open.
         fits = not self._source.crowded and rows.take_room(len(run.buffer))
-        kept: list[Drawn] = []
+        kept = []
         for drawn in groups:
-            if not (fits := fits and rows.take_room(self._bytes_of(drawn))):
-                kept.clear()
-            elif not run.faults:
-                kept.append(drawn)
-            elif (good := ~np.isin(drawn.images.places, list(run.faults))).any():
-                kept.append(drawn.take(good))
-        if fits:
+            good = ~np.isin(drawn.images.places, list(run.faults)) if run.faults else np.True_
+            if fits and good.any() and rows.take_room(self._bytes_of(drawn)):
+                kept.append(drawn if good.all() else drawn.take(np.asarray(good)))
+        if kept:
             return HeldRun(first, run, kept)
         run.keep_seek_indexes()
         run.close()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from gpuaug.core.errors import Fault
+from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import ROW
 from gpuaug.core.values.layouts import MAX_IMAGES
@@ -29,6 +30,9 @@ class HeldRun(NamedTuple):
     first: int  # Its first row, or with several images for each sample, its first of those.
     run: Run
     groups: list[Drawn]
+
+    def places(self) -> Integers:
+        return np.concatenate([drawn.images.places for drawn in self.groups])
 
 
 class Held(NamedTuple):
@@ -60,7 +64,7 @@ class LaidOutRows(ImageRows):
         self.image_counts = np.ones(len(self.numbers), np.int64)
         self._begin = begin
         self._ends = self.image_counts  # Of each row's images on the canvas.
-        self._held: dict[int, Held] = {}  # By first row.
+        self._held: dict[int, Held] = {}  # By any one of their rows.
         self._room = HELD_BYTES
         self._lock = threading.Lock()
 
