@@ -78,8 +78,10 @@ class BucketOrder:
         lanes = min(LANES, first_batch_size) if stream or all(map(_ends_laps, sources)) else LANES
         total = int(counts.sum())
         in_lanes = [source for source in sources if source.in_lanes]
-        density = min((source.selection.density(source.shards) for source in in_lanes), default=1)
-        share = min(shuffling.thinned(density).buffer / total, 1)  # Of a lap, in one window.
+        passed = sum(own.amounts.sum() / own.selection.density(own.shards) for own in in_lanes)
+        others = sum(own.amounts.sum() for own in sources if not own.in_lanes)
+        # A window's share of a lap. The buffer also holds the samples that a selection passes over.
+        share = min(shuffling.buffer / (passed + others), 1)
         lines = [
             _Line(source, n, len(sources), shuffling, round(lanes * source.amounts.sum() / total))
             for n, source in enumerate(sources)
@@ -102,10 +104,10 @@ class BucketOrder:
 
 
 def _ends_laps(source: BucketedSource) -> bool:
-    """Whether its laps end with the epoch, or need not."""
+    """Whether each epoch has the same counts of it, and whole laps of any lanes."""
     sizes = np.maximum([len(places) for places in source.places], 1)
-    is_whole = not np.any(source.amounts % sizes)
-    return is_whole or source.selection.weights is not None or not source.in_lanes
+    has_laps = source.in_lanes and source.selection.weights is None
+    return not np.any(source.amounts % (sizes if has_laps else 1))
 
 
 class _Line:

@@ -167,7 +167,9 @@ def _as_array(given: Any) -> NDArray[Any]:
     try:
         if len(heights) == len(widths) == 1:
             return np.column_stack([np.asarray(given[name]) for name in heights + widths])
-        return np.asarray(given)
+        values = np.asarray(given)
+        is_column_of_pairs = values.ndim == 1 and values.dtype == object
+        return np.array(values.tolist()) if is_column_of_pairs else values
     except ValueError:  # Lists of different lengths.
         return np.array(None)
 
