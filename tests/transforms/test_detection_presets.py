@@ -37,7 +37,10 @@ PRESETS = {
     "lsj": [v2.ScaleJitter((48, 48), (0.7, 2)), gpuaug.RandomSizeCrop(48, 48), FLIP],
     "ssd": [v2.RandomZoomOut(list(FILL), (1, 2)), v2.RandomIoUCrop(), FLIP],
     "ssdlite": [v2.RandomIoUCrop(), FLIP],
-    "detr": [FLIP, gpuaug.RandomChoice([_RESIZE, [_FIRST, gpuaug.RandomSizeCrop(30, 44), _RESIZE]])],
+    "detr": [
+        FLIP,
+        gpuaug.RandomChoice([_RESIZE, [_FIRST, gpuaug.RandomSizeCrop(30, 44), _RESIZE]]),
+    ],
 }
 
 
