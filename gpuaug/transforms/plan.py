@@ -15,7 +15,7 @@ from gpuaug.core.values.step import Floats
 from gpuaug.transforms.from_torchvision import is_for_boxes
 from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
 from gpuaug.transforms.geometric.bucket import CropToBucket
-from gpuaug.transforms.geometric.detection import RandomIoUCrop, check_boxes_are_known
+from gpuaug.transforms.geometric.detection import RandomIoUCrop
 from gpuaug.transforms.geometric.sampler import GeometrySampler
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.segments import split
@@ -37,8 +37,6 @@ class Plan:
         # Whether a batch holds a list of views, and all the steps of each.
         self.listed, self.steps = as_views(transform, as_levels)
         self.segments = [split(steps) for steps in self.steps]
-        for own in self.segments:
-            check_boxes_are_known(own)
         # What the backend does: the last segment of each view.
         self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.segments]
         self.converter = converter_for(self.steps)  # For the decoder.

@@ -10,16 +10,13 @@ from typing import NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.spans import CONSTANT
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.geometric.base import (
-    BLACK,
-    Crop,
     GeometricStep,
-    ResizingStep,
-    clashing_resize,
 )
+from gpuaug.transforms.geometric.detection import RandomIoUCrop
+from gpuaug.transforms.geometric.obstacles import obstacle
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.step import ON_THE_BATCH, Step
@@ -56,25 +53,14 @@ def split(steps: Sequence[Step]) -> list[Segment]:
                 segments.append(Segment([], size))
             size = step.size_after(size)
         segments[-1].steps.append(step)
+    _check_boxes_are_known(segments)
     return segments
 
 
 def _obstacle(segment: Segment, step: GeometricStep) -> Step | None:
     """A step of the segment that must be finished before this one can begin."""
-    return (
-        _retouching_before(segment, step)
-        or _resize_before(segment, step)
-        or _border_before(segment, step)
-    )
-
-
-def _resize_before(segment: Segment, step: GeometricStep) -> Step | None:
-    """An earlier resize that gets a pass of its own. A plan refuses any other that clashes."""
     earlier = [each for each in segment.steps if isinstance(each, GeometricStep)]
-    place = clashing_resize(earlier, step)
-    if place is None or not any(each.splits for each in (*earlier[place:], step)):
-        return None
-    return earlier[place]
+    return _retouching_before(segment, step) or obstacle(earlier, segment.incoming, step)
 
 
 def _retouching_before(segment: Segment, step: GeometricStep) -> Step | None:
@@ -85,37 +71,6 @@ def _retouching_before(segment: Segment, step: GeometricStep) -> Step | None:
             if step.splits or not earlier.is_symmetric or (rounds and not step.commutes):
                 return earlier
     return None
-
-
-def _border_before(segment: Segment, step: GeometricStep) -> Step | None:
-    """An earlier padding or crop that one pass cannot combine with `step`.
-
-    A pass pads in black before its resize, and in one style around all that the resize gives.
-    """
-    size = segment.incoming
-    paddings: list[GeometricStep] = []  # These two lists start afresh at a resize.
-    crops: list[GeometricStep] = []
-    for earlier in segment.steps:
-        if isinstance(earlier, GeometricStep):
-            if earlier.filter and isinstance(earlier, ResizingStep):  # A choice may not resize.
-                paddings, crops = [], []
-            if earlier.may_pad(size):
-                paddings.append(earlier)
-            if earlier.cuts:
-                crops.append(earlier)
-            size = earlier.size_after(size)
-
-    coloured = [each for each in paddings if each.padding_style != BLACK]
-    if step.filter and coloured:
-        return coloured[0]
-    if not step.may_pad(size):
-        return None
-    for each in paddings:
-        if each.padding_style != step.padding_style or each.padding_style.mode != CONSTANT:
-            return each
-    if not crops or (isinstance(step, Crop) and isinstance(crops[-1], Crop)):
-        return None  # A Crop refuses to pad another.
-    return crops[-1]
 
 
 def _warning_of(step: PerImage) -> str:
@@ -155,3 +110,27 @@ def _check_ends(steps: Sequence[Step]) -> None:
     for step in steps:
         if step.phase is Phase.BATCH:
             raise SettingsError(f"{step.name} acts on whole batches. Take it out of transform.")
+
+
+def _check_boxes_are_known(segments: Sequence[Segment]) -> None:
+    """Refuse a step before RandomIoUCrop that leaves the boxes other than shifted or flipped."""
+    moving: list[str] = []  # The steps so far after which the boxes are not known.
+    for segment in segments:
+        for step in segment.steps:
+            if isinstance(step, RandomIoUCrop) and moving:
+                raise SettingsError(
+                    f"transform has {moving[0]} before RandomIoUCrop, which must know where the "
+                    f"boxes lie before any pixel is made. Move {moving[0]} after it, or remove it."
+                )
+            if _does_more_than_shift(step):
+                moving.append(step.name)
+        moving += [step.name for step in segment.steps if isinstance(step, GeometricStep)]
+        if segment.function and segment.function.moves_pixels:
+            moving.append(segment.function.name)
+
+
+def _does_more_than_shift(step: Step) -> bool:
+    if isinstance(step, GeometricStep):
+        return bool(step.filter or step.cuts)
+    substeps = step.substeps if isinstance(step, PixelStep) else ()
+    return any(operation.warps for substep in substeps for operation in substep)

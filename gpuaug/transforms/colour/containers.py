@@ -15,6 +15,7 @@ from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, d
 from gpuaug.transforms.colour.jitter import RandomGrayscale
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.choice import GeometricChoice
+from gpuaug.transforms.geometric.flips import RandomHorizontalFlip
 from gpuaug.transforms.step import Reader, Step
 
 
@@ -118,7 +119,7 @@ class RandomChoice(PixelStep):
     p: Sequence[float] | None = None
 
     twins = ("RandomChoice",)
-    examples = (([RandomGrayscale()],),)
+    examples = (([RandomGrayscale()],), ([RandomHorizontalFlip()],))
 
     def __new__(cls, transforms: Any = (), p: Any = None) -> Any:
         """A choice of geometric steps is drawn before decoding, so it is a step of that phase."""
@@ -156,7 +157,7 @@ class RandomChoice(PixelStep):
 
     @property
     def draws(self) -> int:
-        return 1 + max(step.draws for step in self.transforms)
+        return 1 + max(int(step.draws) for step in self.transforms)
 
     def draw(self, random: Uniforms, size: Size) -> Drawn:
         shared = self.substeps

@@ -169,16 +169,6 @@ class ResizingStep(GeometricStep):
             )
 
 
-def clashing_resize(earlier: Sequence[GeometricStep], step: GeometricStep) -> int | None:
-    """The place among `earlier` of a resize that one pass cannot do as well as `step`."""
-    places = [place for place, each in enumerate(earlier) if each.filter]
-    if not (places and step.filter):
-        return None
-    first, *between = (each for each in earlier[places[-1] :] if not each.commutes)
-    is_joined = len(between) == 1 and between[0].joins_resizes and first.filter == step.filter
-    return None if is_joined else places[-1]
-
-
 @helper
 def resize_if_fit(viewport: Viewport, size: Size, photo: int, unfit: int) -> int:
     """Resize a photo, unless no image can have that size. Returns the first unfit one, or -1."""

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.core.native.decorators import native_with_gil
+from gpuaug.core.native.decorators import Integers, native_with_gil
 from gpuaug.core.values.geometry import Filter, Size
-from gpuaug.transforms.colour.base import Uniforms, pick
 from gpuaug.transforms.geometric.base import BLACK, GeometricStep, SizeFault
+from gpuaug.transforms.geometric.obstacles import obstacle
 from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.geometric.viewports import Viewports, uniform
-from gpuaug.transforms.segments import split
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +72,7 @@ class GeometricChoice(GeometricStep):
         return sizes.pop() if len(sizes) == 1 else None
 
     def move(self, viewports: Viewports) -> SizeFault | None:
-        picked = pick(np.array(self.p), _first_uniforms(viewports))
+        picked = _pick(viewports, np.cumsum(self.p))
         faults = []
         for number, steps in enumerate(self.transforms):
             photos = np.flatnonzero(picked == number)
@@ -90,13 +90,13 @@ class GeometricChoice(GeometricStep):
 
 
 def _check_one_pass(steps: Sequence[GeometricStep]) -> None:
-    first, *later = split(steps)
-    if later:
-        raise SettingsError(
-            f"RandomChoice holds {later[0].steps[0].name} after {first.steps[-1].name}, and each "
-            "of its lists must be one fused pass. Move that step after RandomChoice."
-        )
-    GeometricPlan(steps)
+    for place, step in enumerate(steps):
+        if found := obstacle(steps[:place], None, step):
+            raise SettingsError(
+                f"RandomChoice holds {step.name} after {found.name}, and each of its lists must be "
+                f"one fused pass. Move {step.name} after RandomChoice."
+            )
+    GeometricPlan(steps)  # It refuses a second resize.
     for earlier, step in pairwise(step for step in steps if not step.commutes):
         step.check_after(earlier)
 
@@ -108,8 +108,11 @@ def _size_after(steps: Sequence[GeometricStep], size: Size | None) -> Size | Non
 
 
 @native_with_gil
-def _first_uniforms(viewports: Viewports) -> Uniforms:
-    found = np.empty(len(viewports))
+def _pick(viewports: Viewports, ends: NDArray[np.float64]) -> Integers:
+    """Each photo's way. `ends` are the running sums of the weights."""
+    picked = np.zeros(len(viewports), np.int64)
     for photo, viewport in enumerate(viewports):
-        found[photo] = uniform(viewport, 0)
-    return found
+        drawn = uniform(viewport, 0) * ends[-1]
+        for end in ends:
+            picked[photo] += end <= drawn
+    return picked

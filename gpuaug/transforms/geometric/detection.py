@@ -13,11 +13,9 @@ from gpuaug.core.native.decorators import Integers, helper, native_with_gil
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.spans import CONSTANT, Span
 from gpuaug.core.values.step import f32
-from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.geometric.base import MAX_SIDE, GeometricStep, Given, PaddingStyle
 from gpuaug.transforms.geometric.resizes import Bounds
 from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, cut_offset, uniform
-from gpuaug.transforms.segments import Segment
 from gpuaug.transforms.step import Reader, Step, fill_of
 
 Numbers = NDArray[np.float64]
@@ -220,30 +218,6 @@ class RandomIoUCrop(GeometricStep):
             np.array(self.sampler_options),
             self.trials,
         )
-
-
-def check_boxes_are_known(segments: Sequence[Segment]) -> None:
-    """Refuse a step before RandomIoUCrop that leaves the boxes other than shifted or flipped."""
-    moving: list[str] = []  # The steps so far after which the boxes are not known.
-    for segment in segments:
-        for step in segment.steps:
-            if isinstance(step, RandomIoUCrop) and moving:
-                raise SettingsError(
-                    f"transform has {moving[0]} before RandomIoUCrop, which must know where the "
-                    f"boxes lie before any pixel is made. Move {moving[0]} after it, or remove it."
-                )
-            if _does_more_than_shift(step):
-                moving.append(step.name)
-        moving += [step.name for step in segment.steps if isinstance(step, GeometricStep)]
-        if segment.function and segment.function.moves_pixels:
-            moving.append(segment.function.name)
-
-
-def _does_more_than_shift(step: Step) -> bool:
-    if isinstance(step, GeometricStep):
-        return bool(step.filter or step.cuts)
-    substeps = step.substeps if isinstance(step, PixelStep) else ()
-    return any(operation.warps for substep in substeps for operation in substep)
 
 
 @native_with_gil

@@ -41,8 +41,8 @@ from gpuaug.transforms.geometric.base import (
     Given,
     PaddingStyle,
     SizeFault,
-    clashing_resize,
 )
+from gpuaug.transforms.geometric.obstacles import clashing_resize
 from gpuaug.transforms.geometric.viewports import VIEWPORT, Viewport, Viewports
 
 FILTER = record_type("lobes", "antialias", "padding_mode")
@@ -90,9 +90,8 @@ class GeometrySampler:
     ) -> Geometry:
         """As `Plan.draw_geometry`."""
         viewports = _open_viewports(shapes, len(self._views), key.bind(Purpose.TRANSFORM), rows)
-        if fault := self._move(
-            viewports, None if bucket is boxes is None else Given(bucket, boxes)
-        ):
+        given = None if bucket is None and boxes is None else Given(bucket, boxes)
+        if fault := self._move(viewports, given):
             shape = shapes[fault.photo]
             problem = f"is {shape['height']} high and {shape['width']} wide, which is "
             raise SizeFault(fault.photo, problem + fault.problem, fault.advice)
