@@ -1,12 +1,12 @@
-"""Write a picture of a batch with its masks."""
+"""Write a picture of a batch, with its masks or in its layout."""
 
 import argparse
 import inspect
 import math
-from collections.abc import Iterator
-from itertools import cycle
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 import gpuaug
 from gpuaug.cli import options as shared
+from gpuaug.cli import preview_layouts
 from gpuaug.samples.labels import NO_LABEL
 
 _COLUMNS = 8  # Samples side by side. Further ones start a new band below.
@@ -26,8 +27,11 @@ _CAPTION = 22  # Above a band, for the samples' keys and labels.
 _KEY_LENGTH = 14  # Of a longer key, only the end fits.
 _TARGET_COLOURS = ("#ff3b30", "#00c7ff", "#ffd60a", "#e14bff")
 _DIMMED = 0.15
+_BUCKETS = 4  # So many shapes are drawn,
+_SEARCHED = 32  # of those in so many batches.
 
 Panels = Iterator[tuple[str, Image.Image]]  # Each with the name to print in the margin.
+Column = tuple[str, list[tuple[str, Image.Image]]]  # A sample's caption, and its panels.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +41,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_loader(parser)
     shared.add_on_error(parser)
     about = "draw a recipe's batch, with its own size and patch size unless they are given"
-    parser.add_argument("--recipe", choices=gpuaug.recipes.__all__, help=about)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--recipe", choices=gpuaug.recipes.__all__, help=about)
+    about = "draw images that keep their shape, in about --size pixels a side"
+    choice.add_argument("--layout", choices=preview_layouts.NAMES, help=about)
+    parser.add_argument("--root", help="the folder of the images, with --recipe detr")
     parser.set_defaults(size=None, patch_size=None)
 
 
@@ -54,14 +62,20 @@ def _picture_path(text: str) -> Path:
 
 
 def run(options: argparse.Namespace) -> None:
-    settings = {"prefetch": 1, "shuffle": "global"}
-    open_dataset = _recipe if options.recipe else _usual
+    settings: dict[str, Any] = {"prefetch": 1, "shuffle": "global"}
+    if options.root:
+        settings["root"] = options.root
+    open_dataset = _recipe if options.recipe else _in_layout if options.layout else _usual
     with open_dataset(options, settings) as data:
-        batch = next(iter(data))
-    if options.recipe in ("deit", "deit3"):  # Their training loop mixes like this.
-        mix = gpuaug.Mix(1, mixup=0.8, cutmix=1.0)
-        batch.mixed, _ = mix(batch.images, torch.zeros_like(batch.labels), seed=options.seed)
-    sheet = draw(batch, options.patch_size)
+        if options.layout or options.recipe in ("sdxl", "naflex", "detr"):
+            sheet = _draw_shapes(data)
+        else:
+            batch = next(iter(data))
+            if options.recipe in ("deit", "deit3"):  # Their training loop mixes like this.
+                mix = gpuaug.Mix(1, mixup=0.8, cutmix=1.0)
+                labels = torch.zeros_like(batch.labels)
+                batch.mixed, _ = mix(batch.images, labels, seed=options.seed)
+            sheet = draw(batch, options.patch_size)
     try:
         options.output.parent.mkdir(parents=True, exist_ok=True)
         sheet.save(options.output)
@@ -76,12 +90,25 @@ def _usual(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Data
     return shared.dataset(options, options.count, **settings)
 
 
+def _in_layout(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dataset:
+    size, patch_size = options.size or shared.SIZE, options.patch_size or shared.PATCH_SIZE
+    source, step, layout = preview_layouts.example(
+        options.layout, shared.source(options), size, patch_size
+    )
+    steps = [shared.to_rgb(options), step, gpuaug.Normalize()]
+    settings = settings | shared.loading(options)
+    return gpuaug.Dataset(source, options.count, transform=steps, layout=layout, **settings)
+
+
 def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dataset:
     recipe = getattr(gpuaug.recipes, options.recipe)
     settings = settings | shared.loading(options) | {"drop_last": False, "output": None}
+    parameters = inspect.signature(recipe).parameters
     if options.size:
+        if "size" not in parameters:
+            raise gpuaug.SettingsError(f"{options.recipe} has no one size. Leave --size out.")
         settings["size"] = options.size
-    if own := inspect.signature(recipe).parameters.get("patch_size"):
+    if own := parameters.get("patch_size"):
         options.patch_size = options.patch_size or own.default
         settings["patch_size"] = options.patch_size
     elif recipe is gpuaug.recipes.mae:  # Its model draws masks like these.
@@ -89,11 +116,36 @@ def _recipe(options: argparse.Namespace, settings: dict[str, Any]) -> gpuaug.Dat
         settings["masks"] = gpuaug.RandomPatchMask(options.patch_size)
     elif options.patch_size:
         raise gpuaug.SettingsError(f"{options.recipe} has no masks. Leave --patch-size out.")
-    data: gpuaug.Dataset = recipe(shared.source(options), options.count, **settings)
+    source = options.shards[0] if _is_coco_file(options) else shared.source(options)
+    data: gpuaug.Dataset = recipe(source, options.count, **settings)
     if (first := shared.to_rgb(options)) != gpuaug.ToRGB():
         steps = data.transform if isinstance(data.transform, list) else [data.transform]
         data.dataset.transform = [first, *steps]
     return data
+
+
+def _is_coco_file(options: argparse.Namespace) -> bool:
+    """Other commands take a .json for a blend's description."""
+    names = options.shards
+    return options.recipe == "detr" and len(names) == 1 and names[0].lower().endswith(".json")
+
+
+def _draw_shapes(data: gpuaug.Dataset) -> Image.Image:
+    """Draw the first batch as its layout has it. With buckets, add batches of other shapes."""
+
+    layout = data._wiring.settings.rendering.layout
+    *_, normalize = cast(list[Any], data.transform)
+    by_shape: dict[Any, gpuaug.Batch] = {}
+    for batch in islice(data, 1 if layout else _SEARCHED):
+        by_shape.setdefault(layout or batch.images.shape[2:], batch)
+        if len(by_shape) == _BUCKETS:
+            break
+    columns: list[Column | None] = []
+    for batch in by_shape.values():
+        columns += [None] * (-len(columns) % _COLUMNS)  # Each batch begins a band.
+        panels = preview_layouts.panels(batch, layout, normalize, _SIDE)
+        columns += [(_caption(batch, row), [("image", panels[row])]) for row in _rows(batch)]
+    return _sheet(columns)
 
 
 def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
@@ -101,20 +153,29 @@ def draw(batch: gpuaug.Batch, patch_size: int) -> Image.Image:
 
     `batch` has square images or clips, normalized with ImageNet's mean and std.
     """
-    rows = [row for row, valid in enumerate(batch.valid) if valid] or range(len(batch.valid))
-    columns = [list(_panels(batch, row, patch_size)) for row in rows]
+    rows = _rows(batch)
+    return _sheet([(_caption(batch, row), list(_panels(batch, row, patch_size))) for row in rows])
+
+
+def _rows(batch: gpuaug.Batch) -> Sequence[int]:
+    return [row for row, valid in enumerate(batch.valid) if valid] or range(len(batch.valid))
+
+
+def _sheet(columns: Sequence[Column | None]) -> Image.Image:
+    """None leaves a column empty."""
+    filled = {place: column for place, column in enumerate(columns) if column}
     cell = _SIDE + _GAP
-    band = _CAPTION + len(columns[0]) * cell
-    width = _MARGIN + min(len(rows), _COLUMNS) * cell
-    height = math.ceil(len(rows) / _COLUMNS) * band
+    band = _CAPTION + len(filled[0][1]) * cell
+    width = _MARGIN + (max(place % _COLUMNS for place in filled) + 1) * cell
+    height = math.ceil(len(columns) / _COLUMNS) * band
     sheet = Image.new("RGB", (width, height), "white")
     pen = ImageDraw.Draw(sheet)
     font = ImageFont.load_default(13)
 
-    for place, (row, panels) in enumerate(zip(rows, columns, strict=True)):
+    for place, (caption, panels) in filled.items():
         x = _MARGIN + place % _COLUMNS * cell
         y = _CAPTION + place // _COLUMNS * band
-        pen.text((x, y - 4), _caption(batch, row), fill="black", font=font, anchor="ld")
+        pen.text((x, y - 4), caption, fill="black", font=font, anchor="ld")
         for i, (name, panel) in enumerate(panels):
             top = y + i * cell
             sheet.paste(panel, (x, top))
@@ -166,9 +227,7 @@ def _clip(batch: gpuaug.Batch, row: int, frames: np.ndarray, patch_size: int) ->
 
 def _pixels(image: torch.Tensor) -> np.ndarray:
     """A normalized image or clip as levels from 0 to 255, with its channels last."""
-    usual = gpuaug.Normalize()
-    values = image.float().cpu().movedim(0, -1).numpy() * usual.std + usual.mean
-    return np.asarray(255 * values.clip(0, 1))
+    return preview_layouts.levels(image, gpuaug.Normalize())
 
 
 def _panel(
