@@ -4,7 +4,8 @@ import io
 import math
 import shutil
 import tempfile
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,12 +16,13 @@ from PIL import Image
 
 import gpuaug
 from benchmarks import peers
-from gpuaug.backends.base import Backend, Canvas
-from gpuaug.backends.gpu.backend import StagedCanvas
+from gpuaug.backends.base import Canvas
+from gpuaug.backends.gpu.backend import StagedCanvas, TritonBackend
 from gpuaug.backends.gpu.slots import Slot
-from gpuaug.backends.gpu.staging import StagedBatch
+from gpuaug.backends.output import Output
 from gpuaug.core.system import cuda
 from gpuaug.pipeline.decode_choice import DecodeChoice
+from gpuaug.pipeline.rendering import outputs_of
 
 SIZE = 224
 MEAN = gpuaug.Normalize().mean
@@ -36,16 +38,27 @@ class HostStage(gpuaug.Dataset):
         super().__init__(*arguments, **settings)
         settings = self._wiring.settings
         vars(settings.placement)["decode_choice"] = DecodeChoice(decode_on == "device")
+        rendering, plan = settings.rendering, settings.plan
+        outputs = outputs_of(
+            plan,
+            plan.sizes if plan.sizes and not rendering.layout else [None] * len(plan.views),
+            dtype=rendering.dtype,
+            memory_format=rendering.memory_format,
+            device=Staging.device,
+            layout=rendering.layout,
+        )
         slots = settings.placement.prefetch + 1
-        self._wiring.images._backend = Staging(slots, settings.rendering.slot_bytes)
+        self._wiring.images._backend = Staging(outputs, slots, rendering.slot_bytes)
 
 
-class Staging(Backend):
+class Staging(TritonBackend):
+    """It is its own slots' uploader, which copies nothing."""
+
     device = torch.device("cpu")
 
-    def __init__(self, slots: int, slot_bytes: int) -> None:
-        self._slots = [Slot(self) for _ in range(slots)]
-        self._slot_bytes = slot_bytes
+    def __init__(self, outputs: Sequence[Output], slots: int, slot_bytes: int) -> None:
+        super().__init__(outputs, slots, slot_bytes)
+        self._ring = cycle([Slot(self) for _ in range(slots)])
 
     def upload(self, host: torch.Tensor, spare: int, then: cuda.AfterUpload | None) -> cuda.Upload:
         """Without its kernels the search doubts no photo, and the host reads that verdict."""
@@ -54,22 +67,15 @@ class Staging(Backend):
                 then(host)
         return cuda.Upload(host, (), None)
 
-    def canvas(self, rows: int, colours: Any, wake: Any, jpegs_on_device: bool = False) -> Canvas:
-        self._slots.append(self._slots.pop(0))
-        staged = StagedBatch(
-            self._slots[0],
-            budget=self._slot_bytes,
-            rows=rows,
-            colours=colours,
-            wake=wake,
-            jpegs_on_device=jpegs_on_device,
-        )
-        return _Undrawn([], rows, staged)
+    def canvas(self, *arguments: Any, **options: Any) -> Canvas:
+        canvas = super().canvas(*arguments, **options)
+        canvas.__class__ = _Undrawn
+        return canvas
 
 
 class _Undrawn(StagedCanvas):
-    def _paint(self, chunk: Any) -> None:
-        self._painting = SimpleNamespace(finish=lambda: [chunk.upload.buffer])
+    def _launch(self, chunk: Any) -> None:
+        self._pass = SimpleNamespace(finish=lambda: [chunk.upload.buffer])
 
 
 def ours(
