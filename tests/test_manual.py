@@ -137,6 +137,19 @@ def test_every_example_of_the_targets_page_runs(tmp_path, monkeypatch, capsys):
         assert set(re.findall(r"print\(.*\)  # (.*)", block.code)) <= set(printed)
 
 
+@pytest.mark.slow
+def test_every_example_of_the_shapes_page_runs(monkeypatch):
+    monkeypatch.setattr(gpuaug, "synthetic_shards", partial(gpuaug.synthetic_shards, samples=4))
+    names = {}
+    for block in manual.blocks((DOCS / "tasks" / "shapes.md").read_text()):
+        manual.run(block, names)
+    siglip2, qwen = names["siglip2"], names["qwen"]
+    patches = siglip2["pixel_attention_mask"].sum(1)
+    assert patches.tolist() == siglip2["spatial_shapes"].prod(1).tolist()
+    assert qwen["pixel_values"].shape == (qwen["image_grid_thw"].prod(1).sum(), 1176)
+    assert len(names["sizes_by_sample"]) == 4
+
+
 def prose(page):
     return manual.CODE_BLOCK.sub("", page.read_text())
 

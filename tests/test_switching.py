@@ -11,6 +11,7 @@ import gpuaug
 from gpuaug.cli import main
 from tests.support import manual
 from tests.support.paths import ROOT
+from tests.support.shards import picture
 from tests.support.trees import tree
 
 PAGE = ROOT / "docs" / "start" / "switching.md"
@@ -79,3 +80,16 @@ def test_the_loader_for_timm_has_timms_labels(tmp_path, class_map):
     theirs = timm.data.create_dataset("", str(root), class_map=class_map)
     ((_, labels),) = names["create_loader"](theirs, 3, False, input_size=(3, 16, 16))
     assert labels.tolist() == ([1, 0] if class_map else [0, 1, 2])
+
+
+def test_segmentation_validates_at_each_images_own_shape(tmp_path):
+    voc = SimpleNamespace(images=["wide.jpg", "tall.jpg"], masks=["wide.png", "tall.png"])
+    for name, size in ("wide", (60, 40)), ("tall", (40, 50)):
+        picture(0).resize(size).save(f"{name}.jpg")
+        picture(0).resize(size).quantize(5).save(f"{name}.png")
+    names = {"gpuaug": gpuaug, "device": "cpu", "dataset": voc, "dataset_test": voc}
+    names["args"] = SimpleNamespace(batch_size=2)
+    (block,) = (own for own in manual.blocks(PAGE.read_text()) if own.code.startswith("def loader"))
+    manual.run(block, names)
+    shapes = [(images.shape[2:], maps.shape[1:]) for images, maps in names["data_loader_test"]]
+    assert shapes == [((520, 780),) * 2, ((650, 520),) * 2]
