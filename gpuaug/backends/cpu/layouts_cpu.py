@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuaug.backends.cpu import store_cpu
 from gpuaug.backends.cpu.intrinsics import LOAD, move
 from gpuaug.backends.cpu.store_cpu import Affine, Encoding, Memory, Surface
-from gpuaug.core.native.decorators import address, allocating, helper, inlined
+from gpuaug.core.native.decorators import address, allocating, copy, helper, inlined
 from gpuaug.core.values.geometry import Size, record_type
 from gpuaug.core.values.layouts import Arrangement, Layout, Patches, arrange
 from gpuaug.core.values.step import Floats, f32
@@ -105,13 +105,13 @@ def cut(
         blocks, within = divmod((top + y) // side, merge)
         for x in range(across):
             number = (blocks * across + x - x % merge + within) * merge + x % merge
-            target = address(out) + first + number * patch
+            at = first + number * patch
             for plane in range(planes):
                 source = address(band) + (plane * rows + y) * pitch + x * run
-                for _ in range(repeats):
-                    for line in range(side):
-                        _copy_short(source + line * pitch, target, run)
-                        target += run
+                _gather(source, pitch, side, run, address(out) + at)
+                at += side * run
+                for _ in range(1, repeats):
+                    at = copy(out, at - side * run, out, at, side * run)
     if top + rows == place.height:
         unused = out[first + place.height // side * across * patch : place.stop * itemsize]
         for i in range(len(unused)):
@@ -119,14 +119,16 @@ def cut(
 
 
 @inlined
-def _copy_short(source: int, target: int, count: int) -> None:
-    """Copy a few bytes between addresses, for which a call would take longer."""
-    if count < LOAD:
-        for at in range(count):
-            move(source + at, target + at, False)
-        return
-    at = 0
-    while at + LOAD < count:
-        move(source + at, target + at, True)
-        at += LOAD
-    move(source + count - LOAD, target + count - LOAD, True)
+def _gather(source: int, pitch: int, rows: int, run: int, target: int) -> None:
+    """Copy rows of `run` bytes end to end, between addresses. A call for each would take longer."""
+    for row in range(rows):
+        old, new = source + row * pitch, target + row * run
+        if run < LOAD:
+            for at in range(run):
+                move(old + at, new + at, False)
+            continue
+        # Four at a time, of which the last may overlap: a patch's row is usually about that long.
+        for start in range(0, run, 4 * LOAD):
+            for part in range(4):
+                at = min(start + part * LOAD, run - LOAD)
+                move(old + at, new + at, True)
