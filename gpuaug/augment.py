@@ -1,5 +1,6 @@
 """The fused transform on its own, for images that are already decoded."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,13 @@ from gpuaug.core.errors import Error, Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.system import cuda, machine
+from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.geometry import Geometry, Size
+from gpuaug.core.values.layouts import Arrangement, Layout, arrange, check_layout
 from gpuaug.decode.base import Images
 from gpuaug.decode.photos import Arrays
-from gpuaug.pipeline.host_work import HostWork
+from gpuaug.pipeline.arranging import check_fit, check_padding, cut_into_list, masks_of
+from gpuaug.pipeline.host_work import HostWork, check_steps_take
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
@@ -25,9 +29,17 @@ from gpuaug.transforms.plan import Plan, SizeFault, Transform
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Views
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2  # It adds the layout. Without one the format is 1, which older releases read.
 
 _Placed = tuple[Geometry, Images]
+
+
+class _Drawn(NamedTuple):
+    """One for each view. There are arrangements only with a layout."""
+
+    colours: Colours
+    outputs: list[Output]
+    arrangements: list[Arrangement] | None
 
 
 class _AugmentSettings(NamedTuple):
@@ -39,6 +51,7 @@ class _AugmentSettings(NamedTuple):
     dtype: torch.dtype
     memory_format: torch.memory_format
     backend: str
+    layout: Layout
 
 
 class Augment(torch.nn.Module):
@@ -51,11 +64,15 @@ class Augment(torch.nn.Module):
     library's images are read by DLPack. It returns [B, 3, H, W], or for `Views` a list of those.
     Each image draws its own random numbers.
 
+    With a `layout`, images may come out in different sizes. It then returns a `Batch` with what a
+    Dataset's has for that layout: `images`, `sizes`, and the masks and coordinates.
+
     Args:
         transform: A step, a list of steps, `Views`, or a pipeline of torchvision's.
         device: Where the result goes. By default, where the first image is.
         dtype: torch.float32, torch.float16, torch.bfloat16, or torch.uint8 for levels up to 255.
         memory_format: torch.contiguous_format or torch.channels_last.
+        layout: "list", `Padded` or `Patches`: how images of different sizes make a batch.
         backend: "triton", "cpu", or "auto" for Triton wherever it can run on the device.
     """
 
@@ -66,10 +83,11 @@ class Augment(torch.nn.Module):
         device: str | int | torch.device | None = None,
         dtype: torch.dtype = torch.float32,
         memory_format: torch.memory_format = torch.contiguous_format,
+        layout: Layout = None,
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        self._configure(transform, device, dtype, memory_format, backend)
+        self._configure(transform, device, dtype, memory_format, backend, layout)
 
     def _configure(
         self,
@@ -78,9 +96,12 @@ class Augment(torch.nn.Module):
         dtype: torch.dtype,
         memory_format: torch.memory_format,
         backend: str,
+        layout: Layout,
     ) -> None:
-        check_format(dtype, memory_format)
+        check_layout(layout)
+        check_format(dtype, memory_format, layout=layout)
         plan = Plan(transform, as_levels=dtype == torch.uint8)
+        _check_plan(plan, layout)
         self._settings = _AugmentSettings(
             transform=transform,
             outline=_outline(transform),
@@ -90,13 +111,16 @@ class Augment(torch.nn.Module):
             dtype=dtype,
             memory_format=memory_format,
             backend=checks.choice("backend", backend, machine.BACKENDS),
+            layout=layout,
         )
 
     def _current(self) -> _AugmentSettings:
         """The settings, planned anew if the transform has been changed in place."""
         old = self._settings
         if _outline(old.transform) != old.outline:
-            self._configure(old.transform, old.device, old.dtype, old.memory_format, old.backend)
+            self._configure(
+                old.transform, old.device, old.dtype, old.memory_format, old.backend, old.layout
+            )
         return self._settings
 
     def extra_repr(self) -> str:
@@ -108,6 +132,8 @@ class Augment(torch.nn.Module):
             lines.append(f"dtype={settings.dtype}")
         if settings.memory_format != torch.contiguous_format:
             lines.append(f"memory_format={settings.memory_format}")
+        if settings.layout:
+            lines.append(f"layout={settings.layout!r}")
         if settings.backend != "auto":
             lines.append(f"backend={settings.backend!r}")
         return ",\n".join(lines)
@@ -118,12 +144,13 @@ class Augment(torch.nn.Module):
         settings = self._current()
         del state["_settings"]
         state["gpuaug"] = {
-            "version": _PICKLE_VERSION,
+            "version": _PICKLE_VERSION if settings.layout else 1,
             "transform": settings.plan.description,
             "device": None if settings.device is None else str(settings.device),
             "dtype": str(settings.dtype).removeprefix("torch."),
             "memory_format": str(settings.memory_format).removeprefix("torch."),
             "backend": settings.backend,
+            "layout": settings.layout,
         }
         return state
 
@@ -141,6 +168,7 @@ class Augment(torch.nn.Module):
             dtype = getattr(torch, saved["dtype"])
             memory_format = getattr(torch, saved["memory_format"])
             backend = saved["backend"]
+            layout = saved.get("layout")
         else:  # From before the format had a version. Of its plan, only the steps are read.
             plan = state.pop("_plan")
             views = [list(view.steps) for view in plan.views]
@@ -148,9 +176,10 @@ class Augment(torch.nn.Module):
             device = state.pop("_device")
             dtype, memory_format = state.pop("_format")
             backend = state.pop("_backend")
+            layout = None
         backend = "cpu" if backend == "torch" else backend  # Its name in released pickles.
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._configure(transform, device, dtype, memory_format, backend)
+        self._configure(transform, device, dtype, memory_format, backend, layout)
 
     def forward(self, images: Any, *, seed: int | None = None) -> Any:
         """Without `seed`, each call takes one from torch's generator, as torchvision's steps do."""
@@ -173,30 +202,94 @@ class Augment(torch.nn.Module):
         if settings.host_work:
             groups = _work_on_host(settings.host_work, pictures, key)
             sizes = np.concatenate([geometry.sizes for geometry, _ in groups])
-            views = _from_host(groups, on_cpu, *self._draw(sizes, key, device))
+            drawn = self._draw(sizes, key, device)
+            views = _from_host(groups, on_cpu, *drawn)
         else:
             geometry = _draw_geometry(plan, pictures, key)
-            colours, outputs = self._draw(geometry.sizes, key, device)
+            drawn = self._draw(geometry.sizes, key, device)
             if on_cpu or in_place.need_upload(pictures, device):
-                views = _from_host([(geometry, _host_images(pictures))], on_cpu, colours, outputs)
+                views = _from_host([(geometry, _host_images(pictures))], on_cpu, *drawn)
             else:
-                views = in_place.transform(pictures, geometry, colours, outputs)
+                views = in_place.transform(pictures, geometry, *drawn)
                 if arrays.any_borrowed(images):
                     cuda.hold((images, pictures), device)
+        if drawn.arrangements:
+            return _batch_of(views, drawn.arrangements, plan.listed)
         return views if plan.listed else views[0]
 
-    def _draw(
-        self, found: Integers, key: RandomKey, device: torch.device
-    ) -> tuple[Colours, list[Output]]:
-        """Each view's table and output, for images that come out in the sizes of a `Geometry`."""
+    def _draw(self, found: Integers, key: RandomKey, device: torch.device) -> _Drawn:
+        """What the backend needs for images that come out in the sizes of a `Geometry`."""
         settings = self._settings
         plan = settings.plan
-        sizes = plan.sizes or [_one_size(view) for view in found.swapaxes(0, 1)]
-        colours = plan.colours(key, len(found), sizes)
+        fixed: Sequence[Size | None]
+        if settings.layout:
+            arrangements = _arrange(settings, found)
+            colours = plan.colours(key, len(found), [each.sizes for each in arrangements])
+            fixed = [None] * len(plan.views)
+        else:
+            arrangements = None
+            fixed = sizes = plan.sizes or [_one_size(view) for view in found.swapaxes(0, 1)]
+            colours = plan.colours(key, len(found), sizes)
         outputs = outputs_of(
-            plan, sizes, dtype=settings.dtype, memory_format=settings.memory_format, device=device
+            plan,
+            fixed,
+            dtype=settings.dtype,
+            memory_format=settings.memory_format,
+            device=device,
+            layout=settings.layout,
         )
-        return colours, outputs
+        return _Drawn(colours, outputs, arrangements)
+
+
+def _check_plan(plan: Plan, layout: Layout) -> None:
+    """Refuse steps that only a Dataset can serve, and a fixed size that the layout cannot hold."""
+    if plan.uses_bucket:
+        raise SettingsError(
+            "CropToBucket takes its size from a Dataset's Bucketed source. In Augment, give the "
+            "size itself, as Resize(512) with CenterCrop(512) does."
+        )
+    if plan.needs_boxes:
+        raise SettingsError(
+            "RandomIoUCrop chooses its crop by a sample's boxes, and Augment takes only images. "
+            "Use a Dataset with a Boxes target, or RandomResizedCrop."
+        )
+    if layout and plan.sizes:
+        try:
+            check_fit(layout, np.array(plan.sizes))
+        except SizeFault as fault:
+            raise SettingsError(f"Every image {fault.problem}. {fault.advice}.") from None
+
+
+def _arrange(settings: _AugmentSettings, found: Integers) -> list[Arrangement]:
+    """Each view's arrangement, once its images are known to suit its steps and the layout."""
+    arrangements = []
+    for view, sizes in zip(settings.plan.views, found.swapaxes(0, 1), strict=True):
+        try:
+            check_fit(settings.layout, sizes)
+            for row, (height, width) in enumerate(sizes.tolist() if view.colour else ()):
+                check_steps_take(view, (height, width), row)
+        except SizeFault as fault:
+            raise _refusal(fault.photo, fault) from None
+        arrangement = arrange(settings.layout, sizes.copy(), view.channels)
+        count = int(arrangement.starts[-1]) * settings.dtype.itemsize
+        check_padding(arrangement, count, [f"images[{row}]" for row in range(len(sizes))])
+        checks.check_batch_bytes("The images", count)
+        arrangements.append(arrangement)
+    return arrangements
+
+
+def _batch_of(views: list[torch.Tensor], arrangements: list[Arrangement], listed: bool) -> Batch:
+    fields = [
+        {
+            "images": cut_into_list(images, each) if each.layout == "list" else images,
+            "sizes": torch.from_numpy(each.sizes),
+            **{name: cuda.send(mask, images.device) for name, mask in masks_of(each).items()},
+        }
+        for images, each in zip(views, arrangements, strict=True)
+    ]
+    return Batch(
+        {name: [own[name] for own in fields] for name in fields[0]} if listed else fields[0]
+    )
 
 
 def _outline(transform: Any) -> Any:
@@ -235,7 +328,8 @@ def _one_size(sizes: Integers) -> Size:
         found = set(map(tuple, sizes.tolist()))
         raise SettingsError(
             f"The images come out in several sizes, such as {min(found)} and {max(found)}. "
-            "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does."
+            "Give the transform a fixed size, as Resize(256) with CenterCrop(224) does, or "
+            'give Augment a layout, such as layout="list".'
         )
     return int(sizes[0, 0]), int(sizes[0, 1])
 
@@ -249,15 +343,19 @@ def _host_images(pictures: Pictures) -> Images:
 
 
 def _from_host(
-    groups: list[_Placed], on_cpu: bool, colours: Colours, outputs: list[Output]
+    groups: list[_Placed],
+    on_cpu: bool,
+    colours: Colours,
+    outputs: list[Output],
+    arrangements: list[Arrangement] | None,
 ) -> list[torch.Tensor]:
     """Each view's images, by the way that a Dataset's decoded photos take."""
     rows = len(colours[0])
     if on_cpu:
-        canvas = CpuBackend(outputs).canvas(rows, colours, lambda: None)
+        canvas = CpuBackend(outputs).canvas(rows, colours, lambda: None, False, arrangements)
     else:
         pixel_bytes = sum(int(geometry.starts[-1]) for geometry, _ in groups)
-        canvas = unshared_canvas(outputs, rows, colours, pixel_bytes)
+        canvas = unshared_canvas(outputs, rows, colours, pixel_bytes, arrangements)
     for geometry, images in groups:
         canvas.put(geometry, images.fill)
     canvas.send([0] * rows)

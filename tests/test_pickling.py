@@ -150,7 +150,7 @@ def test_modules_survive_torch_save_and_copying():
 
 def test_an_augment_from_a_later_version_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(gpuaug.augment, "_PICKLE_VERSION", 2)
-        saved = pickle.dumps(gpuaug.Augment([]))
-    with pytest.raises(gpuaug.Error, match=r"format 2.*Update gpuaug"):
+        patch.setattr(gpuaug.augment, "_PICKLE_VERSION", 3)
+        saved = pickle.dumps(gpuaug.Augment([], layout="list"))
+    with pytest.raises(gpuaug.Error, match=r"format 3.*Update gpuaug"):
         pickle.loads(saved)

@@ -7,8 +7,9 @@ from itertools import accumulate, groupby, pairwise
 import torch
 
 from gpuaug.core import checks
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Filter, Size
-from gpuaug.core.values.layouts import Arrangement, Layout, Padded
+from gpuaug.core.values.layouts import Arrangement, Layout, Padded, Patches
 from gpuaug.core.values.step import ERASURE_COLUMNS, Floats, PixelProgram
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.uint8)
@@ -22,11 +23,19 @@ Empty = Callable[..., torch.Tensor]  # Takes the arguments of torch.empty.
 
 
 def check_format(
-    dtype: torch.dtype, memory_format: torch.memory_format, clips: bool = False
+    dtype: torch.dtype,
+    memory_format: torch.memory_format,
+    clips: bool = False,
+    layout: Layout = None,
 ) -> None:
     checks.choice("dtype", dtype, _DTYPES)
     if not (clips and memory_format == torch.channels_last_3d):
         checks.choice("memory_format", memory_format, _MEMORY_FORMATS)
+    if (layout == "list" or isinstance(layout, Patches)) and memory_format != _MEMORY_FORMATS[0]:
+        raise SettingsError(
+            f"layout={layout!r} gives no [B, C, H, W] for memory_format to order. "
+            "Leave memory_format out."
+        )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The CPU backend writes each layout, and an image in it is what that image alone comes out as."""
 
 import dataclasses
-import gc
 
 import numpy as np
 import pytest
@@ -157,7 +156,6 @@ def test_a_dropped_batch_serves_one_of_a_similar_size_and_not_a_tiny_one():
         own = np.array([size])
         return render(backend, plan, [size], KEY, own, [arrange("list", own)])
 
-    gc.collect()
     first = batch(40, 40).data_ptr()
     assert [batch(*size).data_ptr() for size in [(44, 44), (30, 40)]] == [first, first]
     assert batch(4, 4).data_ptr() != first

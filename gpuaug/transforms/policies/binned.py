@@ -49,7 +49,7 @@ def _effects_of(
 
     def pixels(strength: Strength, side: Any) -> Reals:
         # The small step keeps a whole number of pixels from being rounded down to the one before.
-        return np.trunc(shift(side) * strength.signed * (1 + 1e-9))
+        return np.asarray(np.trunc(shift(side) * strength.signed * (1 + 1e-9)))
 
     return {
         "Identity": Effect(None),
