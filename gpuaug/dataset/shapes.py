@@ -5,11 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
-from gpuaug.core.values.layouts import Patches
+from gpuaug.core.values.layouts import Layout, Padded, Patches
 from gpuaug.pipeline.arranging import check_fit
+from gpuaug.transforms.geometric.base import GeometricStep
+from gpuaug.transforms.geometric.budgets import ResizeToArea, ResizeToPatches
+from gpuaug.transforms.geometric.resizes import Resize
+from gpuaug.transforms.per_image import PerImage
 from gpuaug.transforms.plan import SizeFault
+from gpuaug.transforms.step import Step
 
 if TYPE_CHECKING:
     from gpuaug.dataset.wiring import Settings
@@ -25,10 +31,54 @@ def check_layout_company(settings: "Settings") -> None:
         )
     if settings.plan and settings.plan.sizes:
         _check_sizes(settings, settings.plan.sizes, "Every image")
-    if not settings.members.several:
-        return
+    if settings.plan and layout:
+        for steps, view in zip(settings.plan.steps, settings.plan.views, strict=True):
+            _check_last_resize(next(filter(_may_change_size, reversed(steps)), None), layout)
+            if view.channels == 1 and len(set(checks.items(getattr(layout, "fill", 0)))) > 1:
+                raise SettingsError(
+                    "The images have one channel, and Padded has a fill for each of three. Give "
+                    "it one level."
+                )
+    if settings.members.several:
+        _check_several(settings)
+
+
+def _may_change_size(step: Step) -> bool:
+    if isinstance(step, GeometricStep):
+        return bool(step.filter or step.cuts or step.may_pad(None))
+    return isinstance(step, PerImage) and step.moves_pixels
+
+
+def _check_last_resize(step: Step | None, layout: Layout) -> None:
+    """Refuse a view's last word on size, if the layout could hold hardly any of its images."""
+    if isinstance(layout, Patches) and isinstance(step, ResizeToPatches | ResizeToArea):
+        block = layout.size * layout.merge
+        name = "patch_size" if isinstance(step, ResizeToPatches) else "multiple"
+        multiple = getattr(step, name)
+        if multiple % block:
+            raise SettingsError(
+                f"{step.name} makes the sides multiples of {multiple}, and Patches needs multiples "
+                f"of {block}. Give {step.name} {name}={block}."
+            )
+        if isinstance(step, ResizeToPatches) and layout.length and not step.max_scale:
+            patches = step.max_patches * (multiple // layout.size) ** 2
+            if patches > layout.length:
+                raise SettingsError(
+                    f"{step.name} makes up to {patches:,} patches, and the length of Patches is "
+                    f"{layout.length:,}. Give it length={patches}, or lower max_patches."
+                )
+    if isinstance(layout, Padded) and layout.size and isinstance(step, Resize):
+        sides = checks.items(layout.size)
+        if step.size is None and step.max_size > max(sides):
+            raise SettingsError(
+                f"Resize makes the longer side {step.max_size}, which Padded's size {layout.size} "
+                f"cannot hold. Give it max_size={min(sides)}."
+            )
+
+
+def _check_several(settings: "Settings") -> None:
     several = f"image={settings.image!r} names several images for each sample"
-    if not isinstance(layout, Patches):
+    if not isinstance(settings.rendering.layout, Patches):
         raise SettingsError(f"{several}, which needs layout=gpuaug.Patches(...). Or name just one.")
     if settings.decoding.decoded_cache_size:
         raise SettingsError(f"{several}, and decoded_cache_size keeps one. Leave that out.")

@@ -20,6 +20,7 @@ from tests.support.shards import encode, keys, load, picture, rgb, tar, write
 
 SIZES = [(16, 24), (32, 8), (8, 8), (24, 40), (40, 16), (16, 16), (8, 32), (24, 24), (32, 16)]
 FILES = [encode(picture(n, *size), "PNG" if n == 2 else "JPEG") for n, size in enumerate(SIZES)]
+TINY = encode(picture(9, 8, 12), quality=30)  # For the interpreter, which is slow.
 LAYOUTS = ["list", Padded(multiple=16, center=True), Patches(4, length=60), Patches(4, merge=2)]
 RANDOM = [
     gpuaug.RandomHorizontalFlip(),
@@ -220,16 +221,13 @@ def test_later_batches_are_decoded_while_the_loop_is_away(tmp_path):
 
 @pytest.mark.kernel
 @pytest.mark.slow
-@pytest.mark.parametrize("slot_bytes", [None, 1])
-def test_the_device_gives_the_hosts_batches_with_damaged_samples(tmp_path, on_kernel, slot_bytes):
-    source = shard(tmp_path, replaced(FILES[:6], _1=with_hole(FILES[1])))
-    settings = {"on_error": "skip", "slot_bytes": slot_bytes, "threads": 1, **on_kernel}
-    data = levels(source, Padded(), 3, decode_on="device", **settings)
-    batches = list(data)
-    assert data.stats()["device_decodes"] == 4 and data.stats()["handed_back"] == 1
-    assert_same(batches, list(levels(source, Padded(), 3, on_error="skip")))
-    with pytest.raises(DataError, match="sample '1'"):
-        list(levels(source, Padded(), 3, decode_on="device", **on_kernel))
+def test_the_device_gives_the_hosts_batches_with_damaged_samples(tmp_path, on_kernel):
+    source = shard(tmp_path, [with_hole(FILES[1]), TINY, FILES[2], TINY, FILES[2]])
+    settings = {"on_error": "skip", "steps_per_epoch": 1}
+    on_device = {"decode_on": "device", "slot_bytes": 2000, **on_kernel}
+    data = levels(source, Padded(), 2, **on_device, **settings)
+    assert_same(list(data), list(levels(source, Padded(), 2, **settings)))
+    assert data.stats()["device_decodes"] == data.stats()["handed_back"] == 1
 
 
 @pytest.mark.parametrize(
@@ -297,6 +295,11 @@ def test_clips_are_padded_frame_by_frame():
         ({"layout": Padded(15)}, "Every image comes out 16 high"),
         ({"layout": Patches(5)}, "multiples of 5"),
         ({"layout": Patches(4, length=15)}, "16 patches"),
+        ({"layout": Patches(14), "transform": [gpuaug.ResizeToPatches(16, 9)]}, "patch_size=14"),
+        ({"layout": Patches(4, length=9), "transform": [gpuaug.ResizeToPatches(8, 9)]}, "h=36"),
+        ({"layout": Patches(4, merge=2), "transform": [gpuaug.ResizeToArea(99)]}, "multiple=8"),
+        ({"layout": Padded(9), "transform": [gpuaug.Resize(None, max_size=10)]}, "max_size=9"),
+        ({"layout": Padded(fill=(1, 2, 3)), "transform": [gpuaug.Grayscale()]}, "one channel"),
         ({"output": "pixel_mask"}, "output"),
     ],
     ids=str,

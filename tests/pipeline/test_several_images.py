@@ -6,7 +6,7 @@ import torch
 import gpuaug
 from gpuaug import DataError, Patches, SettingsError
 from gpuaug.pipeline import laid_out_rows, reading
-from tests.pipeline.test_layouts import FILES, RANDOM, SIZES, levels, pillows, with_hole
+from tests.pipeline.test_layouts import FILES, RANDOM, SIZES, TINY, levels, pillows, with_hole
 from tests.support.references import assert_same
 from tests.support.shards import rgb, tar, write
 
@@ -93,7 +93,8 @@ def test_one_bad_image_makes_its_sample_bad(tmp_path, monkeypatch, bad, held):
 @pytest.mark.kernel
 @pytest.mark.slow
 def test_the_device_hands_back_a_sample_with_one_doubtful_image(tmp_path, on_kernel):
-    source = conversations(tmp_path, files=[*FILES[:5], with_hole(FILES[5])])
+    samples = [{"0.jpg": 0, "1.jpg": 0}, {}, {"0.jpg": 0, "1.jpg": 1}]
+    source = conversations(tmp_path, samples, [TINY, with_hole(FILES[5])])
     data = several(source, on_error="skip", decode_on="device", **on_kernel)
     assert_same(list(data), list(several(source, on_error="skip")))
     assert data.stats()["handed_back"] == 1
