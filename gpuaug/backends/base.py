@@ -55,8 +55,14 @@ class Canvas(ABC):
     def finish(self) -> tuple[list[torch.Tensor], torch.Tensor]:
         """Each view's images, and the labels, ready for use on the current stream."""
 
+    def pixel_masks(self) -> list[torch.Tensor]:
+        """After `finish`, each view's bool [images, H, W], if the backend `makes_pixel_masks`."""
+        raise TypeError("This backend makes no pixel masks.")
+
 
 class Backend(ABC):
+    makes_pixel_masks = False  # Whether, with Padded, it marks the images as it pads them.
+
     def reserve(self) -> "Backend":
         """Take what one batch needs of the device, on the training loop's thread and in order.
 

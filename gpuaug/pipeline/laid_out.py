@@ -18,7 +18,7 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.geometry import Geometry
-from gpuaug.core.values.layouts import MAX_IMAGES, Patches, Sizes, arrange
+from gpuaug.core.values.layouts import MAX_IMAGES, Padded, Patches, Sizes, arrange
 from gpuaug.core.values.record import Record
 from gpuaug.core.values.step import Floats
 from gpuaug.feeds.base import Assignment
@@ -38,6 +38,12 @@ _NOT_THE_SAME = "Have cookers and functions draw only from the generator that th
 
 class LaidOutStage(ImageStage):
     has_layout = True
+
+    @property
+    def _backend_masks(self) -> bool:
+        """Whether pixel_mask comes from the backend, which spares the host a byte a pixel."""
+        assert self._backend is not None
+        return self._backend.makes_pixel_masks and isinstance(self._rendering.layout, Padded)
 
     def begin(self, assignment: Assignment, wake: Callable[[], None]) -> LaidOutRows:
         assert self._backend is not None
@@ -63,7 +69,7 @@ class LaidOutStage(ImageStage):
             len(rows.numbers), colours, wake, rows.jpegs_on_device, arrangements
         )
         rows.arrangements = arrangements
-        rows.masks = [masks_of(each) for each in arrangements]
+        rows.masks = [{} if self._backend_masks else masks_of(each) for each in arrangements]
         rows.begin(canvas, plan.warps(colours))
 
     def load(self, rows: ImageRows, first: int, numbers: list[int]) -> Loaded:
@@ -200,5 +206,7 @@ class LaidOutStage(ImageStage):
         fields = super()._view_fields(rows, notes, view, images)
         if rows.arrangements and self._rendering.layout == "list":
             fields["images"] = cut_into_list(images, rows.arrangements[view])
+        if self._backend_masks:
+            fields["pixel_mask"] = rows.canvas.pixel_masks()[view]
         masks = cast(LaidOutRows, rows).masks[view]
         return fields | {name: cuda.send(mask, images.device) for name, mask in masks.items()}
