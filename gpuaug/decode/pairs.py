@@ -53,6 +53,8 @@ def open_pair(
         raise Fault("has 16-bit colours, of which Pillow gives 8", "Give it as a PNG's bytes")
     if raster.left_out:
         converter.check_left_out(raster.left_out)
+    if not is_picture and raster.alpha is not None and raster.alpha.min() < 255:
+        converter.check_left_out("transparent pixels")
     values = orientation.oriented(
         converter.pixels(raster) if is_picture else raster.values,
         raster.orientation,

@@ -75,6 +75,8 @@ class Paired(SpatialTarget):
         if self.interpolation is not None:
             name = Resize(1, interpolation=self.interpolation).interpolation
             checks.settle(self, interpolation=name)
+        if isinstance(self.steps, int):
+            raise SettingsError(f"Paired takes steps first. Write Paired(scale={self.steps}).")
         plan = Plan(self.steps, warns=False)
         if plan.listed or plan.has_host_segments or plan.views[0].geometric.steps:
             raise SettingsError(

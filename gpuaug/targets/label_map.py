@@ -85,10 +85,9 @@ class LabelMap(SpatialTarget):
         if classes.dtype.kind == "f" and (classes % 1).any():
             raise Fault(f"has fractions in its {name!r}", "Store whole class numbers")
         is_stack = self._is_stack(classes)
+        if is_stack:
+            _check_masks(classes, name)
         lowest, highest = classes.min(initial=0).item(), classes.max(initial=0).item()
-        if is_stack and (lowest < 0 or highest > 255):
-            problem = f"has masks from {lowest:g} to {highest:g} in its stack {name!r}"
-            raise Fault(problem, "Store 0 and 1, or at most 255")
         fill = self.filled_with(stack=is_stack)
         for kind in _TYPES:
             if np.iinfo(kind).min <= min(lowest, fill) and max(highest, fill) <= np.iinfo(kind).max:
@@ -119,12 +118,18 @@ class LabelMap(SpatialTarget):
         return _MapRow(value, needs_fill, may_be_stack)
 
     def check_in_batch(self, row: _MapRow, first: _MapRow, name: str, *, is_padded: bool) -> None:
-        if is_padded and row.needs_fill and not self.stacked:
-            raise _fill_is_class(name)
+        if not self.stacked:
+            if is_padded and row.needs_fill:
+                raise _fill_is_class(name)
+        elif row.classes.ndim == 2:
+            problem = f"has one map as its {name!r}, and other samples have a stack [N, H, W]"
+            raise Fault(problem, "Store all in one form")
+        elif len(row.classes) == 1 and row.classes.dtype != np.uint8:  # It was read as a map.
+            _check_masks(row.classes[row.classes != self.fill], name)
 
     def blank(self, row: _MapRow) -> _MapRow:
         if self._is_stack(row.classes):
-            return _MapRow(_as_stack(row)[:0])
+            return _MapRow(np.zeros((0, *row.classes.shape[-2:]), row.classes.dtype))
         if row.needs_fill:
             raise SettingsError(
                 f'filler="ignore" would fill a label map with 255, which is a class. {_GIVE_FILL}.'
@@ -147,7 +152,8 @@ class LabelMap(SpatialTarget):
         return collate_planes(stacks, fill, dtype, device, arrangement, ragged=True)
 
     def made_up(self, size: Size) -> _MapRow:
-        return _MapRow(np.zeros(size, np.uint8 if self.fill is None else np.int32))
+        shape = (1, *size) if self.stacked else size
+        return _MapRow(np.zeros(shape, np.uint8 if self.fill is None else np.int32))
 
     def _is_stack(self, classes: Classes) -> bool:
         return self.stacked or (classes.ndim == 3 and len(classes) != 1)
@@ -167,8 +173,13 @@ class LabelMap(SpatialTarget):
 
 
 def _as_stack(row: _MapRow) -> Classes:
-    classes = row.classes[None] if row.classes.ndim == 2 else row.classes
-    return classes * (classes != _USUAL_FILL) if row.may_be_stack else classes
+    return row.classes * (row.classes != _USUAL_FILL) if row.may_be_stack else row.classes
+
+
+def _check_masks(masks: Classes, name: str) -> None:
+    if masks.dtype not in (np.bool_, np.uint8) and ((masks < 0) | (masks > 255)).any():
+        problem = f"has masks from {masks.min():g} to {masks.max():g} in its stack {name!r}"
+        raise Fault(problem, "Store 0 and 1, or at most 255")
 
 
 def _check_room(count: int, moves: Moves, name: str) -> None:

@@ -67,6 +67,13 @@ def test_a_stack_of_one_mask_is_a_stack_once_there_have_been_others():
         np.testing.assert_array_equal(stack, np.pad(item["masks"], [(0, 0), (2, 2), (2, 2)]))
 
 
+def test_maps_and_stacks_do_not_mix():
+    for odd, message in (np.ones((24, 32)), "in one form"), (np.full((1, 24, 32), 300), "at most"):
+        items = [scene(2), scene(1) | {"masks": odd}]
+        with pytest.raises(gpuaug.DataError, match=f"Sample '1' .*{message}"):
+            list(load(items, label=None, targets={"masks": LabelMap()}))
+
+
 @pytest.mark.parametrize("shape", [(1, 9, 8), (2, 9, 3), (0, 9, 2)])
 def test_stacked_settles_what_could_be_one_map(shape):
     masks = np.random.default_rng(0).integers(0, 2, shape)

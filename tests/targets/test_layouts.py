@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import gpuaug
 from gpuaug import Padded
-from tests.support.shards import load
+from tests.support.shards import encode, load
 from tests.targets.scenes import TARGETS, assert_objects_lie_on, scene
 
 SIZES = [(24, 32), (20, 28), (36, 20), (28, 28)]
@@ -104,6 +105,35 @@ def test_a_filler_has_the_targets_of_its_image_unless_it_is_ignored(layout):
     assert batch.targets["boxes_xyxy"][3]["masks"].shape == (0, *batch.images[3].shape[1:])
 
 
+@pytest.mark.parametrize("kind", [gpuaug.SyntheticBatches, gpuaug.PlaceholderBatches])
+@pytest.mark.parametrize("layout", ["list", Padded(24, center=True)], ids=repr)
+def test_stand_ins_have_the_form_of_real_targets(kind, layout):
+    targets = {name: own for name, own in TARGETS.items() if name != "depth"}
+    settings = {"transform": [gpuaug.CenterCrop(20)], "layout": layout, "targets": targets}
+    made_up = next(iter(kind(None, 2, device="cpu", **settings)))
+    assert form_of(made_up.targets) == form_of(batch_of([scene(1, 20, 20)] * 2, **settings).targets)
+
+
+def form_of(value):
+    if isinstance(value, dict):
+        return {name: form_of(own) for name, own in value.items()}
+    return list(map(form_of, value)) if isinstance(value, list) else (value.shape, value.dtype)
+
+
+@pytest.mark.slow
+def test_they_follow_photos_that_the_device_decodes(on_kernel):
+    items = [
+        item | {"image": encode(Image.fromarray(item["image"]).convert("RGB"))} for item in ITEMS
+    ]
+    layout = Padded(center=True)
+    data = load(
+        items, transform=FLIPS, targets=TARGETS, layout=layout, decode_on="device", **on_kernel
+    )
+    (batch,) = data
+    assert data.stats()["device_decodes"] == len(items)
+    assert_all_lie_on(batch_of(layout=layout).images.to(batch.images.device), batch.targets)
+
+
 def test_an_iou_crop_keeps_the_objects_whose_centres_it_holds():
     item = scene(5)
     centres = np.reshape(item["boxes_xyxy"], (5, 2, 2)).mean(axis=1)
@@ -120,3 +150,8 @@ def test_an_iou_crop_keeps_the_objects_whose_centres_it_holds():
 def test_an_iou_crop_needs_boxes():
     with pytest.raises(gpuaug.SettingsError, match="Pass targets="):
         load(ITEMS, transform=[gpuaug.RandomIoUCrop()], layout="list")
+
+
+def test_they_follow_only_one_image_of_a_sample():
+    with pytest.raises(gpuaug.SettingsError, match="follows only one"):
+        batch_of(image=["image", "hint"], layout=gpuaug.Patches(4))

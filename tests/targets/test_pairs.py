@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -115,6 +117,18 @@ def test_a_large_pair_is_mirrored_only_about_the_edge(tmp_path):
         paired(tmp_path, "large.png", [large], Paired(scale=2), transform=reflected)
 
 
+def deep_png(colours):
+    """16-bit RGB, which Pillow cannot write."""
+    height, width, _ = colours.shape
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours)
+    header = struct.pack(">II5B", width, height, 16, 2, 0, 0, 0)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(own) - 4) + own + struct.pack(">I", zlib.crc32(own)) for own in chunks
+    )
+
+
+COLOURS = np.stack([DEPTH, DEPTH // 2, ~DEPTH], -1)
 FLOATS = np.where(DEPTH % 7, DEPTH / 9, np.nan).astype(np.float32)
 
 
@@ -122,6 +136,7 @@ FLOATS = np.where(DEPTH % 7, DEPTH / 9, np.nan).astype(np.float32)
     ("name", "data", "values"),
     [
         ("depth.png", png(DEPTH), DEPTH[None]),
+        ("colours.png", deep_png(COLOURS), COLOURS.transpose(2, 0, 1)),
         ("depth.tif", encode(Image.fromarray(FLOATS), "TIFF"), FLOATS[None]),
         ("depth.npy", npy(FLOATS), FLOATS[None]),
         ("flow.npy", npy(np.stack([FLOATS, -FLOATS], -1)), np.stack([FLOATS, -FLOATS])),
