@@ -28,7 +28,7 @@ from gpuaug.order.selection import Compact, Selection, count_below
 _PHASES, _SHARDS, _ROTATIONS, _SAMPLES, _INDICES, _DEALS = (
     philox.stream(n, philox.Purpose.BUCKETS) for n in range(6)
 )
-_PLAIN_WINDOW = 1024  # Positions. Without lanes, a window only shares out numpy's fixed costs.
+_PLAIN_WINDOW = 4096  # Positions. Without lanes, a window only shares out numpy's fixed costs.
 _MAX_WINDOW = 1 << 18
 _MAX_LAPS = 2  # Of a cell in one window. With more, it is too small for lanes.
 _GOLDEN = 0.6180339887498949  # Its multiples, modulo 1, lie far apart.
@@ -54,7 +54,7 @@ def phases(shuffling: Shuffling, buckets: int, lap: int, position: int) -> Phase
     seed = shuffling.seed
     of_lap = random_numbers(seed, _PHASES, np.array([lap * shuffling.reshuffle]))
     names = (of_lap + position) * buckets + np.arange(buckets)
-    return random_numbers(seed, _PHASES, names).astype(np.float64) / RANDOM_LIMIT
+    return np.asarray(random_numbers(seed, _PHASES, names) / RANDOM_LIMIT, np.float64)
 
 
 class BucketOrder:
@@ -148,19 +148,19 @@ class _Cell:
         self._places = source.places[bucket]
         self._is_weighted = source.selection.weights is not None
         self._lap = max(round(self.amount), 1) if self._is_weighted else len(self._places)
-        self._in_lanes = source.in_lanes and self.amount * window_share <= _MAX_LAPS * self._lap
+        self.in_lanes = source.in_lanes and self.amount * window_share <= _MAX_LAPS * self._lap
         self._number = bucket * line.sources + line.number
         self._cells = len(source.places) * line.sources
         self._lanes = lru_cache(maxsize=2)(self._lanes_of)
 
-    def draw(self, first: int, end: int) -> tuple[Numbers, Shares]:
-        """The samples of these draws, and for each how far to the right of a batch it belongs."""
+    def draw(self, first: int, end: int, *, is_dealt: bool) -> tuple[Numbers, Shares]:
+        """The samples of these draws, and how far to the right of a batch each is dealt."""
         seed, reshuffle = self.shuffling.seed, self.shuffling.reshuffle
         draws = np.arange(first, end)
         laps, indices = np.divmod(draws, self._lap)
         names = (draws if reshuffle else indices) * self._cells + self._number
-        sides = random_numbers(seed, _DEALS, names) / RANDOM_LIMIT
-        if self._in_lanes:
+        sides = (random_numbers(seed, _DEALS, names) if is_dealt else 0 * names) / RANDOM_LIMIT
+        if self.in_lanes:
             indices, lanes = self._from_lanes(first, end)
             sides = (lanes + sides) / self._line.lanes
         elif self.shuffling.kind:
@@ -203,7 +203,7 @@ class _Cell:
     @cached_property
     def _sampler(self) -> SelectionSampler:
         source = self._source
-        kind = "window" if self._in_lanes else self.shuffling.kind and "global"
+        kind = "window" if self.in_lanes else self.shuffling.kind and "global"
         selection = source.selection.take(self._places)
         return SelectionSampler(selection, source.shards, kind, source.first)
 
@@ -214,6 +214,11 @@ class _Bucket:
     ) -> None:
         self.cells = cells
         self._size = size
+        has_lanes = any(cell.in_lanes for cell in cells)
+        # A lone cell that is read at random is as well mixed as it can be.
+        self._is_dealt = bool(cells[0].shuffling.kind) and (has_lanes or len(cells) > 1)
+        # A stream soon needs more laps of a small bucket, which are then worked out together.
+        self._period = size * (max(window // size, 1) if stream and not has_lanes else 1)
         self._window = window
         self._batch_size = batch_size
         self._stream = stream
@@ -226,22 +231,23 @@ class _Bucket:
     def samples(self, positions: range) -> list[int]:
         numbers: list[int] = []
         while rest := positions[len(numbers) :]:
-            within = rest.start % self._size % self._window
+            within = rest.start % self._period % self._window
             numbers += self._dealt(rest.start - within)[within : within + len(rest)].tolist()
         return numbers
 
     def _deal(self, start: int) -> Numbers:
-        """The samples of the window that begins here. It ends with the lap at the latest."""
-        in_lap = start % self._size
-        offsets = np.arange(min(self._window, self._size - in_lap))
-        owners, (draws,) = self._interleaver.assign(start + offsets, marks=[])
-        numbers = np.empty_like(offsets)
-        sides = np.empty(len(offsets))
+        """The samples of the window that begins here. No sample leaves its lap."""
+        positions = start + np.arange(min(self._window, self._period - start % self._period))
+        owners, (draws,) = self._interleaver.assign(positions, marks=[])
+        numbers = np.empty_like(positions)
+        sides = np.empty(len(positions))
         for owner in np.unique(owners).tolist():
             rows = np.flatnonzero(owners == owner)
             first = int(draws[rows[0]])
-            numbers[rows], sides[rows] = self.cells[owner].draw(first, first + len(rows))
-        if self.cells[0].shuffling.kind:
-            slots = (offsets + (start if self._stream else in_lap)) % self._batch_size
-            numbers[slots.argsort(kind="stable")] = numbers[sides.argsort(kind="stable")]
+            drawn = self.cells[owner].draw(first, first + len(rows), is_dealt=self._is_dealt)
+            numbers[rows], sides[rows] = drawn
+        if self._is_dealt:
+            laps, in_lap = np.divmod(positions, self._size)
+            slots = (positions if self._stream else in_lap) % self._batch_size
+            numbers[np.lexsort((slots, laps))] = numbers[np.lexsort((sides, laps))]
         return numbers

@@ -188,6 +188,7 @@ def test_stored_states_go_on_with_their_batches():
         assert [own for _, own in assigned(data, len(stored["numbers"]))] == stored["numbers"]
 
 
+@pytest.mark.slow
 def test_a_bucketed_and_its_dataset_pickle(source):
     assert b"gpuaug.feeds" not in pickle.dumps(source)
     data = dataset(pickle.loads(pickle.dumps(source)))
@@ -208,6 +209,7 @@ def test_a_subset_may_be_inside_or_outside(shards, source, shuffle):
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.slow
 def test_a_weighted_draws_by_weight_in_epochs_of_the_usual_length(source, shuffle):
     weights = np.array([0, 1, 3])[np.arange(COUNT) % 3] * [1 + 2 * (b == (16, 32)) for b in CHOSEN]
     data = dataset(Weighted(source, weights), 50, shuffle=shuffle)
@@ -220,6 +222,7 @@ def test_a_weighted_draws_by_weight_in_epochs_of_the_usual_length(source, shuffl
 
 
 @pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.slow
 def test_a_blend_may_be_inside_or_outside_and_has_its_repetitions(shards, source, shuffle):
     other, sizes = counted(20), shapes(20, seed=1)
     inside = Bucketed(Blend([shards, Part(other, repetitions=2)]), BUCKETS, [*SIZES, *sizes])
@@ -232,6 +235,7 @@ def test_a_blend_may_be_inside_or_outside_and_has_its_repetitions(shards, source
     assert all(chosen[number] == bucket for bucket, own in batches for number in own)
 
 
+@pytest.mark.slow
 def test_a_weighted_blend_keeps_its_shares_and_runs_on_at_another_batch_size(source):
     blend = Blend(
         [Part(source, weight=1), Part(Bucketed(counted(9), BUCKETS, SIZES[:9]), weight=3)]

@@ -23,7 +23,8 @@ def unread(tmp_path):
     return tmp_path / "train.gpuaug"
 
 
-@pytest.mark.parametrize("steps_per_epoch", [None, pytest.param(9000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps_per_epoch", [None, 9000])
+@pytest.mark.slow
 def test_a_rank_keeps_to_a_few_shards_at_a_time(unread, steps_per_epoch):
     source = gpuaug.Bucketed(unread, BUCKETS, shapes(SHARDS * PER_SHARD))
     settings = {"shuffle": "window", "shuffle_buffer": 8000, "steps_per_epoch": steps_per_epoch}

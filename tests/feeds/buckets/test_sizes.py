@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 import gpuaug
 from gpuaug import Bucketed, DataError, Subset
 from gpuaug.cli import main
+from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.buckets import headers
 from tests.support.buckets import BUCKETS, dataset, nearest, photos, shaped_shards, shapes
 from tests.support.server import Server
@@ -138,6 +139,7 @@ def test_only_a_subsets_headers_are_read(tmp_path, reads):
     assert sizes_of(shards) == SIZES.tolist() and len(reads) == COUNT
 
 
+@pytest.mark.slow
 def test_ranks_that_share_a_cache_share_the_work(tmp_path, reads):
     shards = shaped_shards(tmp_path, SIZES, 10)
     ranks = [dataset(Bucketed(shards, BUCKETS), rank=n, world_size=3) for n in range(3)]
@@ -205,6 +207,7 @@ def test_survey_takes_the_sizes_from_img2datasets_json(tmp_path):
     assert len(gpuaug.survey(source, len)) == COUNT
 
 
+@pytest.mark.slow
 def test_remote_headers_are_read_once_and_again_when_a_shard_is_replaced(tmp_path, reads):
     shaped_shards(tmp_path, SIZES, 3)
     with Server(tmp_path) as server:
@@ -278,3 +281,16 @@ def test_videos_are_bucketed_too():
     ):
         batches = dataset(source, clip=gpuaug.Clip(2, 30), exif=exif)
         assert {batch.images.shape for batch in batches} == wanted
+
+
+@pytest.mark.slow
+def test_a_field_map_and_exclusions_decide_what_is_measured(tmp_path):
+    members = []
+    for n, image in enumerate(photos(SIZES[:6])):
+        members += (f"{n}.jpg", encode(picture(0, 5, 5))), (f"{n}.large.jpg", image)
+    shard = write(tmp_path / "a.tar", tar(members))
+    assert main(["index", "--sizes", "--image", "jpg", str(shard)]) == 0
+    mapped = ShardSet("mapped", [shard], excluded={0: {"2"}}, fields={"image": [["large.jpg"]]})
+    assert sizes_of(gpuaug.Blend([mapped]), 5) == SIZES[[0, 1, 3, 4, 5]].tolist()
+    assert sizes_of(shard, 6, image="jpg") == [[5, 5]] * 6
+    assert sizes_of(shard, 6, image="large.jpg") == SIZES[:6].tolist()
