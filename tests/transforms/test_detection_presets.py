@@ -113,6 +113,11 @@ def test_a_box_whose_centre_is_cut_off_is_dropped_though_it_shows(shard):
     assert showing
 
 
+def test_the_whole_ssd_preset_runs_with_its_colours_first(shard):
+    batch = batch_of(shard, [v2.RandomPhotometricDistort(p=0), *PRESETS["ssd"]])
+    assert_targets_lie_on_their_objects(batch)
+
+
 def test_colours_before_the_canvas_leave_its_fill_alone(shard):
     darker = v2.ColorJitter((0.9, 0.9))
     batch = batch_of(shard, [darker, v2.RandomZoomOut(FILL, (2, 2), p=1), v2.RandomIoUCrop()])

@@ -187,6 +187,7 @@ def test_a_samples_way_does_not_depend_on_the_others_in_its_run():
         [RandomSizeCrop(20, 20)],
         [gpuaug.RandomResizedCrop(None, (0.1, 0.1))],
         [RandomChoice([RandomSizeCrop(20, 20)])],
+        [gpuaug.RandomCrop(20), RandomChoice([FLIP, []])],
         [RandomSizeCrop(20, 20), RandomChoice([[], gpuaug.Resize(9)], [1, 0])],
     ],
 )

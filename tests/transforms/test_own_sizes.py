@@ -14,6 +14,7 @@ import gpuaug
 from gpuaug.core.values.geometry import shapes_of
 from gpuaug.core.values.spans import crop_offsets
 from gpuaug.transforms.plan import Plan, SizeFault
+from tests.fixtures import make_step_pickles
 from tests.support.hugging_face import import_or_skip
 from tests.support.replays import KEY, draw_geometry
 
@@ -139,6 +140,17 @@ def test_crop_offsets_lie_in_the_resized_and_flipped_image(flip_first):
     assert abs(levels_of(steps) - whole[top : top + 20, left : left + 20]).max() <= 1
 
 
+@pytest.mark.parametrize("how", ["lanczos", "box"])
+def test_a_buckets_image_is_pillows_resize_cut_at_its_crop_offsets(how):
+    source = gpuaug.Bucketed(gpuaug.InMemory([PHOTO] * 4), [(22, 24)])
+    steps = [gpuaug.CropToBucket(random=True, interpolation=how), gpuaug.RandomHorizontalFlip(1)]
+    (batch,) = gpuaug.Dataset(source, 4, transform=steps, device="cpu", dtype=torch.uint8)
+    whole = np.array(Image.fromarray(PHOTO).resize((33, 22), Image.Resampling[how.upper()]), int)
+    for image, (top, left) in zip(batch.images, batch.crop_offsets.tolist(), strict=True):
+        wanted = whole[:, ::-1][top : top + 22, left : left + 24]
+        assert abs(image.permute(1, 2, 0).numpy() - wanted).max() <= 1
+
+
 def test_a_plan_knows_the_sizes_that_a_bucket_leads_to():
     crop = gpuaug.CropToBucket()
     plan = Plan(gpuaug.Views([crop], [crop, gpuaug.Pad(1)], [gpuaug.CenterCrop(5)]))
@@ -214,6 +226,11 @@ def test_an_extreme_ratio_is_the_fault_of_its_own_sample(step, shape, complaint)
 def test_bad_settings_are_refused(build, complaint):
     with pytest.raises(gpuaug.SettingsError, match=complaint):
         build()
+
+
+def test_stored_steps_load_and_draw_as_they_did():
+    stored = pickle.loads(make_step_pickles.FILE.read_bytes())
+    assert stored == [(step, make_step_pickles.drawn(step)) for step in make_step_pickles.steps()]
 
 
 def test_sizes_that_differ_name_the_layout():

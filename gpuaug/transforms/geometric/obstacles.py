@@ -56,6 +56,7 @@ def _border_before(
     for each in paddings:
         if each.padding_style != step.padding_style or each.padding_style.mode != CONSTANT:
             return each
-    if not crops or (isinstance(step, Crop) and isinstance(crops[-1], Crop)):
-        return None  # A Crop refuses to pad another.
-    return crops[-1]
+    previous = next((each for each in reversed(steps) if not each.commutes), None)
+    if isinstance(step, Crop) and isinstance(previous, Crop):
+        return None  # The step refuses that itself.
+    return crops[-1] if crops else None
