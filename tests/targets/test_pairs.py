@@ -99,6 +99,24 @@ def test_a_large_pair_has_the_stored_pixels_at_scale_times_the_offset(tmp_path, 
         assert torch.equal(batch.targets[name][row], theirs.flip(flips) / 255)
 
 
+@pytest.mark.parametrize("name", ["box", "bicubic", "lanczos"])
+def test_a_large_pair_is_resized_to_scale_times_the_images_size(tmp_path, name):
+    large = picture(1, 48, 64)
+    steps = [gpuaug.Resize((13, 19), interpolation=name), gpuaug.CenterCrop(11)]
+    (batch,) = paired(tmp_path, "large.png", [png(large)], Paired(scale=2), transform=steps)
+    theirs = large.resize((38, 26), Image.Resampling[name.upper()]).crop((8, 2, 30, 24))
+    torch.testing.assert_close(
+        levels(batch.targets["large.png"][0]), planes(theirs), atol=1, rtol=0
+    )
+
+
+def test_a_picture_can_take_the_pixels_that_a_label_map_takes():
+    item = {"image": PHOTO, "hint": np.array(HINT), "map": np.array(HINT)[..., 0]}
+    targets = {"hint": Paired(interpolation="nearest"), "map": gpuaug.LabelMap(0)}
+    (batch,) = load([item], transform=[gpuaug.Resize((13, 19))], targets=targets)
+    assert torch.equal(levels(batch.targets["hint"][:, 0]), batch.targets["map"].byte())
+
+
 def test_a_large_pair_stays_on_the_grid_through_padding_and_turns(tmp_path):
     large = png(np.array(PHOTO).repeat(2, axis=0).repeat(2, axis=1))
     steps = [gpuaug.RandomCrop(20, padding=6, fill=7), gpuaug.RandomRotation((90, 90)), *CROP]
