@@ -11,6 +11,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
+from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.step import Floats
 from gpuaug.transforms.from_torchvision import is_for_boxes
 from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
@@ -103,7 +104,7 @@ class Plan:
                     "are the same for all frames."
                 )
 
-    def colours(self, key: RandomKey, rows: int, sizes: Sequence[Size]) -> list[Floats]:
+    def colours(self, key: RandomKey, rows: int, sizes: Sequence[Size | Sizes]) -> list[Floats]:
         """Each view's table, for a whole batch."""
         return [
             view.table(key, rows, number, sizes[number]) for number, view in enumerate(self.views)

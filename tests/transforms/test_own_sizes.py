@@ -228,6 +228,15 @@ def test_bad_settings_are_refused(build, complaint):
         build()
 
 
+def test_a_choice_of_warps_turns_each_image_about_its_own_centre():
+    photos = [PHOTO[:side, : 2 * side] for side in range(5, 13)]
+    choice = gpuaug.RandomChoice([gpuaug.RandomRotation((180, 180))] * 2)
+    settings = {"layout": "list", "shuffle": False, "device": "cpu", "dtype": torch.uint8}
+    (batch,) = gpuaug.Dataset(gpuaug.InMemory(photos), 8, transform=choice, **settings)
+    for image, photo in zip(batch.images, photos, strict=True):
+        assert np.array_equal(image.permute(1, 2, 0), photo[::-1, ::-1])
+
+
 def test_stored_steps_load_and_draw_as_they_did():
     stored = pickle.loads(make_step_pickles.FILE.read_bytes())
     assert stored == [(step, make_step_pickles.drawn(step)) for step in make_step_pickles.steps()]

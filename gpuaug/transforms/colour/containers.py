@@ -11,7 +11,16 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import WARP_COLUMNS
-from gpuaug.transforms.colour.base import Drawn, PixelStep, Substep, Uniforms, draw_each, pick
+from gpuaug.transforms.colour.base import (
+    Drawn,
+    PixelStep,
+    Sides,
+    Substep,
+    Uniforms,
+    draw_each,
+    pick,
+    sides_of,
+)
 from gpuaug.transforms.colour.jitter import RandomGrayscale
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.choice import GeometricChoice
@@ -52,7 +61,7 @@ class RandomApply(PixelStep):
     def draws(self) -> int:
         return 1 + sum(step.draws for step in self.transforms) if self.p else 0
 
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         chosen, amounts, warps = draw_each(self.transforms, random[:, 1:], size)
         return Drawn(chosen * (random[:, :1] < self.p), amounts, warps)
 
@@ -159,7 +168,7 @@ class RandomChoice(PixelStep):
     def draws(self) -> int:
         return 1 + max(int(step.draws) for step in self.transforms)
 
-    def draw(self, random: Uniforms, size: Size) -> Drawn:
+    def draw(self, random: Uniforms, size: Sides) -> Drawn:
         shared = self.substeps
         shape = len(random), len(shared)
         chosen = np.zeros(shape, np.intp)
@@ -168,7 +177,7 @@ class RandomChoice(PixelStep):
         picked = pick(np.array(self.p), random[:, 0])
         for number, step in enumerate(self.transforms):
             rows = np.flatnonzero(picked == number)
-            drawn = draw_each([step], random[rows, 1:], size)
+            drawn = draw_each([step], random[rows, 1:], sides_of(size, rows))
             for index, own in enumerate(step.substeps):
                 places = np.array([0, *(1 + shared[index].index(each) for each in own)])
                 chosen[rows, index] = places[drawn.chosen[:, index]]
