@@ -81,6 +81,19 @@ def _folded(centre: tl.tensor, size: tl.tensor, step: tl.tensor, MODE: tl.conste
 
 
 @triton.jit
+def _box(centre: tl.tensor, step: tl.tensor, stretch: tl.tensor) -> tl.tuple:
+    """A box's first tap and its end, by Pillow's float64 steps, whose rounding decides a tie."""
+    on_grid = (tl.floor(centre / step) + 0.5) * step
+    centre = tl.where(tl.abs(on_grid - centre) < _TIE, on_grid, centre + _TIE)
+    before = tl.floor(centre - 0.5 * stretch + 0.5)
+    after = tl.floor(centre + 0.5 * stretch + 0.5)
+    shrink = 1.0 / stretch
+    before = tl.where((before - centre + 0.5) * shrink <= -0.5, before + 1.0, before)
+    after = tl.where((after - 1.0 - centre + 0.5) * shrink > 0.5, after - 1.0, after)
+    return before, tl.maximum(after, before + 1.0)
+
+
+@triton.jit
 def _axis(
     axis: tl.tensor,
     index: tl.tensor,
@@ -105,10 +118,9 @@ def _axis(
     stop = tl.minimum(tl.ceil(centre + support - 0.5).to(tl.int32), size)
     inside = (centre > 0.0) & (centre < size)
     if LOBES == _BOX:
-        # Its edge is sharp, so float64 chooses the taps. They are as many as `stretch`, rounded
-        # either way, and a box centred on them has its edges a quarter of a pixel from any tap.
-        before = tl.floor(centre - 0.5 * stretch + (0.5 + _TIE))
-        after = tl.floor(centre + 0.5 * stretch + (0.5 + _TIE))
+        # The taps are as many as `stretch`, rounded either way. So a box that is centred on them
+        # has its edges a quarter of a pixel from any tap, and float32 can weigh them.
+        before, after = _box(centre, tl.abs(step), stretch)
         first = tl.maximum(before.to(tl.int32), 0)
         stop = tl.minimum(after.to(tl.int32), size)
         centre = 0.5 * (before + after)

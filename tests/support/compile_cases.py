@@ -18,6 +18,7 @@ from gpuaug.transforms.colour.base import PixelStep
 from gpuaug.transforms.colour.recolouring import Recolouring
 from gpuaug.transforms.policies.timm import deit_policy
 from tests.support.compile_inputs import Batch, Case, Images, upload
+from tests.support.compile_layouts import LAYOUT_CASES
 from tests.support.resize_cases import RESIZE_CASES
 
 
@@ -141,6 +142,7 @@ CASES: dict[str, dict[str, Case]] = {
             recolour, _POINTWISE, Images(torch.float16, memory_format=_LAST)
         ),
     },
+    "extents": LAYOUT_CASES,
     "mix": {
         "float32": partial(mix, Images(torch.float32)),
         "uint8-last": partial(mix, Images(torch.uint8, memory_format=_LAST)),
