@@ -1,5 +1,6 @@
 """A batch's arrangements as the kernels take them: the tables that kernels/extents.py explains."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -136,8 +137,9 @@ def _table(arrangements: Sequence[Arrangement], form: "Form", tile: Size) -> _Ta
     start += np.tile(np.arange(form.frames), len(sizes)) * (length // form.frames)
     tiles = first_tile.copy()
     first_tile[:] = tiles.cumsum() - tiles
-    if not ((area_width | left | start | length) % _WIDE).any() and not form.patch % _WIDE:
-        form = form._replace(multiple=_WIDE)
+    multiple = math.gcd(form.patch, _WIDE)  # Patches always have theirs.
+    if not ((area_width | left | start | length) % multiple).any():
+        form = form._replace(multiple=multiple)
     by_view = tiles.reshape(len(arrangements), len(tiles) // len(arrangements))
     return _Table(extents, form, tile, by_view, int(values.sum()))
 
