@@ -86,13 +86,14 @@ def filtered(
     plane: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    pitch: tl.tensor,
     DOWN: tl.constexpr,
     ACROSS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     TENSOR_CORES: tl.constexpr,
 ) -> tl.tuple:
-    """A tile of the frame at `source`, whose channels lie `plane` values apart.
+    """A tile of the frame at `source`, whose channels lie `plane` values apart, and rows `pitch`.
 
     The stencil is that of SUBSTEP. Those from FIRST up to it `adjust` each pixel as it is loaded.
     """
@@ -110,7 +111,7 @@ def filtered(
         top = 0
         while top < ROWS + 2 * DOWN:
             band = top + tl.arange(0, SIDE)
-            offsets = _sources(first_row, band[:, None], ROWS, DOWN, height) * width + columns
+            offsets = _sources(first_row, band[:, None], ROWS, DOWN, height) * pitch + columns
             pixel = source + offsets.reshape(SIDE * SIDE)  # Flat, which keeps a warp on a row.
             r, g, b = tl.load(pixel), tl.load(pixel + plane), tl.load(pixel + 2 * plane)
             r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, SUBSTEP)

@@ -13,7 +13,7 @@ import triton.language as tl
 
 # A frame's extent is a row of int64, which backends/gpu/placing.py fills. Offsets within one area
 # are 32-bit.
-EXTENT = tl.constexpr(10)
+EXTENT = tl.constexpr(11)
 _HEIGHT = tl.constexpr(0)
 _WIDTH = tl.constexpr(1)
 AREA_HEIGHT = tl.constexpr(2)
@@ -24,6 +24,11 @@ START = tl.constexpr(6)  # The area's first value in the output.
 VALUES = tl.constexpr(7)  # From there to the next image's. In planes, to the next channel's.
 FIRST_TILE = tl.constexpr(8)  # The tiles of all earlier areas.
 _ABREAST = tl.constexpr(9)  # The area's tiles in a row.
+MASK = tl.constexpr(10)  # The area's first pixel in the masks. A clip's later frames have -WIDE.
+
+# Rows of a multiple of this many values move up to 16 bytes at a time. Between launches, all rows
+# are widened to that. An output whose rows happen to be so has a compilation of its own.
+WIDE = tl.constexpr(8)
 
 
 class Form(NamedTuple):
@@ -47,6 +52,7 @@ class Placement(NamedTuple):
     tile: tuple[int, int]  # The rows and columns of the tiles that `extents` counts.
     tiles: int
     values: int
+    masks: torch.Tensor | None = None  # Flat bool, to be set true on frames and false on padding.
 
 
 @triton.jit

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from gpuaug.kernels import extents
 from gpuaug.kernels.colour import whole
-from gpuaug.kernels.extents import EXTENT, VALUES, Placement
+from gpuaug.kernels.extents import AREA_WIDTH, EXTENT, WIDE, Placement
 
 LEVELS = tl.constexpr(256)
 _WARPS = 8
@@ -27,7 +27,6 @@ def _tabulate(
     PARAMETERS: tl.constexpr,
     FRAMES: tl.constexpr,
     AREA: tl.constexpr,
-    MULTIPLE: tl.constexpr,
 ) -> None:
     """A program has one channel of one frame. Those of other samples end at once."""
     frame = tl.program_id(0) // 3
@@ -35,15 +34,19 @@ def _tabulate(
     if placed is None:
         source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * AREA
         plane, area = FRAMES * AREA, AREA
+        rows = (area,)
     else:
-        source = levels + extents.start(placed + frame * EXTENT, MULTIPLE)
-        plane = extents.field(placed + frame * EXTENT, VALUES, MULTIPLE)
-        area = plane // FRAMES
+        extent = placed + frame * EXTENT
+        source = levels + extents.start(extent, WIDE)
+        height, width = extents.size(extent)
+        pitch = extents.field(extent, AREA_WIDTH, WIDE)
+        plane, area = FRAMES * height * pitch, height * width
+        rows = height * pitch, pitch, width
     pair = table + frame // FRAMES * PARAMETERS + 2 * SUBSTEP
     code = tl.load(pair)
     for i in tl.static_range(len(functions)):
         if code == CODES[i]:
-            mapped = functions[i](source, channel, tl.load(pair + 1), plane, area)
+            mapped = functions[i](source, channel, tl.load(pair + 1), plane, area, rows)
             tl.store(out + tl.program_id(0) * LEVELS + tl.arange(0, LEVELS), mapped)
 
 
@@ -75,7 +78,6 @@ def tabulate(
         PARAMETERS=table.shape[1],
         FRAMES=frames,
         AREA=area,
-        MULTIPLE=placement and placement.form.multiple,
         num_warps=_WARPS,
         enable_fp_fusion=False,  # Pillow rounds each product, and its tables show that.
     )

@@ -17,7 +17,7 @@ import triton.language as tl
 from gpuaug.kernels import extents, lookup, resize
 from gpuaug.kernels.blur import filtered
 from gpuaug.kernels.colour import Epilogue, Gather, Lookup, Pointwise, Stencil, adjust, luma_sum
-from gpuaug.kernels.extents import AREA_WIDTH, EXTENT, FIRST_TILE, Placement
+from gpuaug.kernels.extents import AREA_WIDTH, EXTENT, FIRST_TILE, WIDE, Placement
 from gpuaug.kernels.lookup import LEVELS, looked_up
 from gpuaug.kernels.store import ERASURE, pad, store
 
@@ -117,6 +117,7 @@ def _recolour(
     table: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
+    masks: tl.tensor,
     gain0: tl.float32,
     gain1: tl.float32,
     gain2: tl.float32,
@@ -132,7 +133,6 @@ def _recolour(
     WIDTH: tl.constexpr,
     PLANAR: tl.constexpr,
     FORM: tl.constexpr,
-    MULTIPLE: tl.constexpr,  # That of the form of `levels`.
     PARAMETERS: tl.constexpr,
     BOXES: tl.constexpr,
     FIRST: tl.constexpr,
@@ -155,7 +155,7 @@ def _recolour(
         tile = tl.program_id(0) % TILES
         first_row = tile // ABREAST * ROWS
         first_column = tile % ABREAST * COLUMNS
-        height, width = HEIGHT, WIDTH
+        height, width, pitch = HEIGHT, WIDTH, WIDTH
         plane = FRAMES * HEIGHT * WIDTH
         # The frame's red plane: each earlier clip has two more planes for each of its frames.
         source = levels + (frame // FRAMES * (2 * FRAMES) + frame).to(tl.int64) * (HEIGHT * WIDTH)
@@ -166,12 +166,13 @@ def _recolour(
         first_row, first_column = extents.corner(extent, tile, FORM, ROWS, COLUMNS)
         if len(FORM.padding) > 0:  # noqa: SIM102
             if not extents.in_frame(extent, first_row, first_column):
-                pad(out, extent, first_row, first_column, FORM, ROWS, COLUMNS)
+                pad(out, masks, extent, first_row, first_column, FORM, ROWS, COLUMNS)
                 return
         extent = earlier + frame * EXTENT
-        height, width = extents.size(extent)[0], extents.field(extent, AREA_WIDTH, MULTIPLE)
-        plane = FRAMES * height * width
-        source = levels + extents.start(extent, MULTIPLE)
+        height, width = extents.size(extent)
+        pitch = extents.field(extent, AREA_WIDTH, WIDE)
+        plane = FRAMES * height * pitch
+        source = levels + extents.start(extent, WIDE)
         first_tile = extents.field(extent, FIRST_TILE, 1)
         tiles = tl.cdiv(height, ROWS) * tl.cdiv(width, COLUMNS)
     row = first_row + tl.arange(0, ROWS)[:, None]
@@ -197,6 +198,7 @@ def _recolour(
             plane=plane,
             height=height,
             width=width,
+            pitch=pitch,
             DOWN=DOWN,
             ACROSS=ACROSS,
             ROWS=ROWS,
@@ -204,8 +206,8 @@ def _recolour(
             TENSOR_CORES=TENSOR_CORES,
         )
     else:
-        inside = (row < height) & (column < width)
-        r, g, b = load_tile(source, row * width + column, inside, plane)
+        inside = (row < height) & (column < pitch)
+        r, g, b = load_tile(source, row * pitch + column, inside, plane)
         if STENCIL_CODE:
             r, g, b = adjust(r, g, b, parameters, mean, functions, CODES, FIRST, STENCIL_SUBSTEP)
     for i in tl.static_range(len(gathers)):
@@ -214,7 +216,7 @@ def _recolour(
             down = first_row + pixel // COLUMNS
             across = first_column + pixel % COLUMNS
             own = tl.load(parameters + 2 * FIRST + 1)
-            found = gathers[i](source, down, across, own, parameters, plane, height, width)
+            found = gathers[i](source, down, across, own, parameters, plane, height, width, pitch)
             r = found[0].reshape(ROWS, COLUMNS)
             g = found[1].reshape(ROWS, COLUMNS)
             b = found[2].reshape(ROWS, COLUMNS)
@@ -240,6 +242,7 @@ def _recolour(
         biases=(bias0, bias1, bias2),
         table=table,
         placed=placed,
+        masks=masks,
         height=height,
         width=width,
         PARAMETERS=PARAMETERS,
@@ -356,13 +359,13 @@ class KernelChain:
                 target.epilogue.table,
                 target.epilogue.sums,
                 images,
+                placement and placement.masks,
                 *target.gain,
                 *target.bias,
                 target.epilogue.functions,
                 stencil.function,
                 tuple(map(self._function, launch.gathers)),
                 **resize.shape_constants(images, placement),
-                MULTIPLE=self._between and self._between.form.multiple,
                 PARAMETERS=target.epilogue.parameters,
                 BOXES=target.epilogue.boxes,
                 FIRST=launch.first,

@@ -252,6 +252,7 @@ def _resize(
     table: tl.tensor,
     sums: tl.tensor,
     out: tl.tensor,
+    masks: tl.tensor,
     gain0: tl.float32,
     gain1: tl.float32,
     gain2: tl.float32,
@@ -303,7 +304,7 @@ def _resize(
         # A view with fewer tiles than another also has programs beyond its last area.
         if not extents.in_frame(extent, first_row, first_column):
             if len(FORM.padding) > 0:
-                pad(out, extent, first_row, first_column, FORM, ROWS, COLUMNS)
+                pad(out, masks, extent, first_row, first_column, FORM, ROWS, COLUMNS)
             return
 
     source = pixels + tl.load(crop + _OFFSET).to(tl.int64)
@@ -383,6 +384,7 @@ def _resize(
         biases=(bias0, bias1, bias2),
         table=table,
         placed=placed,
+        masks=masks,
         height=height,
         width=width,
         PARAMETERS=PARAMETERS,
@@ -492,6 +494,7 @@ def resize(
         epilogue.table,
         epilogue.sums,
         out,
+        placement and placement.masks,
         *gain,
         *bias,
         epilogue.functions,

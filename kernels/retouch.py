@@ -93,19 +93,29 @@ def color(r: tl.tensor, g: tl.tensor, b: tl.tensor, factor: tl.tensor, mean: tl.
 
 
 @triton.jit
+def _is_pixel(index: tl.tensor, rows: tl.tuple) -> tl.tensor:
+    """`rows` holds a plane's values. If its rows are widened, their pitch and width follow."""
+    present = index < rows[0]
+    if len(rows) > 1:
+        present &= index % rows[1] < rows[2]
+    return present
+
+
+@triton.jit
 def contrast(
     source: tl.tensor,
     channel: tl.tensor,
     factor: tl.tensor,
     plane: tl.tensor,
     area: tl.tensor,
+    rows: tl.tuple,
 ) -> tl.tensor:
     totals = tl.zeros((_AT_ONCE,), tl.int32)
     start = 0
-    while start < area:
+    while start < rows[0]:
         index = start + tl.arange(0, _AT_ONCE)
         start += _AT_ONCE
-        r, g, b = load_tile(source, index, index < area, plane)
+        r, g, b = load_tile(source, index, _is_pixel(index, rows), plane)
         totals += _grey(r, g, b).to(tl.int32)
     mean = (2 * tl.sum(totals.to(tl.int64), 0) + area) // (2 * area)
     return _blend(mean.to(tl.float32), tl.arange(0, LEVELS).to(tl.float32), factor)
@@ -118,16 +128,17 @@ def autocontrast(
     amount: tl.tensor,
     plane: tl.tensor,
     area: tl.tensor,
+    rows: tl.tuple,
 ) -> tl.tensor:
     own = source + channel.to(tl.int64) * plane
     first = tl.load(own)
     darkest = tl.zeros((_AT_ONCE,), tl.float32) + first
     brightest = darkest
     start = 0
-    while start < area:
+    while start < rows[0]:
         index = start + tl.arange(0, _AT_ONCE)
         start += _AT_ONCE
-        found = tl.load(own + index, index < area, first).to(tl.float32)
+        found = tl.load(own + index, _is_pixel(index, rows), first).to(tl.float32)
         darkest = tl.minimum(darkest, found)
         brightest = tl.maximum(brightest, found)
     least = whole(tl.min(darkest, 0)).to(tl.float64)
@@ -146,17 +157,22 @@ def equalize(
     amount: tl.tensor,
     plane: tl.tensor,
     area: tl.tensor,
+    rows: tl.tuple,
 ) -> tl.tensor:
-    """One channel's table, for the frame at `source`, whose channels lie `plane` values apart."""
+    """One channel's table, for the frame at `source`, whose channels lie `plane` values apart.
+
+    It has `area` pixels, and `_is_pixel` explains `rows`.
+    """
     own = source + channel.to(tl.int64) * plane
     level = tl.arange(0, LEVELS)
-    unused = (_AT_ONCE - 1 + area) // _AT_ONCE * _AT_ONCE - area  # They are counted as black.
+    # What is no pixel is counted as black.
+    unused = (_AT_ONCE - 1 + rows[0]) // _AT_ONCE * _AT_ONCE - area
     counts = tl.where(level == 0, -unused, 0)
     start = 0
-    while start < area:
+    while start < rows[0]:
         index = start + tl.arange(0, _AT_ONCE)
         start += _AT_ONCE
-        found = tl.load(own + index, index < area, 0).to(tl.float32)
+        found = tl.load(own + index, _is_pixel(index, rows), 0).to(tl.float32)
         counts += tl.histogram(whole(found).to(tl.int32), LEVELS)
     below = tl.cumsum(counts, 0) - counts
     step = tl.max(tl.where(counts > 0, below, 0), 0) // 255
@@ -174,15 +190,16 @@ def sharpness(
     plane: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    pitch: tl.tensor,
 ) -> tl.tuple:
     """Blend with a 3x3 mean in which the centre counts five times. The border stays as it is."""
     inside = (row < height) & (column < width)
     within_frame = (row > 0) & (row < height - 1) & (column > 0) & (column < width - 1)
-    centre = row * width + column
+    centre = row * pitch + column
     r = tl.zeros(row.shape, tl.float32)
     g, b = r, r
     for tap in range(9):
-        offsets = centre + tl.where(within_frame, (tap // 3 - 1) * width + tap % 3 - 1, 0)
+        offsets = centre + tl.where(within_frame, (tap // 3 - 1) * pitch + tap % 3 - 1, 0)
         red, green, blue = _load_whole(source, offsets, inside, plane)
         weight = tl.where(tap == 4, 5.0, 1.0)
         r, g, b = tl.fma(weight, red, r), tl.fma(weight, green, g), tl.fma(weight, blue, b)
@@ -212,10 +229,12 @@ def warp(
     plane: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    pitch: tl.tensor,
 ) -> tl.tuple:
     """The pixels at `row` and `column`, which are flat, of the frame at `source`.
 
-    Its channels lie `plane` values apart, and `parameters` is the sample's row of the table.
+    Its channels lie `plane` values apart, and its rows `pitch`. `parameters` is the sample's row
+    of the table.
     """
     own = parameters + amount.to(tl.int32)
     taps = tl.load(own + _TAPS).to(tl.int32)
@@ -231,7 +250,7 @@ def warp(
     while i < taps:
         down = tl.floor(v - reach) + i
         row_weight = _weight(down + 0.5 - v, taps)
-        line = tl.minimum(tl.maximum(down, 0.0), height - 1.0).to(tl.int32) * width
+        line = tl.minimum(tl.maximum(down, 0.0), height - 1.0).to(tl.int32) * pitch
         j = 0
         while j < taps:
             across = tl.floor(u - reach) + j

@@ -5,7 +5,7 @@ import triton.language as tl
 
 from gpuaug.kernels import extents
 from gpuaug.kernels.colour import normalize
-from gpuaug.kernels.extents import AREA_HEIGHT, AREA_WIDTH, EXTENT, LEFT, TOP, VALUES, field
+from gpuaug.kernels.extents import AREA_HEIGHT, AREA_WIDTH, EXTENT, LEFT, MASK, TOP, VALUES, field
 
 # The columns of an erased box, which end a row of the table. See core/values/step.py.
 ERASURE = tl.constexpr(12)
@@ -158,8 +158,32 @@ def _write_run(
 
 
 @triton.jit
+def _write_mask(
+    masks: tl.tensor,
+    extent: tl.tensor,
+    first_row: tl.tensor,
+    first_column: tl.tensor,
+    MULTIPLE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    start = tl.multiple_of(tl.load(extent + MASK), MULTIPLE)
+    if start >= 0:
+        row = first_row + tl.arange(0, ROWS)[:, None]
+        column = first_column + tl.arange(0, COLUMNS)[None, :]
+        shown = extents.in_frame(extent, row, column)
+        row += field(extent, TOP, 1)
+        column += field(extent, LEFT, MULTIPLE)
+        line = field(extent, AREA_WIDTH, MULTIPLE)
+        in_rows = (row >= 0) & (row < field(extent, AREA_HEIGHT, 1))
+        stored = in_rows & ((column >= 0) & (column < line))
+        tl.store(masks + start + (row * line + column), shown, stored)
+
+
+@triton.jit
 def _place(
     out: tl.tensor,
+    masks: tl.tensor,
     extent: tl.tensor,
     first_row: tl.tensor,
     first_column: tl.tensor,
@@ -188,11 +212,14 @@ def _place(
         for i in tl.static_range(3):
             value = start + i * RUN + tl.arange(0, RUN)[None, :]
             _write_run(area, extent, row, value, (runs[i],), FORM)
+    if masks is not None:
+        _write_mask(masks, extent, first_row, first_column, FORM.multiple, ROWS, COLUMNS)
 
 
 @triton.jit
 def pad(
     out: tl.tensor,
+    masks: tl.tensor,
     extent: tl.tensor,
     first_row: tl.tensor,
     first_column: tl.tensor,
@@ -206,7 +233,7 @@ def pad(
         tl.full((ROWS, COLUMNS), FORM.padding[1], tl.float32),
         tl.full((ROWS, COLUMNS), FORM.padding[2], tl.float32),
     )
-    _place(out, extent, first_row, first_column, channels, FORM)
+    _place(out, masks, extent, first_row, first_column, channels, FORM)
 
 
 @triton.jit
@@ -220,6 +247,7 @@ def store(
     biases: tl.tuple,
     table: tl.tensor,
     placed: tl.tensor,  # The frames' extents, if there is a FORM.
+    masks: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
     PARAMETERS: tl.constexpr,
@@ -257,7 +285,7 @@ def store(
                 tl.where(shown, channels[1], FORM.padding[1]),
                 tl.where(shown, channels[2], FORM.padding[2]),
             )
-        _place(out, extent, first_row, first_column, channels, FORM)
+        _place(out, masks, extent, first_row, first_column, channels, FORM)
 
 
 @triton.jit

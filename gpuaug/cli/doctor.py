@@ -110,6 +110,17 @@ def _pixels(steps: Sequence[Any], device: torch.device) -> _CheckResult:
     return _CheckResult(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
 
 
+def _layout(steps: Sequence[Any], layout: Any, device: torch.device) -> _CheckResult:
+    images = [_noise()[0][:height, :width] for height, width in ((45, 21), (20, 50))]
+    kernel = _batch(images, steps, layout=layout, device=device, backend="triton")
+    host = _batch(images, steps, layout=layout, device="cpu", backend="cpu")
+    if isinstance(layout, gpuaug.Padded) and not _same(kernel.pixel_mask, host.pixel_mask):
+        return _CheckResult(False, "pixel_mask differs")
+    pairs = zip(kernel.images, host.images, strict=True)
+    error = 255 * float(torch.stack([(a.cpu() - b).abs().max() for a, b in pairs]).max())
+    return _CheckResult(error <= _TOLERANCE, f"within {error:.2f} levels of 255")
+
+
 def _masks(masks: Masks, size: int | tuple[int, ...], device: torch.device) -> _CheckResult:
     kernel = masks.sample(4, size, device=device, backend="triton")
     host = masks.sample(4, size, device="cpu", backend="cpu")
@@ -160,6 +171,13 @@ KERNELS: dict[str, Callable[[torch.device], _CheckResult]] = {
     "Bicubic": partial(_pixels, _resized("bicubic")),
     "Colour": partial(_pixels, _RECOLOURED),
     "Policies": partial(_pixels, _RETOUCHED),
+    "Box": partial(_pixels, _resized("box")),
+    "List": partial(_layout, _RETOUCHED[1:], "list"),
+    "Padded": partial(_layout, _RECOLOURED[1:], gpuaug.Padded(64, fill=114, center=True)),
+    "Patched": partial(_layout, [gpuaug.ResizeToPatches(8, 16)], gpuaug.Patches(8, length=16)),
+    "Merged": partial(
+        _layout, [gpuaug.ResizeToArea(3136, multiple=28)], gpuaug.Patches(14, merge=2, frames=2)
+    ),
     "Mixing": _mixing,
     "Decoding": _jpegs,
     "Masks": partial(_masks, gpuaug.MultiBlockMask(), 224),
@@ -175,10 +193,14 @@ def _noise() -> list[Pixels]:
     return [rng.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
 
 
-def _load(images: Sequence[Any], steps: Sequence[Any], **where: Any) -> torch.Tensor:
+def _batch(images: Sequence[Any], steps: Sequence[Any], **where: Any) -> Any:
     source = gpuaug.InMemory(images)
     (batch,) = gpuaug.Dataset(source, len(images), transform=steps, world_size=1, **where)
-    loaded: torch.Tensor = batch.images.cpu()
+    return batch
+
+
+def _load(images: Sequence[Any], steps: Sequence[Any], **where: Any) -> torch.Tensor:
+    loaded: torch.Tensor = _batch(images, steps, **where).images.cpu()
     return loaded
 
 

@@ -38,6 +38,8 @@ BUDGETS = {
     "tube": Budget(64),
     "blockwise": Budget(96),
 }
+LAYOUTS = "buckets", "padded", "naflex", "qwen"
+MASKS = "multiblock", "random_patch", "tube", "blockwise"
 # Without tensor cores, each multiply-add of the product down is an instruction.
 INSTRUCTIONS_PER_PIXEL = {"sm_90": 150, "sm_75": 300}
 # The only exceptions to "no spills", in bytes: a blur and then a jitter, on channels-last clips.
@@ -82,10 +84,10 @@ def faults(budget: Budget, report: list[Usage]) -> dict[str, list[str]]:
 
 
 @each_target
-@pytest.mark.parametrize("module", CASES)
+@pytest.mark.parametrize("module", [module for module in CASES if module != "extents"])
 def test_the_kernels_fit_their_budget(compiler, module, target):
     budget = BUDGETS[module]
-    cases = budget.cases or list(CASES[module])
+    cases = budget.cases or [case for case in CASES[module] if case != "forty-buckets"]
     # Stores and instructions are budgeted only for the kernels that write images.
     report = compiler.report(module, targets=[target], cases=cases, disassemble=budget.wide_stores)
     expected = [(target, case) for case in cases] * budget.launches
@@ -123,6 +125,49 @@ def test_the_other_colour_chains_and_formats_fit_their_budget(compiler, target):
     images = [usage for usage in report if usage["kernel"] != "_tabulate"]
     assert not faults(BUDGETS["recolour"], images)
     assert not faults(Budget(128), report)
+
+
+def varying_faults(compiler, target, cases):
+    """Outputs whose rows have an odd length are stored a value at a time."""
+    report = compiler.report("extents", targets=[target], cases=cases, disassemble=False)
+    assert {usage["case"] for usage in report} == set(cases)
+    for usage in report:
+        usage["spill_bytes"] -= KNOWN_SPILLS.get((usage["case"], usage["kernel"], target), 0)
+    return faults(Budget(128), report)
+
+
+@each_target
+def test_the_kernels_of_each_layout_fit_their_budget(compiler, target):
+    assert not varying_faults(compiler, target, LAYOUTS)
+
+
+@pytest.mark.slow
+def test_the_other_layouts_and_their_colour_chains_fit_their_budget(compiler):
+    cases = [case for case in CASES["extents"] if case not in (*LAYOUTS, "forty-sizes")]
+    assert not varying_faults(compiler, "sm_90", cases)
+
+
+@pytest.mark.slow
+def test_buckets_and_patches_of_16_are_stored_16_bytes_at_a_time(compiler):
+    report = compiler.report("extents", targets=["sm_90"], cases=["buckets", "naflex"])
+    assert [min(usage["stores"]) for usage in report] == [128, 128]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("module", "case", "variants"),
+    [
+        # Only the last launch has two: for rows of a multiple of 8 pixels, and for any others.
+        ("extents", "forty-sizes", ["_resize", "_tabulate", *["_recolour"] * 3]),
+        ("mix", "forty-buckets", ["_mix"]),
+        # One for each power of two that holds the patches, which are 128 to 256.
+        *[(name, "forty-buckets", [f"_{name}"] * 2) for name in MASKS],
+    ],
+)
+def test_forty_sizes_compile_few_variants(compiler, module, case, variants):
+    report = compiler.report(module, targets=["sm_90"], cases=[case], disassemble=False)
+    assert [usage["kernel"] for usage in report] == variants
+    assert not faults(BUDGETS.get(module, Budget(128)), report)
 
 
 UNALIGNED = '["table", "pixels", "crops", "placed"]'

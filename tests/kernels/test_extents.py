@@ -91,7 +91,12 @@ def check(steps, *sizes, **changes):
     output, view = output_of(steps, **changes)
     photos = photos_for(sizes[0], output.frames)
     tables = [table_of(view, own, number) for number, own in enumerate(sizes)]
-    found = make([output] * len(sizes), photos, sizes, tables)
+    canvas = placed.filled([output] * len(sizes), photos, sizes, tables)
+    found = [batch.cpu() for batch in canvas.finish()[0]]
+    if isinstance(output.layout, Padded):
+        plain = replace(output, layout=replace(output.layout, fill=None), dtype=torch.bool)
+        for mask, own in zip(canvas.pixel_masks(), sizes, strict=True):
+            assert torch.equal(mask.cpu(), laid_out([torch.ones(size) for size in own], plain))
     for batch, own, table in zip(found, sizes, tables, strict=True):
         alone = [
             make([replace(output, size=size, layout=None)], [photo], size, [row[None]])[0][0]
@@ -108,8 +113,9 @@ def check(steps, *sizes, **changes):
 @pytest.mark.parametrize(
     ("layout", "sizes", "changes"),
     [
-        ("list", ODD, {}),
-        (Patches(8, length=31), EVEN, {"dtype": torch.float16}),
+        pytest.param("list", ODD, {}, marks=slow),
+        (Patches(8, length=13), [(8, 40)], {"dtype": torch.float16}),
+        pytest.param(Patches(8, length=31), EVEN, {}, marks=slow),
         pytest.param(LETTERBOX, ODD, {"dtype": torch.uint8, **LAST}, marks=slow),
         pytest.param(LETTERBOX, ODD, {"frames": 2}, marks=slow),
         pytest.param(Padded(multiple=32), ODD, {"dtype": torch.bfloat16, **LAST}, marks=slow),
@@ -134,7 +140,7 @@ def test_the_resize_writes_each_layout(shipped_tile, layout, sizes, changes):
         (COLOUR, Patches(8, length=13), EVEN, {}),
         (COLOUR[:1] * 2, None, [(8, 40)] * 2, {"frames": 2}),
         (RETOUCH, Padded(center=True), ODD, LAST),
-        (LOOKUPS, Padded(), ODD, {"frames": 2}),
+        (LOOKUPS, Padded(), [(7, 9), (9, 5)], {"frames": 2}),
         ([gpuaug.Grayscale()], Padded(fill=50), ODD, {}),
         ([gpuaug.Grayscale()], Patches(8, length=12), EVEN, {}),
     ],

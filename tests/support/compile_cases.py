@@ -5,13 +5,15 @@ for each of BATCHES, and all must share the first one's compilations. To check a
 kernels, write its cases, list them in CASES, and give it a budget in tests/kernels/test_compile.py.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
 
 import torch
 
 from gpuaug import ColorJitter, GaussianBlur, RandomGrayscale, RandomSolarize
+from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.payloads import PHOTO
 from gpuaug.core.values.step import ERASURE_COLUMNS
 from gpuaug.transforms.colour.base import PixelStep
@@ -44,15 +46,15 @@ def mix(images: Images, module: ModuleType, batch: Batch) -> None:
     )
 
 
-def multiblock(side: int, module: ModuleType, batch: Batch, published: bool = False) -> None:
+def multiblock(grid: Size, module: ModuleType, batch: Batch, published: bool = False) -> None:
     rows, size = batch.rows, batch.size
     module.multiblock(
         torch.empty(1, rows, size, dtype=torch.int64),
         torch.empty(4, rows, size * size, dtype=torch.int64),
         torch.empty(1, rows, dtype=torch.int64),
-        torch.empty(rows, side * side, dtype=torch.bool),
+        torch.empty(rows, math.prod(grid), dtype=torch.bool),
         **batch.position,
-        grid=(side, side),
+        grid=grid,
         target_size=(size, size),
         context_size=(size, size),
         min_context=size,
@@ -61,24 +63,24 @@ def multiblock(side: int, module: ModuleType, batch: Batch, published: bool = Fa
     )
 
 
-def random_patch(module: ModuleType, batch: Batch) -> None:
+def random_patch(grid: Size, module: ModuleType, batch: Batch) -> None:
     module.random_patch(
         torch.empty(batch.rows, batch.size, dtype=torch.int64),
-        torch.empty(batch.rows, 196),
-        torch.empty(batch.rows, 196, dtype=torch.int64),
+        torch.empty(batch.rows, math.prod(grid)),
+        torch.empty(batch.rows, math.prod(grid), dtype=torch.int64),
         **batch.position,
     )
 
 
-def tube(module: ModuleType, batch: Batch) -> None:
+def tube(grid: Size, module: ModuleType, batch: Batch) -> None:
     rows, size = batch.rows, batch.size
     module.tube(
         torch.empty(rows, size, dtype=torch.int64),
         torch.empty(rows, size, dtype=torch.int64),
-        torch.empty(rows, size * 256, dtype=torch.bool),
+        torch.empty(rows, size * math.prod(grid), dtype=torch.bool),
         **batch.position,
         first_draw=size,
-        grid=(16, 16),
+        grid=grid,
         blocks=size,
         size=(size, size),
         tries=64,
@@ -86,17 +88,17 @@ def tube(module: ModuleType, batch: Batch) -> None:
     )
 
 
-def blockwise(module: ModuleType, batch: Batch) -> None:
+def blockwise(grid: Size, module: ModuleType, batch: Batch) -> None:
     rows, size = batch.rows, batch.size
     module.blockwise(
-        torch.empty(2 * rows, 196, dtype=torch.bool),
+        torch.empty(2 * rows, math.prod(grid), dtype=torch.bool),
         torch.empty(size - 1, dtype=torch.int64),
         torch.empty(size - 1),
         torch.empty(1, dtype=torch.int64),
         torch.empty(2 * rows, 2, dtype=torch.int64),
         **batch.position,
         batch=rows,
-        grid=(14, 14),
+        grid=grid,
         complete=size == 1,
     )
 
@@ -109,6 +111,16 @@ def jpeg(module: ModuleType, batch: Batch) -> None:
     lookups, points = module.search(payloads, photos, pieces=16 * (size + 1))
     totals = {"chunk": slice(size % rows, rows), "blocks": size, "tiles": size}
     module.decode(payloads, photos, lookups, points[16 * size :], buffer[8 * size :], **totals)
+
+
+def mix_of_patches(grid: Size, module: ModuleType, batch: Batch) -> None:
+    mix(Images(torch.float32, (4 * grid[0], 4 * grid[1])), module, batch)
+
+
+def forty_buckets(case: Callable[..., None], module: ModuleType, batch: Batch) -> None:
+    """Grids of about one area, from a single row to a single column."""
+    for rows in [*range(1, 39), 128, 256]:
+        case((rows, 256 // rows if rows != 128 else 1), module, batch)
 
 
 _JITTER = ColorJitter(0.4, 0.4, 0.2, 0.1)
@@ -144,16 +156,24 @@ CASES: dict[str, dict[str, Case]] = {
     },
     "extents": LAYOUT_CASES,
     "mix": {
+        "forty-buckets": partial(forty_buckets, mix_of_patches),
         "float32": partial(mix, Images(torch.float32)),
         "uint8-last": partial(mix, Images(torch.uint8, memory_format=_LAST)),
     },
     "multiblock": {
-        "14x14": partial(multiblock, 14),
-        "16x16-published": partial(multiblock, 16, published=True),
-        "37x37": partial(multiblock, 37),
+        "14x14": partial(multiblock, (14, 14)),
+        "16x16-published": partial(multiblock, (16, 16), published=True),
+        "37x37": partial(multiblock, (37, 37)),
+        "forty-buckets": partial(forty_buckets, multiblock),
     },
     "jpeg": {"any": jpeg},
-    "random_patch": {"14x14": random_patch},
-    "tube": {"16x16": tube},
-    "blockwise": {"14x14": blockwise},
+    "random_patch": {
+        "14x14": partial(random_patch, (14, 14)),
+        "forty-buckets": partial(forty_buckets, random_patch),
+    },
+    "tube": {"16x16": partial(tube, (16, 16)), "forty-buckets": partial(forty_buckets, tube)},
+    "blockwise": {
+        "14x14": partial(blockwise, (14, 14)),
+        "forty-buckets": partial(forty_buckets, blockwise),
+    },
 }

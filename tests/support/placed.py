@@ -50,8 +50,8 @@ def put(canvas, row, photo, sizes):
     canvas.put(geometry.of_clips(len(photo)) if photo.ndim == 4 else geometry, decode)
 
 
-def make(outputs, photos, sizes, tables):
-    """Each view's images. `sizes` are [views, photos, 2]. The photos arrive last to first."""
+def filled(outputs, photos, sizes, tables):
+    """A canvas that is sent. `sizes` are [views, photos, 2]. The photos arrive last to first."""
     sizes = np.array(sizes, np.int64).reshape(len(outputs), len(photos), 2)
     arrangements = [
         arrange(output.layout, own, output.channels)
@@ -63,4 +63,9 @@ def make(outputs, photos, sizes, tables):
     for row in reversed(range(len(photos))):
         put(canvas, row, photos[row], sizes[:, row].tolist())
     canvas.send(range(len(photos)))
-    return [images.cpu() for images in canvas.finish()[0]]
+    return canvas
+
+
+def make(*arguments):
+    """Each view's images."""
+    return [images.cpu() for images in filled(*arguments).finish()[0]]

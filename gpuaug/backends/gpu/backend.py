@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from gpuaug.backends.base import Backend, Canvas
-from gpuaug.backends.gpu.placing import Group, Placing
+from gpuaug.backends.gpu.placing import Placing
 from gpuaug.backends.gpu.slots import Slot
 from gpuaug.backends.gpu.staging import Chunk, StagedBatch
 from gpuaug.backends.output import Colours, Output, equal_neighbours, stacked_views, views_of
@@ -48,13 +48,18 @@ class GpuPass:
         self._placing = placing
         self._groups = equal_neighbours(outputs)
         self._images: list[torch.Tensor] = []
+        self.pixel_masks: list[torch.Tensor] = []
         outs = []  # The memory of each group of equal views.
         if placing and extents is not None:
             rows = placing.images
             placements = placing.placements(extents)
-            for flat, images in map(Group.allocate, placing.groups):
+            for group, places in zip(placing.groups, placements, strict=True):
+                flat, images = group.allocate()
                 outs.append(flat)
                 self._images += images
+                flat_masks, masks = group.allocate_masks()
+                places[-1] = places[-1]._replace(masks=flat_masks)
+                self.pixel_masks += masks
         else:
             placements = [[]] * len(self._groups)
             for views in stacked_views(outputs):
@@ -117,6 +122,8 @@ def _chain(
 
 class TritonBackend(Backend):
     """Canvases take the slots in turn, so no more than `slots` may be unsent at a time."""
+
+    makes_pixel_masks = True
 
     def __init__(self, outputs: Sequence[Output], slots: int, slot_bytes: int) -> None:
         uploader = cuda.Uploader(outputs[0].device)
@@ -219,6 +226,9 @@ class StagedCanvas(Canvas):
         labels = self._sent[-1].labels
         # As a view, the labels would keep the whole upload alive.
         return self._launch_sent().finish(), labels.clone()
+
+    def pixel_masks(self) -> list[torch.Tensor]:
+        return self._launch_sent().pixel_masks
 
     def _launch_sent(self) -> GpuPass:
         """Resize the sent chunks in order, so that a row put twice keeps its later pixels."""

@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from gpuaug.backends.output import Output, equal_neighbours
 from gpuaug.core.errors import Error
 from gpuaug.core.values.geometry import ROW, Crops, Size
-from gpuaug.core.values.layouts import Arrangement, Padded, Patches, arrange
+from gpuaug.core.values.layouts import Arrangement, Padded, Patches, Sizes
 
 if TYPE_CHECKING:
     from gpuaug.kernels.extents import Form, Placement
 
 _MAX_AREA_VALUES = 2**31 - 2**20  # Offsets are 32-bit, and a tile may reach past its area's end.
-# Rows of a multiple of 8 values are stored up to 16 bytes at a time, by a second compilation.
-_WIDE = 8
+_WIDE = 8  # WIDE of kernels/extents.py.
 
 
 class _Table(NamedTuple):
@@ -78,11 +77,20 @@ class Group:
         if len(sizes):
             recolour.check_stencils(operations, *sizes.min(axis=0).tolist())
         rows, columns = resize.fitted_tile(*sizes.max(axis=0, initial=1).tolist())
-        # That of the output comes last. The levels between launches are planar, and not padded.
-        self.tables = [_table(arrangements, _form(output), (rows, columns))]
+        tile = rows, columns
+        form = _form(output)
+        areas = np.concatenate([_areas(each, form) for each in arrangements])
+        corners = np.concatenate([each.corners for each in arrangements])
+        values = np.concatenate([each.starts[1:] - each.starts[:-1] for each in arrangements])
+        # That of the output comes last. The levels between launches are planar, with wide rows.
+        self.tables = [_table(sizes, areas, corners, values, form, tile, len(arrangements))]
         if len(recolour.launches_of(operations, output.program.substeps, output.boxes)) > 1:
-            levels = [arrange("list", each.sizes) for each in arrangements]
-            self.tables.insert(0, _table(levels, Form(frames=output.frames or 1), (rows, columns)))
+            areas = -(-sizes // (1, _WIDE)) * (1, _WIDE)
+            values = 3 * areas.prod(axis=1)
+            form = Form(frames=form.frames)
+            self.tables.insert(
+                0, _table(sizes, areas, 0 * corners, values, form, tile, len(arrangements))
+            )
 
     def tiles_of(self, crops: Crops) -> NDArray[np.int64]:
         """[its views, N]: the tiles that the resize writes for each of the batch's `crops`."""
@@ -100,6 +108,16 @@ class Group:
 
         return flat, [output.allocate_for(each, next_part) for each in self._arrangements]
 
+    def allocate_masks(self) -> tuple[torch.Tensor | None, list[torch.Tensor]]:
+        """The same for the pixel masks, which only `Padded` has."""
+        if not isinstance(self._output.layout, Padded):
+            return None, []
+        shapes = [(len(each.sizes), *each.shape[-2:]) for each in self._arrangements]
+        sizes = [math.prod(shape) for shape in shapes]
+        flat = torch.empty((sum(sizes),), dtype=torch.bool, device=self._output.device)
+        parts = flat.unsafe_split_with_sizes(sizes)
+        return flat, [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
 
 def _form(output: Output) -> "Form":
     from gpuaug.kernels.extents import Form
@@ -115,36 +133,45 @@ def _form(output: Output) -> "Form":
     return form._replace(padding=output.padding) if pads else form
 
 
-def _table(arrangements: Sequence[Arrangement], form: "Form", tile: Size) -> _Table:
-    """The extents of these views' frames, when the views lie end to end."""
-    sizes = np.concatenate([each.sizes for each in arrangements])
-    areas = np.concatenate([_areas(each, form) for each in arrangements])
-    corners = np.concatenate([each.corners for each in arrangements])
-    values = form.frames * np.concatenate([np.diff(each.starts) for each in arrangements])
+def _table(
+    sizes: Sizes,
+    areas: Sizes,
+    corners: NDArray[np.int64],
+    values: NDArray[np.int64],
+    form: "Form",
+    tile: Size,
+    views: int,
+) -> _Table:
+    """The extents of images that lie end to end. An image takes `values` for each of its frames."""
+    values = form.frames * values
     if values.max(initial=0) > _MAX_AREA_VALUES:
         raise Error(
             f"An image of {values.max():,} values is over the kernel's {_MAX_AREA_VALUES:,}. "
             'Use backend="cpu".'
         )
-    starts = values.cumsum() - values
-    planes = form.channels if form.planar and not form.patch else 1
     # Tiles begin at the frame's corner, so those before it and from it on are counted apart.
-    grids = -(-corners // tile) - (corners - areas) // tile
-    columns = [sizes, areas, corners, starts, values // planes, grids.prod(axis=1), grids[:, 1]]
-    extents = np.column_stack(columns).repeat(form.frames, axis=0)
-
-    *_, area_width, _, left, start, length, first_tile, _ = extents.T
-    start += np.tile(np.arange(form.frames), len(sizes)) * (length // form.frames)
-    tiles = first_tile.copy()
-    first_tile[:] = tiles.cumsum() - tiles
+    down, abreast = (-(-corners // tile) - (corners - areas) // tile).T
+    tiles = down * abreast
+    start = values.cumsum() - values
+    length = values // form.channels if form.planar and not form.patch else values
+    first_tile = form.frames * (tiles.cumsum() - tiles)
+    mask = start // (form.channels * form.frames)
+    extents = np.array([*sizes.T, *areas.T, *corners.T, start, length, first_tile, abreast, mask]).T
     multiple = math.gcd(form.patch, _WIDE)  # Patches always have theirs.
-    if not ((area_width | left | start | length) % multiple).any():
+    if not np.bitwise_or.reduce(areas[:, 1] | corners[:, 1] | length) % multiple:
         form = form._replace(multiple=multiple)
-    by_view = tiles.reshape(len(arrangements), len(tiles) // len(arrangements))
-    return _Table(extents, form, tile, by_view, int(values.sum()))
+
+    if form.frames > 1:
+        later = np.tile(np.arange(form.frames), len(sizes))
+        extents, tiles = extents.repeat(form.frames, axis=0), tiles.repeat(form.frames)
+        *_, start, length, first_tile, _, mask = extents.T
+        start += later * (length // form.frames)
+        first_tile += later * tiles
+        mask[later > 0] = -_WIDE
+    return _Table(extents, form, tile, tiles.reshape(views, len(tiles) // views), int(values.sum()))
 
 
-def _areas(arrangement: Arrangement, form: "Form") -> NDArray[np.int64]:
+def _areas(arrangement: Arrangement, form: "Form") -> Sizes:
     """Each area's height and width. Patches that pad an image are further rows below it."""
     areas = arrangement.sizes.copy()
     if arrangement.padded:
