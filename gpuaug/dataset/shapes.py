@@ -1,7 +1,6 @@
 """Refuses the settings that cannot go with a layout or with buckets."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,33 +13,21 @@ from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.budgets import ResizeToArea, ResizeToPatches
 from gpuaug.transforms.geometric.resizes import Resize
 from gpuaug.transforms.per_image import PerImage
-from gpuaug.transforms.plan import SizeFault
+from gpuaug.transforms.plan import Plan, SizeFault
 from gpuaug.transforms.step import Step
 
-if TYPE_CHECKING:
-    from gpuaug.dataset.wiring import Settings
 
-
-def check_layout_company(settings: "Settings") -> None:
-    layout = settings.rendering.layout
-    if layout and settings.batch_steps:
-        name = "masks" if settings.masks else "mix"
-        raise SettingsError(
-            f"{name} needs one size for a whole batch, and with a layout each image has its own. "
-            "Leave out layout, and use a fixed size, or Bucketed with CropToBucket."
-        )
-    if settings.plan and settings.plan.sizes:
-        _check_sizes(settings, settings.plan.sizes, "Every image")
-    if settings.plan and layout:
-        for steps, view in zip(settings.plan.steps, settings.plan.views, strict=True):
-            _check_last_resize(next(filter(_may_change_size, reversed(steps)), None), layout)
-            if view.channels == 1 and len(set(checks.items(getattr(layout, "fill", 0)))) > 1:
-                raise SettingsError(
-                    "The images have one channel, and Padded has a fill for each of three. Give "
-                    "it one level."
-                )
-    if settings.members.several:
-        _check_several(settings)
+def check_plan_fits(plan: Plan, layout: Layout) -> None:
+    """Refuse a transform whose images the layout cannot hold, as far as it tells without data."""
+    if plan.sizes:
+        _check_sizes(plan, layout, plan.sizes, "Every image")
+    for steps, view in zip(plan.steps, plan.views, strict=True):
+        _check_last_resize(next(filter(_may_change_size, reversed(steps)), None), layout)
+        if view.channels == 1 and len(set(checks.items(getattr(layout, "fill", 0)))) > 1:
+            raise SettingsError(
+                "The images have one channel, and Padded has a fill for each of three. Give it "
+                "one level."
+            )
 
 
 def _may_change_size(step: Step) -> bool:
@@ -69,26 +56,26 @@ def _check_last_resize(step: Step | None, layout: Layout) -> None:
                 )
     if isinstance(layout, Padded) and layout.size and isinstance(step, Resize):
         sides = checks.items(layout.size)
-        if step.size is None and step.max_size > max(sides):
+        if step.size is None and (step.max_size or 0) > max(sides):
             raise SettingsError(
                 f"Resize makes the longer side {step.max_size}, which Padded's size {layout.size} "
                 f"cannot hold. Give it max_size={min(sides)}."
             )
 
 
-def _check_several(settings: "Settings") -> None:
-    several = f"image={settings.image!r} names several images for each sample"
-    if not isinstance(settings.rendering.layout, Patches):
+def check_several(image: object, plan: Plan, layout: Layout, *, caches: bool) -> None:
+    """Refuse what suits only one image for each sample."""
+    several = f"image={image!r} names several images for each sample"
+    if not isinstance(layout, Patches):
         raise SettingsError(f"{several}, which needs layout=gpuaug.Patches(...). Or name just one.")
-    if settings.decoding.decoded_cache_size:
+    if caches:
         raise SettingsError(f"{several}, and decoded_cache_size keeps one. Leave that out.")
-    if settings.plan and settings.plan.uses_bucket:
+    if plan.uses_bucket:
         raise SettingsError(f"{several}, and a bucket suits one. Name just one.")
 
 
-def check_buckets(settings: "Settings", buckets: Sequence[Size]) -> None:
+def check_buckets(plan: Plan | None, layout: Layout, buckets: Sequence[Size]) -> None:
     """`buckets` are those of the source, if it is a Bucketed."""
-    plan = settings.plan
     if not (plan and plan.uses_bucket):
         if buckets:
             raise SettingsError(
@@ -103,20 +90,19 @@ def check_buckets(settings: "Settings", buckets: Sequence[Size]) -> None:
         )
     for bucket in buckets:
         if sizes := plan.sizes_in(bucket):
-            _check_sizes(settings, sizes, f"In the bucket {bucket}, every image")
-        elif not settings.rendering.layout:
+            _check_sizes(plan, layout, sizes, f"In the bucket {bucket}, every image")
+        elif not layout:
             raise SettingsError(
                 "transform has a view whose size is neither fixed nor its bucket's. End that view "
                 "with CropToBucket or a crop, or give the Dataset a layout."
             )
 
 
-def _check_sizes(settings: "Settings", sizes: Sequence[Size], subject: str) -> None:
+def _check_sizes(plan: Plan, layout: Layout, sizes: Sequence[Size], subject: str) -> None:
     """Refuse sizes that are known without the data, if the steps or the layout cannot take them."""
-    assert settings.plan
-    for view, size in zip(settings.plan.views, sizes, strict=True):
+    for view, size in zip(plan.views, sizes, strict=True):
         view.check_size(size)
         try:
-            check_fit(settings.rendering.layout, np.array([size]))
+            check_fit(layout, np.array([size]))
         except SizeFault as fault:
             raise SettingsError(f"{subject} {fault.problem}. {fault.advice}.") from None

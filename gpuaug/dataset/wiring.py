@@ -20,7 +20,7 @@ from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import AddFields, BatchContext, BatchStep
 from gpuaug.core.values.geometry import Size
-from gpuaug.dataset.shapes import check_buckets, check_layout_company
+from gpuaug.dataset.shapes import check_buckets, check_plan_fits, check_several
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.video.clip import check_clip
 from gpuaug.feeds.base import Feed
@@ -101,7 +101,18 @@ class Settings:
             raise SettingsError(
                 "decoded_cache_size cannot go with cookers, collate, packing or provenance."
             )
-        check_layout_company(self)
+        layout = self.rendering.layout
+        if self.plan and layout:
+            check_plan_fits(self.plan, layout)
+        if self.plan and several:
+            caches = bool(self.decoding.decoded_cache_size)
+            check_several(self.image, self.plan, layout, caches=caches)
+        if layout and self.batch_steps:
+            raise SettingsError(
+                f"{'masks' if self.masks else 'mix'} needs one size for a whole batch, and with a "
+                "layout each image has its own. Leave out layout, and use a fixed size, or "
+                "Bucketed with CropToBucket."
+            )
         check_output(self.output, self.field_names)
 
     @classmethod
@@ -231,7 +242,7 @@ class Wiring:
 
     @classmethod
     def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
-        check_buckets(settings, samples.buckets)
+        check_buckets(settings.plan, settings.rendering.layout, samples.buckets)
         targets = Targets(settings.targets, settings.decoding, settings.plan)
         common = samples.source, settings.members, targets, settings.placement
         images = None

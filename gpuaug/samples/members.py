@@ -154,7 +154,8 @@ class Members:
             return json_field(record.content(outer), inner, "targets", member=outer)
         name = require(record, wanted, "targets")
         content = record.content(name)
-        if is_picture and (isinstance(content, Mapping) or getattr(content, "ndim", 0) == 1):
+        is_flat = getattr(content, "ndim", 0) == 1 and len(content)  # Else a stack of no masks.
+        if is_picture and (isinstance(content, Mapping) or is_flat):
             # An encoded file, in Hugging Face's mapping or a flat array. `read` gives its bytes.
             return record.read(record.place(name))
         if isinstance(content, Mapping):
