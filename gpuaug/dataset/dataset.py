@@ -16,7 +16,8 @@ from gpuaug.core.values.layouts import Layout
 from gpuaug.dataset import under_lightning
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
-from gpuaug.dataset.wiring import OutputForm, Settings, Wiring, ranks_share_laps, shape_output
+from gpuaug.dataset.settings import OutputForm, Settings, ranks_share_laps, shape_output
+from gpuaug.dataset.wiring import Wiring
 from gpuaug.decode.base import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip
 from gpuaug.feeds.base import Feed

@@ -25,14 +25,14 @@ from gpuaug.core.values.layouts import Arrangement, Padded, Patches, arrange
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
-from gpuaug.dataset.wiring import (
+from gpuaug.dataset.settings import (
     OutputForm,
     Settings,
-    Wiring,
     check_output,
     from_options,
     shape_output,
 )
+from gpuaug.dataset.wiring import Wiring
 from gpuaug.decode.video.clip import Clip
 from gpuaug.feeds.buckets.bucketed import Bucketed, buckets_of
 from gpuaug.order.schedule import Cursor, check_steps, length

@@ -25,7 +25,7 @@ from gpuaug.core.errors import (
 )
 from gpuaug.core.progress import progress
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.dataset.wiring import reading_of
+from gpuaug.dataset.settings import reading_of
 from gpuaug.feeds.blends.blend import Blend
 from gpuaug.feeds.blends.blended import Blended
 from gpuaug.feeds.wrappers import Repeated

@@ -1,14 +1,13 @@
 """What a layout asks of each image and of a whole batch, and the fields that it adds."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Error
-from gpuaug.core.native.decorators import Integers
+from gpuaug.core.native.decorators import Integers, native_with_gil
 from gpuaug.core.values.layouts import Arrangement, Layout, Padded, Patches, Sizes
 from gpuaug.transforms.plan import SizeFault
 
@@ -96,15 +95,12 @@ def masks_of(arrangement: Arrangement) -> dict[str, torch.Tensor]:
     layout, sizes, padded, corners, *_ = arrangement
     found: dict[str, NDArray[np.generic]] = {}
     if isinstance(layout, Patches):
-        grids = [_coords(*grid, layout.merge) for grid in (sizes // layout.size).tolist()]
+        coords, valid = _patch_places(
+            np.ascontiguousarray(sizes // layout.size), layout.merge, layout.length or 0
+        )
+        found["patch_coords"] = coords.reshape(*arrangement.shape[:-1], 2)
         if layout.length:
-            counts = np.array([len(grid) for grid in grids], np.int64)
-            found["patch_mask"] = np.arange(layout.length) < counts[:, None]
-            found["patch_coords"] = np.zeros((len(grids), layout.length, 2), np.int64)
-            for own, grid in zip(found["patch_coords"], grids, strict=True):
-                own[: len(grid)] = grid
-        else:
-            found["patch_coords"] = np.concatenate([np.empty((0, 2), np.int64), *grids])
+            found["patch_mask"] = valid.reshape(-1, layout.length)
     elif padded:
         found["pixel_mask"] = mask = np.zeros((len(sizes), *padded), np.bool_)
         for own, (top, left), (height, width) in zip(
@@ -114,11 +110,27 @@ def masks_of(arrangement: Arrangement) -> dict[str, torch.Tensor]:
     return {name: torch.from_numpy(values) for name, values in found.items()}
 
 
-@lru_cache(maxsize=128)
-def _coords(rows: int, columns: int, merge: int) -> Integers:
-    """[patches, 2]: the row and the column of each patch, in the order in which they come."""
-    blocks = np.indices((rows, columns)).reshape(2, rows // merge, merge, columns // merge, merge)
-    return blocks.transpose(1, 3, 2, 4, 0).reshape(-1, 2)
+@native_with_gil
+def _patch_places(grids: Sizes, merge: int, length: int) -> tuple[Integers, NDArray[np.bool_]]:
+    """Each patch's row and column, and whether it is no padding. A `length` of 0 has none."""
+    total = 0
+    for image in range(len(grids)):
+        total += length if length else grids[image, 0] * grids[image, 1]
+    coords = np.zeros((total, 2), np.int64)
+    valid = np.zeros(total, np.bool_)
+    at = 0
+    for image in range(len(grids)):
+        if length:
+            at = image * length
+        for top in range(0, grids[image, 0], merge):
+            for left in range(0, grids[image, 1], merge):
+                for row in range(top, top + merge):
+                    for column in range(left, left + merge):
+                        coords[at, 0] = row
+                        coords[at, 1] = column
+                        valid[at] = True
+                        at += 1
+    return coords, valid
 
 
 def cut_into_list(values: torch.Tensor, arrangement: Arrangement) -> list[torch.Tensor]:

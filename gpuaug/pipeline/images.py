@@ -1,7 +1,7 @@
 """The row stage of images. This is a JPEG's way from its shard to its batch:
 
 1. `load` has the reader bring the bytes of a run of samples into one buffer.
-2. The decoder opens them, which gives each image's size.
+2. `Drawing` has the decoder open them, which gives each image's size.
 3. The plan lays them out: it draws their views, and finds the region that those need.
 4. That region becomes a payload on the backend's canvas: the JPEG's scan for the device, or pixels.
 5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
@@ -21,20 +21,15 @@ import torch
 
 from gpuaug.backends.base import Backend
 from gpuaug.core.errors import Fault
-from gpuaug.core.native.decorators import Integers
-from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import ImageShape
-from gpuaug.core.values.geometry import Geometry, Shapes, Size
-from gpuaug.core.values.layouts import Sizes, arrange
+from gpuaug.core.values.geometry import Size
+from gpuaug.core.values.layouts import arrange
 from gpuaug.core.values.record import Record
-from gpuaug.core.values.runs import Encoded
-from gpuaug.core.values.step import Floats
-from gpuaug.decode.base import Images
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Assignment, Feed, Pass
 from gpuaug.pipeline.decode_choice import DecodeChoice
-from gpuaug.pipeline.host_work import Boxes, HostWork, check_buffers, check_result
+from gpuaug.pipeline.drawing import Drawing
 from gpuaug.pipeline.image_rows import Drawn, GeometryNotes, ImageRows
 from gpuaug.pipeline.reading import Run, RunReader
 from gpuaug.pipeline.rendering import Placement, Rendering
@@ -42,13 +37,14 @@ from gpuaug.pipeline.rows import Loaded, RecordStage, Seconds
 from gpuaug.pipeline.targets import Targets
 from gpuaug.samples.members import Members
 from gpuaug.sources.base import Source
-from gpuaug.transforms.plan import Plan, SizeFault, check_sizes
+from gpuaug.transforms.plan import Plan
 
 _ALWAYS_ON_HOST = DecodeChoice(jpegs_on_device=False)
 
 
 class ImageStage(RecordStage[ImageRows]):
     has_images = True
+    _drawing_kind = Drawing
 
     def __init__(
         self,
@@ -67,20 +63,14 @@ class ImageStage(RecordStage[ImageRows]):
         super().__init__(source, members, targets, placement)
         self._reader = RunReader(source, members)
         self._decoder = decoding.decoder(plan.converter)
-        frames = self._decoder.frames
-        if frames:
-            plan.check_for_clips()
-        self._host_work = (
-            HostWork(plan, frames or 1, decoding.max_pixels) if plan.has_host_segments else None
+        self._drawing = self._drawing_kind(
+            plan, self._decoder, decoding, targets, feed, rendering.layout
         )
         self._decoding = decoding
         self._plan = plan
         self._rendering = rendering
-        self._feed = feed
+        self._buckets = feed.buckets
         self._gives_offsets = gives_offsets
-        self._varies = self.has_layout or bool(feed.buckets)
-        # Of each view's images, unless that varies.
-        self._sizes: Sequence[Size] = () if self._varies else plan.sizes or ()
         self._backend: Backend | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,7 +82,7 @@ class ImageStage(RecordStage[ImageRows]):
         return [(frames, *size) if frames else size for size in self._sizes_in(bucket)]
 
     def _sizes_in(self, bucket: Size | None) -> Sequence[Size]:
-        return self._plan.sizes_in(bucket) or () if bucket else self._sizes
+        return self._plan.sizes_in(bucket) or () if bucket else self._drawing.sizes
 
     @property
     def decode_choice(self) -> DecodeChoice:
@@ -100,17 +90,19 @@ class ImageStage(RecordStage[ImageRows]):
         if self._decoder.frames:
             return _ALWAYS_ON_HOST
         asked = self._placement.decode_choice  # It raises if the backend cannot do as asked.
-        return _ALWAYS_ON_HOST if self._host_work else asked
+        return _ALWAYS_ON_HOST if self._plan.has_host_segments else asked
 
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         if self._backend is None:
-            if not (self._sizes or self._varies):
-                self._sizes = self._first_sizes(epoch_pass.first_samples(), read)
-            buckets: Sequence[Size | None] = self._feed.buckets
+            if not (self._drawing.sizes or self._buckets or self.has_layout):
+                self._drawing.sizes = self._first_sizes(epoch_pass.first_samples(), read)
+            buckets: Sequence[Size | None] = self._buckets
             for bucket in buckets or [None]:
                 sizes = self._sizes_in(bucket)
                 self._rendering.check_room(epoch_pass.schedule.rows, sizes, self._placement)
-            self._backend = self._rendering.backend(self._plan, self._sizes, self._placement)
+            self._backend = self._rendering.backend(
+                self._plan, self._drawing.sizes, self._placement
+            )
         self.decode_choice.begin_pass(epoch_pass.schedule.world_size)
 
     def begin(self, assignment: Assignment, wake: Callable[[], None]) -> ImageRows:
@@ -174,7 +166,7 @@ class ImageStage(RecordStage[ImageRows]):
     ) -> Loaded:
         began = perf_counter()
         encoded = run.encoded(numbers, cached)
-        groups = self._draw(rows, first, run, encoded, rows.random_key, rows.geometry)
+        groups = self._drawing.draw(rows, first, run, encoded, rows.random_key, rows.geometry)
         self._take(rows, first, run, groups)
         rows.seconds.append(Seconds(decode=perf_counter() - began))
         return Loaded(run.count, run.faults)
@@ -185,143 +177,6 @@ class ImageStage(RecordStage[ImageRows]):
             rows.put(first, run, drawn, as_scans=rows.takes_scans(first))
         run.keep_seek_indexes()
         run.close()
-
-    def _draw(
-        self,
-        rows: ImageRows,
-        first: int,
-        run: Run,
-        encoded: Encoded,
-        key: RandomKey,
-        notes: GeometryNotes,
-    ) -> Iterator[Drawn]:
-        """Open a run's images, and draw and note their views.
-
-        The run begins at the image `first` of `key` and of `notes`.
-        """
-        for found in self._decoder.open(encoded, key.from_row(first)):
-            if not isinstance(found, Images):
-                run.take_faults(found)
-            elif self._host_work:
-                yield from self._work(rows, first, run, found, key, notes)
-            elif drawn := self._draw_group(rows, first, run, found, key, notes):
-                self._note(rows, first, run, drawn, notes)
-                yield drawn
-            if rows.cancelled:
-                break
-
-    def _draw_group(
-        self,
-        rows: ImageRows,
-        first: int,
-        run: Run,
-        images: Images,
-        key: RandomKey,
-        notes: GeometryNotes,
-    ) -> Drawn | None:
-        """The views of those images that have a fit size, if any has."""
-        reduce = self._decoding.scaled and images.reducible
-        while True:
-            numbers = first + images.places
-            try:
-                if rows.bucket:
-                    self._check_photos(rows, numbers, images.shapes)
-                boxes = self._boxes(rows, numbers, images.shapes)
-                geometry = self._plan.draw_geometry(
-                    images.shapes, key, numbers, reduce, self._sizes, rows.bucket, boxes
-                )
-                self._check(rows, numbers, geometry, notes)
-                check_buffers(geometry, self._decoding.max_pixels)
-                return Drawn(images, geometry)
-            except SizeFault as size_fault:
-                run.faults[int(images.places[size_fault.photo])] = size_fault
-                others = np.arange(len(numbers)) != size_fault.photo
-            if not others.any():
-                return None
-            images = images.take(others)
-
-    def _work(
-        self,
-        rows: ImageRows,
-        first: int,
-        run: Run,
-        images: Images,
-        key: RandomKey,
-        notes: GeometryNotes,
-    ) -> Iterator[Drawn]:
-        """Take each image through the segments that run on the host."""
-        assert self._host_work is not None
-        for photo, place in enumerate(images.places.tolist()):
-            if place in run.faults or rows.cancelled:
-                continue
-            number = np.array([first + place])
-            shapes = images.shapes[photo : photo + 1]
-            try:
-                if rows.bucket:
-                    self._check_photos(rows, number, shapes)
-                boxes = self._boxes(rows, number, shapes)
-                geometry, worked = self._host_work.run(
-                    images, photo, key, first + place, rows.bucket, boxes
-                )
-                if self._sizes:
-                    check_sizes(geometry, self._sizes)
-                self._check(rows, number, geometry, notes)
-            except Fault as fault:
-                run.faults[place] = fault
-                continue
-            notes.earlier[first + place] = worked.earlier
-            drawn = Drawn(worked, geometry)
-            self._note(rows, first, run, drawn, notes)
-            yield drawn
-
-    def _boxes(self, rows: ImageRows, row_numbers: Integers, shapes: Shapes) -> Boxes:
-        """Each photo's boxes, if the plan chooses its crops by them."""
-        if not self._plan.needs_boxes:
-            return None
-        sizes = shapes[["height", "width"]].tolist()
-        return [
-            self._targets.corners(rows.targets[row], size)
-            for row, size in zip(row_numbers.tolist(), sizes, strict=True)
-        ]
-
-    def _check_photos(self, rows: ImageRows, row_numbers: Integers, shapes: Shapes) -> None:
-        """Raise SizeFault for a photo whose size is not the one that chose its bucket."""
-        said = self._feed.photo_sizes([rows.numbers[row] for row in row_numbers.tolist()])
-        if said is not None:
-            _check_as_said(shapes, said)
-
-    def _check(
-        self, rows: ImageRows, numbers: Integers, geometry: Geometry, notes: GeometryNotes
-    ) -> None:
-        """Raise SizeFault for an image that comes out in a size which the batch cannot hold."""
-
-    def _note(
-        self, rows: ImageRows, first: int, run: Run, drawn: Drawn, notes: GeometryNotes
-    ) -> None:
-        """Keep where the views lie, and take the targets there."""
-        images, geometry = drawn
-        notes.note(first + images.places, images.shapes, geometry)
-        if not self._targets.spatial:
-            return
-        for photo, place in enumerate(images.places.tolist()):
-            if place in run.faults:
-                continue
-            row = first + place
-            moves = notes.moves_by_view(row, self._warps_of(rows, row, geometry.sizes[photo]))
-            try:
-                self._targets.follow(
-                    rows.targets[row],
-                    notes.size(row),
-                    moves,
-                    notes.orientation(row),
-                    rows.random_key.from_row(row),
-                )
-            except Fault as fault:
-                run.faults[place] = fault
-
-    def _warps_of(self, rows: ImageRows, row: int, sizes: Sizes) -> list[Floats]:
-        """The warps of one row, whose views have these sizes."""
-        return [warps[row] for warps in rows.warps]
 
     def collate(self, rows: ImageRows) -> Batch:
         images, labels = rows.canvas.finish()
@@ -366,31 +221,5 @@ class ImageStage(RecordStage[ImageRows]):
         raise errors[0]
 
     def _sizes_of(self, record: Record, number: int) -> list[Size]:
-        key = RandomKey(0, 0, 0)
         run = self._reader.read_records([record], indexed=False)
-        for found in self._decoder.open(run.encoded([number], cached=()), key):
-            if isinstance(found, Images):
-                if self._host_work:
-                    geometry, _ = self._host_work.run(found, 0, key, 0)
-                else:
-                    geometry = self._plan.draw_geometry(found.shapes, key, found.places)
-                sizes = [(height, width) for height, width in geometry.sizes[0].tolist()]
-                for size in sizes:
-                    check_result(*size, self._decoding.max_pixels)
-                return sizes
-            run.take_faults(found)
-        raise run.faults.pop(0)
-
-
-def _check_as_said(shapes: Shapes, said: Sizes) -> None:
-    wrong = (shapes["height"] != said[:, 0]) | (shapes["width"] != said[:, 1])
-    if not wrong.any():
-        return
-    photo = int(wrong.argmax())
-    height, width, *_ = shapes[photo].item()
-    raise SizeFault(
-        photo,
-        f"is {height} high and {width} wide, and got its bucket for (height, width) = "
-        f"{tuple(said[photo].tolist())}",
-        "Give Bucketed the upright sizes, or sizes=None to have them read",
-    )
+        return self._drawing.sizes_of(run, number)

@@ -14,16 +14,14 @@ import torch
 
 from gpuaug.backends.base import Backend
 from gpuaug.core.errors import Fault
-from gpuaug.core.native.decorators import Integers
 from gpuaug.core.system import cuda
 from gpuaug.core.values.batch import Batch
-from gpuaug.core.values.geometry import Geometry
-from gpuaug.core.values.layouts import MAX_IMAGES, Padded, Patches, Sizes, arrange
+from gpuaug.core.values.layouts import MAX_IMAGES, Padded, Patches, arrange
 from gpuaug.core.values.record import Record
-from gpuaug.core.values.step import Floats
 from gpuaug.feeds.base import Assignment
-from gpuaug.pipeline.arranging import check_fit, check_padding, cut_into_list, masks_of
-from gpuaug.pipeline.host_work import Worked, check_result, check_steps_take
+from gpuaug.pipeline.arranging import check_padding, cut_into_list, masks_of
+from gpuaug.pipeline.drawing import NOT_THE_SAME, LaidOutDrawing
+from gpuaug.pipeline.host_work import Worked
 from gpuaug.pipeline.image_rows import Drawn, GeometryNotes, ImageRows
 from gpuaug.pipeline.images import ImageStage
 from gpuaug.pipeline.laid_out_rows import HeldRun, LaidOutRows
@@ -31,13 +29,11 @@ from gpuaug.pipeline.reading import Run
 from gpuaug.pipeline.rows import Loaded, Seconds, read_records
 from gpuaug.sources.items import ItemRecord
 from gpuaug.sources.limit import MAX_MEMBER_BYTES
-from gpuaug.transforms.plan import SizeFault
-
-_NOT_THE_SAME = "Have cookers and functions draw only from the generator that they are given"
 
 
 class LaidOutStage(ImageStage):
     has_layout = True
+    _drawing_kind = LaidOutDrawing
 
     @property
     def _backend_masks(self) -> bool:
@@ -115,14 +111,16 @@ class LaidOutStage(ImageStage):
             rows.sample_notes[row] = GeometryNotes(len(images), len(self._plan.views))
         notes = rows.sample_notes[row]
         if len(notes) != len(images):
-            return {0: Fault("has other images when it is loaded again", _NOT_THE_SAME)}
+            return {0: Fault("has other images when it is loaded again", NOT_THE_SAME)}
         runs = []
         first = 0
         while first < len(images) and not rows.cancelled:
             began = perf_counter()
             run = self._reader.read_images(images[first:], indexed=self._indexed(rows))
             read = perf_counter()
-            groups = self._draw(rows, first, run, run.encoded((), ()), rows.key_of(row), notes)
+            groups = self._drawing.draw(
+                rows, first, run, run.encoded((), ()), rows.key_of(row), notes
+            )
             if held := self._put_or_keep(rows, row, first, run, groups):
                 runs.append(held)
             rows.seconds.append(Seconds(read=read - began, decode=perf_counter() - read))
@@ -169,30 +167,6 @@ class LaidOutStage(ImageStage):
             return 0
         pixels = int((images.shapes["height"] * images.shapes["width"]).sum())
         return 3 * pixels * (self._decoder.frames or 1)
-
-    def _check(
-        self, rows: ImageRows, numbers: Integers, geometry: Geometry, notes: GeometryNotes
-    ) -> None:
-        if cast(LaidOutRows, rows).has_canvas:
-            changed = np.stack(notes.view_sizes(), axis=1)[numbers] != geometry.sizes
-            if changed.any():
-                problem = "comes out in another size when it is loaded again"
-                raise SizeFault(int(changed.nonzero()[0][0]), problem, _NOT_THE_SAME)
-            return
-        for view, sizes in zip(self._plan.views, geometry.sizes.swapaxes(0, 1), strict=True):
-            largest = int(sizes.prod(axis=1, dtype=float).argmax())
-            height, width = sizes[largest].tolist()
-            check_result(height, width, self._decoding.max_pixels, largest)
-            check_fit(self._rendering.layout, sizes)
-            if view.colour:
-                for photo, (height, width) in enumerate(sizes.tolist()):
-                    check_steps_take(view, (height, width), photo)
-
-    def _warps_of(self, rows: ImageRows, row: int, sizes: Sizes) -> list[Floats]:
-        """The batch's tables come only with its canvas, so the row's own are drawn for this."""
-        own = [(height, width) for height, width in sizes.tolist()]
-        colours = self._plan.colours(rows.random_key.from_row(row), 1, own)
-        return [warps[0] for warps in self._plan.warps(colours)]
 
     def collate(self, rows: ImageRows) -> Batch:
         batch = super().collate(rows)

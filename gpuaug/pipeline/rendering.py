@@ -90,19 +90,13 @@ class Rendering:
     asked_slot_bytes: int | None
 
     def __post_init__(self) -> None:
-        check_format(self.dtype, self.memory_format, clips=self.frames is not None)
         check_layout(self.layout)
-        if self.layout == "list" or isinstance(self.layout, Patches):
-            if self.frames:
-                raise SettingsError(
-                    f"Clips cannot have layout={self.layout!r}. Use gpuaug.Padded(), and cut "
-                    "them by batch.sizes."
-                )
-            if self.memory_format != torch.contiguous_format:
-                raise SettingsError(
-                    f"layout={self.layout!r} gives no [B, C, H, W] for memory_format to order. "
-                    "Leave memory_format out."
-                )
+        check_format(self.dtype, self.memory_format, self.frames is not None, self.layout)
+        if self.frames and (self.layout == "list" or isinstance(self.layout, Patches)):
+            raise SettingsError(
+                f"Clips cannot have layout={self.layout!r}. Use gpuaug.Padded(), and cut them by "
+                "batch.sizes."
+            )
         if self.asked_slot_bytes is not None:
             slot_bytes = checks.integer("slot_bytes", self.asked_slot_bytes, 1, MAX_BATCH_BYTES)
             checks.settle(self, asked_slot_bytes=slot_bytes)

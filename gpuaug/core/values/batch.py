@@ -38,6 +38,18 @@ class Batch(dict[str, Any]):
         valid: bool [B]. It is False for a filler row, which only keeps the batch's size.
         fields: The further members that `fields=` asks for.
 
+    With a layout or buckets, and as lists with `Views`:
+        sizes: int64 [B, 2]: each image's height and width, without padding.
+        crop_offsets: int64 [B, 2]: its top and left in the whole photo, once that is resized and
+            flipped. A batch of a fixed size has these if `output` names them.
+        pixel_mask: With Padded, bool [B, H, W], true on the image.
+        patch_coords: With Patches, int64 [B, length, 2] or [all patches, 2]: row and column.
+        patch_mask: With a `length`, bool [B, length], true for the image's own patches.
+
+    With Patches, image_counts is int64 [B], and says how many images each row has. If that is not
+    always 1, then labels, sample_keys, valid and fields have an entry for each row, and the others
+    above one for each image.
+
     Targets, masks, clips and cookers add fields of their own. repr() lists those of a batch.
     """
 
