@@ -1,7 +1,5 @@
 """The CPU backend writes each layout, and an image in it is what that image alone comes out as."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -14,6 +12,7 @@ from gpuaug.core.values.layouts import Padded, Patches, arrange
 from gpuaug.decode.photos import Arrays
 from gpuaug.pipeline.rendering import output_of
 from gpuaug.transforms.plan import Plan
+from gpuaug.transforms.policies.timm import deit_policy
 
 SIZES = [(12, 36), (48, 24), (12, 12), (36, 60)]
 KEY = RandomKey(3, 0, 0)
@@ -45,10 +44,11 @@ def photo(size):
     return np.random.default_rng(size).integers(0, 256, (*size, 3), np.uint8)
 
 
-def backend_of(plan, dtype, layout, size=None, memory_format=torch.contiguous_format):
+def backend_of(plan, dtype, layout, size=None, memory_format=torch.contiguous_format, frames=None):
     formats = {"dtype": dtype, "memory_format": memory_format, "device": torch.device("cpu")}
-    output = output_of(plan.views[0], size=size, **formats)
-    return CpuBackend([dataclasses.replace(output, layout=layout)])
+    return CpuBackend(
+        [output_of(plan.views[0], size=size, layout=layout, frames=frames, **formats)]
+    )
 
 
 def render(backend, plan, sizes, key, drawn_for, arrangements=None):
@@ -146,6 +146,47 @@ def test_a_batch_may_have_no_images(layout, shape):
 def test_an_image_that_does_not_fit_is_not_written(layout):
     with pytest.raises(IndexError, match="does not fit"):
         together("plain", torch.float32, layout)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        gpuaug.RandomRotation(40),
+        gpuaug.RandomChoice([gpuaug.RandomRotation(40), gpuaug.RandomAffine(0, (0.3, 0.1))]),
+        gpuaug.RandomApply([gpuaug.TrivialAugmentWide()]),
+        gpuaug.AutoAugment("cifar10"),
+        deit_policy((1, 2, 3)),
+        gpuaug.RandomErasing(0.8, value="random_color", count=(1, 3)),
+    ],
+    ids=lambda step: step.name,
+)
+def test_each_row_draws_what_it_would_if_all_had_its_size(step):
+    plan = Plan([step])
+    kinds = np.random.default_rng(0).integers(len(SIZES), size=200)
+    (found,) = plan.colours(KEY, len(kinds), [np.array(SIZES)[kinds]])
+    fixed = np.array([plan.colours(KEY, len(kinds), [size])[0] for size in SIZES])
+    assert (fixed[0] != fixed[1]).any()
+    np.testing.assert_array_equal(found, fixed[kinds, np.arange(len(kinds))])
+
+
+@pytest.mark.parametrize("memory_format", MEMORY_FORMATS)
+def test_every_frame_of_a_clip_is_padded(memory_format):
+    plan = Plan([])
+    layout = Padded(multiple=7, center=True)
+    backend = backend_of(plan, torch.float32, layout, None, memory_format, frames=2)
+    sizes = np.array(SIZES)
+    arrangements = [arrange(layout, sizes)]
+    canvas = backend.canvas(4, plan.colours(KEY, 4, [sizes]), lambda: None, False, arrangements)
+
+    def decode(part, regions, pixels, starts):
+        for start, size in zip(starts, SIZES[part], strict=True):
+            frames = np.array([photo(size)] * 2).ravel()
+            pixels[start : start + len(frames)] = frames
+
+    canvas.put(plan.draw_geometry(shapes_of(SIZES), KEY, np.arange(4)).of_clips(2), decode)
+    canvas.send([0] * 4)
+    still = together("plain", torch.float32, layout)
+    assert torch.equal(canvas.finish()[0][0], torch.stack([still, still], dim=2))
 
 
 def test_a_dropped_batch_serves_one_of_a_similar_size_and_not_a_tiny_one():
