@@ -99,7 +99,7 @@ def _check_nested_step(holder: str, step: object) -> None:
         if isinstance(getattr(step, "p", None), float):
             advice = "Give it its own p"
         elif isinstance(step, GeometricStep):
-            advice = f"Write RandomChoice([[{step.name}(...)], []], [p, 1 - p])"
+            advice = "Write RandomChoice([step, []], [p, 1 - p]), or apply it to every sample"
         raise SettingsError(
             f"{holder} holds {step.name}, and only colour steps and warps can be applied at "
             f"random. {advice}, outside {holder}."
