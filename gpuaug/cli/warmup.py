@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -160,11 +161,27 @@ def _targets(photos: _Photos) -> None:
     path = photos.shard.with_name("targets.tar")
     with tarfile.open(path, "w") as shard:
         _add(shard, "0.jpg", (photos.folder / "class" / "0.jpg").read_bytes())
+        _add(shard, "0.pair.jpg", (photos.folder / "class" / "0.jpg").read_bytes())
         _add(shard, "0.seg.png", classes.getvalue())
         _add(shard, "0.boxes.txt", b"8 8 40 40")
-    photos.load(path, epochs=1, targets=targets)
-    on_host = [*_CROP, gpuaug.PerImage(np.copy, "numpy", moves_pixels=False)]
-    photos.load(path, epochs=1, targets=targets, transform=on_host)
+    load = partial(photos.load, path, epochs=1, image="jpg", targets=targets)
+    load()
+    load(transform=[*_CROP, gpuaug.PerImage(np.copy, "numpy", moves_pixels=False)])
+    load(transform=[gpuaug.RandomIoUCrop(), gpuaug.Resize((_SIDE, _SIDE))])
+    pair = {"pair.jpg": gpuaug.Paired()}
+    load(transform=[*_CROP, gpuaug.RandomRotation(30)], targets=targets | pair)
+
+
+def _shapes(photos: _Photos, **settings: Any) -> None:
+    load = partial(photos.load, epochs=1, **settings)
+    load(gpuaug.Bucketed(photos.shard, [(_SIDE, _SIDE)]), transform=gpuaug.CropToBucket())
+    naflex = [gpuaug.RandomResizedCrop(None), gpuaug.ResizeToPatches(4, 16)]
+    load(photos.shard, transform=naflex, layout=gpuaug.Patches(4, length=16))
+    load(photos.shard, transform=gpuaug.Resize(None, max_size=_SIDE), layout="list")
+    load(photos.shard, layout=gpuaug.Patches(2, merge=2), image="*")
+    resize = gpuaug.RandomShortestSize(_SIDE, 2 * _SIDE, rounding="detr")
+    detr = gpuaug.RandomChoice([resize, [resize, gpuaug.RandomSizeCrop(8, _SIDE), resize]])
+    load(photos.shard, transform=detr, layout=gpuaug.Padded())
 
 
 def _exported(base: type) -> list[Any]:
@@ -178,6 +195,7 @@ def _triton_backend(photos: _Photos) -> None:
     photos.load(photos.shard, epochs=1, backend="triton")
     photos.load(photos.shard, epochs=1, backend="triton", decode_on="device")
     _augment(photos, _CROP, "triton")
+    _shapes(photos, backend="triton", decode_on="device")
 
 
 def _augment(photos: _Photos, transform: Any, backend: str) -> None:
@@ -196,4 +214,5 @@ _STAGES: dict[str, Callable[[_Photos], None]] = {
     "Transforms": _transforms,
     "Mixing": _mixing,
     "Targets": _targets,
+    "Shapes": _shapes,
 }

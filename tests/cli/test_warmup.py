@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import itertools
+import json
 import pkgutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import gpuaug
 from gpuaug.cli import main
 from gpuaug.core.native import code_store, compiling
 from tests.support.paths import ROOT
+from tests.support.shards import jpegs
 
 
 def test_it_reaches_every_native_function_and_the_variants_that_runs_use(synthetic):
@@ -47,11 +49,19 @@ def check_warmup(synthetic):
 
     warmed = variants(dispatchers)
     for name in set(gpuaug.recipes.__all__) - {"vjepa"}:
-        with getattr(gpuaug.recipes, name)(synthetic, 2, device="cpu", backend="cpu") as data:
+        source = annotated(synthetic) if name == "detr" else synthetic
+        with getattr(gpuaug.recipes, name)(source, 2, device="cpu", backend="cpu") as data:
             next(iter(data))
     load_in_other_shapes(synthetic)
     missed = variants(dispatchers) - warmed
     assert not missed, f"gpuaug/cli/warmup.py must reach the variants {missed}."
+
+
+def annotated(shard):
+    """Two of its photos, each with an object as COCO has them."""
+    notes = {"image_id": 1, "annotations": [{"bbox": [1, 2, 30, 40], "category_id": 1}]}
+    photos = list(jpegs([shard]).values())[:2]
+    return [{"jpg": photo, "json": json.dumps(notes).encode()} for photo in photos]
 
 
 def load_in_other_shapes(shard):
@@ -67,6 +77,12 @@ def load_in_other_shapes(shard):
         for rows, backend in itertools.product([1, 5], ["cpu", "triton"]):
             images = torch.zeros(rows, 3, 20, 30, dtype=torch.uint8)
             gpuaug.Augment(transform, backend=backend)(images)
+    for layout in "list", gpuaug.Padded(40, fill=114), gpuaug.Patches(4, frames=2):
+        for rows, place in itertools.product([1, 5], places):
+            settings = {"device": "cpu", "backend": "triton", "layout": layout} | place
+            steps = [gpuaug.ResizeToPatches(4, 20), gpuaug.ColorJitter(0.4, 0.4)]
+            with gpuaug.Dataset(shard, rows, transform=steps, **settings) as data:
+                next(iter(data))
 
 
 def skip_kernels():
