@@ -296,6 +296,33 @@ def test_they_pickle_and_resume(shard, coco):
         assert_same(flat(list(copy)), flat(rest))
 
 
+@pytest.mark.slow
+@pytest.mark.kernel
+def test_the_kernels_give_the_same_batches(shard, coco, on_kernel):
+    def first_batches(**place):
+        loaders = [
+            recipes.sdxl(shard, 2, size=32, flip=True, **place),
+            recipes.naflex(shard, 2, patch_size=4, length=20, **place),
+            small_detr(coco, 2, **place),
+        ]
+        return [flat(next(iter(data))) for data in loaders]
+
+    found, right = first_batches(**on_kernel), first_batches(device="cpu")
+    # Each of the jitter's three steps may round the other way, and a level is 2 / 255 here.
+    torch.testing.assert_close(found, right, atol=6 * LEVEL, rtol=0, check_device=False)
+
+
+def test_detr_leaves_photos_as_they_are_stored(coco):
+    path = coco.parent.parent / "train2017" / "10.png"
+    ((images, targets),) = small_detr(coco, 4, train=False)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # The orientation: a quarter turn.
+    Image.open(path).save(path, exif=exif)
+    assert_same(flat(list(small_detr(coco, 4, train=False))), flat([(images, targets)]))
+    with pytest.raises(gpuaug.DataError, match="pass exif=False"):
+        list(small_detr(coco, 4, exif=True))
+
+
 def test_a_layout_that_the_output_cannot_take_is_refused(shard, coco):
     with pytest.raises(gpuaug.SettingsError, match="does not fit layout="):
         recipes.naflex(shard, 2, layout=gpuaug.Patches(16))

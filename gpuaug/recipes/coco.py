@@ -23,7 +23,7 @@ from gpuaug.targets.base import SpatialTarget, cut_like, numbers_of, sent_togeth
 from gpuaug.targets.boxes import Boxes
 from gpuaug.targets.label_map import LabelMap
 
-_OBJECT_KEYS = "bbox", "category_id", "area", "iscrowd"
+_OBJECT_KEYS = "bbox", "category_id", "area", "iscrowd", "segmentation"
 _OF_OBJECTS = "boxes", "labels", "area", "iscrowd", "masks"  # The entries with a row for each.
 _BOXES = Boxes("cxcywh", min_size=0)
 _MASK = LabelMap(fill=0)
@@ -35,15 +35,15 @@ Row = dict[str, NDArray[Any]]
 def open_file(given: str | os.PathLike[str], root: Any, *, masks: bool) -> Files:
     """The images of an annotation file, by rising id. Each has its own part of it as a .json."""
     path = local_path("source", given)
-    kept = (*_OBJECT_KEYS, "segmentation") if masks else _OBJECT_KEYS
     try:
-        document = json.loads(path.read_bytes())  # From bytes, it takes a byte order mark.
+        # From bytes, it takes a byte order mark.
+        document = json.loads(path.read_bytes(), object_hook=None if masks else _without_outline)
     except OSError as error:
         raise SettingsError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
         raise SettingsError(f"{path} is not JSON ({error}). Name COCO's annotations.") from error
     try:
-        samples = _samples(document, kept)
+        samples = _samples(document)
     except (KeyError, TypeError, ValueError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise SettingsError(
@@ -58,7 +58,13 @@ def open_file(given: str | os.PathLike[str], root: Any, *, masks: bool) -> Files
     )
 
 
-def _samples(document: Any, kept: Sequence[str]) -> list[dict[str, Any]]:
+def _without_outline(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Polygons are most of the file, so dropping each at once spares most of the memory."""
+    parsed.pop("segmentation", None)
+    return parsed
+
+
+def _samples(document: Any) -> list[dict[str, Any]]:
     if not isinstance(document, dict):
         raise TypeError(f"it holds a {type(document).__name__}")
     by_id: dict[int, dict[str, Any]] = {}
@@ -76,7 +82,8 @@ def _samples(document: Any, kept: Sequence[str]) -> list[dict[str, Any]]:
             raise KeyError(min(missing))
         if own["image_id"] not in by_id:
             raise ValueError(f"an object is of the image {own['image_id']!r}, which is not listed")
-        by_id[own["image_id"]]["annotations"].append({key: own[key] for key in kept if key in own})
+        kept = {key: own[key] for key in _OBJECT_KEYS if key in own}
+        by_id[own["image_id"]]["annotations"].append(kept)
     return [by_id[number] for number in sorted(by_id)]
 
 
