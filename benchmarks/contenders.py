@@ -75,7 +75,8 @@ class Staging(TritonBackend):
 
 class _Undrawn(StagedCanvas):
     def _launch(self, chunk: Any) -> None:
-        self._pass = SimpleNamespace(finish=lambda: [chunk.upload.buffer])
+        views = [chunk.upload.buffer]
+        self._pass = SimpleNamespace(finish=lambda: views, pixel_masks=views)
 
 
 def ours(

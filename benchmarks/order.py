@@ -26,10 +26,10 @@ from gpuaug.sources.shards import manifest
 SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
 
 
-def write_manifest(path: Path) -> None:
+def write_manifest(path: Path, shards: int = SHARDS) -> None:
     entries = (
         (manifest.ManifestRow(f"train-{i:06d}.tar", 2**30, PER_SHARD, f"{i:016x}", i, None, 0), b"")
-        for i in range(SHARDS)
+        for i in range(shards)
     )
     with path.open("wb") as file:
         manifest.write(file, entries)
@@ -68,6 +68,39 @@ def scale() -> None:
                 print(pool.apply(start, (path, shuffle, resume)))
 
 
+BUCKETED_SHARDS, BUCKETED_RANKS = 10_000, 64
+
+
+def start_buckets(path: Path, shuffle: str) -> str:
+    """From given sizes to the sample numbers of a step in mid-epoch."""
+    rng = np.random.default_rng(0)
+    heights = rng.integers(400, 3000, 100 * PER_SHARD)
+    widths = heights * np.exp(rng.normal(0.1, 0.3, len(heights)))
+    sizes = np.tile(
+        np.column_stack([heights, widths]).astype(np.int32), (BUCKETED_SHARDS // 100, 1)
+    )
+    before, began = memory("VmRSS"), time.process_time()
+    source = gpuaug.Bucketed(path, gpuaug.aspect_buckets(1024), sizes)
+    place = {"rank": 0, "world_size": BUCKETED_RANKS, "start_offset": len(sizes) // 2}
+    data = gpuaug.Dataset(source, 8, transform=[gpuaug.CropToBucket()], shuffle=shuffle, **place)
+    state = len(json.dumps(data.state_dict()))
+    with data._feed.open(data._cursor, threads=1) as current:
+        assert len(set(next(current.start()).numbers)) == 8
+    seconds = time.process_time() - began
+    return f'| `"{shuffle}"` | {seconds:.2f} | {memory("VmHWM") - before:.0f} | {state} |'
+
+
+def buckets() -> None:
+    print(f"\n{BUCKETED_SHARDS * PER_SHARD:,} samples in buckets, on {BUCKETED_RANKS} ranks\n")
+    print("| | CPU seconds | MB beyond the sizes | Bytes of state |\n|---|---|---|---|")
+    spawned = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
+        path = Path(folder, "train.gpuaug")
+        write_manifest(path, BUCKETED_SHARDS)
+        for shuffle in "window", "global":
+            print(pool.apply(start_buckets, (path, shuffle)))
+
+
 # Like ImageNet packed folder by folder.
 CLASSES, PER_CLASS, SORTED_SHARDS, BATCH, STEPS = 1000, 1280, 128, 256, 400
 SAMPLES = CLASSES * PER_CLASS
@@ -98,6 +131,7 @@ def mixing(name: str, batches: Iterable[list[int]]) -> None:
 
 def main() -> None:
     scale()
+    buckets()
     print(f"\n{CLASSES:,} classes of {PER_CLASS:,}, sorted, in {SORTED_SHARDS} shards\n")
     print(f"| Shuffle | Classes in a batch of {BATCH} | In 50 batches |\n|---|---|---|")
     mixing('`"global"`', ours("global"))

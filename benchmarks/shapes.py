@@ -13,6 +13,7 @@ import multiprocessing
 import random
 import re
 import statistics
+import sys
 import tempfile
 import warnings
 from argparse import Namespace
@@ -109,6 +110,7 @@ def theirs(job: str, options: Namespace) -> Batches:
         batches = BucketBatches(options.paths, options.batch_size)
         yield from peers.loader(batches, None, options.threads, CPU)
         return
+    sys.modules["kernels"] = None  # transformers would take our folder for its own package.
     import transformers
 
     collate = partial(getattr(transformers, PROCESSORS[job])(), return_tensors="pt")
@@ -129,12 +131,19 @@ def against_peer(job: str, options: Namespace) -> None:
 
 
 def host_stage(options: Namespace) -> None:
+    """A layout costs the host about the same for each batch, whatever its size."""
+    for batch_size in options.batch_size, 4 * options.batch_size:
+        _host_stage(Namespace(**vars(options) | {"batch_size": batch_size}))
+
+
+def _host_stage(options: Namespace) -> None:
     def rate(job: str) -> float:
         batches = ours(job, options, HostStage, decode_on="device")
-        return timing.rate(batches, options.batches, 20 * options.batches, CPU)
+        return timing.rate(batches, options.batches, 20 * options.batches, CPU, seconds=0.5)
 
-    rates = timing.take_turns({job: partial(rate, job) for job in JOBS}, 2 * options.rounds)
-    print("| Host stage with device decoding | Photos/s | Cost against fixed | Range over rounds |")
+    rates = timing.take_turns({job: partial(rate, job) for job in JOBS}, options.rounds + 2)
+    about = f"Host stage with device decoding, in batches of {options.batch_size}"
+    print(f"\n| {about} | Photos/s | Cost against fixed | Range over rounds |")
     print("|---|---|---|---|")
     for job, found in rates.items():
         print(
