@@ -18,7 +18,9 @@ IMAGES = [np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8) for si
 LAYOUTS = ["list", Padded(48, fill=114, center=True), Patches(8, length=10), Patches(4, merge=2)]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize(
+    "layout", [LAYOUTS[0], *(pytest.param(each, marks=pytest.mark.slow) for each in LAYOUTS[1:])]
+)
 def test_the_fields_are_a_datasets(layout, place):
     settings = {"transform": [gpuaug.Normalize()], "layout": layout, **place}
     (expected,) = gpuaug.Dataset(gpuaug.InMemory(IMAGES), 3, shuffle=False, **settings)

@@ -32,6 +32,7 @@ def drawn(count, seed=0, **settings):
         }
 
 
+@pytest.mark.slow
 def test_each_image_is_torchvisions_for_the_same_parameters(place):
     images = torch.from_numpy(pictures(24, 9, 11))
     found = gpuaug.Augment([RandomPhotometricDistort(p=0.8)], **place)(images, seed=2).cpu()
