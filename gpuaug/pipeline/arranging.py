@@ -55,7 +55,7 @@ def _check_patches(layout: Patches, sizes: Sizes) -> None:
             f"Resize with ResizeToPatches({block}, ...) or ResizeToArea(..., multiple={block})",
             skippable=False,
         )
-    patches = (sizes // layout.size).prod(axis=1, keepdims=True)
+    patches = sizes[:, :1] * sizes[:, 1:] // layout.size**2
     if layout.length and (image := _first(patches > layout.length)) is not None:
         raise SizeFault(
             image,
@@ -67,7 +67,8 @@ def _check_patches(layout: Patches, sizes: Sizes) -> None:
 
 def _first(unfit: NDArray[np.bool_]) -> int | None:
     """The first image with any of its columns set."""
-    return int(unfit.any(axis=1).argmax()) if unfit.any() else None
+    images, _ = unfit.nonzero()
+    return int(images[0]) if len(images) else None
 
 
 def _comes_out(size: Integers) -> str:

@@ -1,5 +1,6 @@
 """Opens a run's images, draws their views, checks their sizes, and takes their targets along."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -220,12 +221,12 @@ class LaidOutDrawing(Drawing):
                 raise SizeFault(int(changed.nonzero()[0][0]), problem, NOT_THE_SAME)
             return
         for view, sizes in zip(self._plan.views, geometry.sizes.swapaxes(0, 1), strict=True):
-            largest = int(sizes.prod(axis=1, dtype=float).argmax())
-            height, width = sizes[largest].tolist()
-            check_result(height, width, self._decoding.max_pixels, largest)
+            listed = sizes.tolist()
+            largest = max(listed, key=math.prod)
+            check_result(largest[0], largest[1], self._decoding.max_pixels, listed.index(largest))
             check_fit(self._layout, sizes)
             if view.colour:
-                for photo, (height, width) in enumerate(sizes.tolist()):
+                for photo, (height, width) in enumerate(listed):
                     check_steps_take(view, (height, width), photo)
 
     def _warps_of(self, rows: ImageRows, row: int, sizes: Sizes) -> list[Floats]:

@@ -1,6 +1,6 @@
 """The rows of a batch of images: their canvas, and where each row's views lie in its photo."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -43,6 +43,10 @@ class Drawn(NamedTuple):
         crops[..., OFFSET] += (starts[:-1] - before[:-1][chosen])[:, None]
         taken = Geometry(regions[chosen], starts, crops, seen[chosen], sizes[chosen], spans[chosen])
         return Drawn(self.images.take(chosen), taken)
+
+    def without(self, places: Iterable[int]) -> "Drawn | None":
+        chosen = ~np.isin(self.images.places, list(places))
+        return self.take(chosen) if chosen.any() else None
 
 
 class ImageRows(Rows):

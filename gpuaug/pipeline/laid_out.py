@@ -136,7 +136,8 @@ class LaidOutStage(ImageStage):
     def _take(self, rows: ImageRows, first: int, run: Run, groups: Iterator[Drawn]) -> None:
         rows = cast(LaidOutRows, rows)
         if held := self._put_or_keep(rows, first, first, run, groups):
-            rows.hold((first + held.places()).tolist(), [held], as_scans=rows.takes_scans(first))
+            good = [first + place for place in held.places()]
+            rows.hold(good, [held], as_scans=rows.takes_scans(first))
 
     def _put_or_keep(
         self, rows: LaidOutRows, row: int, first: int, run: Run, groups: Iterator[Drawn]
@@ -149,9 +150,9 @@ class LaidOutStage(ImageStage):
         fits = not self._source.crowded and rows.take_room(len(run.buffer))
         kept = []
         for drawn in groups:
-            good = ~np.isin(drawn.images.places, list(run.faults)) if run.faults else np.True_
-            if fits and good.any() and rows.take_room(self._bytes_of(drawn)):
-                kept.append(drawn if good.all() else drawn.take(np.asarray(good)))
+            good = drawn.without(run.faults) if run.faults else drawn
+            if fits and good and rows.take_room(self._bytes_of(good)):
+                kept.append(good)
         if kept:
             return HeldRun(first, run, kept)
         run.keep_seek_indexes()

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.native.decorators import Integers
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import ROW
 from gpuaug.core.values.layouts import MAX_IMAGES
@@ -31,8 +30,8 @@ class HeldRun(NamedTuple):
     run: Run
     groups: list[Drawn]
 
-    def places(self) -> Integers:
-        return np.concatenate([drawn.images.places for drawn in self.groups])
+    def places(self) -> list[int]:
+        return [place for drawn in self.groups for place in drawn.images.places.tolist()]
 
 
 class Held(NamedTuple):
@@ -63,7 +62,7 @@ class LaidOutRows(ImageRows):
         self.sample_notes: dict[int, GeometryNotes] = {}  # With `several`, by row.
         self.image_counts = np.ones(len(self.numbers), np.int64)
         self._begin = begin
-        self._ends = self.image_counts  # Of each row's images on the canvas.
+        self._ends = self.image_counts  # With `several`, of each row's images on the canvas.
         self._held: dict[int, Held] = {}  # By any one of their rows.
         self._room = HELD_BYTES
         self._lock = threading.Lock()
@@ -99,7 +98,7 @@ class LaidOutRows(ImageRows):
         """Begin the canvas, once every row has its sizes."""
         if self.several:
             self.image_counts = np.array([len(notes) for _, notes in self.keyed_notes()], np.int64)
-        self._ends = self.image_counts.cumsum()
+            self._ends = self.image_counts.cumsum()
         self._begin(self)
         self.has_canvas = True
         if self.cancelled:
@@ -160,4 +159,6 @@ class LaidOutRows(ImageRows):
         return self._rows_of(super().doubtful())
 
     def _rows_of(self, images: Sequence[int]) -> list[int]:
+        if not self.several:
+            return list(images)
         return sorted(set(self._ends.searchsorted(images, "right").tolist()))

@@ -96,6 +96,8 @@ class Patches:
         )
 
 
+_UNPADDED = Padded()
+
 Layout = Literal["list"] | Padded | Patches | None  # With None, a batch's images have one size.
 
 
@@ -126,7 +128,7 @@ class Arrangement(NamedTuple):
 def arrange(layout: Layout, sizes: Sizes, channels: int = 3) -> Arrangement:
     """The sizes must suit the layout."""
     count = len(sizes)
-    corners = np.zeros_like(sizes)
+    corners = np.zeros(sizes.shape, np.int64)
     padded = None
     shape: tuple[int, ...]
     if layout == "list":
@@ -134,15 +136,15 @@ def arrange(layout: Layout, sizes: Sizes, channels: int = 3) -> Arrangement:
         shape = (int(values.sum()),)
     elif isinstance(layout, Patches):
         width = channels * layout.frames * layout.size**2
-        patches = (sizes // layout.size).prod(axis=1)
         if layout.length:
             values = np.full(count, layout.length * width)
             shape = count, layout.length, width
         else:
+            patches = sizes[:, 0] * sizes[:, 1] // layout.size**2
             values = patches * width
             shape = int(patches.sum()), width
     else:
-        padding = layout or Padded()
+        padding = layout or _UNPADDED
         least = np.array(padding.size or sizes.max(axis=0))
         height, width = (-(-least // padding.multiple) * padding.multiple).tolist()
         padded = height, width
@@ -150,5 +152,6 @@ def arrange(layout: Layout, sizes: Sizes, channels: int = 3) -> Arrangement:
             corners = (np.array(padded) - sizes) // 2
         values = np.full(count, channels * math.prod(padded))
         shape = count, channels, height, width
-    starts = np.concatenate([[0], np.cumsum(values)]).astype(np.int64)
+    starts = np.zeros(count + 1, np.int64)
+    values.cumsum(out=starts[1:])
     return Arrangement(layout, sizes, padded, corners, starts, shape)
