@@ -29,7 +29,8 @@ class Padded:
         gpuaug.Padded(640, fill=114, center=True)    # A letterbox.
 
     Args:
-        size: The side, or (height, width). By default, the largest of each in the batch.
+        size: The side, or (height, width), and a larger image is a bad sample. By default, the
+            largest of each in the batch.
         multiple: Both sides are rounded up to a multiple of this.
         fill: A level from 0 to 255, or (r, g, b). By default, padding is 0 after Normalize.
         center: Whether an image lies in the middle, with an odd pixel of padding at the right or
@@ -62,10 +63,12 @@ class Patches:
         gpuaug.Patches(16, length=256)           # [images, 256, 768], as SigLIP2 and NaFlex take.
         gpuaug.Patches(14, merge=2, frames=2)    # [all patches, 1176], as Qwen-VL takes.
 
+    A sample may then have several images or none, which the Dataset's `image` names.
+
     Args:
         size: A patch's side. An image's sides must be multiples of it, times `merge`.
-        length: Patches for each image, of which those beyond its own are 0. By default, the patches
-            of all images lie end to end.
+        length: Patches for each image, of which those beyond its own are 0. An image with more is
+            a bad sample. By default, the patches of all images lie end to end.
         merge: Patches come row by row in blocks of this many a side, and so do the blocks.
         frames: How many times a patch holds its pixels, for models that take a photo as a clip.
         channels_first: Whether a patch's values are ordered by channel, frame, row and column, and
