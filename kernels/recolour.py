@@ -30,8 +30,9 @@ _JOINING_RADIUS = 16
 
 # With the resize's tile and 32-thread warps, a thread has 8 pixels: 16 bytes in float16.
 _WARPS = 4
-# On tensor cores a stencil has work for two, which further warps would only repeat.
-_STENCIL_WARPS = 2
+# On tensor cores a stencil has work for two, which further warps would only repeat. They would
+# also repeat the search for a tile's extent, which weighs on a launch that has little else to do.
+_FEW_WARPS = 2
 _SUMS_AT_ONCE = tl.constexpr(128)
 _NO_STENCIL = Stencil(None, 0, 0)
 
@@ -379,7 +380,7 @@ class KernelChain:
                 ACROSS=stencil.across,
                 ROWS=self._rows,
                 COLUMNS=self._columns,
-                num_warps=_STENCIL_WARPS if launch.stencil and tuning["TENSOR_CORES"] else _WARPS,
+                num_warps=_warps(launch, placement, tuning["TENSOR_CORES"]),
                 # A label map rounds each product of a warp, and must take the image's pixels.
                 enable_fp_fusion=not launch.gathers,
                 **tuning,
@@ -410,6 +411,14 @@ class KernelChain:
             epilogue = epilogue._replace(sums=sums)
         levels = torch.empty(self._levels_shape, dtype=self._levels_type, device=out.device)
         return _Destination(levels, (1.0, 1.0, 1.0), (0.0, 0.0, 0.0), epilogue, self._between)
+
+
+def _warps(launch: Launch, placement: Placement | None, tensor_cores: int) -> int:
+    if launch.stencil:
+        return _FEW_WARPS if tensor_cores else _WARPS
+    # A thread that stores a value at a time has no registers for more of them.
+    is_light = placement and placement.form.multiple > 1 and not launch.gathers
+    return _FEW_WARPS if is_light else _WARPS
 
 
 def check_stencils(operations: Sequence[Operation], height: int, width: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 import gpuaug
 from gpuaug.backends.gpu.backend import TritonBackend
@@ -14,6 +14,8 @@ from gpuaug.backends.gpu.placing import Placing
 from gpuaug.core.system import cuda
 from gpuaug.core.values.geometry import BICUBIC, BOX, Filter
 from gpuaug.core.values.layouts import Padded, Patches, arrange
+from gpuaug.core.values.step import PixelProgram
+from gpuaug.transforms.retouch.operations import CONTRAST
 from tests.conftest import KERNEL_DEVICE
 from tests.support import placed
 from tests.support.placed import make, put, table_of
@@ -148,6 +150,18 @@ def test_the_resize_writes_each_layout(shipped_tile, layout, sizes, changes):
 )
 def test_colour_steps_stop_at_an_images_extent(shipped_tile, steps, layout, sizes, changes):
     check(steps, sizes, layout=layout, **changes)
+
+
+@slow
+def test_pillows_contrast_takes_the_mean_of_an_images_own_pixels():
+    output, _ = output_of(layout="list", dtype=torch.uint8)
+    output = replace(output, program=PixelProgram((CONTRAST,), ((1,),)))
+    photos = photos_for(ODD)
+    sizes = [photo.shape[:2] for photo in photos]
+    (found,) = make([output], photos, sizes, [np.float32([[1, 0.5]] * 2)])
+    expected = [ImageEnhance.Contrast(Image.fromarray(photo)).enhance(0.5) for photo in photos]
+    planes = [np.moveaxis(image, -1, 0) for image in map(np.asarray, expected)]
+    assert np.array_equal(found, np.concatenate(planes, axis=None))
 
 
 @slow

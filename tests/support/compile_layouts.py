@@ -70,6 +70,8 @@ LAYOUT_CASES: dict[str, Case] = {
     "list-deit": partial(each_image, 1, layout="list", steps=_DEIT),
     "padded": partial(each_image, 1, layout=Padded(multiple=32), **_CUBIC),
     "padded-dino": partial(each_image, 1, layout=Padded(multiple=32), steps=_DINO),
+    "padded-jitter": partial(each_image, 1, layout=Padded(), steps=[_JITTER]),
+    "naflex-erasing": partial(each_image, 16, layout=_NAFLEX, steps=_DEIT[1:]),
     "letterbox": partial(each_image, 1, layout=_LETTERBOX),
     "letterbox-uint8-last": partial(each_image, 1, layout=_LETTERBOX, dtype=torch.uint8, **_LAST),
     "naflex": partial(each_image, 16, layout=_NAFLEX),

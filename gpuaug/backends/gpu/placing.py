@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from gpuaug.backends.output import Output, equal_neighbours
 from gpuaug.core.errors import Error
+from gpuaug.core.native.decorators import Integers, native_with_gil
+from gpuaug.core.system import machine
 from gpuaug.core.values.geometry import ROW, Crops, Size
 from gpuaug.core.values.layouts import Arrangement, Padded, Patches, Sizes
 
@@ -17,16 +18,18 @@ if TYPE_CHECKING:
     from gpuaug.kernels.extents import Form, Placement
 
 _MAX_AREA_VALUES = 2**31 - 2**20  # Offsets are 32-bit, and a tile may reach past its area's end.
-_WIDE = 8  # WIDE of kernels/extents.py.
+# As in kernels/extents.py.
+_EXTENT = 11
+_WIDE = 8
 
 
 class _Table(NamedTuple):
     """A `Placement` on the host."""
 
-    extents: NDArray[np.int64]  # [frames, EXTENT]
+    extents: Integers  # [frames, EXTENT]
     form: "Form"
     tile: Size
-    tiles: NDArray[np.int64]  # [views, frames]: those of each area.
+    tiles: Integers  # [views, frames]: those of each area.
     values: int
 
 
@@ -45,7 +48,7 @@ class Placing:
     def with_first_tiles(self, crops: Crops) -> Crops:
         """`crops` of [views, N, 9], and as a last field the tiles of the view's earlier crops."""
         tiles = np.concatenate([group.tiles_of(crops) for group in self.groups])
-        return np.dstack([crops, tiles.cumsum(axis=1) - tiles])
+        return np.concatenate([crops, (tiles.cumsum(axis=1) - tiles)[..., None]], axis=2)
 
     def placements(self, extents: torch.Tensor) -> list[list["Placement"]]:
         """Each group's, in the device's copy of `self.extents`."""
@@ -74,9 +77,11 @@ class Group:
         self._arrangements = arrangements
         operations = tuple(each.load_kernel() for each in output.program.operations)
         sizes = np.concatenate([each.sizes for each in arrangements])
-        if len(sizes):
+        if operations and len(sizes):
             recolour.check_stencils(operations, *sizes.min(axis=0).tolist())
-        rows, columns = resize.fitted_tile(*sizes.max(axis=0, initial=1).tolist())
+        rows, columns, _ = resize.TILE
+        if machine.interpreted():
+            rows, columns = resize.fitted_tile(*sizes.max(axis=0, initial=1).tolist())
         tile = rows, columns
         form = _form(output)
         areas = np.concatenate([_areas(each, form) for each in arrangements])
@@ -92,7 +97,7 @@ class Group:
                 0, _table(sizes, areas, 0 * corners, values, form, tile, len(arrangements))
             )
 
-    def tiles_of(self, crops: Crops) -> NDArray[np.int64]:
+    def tiles_of(self, crops: Crops) -> Integers:
         """[its views, N]: the tiles that the resize writes for each of the batch's `crops`."""
         return self.tables[0].tiles[:, crops[0, :, ROW].astype(np.intp)]
 
@@ -136,39 +141,65 @@ def _form(output: Output) -> "Form":
 def _table(
     sizes: Sizes,
     areas: Sizes,
-    corners: NDArray[np.int64],
-    values: NDArray[np.int64],
+    corners: Integers,
+    values: Integers,
     form: "Form",
     tile: Size,
     views: int,
 ) -> _Table:
     """The extents of images that lie end to end. An image takes `values` for each of its frames."""
-    values = form.frames * values
-    if values.max(initial=0) > _MAX_AREA_VALUES:
+    planes = form.channels if form.planar and not form.patch else 1
+    extents, tiles, total, largest, lengths = _extents(
+        sizes, areas, corners, values, form.frames, form.channels, planes, *tile
+    )
+    if largest > _MAX_AREA_VALUES:
         raise Error(
-            f"An image of {values.max():,} values is over the kernel's {_MAX_AREA_VALUES:,}. "
+            f"An image of {largest:,} values is over the kernel's {_MAX_AREA_VALUES:,}. "
             'Use backend="cpu".'
         )
-    # Tiles begin at the frame's corner, so those before it and from it on are counted apart.
-    down, abreast = (-(-corners // tile) - (corners - areas) // tile).T
-    tiles = down * abreast
-    start = values.cumsum() - values
-    length = values // form.channels if form.planar and not form.patch else values
-    first_tile = form.frames * (tiles.cumsum() - tiles)
-    mask = start // (form.channels * form.frames)
-    extents = np.array([*sizes.T, *areas.T, *corners.T, start, length, first_tile, abreast, mask]).T
     multiple = math.gcd(form.patch, _WIDE)  # Patches always have theirs.
-    if not np.bitwise_or.reduce(areas[:, 1] | corners[:, 1] | length) % multiple:
+    if not lengths % multiple:
         form = form._replace(multiple=multiple)
+    return _Table(extents, form, tile, tiles.reshape(views, len(tiles) // views), total)
 
-    if form.frames > 1:
-        later = np.tile(np.arange(form.frames), len(sizes))
-        extents, tiles = extents.repeat(form.frames, axis=0), tiles.repeat(form.frames)
-        *_, start, length, first_tile, _, mask = extents.T
-        start += later * (length // form.frames)
-        first_tile += later * tiles
-        mask[later > 0] = -_WIDE
-    return _Table(extents, form, tile, tiles.reshape(views, len(tiles) // views), int(values.sum()))
+
+@native_with_gil
+def _extents(
+    sizes: Sizes,
+    areas: Sizes,
+    corners: Integers,
+    values: Integers,
+    frames: int,
+    channels: int,
+    planes: int,
+    rows: int,
+    columns: int,
+) -> tuple[Integers, Integers, int, int, int]:
+    """Each frame's extent and tiles, the values of all images and of the largest, and the bitwise
+    or of the lengths that decide whether stores are aligned.
+    """
+    extents = np.empty((len(sizes) * frames, _EXTENT), np.int64)
+    tiles = np.empty(len(extents), np.int64)
+    start = first_tile = largest = lengths = 0
+    for image in range(len(sizes)):
+        height, width = areas[image, 0], areas[image, 1]
+        top, left = corners[image, 0], corners[image, 1]
+        # Tiles begin at the frame's corner, so those before it and from it on are counted apart.
+        down = -(-top // rows) - (top - height) // rows
+        abreast = -(-left // columns) - (left - width) // columns
+        length = values[image] // planes
+        for frame in range(frames):
+            mask = -_WIDE if frame else start // (channels * frames)
+            sides = sizes[image, 0], sizes[image, 1], height, width, top, left
+            fields = start + frame * length, frames * length, first_tile, abreast, mask
+            for column, field in enumerate(sides + fields):
+                extents[image * frames + frame, column] = field
+            tiles[image * frames + frame] = down * abreast
+            first_tile += down * abreast
+        start += frames * values[image]
+        largest = max(largest, frames * values[image])
+        lengths |= width | left | length
+    return extents, tiles, start, largest, lengths
 
 
 def _areas(arrangement: Arrangement, form: "Form") -> Sizes:
