@@ -164,16 +164,16 @@ def _targets(photos: _Photos) -> None:
         _add(shard, "0.pair.jpg", (photos.folder / "class" / "0.jpg").read_bytes())
         _add(shard, "0.seg.png", classes.getvalue())
         _add(shard, "0.boxes.txt", b"8 8 40 40")
-    load = partial(photos.load, path, epochs=1, image="jpg", targets=targets)
-    load()
-    load(transform=[*_CROP, gpuaug.PerImage(np.copy, "numpy", moves_pixels=False)])
-    load(transform=[gpuaug.RandomIoUCrop(), gpuaug.Resize((_SIDE, _SIDE))])
+    load = partial(photos.load, epochs=1, image="jpg", targets=targets)
+    load(path)
+    load(path, transform=[*_CROP, gpuaug.PerImage(np.copy, "numpy", moves_pixels=False)])
+    load(path, transform=[gpuaug.RandomIoUCrop(), gpuaug.Resize((_SIDE, _SIDE))])
     pair = {"pair.jpg": gpuaug.Paired()}
-    load(transform=[*_CROP, gpuaug.RandomRotation(30)], targets=targets | pair)
+    load(path, transform=[*_CROP, gpuaug.RandomRotation(30)], targets=targets | pair)
 
 
 def _shapes(photos: _Photos, **settings: Any) -> None:
-    load = partial(photos.load, epochs=1, **settings)
+    load: Callable[..., None] = partial(photos.load, epochs=1, **settings)
     load(gpuaug.Bucketed(photos.shard, [(_SIDE, _SIDE)]), transform=gpuaug.CropToBucket())
     naflex = [gpuaug.RandomResizedCrop(None), gpuaug.ResizeToPatches(4, 16)]
     load(photos.shard, transform=naflex, layout=gpuaug.Patches(4, length=16))
