@@ -77,9 +77,17 @@ def _image(value: Any, limit: int) -> Any:
     if isinstance(value, Raster):  # InMemory's, which a cooker has passed on.
         return value
     if not isinstance(value, np.ndarray | torch.Tensor | Image.Image):
+        advice = (
+            "Give a file's bytes, a Pillow image or an array, choose with image= (False for none)"
+        )
+        if isinstance(value, list | tuple):
+            advice += (
+                '. For several images, put the name in a list, as image=["images"], with '
+                "layout=gpuaug.Patches(...)"
+            )
         raise Fault(
             f"has a {type(value).__name__} where an image should be",
-            "Give a file's bytes, a Pillow image or an array, choose with image= (False for none)",
+            advice,
             skippable=value is None,  # That is a gap in a column, and not the wrong column.
         )
     if not isinstance(value, Image.Image) and value.ndim == 1 and "uint8" in str(value.dtype):
