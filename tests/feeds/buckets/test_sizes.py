@@ -294,3 +294,15 @@ def test_a_field_map_and_exclusions_decide_what_is_measured(tmp_path):
     assert sizes_of(gpuaug.Blend([mapped]), 5) == SIZES[[0, 1, 3, 4, 5]].tolist()
     assert sizes_of(shard, 6, image="jpg") == [[5, 5]] * 6
     assert sizes_of(shard, 6, image="large.jpg") == SIZES[:6].tolist()
+
+
+@pytest.mark.slow
+def test_the_kernels_give_the_cpus_batches_and_skip_the_same_sample(tmp_path, on_kernel):
+    images = [*photos(SIZES[:5]), turned("JPEG", 6), b"<html>"]
+    source = Bucketed(gpuaug.Files(folder_of(tmp_path / "photos", images)), BUCKETS)
+    wanted = list(dataset(source, on_error="skip"))
+    found = list(dataset(source, on_error="skip", **on_kernel))
+    for ours, cpus in zip(found, wanted, strict=True):
+        assert (ours.sample_keys, ours.valid.tolist()) == (cpus.sample_keys, cpus.valid.tolist())
+        # The CPU equals Pillow, and the kernel is held to 1.25 levels of that.
+        torch.testing.assert_close(ours.images.cpu(), cpus.images, rtol=0, atol=1.25 / 255)
