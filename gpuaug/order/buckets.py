@@ -50,7 +50,7 @@ class BucketedSource(NamedTuple):
 def phases(shuffling: Shuffling, buckets: int, lap: int, position: int) -> Phases:
     """For a BucketSchedule. They keep buckets of equal size from coming at the same time."""
     if not shuffling.kind:
-        return (np.arange(buckets) + position) * _GOLDEN % 1
+        return np.asarray((np.arange(buckets) + position) * _GOLDEN % 1, np.float64)
     seed = shuffling.seed
     of_lap = random_numbers(seed, _PHASES, np.array([lap * shuffling.reshuffle]))
     names = (of_lap + position) * buckets + np.arange(buckets)
