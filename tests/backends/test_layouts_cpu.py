@@ -189,7 +189,8 @@ def test_every_frame_of_a_clip_is_padded(memory_format):
     assert torch.equal(canvas.finish()[0][0], torch.stack([still, still], dim=2))
 
 
-def test_a_dropped_batch_serves_one_of_a_similar_size_and_not_a_tiny_one():
+@pytest.mark.parametrize("side", [40, 520], ids=["on the heap", "mapped"])
+def test_a_dropped_batch_serves_one_of_a_similar_size_and_not_a_tiny_one(side):
     plan = Plan([])
     backend = backend_of(plan, torch.float32, "list")
 
@@ -197,6 +198,11 @@ def test_a_dropped_batch_serves_one_of_a_similar_size_and_not_a_tiny_one():
         own = np.array([size])
         return render(backend, plan, [size], KEY, own, [arrange("list", own)])
 
-    first = batch(40, 40).data_ptr()
-    assert [batch(*size).data_ptr() for size in [(44, 44), (30, 40)]] == [first, first]
-    assert batch(4, 4).data_ptr() != first
+    first = batch(side, side).data_ptr()
+    held = batch(4, 4)
+    assert held.data_ptr() != first
+    larger = batch(side + 4, side + 4)
+    assert larger.data_ptr() == first
+    expected = larger.clone()
+    assert batch(side, side).data_ptr() != first
+    assert torch.equal(larger, expected)

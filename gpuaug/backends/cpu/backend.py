@@ -1,6 +1,7 @@
 """The CPU backend: each decode thread resizes its crops and writes them into the batch."""
 
 import math
+import mmap
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -28,6 +29,7 @@ _SCRATCH_BYTES = 48 << 20  # For the regions that a thread has decoded and not y
 
 _SPARE_BATCHES = 3  # An epoch's end frees this many, and the next one's start wants them.
 _MOST_WASTE = 4  # A batch takes no spare memory of more than this many times its size.
+_LEAST_MAPPED = 4 << 20  # A process may have only so many mappings.
 
 
 class CpuPass:
@@ -105,8 +107,20 @@ class CpuPass:
                 if size <= len(spare) <= _MOST_WASTE * size:
                     return spare
                 self._spare.appendleft(spare)
+        if self.output.size:
+            return np.empty(size, np.uint8)
         # With room for a larger batch. Pages that are never written cost nothing.
-        return np.empty(size if self.output.size else size + size // 2, np.uint8)
+        return _off_the_heap(size + size // 2)
+
+
+def _off_the_heap(size: int) -> Bytes:
+    """Memory that goes back to the system when freed. malloc would hoard blocks of many sizes."""
+    if size < _LEAST_MAPPED:
+        return np.empty(size, np.uint8)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Not every system has huge pages.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class CpuBackend(Backend):
