@@ -41,7 +41,7 @@ def _tabulate(
         height, width = extents.size(extent)
         pitch = extents.field(extent, AREA_WIDTH, WIDE)
         plane, area = FRAMES * height * pitch, height * width
-        rows = height * pitch, pitch, width
+        rows = height * pitch, pitch, width  # type: ignore[assignment]
     pair = table + frame // FRAMES * PARAMETERS + 2 * SUBSTEP
     code = tl.load(pair)
     for i in tl.static_range(len(functions)):

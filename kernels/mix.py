@@ -73,8 +73,8 @@ def _mix(
             left = tl.load(drawn + _BOX + 1).to(tl.int32)
             right = tl.load(drawn + _BOX + 3).to(tl.int32)
             pixel = index.to(tl.uint32) // PIXEL
-            x = (pixel % width).to(tl.int32)
-            y = (pixel // width % height).to(tl.int32)
+            x = (pixel % width.to(tl.uint32)).to(tl.int32)
+            y = (pixel // width.to(tl.uint32) % height.to(tl.uint32)).to(tl.int32)
             values = tl.where((y >= top) & (y < bottom) & (x >= left) & (x < right), others, values)
     tl.store(out + row * length + index, values, in_image)
 

@@ -83,7 +83,7 @@ def _folded(centre: tl.tensor, size: tl.tensor, step: tl.tensor, MODE: tl.conste
 @triton.jit
 def _box(centre: tl.tensor, step: tl.tensor, stretch: tl.tensor) -> tl.tuple:
     """A box's first tap and its end, by Pillow's float64 steps, whose rounding decides a tie."""
-    on_grid = (tl.floor(centre / step) + 0.5) * step
+    on_grid = (tl.floor(centre * (1.0 / step.to(tl.float32))) + 0.5) * step
     centre = tl.where(tl.abs(on_grid - centre) < _TIE, on_grid, centre + _TIE)
     before = tl.floor(centre - 0.5 * stretch + 0.5)
     after = tl.floor(centre + 0.5 * stretch + 0.5)

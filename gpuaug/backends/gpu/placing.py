@@ -90,7 +90,8 @@ class Group:
         # That of the output comes last. The levels between launches are planar, with wide rows.
         self.tables = [_table(sizes, areas, corners, values, form, tile, len(arrangements))]
         if len(recolour.launches_of(operations, output.program.substeps, output.boxes)) > 1:
-            areas = -(-sizes // (1, _WIDE)) * (1, _WIDE)
+            areas = sizes.copy()
+            areas[:, 1] += -sizes[:, 1] % _WIDE
             values = 3 * areas.prod(axis=1)
             form = Form(frames=form.frames)
             self.tables.insert(
