@@ -42,10 +42,16 @@ LAYOUTS = "buckets", "padded", "naflex", "qwen"
 MASKS = "multiblock", "random_patch", "tube", "blockwise"
 # Without tensor cores, each multiply-add of the product down is an instruction.
 INSTRUCTIONS_PER_PIXEL = {"sm_90": 150, "sm_75": 300}
-# The only exceptions to "no spills", in bytes: a blur and then a jitter, on channels-last clips.
+# The only exceptions to "no spills", in bytes: a blur and then a jitter, on channels-last clips,
+# and some kernels that also hold an image's extent.
 KNOWN_SPILLS = {
     ("video-float32-last", "_recolour", target): spill
     for target, spill in {"sm_86": 8, "sm_89": 8, "sm_100": 24, "sm_120": 8}.items()
+} | {
+    ("list-deit", "_recolour", "sm_90"): 8,
+    ("naflex-deit", "_recolour", "sm_90"): 8,
+    ("padded", "_resize", "sm_100"): 32,
+    ("naflex", "_resize", "sm_100"): 56,
 }
 
 
@@ -128,7 +134,7 @@ def test_the_other_colour_chains_and_formats_fit_their_budget(compiler, target):
 
 
 def varying_faults(compiler, target, cases):
-    """Outputs whose rows have an odd length are stored a value at a time."""
+    """Stores may be narrow, since a row may have an odd length."""
     report = compiler.report("extents", targets=[target], cases=cases, disassemble=False)
     assert {usage["case"] for usage in report} == set(cases)
     for usage in report:
