@@ -60,7 +60,8 @@ class Paired(SpatialTarget):
             pixels. A map takes only Normalize, unless a ToRGB makes a picture of it.
         scale: It is this many times as high and as wide as the image, in the data and the batch.
         interpolation: How it is resized. By default a picture is resized as the image is, and a
-            map by "nearest", which blends no holes or edges.
+            map by "nearest", which blends no holes or edges. Where the image draws a "random"
+            filter, its pair draws none, and always takes bicubic.
     """
 
     steps: Any = ()

@@ -1,17 +1,17 @@
 """A Dataset's `targets`, on their way from a record to a batch."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Filter, Size
-from gpuaug.core.values.record import Raster, Record
+from gpuaug.core.values.record import IMAGE_EXTENSIONS, Raster, Record, kind
 from gpuaug.core.values.spans import Moves
 from gpuaug.decode import orientation
 from gpuaug.decode.base import check_size
@@ -23,10 +23,10 @@ from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import Converter
 from gpuaug.samples.members import Members
 from gpuaug.targets import carrying
-from gpuaug.targets.base import SpatialTarget, Target, is_name
+from gpuaug.targets.base import SpatialTarget, Target, is_name, numbers_of
 from gpuaug.targets.boxes import Boxes, Corners
 from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
-from gpuaug.targets.label_map import LabelMap
+from gpuaug.targets.label_map import LabelMap, shows_stack
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.plan import Plan
@@ -40,6 +40,7 @@ __all__ = [
     "target_names",
 ]
 
+_FIRST_SAMPLES = 16  # How many may have to show whether a LabelMap has stacks.
 _SAY_HOW = (
     "Pass exif=True if it was drawn on the upright image, as a viewer shows it, or exif=False if "
     "on the image as it is stored"
@@ -60,8 +61,10 @@ def check_targets(targets: object) -> dict[str, Target]:
     checked = dict(targets)
     for _, name in carried_by(targets):
         target = targets.get(name)
-        if isinstance(target, LabelMap):
+        if isinstance(target, LabelMap) and target.stacked is not False:
             checked[name] = replace(target, stacked=True)
+        elif isinstance(target, LabelMap):
+            raise SettingsError(f"Boxes carry {name!r}, so it is a stack. Leave out stacked=False.")
         elif target:
             raise SettingsError(
                 f"Boxes carry {name!r}, which is a {type(target).__name__} too. Take it out of "
@@ -132,6 +135,23 @@ class Targets(Collator):
     def __bool__(self) -> bool:
         return bool(self._all)
 
+    def find_stacks(
+        self, members: Members, numbers: Sequence[int], read: Callable[[int], Record]
+    ) -> None:
+        """Before any batch: let the data's first samples say which label maps are `stacked`."""
+        for name, target in self.spatial.items():
+            if not isinstance(target, LabelMap) or target.stacked is not None:
+                continue
+            if kind(name) in IMAGE_EXTENSIONS:  # An image file holds no stack.
+                continue
+            for number in numbers[:_FIRST_SAMPLES]:
+                with suppress(Fault):  # It is raised when the sample's turn comes.
+                    content = members.target(read(number), name, is_picture=True)
+                    stacked = shows_stack(numbers_of(self._opened(target, content)[0], name))
+                    if stacked is not None:
+                        self._all[name] = self.spatial[name] = replace(target, stacked=stacked)
+                        break
+
     def read(self, members: Members, record: Record) -> RowTargets:
         """One sample's targets, as they are stored. Raises the sample's Fault."""
         row = RowTargets({}, set())
@@ -155,13 +175,9 @@ class Targets(Collator):
         return row
 
     def corners(self, row: RowTargets, size: Size) -> Corners:
-        """Before `follow`: the corners of all of a row's boxes, in the pixels of its photo."""
-        found = [
-            target.in_pixels(row.values[name], size)
-            for name, target in self.spatial.items()
-            if isinstance(target, Boxes)
-        ]
-        return np.concatenate([np.zeros((0, 4)), *found])
+        """Before `follow`: the corners of a row's first Boxes, in the pixels of its photo."""
+        name, first = next((k, v) for k, v in self.spatial.items() if isinstance(v, Boxes))
+        return first.in_pixels(row.values[name], size)
 
     def follow(
         self,

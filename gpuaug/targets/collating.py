@@ -1,7 +1,6 @@
 """Makes a batch's `targets` of its rows'."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ from gpuaug.core.values.layouts import Arrangement
 from gpuaug.targets import carrying
 from gpuaug.targets.base import SpatialTarget, Target
 from gpuaug.targets.boxes import Boxes
-from gpuaug.targets.label_map import LabelMap
 
 
 class RowTargets(NamedTuple):
@@ -29,9 +27,8 @@ def carried_by(targets: Mapping[str, Target]) -> list[tuple[str, str]]:
 
 class Collator:
     def __init__(self, targets: Mapping[str, Target]) -> None:
-        self._all = targets
+        self._all = dict(targets)
         self._carried = carried_by(targets)
-        self._stacked: set[str] = set()  # The label maps that have turned out to be stacks.
 
     def collate(
         self,
@@ -56,8 +53,6 @@ class Collator:
                 _check_even([value.shape for value in values], sample_keys, name)
                 batch[name] = target.collate(values, device)
                 continue
-            if isinstance(target, LabelMap):
-                target = self._as_found(name, target, [views[0] for views in values])
             for row in ignored:
                 values[row] = [target.blank(view) for view in values[row]]
             followed[name] = list(zip(*values, strict=True))
@@ -80,12 +75,6 @@ class Collator:
                 for own, entry in zip(dicts, entries, strict=True):
                     own[name] = entry
         return batch
-
-    def _as_found(self, name: str, target: LabelMap, rows: Sequence[Any]) -> LabelMap:
-        """The target, `stacked` from the first stack on, so that its form does not flip back."""
-        if target.has_stacks(rows):
-            self._stacked.add(name)
-        return replace(target, stacked=True) if name in self._stacked else target
 
 
 def made_up_targets(

@@ -59,19 +59,39 @@ def test_carried_labels_are_not_the_samples_label():
     assert batch.labels.tolist() == [-100]
 
 
-def test_a_stack_of_one_mask_is_a_stack_once_there_have_been_others():
-    items = [scene(count) for count in (1, 2, 1, 1)]
-    batches = load(items, 2, transform=[gpuaug.Pad(2)], label=None, targets={"masks": LabelMap()})
-    stacks = [stack for batch in batches for stack in batch.targets["masks"]]
-    for stack, item in zip(stacks, items, strict=True):
+def test_a_stack_of_one_mask_is_padded_as_a_stack():
+    items = [scene(1), scene(1)]
+    targets = {"masks": LabelMap(stacked=True)}
+    (batch,) = load(items, transform=[gpuaug.Pad(2)], label=None, targets=targets)
+    for stack, item in zip(batch.targets["masks"], items, strict=True):
         np.testing.assert_array_equal(stack, np.pad(item["masks"], [(0, 0), (2, 2), (2, 2)]))
 
 
-def test_maps_and_stacks_do_not_mix():
-    for odd, message in (np.ones((24, 32)), "in one form"), (np.full((1, 24, 32), 300), "at most"):
-        items = [scene(2), scene(1) | {"masks": odd}]
-        with pytest.raises(gpuaug.DataError, match=f"Sample '1' .*{message}"):
-            list(load(items, label=None, targets={"masks": LabelMap()}))
+RGB = np.array(picture(0, 24, 32))
+PICTURES = {
+    "channels last": RGB,
+    "channels first": RGB.transpose(2, 0, 1),
+    "pure colours": 255 * scene(3)["masks"].astype(np.uint8),
+    "floats": scene(3)["masks"].astype(np.float32),
+    "grey as RGB": scene(1)["masks"].repeat(3, axis=0),
+}
+
+
+@pytest.mark.parametrize("kind", PICTURES)
+def test_a_picture_is_not_taken_for_three_masks(kind):
+    bad, good = (scene(0) | {"map": own} for own in (PICTURES[kind], np.ones((24, 32))))
+    settings = {"label": None, "targets": {"map": LabelMap()}}
+    with pytest.raises(gpuaug.DataError, match=r"has colours|pass LabelMap\(stacked=True\)"):
+        list(load([bad], **settings))
+    assert keys(load([bad, good], on_error="skip", **settings)) == ["1", "1"]
+
+
+def test_a_stack_among_maps_is_a_bad_sample():
+    items = [scene(5), scene(5) | {"map": scene(5)["masks"]}]
+    settings = {"label": None, "targets": {"map": LabelMap()}}
+    with pytest.raises(gpuaug.DataError, match=r"sample '1' .*LabelMap\(stacked=True\)"):
+        list(load(items, 1, **settings))
+    assert keys(load(items, on_error="skip", **settings)) == ["0", "0"]
 
 
 @pytest.mark.parametrize("shape", [(1, 9, 8), (2, 9, 3), (0, 9, 2)])
@@ -116,3 +136,5 @@ def test_boxes_refuse_to_carry_what_they_cannot():
             Boxes(carry=carry)
     with pytest.raises(gpuaug.SettingsError, match="Take it out of targets"):
         load([scene(1)], targets=TARGETS | {"classes": gpuaug.Values()})
+    with pytest.raises(gpuaug.SettingsError, match="Leave out stacked=False"):
+        load([scene(1)], targets=TARGETS | {"masks": LabelMap(stacked=False)})

@@ -13,6 +13,7 @@ from tests.targets.scenes import TARGETS, assert_objects_lie_on, scene
 SIZES = [(24, 32), (20, 28), (36, 20), (28, 28)]
 ITEMS = [scene(count, *size) for count, size in zip((4, 0, 1, 3), SIZES, strict=True)]
 FLIPS = [gpuaug.RandomHorizontalFlip(), gpuaug.RandomVerticalFlip()]
+LETTERBOX = Padded(41, center=True)
 
 
 def batch_of(items=ITEMS, **settings):
@@ -77,6 +78,24 @@ def test_normalized_boxes_are_shares_of_the_image_or_of_a_letterbox(center, shar
     torch.testing.assert_close(batch.targets["shares"][0]["boxes"], torch.tensor([shares]))
 
 
+@pytest.mark.parametrize("layout", ["list", Padded(), LETTERBOX], ids=repr)
+def test_boxes_in_pixels_and_in_shares_lie_where_the_matrices_lead(layout):
+    box = np.array([3.0, 4, 15, 17])
+    items = [
+        item | {"pixels": [box], "shares": [box / np.tile(size[::-1], 2)]}
+        for item, size in zip(ITEMS, SIZES, strict=True)
+    ]
+    targets = {"pixels": gpuaug.Boxes(), "shares": gpuaug.Boxes(normalized=True)}
+    steps = [gpuaug.Resize(None, max_size=27), *FLIPS]
+    batch = batch_of(items, transform=steps, targets=targets, layout=layout)
+    for row, matrix in enumerate(batch.matrices.numpy()):
+        moved = np.sort(box.reshape(2, 2) @ matrix[:, :2].T + matrix[:, 2], axis=0).ravel()
+        height, width = (41, 41) if layout == LETTERBOX else batch.sizes[row].tolist()
+        pixels, shares = (batch.targets[name][row]["boxes"][0].numpy() for name in targets)
+        np.testing.assert_allclose(pixels, moved, atol=1e-4)
+        np.testing.assert_allclose(shares * ([width, height] * 2), moved, atol=1e-4)
+
+
 def test_a_pairs_padding_is_zero_after_its_normalize_or_else_the_fill():
     targets = {"hint": gpuaug.Paired(gpuaug.Normalize(0.5, 0.5))}
     for fill, corner in (None, [0, 0, 0]), ((0, 255, 51), [-1, 1, -0.6]):
@@ -122,16 +141,15 @@ def form_of(value):
 
 @pytest.mark.slow
 def test_they_follow_photos_that_the_device_decodes(on_kernel):
-    items = [
-        item | {"image": encode(Image.fromarray(item["image"]).convert("RGB"))} for item in ITEMS
-    ]
+    plain = ITEMS[::2]  # One lies across and one upright, so each is padded.
+    items = [own | {"image": encode(Image.fromarray(own["image"]).convert("RGB"))} for own in plain]
     layout = Padded(center=True)
     data = load(
         items, transform=FLIPS, targets=TARGETS, layout=layout, decode_on="device", **on_kernel
     )
     (batch,) = data
     assert data.stats()["device_decodes"] == len(items)
-    assert_all_lie_on(batch_of(layout=layout).images.to(batch.images.device), batch.targets)
+    assert_all_lie_on(batch_of(plain, layout=layout).images.to(batch.images.device), batch.targets)
 
 
 def test_an_iou_crop_keeps_the_objects_whose_centres_it_holds():
@@ -145,6 +163,16 @@ def test_an_iou_crop_keeps_the_objects_whose_centres_it_holds():
         assert objects["classes"].tolist() == (10 + inside.nonzero()[0]).tolist() != []
         cut_off += int(batch.targets["masks"][row][~inside].any())
     assert cut_off  # Some dropped objects still show in part.
+
+
+def test_an_iou_crop_is_chosen_by_the_first_boxes_alone():
+    items = [scene(1) | {"others": [[20, 12, 30, 22]]}] * 16
+    first = {"boxes_xyxy": gpuaug.Boxes()}
+    alone, beside = (
+        batch_of(items, transform=[gpuaug.RandomIoUCrop()], layout="list", targets=targets).boxes
+        for targets in (first, first | {"others": gpuaug.Boxes()})
+    )
+    assert torch.equal(alone, beside)
 
 
 def test_an_iou_crop_needs_boxes():

@@ -99,12 +99,13 @@ def test_a_large_pair_has_the_stored_pixels_at_scale_times_the_offset(tmp_path, 
         assert torch.equal(batch.targets[name][row], theirs.flip(flips) / 255)
 
 
-@pytest.mark.parametrize("name", ["box", "bicubic", "lanczos"])
+@pytest.mark.parametrize("name", ["box", "bicubic", "lanczos", "random"])
 def test_a_large_pair_is_resized_to_scale_times_the_images_size(tmp_path, name):
     large = picture(1, 48, 64)
     steps = [gpuaug.Resize((13, 19), interpolation=name), gpuaug.CenterCrop(11)]
     (batch,) = paired(tmp_path, "large.png", [png(large)], Paired(scale=2), transform=steps)
-    theirs = large.resize((38, 26), Image.Resampling[name.upper()]).crop((8, 2, 30, 24))
+    how = Image.Resampling[name.replace("random", "bicubic").upper()]
+    theirs = large.resize((38, 26), how).crop((8, 2, 30, 24))
     torch.testing.assert_close(
         levels(batch.targets["large.png"][0]), planes(theirs), atol=1, rtol=0
     )
