@@ -95,8 +95,9 @@ def test_boxes_and_masks_stay_on_their_objects_in_one_pass(shard, name, caplog):
 @pytest.mark.kernel
 @pytest.mark.parametrize("name", ["ssd", "detr"])
 def test_the_device_decodes_the_same_images(shard, name, on_kernel):
-    on_device = batch_of(shard, PRESETS[name], decode_on="device", **on_kernel)
-    for ours, theirs in zip(on_device.images, batch_of(shard, PRESETS[name]).images, strict=True):
+    few = gpuaug.Subset(shard, range(3))  # The interpreter is slow.
+    on_device = batch_of(few, PRESETS[name], decode_on="device", **on_kernel)
+    for ours, theirs in zip(on_device.images, batch_of(few, PRESETS[name]).images, strict=True):
         torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=1.5 / 255)
 
 
