@@ -72,7 +72,8 @@ class Wiring:
     @classmethod
     def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
         check_buckets(settings.plan, settings.rendering.layout, samples.buckets)
-        targets = Targets(settings.targets, settings.decoding, settings.plan)
+        layout = settings.rendering.layout
+        targets = Targets(settings.targets, settings.decoding, settings.plan, layout)
         common = samples.source, settings.members, targets, settings.placement
         images = None
         if plan := settings.plan:

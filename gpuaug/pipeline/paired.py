@@ -179,14 +179,8 @@ class Paired(SpatialTarget):
             raise Fault(f"has a {name!r} that {fault.problem}", fault.advice) from fault.__cause__
         return _PairRow(moved, True)
 
-    def check_in_batch(self, row: _PairRow, first: _PairRow, name: str, *, is_padded: bool) -> None:
-        if (row.is_picture, len(row.values)) != (first.is_picture, len(first.values)):
-            own, usual = (
-                "an 8-bit picture" if each.is_picture else f"a {len(each.values)}-channel map"
-                for each in (row, first)
-            )
-            problem = f"has {own} as its {name!r}, and its batch's first sample {usual}"
-            raise Fault(problem, "Store all with one depth and the same channels")
+    def form_of(self, row: _PairRow) -> str:
+        return "an 8-bit picture" if row.is_picture else f"a {len(row.values)}-channel map"
 
     def blank(self, row: _PairRow) -> _PairRow:
         """No value tells a loss to ignore a pixel, so it stays the pair of the filler's image."""

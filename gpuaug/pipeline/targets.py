@@ -11,6 +11,7 @@ from PIL import Image
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Filter, Size
+from gpuaug.core.values.layouts import Layout, Padded
 from gpuaug.core.values.record import IMAGE_EXTENSIONS, Raster, Record, kind
 from gpuaug.core.values.spans import Moves
 from gpuaug.decode import orientation
@@ -123,10 +124,11 @@ class Targets(Collator):
     """Reads, moves and collates a Dataset's targets. It is false if there are none."""
 
     def __init__(
-        self, targets: Mapping[str, Target], decoding: Decoding, plan: Plan | None = None
+        self, targets: Mapping[str, Target], decoding: Decoding, plan: Plan | None, layout: Layout
     ) -> None:
         super().__init__(targets)
         self._decoding = decoding
+        self._is_padded = isinstance(layout, Padded)
         self.spatial = {k: v for k, v in targets.items() if isinstance(v, SpatialTarget)}
         # A pair's transparency is treated as the image's is, and its deep values are not.
         self._converter = replace(plan.converter, value_range=None) if plan else Converter()
@@ -136,7 +138,10 @@ class Targets(Collator):
         return bool(self._all)
 
     def find_stacks(
-        self, members: Members, numbers: Sequence[int], read: Callable[[int], Record]
+        self,
+        members: Members,
+        first_samples: Callable[[], list[int]],
+        read: Callable[[int], Record],
     ) -> None:
         """Before any batch: let the data's first samples say which label maps are `stacked`."""
         for name, target in self.spatial.items():
@@ -144,7 +149,7 @@ class Targets(Collator):
                 continue
             if kind(name) in IMAGE_EXTENSIONS:  # An image file holds no stack.
                 continue
-            for number in numbers[:_FIRST_SAMPLES]:
+            for number in first_samples()[:_FIRST_SAMPLES]:
                 with suppress(Fault):  # It is raised when the sample's turn comes.
                     content = members.target(read(number), name, is_picture=True)
                     stacked = shows_stack(numbers_of(self._opened(target, content)[0], name))
@@ -200,6 +205,8 @@ class Targets(Collator):
                 else target.follow(value, size, moves, name)
                 for i, moves in enumerate(moves_by_view)
             ]
+            if self._is_padded:  # Any row may be, depending on the rest of its batch.
+                target.check_padding(row.values[name][0], name)
 
     def _check_untagged(self, name: str, value: Any, size: Size, photo_orientation: int) -> None:
         """Refuse a target of a turned photo, unless `exif` says which way up the target lies."""

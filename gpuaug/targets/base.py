@@ -47,8 +47,12 @@ class SpatialTarget(Target):
     def follow(self, value: Any, size: Size, moves: Moves, name: str) -> Any:
         """The value as it lies in one view of a photo of this size. Raises the sample's Fault."""
 
-    def check_in_batch(self, row: Any, first: Any, name: str, *, is_padded: bool) -> None:
-        """Raise a row's Fault if it does not suit the batch's `first`, or a layout's padding."""
+    def check_padding(self, row: Any, name: str) -> None:
+        """Raise the sample's Fault if a layout may not pad what `follow` gave."""
+
+    def form_of(self, row: Any) -> str:
+        """In words, what a row must have in common with the others of its batch."""
+        return ""
 
     @abstractmethod
     def blank(self, row: Any) -> Any:

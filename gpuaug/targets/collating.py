@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gpuaug.core.errors import DataError, Fault
+from gpuaug.core.errors import DataError
 from gpuaug.core.values.layouts import Arrangement
 from gpuaug.targets import carrying
 from gpuaug.targets.base import SpatialTarget, Target
@@ -53,11 +53,12 @@ class Collator:
                 _check_even([value.shape for value in values], sample_keys, name)
                 batch[name] = target.collate(values, device)
                 continue
+            _check_alike([target.form_of(views[0]) for views in values], sample_keys, name)
             for row in ignored:
                 values[row] = [target.blank(view) for view in values[row]]
             followed[name] = list(zip(*values, strict=True))
             spatial[name] = [
-                _collated(target, view, sample_keys, name, device, arrangement)
+                target.collate(view, device, arrangement)
                 for view, arrangement in zip(
                     followed[name], arrangements or repeat(None), strict=False
                 )
@@ -100,25 +101,15 @@ def made_up_targets(
     )
 
 
-def _collated(
-    target: SpatialTarget,
-    rows: Sequence[Any],
-    sample_keys: Sequence[str],
-    name: str,
-    device: torch.device,
-    arrangement: Arrangement | None,
-) -> Any:
-    """One view's entry. What does not suit the rest of its batch shows only now."""
-    for number, (row, key) in enumerate(zip(rows, sample_keys, strict=True)):
-        is_padded = arrangement is not None and arrangement.padded not in (
-            None,
-            tuple(arrangement.sizes[number].tolist()),
-        )
-        try:
-            target.check_in_batch(row, rows[0], name, is_padded=is_padded)
-        except Fault as fault:
-            raise DataError(f"Sample {key!r} {fault.problem}. {fault.advice}.", key=key) from None
-    return target.collate(rows, device, arrangement)
+def _check_alike(forms: Sequence[str], sample_keys: Sequence[str], name: str) -> None:
+    for form, key in zip(forms, sample_keys, strict=True):
+        if form != forms[0]:
+            raise DataError(
+                f"Sample {key!r} has {form} as its {name!r}, and sample {sample_keys[0]!r} "
+                f"{forms[0]}. Either might be right, so on_error skips neither. Store all with one "
+                "depth and the same channels.",
+                key=key,
+            )
 
 
 def _check_even(shapes: Sequence[tuple[int, ...]], sample_keys: Sequence[str], name: str) -> None:

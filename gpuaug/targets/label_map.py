@@ -112,8 +112,8 @@ class LabelMap(SpatialTarget):
                 raise _fill_is_class(name)
         return _MapRow(value, needs_fill)
 
-    def check_in_batch(self, row: _MapRow, first: _MapRow, name: str, *, is_padded: bool) -> None:
-        if is_padded and row.needs_fill:
+    def check_padding(self, row: _MapRow, name: str) -> None:
+        if row.needs_fill:
             raise _fill_is_class(name)
 
     def blank(self, row: _MapRow) -> _MapRow:

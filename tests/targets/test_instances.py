@@ -86,6 +86,29 @@ def test_a_picture_is_not_taken_for_three_masks(kind):
     assert keys(load([bad, good], on_error="skip", **settings)) == ["1", "1"]
 
 
+@pytest.mark.parametrize("telling", [0, 2, 3, 5])
+def test_stacks_have_one_form_from_the_first_batch_on_and_after_a_resume(telling):
+    items = [scene(count) for count in (1, telling, 1)]
+    items[2]["masks"] = 255 * items[2]["masks"].astype(np.uint8)
+    settings = {"transform": [gpuaug.Pad(2)], "label": None, "targets": {"masks": LabelMap()}}
+    state = load(items, 1, **settings).state_dict()
+    for item in items:
+        data = load(items, 1, **settings)
+        data.load_state_dict(state)
+        batches = iter(data)
+        (stack,) = next(batches).targets["masks"]
+        state = data.state_dict()
+        assert stack.tolist() == np.pad(item["masks"], [(0, 0), (2, 2), (2, 2)]).tolist()
+
+
+def test_a_map_among_stacks_is_a_bad_sample():
+    items = [scene(2), scene(1) | {"masks": np.ones((24, 32))}]
+    settings = {"label": None, "targets": {"masks": LabelMap()}}
+    with pytest.raises(gpuaug.DataError, match=r"sample '1' .*where the samples have stacks"):
+        list(load(items, **settings))
+    assert keys(load(items, on_error="skip", **settings)) == ["0", "0"]
+
+
 def test_a_stack_among_maps_is_a_bad_sample():
     items = [scene(5), scene(5) | {"map": scene(5)["masks"]}]
     settings = {"label": None, "targets": {"map": LabelMap()}}

@@ -105,8 +105,10 @@ def test_a_pairs_padding_is_zero_after_its_normalize_or_else_the_fill():
 
 def test_a_layout_does_not_pad_a_map_with_one_of_its_classes():
     items = [item | {"map": 255 * item["masks"].any(axis=0)} for item in ITEMS]
-    with pytest.raises(gpuaug.DataError, match="'0' has 255 as a class"):
+    with pytest.raises(gpuaug.DataError, match=r"sample '0' .*has 255 as a class"):
         batch_of(items, layout=Padded())
+    skipping = batch_of([items[0], *ITEMS[1:]], layout=Padded(), on_error="skip")
+    assert skipping.valid.tolist() == [False, True, True, True]
     batch = batch_of(items, layout=Padded(), targets={"map": gpuaug.LabelMap(-100)})
     assert torch.equal(batch.targets["map"] != -100, batch.pixel_mask)
 

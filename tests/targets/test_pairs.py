@@ -248,7 +248,7 @@ def test_a_bad_pair_makes_a_bad_sample(tmp_path, bad, message):
 
 
 def test_a_batch_of_pictures_and_maps_is_refused(tmp_path):
-    with pytest.raises(gpuaug.DataError, match=r"'1' has a 1-channel map .* an 8-bit picture"):
+    with pytest.raises(gpuaug.DataError, match=r"'1' has a 1-channel map .* '0' an 8-bit picture"):
         list(paired(tmp_path, "hint.png", [png(HINT), png(DEPTH)]))
 
 
