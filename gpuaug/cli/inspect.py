@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> None:
     numbers = np.sort(np.random.default_rng(0).choice(total, examined, replace=False))
     shards = zip(source.paths, counts, strict=True)
     with Lifetime() as lifetime:
-        lifetime.on_close(source.close)
+        lifetime.on_close(source.close_files)
         ahead = source.read_ahead(lifetime, iter(numbers.tolist()), lambda one: [one], examined)
         shown = progress(ahead, "Decoding", "sample", examined)
         found = _examine(source, of_images, of_videos, converter, shown, faults, texts)

@@ -38,7 +38,7 @@ def build(shards: list[str], cache: Path, image: str | None, on_error: str, thre
     work = partial(_index_run, source, members, Buffers(2 * _RUN_BYTES), cache)
     ranges = (range(first, min(first + _RUN, samples)) for first in range(0, samples, _RUN))
     with Lifetime() as lifetime:
-        lifetime.on_close(source.close)
+        lifetime.on_close(source.close_files)
         runs = source.read_ahead(lifetime, ranges, list, _RUN * _QUEUED_RUNS)
         pool = ThreadPoolExecutor(threads)
         lifetime.on_close(partial(pool.shutdown, cancel_futures=True))

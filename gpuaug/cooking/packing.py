@@ -124,7 +124,7 @@ class PackingPass(Pass):
         self._cursor = cursor
         self._thread_count = threads
         feed.inner.prepare()
-        self.on_close(feed.inner.source.close)
+        self.on_close(feed.inner.source.close_files)
 
     def start(self) -> Iterator[Assignment]:
         """Start to cook buffers: the batches that this rank would get at `buffer_size` rows."""

@@ -104,7 +104,7 @@ class SourceStore(Store):
 
     def _close(self) -> None:
         self._interrupted = False  # A lazy reference may outlive the pass, and then list the keys.
-        self.source.close()
+        self.source.close_files()
 
     def _find(self, name: str) -> Iterator[tuple[Record, str, int]]:
         hashes, numbers = self._table or self._list()

@@ -91,7 +91,7 @@ def survey(
     given = source.source if isinstance(source, Repeated) else source
     whole = Blended(given if isinstance(given, Blend) else Blend([given]), reading, lazy=True)
     with Lifetime() as lifetime:
-        lifetime.on_close(whole.close)
+        lifetime.on_close(whole.close_files)
         contents = whole.scan()
         Skipper(on_error, "shards").judge(contents.faults, len(contents.counts))
         total = sum(leaf.selection.size for leaf in whole.tree.leaves())

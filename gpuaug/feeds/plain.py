@@ -130,7 +130,9 @@ class PlainFeed(Feed):
         """Decide shuffle=True: "global", unless that is costly and the data is mixed already."""
         source = self.source
         samples = sum(self._contents.counts)
-        if not source.shard_paths or self._sorting.is_cheap_at_random(source.shard_paths, samples):
+        if not source.shown_shard_paths or self._sorting.is_cheap_at_random(
+            source.shown_shard_paths, samples
+        ):
             return replace(shuffling, kind="global")
         return replace(shuffling, kind="global" if self._is_sorted(range(samples)) else "window")
 
@@ -197,7 +199,7 @@ class _PlainPass(Pass):
         self._feed = feed
         self._cursor = cursor
         feed.prepare()
-        self.on_close(feed.source.close)
+        self.on_close(feed.source.close_files)
 
     def start(self) -> Iterator[Assignment]:
         return self._feed.assignments(self, self.schedule, self._cursor)

@@ -143,11 +143,11 @@ class Resampled(Source):
         shard, within = self._find(number)
         return self.pool.record(shard, within)
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self.pool.in_bulk:
             return None
         shards, within = np.array(list(zip(*map(self._find, numbers), strict=True)))
-        return self.pool.entries(shards, within, members)
+        return self.pool.bulk_entries(shards, within, members)
 
     def sample_keys(self) -> Iterator[str]:
         raise SettingsError("resample=True lists no keys, so there is no primary store.")
@@ -159,7 +159,7 @@ class Resampled(Source):
     def own_number(self, number: int) -> None:
         """Not known, since it depends on the counts of shards that have not been drawn."""
 
-    def close(self) -> None:
+    def close_files(self) -> None:
         self.pool.close()
 
     def shards_drawn_for(self, numbers: list[int]) -> Iterator[int]:

@@ -321,7 +321,7 @@ class RunReader:
             return None
         if cached and source.opens_each_image:  # Its entries would open the cached files too.
             return None
-        entries = source.entries(numbers, self._members)
+        entries = source.bulk_entries(numbers, self._members)
         if not entries:
             return None
         if cached:

@@ -110,11 +110,11 @@ class _TorchSubset(Source):
     def locate(self, number: int) -> tuple[str, str]:
         return self._whole.locate(self._numbers.item(number))
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        return self._whole.entries(self._numbers[numbers].tolist(), members)
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
+        return self._whole.bulk_entries(self._numbers[numbers].tolist(), members)
 
-    def close(self) -> None:
-        self._whole.close()
+    def close_files(self) -> None:
+        self._whole.close_files()
 
 
 class _MapStyle(Source):

@@ -33,7 +33,7 @@ class Source(ABC):
 
     # The class names in the order of their labels, if they are known. They need no `scan`.
     classes: list[str] | None = None
-    opens_each_image = False  # Whether `entries` opens each image's file to learn its size.
+    opens_each_image = False  # Whether `bulk_entries` opens each file to learn its size.
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -77,7 +77,7 @@ class Source(ABC):
 
     # For a source that reads files.
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         """Where the first few of these samples lie, for a read in bulk. None says to `read`."""
         return None
 
@@ -86,13 +86,13 @@ class Source(ABC):
         """Whether records hold so many files open that a thread should take no more for now."""
         return False
 
-    def close(self) -> None:  # noqa: B027
+    def close_files(self) -> None:  # noqa: B027
         """Let go of open files. A later `read` opens them again."""
 
     # For a source of shards, which are cheapest to read in runs and may be remote.
 
     @property
-    def shard_paths(self) -> Sequence[str]:
+    def shown_shard_paths(self) -> Sequence[str]:
         """The paths of its shards as they may be shown. Empty if reading at random is free."""
         return ()
 

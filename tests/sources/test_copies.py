@@ -312,3 +312,13 @@ def test_clearing_spares_what_a_run_is_reading(tmp_path, cache, capsys):
 def test_the_command_makes_no_folder(cache, capsys):
     assert "total" in command(capsys, cache, "--clear")
     assert not cache.exists()
+
+
+def test_unpacking_a_shard_twice_does_not_keep_all_later_ones(tmp_path, cache):
+    def back_once(epoch, count):
+        return [*range(1, 5 * EACH), 0, *range(5 * EACH, count)]
+
+    paths = shards(tmp_path, count=20)
+    data = dataset(paths, cache, shuffle=back_once, cache_size=2 * SHARD_BYTES)
+    most = max(len(list(cache.glob("unpacked/*.tar"))) for _ in data)
+    assert most <= 5

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import gpuaug
+from gpuaug.samples.label_reader import LabelReader
 from gpuaug.samples.members import Members
 from tests.support.references import assert_same
 from tests.support.shards import encode, load, photo_shard, picture, tar, write
@@ -64,7 +65,7 @@ def test_plain_samples_make_no_record(monkeypatch, tmp_path, kind):
     }.get(kind, paths)
     settings = {"resample": True, "steps_per_epoch": 4} if kind == "resampled" else {}
     data = load(source, 6, shuffle=True, **settings)
-    monkeypatch.setattr(Members, "label", lambda *args: sys.exit("a record was asked"))
+    monkeypatch.setattr(LabelReader, "read", lambda *args: sys.exit("a record was asked"))
     for batch in data:
         labels = [0, 1] if kind == "folder" else map(int, batch.sample_keys)
         assert sorted(batch.labels.tolist()) == sorted(labels)

@@ -82,7 +82,7 @@ def test_no_more_files_are_opened_than_one_run_reads(root, monkeypatch):
     )
     reading = Reading(cache_dir=root, max_member_bytes=1 << 20, seek_index=False)
     source = indexed.IndexedFolder(gpuaug.ImageFolder(root), reading)
-    entries = source.entries(list(range(8)), Members(None, "auto", ()))
+    entries = source.bulk_entries(list(range(8)), Members(None, "auto", ()))
     assert entries.keys == ["cat/0.JPEG", "cat/1.JPEG"]
 
 

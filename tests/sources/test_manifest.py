@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 import time
+import zipfile
 
 import pytest
 
@@ -154,3 +155,22 @@ def test_indexing_does_not_list_the_cache_for_each_shard(small, tmp_path, monkey
     monkeypatch.setattr("gpuaug.core.system.cache.remove_abandoned", count)
     assert main(["index", str(small), "-o", str(tmp_path), "--workers", "1"]) == 0
     assert listings.value <= 1
+
+
+def test_a_fault_that_a_release_stored_without_a_code_needs_no_new_scan(tmp_path, monkeypatch):
+    shard = photo_shard(tmp_path / "a.tar", range(3))
+    shard.write_bytes(shard.read_bytes()[:600])
+    settings = {"cache_dir": tmp_path / "cache"}
+    with pytest.raises(gpuaug.DataError) as first:
+        samples(shard, **settings)
+    (stored,) = (path for path in (tmp_path / "cache").rglob("*") if zipfile.is_zipfile(path))
+    with zipfile.ZipFile(stored) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    del entries["fault-code"]
+    with zipfile.ZipFile(stored, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+    monkeypatch.delattr("gpuaug.sources.shards.tar.list_tar")
+    with pytest.raises(gpuaug.DataError) as second:
+        samples(shard, **settings)
+    assert str(second.value) == str(first.value)

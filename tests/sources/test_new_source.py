@@ -61,3 +61,14 @@ def test_it_is_a_part_of_a_blend(path, small):
     assert samples(blend) == list(zip(KEYS, LABELS, strict=True))[3:7] + numbered(range(23))
     weighted = gpuaug.Blend([gpuaug.Part(ZipImages(path), weight=3), gpuaug.Part(small, weight=1)])
     assert sum(key in KEYS for key in keys(load(weighted, steps_per_epoch=5))) == 15
+
+
+def test_a_subclass_may_use_ordinary_names_for_things_of_its_own(path):
+    class Mine(ZipImages):
+        entries = shard_paths = ("a", "b")
+
+        def close(self):
+            raise AssertionError("It is the user's to call.")
+
+    expected = list(load(ZipImages(path), **TRAIN))
+    assert_same(list(load(Mine(path), **TRAIN)), expected)

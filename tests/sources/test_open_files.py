@@ -27,7 +27,7 @@ def test_a_held_record_does_not_hide_a_change_from_the_next_pass(tmp_path):
     source = Shards([path], Reading(cache_dir=tmp_path / "cache"))
     source.scan()
     held = source.read(0)
-    source.close()
+    source.close_files()
     photo_shard(path, [1, 2])
     with pytest.raises(gpuaug.Error, match="changed while it was in use"):
         source.read(0)

@@ -147,10 +147,10 @@ class Blended(Source):
         leaf, own = self._find(number)
         return leaf.read(own)
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self._shards or not self._shards.pool.in_bulk or not self._as_stored:
             return None
-        return self._shards.entries(self._in_shards(numbers), members)
+        return self._shards.bulk_entries(self._in_shards(numbers), members)
 
     def locate(self, number: int) -> tuple[str, str]:
         leaf, own = self._find(number)
@@ -186,9 +186,9 @@ class Blended(Source):
             lifetime, batches, lambda batch: self._in_shards(numbers_of(batch)), window
         )
 
-    def close(self) -> None:
+    def close_files(self) -> None:
         for source in self._sources:
-            source.close()
+            source.close_files()
 
     def read_at_random(self, shards: int, samples: int) -> None:
         if self._shards:

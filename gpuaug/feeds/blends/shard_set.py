@@ -132,8 +132,8 @@ class ShardSection(Source):
     def read(self, number: int) -> Record:
         return self._whole.read(self.first + number)
 
-    def close(self) -> None:
-        self._whole.close()
+    def close_files(self) -> None:
+        self._whole.close_files()
 
     def _check_counts(self, damaged: set[str | None]) -> None:
         """Compare the counts with Energon's, which may include a file such as README.txt."""

@@ -41,7 +41,7 @@ class IndexedFolder(Source):
         record.use_seeks(self._seeks, number)
         return record
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         wanted = np.array(numbers)
         keys = self._folder._keys_of(numbers)
         extensions = [key.rpartition(".")[2] for key in keys]
@@ -75,7 +75,7 @@ class IndexedFolder(Source):
     def sample_keys(self) -> Iterator[str]:
         return self._folder.sample_keys()
 
-    def close(self) -> None:
+    def close_files(self) -> None:
         vars(self).pop("_seeks", None)
 
     @cached_property

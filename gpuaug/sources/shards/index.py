@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -38,9 +39,14 @@ _TWO_STARTS = struct.Struct("<4q")
 _MEMBER = struct.Struct("<3q")
 
 _IGNORED_NAMES = 5
-# The codes of faults. A fault that was stored without one may be a false alarm, so is found anew.
+# The codes of faults.
 DAMAGED = "damaged"
 OTHER_FORMAT = "other format"
+# For the migration of faults that releases stored without a code. Those words no longer change.
+_RELEASED_FALSE_ALARM = re.compile(
+    r"bytes without tar's end marker|there is no valid tar header|Check the file$"
+)
+_RELEASED_OTHER_FORMAT = ", not a tar archive"
 
 # The optional entries of a stored index.
 _FAULT_CODE = "fault-code"
@@ -261,6 +267,13 @@ def build(
     )
 
 
+def released_fault_code(fault: list[str] | None) -> str | None:
+    """The code of a fault that was stored without one, or None if it may be a false alarm."""
+    if not fault or _RELEASED_FALSE_ALARM.search(". ".join(fault)):
+        return None
+    return OTHER_FORMAT if fault[0].endswith(_RELEASED_OTHER_FORMAT) else DAMAGED
+
+
 def load(file: Path | BinaryIO) -> Index | None:
     """A stored index, or None if it is missing, damaged (zip has checksums), too old or too new."""
     try:
@@ -271,7 +284,8 @@ def load(file: Path | BinaryIO) -> Index | None:
         stored = json.loads(entries["summary"])
         if stored.pop("version") != VERSION:
             return None
-        summary = Summary(**stored, fault_code=entries.get(_FAULT_CODE, b"").decode() or None)
+        code = entries.get(_FAULT_CODE, b"").decode() or released_fault_code(stored["fault"])
+        summary = Summary(**stored, fault_code=code)
         names = json.loads(entries["names"])
         found = Index(
             summary,

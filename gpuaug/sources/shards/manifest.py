@@ -72,7 +72,9 @@ class Manifest:
         self.samples: list[int] = columns["samples"]
         self.digests: list[str] = columns["digest"]
         self.faults: list[list[str] | None] = columns["fault"]
-        self.fault_codes: list[str | None] = columns.get("fault_code") or [None] * len(self.names)
+        self.fault_codes: list[str | None] = columns.get("fault_code") or [
+            index.released_fault_code(fault) for fault in self.faults
+        ]
         self.spots: list[int] = columns["spots"]
         self._ends: list[int] = columns["end"]
 

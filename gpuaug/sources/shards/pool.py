@@ -165,7 +165,7 @@ class ShardPool:
             for number in range(min(self._expected(shard).samples, _FIRST_SAMPLES)):
                 yield from self.shard(shard).record(number).names
 
-    def entries(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
+    def bulk_entries(self, shards: Integers, within: Integers, members: Members) -> Entries | None:
         """As for a `Source`, if `in_bulk`. A sample is a shard, and a number within it."""
         opened = []
         for number in shards.tolist():

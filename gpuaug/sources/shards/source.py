@@ -61,7 +61,7 @@ class Shards(Source):
         return self.pool.open_files.crowded
 
     @property
-    def shard_paths(self) -> Sequence[str]:
+    def shown_shard_paths(self) -> Sequence[str]:
         return self.paths
 
     def read_at_random(self, shards: int, samples: int) -> None:
@@ -98,12 +98,12 @@ class Shards(Source):
             return TarRecord(opened, index.sample(within), None, (), index.signatures.data, within)
         return self.pool.record(shard, within)
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         if not self.pool.in_bulk:
             return None
         wanted = np.array(numbers, np.int64)
         shards = self._first_array.searchsorted(wanted, "right") - 1
-        return self.pool.entries(shards, wanted - self._first_array[shards], members)
+        return self.pool.bulk_entries(shards, wanted - self._first_array[shards], members)
 
     def sample_keys(self) -> Iterator[str]:
         for shard in range(len(self.paths)):
@@ -115,7 +115,7 @@ class Shards(Source):
     def index(self, shard: int) -> Index:
         return self.pool.shard(shard).index()
 
-    def close(self) -> None:
+    def close_files(self) -> None:
         self.pool.close()
 
     def read_ahead(

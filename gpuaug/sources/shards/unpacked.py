@@ -23,6 +23,7 @@ VERSION = 1
 # An order thrashes once so many shards were unpacked anew, with so few samples for each unpacking.
 _MAX_REPEATS = 8
 _MIN_SAMPLES = 16
+_KEPT_PER_REPEAT = 2  # Shards that stay open.
 
 log = logging.getLogger("gpuaug")
 
@@ -30,8 +31,8 @@ log = logging.getLogger("gpuaug")
 class Copies:
     """Finds and makes a source's copies. One whose file is open is not evicted.
 
-    So unpacking a shard first closes the others, until a shard has to be unpacked twice in a pass.
-    That shows that the order reads more shards at once than fit, and from then on they stay open.
+    So unpacking a shard first closes the others. A shard that has to be unpacked twice in a pass
+    shows that the order reads more shards at once than fit, so each such repeat leaves more open.
 
     `name` is a shard's name in the cache, and `stamp` is as in the summary of its index.
     """
@@ -55,7 +56,7 @@ class Copies:
         self, name: str, stamp: list[int], packed: BinaryIO
     ) -> Iterator[tuple[BinaryIO, Fault | None]]:
         """The new copy, and what is wrong with the shard. Raises OSError if the disk is full."""
-        while not self._repeats and len(self._opened) > 1:
+        while len(self._opened) > 1 + _KEPT_PER_REPEAT * self._repeats:
             self._opened.drop_oldest()
         unpackings = len(self._unpacked) + self._repeats
         thrashes = (
