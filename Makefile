@@ -48,6 +48,7 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.loaders --all $(ARGS)
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
+	$(BIN)/python -m benchmarks.shapes $(ARGS)
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads $(ARGS)
 	$(BIN)/python -m benchmarks.jpeg_host $(ARGS)

@@ -425,3 +425,8 @@ def test_a_tiny_detr_learns(coco, transformers):
         return model(samples.tensors, pixel_mask=~samples.mask, labels=labels).loss
 
     assert_learns(model, small_detr(coco, 4), loss_of, steps=30, rate=5e-3)
+
+
+def test_detr_refuses_centred_images():
+    with pytest.raises(gpuaug.SettingsError, match="top left"):
+        gpuaug.recipes.detr("unread.json", 2, layout=gpuaug.Padded(center=True))

@@ -123,6 +123,8 @@ def detr(
     keywords, which replace the published values.
     """
     train = checks.flag("train", train)
+    if getattr(options.get("layout"), "center", False):
+        raise gpuaug.SettingsError("DETR's boxes need images at the top left, so not center=True.")
     objects = coco.CocoObjects(checks.flag("masks", masks))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         source = coco.open_file(source, options.pop("root", None), masks=masks)

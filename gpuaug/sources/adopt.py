@@ -110,14 +110,14 @@ class _TorchSubset(Source):
     def locate(self, number: int) -> tuple[str, str]:
         return self._whole.locate(self._numbers.item(number))
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
-        return self._whole.entries(self._numbers[numbers].tolist(), members)
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
+        return self._whole.bulk_entries(self._numbers[numbers].tolist(), members)
 
     def stamp(self, numbers: Sequence[int]) -> Stamp | None:
         return self._whole.stamp(self._numbers[numbers].tolist())
 
-    def close(self) -> None:
-        self._whole.close()
+    def close_files(self) -> None:
+        self._whole.close_files()
 
 
 class _MapStyle(Source):

@@ -141,8 +141,8 @@ class ShardSection(Source):
     def fetch(self, numbers: range) -> None:
         self._whole.fetch(self._among_all(numbers))
 
-    def close(self) -> None:
-        self._whole.close()
+    def close_files(self) -> None:
+        self._whole.close_files()
 
     def _among_all(self, numbers: Sequence[int]) -> range:
         return range(self.first + numbers[0], self.first + numbers[-1] + 1)

@@ -59,7 +59,7 @@ class Measurer:
         """A row for each sample that the leaf keeps. Only selected ones need be known."""
         sizes = np.zeros((len(leaf.kept), 2), np.uint16)
         with Lifetime() as lifetime:
-            lifetime.on_close(leaf.source.close)
+            lifetime.on_close(leaf.source.close_files)
             for block, found in self._measured(leaf, lifetime):
                 own = found.sizes(self.exif)[_rows(leaf, block)]
                 if own.max() > np.iinfo(sizes.dtype).max:

@@ -41,7 +41,7 @@ class IndexedFolder(Source):
         record.use_seeks(self._seeks, number)
         return record
 
-    def entries(self, numbers: list[int], members: Members) -> Entries | None:
+    def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         wanted = np.array(numbers)
         keys = self._folder._keys_of(numbers)
         extensions = [key.rpartition(".")[2] for key in keys]
@@ -83,7 +83,7 @@ class IndexedFolder(Source):
         first, *_ = self._folder._keys_of([0])
         return Stamp.of_files(f"{root / first} {numbers[0]}", paths)
 
-    def close(self) -> None:
+    def close_files(self) -> None:
         vars(self).pop("_seeks", None)
 
     @cached_property
