@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, cell, launch_options, thin, words
+from gpuaug.kernels.choice import below, grid_position, launch_options, thin, words
 
 # gpuaug.masks.blockwise explains these.
 _TRIES = tl.constexpr(10)
@@ -59,7 +59,7 @@ def _blockwise(
     goal = tl.load(table + _FIELDS * row + _GOAL).to(tl.int32)
     offset = tl.load(table + _FIELDS * row + _OFFSET)
     patch = tl.arange(0, BLOCK)
-    y, x = cell(patch, columns)
+    y, x = grid_position(patch, columns)
     in_grid = patch < patches
 
     # Add blocks until the goal is met, or too many in a row do not fit.

@@ -26,7 +26,7 @@ def below(word: tl.tensor, bound: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def cell(patch: tl.tensor, columns: tl.tensor) -> tl.tuple:
+def grid_position(patch: tl.tensor, columns: tl.tensor) -> tl.tuple:
     """Each patch's row and column. For numbers of 16 bits, a product divides exactly."""
     factor = tl.full((), 2**32 - 1, tl.uint32) // columns.to(tl.uint32)
     row = tl.umulhi(patch.to(tl.uint32) + 1, factor).to(tl.int32)

@@ -11,7 +11,7 @@ from gpuaug.kernels.choice import (
     PRIORITY_SHIFT,
     TIER_SHIFT,
     below,
-    cell,
+    grid_position,
     launch_options,
     smallest,
     words,
@@ -62,10 +62,10 @@ def _multiblock(
     sample = tl.program_id(0).to(tl.int64)
     position = first + sample
     patch = tl.arange(0, BLOCK)
-    y, x = cell(patch, columns)
+    y, x = grid_position(patch, columns)
     area = target_height * target_width
     # If `patch` counts within a target, this is how far it lies from the corner, in the grid.
-    within = patch + cell(patch, target_width)[0] * (columns - target_width)
+    within = patch + grid_position(patch, target_width)[0] * (columns - target_width)
 
     # Draw the targets until they leave room for a context. The last attempt stacks them on one
     # spot, which the caller has checked to be enough.

@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gpuaug.kernels.choice import below, cell, launch_options, thin, words
+from gpuaug.kernels.choice import below, grid_position, launch_options, thin, words
 
 _PRIORITY_DRAWS = tl.constexpr(1 << 19)  # From `first_draw`. The draws before it place the blocks.
 
@@ -45,7 +45,7 @@ def _tube(
     position = first + sample
     is_target = tl.program_id(1) == 1
     patch = tl.arange(0, BLOCK)
-    y, x = cell(patch, columns)
+    y, x = grid_position(patch, columns)
     in_grid = patch < patches
 
     # Draw the blocks until they leave a context. The last attempt stacks them on one spot, which
