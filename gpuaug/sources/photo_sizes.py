@@ -69,5 +69,6 @@ def load(stored: bytes, samples: int, stamp: str = "") -> PhotoSizes | None:
         head = json.loads(text)
         if unpacker.eof and (head["version"], head["stamp"]) == (VERSION, stamp):
             choices = {Choice(tuple(map(str, names)), *rest) for names, *rest in head["choices"]}
-            return PhotoSizes(np.frombuffer(body, "<u4").reshape(3, samples).copy(), choices)
+            if all(0 <= choice.place < len(choice.names) for choice in choices):
+                return PhotoSizes(np.frombuffer(body, "<u4").reshape(3, samples).copy(), choices)
     return None

@@ -1,5 +1,6 @@
 """The feed of a source that has a Bucketed in it."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from functools import cached_property, partial
@@ -27,11 +28,14 @@ from gpuaug.sources.base import Contents
 _NEAR_CANDIDATES = 4
 _FAR_CANDIDATES = 32
 
+log = logging.getLogger("gpuaug")
+
 
 class BucketFeed(BlendFeed):
     """A lone source is a blend of one, so that Subset, Weighted and Blend nest in any way."""
 
     _runs_on = False
+    _has_warned = False
 
     def __init__(
         self,
@@ -53,6 +57,21 @@ class BucketFeed(BlendFeed):
         plain = super().schedule()
         settings = {field.name: getattr(plain, field.name) for field in fields(plain)}
         return BucketSchedule(**settings, counts=self._sorted.counts, phases=self._phases)
+
+    def prepare(self) -> None:
+        """Also warn, once, of the buckets that drop_last empties in every epoch."""
+        super().prepare()
+        schedule = self.schedule()
+        if self._has_warned or schedule.rank or schedule.steps_per_epoch or not schedule.drop_last:
+            return
+        unused = int(schedule.counts[schedule.counts < schedule.global_size].sum())
+        if 0 < unused < schedule.samples:  # With no batch at all, there is an error.
+            self._has_warned = True
+            log.warning(
+                "drop_last=True never gives %s of the %s samples, whose buckets have fewer than "
+                "the %s of a step. To keep them, give fewer buckets or drop_last=False.",
+                *(f"{count:,}" for count in (unused, schedule.samples, schedule.global_size)),
+            )
 
     def first_samples(self) -> list[int]:
         return self._spread(self._new_order(Shuffling(False), 1), self._fullest, 0)
@@ -97,7 +116,7 @@ class BucketFeed(BlendFeed):
     def _new_order(self, shuffling: Shuffling, first_batch_size: int) -> BucketOrder:
         sharded = set(self._sharded if shuffling.kind == "window" else ())
         sharded.difference_update(shuffling.global_parts)
-        sources = self._sorted.sources(bool(self.shuffling.kind), sharded.__contains__)
+        sources = self._sorted.sources(bool(self.shuffling.kind), sharded)
         stream = bool(self.batching.steps_per_epoch)
         return BucketOrder(sources, self._sorted.counts, shuffling, first_batch_size, stream=stream)
 

@@ -5,6 +5,7 @@ share the cache take turns at the blocks, so each is read once. An unreadable he
 but tried again by the next run, since its cause may have been a setting.
 """
 
+import errno
 import hashlib
 import math
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ _REMOTE_THREADS = 32
 _LOCAL_THREADS = 4  # They hide a disk's delays. Parsing holds the GIL.
 _PATIENCE_SECONDS = 600  # With another process, after which its block is read here too.
 _BROKEN_FROM = 20  # If so many samples of a block fail for a wrong setting, all others would too.
+_PASSING = errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM
 _FOLDER = cache.KINDS["sizes"].folder
 
 
@@ -154,11 +156,22 @@ class Measurer:
                 headers.measure(leaf.read(number), self.members, into, number - block.numbers.start)
                 good += 1
             except Fault as fault:
+                if _may_pass(fault.__cause__):
+                    raise Error(
+                        f"{blame(leaf.source, fault, number).problem} It is not skipped, since all "
+                        "ranks and runs must find the same sizes. Try again, or give sizes=."
+                    ) from fault
                 unskippable += not fault.skippable
                 if unskippable == i + 1 == _BROKEN_FROM:
                     problem = blame(leaf.source, fault, number).problem
                     raise Error(f"No size can be read. {problem} Or give sizes=.") from fault
         return good
+
+
+def _may_pass(cause: BaseException | None) -> bool:
+    """Whether a read failed through no fault of the sample, so that another rank's may succeed."""
+    is_passing = isinstance(cause, OSError) and cause.errno in _PASSING
+    return is_passing or isinstance(cause, ConnectionError | TimeoutError)
 
 
 def _blocks(leaf: Leaf) -> Iterator[_Block]:

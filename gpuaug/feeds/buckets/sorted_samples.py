@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -52,12 +52,10 @@ class SortedSamples:
             found[row] = self._leaves[leaf].sizes[number - self._firsts[leaf]]
         return found
 
-    def sources(self, shuffled: bool, in_lanes: Callable[[int], bool]) -> list[BucketedSource]:
-        """`in_lanes` takes a leaf's place in the blend."""
+    def sources(self, shuffled: bool, in_lanes: Container[int]) -> list[BucketedSource]:
+        """`in_lanes` has the places in the blend of the leaves with the window shuffle."""
         return [
-            BucketedSource(
-                self._firsts[n], *leaf.split(shuffled), self._amounts[n], in_lanes=in_lanes(n)
-            )
+            BucketedSource(self._firsts[n], *leaf.split(shuffled), self._amounts[n], n in in_lanes)
             for n, leaf in self._leaves.items()
         ]
 

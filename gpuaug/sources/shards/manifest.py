@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from gpuaug.core.errors import Error
 from gpuaug.sources.shards import index, sidecars
@@ -78,7 +78,7 @@ class Manifest:
         self.fault_codes: list[str | None] = columns.get("fault_code") or [None] * len(self.names)
         self.spots: list[int] = columns["spots"]
         self._ends: list[int] = columns["end"]
-        self._size_bounds: list[int] = columns.get(_SIZES, [])
+        self._size_bounds = self._as_bounds(columns.get(_SIZES))
         self._read_sizes = 0, b""  # The latest read, after its offset.
 
     def photo_sizes(self, row: int) -> bytes | None:
@@ -106,6 +106,13 @@ class Manifest:
         """The extensions of a shard's members, or none if its index is damaged."""
         found = self._load(row)
         return found.extensions if found else []
+
+    def _as_bounds(self, listed: Any) -> list[int]:
+        """The column of sizes, or none if it is absent or senseless. The headers then serve."""
+        if not isinstance(listed, list) or list(map(type, listed)) != [int] * (len(self.names) + 1):
+            return []
+        is_within = 0 <= listed[0] <= listed[-1] <= self._file.size()
+        return listed if is_within and listed == sorted(listed) else []
 
     def _load(self, row: int) -> Index | None:
         start = self._ends[row - 1] if row else len(_MAGIC)

@@ -96,6 +96,17 @@ def test_drop_last_drops_each_buckets_short_batch_and_other_samples_in_each_epoc
         assigned(dataset(source, 150, drop_last=True))
 
 
+def test_drop_last_warns_once_of_the_buckets_that_it_never_gives(source, caplog):
+    fewest = min(IN_BUCKETS.values())
+    for batch_size in fewest, fewest + 1:
+        assert not caplog.messages
+        with dataset(source, batch_size, drop_last=True) as data:
+            next(iter(data))
+            next(iter(data))
+    (said,) = caplog.messages
+    assert f"never gives {fewest} of the {COUNT} samples" in said
+
+
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 18))]
 )

@@ -1,10 +1,13 @@
 """Sizes from headers, the cache and manifests, for every kind of source, and bad samples."""
 
+import errno
 import io
 import json
 import os
 import shutil
+import struct
 import threading
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -18,6 +21,7 @@ from gpuaug import Bucketed, DataError, Subset
 from gpuaug.cli import main
 from gpuaug.feeds.blends.shard_set import ShardSet
 from gpuaug.feeds.buckets import headers
+from gpuaug.sources.photo_sizes import Choice, PhotoSizes
 from tests.support.buckets import BUCKETS, dataset, nearest, photos, shaped_shards, shapes
 from tests.support.server import Server
 from tests.support.shards import encode, picture, tar, write
@@ -167,6 +171,22 @@ def test_an_unreadable_header_is_a_bad_sample_that_can_be_skipped(tmp_path):
         assert len(set(batch.sample_keys)) == len(batch.sample_keys)
 
 
+@pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), TimeoutError()])
+def test_a_passing_failure_does_not_give_one_rank_other_sizes(error):
+    errors = [error]
+
+    class Flaky(list):
+        def __getitem__(self, number):
+            if number == 7 and errors:
+                raise errors.pop()
+            return super().__getitem__(number)
+
+    source = Flaky((image, 0) for image in photos(SIZES))
+    with pytest.raises(gpuaug.Error, match="must find the same sizes"):
+        sizes_of(source, on_error="skip")
+    assert sizes_of(source) == SIZES.tolist()
+
+
 def test_a_bad_sample_that_is_alone_in_its_bucket_can_be_skipped():
     images = photos(np.array([(30, 30)] * 3))
     source = Bucketed(gpuaug.InMemory(images), BUCKETS, [(30, 30), (30, 30), (10, 60)])
@@ -225,6 +245,22 @@ def test_a_stored_manifest_gives_its_sizes(tmp_path, reads):
     assert not reads
     Path(listed).unlink()
     assert found == sizes_of(shard, count) and reads
+
+
+def test_senseless_sizes_in_a_manifest_are_passed_over(tmp_path):
+    shard = shutil.copy(FIXTURES / "shard.tar.gz", tmp_path)
+    count = len(gpuaug.survey(shard, len))
+    wanted = sizes_of(shard, count)
+    stored = (FIXTURES / "manifest-sizes-v1.gpuaug").read_bytes()
+    length, _ = struct.unpack("<QI", stored[-12:])
+    body, columns = stored[: -12 - length], json.loads(stored[-12 - length : -12])
+    nameless = PhotoSizes(np.ones((3, count), "<u4"), {Choice((), True, 0)}).dump()
+    start, end = len(body), len(body) + len(nameless)
+    listed = tmp_path / "named.gpuaug"
+    for bounds in [start, end], [start], [end, start], [0, 10**16], [0.5, 1.5], "ab", 7:
+        table = json.dumps(columns | {"photo_sizes": bounds}).encode()
+        write(listed, body + nameless + table + struct.pack("<QI", len(table), zlib.crc32(table)))
+        assert sizes_of(listed, count) == wanted
 
 
 @pytest.mark.slow
