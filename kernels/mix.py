@@ -68,14 +68,13 @@ def _mix(
         blend = own + share * (others.to(tl.float32) - own)
         if out.dtype.element_ty == tl.uint8:
             blend += 0.5  # The cast truncates.
-        values = blend.to(out.dtype.element_ty)
-        if top < bottom:
-            left = tl.load(drawn + _BOX + 1).to(tl.int32)
-            right = tl.load(drawn + _BOX + 3).to(tl.int32)
-            pixel = index.to(tl.uint32) // PIXEL
-            x = (pixel % width.to(tl.uint32)).to(tl.int32)
-            y = (pixel // width.to(tl.uint32) % height.to(tl.uint32)).to(tl.int32)
-            values = tl.where((y >= top) & (y < bottom) & (x >= left) & (x < right), others, values)
+        left = tl.load(drawn + _BOX + 1).to(tl.int32)
+        right = tl.load(drawn + _BOX + 3).to(tl.int32)
+        pixel = index.to(tl.uint32) // PIXEL
+        x = (pixel % width.to(tl.uint32)).to(tl.int32)
+        y = (pixel // width.to(tl.uint32) % height.to(tl.uint32)).to(tl.int32)
+        in_box = (y >= top) & (y < bottom) & (x >= left) & (x < right)
+        values = tl.where(in_box, others, blend.to(out.dtype.element_ty))
     tl.store(out + row * length + index, values, in_image)
 
 
