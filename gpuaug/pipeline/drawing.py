@@ -246,5 +246,6 @@ def _check_as_said(shapes: Shapes, said: Sizes) -> None:
         photo,
         f"is {height} high and {width} wide, and got its bucket for (height, width) = "
         f"{tuple(said[photo].tolist())}",
-        "Give Bucketed the upright sizes, or sizes=None to have them read",
+        "If you gave Bucketed sizes, give the height first, as it is once EXIF has turned the "
+        "photo. If they are a manifest's, run gpuaug index --sizes again",
     )

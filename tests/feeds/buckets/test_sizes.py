@@ -197,6 +197,12 @@ def test_a_bad_sample_that_is_alone_in_its_bucket_can_be_skipped():
     }
 
 
+def test_sizes_with_the_width_first_are_refused_with_each_remedy():
+    source = Bucketed(gpuaug.InMemory(photos(SIZES)), BUCKETS, SIZES[:, ::-1])
+    with pytest.raises(DataError, match=r"height first.*index --sizes again"):
+        list(dataset(source))
+
+
 def test_fillers_come_from_the_batchs_bucket(tmp_path):
     source = Bucketed(shaped_shards(tmp_path, SIZES), BUCKETS)
     ranks = [list(dataset(source, 3, rank=rank, world_size=3)) for rank in range(3)]
