@@ -200,13 +200,13 @@ def _writing(output: str, network: Network) -> Iterator[BinaryIO]:
         raise Error(f"Cannot write {output} ({error.strerror}). Pass --output.") from error
 
 
-class _Plan(NamedTuple):
+class _ManifestPlan(NamedTuple):
     output: str  # An absolute path or a URL.
     shards: list[str]  # Where they are read from.
     names: list[str]  # What the manifest calls them.
 
 
-def _plan(shards: list[str], chosen: str, storage: Storage) -> _Plan:
+def _plan(shards: list[str], chosen: str, storage: Storage) -> _ManifestPlan:
     """Decide where the manifest goes, and what it calls each shard.
 
     `chosen` is --output: a file, a folder or empty. Only a named file may lose shards.
@@ -223,7 +223,7 @@ def _plan(shards: list[str], chosen: str, storage: Storage) -> _Plan:
     return _for_files([Path(os.path.normpath(shard)) for shard in shards], chosen)
 
 
-def _for_files(shards: list[Path], chosen: str) -> _Plan:
+def _for_files(shards: list[Path], chosen: str) -> _ManifestPlan:
     output = Path(chosen or os.path.commonpath([shard.parent for shard in shards]))
     if not chosen or output.suffix != SUFFIX:
         if chosen and output.suffix and not output.is_dir():
@@ -239,10 +239,10 @@ def _for_files(shards: list[Path], chosen: str) -> _Plan:
         if lost := min(filter(Path.exists, covered.difference(shards)), default=None):
             raise _would_drop(str(output), lost.name)
     names = [s.relative_to(folder) if s.is_relative_to(folder) else s for s in shards]
-    return _Plan(str(output), list(map(str, shards)), list(map(str, names)))
+    return _ManifestPlan(str(output), list(map(str, shards)), list(map(str, names)))
 
 
-def _for_urls(shards: list[str], chosen: str, storage: Storage) -> _Plan:
+def _for_urls(shards: list[str], chosen: str, storage: Storage) -> _ManifestPlan:
     usual = usual_name(urls.split(shard).name for shard in shards)
     if chosen:
         output = chosen if chosen.endswith(SUFFIX) else urls.within(chosen, usual)
@@ -263,7 +263,7 @@ def _for_urls(shards: list[str], chosen: str, storage: Storage) -> _Plan:
             covered = set()
         if lost := covered.difference(shards):
             raise _would_drop(urls.shown(output), urls.shown(min(lost)))
-    return _Plan(output, shards, names)
+    return _ManifestPlan(output, shards, names)
 
 
 def _url_in_manifest(shard: str, output: str) -> str:

@@ -166,7 +166,7 @@ class PlainFeed(Feed):
         return self._kept_samplers[1]
 
     def _samplers_for(self, shuffling: Shuffling) -> list[SelectionSampler]:
-        """One for each source, if `_order` gives indices into selections, not sample numbers."""
+        """Each source's sampler of its selection. There are none if all samples are used."""
         return []
 
     def _order(self, first: GlobalBatch) -> Order:

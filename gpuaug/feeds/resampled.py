@@ -183,7 +183,7 @@ class Resampled(Source):
         first = number - number % self._size
         return range(first, first + self._size)
 
-    def fetch(self, numbers: range) -> None:
+    def fetch_ahead(self, numbers: range) -> None:
         which, place = divmod(numbers.start, self._size)
         drawn = self._draw(which)
         first = (drawn.start + place) % drawn.samples

@@ -47,7 +47,7 @@ class Seed:
         if last_seed != self._when_built:
             run += 1
         Seed._newest[self._kind] = run, self._when_built
-        self._run = _Run(self._kind, run)
+        self._run = _Exchange(self._kind, run)
         if given is None and ranks.world_size != 1 and has_store():
             with while_store_lasts():
                 self._run.join(self._when_built)
@@ -107,7 +107,7 @@ class Seed:
         return self._when_built if now == newest else now
 
 
-class _Run(NamedTuple):
+class _Exchange(NamedTuple):
     """What the ranks tell each other about one run, for one kind of loader.
 
     They use the process group's store, since a collective would hang when only one of them looks at
@@ -147,7 +147,7 @@ class _Run(NamedTuple):
                 "each Dataset on all ranks, or pass seed=.",
                 _PATIENCE_SECONDS,
             )
-        runs = [_Run(self.kind, number) for number in range(self.number + 1)]
+        runs = [_Exchange(self.kind, number) for number in range(self.number + 1)]
         shared = next(run for run in reversed(runs) if run._is_shared(size))
         offer = shared._get("offer") if trusts_offer or shared != self else ""
         seed = offer or str(own)

@@ -113,8 +113,8 @@ class _TorchSubset(Source):
     def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         return self._whole.bulk_entries(self._numbers[numbers].tolist(), members)
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
-        return self._whole.stamp(self._numbers[numbers].tolist())
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        return self._whole.data_stamp(self._numbers[numbers].tolist())
 
     def close_files(self) -> None:
         self._whole.close_files()

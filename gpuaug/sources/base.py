@@ -108,7 +108,7 @@ class Source(ABC):
         """Whether records hold so many files open that a thread should take no more for now."""
         return False
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp | None:
         """Of one whole shard, or without shards of any samples. None if a change would not show."""
         return None
 
@@ -129,7 +129,7 @@ class Source(ABC):
         """What a manifest has stored of the sizes of one whole shard's photos."""
         return None
 
-    def fetch(self, numbers: range) -> None:  # noqa: B027
+    def fetch_ahead(self, numbers: range) -> None:  # noqa: B027
         """Bring these samples of one shard to this machine, since they are about to be read."""
 
     def peeking(self) -> AbstractContextManager[None]:

@@ -65,10 +65,12 @@ def test_it_is_a_part_of_a_blend(path, small):
 
 def test_a_subclass_may_use_ordinary_names_for_things_of_its_own(path):
     class Mine(ZipImages):
-        entries = shard_paths = ("a", "b")
+        entries = shard_paths = fetch = stamp = ("a", "b")
 
         def close(self):
             raise AssertionError("It is the user's to call.")
 
     expected = list(load(ZipImages(path), **TRAIN))
     assert_same(list(load(Mine(path), **TRAIN)), expected)
+    bucketed = load(gpuaug.Bucketed(Mine(path), [(8, 8)]), transform=gpuaug.CropToBucket())
+    assert sorted(keys(bucketed)) == KEYS

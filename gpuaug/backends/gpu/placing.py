@@ -39,7 +39,7 @@ class Placing:
     def __init__(self, outputs: Sequence[Output], arrangements: Sequence[Arrangement]) -> None:
         self.images = len(arrangements[0].sizes)
         self.groups = [
-            Group(views, outputs[views.start], arrangements[views])
+            ViewGroup(views, outputs[views.start], arrangements[views])
             for views in equal_neighbours(outputs)
         ]
         tables = [table.extents for group in self.groups for table in group.tables]
@@ -65,7 +65,7 @@ class Placing:
         ]
 
 
-class Group:
+class ViewGroup:
     """Equal neighbouring views. They share their launches, and lie end to end in one tensor."""
 
     def __init__(self, views: slice, output: Output, arrangements: Sequence[Arrangement]) -> None:

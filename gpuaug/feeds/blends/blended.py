@@ -221,12 +221,12 @@ class Blended(Source):
         return leaf, leaf.kept[number - self.firsts[place]]
 
     def _in_shards(self, numbers: list[int]) -> list[int]:
-        """The same samples as the source of all shards numbers them."""
+        """Turn the blend's sample numbers into those of the one source that has all shards."""
         found = map(self._find, numbers)
         return [leaf.section.first + own if leaf.section else ELSEWHERE for leaf, own in found]
 
     def stream_specs(self, at_random: Collection[int] = ()) -> list[StreamSpec]:
-        """One for each leaf that an epoch draws on. `at_random` has places among the leaves."""
+        """A stream for each leaf in use. Those whose index is in `at_random` shuffle globally."""
         scale = _PERIOD / self._total if self.tree.weighted else 1
         specs = []
         first = 0

@@ -56,7 +56,7 @@ class ShardSet:
             vars(self)["origins"] = [origin] * len(self.names)
 
     def __repr__(self) -> str:
-        """It leaves out the names, which may hold secrets."""
+        """The shards' own names are left out, since they may hold secrets."""
         return f"<shards of {self.name}>"
 
     @cached_property
@@ -132,14 +132,14 @@ class ShardSection(Source):
     def read(self, number: int) -> Record:
         return self._whole.read(self.first + number)
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
-        return self._whole.stamp(self._among_all(numbers))
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp | None:
+        return self._whole.data_stamp(self._among_all(numbers))
 
     def listed_sizes(self, numbers: range) -> bytes | None:
         return self._whole.listed_sizes(self._among_all(numbers))
 
-    def fetch(self, numbers: range) -> None:
-        self._whole.fetch(self._among_all(numbers))
+    def fetch_ahead(self, numbers: range) -> None:
+        self._whole.fetch_ahead(self._among_all(numbers))
 
     def close_files(self) -> None:
         self._whole.close_files()

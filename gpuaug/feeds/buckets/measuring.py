@@ -106,7 +106,7 @@ class Measurer:
     ) -> PhotoSizes | None:
         """None if it has no patience, and another process is reading the block."""
         block, listed = task
-        stamp = None if listed else leaf.source.stamp(block.numbers)
+        stamp = None if listed else leaf.source.data_stamp(block.numbers)
         if stamp is None:
             found = listed or PhotoSizes.unknown(len(block.numbers))
             self._read(leaf, lifetime, block, found)
@@ -151,7 +151,7 @@ class Measurer:
             if number not in fetched:
                 # The numbers rise, so those that are as far off as their places follow this one.
                 run = sum(later - number == n for n, later in enumerate(missing[i : i + _RUN]))
-                leaf.source.fetch(fetched := range(number, number + run))
+                leaf.source.fetch_ahead(fetched := range(number, number + run))
             try:
                 headers.measure(leaf.read(number), self.members, into, number - block.numbers.start)
                 good += 1

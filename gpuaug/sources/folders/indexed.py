@@ -75,7 +75,7 @@ class IndexedFolder(Source):
     def sample_keys(self) -> Iterator[str]:
         return self._folder.sample_keys()
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp:
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp:
         root = self._folder._root.resolve()
         paths = [root / key for key in self._folder._keys_of(list(numbers))]
         # The first file tells lists apart. Later blocks are named by their place, so that a new

@@ -148,7 +148,7 @@ class Lmdb(Limited):
                 continue
         return Contents([len(self)], digest.hexdigest()[:16], [])
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp | None:
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp | None:
         if type(self).read is not Lmdb.read:  # It may give other images than the file has.
             return None
         path = self._path.resolve()

@@ -25,7 +25,7 @@ class Fetcher(Protocol):
     def neighbours(self, number: int) -> range:
         """The numbers around this one whose samples follow each other in one shard."""
 
-    def fetch(self, numbers: range) -> None:
+    def fetch_ahead(self, numbers: range) -> None:
         """Have the shard of these neighbours fetch them."""
 
 
@@ -107,7 +107,7 @@ class ReadAhead:
         with request.lock:
             if not request.done:
                 try:
-                    self._fetcher.fetch(request.numbers)
+                    self._fetcher.fetch_ahead(request.numbers)
                 finally:
                     request.done = True
                     for number in request.numbers:

@@ -100,7 +100,7 @@ class LocalShard(Shard):
         return self._file, offset, size
 
     def fetch(self, numbers: range) -> None:
-        """They are on this machine already."""
+        """A local shard has nothing to download."""
 
     def native(self, members: Members) -> NativeShard | None:
         index = self._index

@@ -39,7 +39,7 @@ def describe(
 
 
 def look_up(shards: list[Shard], within: Integers, members: Members) -> Entries | None:
-    """Of the first samples, as long as they are plain. Each is a shard, and a number within it."""
+    """The entries of the leading plain samples. Sample i is number `within[i]` of `shards[i]`."""
     rows = []
     for shard in shards:
         if (native := shard.native(members)) is None:

@@ -115,7 +115,7 @@ class Shards(Source):
     def index(self, shard: int) -> Index:
         return self.pool.shard(shard).index()
 
-    def stamp(self, numbers: Sequence[int]) -> Stamp:
+    def data_stamp(self, numbers: Sequence[int]) -> Stamp:
         return self.pool.stamp(bisect_right(self._firsts, numbers[0]) - 1)
 
     def listed_sizes(self, numbers: range) -> bytes | None:
@@ -139,7 +139,7 @@ class Shards(Source):
         shard = bisect_right(self._firsts, number) - 1
         return range(self._firsts[shard], self._firsts[shard + 1])
 
-    def fetch(self, numbers: range) -> None:
+    def fetch_ahead(self, numbers: range) -> None:
         shard = bisect_right(self._firsts, numbers.start) - 1
         first = self._firsts[shard]
         self.pool.shard(shard).fetch(range(numbers.start - first, numbers.stop - first))

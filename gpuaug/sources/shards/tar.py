@@ -102,12 +102,12 @@ class _HeaderReader(io.BufferedReader):
 def list_tar(tar: Path | int) -> TarContents:
     """List the tar at a path, or behind a descriptor, which is left open."""
     with _HeaderReader(io.FileIO(tar, closefd=isinstance(tar, Path))) as file:
-        return _Scan(file).run()
+        return _TarWalk(file).run()
 
 
 def list_bytes(data: bytes) -> TarContents:
     with _HeaderReader(io.BytesIO(data)) as file:
-        return _Scan(file).run()
+        return _TarWalk(file).run()
 
 
 def has_magic(header: bytes) -> bool:
@@ -151,7 +151,7 @@ def _octal(number: int) -> bytes:
     return b"%o" % number if number else b""
 
 
-class _Scan:
+class _TarWalk:
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file
         self._size = file.seek(0, io.SEEK_END)
