@@ -253,7 +253,9 @@ def test_a_batch_of_pictures_and_maps_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step", [gpuaug.Resize(8), gpuaug.RandomRotation(9), gpuaug.PerImage(np.flip)], ids=repr
+    "step",
+    [gpuaug.Resize(8), gpuaug.RandomRotation(9), gpuaug.PerImage(np.flip)],
+    ids=lambda step: type(step).__name__,
 )
 def test_own_steps_that_move_pixels_are_refused(step):
     with pytest.raises(gpuaug.SettingsError, match="Paired's steps"):
