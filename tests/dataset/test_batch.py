@@ -119,6 +119,19 @@ def test_only_tensors_on_the_cpu_are_pinned(monkeypatch):
     assert pinned.images.is_meta and pinned.boxes == ["pinned"]
 
 
-def test_a_dtype_in_place_of_a_device_names_the_option(batch):
-    with pytest.raises(TypeError, match="dtype="):
-        batch.to(torch.float16)
+@pytest.mark.parametrize(
+    ("arguments", "options", "words"),
+    [
+        ([torch.float16], {}, "Dataset dtype=torch.float16,"),
+        (["cpu", torch.float16], {}, "Dataset dtype=torch.float16,"),
+        (["cpu", torch.float16], {"non_blocking": True}, "Dataset dtype=torch.float16,"),
+        (["cpu", torch.float16, True], {}, "Dataset dtype=torch.float16,"),
+        (["cpu"], {"dtype": torch.bfloat16}, r"images.to\(dtype=torch.bfloat16\)"),
+        ([], {"memory_format": torch.channels_last}, "memory_format=torch.channels_last,"),
+        ([], {}, "takes only a device"),
+    ],
+    ids=str,
+)
+def test_a_dtype_or_a_memory_format_names_the_datasets_option(batch, arguments, options, words):
+    with pytest.raises(TypeError, match=words):
+        batch.to(*arguments, **options)

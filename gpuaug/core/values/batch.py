@@ -53,16 +53,25 @@ class Batch(dict[str, Any]):
     Targets, masks, clips and cookers add fields of their own. repr() lists those of a batch.
     """
 
-    def to(self, device: str | int | torch.device, non_blocking: bool | None = None) -> "Batch":
+    def to(
+        self,
+        device: str | int | torch.device | None = None,
+        *others: Any,
+        non_blocking: bool | None = None,
+        **options: Any,
+    ) -> "Batch":
         """A new batch with every tensor on `device`, including those in lists and dicts.
 
         Images and labels come on the Dataset's device already. By default, a copy to a GPU does not
         block, since a blocking one would wait for all the work that is queued there.
+
+        A dtype or a memory format is refused, since it would suit only some of the fields.
         """
-        if isinstance(device, torch.dtype):
-            raise TypeError(
-                f"Batch.to takes a device. For images of {device}, give the Dataset that as dtype=."
-            )
+        _refuse_formats(device, *others, *options.values())
+        if others and non_blocking is None:
+            non_blocking, others = others[0], others[1:]
+        if device is None or others or options:
+            raise TypeError('Batch.to takes only a device and non_blocking, as batch.to("cuda").')
         if non_blocking is None:
             non_blocking = torch.device(device).type == "cuda"
 
@@ -78,7 +87,7 @@ class Batch(dict[str, Any]):
         self, device: str | int | torch.device | None = None, non_blocking: bool = True
     ) -> "Batch":
         """As `to`, for that GPU or the current one."""
-        return self.to("cuda" if device is None else device, non_blocking)
+        return self.to("cuda" if device is None else device, non_blocking=non_blocking)
 
     def cpu(self) -> "Batch":
         """As `to("cpu")`."""
@@ -118,6 +127,20 @@ class Batch(dict[str, Any]):
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={_summary(value)}" for name, value in self.items())
         return f"Batch({fields})"
+
+
+def _refuse_formats(*arguments: object) -> None:
+    """Refuse a dtype or a memory format, wherever `Tensor.to` would take one."""
+    asked = ", ".join(
+        f"{type(argument).__name__}={argument}"
+        for argument in arguments
+        if isinstance(argument, torch.dtype | torch.memory_format)
+    )
+    if asked:
+        raise TypeError(
+            f"Batch.to takes only a device. Give the Dataset {asked}, or write "
+            f"batch.images.to({asked})."
+        )
 
 
 def _is_unpacking(frame: FrameType | None) -> bool:
