@@ -83,6 +83,11 @@ class Job:
             self.rows.send()
             self._sent = True
 
+    def cancel(self) -> None:
+        """Make the threads return soon, and `wait` too, if another thread is in it."""
+        self.rows.cancel()
+        self._wakeups.put(None)
+
     def take_skipped(self) -> list[DataError]:
         """The errors of the samples that have a substitute, in the order of their rows."""
         errors = [self._skipped[row] for row in sorted(self._skipped)]
@@ -107,9 +112,11 @@ class Job:
             self._substitute(end - 1)
 
     def _wait_for_rows(self) -> None:
-        while self._pending:
+        while self._pending and not self.rows.cancelled:
             self._wakeups.get()
             self.rows.make_room()
+        if self.rows.cancelled:  # Its tasks were dropped, or have left rows unfilled.
+            raise Error("The Dataset was closed while this batch was awaited.")
 
     def _rows_for_the_host(self) -> list[int]:
         """The rows to load again: those that the device doubts.
@@ -174,6 +181,9 @@ class LaidOutJob(Job):
 
     A sample that proves bad only then has *spoiled* the canvas, since its substitute may have
     another size. `wait` goes through both phases again, the first only for the spoiled rows.
+
+    An error of the first phase leaves no canvas to decode into, so it is raised even if an earlier
+    row has damaged pixels.
     """
 
     rows: LaidOutRows

@@ -132,7 +132,7 @@ class Pipeline:
 
     def _cancel_jobs(self) -> None:
         for job in list(self._jobs):
-            job.rows.cancel()
+            job.cancel()
 
     def _drop_jobs(self) -> None:
         while self._jobs:

@@ -16,6 +16,7 @@ from gpuaug import DataError, Padded, Patches, SettingsError
 from gpuaug.pipeline import laid_out_rows
 from tests.support.jpegs import scan_start
 from tests.support.references import assert_same
+from tests.support.server import Server
 from tests.support.shards import encode, keys, load, picture, rgb, tar, write
 
 SIZES = [(16, 24), (32, 8), (8, 8), (24, 40), (40, 16), (16, 16), (8, 32), (24, 24), (32, 16)]
@@ -186,6 +187,16 @@ def test_rows_that_cannot_be_held_are_loaded_again_alike(tmp_path, monkeypatch, 
     assert sum(int(batch.valid.sum()) for batch in held) >= 3
 
 
+@pytest.mark.slow
+def test_a_remote_shard_gives_the_batches_of_a_local_one(tmp_path):
+    source = shard(tmp_path, replaced(FILES, _1=with_hole(FILES[1]), _6=b"<html>"))
+    settings = {"on_error": "skip", "threads": 2, "cache_dir": tmp_path / "cache"}
+    with Server(tmp_path) as server:
+        remote = list(levels(f"{server.url}/{source.name}", Padded(), **settings))
+    assert_same(remote, list(levels(source, Padded(), **settings)))
+    assert sum(int(batch.valid.sum()) for batch in remote) == 7
+
+
 def test_a_function_with_draws_of_its_own_cannot_change_a_size_unseen(tmp_path, monkeypatch):
     monkeypatch.setattr(laid_out_rows, "HELD_BYTES", 0)
     heights = iter(range(1, 9))
@@ -217,6 +228,32 @@ def test_later_batches_are_decoded_while_the_loop_is_away(tmp_path):
             time.sleep(0.002)
         assert [job._pending for job in jobs] == [0, 0, 0]
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpuaug")]
+
+
+@pytest.mark.parametrize("layout", [None, "list"])
+def test_closing_from_another_thread_ends_the_wait_for_a_batch(tmp_path, layout):
+    begun, closing, raised = threading.Event(), threading.Event(), []
+
+    def hold_up(image):
+        begun.set()
+        closing.wait(20)
+        return image
+
+    def train():
+        try:
+            next(iter(data))
+        except gpuaug.Error as error:
+            raised.append(str(error))
+
+    steps = [gpuaug.PerImage(hold_up), gpuaug.Resize((8, 8))]
+    data = levels(shard(tmp_path), layout, transform=steps, threads=1, prefetch=1)
+    loop = threading.Thread(target=train, daemon=True)
+    loop.start()
+    assert begun.wait(20)
+    data._pipeline._pass.on_interrupt(closing.set)
+    data.close()
+    loop.join(20)
+    assert raised == ["The Dataset was closed while this batch was awaited."]
 
 
 @pytest.mark.kernel
