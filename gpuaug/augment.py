@@ -255,7 +255,8 @@ def _check_plan(plan: Plan, layout: Layout) -> None:
         )
     if layout and plan.sizes:
         try:
-            check_fit(layout, np.array(plan.sizes))
+            for size in plan.sizes:
+                check_fit(layout, size)
         except SizeFault as fault:
             raise SettingsError(f"Every image {fault.problem}. {fault.advice}.") from None
 
@@ -265,9 +266,10 @@ def _arrange(settings: _AugmentSettings, found: Integers) -> list[Arrangement]:
     arrangements = []
     for view, sizes in zip(settings.plan.views, found.swapaxes(0, 1), strict=True):
         try:
-            check_fit(settings.layout, sizes)
-            for row, (height, width) in enumerate(sizes.tolist() if view.colour else ()):
-                check_steps_take(view, (height, width), row)
+            for row, (height, width) in enumerate(sizes.tolist()):
+                check_fit(settings.layout, (height, width), row)
+                if view.colour:
+                    check_steps_take(view, (height, width), row)
         except SizeFault as fault:
             raise _refusal(fault.photo, fault) from None
         arrangement = arrange(settings.layout, sizes.copy(), view.channels)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
@@ -103,6 +101,6 @@ def _check_sizes(plan: Plan, layout: Layout, sizes: Sequence[Size], subject: str
     for view, size in zip(plan.views, sizes, strict=True):
         view.check_size(size)
         try:
-            check_fit(layout, np.array([size]))
+            check_fit(layout, size)
         except SizeFault as fault:
             raise SettingsError(f"{subject} {fault.problem}. {fault.advice}.") from None

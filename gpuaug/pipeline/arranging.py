@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gpuaug.core import checks
 from gpuaug.core.errors import Error
 from gpuaug.core.native.decorators import Integers, native_with_gil
+from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Arrangement, Layout, Padded, Patches, Sizes
 from gpuaug.transforms.plan import SizeFault
 
@@ -26,52 +28,46 @@ def layout_fields(layout: Layout) -> tuple[str, ...]:
     return ("pixel_mask",) if isinstance(layout, Padded) else ()
 
 
-def check_fit(layout: Layout, sizes: Sizes) -> None:
+def check_fit(layout: Layout, size: Size, image: int = 0) -> None:
     """Raise SizeFault for an image that the layout cannot hold."""
+    height, width = size
     if isinstance(layout, Patches):
-        _check_patches(layout, sizes)
+        _check_patches(layout, size, image)
     elif isinstance(layout, Padded) and layout.size:
-        if (image := _first(sizes > layout.size)) is not None:
-            problem = f"{_comes_out(sizes[image])}, which Padded's size {layout.size} cannot hold"
-            longest = np.min(layout.size)
+        most_height, most_width = checks.items(layout.size)
+        if height > most_height or width > most_width:
+            problem = f"{_comes_out(size)}, which Padded's size {layout.size} cannot hold"
+            longest = min(most_height, most_width)
             advice = f"End the transform's geometry with Resize(None, max_size={longest})"
             raise SizeFault(image, problem, advice)
-    elif isinstance(layout, Padded):
-        extreme = sizes > np.maximum(MAX_RATIO * sizes[:, ::-1], _HARMLESS_SIDE)
-        if (image := _first(extreme)) is not None:
-            problem = (
-                f"{_comes_out(sizes[image])}, a ratio over the limit of {MAX_RATIO}, and its whole "
-                "batch would be padded to that"
-            )
-            raise SizeFault(image, problem, 'Give Resize a max_size, use layout="list"')
+    elif isinstance(layout, Padded) and max(size) > max(MAX_RATIO * min(size), _HARMLESS_SIDE):
+        problem = (
+            f"{_comes_out(size)}, a ratio over the limit of {MAX_RATIO}, and its whole batch would "
+            "be padded to that"
+        )
+        raise SizeFault(image, problem, 'Give Resize a max_size, use layout="list"')
 
 
-def _check_patches(layout: Patches, sizes: Sizes) -> None:
+def _check_patches(layout: Patches, size: Size, image: int) -> None:
+    height, width = size
     block = layout.size * layout.merge
-    if (image := _first(sizes % block != 0)) is not None:
+    if height % block or width % block:
         raise SizeFault(
             image,
-            f"{_comes_out(sizes[image])}, and Patches needs multiples of {block}",
+            f"{_comes_out(size)}, and Patches needs multiples of {block}",
             f"Resize with ResizeToPatches({block}, ...) or ResizeToArea(..., multiple={block})",
             skippable=False,
         )
-    patches = sizes[:, :1] * sizes[:, 1:] // layout.size**2
-    if layout.length and (image := _first(patches > layout.length)) is not None:
+    if layout.length and (patches := height * width // layout.size**2) > layout.length:
         raise SizeFault(
             image,
-            f"{_comes_out(sizes[image])}, which is {patches[image, 0]:,} patches, and the length "
-            f"of Patches is {layout.length:,}",
+            f"{_comes_out(size)}, which is {patches:,} patches, and the length of Patches is "
+            f"{layout.length:,}",
             f"Raise that, resize with ResizeToPatches({block}, {layout.length // layout.merge**2})",
         )
 
 
-def _first(unfit: NDArray[np.bool_]) -> int | None:
-    """The first image with any of its columns set."""
-    images, _ = unfit.nonzero()
-    return int(images[0]) if len(images) else None
-
-
-def _comes_out(size: Integers) -> str:
+def _comes_out(size: Size) -> str:
     return f"comes out {size[0]:,} high and {size[1]:,} wide"
 
 

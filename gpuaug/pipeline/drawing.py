@@ -1,6 +1,5 @@
 """Opens a run's images, draws their views, checks their sizes, and takes their targets along."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -220,13 +219,13 @@ class LaidOutDrawing(Drawing):
                 problem = "comes out in another size when it is loaded again"
                 raise SizeFault(int(changed.nonzero()[0][0]), problem, NOT_THE_SAME)
             return
-        for view, sizes in zip(self._plan.views, geometry.sizes.swapaxes(0, 1), strict=True):
-            listed = sizes.tolist()
-            largest = max(listed, key=math.prod)
-            check_result(largest[0], largest[1], self._decoding.max_pixels, listed.index(largest))
-            check_fit(self._layout, sizes)
-            if view.colour:
-                for photo, (height, width) in enumerate(listed):
+        by_view = geometry.sizes.swapaxes(0, 1).tolist()
+        for view, sizes in zip(self._plan.views, by_view, strict=True):
+            has_steps = bool(view.colour)
+            for photo, (height, width) in enumerate(sizes):
+                check_result(height, width, self._decoding.max_pixels, photo)
+                check_fit(self._layout, (height, width), photo)
+                if has_steps:
                     check_steps_take(view, (height, width), photo)
 
     def _warps_of(self, rows: ImageRows, row: int, sizes: Sizes) -> list[Floats]:
