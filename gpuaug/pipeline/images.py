@@ -2,13 +2,13 @@
 
 1. `load` has the reader bring the bytes of a run of samples into one buffer.
 2. `Drawing` has the decoder open them, which gives each image's size.
-3. The plan lays them out: it draws their views, and finds the region that those need.
+3. The plan draws each image's crops, and finds the region of the photo that they need.
 4. That region becomes a payload on the backend's canvas: the JPEG's scan for the device, or pixels.
 5. Once all rows are in, `ImageRows.send` starts the upload. `collate` has the canvas finish the
    images, and makes the batch.
 
 If the transform has segments that run on the host, `HostWork` does steps 3 and 4 photo by photo.
-With a layout, `laid_out` waits between those two for the sizes of the whole batch.
+With a layout, `LaidOutStage` puts off step 4 until step 3 has sized every image of the batch.
 A bad sample's fault is added to `run.faults` at whichever step finds it, and goes back to `Job`.
 """
 
@@ -61,7 +61,7 @@ class ImageStage(RecordStage[ImageRows]):
     ) -> None:
         """`feed` tells of the buckets. `gives_offsets` asks for the field crop_offsets."""
         super().__init__(source, members, targets, placement)
-        self._reader = RunReader(source, members)
+        self._reader = RunReader(source, members, snug=self.has_layout)
         self._decoder = decoding.decoder(plan.converter)
         self._drawing = self._drawing_kind(
             plan, self._decoder, decoding, targets, feed, rendering.layout

@@ -36,7 +36,22 @@ from gpuaug.sources.base import Source
 # Labels and captions are read along unasked, since they mostly share the image's pages.
 _SMALL_BYTES = 16 << 10
 _MAX_MEMBERS = 16
+_MOST_WASTE = 4  # A snug buffer has at most this many times its run's bytes.
 _NO_RECORD = Record(shard="", key="", names=("image",), held={})  # Takes a bad sample's place.
+
+
+class SnugBuffers(Buffers):
+    """For runs of which many are held at once: none gets a buffer far larger than it needs.
+
+    Otherwise each would in time have one that was made for the largest of all runs.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SnugBuffers, (self.limit,)
+
+    def borrow(self, size: int) -> Bytes:
+        buffer = super().borrow(size)
+        return buffer if len(buffer) <= _MOST_WASTE * size else np.empty(size, np.uint8)
 
 
 class Run(ABC):
@@ -287,10 +302,10 @@ class RunReader:
     `indexed`, since the device has no use for them.
     """
 
-    def __init__(self, source: Source, members: Members) -> None:
+    def __init__(self, source: Source, members: Members, *, snug: bool = False) -> None:
         self._source = source
         self._members = members
-        self._buffers = Buffers(2 * RUN_BYTES)
+        self._buffers = (SnugBuffers if snug else Buffers)(2 * RUN_BYTES)
 
     def read(self, numbers: list[int], cached: list[int], *, indexed: bool) -> Run:
         run = self._read_in_bulk(numbers, cached, indexed)
