@@ -3,9 +3,11 @@
 import copy
 import re
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
+
+from PIL import Image
 
 from gpuaug.core.errors import NEEDS_CLIP, Fault, SettingsError
 from gpuaug.core.values.record import (
@@ -21,6 +23,8 @@ from gpuaug.samples.label_reader import Label, LabelReader
 from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, json_field, listed, require
 
 _REMEMBERED = 256  # Combinations of members' names.
+_NUMBER = re.compile("([0-9]+)")
+_MAGIC = b"\xff\xd8\xff", b"\x89PNG"  # How JPEG and PNG files begin.
 
 
 class Members:
@@ -86,17 +90,20 @@ class Members:
 
     def images(self, record: Record) -> list[int]:
         """The members that hold a sample's images, in their order, if it may have `several`."""
-        taken = [find(record, name) for name in self._targets]
-        free = [name for name in record if name not in taken]
-        found = [_matches(record, free, wanted) for wanted in self.several]
-        names = dict.fromkeys(name for own in found for name in own)
-        if not all(found):  # It may have no such image, unless that is a slip.
-            used = [*names, *(find(record, name) for name in self.names)]
-            pictures = [n for n in free if kind(n) in IMAGE_EXTENSIONS or n == "images"]
-            if left_out := [name for name in pictures if name not in used]:
+        found = [_matches(record, wanted) for wanted in self.several]
+        names = dict.fromkeys(record.aliases.get(name, name) for own in found for name in own)
+        # A sample may lack images. One that has others in their stead shows a slip in `image`.
+        others = [n for n in record if n not in names and n not in record.aliases]
+        others = [name for name in others if _holds_images(record, name)]
+        if all(found):
+            others = _in_series(others, names) if "*" in "".join(self.several) else []
+        if others:
+            fields = [find(record, name) for name in self.names]
+            if left_out := [name for name in others if name not in fields]:
+                wanted = ", ".join(map(repr, self.several))
                 raise Fault(
-                    f"has no {self.several[found.index([])]!r}, but has {listed(left_out)}",
-                    'Name those in image=, where "*" is every image, or else in fields=',
+                    f"has images that {wanted} would leave out: {listed(left_out)}",
+                    'Name those in image=, as "*.jpg;*.png" or ["photos"], or else in fields=',
                     skippable=False,
                 )
         return [record.place(name) for name in names]
@@ -117,6 +124,8 @@ class Members:
         if found:
             problem = f"has several {noun}s ({listed(found)}), since a key ends at the first dot"
             choose = f', or choose one with image="{found[0]}"' if len(found) <= LISTED else ""
+            if not self._videos:
+                choose += ', or take all with image="*" and layout=gpuaug.Patches(...)'
             raise Fault(problem, f"Rename the files{choose}", skippable=False)
         if self._targets and (named := [name for name in ITEM_IMAGE_NAMES if name in record]):
             return named[0]  # A target that is named like an image has hidden it.
@@ -181,27 +190,52 @@ def _several(image: object) -> tuple[str, ...]:
     return names if is_list or (names and "*" in names[0]) else ()
 
 
-def _matches(record: Record, names: list[str], wanted: str) -> list[str]:
+def _matches(record: Record, wanted: str) -> list[str]:
     """The members that one entry of `image` finds. "*.jpg" finds jpg, 2.jpg and then 10.jpg."""
     if "*" not in wanted:
         name = find(record, wanted)
         return [name] if name else []
     if wanted == "*":
-        found = [name for name in names if kind(name) in IMAGE_EXTENSIONS]
+        found = [name for name in record if _is_named_as_image(name)]
     else:
         patterns = [pattern.strip().lower() for pattern in wanted.split(";")]
         found = [
             name
-            for name in names
+            for name in record
             if any(fnmatchcase(form.lower(), p) for p in patterns for form in (name, f".{name}"))
         ]
     return sorted(found, key=_natural_order)
 
 
+def _is_named_as_image(name: str) -> bool:
+    return kind(name) in IMAGE_EXTENSIONS or name == "images"
+
+
+def _holds_images(record: Record, name: str) -> bool:
+    """Whether a member's name or its Python value shows images, without any reading."""
+    value = record.held.get(record.place(name), b"")
+    if isinstance(value, list | tuple):
+        value = value[0] if value else None
+    if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:  # Hugging Face's file.
+        value = value["bytes"]
+    if isinstance(value, Image.Image) or (isinstance(value, bytes) and value.startswith(_MAGIC)):
+        return True
+    return value is not None and _is_named_as_image(name)
+
+
+def _in_series(others: list[str], names: Iterable[str]) -> list[str]:
+    """Those that go on with the numbers of `names`: 1.png beside 0.jpg, but not 0.png or m.png."""
+    stems = {_stem(name) for name in names}
+    series = {_NUMBER.sub("0", stem) for stem in stems}
+    return [n for n in others if _stem(n) not in stems and _NUMBER.sub("0", _stem(n)) in series]
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if kind(name) in IMAGE_EXTENSIONS else name
+
+
 def _natural_order(name: str) -> tuple[list[tuple[int, str]], str]:
     """A key that orders names without their extensions, and the numbers in them by value."""
-    parts = re.split(
-        r"([0-9]+)", name.rpartition(".")[0] if kind(name) in IMAGE_EXTENSIONS else name
-    )
+    parts = _NUMBER.split(_stem(name))
     numbers = [part.lstrip("0") for part in parts]
     return [(len(numbers[i]), numbers[i]) if i % 2 else (0, p) for i, p in enumerate(parts)], name

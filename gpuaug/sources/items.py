@@ -33,10 +33,11 @@ class ItemRecord(Record):
     def __init__(self, source: str, key: str, item: Any, limit: int = sys.maxsize) -> None:
         """`limit` is on the size of an image file that the item names."""
         members = _members(item)
-        if not any(kind(name) in IMAGE_EXTENSIONS for name in members):
-            _alias(members, "image", ITEM_IMAGE_NAMES)
+        has_image = any(kind(name) in IMAGE_EXTENSIONS for name in members)
+        if not has_image and (found := _alias(members, "image", ITEM_IMAGE_NAMES)):
+            self.aliases = {"image": found}
         if "cls" not in members and (found := _alias(members, "cls", ITEM_LABEL_NAMES)):
-            self.aliases = {"cls": found}
+            self.aliases = {**self.aliases, "cls": found}
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
         self._limit = limit
         self._images: dict[int, Any] = {}

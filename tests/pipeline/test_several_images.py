@@ -1,5 +1,7 @@
 """With Patches, a sample has any number of images."""
 
+import tracemalloc
+
 import pytest
 import torch
 
@@ -47,13 +49,46 @@ def test_a_list_names_the_images_in_its_own_order(tmp_path):
     source = conversations(tmp_path, [{"a.jpg": 0, "b.jpg": 1}, {"a.jpg": 3}])
     (batch,) = several(source, image=["b.jpg", "a.jpg"])
     assert torch.equal(batch.images, patches_of([1, 0, 3]))
-    with pytest.raises(DataError, match=r"has no 'c.jpg', but has .b.jpg"):
+    with pytest.raises(DataError, match=r"'c\.jpg' would leave out: \.b\.jpg"):
         list(several(source, image=["a.jpg", "c.jpg"]))
 
 
-def test_a_member_may_hold_a_list_of_images():
+def test_a_pattern_may_not_leave_out_one_of_the_numbered_images(tmp_path):
+    source = conversations(tmp_path, [{"0.jpg": 0, "1.png": 2, "2.jpg": 1}])
+    with pytest.raises(DataError, match=r"would leave out: \.1\.png"):
+        list(several(source))
+    (batch,) = several(source, image="*.jpg;*.png")
+    assert torch.equal(batch.images, patches_of([0, 2, 1]))
+    masked = conversations(tmp_path, [{"0.jpg": 0, "0.png": 2, "mask.png": 2}], name="m.tar")
+    assert [batch.image_counts.tolist() for batch in several(masked)] == [[1]]
+
+
+@pytest.mark.parametrize(
+    "photo", [FILES[0], rgb(FILES[0]), {"bytes": FILES[0], "path": None}], ids=type
+)
+def test_a_wrong_column_is_not_taken_for_a_sample_without_images(photo):
+    rows = [{"photos": [photo], "txt": "a"}]
+    for image in "*", ["images"]:
+        with pytest.raises(DataError, match=r"would leave out: \.photos"):
+            list(several(rows, image=image))
+    assert torch.equal(next(iter(several(rows, image=["photos"]))).images, patches_of([0]))
+
+
+@pytest.mark.parametrize("image", [["img", "img2"], "im*", "*"], ids=str)
+def test_an_items_second_name_for_its_image_is_no_second_image(image):
+    (batch,) = several([{"img": FILES[0], "txt": "a"}], image=image)
+    assert torch.equal(batch.images, patches_of([0]))
+
+
+def test_unnamed_images_come_with_the_advice_to_take_all(tmp_path):
+    with pytest.raises(DataError, match=r'take all with image="\*"'):
+        list(several(conversations(tmp_path), image=None))
+
+
+@pytest.mark.parametrize("image", [["images"], "*"], ids=str)
+def test_a_member_may_hold_a_list_of_images(image):
     lists = [[FILES[0], rgb(FILES[1])], [], None, [{"bytes": FILES[3]}]]
-    (batch,) = several([{"images": own, "txt": "a"} for own in lists], image=["images"])
+    (batch,) = several([{"images": own, "txt": "a"} for own in lists], image=image)
     assert batch.image_counts.tolist() == [2, 0, 0, 1]
     assert torch.equal(batch.images, patches_of([0, 1, 3]))
 
@@ -88,6 +123,20 @@ def test_one_bad_image_makes_its_sample_bad(tmp_path, monkeypatch, bad, held):
     batch = next(iter(several(source, 3, on_error="skip")))
     assert batch.sample_keys == ["3", "1", "2"] and batch.valid.tolist() == [False, True, True]
     assert torch.equal(batch.images, patches_of([4, 5, 0]))
+
+
+def test_one_large_file_does_not_make_memory_grow_from_epoch_to_epoch(tmp_path):
+    large = TINY[:2] + (b"\xff\xfe\xff\xff" + bytes(65533)) * 16 + TINY[2:]  # 1 MB of comments.
+    source = conversations(tmp_path, [{"jpg": 1}] + [{"jpg": 0}] * 15, [TINY, large])
+    data = several(source, 16, shuffle=True, seed=0, threads=1)
+    list(data)
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            list(data)
+        assert tracemalloc.get_traced_memory()[0] < 5 * len(large)
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.kernel
