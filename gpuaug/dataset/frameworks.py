@@ -60,14 +60,15 @@ def caller(module: str) -> FrameType | None:
 
 
 class AcceleratePass:
-    """What Accelerate keeps of a prepared DataLoader while that is iterated."""
+    """Stands in for a prepared DataLoader in Accelerate's GradientState, for one pass."""
 
-    end_of_dataloader = False
-    # `gather_for_metrics` would cut the gathered rows to so many, but fillers are not at their end.
+    end_of_dataloader = False  # True from the last batch on.
+    # `gather_for_metrics` keeps only this many rows of the last batch, or with 0 all. It must keep
+    # all: our fillers end each rank's rows, so they lie in the middle of the gathered ones.
     remainder = 0
 
     def __init__(self, gradient_state: Any, iterator: object) -> None:
-        """It lasts until `end` is called, or the iterator is gone."""
+        """Register this pass, until `end` is called or the iterator is garbage collected."""
         gradient_state._add_dataloader(self)
         self.end = weakref.finalize(iterator, gradient_state._remove_dataloader, self)
         self.end.atexit = False

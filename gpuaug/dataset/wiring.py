@@ -115,7 +115,7 @@ class Wiring:
         return self.images.decode_choice if self.images else DecodeChoice(jpegs_on_device=False)
 
     def pipeline(self, cursor: Cursor) -> Pipeline:
-        """One for the rest of the cursor's epoch. It has yet to be started."""
+        """A new pipeline, not yet started, for the batches from `cursor` to its epoch's end."""
         placement = self.settings.placement
         return Pipeline(
             self.feed.open(cursor, placement.threads),
