@@ -140,16 +140,17 @@ def _write_run(
     if FORM.patch:
         SIDE: tl.constexpr = FORM.patch
         MERGE: tl.constexpr = FORM.merge
+        COPIES: tl.constexpr = FORM.copies  # To Triton 3.5, a field is no constexpr by itself.
         COPY: tl.constexpr = PIXEL * SIDE * SIDE
-        PATCH: tl.constexpr = FORM.channels * FORM.copies * SIDE * SIDE
+        PATCH: tl.constexpr = FORM.channels * COPIES * SIDE * SIDE
         blocks = line * (PATCH // (PIXEL * SIDE) * MERGE)  # The values in a row of them.
         offsets = _in_patches(row, SIDE, MERGE, PIXEL * SIDE, MERGE * PATCH, blocks)
         offsets += _in_patches(value, PIXEL * SIDE, MERGE, 1, PATCH, MERGE * MERGE * PATCH)
         if len(FORM.padding) > 0:  # The last row of patches may be a part of one.
             stored &= offsets < values
         for i in tl.static_range(len(planes)):
-            for copy in tl.static_range(FORM.copies):
-                tl.store(area + offsets + (i * FORM.copies + copy) * COPY, planes[i], stored)
+            for copy in tl.static_range(COPIES):
+                tl.store(area + offsets + (i * COPIES + copy) * COPY, planes[i], stored)
     else:
         if len(FORM.padding) > 0:
             stored &= (row >= 0) & (value >= 0)

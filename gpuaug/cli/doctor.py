@@ -176,7 +176,9 @@ KERNELS: dict[str, Callable[[torch.device], _CheckResult]] = {
     "Padded": partial(_layout, _RECOLOURED[1:], gpuaug.Padded(64, fill=114, center=True)),
     "Patched": partial(_layout, [gpuaug.ResizeToPatches(8, 16)], gpuaug.Patches(8, length=16)),
     "Merged": partial(
-        _layout, [gpuaug.ResizeToArea(3136, multiple=28)], gpuaug.Patches(14, merge=2, frames=2)
+        _layout,
+        [gpuaug.ResizeToArea(3136, multiple=28, interpolation="bilinear")],
+        gpuaug.Patches(14, merge=2, frames=2),
     ),
     "Mixing": _mixing,
     "Decoding": _jpegs,

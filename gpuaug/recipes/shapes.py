@@ -123,7 +123,7 @@ def detr(
     keywords, which replace the published values.
     """
     train = checks.flag("train", train)
-    if getattr(options.get("layout"), "center", False):
+    if isinstance(layout := options.get("layout"), gpuaug.Padded) and layout.center:
         raise gpuaug.SettingsError("DETR's boxes need images at the top left, so not center=True.")
     objects = coco.CocoObjects(checks.flag("masks", masks))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
