@@ -132,7 +132,8 @@ from gpuaug.core.system import machine, toolchain
 from tests.support import compiler
 toolchain._complaint = lambda compiler: None
 print(machine.backend("auto", torch.device("cuda", 0)))
-print(*(usage["kernel"] for usage in compiler._report("random_patch", ["sm_90"], [], None, False)))
+report = compiler._report("random_patch", ["sm_90"], ["14x14"], None, False)
+print(*(usage["kernel"] for usage in report))
 """
     places = {"GPUAUG_CACHE_DIR": str(home / "cache"), "TMPDIR": str(tmp_path / "tmp")}
     command = [sys.executable, "-c", script]

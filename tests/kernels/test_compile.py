@@ -53,6 +53,8 @@ KNOWN_SPILLS = {
     ("padded", "_resize", "sm_100"): 32,
     ("naflex", "_resize", "sm_100"): 56,
 }
+if pytest.importorskip("triton").__version__.startswith("3.5."):
+    KNOWN_SPILLS["video-float32-last", "_recolour", "sm_120"] = 16
 
 
 def has_narrow_stores(usage: Usage) -> bool:
