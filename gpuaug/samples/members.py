@@ -124,7 +124,7 @@ class Members:
         if found:
             problem = f"has several {noun}s ({listed(found)}), since a key ends at the first dot"
             choose = f', or choose one with image="{found[0]}"' if len(found) <= LISTED else ""
-            if not self._videos:
+            if choose and not self._videos:  # Very many are samples whose names have a dot.
                 choose += ', or take all with image="*" and layout=gpuaug.Patches(...)'
             raise Fault(problem, f"Rename the files{choose}", skippable=False)
         if self._targets and (named := [name for name in ITEM_IMAGE_NAMES if name in record]):
