@@ -22,7 +22,7 @@ from gpuaug.pipeline.rows import Rows, RowStage
 
 Task = Callable[[], None]
 Submit = Callable[[Task], None]
-Part = tuple[int, int]  # A task's first row, and the one after its last.
+RowRange = tuple[int, int]  # A task's first row, and the one after its last.
 
 
 class Job:
@@ -48,7 +48,7 @@ class Job:
         wake = partial(self._wakeups.put, None)
         self.rows: Rows = stage.begin(assignment, wake)
 
-    def start(self, parts: Sequence[Part], submit: Submit, in_turn: "Turns") -> None:
+    def start(self, parts: Sequence[RowRange], submit: Submit, in_turn: "Turns") -> None:
         for part in parts:
             submit(partial(self.load, *part))
 
@@ -188,7 +188,7 @@ class LaidOutJob(Job):
 
     rows: LaidOutRows
 
-    def start(self, parts: Sequence[Part], submit: Submit, in_turn: "Turns") -> None:
+    def start(self, parts: Sequence[RowRange], submit: Submit, in_turn: "Turns") -> None:
         self._parts = parts
         self._spoiled: dict[int, Fault] = {}
         measure = [(first, partial(Job._fill, self, first, end)) for first, end in parts]
