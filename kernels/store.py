@@ -104,6 +104,25 @@ def _interleave(a: tl.tensor, b: tl.tensor, c: tl.tensor, RUN: tl.constexpr) -> 
 
 
 @triton.jit
+def _channels_last(
+    out: tl.tensor, channels: tl.tuple, first_row: tl.tensor, first_column: tl.tensor
+) -> tl.tuple:
+    """A tile as three tensors of interleaved runs, and where each group of three runs begins.
+
+    That place is a row of the image, and a value along the row.
+    """
+    ROWS: tl.constexpr = channels[0].shape[0]
+    COLUMNS: tl.constexpr = channels[0].shape[1]
+    # A run fills one 32-byte sector of memory, or of bytes, half of one.
+    RUN: tl.constexpr = 8 if out.dtype.element_ty == tl.float32 else 16
+    runs = _interleave(channels[0], channels[1], channels[2], RUN)
+    run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
+    row = first_row + run // (COLUMNS // RUN)
+    start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
+    return runs, row, start
+
+
+@triton.jit
 def _in_patches(
     index: tl.tensor,
     SIDE: tl.constexpr,
@@ -205,11 +224,8 @@ def _place(
         else:
             _write_run(area, extent, row, column, channels, FORM)
     else:
-        RUN: tl.constexpr = 8 if out.dtype.element_ty == tl.float32 else 16
-        runs = _interleave(channels[0], channels[1], channels[2], RUN)
-        run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
-        row = first_row + run // (COLUMNS // RUN)
-        start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
+        runs, row, start = _channels_last(out, channels, first_row, first_column)
+        RUN: tl.constexpr = runs[0].shape[1]
         for i in tl.static_range(3):
             value = start + i * RUN + tl.arange(0, RUN)[None, :]
             _write_run(area, extent, row, value, (runs[i],), FORM)
@@ -317,12 +333,8 @@ def _stack(
         for i in tl.static_range(CHANNELS):
             tl.store(target + i * (FRAMES * height * width), channels[i], stored)
     else:
-        # A run fills one 32-byte sector of memory, or of bytes, half of one.
-        RUN: tl.constexpr = 8 if out.dtype.element_ty == tl.float32 else 16
-        runs = _interleave(channels[0], channels[1], channels[2], RUN)
-        run = tl.arange(0, ROWS * COLUMNS // RUN)[:, None]
-        row = first_row + run // (COLUMNS // RUN)
-        start = 3 * (first_column + run % (COLUMNS // RUN) * RUN)
+        runs, row, start = _channels_last(out, channels, first_row, first_column)
+        RUN: tl.constexpr = runs[0].shape[1]
         for i in tl.static_range(3):
             value = start + i * RUN + tl.arange(0, RUN)[None, :]
             target = out + frame.to(tl.int64) * (3 * height * width) + (row * (3 * width) + value)
