@@ -3,7 +3,6 @@
 import codecs
 import json
 import pickle
-import sys
 from itertools import islice
 
 import numpy as np
@@ -14,6 +13,7 @@ from torchvision.transforms import functional
 
 import gpuaug
 from gpuaug import recipes
+from tests.support.hugging_face import import_or_skip
 from tests.support.references import assert_same
 from tests.support.shards import encode, tar, write
 
@@ -333,12 +333,8 @@ def test_a_layout_that_the_output_cannot_take_is_refused(shard, coco):
 
 
 @pytest.fixture
-def transformers(monkeypatch):
-    """Its models import Hugging Face's `kernels` if they find one, and would find ours."""
-    monkeypatch.setitem(sys.modules, "kernels", None)
-    module = pytest.importorskip("transformers")
-    module.utils.is_kernels_available.cache_clear()
-    return module
+def transformers():
+    return import_or_skip("transformers")
 
 
 def assert_learns(model, data, loss_of, *, steps, rate):
