@@ -5,6 +5,7 @@ import signal
 import pytest
 import torch
 
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Its import would ask PyPI for a newer release.
 GPU = torch.cuda.is_available()
 if not GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # Read when Triton is imported.

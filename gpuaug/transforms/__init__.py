@@ -1,5 +1,5 @@
 """Stage: from an image's size and its position to what is drawn of it.
 
 Read step.py first. The steps are in geometric/, colour/, retouch/ and policies/, and plan.py fuses
-a list of them. from_torchvision.py reads torchvision's and timm's pipelines as such lists.
+a list of them. libraries/ reads other libraries' pipelines as such lists.
 """

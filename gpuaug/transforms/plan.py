@@ -13,11 +13,11 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.step import Floats
-from gpuaug.transforms.from_torchvision import is_for_boxes
 from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
 from gpuaug.transforms.geometric.bucket import CropToBucket
 from gpuaug.transforms.geometric.detection import RandomIoUCrop
 from gpuaug.transforms.geometric.sampler import GeometrySampler
+from gpuaug.transforms.libraries.reader import is_for_boxes
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.segments import split
 from gpuaug.transforms.step import Step

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from gpuaug.core.errors import SettingsError
-from gpuaug.transforms import from_torchvision
+from gpuaug.transforms.libraries import reader
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.to_rgb import ToRGB
 
@@ -73,18 +73,18 @@ def as_views(transform: Transform, as_levels: bool) -> tuple[bool, list[tuple[St
     if rest and isinstance(rest[0], Views):
         shared = _as_steps(rest[1:])
         views = (leading + _as_steps(view) + shared for view in rest[0].given)
-        return True, [from_torchvision.convert(view, as_levels) for view in views]
-    return False, [from_torchvision.convert(_as_steps(items), as_levels)]
+        return True, [reader.convert(view, as_levels) for view in views]
+    return False, [reader.convert(_as_steps(items), as_levels)]
 
 
 def _listed(transform: Any) -> tuple[Any, ...]:
     if not (isinstance(transform, Views) or _several(transform)):
-        from_torchvision.check(transform, alone=True)
-    return from_torchvision.flatten(transform if isinstance(transform, Sequence) else [transform])
+        reader.check(transform, alone=True)
+    return reader.flatten(transform if isinstance(transform, Sequence) else [transform])
 
 
 def _several(transform: Any) -> bool:
-    return isinstance(transform, Sequence) or from_torchvision.is_group(transform)
+    return isinstance(transform, Sequence) or reader.is_group(transform)
 
 
 def _as_steps(transform: Any) -> tuple[Any, ...]:
@@ -95,5 +95,5 @@ def _as_steps(transform: Any) -> tuple[Any, ...]:
             raise SettingsError(
                 "Views must come first in transform, and only once. Put earlier steps in each view."
             )
-        from_torchvision.check(step)
+        reader.check(step)
     return steps
