@@ -49,6 +49,7 @@ bench: $(VENV)/.dali
 	$(BIN)/python -m benchmarks.loaders --all $(ARGS)
 	$(BIN)/python -m benchmarks.recipes $(ARGS)
 	$(BIN)/python -m benchmarks.shapes $(ARGS)
+	$(BIN)/python -m benchmarks.switching $(ARGS)
 	$(BIN)/python -m benchmarks.video
 	$(BIN)/python -m benchmarks.threads $(ARGS)
 	$(BIN)/python -m benchmarks.jpeg_host $(ARGS)
