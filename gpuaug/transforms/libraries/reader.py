@@ -4,7 +4,7 @@ An item that no step stands for is wrapped, to be called for each image, or else
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -15,9 +15,14 @@ from gpuaug.core.values.step import Phase
 from gpuaug.transforms.geometric.base import is_antialiased
 from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.resizes import Resize
+from gpuaug.transforms.libraries.classes import library_class, overridden
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import Chain, PerImage, Wrapped, name_of, required_arguments
 from gpuaug.transforms.step import ON_THE_BATCH, TWINS, AmbiguousInput, ImageType, Step, for_images
+
+# Each library's `translate`. For an item of that library it returns the steps, or other items, that
+# do the same, or raises SettingsError. For any other item it returns None.
+_TRANSLATORS: tuple[Callable[[Any], Sequence[Any] | None], ...] = ()
 
 _FLOATS = ImageType.LEVELS, ImageType.FLOATS
 _TENSORS = ImageType.BYTES, *_FLOATS
@@ -41,8 +46,6 @@ _GROUPS = "Compose", "Sequential"
 _KNOWN = {*_TAKES, *_IDLE, *_GROUPS}  # Beside these, each step names its own twins.
 
 _MODULES = "torchvision.transforms.", "torch.nn.modules.", "timm.data."
-# What a subclass may override and still behave as its base.
-_HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
 
 # Advice for transforms that do not return one image, by a pattern of their class's name. MoCo,
 # SimCLR and DINO bring classes of their own, which only their names give away.
@@ -83,7 +86,7 @@ def check(item: Any, *, alone: bool = False) -> None:
     """Refuse what can be no step, wherever it stands. If `alone`, it is in no list or Compose."""
     if isinstance(item, type):
         raise SettingsError(f"transform holds the class {item.__name__}. Call it: add (...).")
-    if isinstance(item, Step) or _name(item):
+    if isinstance(item, Step) or _translation(item) is not None or _name(item):
         return
     if alone:
         _refuse_alone(item)
@@ -92,6 +95,7 @@ def check(item: Any, *, alone: bool = False) -> None:
 
 def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
     """gpuaug's steps for a flat list that may mix them with torchvision's."""
+    items = _translated(items)
     inputs = (_TAKES[name] for name in map(_name, items) if name in _TAKES)
     reader = _PipelineReader(next(inputs, ImageType.UNKNOWN))
     converted = reader.read(items)
@@ -103,26 +107,29 @@ def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
     return (*converted, *reader.scaling())
 
 
+def _translation(item: Any) -> Sequence[Any] | None:
+    translations = (translate(item) for translate in _TRANSLATORS)
+    return next((found for found in translations if found is not None), None)
+
+
+def _translated(items: Iterable[Any]) -> list[Any]:
+    """The items, flat, with each that a library claims replaced by its translation."""
+    translated: list[Any] = []
+    for item in flatten(items):
+        translation = _translation(item)
+        translated += [item] if translation is None else _translated(translation)
+    return translated
+
+
 def _name(item: Any) -> str:
     """The library class that `item` behaves as, or "". A subclass may only set arguments."""
-    ancestry = type(item).__mro__
-    base = next((kind for kind in ancestry if kind.__module__.startswith(_MODULES)), object)
+    base = library_class(item, *_MODULES) or object
     if base.__name__ not in _KNOWN and base.__name__ not in TWINS:
         return ""
-    own = [vars(kind) for kind in ancestry if kind not in base.__mro__]
-    changed = [
-        name
-        for members in (*own, vars(item))
-        for name, member in members.items()
-        if name not in _HARMLESS and callable(inherited := getattr(base, name, None))
-        # v2 copies get_params into every subclass.
-        if getattr(member, "__func__", member) is not inherited
-    ]
-    if getattr(item, "_forward_hooks", None) or getattr(item, "_forward_pre_hooks", None):
-        changed.append("its result, with a hook")
+    changed = overridden(item, base)
     if changed and base.__name__ in (*_TAKES, *_GROUPS):  # It may well give floats.
         raise SettingsError(
-            f"transform holds a {type(item).__qualname__} that overrides {changed[0]}, and such "
+            f"transform holds a {type(item).__qualname__} that overrides {changed}, and such "
             f"code cannot be fused. Use the plain {base.__name__}, with the rest in a "
             f"gpuaug.PerImage, or {ON_THE_BATCH}."
         )
@@ -162,7 +169,7 @@ class _PipelineReader:
         return converted
 
     def read_nested(self, items: Iterable[Any]) -> list[Step]:
-        inner = flatten(items)
+        inner = _translated(items)
         for item in inner:
             check(item)
             if _name(item) in _TAKES:
