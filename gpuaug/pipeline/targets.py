@@ -22,9 +22,9 @@ from gpuaug.decode.pillow import PillowPicture
 from gpuaug.pipeline.paired import Paired
 from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import Converter
-from gpuaug.samples.members import Members
+from gpuaug.samples.members import Members, is_name
 from gpuaug.targets import carrying
-from gpuaug.targets.base import SpatialTarget, Target, is_name, numbers_of
+from gpuaug.targets.base import SpatialTarget, Target, numbers_of
 from gpuaug.targets.boxes import Boxes, Corners
 from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
 from gpuaug.targets.label_map import LabelMap, shows_stack

@@ -10,7 +10,7 @@ from typing import Any
 from gpuaug.core.errors import Fault, SettingsError, blame_function
 from gpuaug.core.values.record import PICTURE_EXTENSIONS, Record, kind
 from gpuaug.samples.labels import NO_LABEL, UNLABELLED, whole_number
-from gpuaug.samples.member_decoder import MemberDecoder, find, json_field, require
+from gpuaug.samples.member_decoder import MemberDecoder, find, require
 
 Label = str | Callable[[Record], Any] | None
 
@@ -82,9 +82,8 @@ class LabelReader:
                 return NO_LABEL
             return self.decoder.label("cls", value, "the label function")
         if self.member is None:
-            document = self.decoder.member(record, require(record, "json", "label"))
+            value = self.decoder.json_entry(record, self._label, "label")
             field = self._label.removeprefix("json:")
-            value = json_field(document, field, "label")
             return self.decoder.label("cls", value, f"the .json field {field!r}")
         required = self._is_required
         name = require(record, self._label, "label") if required else self._find_cls(record)

@@ -34,11 +34,17 @@ class MemberDecoder:
 
     def member(self, record: Record, name: str) -> Any:
         """A record's member, decoded. Its .json is parsed once, however many take from it."""
-        if name != "json":
+        if kind(name) != "json":
             return self.decode(name, record.content(name))
-        if record.parsed_json is None:
-            record.parsed_json = (self.decode(name, record.content(name)),)
-        return record.parsed_json[0]
+        if name not in record.parsed_json:
+            parsed = self.decode(name, record.content(name))
+            record.parsed_json = {**record.parsed_json, name: parsed}
+        return record.parsed_json[name]
+
+    def json_entry(self, record: Record, wanted: str, option: str) -> Any:
+        """The value that "json:FIELD" names, for the Dataset's `option`."""
+        name = require(record, "json", option)
+        return json_field(self.member(record, name), wanted.removeprefix("json:"), option, name)
 
     def decode(self, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.

@@ -41,8 +41,10 @@ class Members:
     ) -> None:
         """With `videos`, the image is a video. The members of `targets` are never the image."""
         names = [fields] if isinstance(fields, str) else fields
-        if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-            raise SettingsError(f'fields must name members, as ("txt", "json"), not {fields!r}.')
+        if not isinstance(names, Sequence) or not all(map(is_name, names)):
+            raise SettingsError(
+                f'fields must name members or "json:FIELD", as ("txt", "json:url"), not {fields!r}.'
+            )
         # The names and patterns of a sample's images, if it may have several or none.
         self.several = _several(image)
         self._image = image if isinstance(image, str) and not self.several else None
@@ -146,9 +148,13 @@ class Members:
         return [name for name in record if kind(name) in IMAGE_EXTENSIONS and name not in taken]
 
     def fields(self, record: Record) -> list[Any]:
-        return [
-            self._decoder.member(record, require(record, name, "fields")) for name in self.names
-        ]
+        return [self.field(record, name) for name in self.names]
+
+    def field(self, record: Record, wanted: str) -> Any:
+        """The value of a field, which names a member or "json:FIELD"."""
+        if wanted.startswith("json:"):
+            return self._decoder.json_entry(record, wanted, "fields")
+        return self._decoder.member(record, require(record, wanted, "fields"))
 
     def target(self, record: Record, wanted: str, *, is_picture: bool) -> Any:
         """The value of a target, which names a member, "MEMBER.KEY" or "json:FIELD".
@@ -156,8 +162,7 @@ class Members:
         Bytes that are no JSON or array are text, unless `is_picture`.
         """
         if wanted.startswith("json:"):
-            document = self._decoder.member(record, require(record, "json", "targets"))
-            return json_field(document, wanted.removeprefix("json:"), "targets")
+            return self._decoder.json_entry(record, wanted, "targets")
         outer, _, inner = wanted.partition(".")
         if wanted not in record and outer in record and isinstance(record.content(outer), dict):
             return json_field(record.content(outer), inner, "targets", member=outer)
@@ -175,6 +180,11 @@ class Members:
         if kind(name) in ("json", "npy"):
             return self._decoder.decode(name, content)
         return content if is_picture else self._decoder.text(name, content)
+
+
+def is_name(name: object) -> bool:
+    """Whether it can name a member, or a field of the JSON."""
+    return isinstance(name, str) and name not in ("", "json:")
 
 
 def _several(image: object) -> tuple[str, ...]:

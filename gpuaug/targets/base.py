@@ -65,11 +65,6 @@ class SpatialTarget(Target):
         """One view's entry, in the layout of its images. By default they have one size."""
 
 
-def is_name(name: object) -> bool:
-    """Whether it can name a member, or a field of the JSON."""
-    return isinstance(name, str) and name not in ("", "json:")
-
-
 def sent_together(arrays: Sequence[NDArray[Any]], device: torch.device) -> torch.Tensor:
     """The values of all arrays, end to end, in one copy to the device."""
     return cuda.send(torch.from_numpy(np.concatenate([own.ravel() for own in arrays])), device)

@@ -17,7 +17,8 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Arrangement, Padded
 from gpuaug.core.values.spans import Matrices, Moves
 from gpuaug.core.values.step import forward_matrices
-from gpuaug.targets.base import SpatialTarget, is_name, numbers_of
+from gpuaug.samples.members import is_name
+from gpuaug.targets.base import SpatialTarget, numbers_of
 
 Corners = NDArray[np.float64]  # [boxes, 4]: left, top, right and bottom.
 

@@ -56,7 +56,7 @@ class Record(Mapping[str, Any]):
     aliases: Mapping[str, str] = {}  # A second name of a member, to its stored name.
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether the first member is the image, whatever the others' names.
-    parsed_json: tuple[Any] | None = None  # Its .json, once a label, field or target needed it.
+    parsed_json: Mapping[str, Any] = {}  # By member, once a label, field or target needed it.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
         """`shard` and `key` name the sample in errors.
