@@ -22,19 +22,43 @@ from gpuaug.transforms.step import Reader, Step, fill_of
 
 Padding = tuple[int, int, int, int]  # (left, top, right, bottom)
 
+_ROUNDINGS = "round", "floor", "trunc"
+_ROUND, _FLOOR = range(2)
+
 
 @dataclass(frozen=True)
 class CenterCrop(Crop):
-    """Keep the middle of the image. A smaller image is padded with black.
+    """Keep the middle of the image. A smaller image is padded.
 
         [gpuaug.Resize(256), gpuaug.CenterCrop(224)]
 
     Args:
         size: (height, width), or the side of a square.
+        fill: The level or (r, g, b) of the padding.
+        rounding: Of an offset that ends in a half. "round" is torchvision's, to the even number.
+            "floor" is transformers', and "trunc" is the same but for padding, whose odd pixel
+            only "floor" puts first.
     """
+
+    _: KW_ONLY
+    fill: Any = BLACK.fill
+    rounding: str = "round"
 
     twins = ("CenterCrop",)
     examples = ((16,),)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("rounding", self.rounding, _ROUNDINGS)
+        checks.settle(self, fill=checks.colour("fill", self.fill))
+
+    @classmethod
+    def _settings_of(cls, twin: Any) -> dict[str, Any]:
+        return {"size": twin.size}
+
+    @property
+    def padding_style(self) -> PaddingStyle:
+        return PaddingStyle(CONSTANT, self.fill)
 
     def check_after(self, previous: Step) -> None:
         if isinstance(previous, CenterCrop):
@@ -42,22 +66,24 @@ class CenterCrop(Crop):
         super().check_after(previous)
 
     def move(self, viewports: Viewports) -> None:
-        _crop_centers(viewports, self.size_after(None))
+        _crop_centers(viewports, self.size_after(None), _ROUNDINGS.index(self.rounding))
 
 
 @native_with_gil
-def _crop_centers(viewports: Viewports, size: Size) -> None:
+def _crop_centers(viewports: Viewports, size: Size, rounding: int) -> None:
     height, width = size
     for viewport in viewports:
-        _center(viewport.down, height)
-        _center(viewport.across, width)
+        _center(viewport.down, height, rounding)
+        _center(viewport.across, width, rounding)
 
 
 @helper
-def _center(span: Span, size: int) -> None:
-    """Like torchvision, round a margin half to even, and put odd padding's extra pixel last."""
+def _center(span: Span, size: int, rounding: int) -> None:
     spare = span.size - size
-    crop(span, round(spare / 2) if spare >= 0 else -(-spare // 2), size)
+    if spare < 0 and rounding != _FLOOR:
+        crop(span, -(-spare // 2), size)
+    else:
+        crop(span, round(spare / 2) if rounding == _ROUND else spare // 2, size)
 
 
 @dataclass(frozen=True)

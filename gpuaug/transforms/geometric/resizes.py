@@ -2,14 +2,18 @@
 
 import math
 import sys
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, cast
+
+import numpy as np
 
 from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.native.decorators import helper, native_with_gil
 from gpuaug.core.values.geometry import Filter, Size
+from gpuaug.core.values.layouts import Sizes
 from gpuaug.transforms.geometric.base import (
     MAX_SIDE,
     ResizingStep,
@@ -120,6 +124,35 @@ def _by_shorter_side(size: Size, side: int, max_size: int) -> Size:
         short = max(int(max_size * short / long), 1)
         long = max_size
     return (long, short) if width <= height else (short, long)
+
+
+class ResizeByRule(ResizingStep):
+    """A resize whose size another library computes in its own way, which `size_for` repeats."""
+
+    antialias = True
+
+    def __post_init__(self) -> None:
+        self._check_filter()
+
+    @abstractmethod
+    def size_for(self, height: int, width: int) -> Size:
+        """The size to which such an image is resized."""
+
+    def size_after(self, size: Size | None) -> Size | None:
+        return size and self.size_for(*size)
+
+    def move(self, viewports: Viewports) -> SizeFault | None:
+        heights, widths = (viewports[axis]["size"].tolist() for axis in ("down", "across"))
+        sizes = np.array(list(map(self.size_for, heights, widths)), np.int64).reshape(-1, 2)
+        return self._fault(_resize_each(viewports, sizes))
+
+
+@native_with_gil
+def _resize_each(viewports: Viewports, sizes: Sizes) -> int:
+    unfit = -1
+    for photo, viewport in enumerate(viewports):
+        unfit = resize_if_fit(viewport, (sizes[photo, 0], sizes[photo, 1]), photo, unfit)
+    return unfit
 
 
 @dataclass(frozen=True)
