@@ -15,9 +15,26 @@ from torch.utils.data import get_worker_info
 from gpuaug.core.errors import SettingsError
 
 _DATALOADER = "torch.utils.data._utils.fetch"
+# The modules through which transformers' Trainer reaches a loader.
+_BELOW_TRAINER = "gpuaug.", "torch.", "accelerate.", "transformers.trainer_utils"
+
+
+def check_trainer() -> None:
+    """Refuse transformers' Trainer without the mixin. Its callbacks may use loaders of their own."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith(_BELOW_TRAINER):
+            break
+    trainer = frame.f_locals.get("self") if module == "transformers.trainer" else None
+    if trainer is not None and not hasattr(trainer, "_gpuaug_training"):
+        raise SettingsError(
+            "Trainer needs gpuaug.TrainerMixin to take a Dataset. Write `class MyTrainer("
+            f"gpuaug.TrainerMixin, {type(trainer).__name__}): pass`, and use that class."
+        )
 
 
 def check_iteration() -> None:
+    check_trainer()
     if get_worker_info() is not None:
         raise SettingsError(
             "DataLoader workers would each repeat every batch, and gpuaug has threads of its "
@@ -41,7 +58,8 @@ def check_not_skipping() -> None:
         raise SettingsError(
             "skip_first_batches cannot skip a Dataset's batches. Leave it out, and call "
             "accelerator.register_for_checkpointing(data) before save_state and load_state. For a "
-            "checkpoint without that state, pass start_offset= the samples trained on so far."
+            "checkpoint without that state, pass start_offset= the samples trained on so far. For "
+            "transformers' Trainer, use gpuaug.TrainerMixin."
         )
 
 
