@@ -13,10 +13,10 @@ from gpuaug.cooking.cooker import Cooker, Packing
 from gpuaug.core.errors import DeviceDecodingError, OnError, SettingsError
 from gpuaug.core.system import cuda
 from gpuaug.core.values.layouts import Layout
-from gpuaug.dataset import under_lightning
+from gpuaug.dataset import frameworks, under_lightning
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
-from gpuaug.dataset.settings import OutputForm, Settings, ranks_share_laps, shape_output
+from gpuaug.dataset.settings import OutputForm, Settings, ranks_share_laps
 from gpuaug.dataset.wiring import Wiring
 from gpuaug.decode.base import MAX_PIXELS
 from gpuaug.decode.video.clip import Clip
@@ -68,7 +68,8 @@ class Dataset(Loader):
         encoding: Of text and JSON, such as "gbk". By default UTF-8.
         dtype, memory_format: Of the images.
         output: Field names to get tuples, such as ("images", "labels"), or a function of the batch.
-            By default it yields a Batch, which is a dict of all fields.
+            "model" gives a dict of a Hugging Face model's keywords. By default it yields a Batch,
+            which is a dict of all fields.
 
     Order and epochs:
         shuffle: True, False, "global", "window", or a function of the epoch and the length.
@@ -216,6 +217,7 @@ class Dataset(Loader):
 
     def __len__(self) -> int:
         """Batches per epoch, which is the same on every rank."""
+        frameworks.check_trainer()
         return len(self._feed.schedule())
 
     def stats(self) -> dict[str, float]:
@@ -294,7 +296,10 @@ class Dataset(Loader):
             self._pipeline.start()
         ready = self._pipeline.take()
         ready.rows.waited = perf_counter() - began
-        result = shape_output(self._wiring.batch(ready), self._wiring.settings.output)
+        batch = self._wiring.batch(ready)
+        if self._watcher:
+            self._watcher(batch)
+        result = self._wiring.settings.shape_output(batch)
         self._pace.step()  # Waits if the host is many batches ahead of the GPU.
         self._count(ready.rows.stats() | {"skipped": ready.skipped})
         return result, ready.assignment.global_batch.after

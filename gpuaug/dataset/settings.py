@@ -13,6 +13,7 @@ from gpuaug.core.errors import OnError, SettingsError, check_on_error
 from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import BatchStep
+from gpuaug.dataset.model_output import MODEL, OWN_OUTPUT, ModelOutput
 from gpuaug.dataset.shapes import check_plan_fits, check_several
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.video.clip import check_clip
@@ -99,6 +100,8 @@ class Settings:
                 "Bucketed with CropToBucket."
             )
         check_output(self.output, self.field_names)
+        if self.output == MODEL:
+            self._check_model_output()
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> "Settings":
@@ -173,6 +176,38 @@ class Settings:
             names.append("frame_indices")
         return *names, *self.cooking.fields
 
+    def shape_output(self, batch: Batch) -> Any:
+        """A batch in the form that `output` asks for."""
+        output = self.output
+        if output is None:
+            return batch
+        if output == MODEL:
+            # With "auto", either all samples have a label or none has, and any batch shows which.
+            labelled = self.members.labels.needs_label if self.label == "auto" else self.label
+            output = ModelOutput(
+                self.rendering.layout, self.targets, bool(labelled), self.placement.device
+            )
+        return shape_output(batch, output)
+
+    def _check_model_output(self) -> None:
+        """Refuse the settings whose fields no model would get."""
+        unnamed = {
+            "masks": self.masks,
+            "clip": self.decoding.clip,
+            'layout="list"': self.rendering.layout == "list",
+            "Views": self.plan and self.plan.listed,
+            "provenance": self.cooking.provenance,
+            "cookers without collate": self.cooking.enabled and not self.cooking.collate,
+        }
+        for name, is_given in unnamed.items():
+            if is_given:
+                raise SettingsError(f'output="model" has no keyword for {name}. {OWN_OUTPUT}')
+        if self.members.names:
+            raise SettingsError(
+                'output="model" has no keyword for fields. Take numbers as targets={"input_ids": '
+                "gpuaug.Values(torch.int64)}, or tokenize text in a collate= that returns a dict."
+            )
+
     def plan_for(self, transform: Transform | None, *, warns: bool = False) -> Plan | None:
         if self.plan:
             return _plan_of(transform, self.rendering.dtype, warns=warns)
@@ -220,7 +255,7 @@ def reading_of(options: Mapping[str, Any], **others: Any) -> Reading:
 
 
 def check_output(output: OutputForm, names: Sequence[str]) -> None:
-    if not (output is None or callable(output)):
+    if not (output is None or output == MODEL or callable(output)):
         for name in checks.items(output):
             checks.choice("A name in output", name, names)
 
