@@ -19,6 +19,7 @@ from gpuaug.core.values.record import (
     kind,
 )
 from gpuaug.core.values.runs import IMAGE, LABEL
+from gpuaug.samples.captions import Caption
 from gpuaug.samples.label_reader import Label, LabelReader
 from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, json_field, listed, require
 
@@ -152,6 +153,8 @@ class Members:
 
     def field(self, record: Record, wanted: str) -> Any:
         """The value of a field, which names a member or "json:FIELD"."""
+        if isinstance(wanted, Caption):
+            return wanted.read(record, self._decoder)
         if wanted.startswith("json:"):
             return self._decoder.json_entry(record, wanted, "fields")
         return self._decoder.member(record, require(record, wanted, "fields"))
