@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from gpuaug.core.errors import Fault, SettingsError, blame_function
+from gpuaug.core.errors import Fault, SettingsError, blame_function, log
 from gpuaug.core.values.record import PICTURE_EXTENSIONS, Record, kind
 from gpuaug.samples.labels import NO_LABEL, UNLABELLED, whole_number
 from gpuaug.samples.member_decoder import MemberDecoder, find, require
@@ -139,6 +139,7 @@ class _AutoLabel:
         self._lock = threading.Lock()
         self._source_has_labels: bool | None = None  # Until it has been asked.
         self._has_seen_label = False
+        self._has_warned = False
         self.first_unlabelled: tuple[str, str] | None = None  # Its shard and key.
         self._examined: set[tuple[str, ...]] = set()  # Combinations of members' names.
         self._examined_runs = 0
@@ -192,10 +193,15 @@ class _AutoLabel:
             return
         if likely := _likely_members(record, taken) or _likely_json_fields(record, taken):
             choices = " or ".join(f'label="{name}"' for name in likely[:3])
-            raise SettingsError(
+            message = (
                 f'{record.shard}: label="auto" finds no .cls in sample {record.key!r}. To take '
                 f"what looks like its label, pass {choices}. For no labels, pass label=None."
             )
+            if not record.warns_of_likely_label:
+                raise SettingsError(message)
+            if not self._has_warned:
+                self._has_warned = True
+                log.warning("%s", message)
         self._examined.add(record.names)
 
 

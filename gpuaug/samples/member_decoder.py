@@ -110,6 +110,8 @@ def require(record: Record, wanted: str, option: str) -> str:
     """`find`, for a member that the Dataset's `option` asks for. Raises Fault without it."""
     name = find(record, wanted)
     if name is None:
+        if known := record.why_missing(wanted):
+            raise known
         problem = f"has no .{wanted} member, only {listed(record, _LISTED_CHOICES)}"
         raise Fault(problem, f"Correct {option}=, or add the member", skippable=False)
     return name

@@ -56,6 +56,7 @@ class Record(Mapping[str, Any]):
     aliases: Mapping[str, str] = {}  # A second name of a member, to its stored name.
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether the first member is the image, whatever the others' names.
+    warns_of_likely_label = False  # Whether label="auto" only warns of what looks like a label.
     parsed_json: Mapping[str, Any] = {}  # By member, once a label, field or target needed it.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:
@@ -100,6 +101,10 @@ class Record(Mapping[str, Any]):
     def about(self, member: int, fault: Fault) -> Fault:
         """A fault in a member's content, with its file's name if the key is another file's."""
         return fault
+
+    def why_missing(self, name: str) -> Fault | None:
+        """The fault of lacking this member, if the source knows more than that it is absent."""
+        return None
 
     def place(self, name: str) -> int:
         """Where a member is in `names`."""
