@@ -20,7 +20,7 @@ _BELOW_TRAINER = "gpuaug.", "torch.", "accelerate.", "transformers.trainer_utils
 
 
 def check_trainer() -> None:
-    """Refuse transformers' Trainer without the mixin. Its callbacks may use loaders of their own."""
+    """Refuse transformers' Trainer without the mixin. Its callbacks may have their own loaders."""
     for frame, _ in traceback.walk_stack(sys._getframe()):
         module = str(frame.f_globals.get("__name__"))
         if not module.startswith(_BELOW_TRAINER):

@@ -1,0 +1,1 @@
+"""Datasets under transformers' Trainer. Only a Trainer's own calls import that library."""

@@ -1,0 +1,87 @@
+"""Refuses a Dataset whose settings are at odds with Trainer's, so that neither is ignored."""
+
+from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.dataset.dataset import Dataset
+from gpuaug.dataset.model_output import MODEL
+
+
+def settle_training(trainer: Any, data: Dataset) -> None:
+    """Check a training Dataset. Its batch size replaces Trainer's, if that is the default."""
+    args, settings = trainer.args, data._wiring.settings
+    _check_output(data)
+    _check_ranks(trainer, data)
+    if args.auto_find_batch_size:
+        raise SettingsError("auto_find_batch_size cannot change a Dataset's. Leave it out.")
+    if args.dataloader_drop_last and not (settings.batching.drop_last or data._streams):
+        raise SettingsError("With dataloader_drop_last, give the training Dataset drop_last=True.")
+    seed = settings.seed
+    if args.data_seed is not None and seed.is_given and seed.value != args.data_seed:
+        raise SettingsError(
+            f"data_seed is {args.data_seed}, and the Dataset has seed={seed.value}. Leave one out."
+        )
+    if data._resuming:
+        raise SettingsError(
+            "Trainer decides where its Dataset starts, so leave out start_offset and "
+            "load_state_dict. To resume, call trainer.train(resume_from_checkpoint=...)."
+        )
+    args.per_device_train_batch_size = _per_device(args, "per_device_train_batch_size", data)
+    trainer._train_batch_size = data.batch_size
+
+
+def check_evaluation(trainer: Any, data: Dataset, *, training: object) -> None:
+    """Refuse a Dataset that would not give each sample once, in order, or is in training."""
+    if data is training:
+        raise SettingsError(
+            "An evaluation would move the training Dataset from its place. Build one for each."
+        )
+    _check_output(data)
+    if data._feed.schedule().world_size > 1:  # Otherwise each rank reads all, and one counts.
+        _check_ranks(trainer, data)
+    _per_device(trainer.args, "per_device_eval_batch_size", data)
+    settings = data._wiring.settings
+    faults = {
+        "leave out resample": settings.shuffling.resample,
+        "leave out steps_per_epoch": data._streams and not settings.shuffling.resample,
+        "leave out drop_last": settings.batching.drop_last,
+        "leave out start_offset": settings.batching.start_offset,
+        "pass shuffle=False": settings.shuffling.kind,
+    }
+    if remedies := [remedy for remedy, fault in faults.items() if fault]:
+        raise SettingsError(
+            "Trainer evaluates and predicts each sample once, in order. For that Dataset, "
+            f"{' and '.join(remedies)}."
+        )
+
+
+def _check_output(data: Dataset) -> None:
+    output = data._wiring.settings.output
+    if not (output == MODEL or callable(output)):
+        raise SettingsError(
+            'Trainer calls model(**batch). Give the Dataset output="model", or a function that '
+            "returns the model's keywords as a dict."
+        )
+
+
+def _check_ranks(trainer: Any, data: Dataset) -> None:
+    replicas = trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size()
+    theirs, own = trainer.args.world_size // replicas, data._feed.schedule().world_size
+    if own != theirs:
+        raise SettingsError(
+            f"The Dataset splits its samples among {own} ranks, and Trainer has {theirs} "
+            "data-parallel ones. Leave out rank and world_size, or name those ranks in group. On "
+            "the CPU, Trainer needs use_cpu=True to have several."
+        )
+
+
+def _per_device(args: Any, name: str, data: Dataset) -> int:
+    """The Dataset's batch size for each of the GPUs that this process drives."""
+    asked, devices = getattr(args, name), max(args.n_gpu, 1)
+    if asked * devices != data.batch_size and asked != getattr(type(args), name):
+        on_all = f" on each of {devices} GPUs" if devices > 1 else ""
+        raise SettingsError(
+            f"{name} is {asked}{on_all}, and the Dataset has batch_size={data.batch_size}. Make "
+            f"them agree, or leave {name} out."
+        )
+    return -(-data.batch_size // devices)
