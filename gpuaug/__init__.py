@@ -15,6 +15,7 @@ from gpuaug.dataset.dataset import Dataset as Dataset
 from gpuaug.dataset.standins import PlaceholderBatches as PlaceholderBatches
 from gpuaug.dataset.standins import SyntheticBatches as SyntheticBatches
 from gpuaug.dataset.survey import survey as survey
+from gpuaug.dataset.trainer.mixin import TrainerMixin as TrainerMixin
 from gpuaug.decode.video.clip import Clip as Clip
 from gpuaug.feeds.blends.blend import Blend as Blend
 from gpuaug.feeds.blends.blend import Part as Part
