@@ -26,6 +26,7 @@ from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
 from gpuaug.transforms.plan import Plan, SizeFault, Transform
+from gpuaug.transforms.processor import layout_for
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.views import Views
 
@@ -51,7 +52,8 @@ class _AugmentSettings(NamedTuple):
     dtype: torch.dtype
     memory_format: torch.memory_format
     backend: str
-    layout: Layout
+    asked_layout: Layout
+    layout: Layout  # That, or a processor's.
 
 
 class Augment(torch.nn.Module):
@@ -68,7 +70,8 @@ class Augment(torch.nn.Module):
     Dataset's has for that layout: `images`, `sizes`, and the masks and coordinates.
 
     Args:
-        transform: A step, a list of steps, `Views`, or a pipeline of torchvision's.
+        transform: A step, a list of steps, `Views`, a pipeline of torchvision's, or an image
+            processor of Hugging Face's, which sets the layout.
         device: Where the result goes. By default, where the first image is.
         dtype: torch.float32, torch.float16, torch.bfloat16, or torch.uint8 for levels up to 255.
         memory_format: torch.contiguous_format or torch.channels_last.
@@ -96,11 +99,12 @@ class Augment(torch.nn.Module):
         dtype: torch.dtype,
         memory_format: torch.memory_format,
         backend: str,
-        layout: Layout,
+        asked_layout: Layout,
     ) -> None:
-        check_layout(layout)
-        check_format(dtype, memory_format, layout=layout)
+        check_layout(asked_layout)
         plan = Plan(transform, as_levels=dtype == torch.uint8)
+        layout = layout_for(plan.steps, asked_layout)
+        check_format(dtype, memory_format, layout=layout)
         _check_plan(plan, layout)
         self._settings = _AugmentSettings(
             transform=transform,
@@ -111,6 +115,7 @@ class Augment(torch.nn.Module):
             dtype=dtype,
             memory_format=memory_format,
             backend=checks.choice("backend", backend, machine.BACKENDS),
+            asked_layout=asked_layout,
             layout=layout,
         )
 
@@ -118,9 +123,8 @@ class Augment(torch.nn.Module):
         """The settings, planned anew if the transform has been changed in place."""
         old = self._settings
         if _outline(old.transform) != old.outline:
-            self._configure(
-                old.transform, old.device, old.dtype, old.memory_format, old.backend, old.layout
-            )
+            unchanged = old.device, old.dtype, old.memory_format, old.backend, old.asked_layout
+            self._configure(old.transform, *unchanged)
         return self._settings
 
     def extra_repr(self) -> str:

@@ -22,8 +22,10 @@ from gpuaug.sources.lmdb.file import open_file
 from gpuaug.sources.storage.servers import Servers
 from gpuaug.sources.storage.trust import NameOrigin
 from gpuaug.transforms.geometric.choice import GeometricChoice
+from gpuaug.transforms.libraries.transformers import ResizeToEdges, ResizeWithin
 from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
+from gpuaug.transforms.processor import ProcessorStart
 
 # What pickles may name, by the names under which they are stored. `register` adds the public ones.
 _STORED: dict[str, Any] = {
@@ -33,9 +35,12 @@ _STORED: dict[str, Any] = {
     "Chain": Chain,
     "Described": Described,
     "GeometricChoice": GeometricChoice,
+    "ProcessorStart": ProcessorStart,
     "PublishedBlockwiseMask": PublishedBlockwiseMask,
     "PublishedMultiBlockMask": PublishedMultiBlockMask,
     "PublishedTubeMask": PublishedTubeMask,
+    "ResizeToEdges": ResizeToEdges,
+    "ResizeWithin": ResizeWithin,
     "ShardSet": ShardSet,
     "TimmPolicy": TimmPolicy,
     "Wrapped": Wrapped,

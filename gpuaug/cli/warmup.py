@@ -23,6 +23,7 @@ from gpuaug.core.native import compiling
 from gpuaug.core.system import machine
 from gpuaug.decode.video import containers
 from gpuaug.masks.base import Masks
+from gpuaug.transforms.libraries.transformers import ResizeWithin
 from gpuaug.transforms.policies.timm import deit_policy
 from gpuaug.transforms.step import Step
 
@@ -178,6 +179,7 @@ def _shapes(photos: _Photos, **settings: Any) -> None:
     naflex = [gpuaug.RandomResizedCrop(None), gpuaug.ResizeToPatches(4, 16)]
     load(photos.shard, transform=naflex, layout=gpuaug.Patches(4, length=16))
     load(photos.shard, transform=gpuaug.Resize(None, max_size=_SIDE), layout="list")
+    load(photos.shard, transform=ResizeWithin(_SIDE, _SIDE, "bilinear"))
     load(photos.shard, layout=gpuaug.Patches(2, merge=2), image="*")
     resize = gpuaug.RandomShortestSize(_SIDE, 2 * _SIDE, rounding="detr")
     detr = gpuaug.RandomChoice([resize, [resize, gpuaug.RandomSizeCrop(8, _SIDE), resize]])

@@ -53,8 +53,8 @@ class Dataset(Loader):
         batch_size: Rows in a batch, on each rank.
 
     What a batch holds:
-        transform: A list of steps, Views, or a torchvision Compose. The default is Resize(256)
-            with CenterCrop(224).
+        transform: A list of steps, Views, a torchvision Compose, or an image processor of Hugging
+            Face's. The default is Resize(256) with CenterCrop(224).
         layout: How images of different sizes make a batch: "list", Padded() or Patches().
         masks: A mask sampler, such as MultiBlockMask().
         targets: Members that are a LabelMap, Boxes, Paired or Values, as {"seg.png": LabelMap()}.

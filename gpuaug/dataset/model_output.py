@@ -23,8 +23,9 @@ class ModelOutput:
 
     layout: Layout
     targets: Mapping[str, Target]
-    labelled: bool  # Whether the samples have class numbers.
     device: torch.device
+    labelled: bool  # Whether the samples have class numbers.
+    hides_mask: bool  # Whether the model takes padded images without a pixel_mask.
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
         inputs = self._image_inputs(batch) if "images" in batch else {}
@@ -39,7 +40,7 @@ class ModelOutput:
 
     def _image_inputs(self, batch: Batch) -> dict[str, Any]:
         inputs = {"pixel_values": batch.images}
-        if isinstance(self.layout, Padded):
+        if isinstance(self.layout, Padded) and not self.hides_mask:
             inputs["pixel_mask"] = batch.pixel_mask.long()
         elif isinstance(self.layout, Patches):
             grids = batch.sizes // self.layout.size

@@ -13,6 +13,7 @@ from gpuaug.core.errors import OnError, SettingsError, check_on_error
 from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import BatchStep
+from gpuaug.core.values.layouts import Layout
 from gpuaug.dataset.model_output import MODEL, OWN_OUTPUT, ModelOutput
 from gpuaug.dataset.shapes import check_plan_fits, check_several
 from gpuaug.decode.decoding import Decoding
@@ -39,6 +40,7 @@ from gpuaug.targets.base import Target
 from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.resizes import Resize
 from gpuaug.transforms.plan import Plan, Transform
+from gpuaug.transforms.processor import layout_for, processors_in
 
 T = TypeVar("T")
 OutputForm = str | Sequence[str] | Callable[[Batch], Any] | None
@@ -54,6 +56,7 @@ class Settings:
     masks: Masks | None
     mix: Mix | None
     asked_mix: Any  # It may be another library's, which scripts change in place.
+    asked_layout: Layout  # A processor in the transform may set one in its place.
     targets: Mapping[str, Target]
     image: str | Sequence[str] | Literal[False] | None
     label: Label
@@ -94,6 +97,12 @@ class Settings:
             caches = bool(self.decoding.decoded_cache_size)
             check_several(self.image, self.plan, layout, caches=caches)
         if layout and self.batch_steps:
+            if not self.asked_layout:
+                raise SettingsError(
+                    f"{'masks' if self.masks else 'mix'} needs one size for a whole batch, and the "
+                    f"processor sets the layout {layout!r}, in which each image has its own. "
+                    "Choose one."
+                )
             raise SettingsError(
                 f"{'masks' if self.masks else 'mix'} needs one size for a whole batch, and with a "
                 "layout each image has its own. Leave out layout, and use a fixed size, or "
@@ -136,7 +145,11 @@ class Settings:
             cooking=from_options(Cooking, options),
             decoding=decoding,
             rendering=from_options(
-                Rendering, options, frames=frames, batch_size=batching.batch_size
+                Rendering,
+                options,
+                frames=frames,
+                batch_size=batching.batch_size,
+                layout=layout_for(plan.steps, given.layout),
             ),
             placement=from_options(Placement, options),
             reading=reading_of(
@@ -178,16 +191,19 @@ class Settings:
 
     def shape_output(self, batch: Batch) -> Any:
         """A batch in the form that `output` asks for."""
-        output = self.output
-        if output is None:
-            return batch
-        if output == MODEL:
-            # With "auto", either all samples have a label or none has, and any batch shows which.
-            labelled = self.members.labels.needs_label if self.label == "auto" else self.label
-            output = ModelOutput(
-                self.rendering.layout, self.targets, bool(labelled), self.placement.device
-            )
-        return shape_output(batch, output)
+        return shape_output(batch, self.model_output() if self.output == MODEL else self.output)
+
+    def model_output(self) -> ModelOutput:
+        """Ask only after a batch, which shows whether label="auto" finds labels in the data."""
+        labelled = self.members.labels.needs_label if self.label == "auto" else self.label
+        processors = processors_in(self.plan.steps) if self.plan else []
+        return ModelOutput(
+            self.rendering.layout,
+            self.targets,
+            self.placement.device,
+            labelled=bool(labelled),
+            hides_mask=any(start.hides_mask for start in processors),
+        )
 
     def _check_model_output(self) -> None:
         """Refuse the settings whose fields no model would get."""
@@ -218,8 +234,13 @@ class Settings:
     def with_plan(self, plan: Plan) -> "Settings":
         """The plan's ToRGB also converts the images that fields and cookers are given."""
         decoder = MemberDecoder(self.encoding, plan.converter)
-        reading = replace(self.reading, decoder=decoder)
-        return replace(self, plan=plan, reading=reading, members=self.members.with_decoder(decoder))
+        return replace(
+            self,
+            plan=plan,
+            reading=replace(self.reading, decoder=decoder),
+            members=self.members.with_decoder(decoder),
+            rendering=replace(self.rendering, layout=layout_for(plan.steps, self.asked_layout)),
+        )
 
 
 def from_options(kind: type[T], options: Mapping[str, Any], **others: Any) -> T:

@@ -15,14 +15,16 @@ from gpuaug.core.values.step import Phase
 from gpuaug.transforms.geometric.base import is_antialiased
 from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.resizes import Resize
+from gpuaug.transforms.libraries import transformers
 from gpuaug.transforms.libraries.classes import library_class, overridden
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import Chain, PerImage, Wrapped, name_of, required_arguments
+from gpuaug.transforms.processor import ProcessorStart, joined
 from gpuaug.transforms.step import ON_THE_BATCH, TWINS, AmbiguousInput, ImageType, Step, for_images
 
 # Each library's `translate`. For an item of that library it returns the steps, or other items, that
 # do the same, or raises SettingsError. For any other item it returns None.
-_TRANSLATORS: tuple[Callable[[Any], Sequence[Any] | None], ...] = ()
+_TRANSLATORS: tuple[Callable[[Any], Sequence[Any] | None], ...] = (transformers.translate,)
 
 _FLOATS = ImageType.LEVELS, ImageType.FLOATS
 _TENSORS = ImageType.BYTES, *_FLOATS
@@ -104,7 +106,7 @@ def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
             "transform ends in uint8 tensors, and dtype asks for floats. Pass dtype=torch.uint8, "
             "or end it with ToDtype(torch.float32, scale=True)."
         )
-    return (*converted, *reader.scaling())
+    return joined([*converted, *reader.scaling()])
 
 
 def _translation(item: Any) -> Sequence[Any] | None:
@@ -199,7 +201,8 @@ class _PipelineReader:
             found = [item] if isinstance(item, Step) else self._named_steps(item)
             return [placed for step in found for placed in self._place(step)]
         except SettingsError as error:
-            raise type(error)(f"{type(item).__name__} cannot be fused: {error}") from None
+            name = item.name if isinstance(item, Step) else type(item).__name__
+            raise type(error)(f"{name} cannot be fused: {error}") from None
 
     def scaling(self) -> list[Step]:
         """A Normalize that takes gpuaug's values from 1 to 255, if the pipeline's are unscaled."""
@@ -212,6 +215,13 @@ class _PipelineReader:
                 "it takes 8-bit images. Move it before ToTensor, ToDtype and Normalize, or "
                 f"{ON_THE_BATCH}."
             )
+        if isinstance(step, ProcessorStart):
+            if self.image_type in _FLOATS and not self.range_is_assumed:
+                raise SettingsError(
+                    "it takes 8-bit images, and scales them itself. Remove the ToTensor or ToDtype "
+                    "before it, and leave its do_rescale on."
+                )
+            self.image_type = ImageType.FLOATS
         if step.phase is Phase.PIXEL and self.image_type is ImageType.LEVELS:
             raise SettingsError(
                 f"it would get {self.image_type.value}, and takes 1 for white. Move it before "
