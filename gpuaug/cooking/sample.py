@@ -37,7 +37,7 @@ class RawSample(Mapping[str, Any]):
             raise KeyError(f"no member {name!r}, only {', '.join(record)}")
         # Held, so that an image which is passed on is known again as the shard's own.
         if (place := record.place(name)) not in record.held:
-            record.held[place] = record.read(place)
+            record.held[place] = record.content(name)
         held = record.held[place]
         plain = self._decoder.plain(held)
         if isinstance(held, Raster):

@@ -22,12 +22,14 @@ from gpuaug.decode.pillow import PillowPicture
 from gpuaug.pipeline.paired import Paired
 from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import Converter
+from gpuaug.samples.member_decoder import find
 from gpuaug.samples.members import Members, is_name
 from gpuaug.targets import carrying
-from gpuaug.targets.base import SpatialTarget, Target, numbers_of
-from gpuaug.targets.boxes import Boxes, Corners
+from gpuaug.targets.base import SpatialTarget, Target
+from gpuaug.targets.boxes import Boxes, Corners, Stored
 from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
 from gpuaug.targets.label_map import LabelMap, shows_stack
+from gpuaug.targets.numbers import numbers_of
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.plan import Plan
@@ -110,7 +112,7 @@ def check_company(
         if isinstance(target, LabelMap):
             target.check_fills(plan.mask_fills)
         elif isinstance(target, Boxes):
-            plan.check_boxes(target.format, target.min_size)
+            plan.check_boxes(target.delivered_format, target.min_size)
         elif isinstance(target, Paired):
             target.check_filters([each for view in _filters_of(plan) for each in view])
         if moving := [function.name for function in plan.functions if function.moves_pixels]:
@@ -133,6 +135,8 @@ class Targets(Collator):
         # A pair's transparency is treated as the image's is, and its deep values are not.
         self._converter = replace(plan.converter, value_range=None) if plan else Converter()
         self._filters = _filters_of(plan) if plan and self.spatial else []
+        self._boxes = {k: v for k, v in targets.items() if isinstance(v, Boxes)}
+        self._label_files: set[str] = set()  # YOLO's, which some of the first samples have.
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -157,11 +161,24 @@ class Targets(Collator):
                         self._all[name] = self.spatial[name] = replace(target, stacked=stacked)
                         break
 
+    def find_label_files(
+        self, first_samples: Callable[[], list[int]], read: Callable[[int], Record]
+    ) -> None:
+        """Before any batch: see that YOLO's labels exist, so that a sample may lack its own."""
+        for name in (name for name, boxes in self._boxes.items() if boxes.format == "yolo"):
+            for number in first_samples():
+                with suppress(Fault):  # It is raised when the sample's turn comes.
+                    if find(read(number), name):
+                        self._label_files.add(name)
+                        break
+
     def read(self, members: Members, record: Record) -> RowTargets:
         """One sample's targets, as they are stored. Raises the sample's Fault."""
         row = RowTargets({}, set())
         for name, target in self._all.items():
-            content = members.target(record, name, is_picture=target.is_picture)
+            is_background = name in self._label_files and not find(record, name)
+            is_picture = target.is_picture
+            content = [] if is_background else members.target(record, name, is_picture=is_picture)
             try:
                 content, own_orientation = self._opened(target, content)
             except Fault as fault:
@@ -170,6 +187,8 @@ class Targets(Collator):
             if orientation.is_turning(own_orientation):
                 row.tagged.add(name)
             row.values[name] = target.read(content, name)
+            if isinstance(target, Boxes) and not target.crowds:
+                _empty_crowds(row.values[name], members.crowds(record, name), content, name)
         for boxes, name in self._carried:
             if name not in row.values:
                 content = members.target(record, name, is_picture=False)
@@ -181,7 +200,7 @@ class Targets(Collator):
 
     def corners(self, row: RowTargets, size: Size) -> Corners:
         """Before `follow`: the corners of a row's first Boxes, in the pixels of its photo."""
-        name, first = next((k, v) for k, v in self.spatial.items() if isinstance(v, Boxes))
+        name, first = next(iter(self._boxes.items()))
         return first.in_pixels(row.values[name], size)
 
     def follow(
@@ -241,6 +260,21 @@ class Targets(Collator):
         own = pillow_images.orientation_of(content)
         is_turned = pillow_images.is_turned(content)
         return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
+
+
+def _empty_crowds(stored: Stored, marks: Any, content: Any, name: str) -> None:
+    """Leave the marked boxes no area, so that they are dropped and the others keep their places."""
+    if marks is not None:
+        is_crowd = carrying.read_entries(marks, "iscrowd") != 0
+        carrying.check_count(is_crowd, stored, "iscrowd", name)
+        stored[is_crowd.reshape(len(stored)), :4] = 0
+    elif hasattr(content, "canvas_size"):  # torchvision's wrapper leaves the marks out by default.
+        raise Fault(
+            f'has no "iscrowd" beside its {name!r}, by which to leave out crowds',
+            'Add it, as wrap_dataset_for_transforms_v2 does with target_keys=["boxes", "labels", '
+            '"iscrowd"]',
+            skippable=False,
+        )
 
 
 def _filters_of(plan: Plan) -> list[list[Filter]]:

@@ -19,9 +19,10 @@ from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
 from gpuaug.sources.folders.files import Files
 from gpuaug.sources.storage.settings import local_path
-from gpuaug.targets.base import SpatialTarget, cut_like, numbers_of, sent_together
+from gpuaug.targets.base import SpatialTarget, cut_like, sent_together
 from gpuaug.targets.boxes import Boxes
 from gpuaug.targets.label_map import LabelMap
+from gpuaug.targets.numbers import numbers_of
 
 _OBJECT_KEYS = "bbox", "category_id", "area", "iscrowd", "segmentation"
 _OF_OBJECTS = "boxes", "labels", "area", "iscrowd", "masks"  # The entries with a row for each.

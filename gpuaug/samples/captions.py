@@ -6,7 +6,8 @@ from typing import Any
 
 from gpuaug.core.errors import Fault
 from gpuaug.core.values.record import Record
-from gpuaug.samples.member_decoder import MemberDecoder, find, json_field, listed
+from gpuaug.samples.entries import json_field
+from gpuaug.samples.member_decoder import MemberDecoder, find, listed
 
 _ADVICE = 'Give it one, say where captions are with caption="txt" or "json:FIELD"'
 

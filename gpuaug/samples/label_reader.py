@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuaug.core.errors import Fault, SettingsError, blame_function, log
 from gpuaug.core.values.record import PICTURE_EXTENSIONS, Record, kind
+from gpuaug.samples.entries import holds_entries
 from gpuaug.samples.labels import NO_LABEL, UNLABELLED, whole_number
 from gpuaug.samples.member_decoder import MemberDecoder, find, require
 
@@ -43,7 +44,7 @@ class LabelReader:
         self._taken = frozenset((*fields, *targets))
         self._targets = targets
         # The dict "1" holds the target "1.boxes".
-        self._target_holders = {name.partition(".")[0] for name in targets}
+        self._holders = {name.partition(".")[0] for name in self._taken if "." in name}
         self._found: dict[tuple[str, ...], str | None] = {}  # See `_find_cls`.
         self._auto: _AutoLabel | None = None
         self.member: str | None = None  # The label's member, if the label is a whole member.
@@ -82,7 +83,7 @@ class LabelReader:
                 return NO_LABEL
             return self.decoder.label("cls", value, "the label function")
         if self.member is None:
-            value = self.decoder.json_entry(record, self._label, "label")
+            value = self.decoder.entry(record, self._label, "label")
             field = self._label.removeprefix("json:")
             return self.decoder.label("cls", value, f"the .json field {field!r}")
         required = self._is_required
@@ -95,7 +96,7 @@ class LabelReader:
                 self._auto.check_unlabelled(record)
             return NO_LABEL
         column = record.aliases.get(name, name)
-        holds_target = column in self._target_holders and isinstance(record.content(name), dict)
+        holds_target = column in self._holders and holds_entries(record.content(name))
         is_target = name in self._targets or column in self._targets or holds_target
         if is_target and not required:
             return NO_LABEL

@@ -13,6 +13,7 @@ import numpy as np
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.record import Raster, Record, kind
 from gpuaug.pixels.rgb import Converter
+from gpuaug.samples.entries import json_field
 from gpuaug.samples.labels import single, whole_number
 
 LISTED = 4  # Members named in a message.
@@ -41,10 +42,13 @@ class MemberDecoder:
             record.parsed_json = {**record.parsed_json, name: parsed}
         return record.parsed_json[name]
 
-    def json_entry(self, record: Record, wanted: str, option: str) -> Any:
-        """The value that "json:FIELD" names, for the Dataset's `option`."""
-        name = require(record, "json", option)
-        return json_field(self.member(record, name), wanted.removeprefix("json:"), option, name)
+    def entry(self, record: Record, wanted: str, option: str, *, optional: bool = False) -> Any:
+        """The value that "json:FIELD" or "MEMBER.KEY" names, for the Dataset's `option`."""
+        if wanted.startswith("json:"):
+            name, path = require(record, "json", option), wanted.removeprefix("json:")
+        else:
+            name, _, path = wanted.partition(".")
+        return json_field(self.member(record, name), path, option, name, optional=optional)
 
     def decode(self, name: str, data: Any) -> Any:
         if not isinstance(data, bytes) and name != "cls":  # The source has it decoded.
@@ -120,18 +124,6 @@ def require(record: Record, wanted: str, option: str) -> str:
 def listed(names: Record | list[str], most: int = LISTED) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(f".{name}" for name in islice(names, most)) + more
-
-
-def json_field(document: Any, field: str, option: str, member: str = "json") -> Any:
-    """A document's value at `field`, which is a key, or a path of keys joined by dots."""
-    value = document
-    for key in [field] if isinstance(value, dict) and field in value else field.split("."):
-        if not isinstance(value, dict) or key not in value:
-            has = reprlib.repr(list(value) if isinstance(value, dict) else value)
-            problem = f"has no field {field!r} in its .{member}, only {has}"
-            raise Fault(problem, f"Check {option}=", skippable=False)
-        value = value[key]
-    return value
 
 
 def _checked(encoding: str) -> str:

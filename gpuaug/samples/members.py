@@ -20,8 +20,9 @@ from gpuaug.core.values.record import (
 )
 from gpuaug.core.values.runs import IMAGE, LABEL
 from gpuaug.samples.captions import Caption
+from gpuaug.samples.entries import is_entry
 from gpuaug.samples.label_reader import Label, LabelReader
-from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, json_field, listed, require
+from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, listed, require
 
 _REMEMBERED = 256  # Combinations of members' names.
 _NUMBER = re.compile("([0-9]+)")
@@ -152,11 +153,11 @@ class Members:
         return [self.field(record, name) for name in self.names]
 
     def field(self, record: Record, wanted: str) -> Any:
-        """The value of a field, which names a member or "json:FIELD"."""
+        """The value of a field, which names a member, "MEMBER.KEY" or "json:FIELD"."""
         if isinstance(wanted, Caption):
             return wanted.read(record, self._decoder)
-        if wanted.startswith("json:"):
-            return self._decoder.json_entry(record, wanted, "fields")
+        if is_entry(record, wanted):
+            return self._decoder.entry(record, wanted, "fields")
         return self._decoder.member(record, require(record, wanted, "fields"))
 
     def target(self, record: Record, wanted: str, *, is_picture: bool) -> Any:
@@ -164,11 +165,8 @@ class Members:
 
         Bytes that are no JSON or array are text, unless `is_picture`.
         """
-        if wanted.startswith("json:"):
-            return self._decoder.json_entry(record, wanted, "targets")
-        outer, _, inner = wanted.partition(".")
-        if wanted not in record and outer in record and isinstance(record.content(outer), dict):
-            return json_field(record.content(outer), inner, "targets", member=outer)
+        if is_entry(record, wanted):
+            return self._decoder.entry(record, wanted, "targets")
         name = require(record, wanted, "targets")
         content = record.content(name)
         is_flat = getattr(content, "ndim", 0) == 1 and len(content)  # Else a stack of no masks.
@@ -181,8 +179,17 @@ class Members:
         if not isinstance(content, bytes):
             return content
         if kind(name) in ("json", "npy"):
-            return self._decoder.decode(name, content)
+            return self._decoder.member(record, name)
         return content if is_picture else self._decoder.text(name, content)
+
+    def crowds(self, record: Record, boxes: str) -> Any:
+        """COCO's "iscrowd" beside the target `boxes`, for each box. None if there is none."""
+        wanted = re.sub("[^:.]*$", "iscrowd", boxes, count=1)
+        if is_entry(record, wanted):
+            marks = self._decoder.entry(record, wanted, "targets", optional=True)
+        else:
+            marks = self.target(record, wanted, is_picture=False) if wanted in record else None
+        return [mark or 0 for mark in marks] if isinstance(marks, list) else marks
 
 
 def is_name(name: object) -> bool:

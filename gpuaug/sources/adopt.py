@@ -19,6 +19,7 @@ from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
 from gpuaug.pixels import pillow_images
 from gpuaug.samples.members import Members
+from gpuaug.sources import coco
 from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.classes import named_labels, of_dataset
 from gpuaug.sources.folders.base import FileList
@@ -159,15 +160,20 @@ class _MapStyle(Source):
 
     def read(self, number: int) -> Record:
         try:
-            with self._turn:
-                record = ItemRecord(str(self), str(number), self._dataset[number], self._limit)
-                for value in record.held.values():
-                    if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
-                        pillow_images.load(value)
+            encoded = coco.read(self._dataset, number, self._turn, str(self), self._limit)
+            record = self._item(number) if encoded is None else encoded
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
         if self._named_labels:
             record.mark_unlabelled(self._named_labels)
+        return record
+
+    def _item(self, number: int) -> ItemRecord:
+        with self._turn:
+            record = ItemRecord(str(self), str(number), self._dataset[number], self._limit)
+            for value in record.held.values():
+                if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
+                    pillow_images.load(value)
         return record
 
 

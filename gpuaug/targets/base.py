@@ -1,8 +1,6 @@
-"""What a kind of target provides, and how numbers are read from what a sample holds."""
+"""What a kind of target provides, and how a batch's rows go to the device."""
 
-import json
 import math
-import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -111,32 +109,3 @@ def collate_planes(
         return values.view(len(rows), *shapes[0])
     pieces = values.unsafe_split_with_sizes(counts)
     return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-
-
-def numbers_of(content: Any, name: str) -> NDArray[Any]:
-    """Finite numbers, from an array, nested lists, or text: JSON, or rows with spaces between."""
-    try:
-        parsed = _parsed(content) if isinstance(content, str) else content
-        if isinstance(parsed, torch.Tensor):
-            widened = parsed.double() if parsed.is_floating_point() else parsed  # For bfloat16.
-            parsed = widened.numpy(force=True)
-        numbers = np.asarray(parsed)
-    except (ValueError, RecursionError):
-        numbers = np.asarray(None)
-    if numbers.dtype.kind not in "biuf":
-        problem = f"has {reprlib.repr(content)} as its {name!r}, which is no even array of numbers"
-        raise Fault(problem, "Correct it")
-    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
-        raise Fault(f"has NaN or infinity in its {name!r}", "Store a number that your loss masks")
-    return numbers
-
-
-def _parsed(text: str) -> Any:
-    if text.lstrip().startswith("["):
-        return json.loads(text)
-    rows = [[_number(word) for word in line.split()] for line in text.splitlines() if line.strip()]
-    return np.squeeze(rows)
-
-
-def _number(word: str) -> float:
-    return int(word) if word.lstrip("+-").isdigit() else float(word)

@@ -8,15 +8,20 @@ import torch
 from numpy.typing import NDArray
 
 from gpuaug.core.errors import Fault
-from gpuaug.targets.base import cut_like, numbers_of, sent_together
+from gpuaug.targets.base import cut_like, sent_together
+from gpuaug.targets.numbers import numbers_of
 
 
 def read_entries(content: Any, name: str) -> NDArray[Any]:
     """[N] or [N, K] as bool, int64 or float32. Raises the sample's Fault."""
-    if isinstance(content, list | tuple) and any(isinstance(entry, str) for entry in content):
-        advice = 'Take it as fields=, and pick from that by "kept"'
-        raise Fault(f"has text in its {name!r}, and Boxes carry numbers", advice, skippable=False)
-    numbers = np.atleast_1d(numbers_of(content, name))
+    try:
+        numbers = np.atleast_1d(numbers_of(content, name))
+    except Fault:
+        if isinstance(content, list | tuple) and any(map(_is_word, content)):
+            problem = f"has text in its {name!r}, and Boxes carry numbers"
+            advice = 'Take it as fields=, and pick from that by "kept"'
+            raise Fault(problem, advice, skippable=False) from None
+        raise
     if numbers.ndim > 2:
         raise Fault(
             f"has a {name!r} of shape {numbers.shape}, which would not move with the image",
@@ -28,6 +33,10 @@ def read_entries(content: Any, name: str) -> NDArray[Any]:
     # An empty list has no type, and is most often one of classes.
     is_float = numbers.dtype.kind == "f" and (numbers.size or hasattr(content, "dtype"))
     return numbers.astype(np.float32 if is_float else np.int64)
+
+
+def _is_word(entry: Any) -> bool:
+    return isinstance(entry, str) and entry[:1].isalpha()
 
 
 def check_count(entries: NDArray[Any], boxes: NDArray[Any], name: str, boxes_name: str) -> None:

@@ -15,7 +15,8 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
 from gpuaug.targets import nearest
-from gpuaug.targets.base import SpatialTarget, collate_planes, numbers_of
+from gpuaug.targets.base import SpatialTarget, collate_planes
+from gpuaug.targets.numbers import numbers_of
 
 Classes = NDArray[Any]  # [height, width] or [N, height, width], in a type as small as they allow.
 

@@ -13,7 +13,8 @@ from gpuaug.core import checks
 from gpuaug.core.errors import Fault
 from gpuaug.core.system import cuda
 from gpuaug.core.values.geometry import Size
-from gpuaug.targets.base import Target, numbers_of
+from gpuaug.targets.base import Target
+from gpuaug.targets.numbers import numbers_of
 
 _FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 _INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8

@@ -118,7 +118,7 @@ def test_a_sample_may_have_no_box_or_a_bare_one(tmp_path):
         ("json:a", b'{"b": 1}', Values(), "no field 'a'.*Check targets="),
         ("json:a", b'{"a": null}', Values(), "None as its 'json:a'"),
         ("json", b"[[1], [2, 3]]", Values(), "no even array"),
-        ("txt", b"0,5", Values(), "no even array"),
+        ("txt", b"0,5", Values(), "'0,5'.*Write decimals with a point"),
         ("txt", b"", Values(), "no value"),
         ("txt", b"nan", Values(), "NaN"),
         ("txt", b"0.5", Values(torch.int64), "cannot hold"),

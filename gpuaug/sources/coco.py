@@ -1,0 +1,79 @@
+"""Reads the items of torchvision's CocoDetection without decoding their JPEGs."""
+
+import io
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch.utils.data import Subset
+
+from gpuaug.core.errors import Fault
+from gpuaug.sources.items import ItemRecord
+from gpuaug.sources.limit import read_file
+
+_DATASET_MODULE = "torchvision.datasets.coco"
+_WRAPPER_MODULE = "torchvision.tv_tensors._dataset_wrapper"
+_JPEG_START = b"\xff\xd8\xff"
+
+
+def is_as_stored(dataset: Any) -> bool:
+    """Whether it is a CocoDetection whose images are its files, by torchvision's own code."""
+    return (
+        _is_from(dataset, "__getitem__", _DATASET_MODULE)
+        and _is_from(dataset, "_load_image", _DATASET_MODULE)
+        and dataset.transforms is None
+    )
+
+
+def read(
+    dataset: Any, number: int, turn: AbstractContextManager[Any], source: str, limit: int
+) -> ItemRecord | None:
+    """The record of `dataset[number]`, with its image still encoded.
+
+    It is None, which says to ask the dataset, unless the result is certainly the same. The dataset
+    may be wrapped for v2, and in Subsets. `turn` surrounds what may be a subclass's code.
+    """
+    key = str(number)
+    while type(dataset) is Subset:
+        dataset, number = dataset.dataset, dataset.indices[number]
+    wrap = None
+    if _is_from(dataset, "__getitem__", _WRAPPER_MODULE) and dataset.transforms is None:
+        dataset, wrap = dataset._dataset, dataset._wrapper
+    if not is_as_stored(dataset):
+        return None
+    image_id = dataset.ids[number]
+    try:
+        data = read_file(Path(dataset.root, dataset.coco.imgs[image_id]["file_name"]), limit)
+    except Fault:  # The dataset will say what is wrong.
+        return None
+    if not data.startswith(_JPEG_START):  # Its conversion of others to RGB may differ from ours.
+        return None
+    with turn:
+        target = dataset._load_target(image_id)
+    if wrap:  # It takes only the image's size, which is in the header.
+        _, target = wrap(number, (Image.open(io.BytesIO(data)), target))
+    return _EncodedItem(source, key, (data, target), limit)
+
+
+class _EncodedItem(ItemRecord):
+    """The decoder gets the JPEG through `read`. Fields and cookers get the dataset's own image."""
+
+    def __init__(self, source: str, key: str, item: tuple[bytes, Any], limit: int) -> None:
+        super().__init__(source, key, item, limit)
+        self._data = item[0]
+        self.held = {place: own for place, own in self.held.items() if own is not self._data}
+
+    def read(self, member: int) -> Any:
+        return super().read(member) if member in self.held else self._data
+
+    def content(self, name: str) -> Any:
+        if self.place(name) in self.held:
+            return super().content(name)
+        return Image.open(io.BytesIO(self._data)).convert("RGB")
+
+
+def _is_from(dataset: Any, method: str, module: str) -> bool:
+    """Whether that module's code is what the method runs, and no subclass's or patch's."""
+    function = getattr(getattr(dataset, method, None), "__func__", None)
+    return bool(getattr(function, "__globals__", {}).get("__name__") == module)
