@@ -25,6 +25,7 @@ _MARGIN = 70  # On the left, for the panels' names.
 _CAPTION = 22  # Above a band, for the samples' keys and labels.
 
 _KEY_LENGTH = 14  # Of a longer key, only the end fits.
+_TEXT_LENGTH = 24  # Of a longer text, only the start.
 _TARGET_COLOURS = ("#ff3b30", "#00c7ff", "#ffd60a", "#e14bff")
 _DIMMED = 0.15
 _BUCKETS = 4  # So many shapes are drawn,
@@ -46,6 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "draw images that keep their shape, in about --size pixels a side"
     choice.add_argument("--layout", choices=preview_layouts.NAMES, help=about)
     parser.add_argument("--root", help="the folder of the images, with --recipe detr")
+    parser.add_argument("--caption", help="a member or json:FIELD, with --recipe clip")
     parser.set_defaults(size=None, patch_size=None)
 
 
@@ -65,9 +67,13 @@ def run(options: argparse.Namespace) -> None:
     settings: dict[str, Any] = {"prefetch": 1, "shuffle": "global"}
     if options.root:
         settings["root"] = options.root
+    if options.caption:
+        if options.recipe != "clip":
+            raise gpuaug.SettingsError("Only --recipe clip has captions. Leave --caption out.")
+        settings["caption"] = options.caption
     open_dataset = _recipe if options.recipe else _in_layout if options.layout else _usual
     with open_dataset(options, settings) as data:
-        if options.layout or options.recipe in ("sdxl", "naflex", "detr"):
+        if options.layout or options.recipe in ("clip", "sdxl", "naflex", "detr"):
             sheet = _draw_shapes(data)
         else:
             batch = next(iter(data))
@@ -136,7 +142,7 @@ def _draw_shapes(data: gpuaug.Dataset) -> Image.Image:
     layout = data._wiring.settings.rendering.layout
     *_, normalize = cast(list[Any], data.transform)
     by_shape: dict[Any, gpuaug.Batch] = {}
-    for batch in islice(data, 1 if layout else _SEARCHED):
+    for batch in islice(data, _SEARCHED if data._feed.buckets else 1):
         by_shape.setdefault(layout or batch.images.shape[2:], batch)
         if len(by_shape) == _BUCKETS:
             break
@@ -185,10 +191,16 @@ def _sheet(columns: Sequence[Column | None]) -> Image.Image:
 
 
 def _caption(batch: gpuaug.Batch, row: int) -> str:
-    escaped = ascii(batch.sample_keys[row])[1:-1]  # Without the quotes. The font is ASCII only.
-    key = escaped[-_KEY_LENGTH:]
+    """The sample's text if the batch has one, and else its key and label."""
+    for texts in batch.fields.values():
+        return _escaped(texts[row])[:_TEXT_LENGTH]
+    key = _escaped(batch.sample_keys[row])[-_KEY_LENGTH:]
     label = int(batch.labels[row])
     return key if label == NO_LABEL else f"{key}: {label}"
+
+
+def _escaped(text: str) -> str:
+    return ascii(text)[1:-1]  # Without the quotes. The font is ASCII only.
 
 
 def _panels(batch: gpuaug.Batch, row: int, patch_size: int) -> Panels:

@@ -1,9 +1,10 @@
 """Looks up the samples of global batches in an order, and those that may replace a bad one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
+from gpuaug.core.errors import SettingsError
 from gpuaug.core.philox import RandomKey
 from gpuaug.feeds.base import Assignment
 from gpuaug.order.base import Order
@@ -17,9 +18,15 @@ _FAR_CANDIDATES = 48
 
 
 def assign(
-    batches: Iterator[GlobalBatch], make_order: Callable[[GlobalBatch], Order], seed: int
+    batches: Iterator[GlobalBatch],
+    make_order: Callable[[GlobalBatch], Order],
+    seed: int,
+    contrasted: int = 1,
 ) -> Iterator[Assignment]:
-    """Look up the samples of a pass's batches, in an order that is made for the first of them."""
+    """Look up the samples of a pass's batches, in an order that is made for the first of them.
+
+    A loss compares the rows of so many `contrasted` batches, counted from the epoch's start.
+    """
     order = None
     for first in batches:
         order = order or make_order(first)
@@ -29,7 +36,7 @@ def assign(
         for batch in group:
             end = start + len(batch.share.positions)
             key = RandomKey(seed, batch.lap, batch.share.row_positions.start)
-            yield Assignment(batch, numbers[start:end], key, _Substitutes(order, batch))
+            yield Assignment(batch, numbers[start:end], key, _Substitutes(order, batch, contrasted))
             start = end
 
 
@@ -41,17 +48,37 @@ def candidates(first: int, lap_size: int) -> list[int]:
     return list(dict.fromkeys(found))
 
 
+class WholeBatches(Order):
+    """A stream whose laps drop what does not fill `rows`, since two laps could share a sample."""
+
+    def __init__(self, inner: Order, rows: int) -> None:
+        if inner.size < rows:
+            raise SettingsError(
+                f"There are {inner.size:,} samples, and a step compares {rows:,}, so it would have "
+                "some twice. Lower batch_size."
+            )
+        self.size = inner.size - inner.size % rows
+        self._inner = inner
+
+    def samples(self, positions: Sequence[int]) -> list[int]:
+        dropped = self._inner.size - self.size
+        return self._inner.samples([at + at // self.size * dropped for at in positions])
+
+
 class _Substitutes:
     """Lists the samples to try in turn for a row whose own is bad, or for a filler.
 
     A substitute should not be in the batch already, where a contrastive loss would take its twin
     for a negative. So it comes from the same slot of a later global batch, which differs by row.
     The batch's own samples serve as fillers, and as substitutes if the data has no others.
+    Batches that are `contrasted` with each other count as one.
     """
 
-    def __init__(self, order: Order, batch: GlobalBatch) -> None:
+    def __init__(self, order: Order, batch: GlobalBatch, contrasted: int) -> None:
         self._order = order
-        self._whole = batch.positions
+        rows = len(batch.positions)
+        start = batch.positions.start - batch.at.step % contrasted * rows
+        self._whole = range(start, start + contrasted * rows)
         self._share = batch.share.positions
 
     def __call__(self, row: int) -> list[int]:

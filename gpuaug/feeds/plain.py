@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuaug.core.errors import Error, OnError, Skipper
 from gpuaug.core.system.lifetime import Lifetime
-from gpuaug.feeds.assigning import LOOK_AHEAD, assign, candidates
+from gpuaug.feeds.assigning import LOOK_AHEAD, WholeBatches, assign, candidates
 from gpuaug.feeds.base import Assignment, Delivery, Feed, Pass, SourceOrigin
 from gpuaug.feeds.sorting import Sorting, runs_in
 from gpuaug.feeds.wrappers import Selector, total_weights
@@ -38,6 +38,8 @@ class PlainFeed(Feed):
     """
 
     _runs_on = False  # Whether an epoch's order goes on from that of the last.
+    # For a contrastive loss: how many global batches it compares, which should share no sample.
+    contrasted: int | None = None
 
     def __init__(
         self, source: Source, ordering: Ordering, batching: Batching, on_error: OnError
@@ -127,7 +129,8 @@ class PlainFeed(Feed):
         """
 
     def _assign(self, schedule: Schedule, cursor: Cursor) -> Iterator[Assignment]:
-        return assign(schedule.batches(cursor), self._final_order, self.shuffling.seed)
+        batches = schedule.batches(cursor)
+        return assign(batches, self._final_order, self.shuffling.seed, self.contrasted or 1)
 
     def _choose_shuffle(self, shuffling: Shuffling) -> Shuffling:
         """Decide shuffle=True: "global", unless that is costly and the data is mixed already."""
@@ -153,6 +156,8 @@ class PlainFeed(Feed):
             found = state.identity(samples, digest, shuffling, self.batching, selected)
             self._kept_identity = shuffling, found
         _, identity = self._kept_identity
+        if self.contrasted and self.batching.steps_per_epoch:
+            form += f"contrasted in groups of {self.contrasted}"
         return identity | {"shuffle": f"{identity['shuffle']}, {form}"} if form else identity
 
     def _lap_size(self, contents: Contents) -> int:
@@ -180,6 +185,8 @@ class PlainFeed(Feed):
         if self.shuffling.repeats > 1:
             stream = bool(self.batching.steps_per_epoch)
             order = Repeats(order, self.shuffling, first.lap, first.first_batch_size, stream=stream)
+        if self.contrasted and self.batching.steps_per_epoch:
+            order = WholeBatches(order, self.contrasted * first.first_batch_size)
         return order
 
     @cached_property

@@ -9,11 +9,13 @@ A recipe returns a Dataset that yields what the published loop unpacks, already 
 keyword replaces the published value. docs/start/recipes.md lists those values.
 """
 
+from gpuaug.recipes.contrastive import clip
 from gpuaug.recipes.self_supervised import dino, dinov2, ijepa, mae, vjepa
 from gpuaug.recipes.shapes import detr, naflex, sdxl
 from gpuaug.recipes.supervised import deit, deit3, imagenet_eval, imagenet_train
 
 __all__ = [
+    "clip",
     "deit",
     "deit3",
     "detr",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import gpuaug
@@ -18,10 +18,14 @@ def dataset(
     options: dict[str, Any],
     *,
     delivers: Collection[str] = (),
+    kind: Callable[..., gpuaug.Dataset] | None = None,
 ) -> gpuaug.Dataset:
-    """`delivers` names the keywords, such as "fields", whose results the output passes on."""
+    """`delivers` names the keywords, such as "fields", whose results the output passes on.
+
+    `kind` builds a subclass of Dataset.
+    """
     settings = published | options
-    data = gpuaug.Dataset(source, batch_size, **settings)
+    data = (kind or gpuaug.Dataset)(source, batch_size, **settings)
     if "output" not in options and (lost := _misfit(published, settings, delivers)):
         raise gpuaug.SettingsError(
             f"The recipe's output does not fit {lost}={settings[lost]!r}. Pass output too: "

@@ -49,7 +49,7 @@ def check_warmup(synthetic):
 
     warmed = variants(dispatchers)
     for name in set(gpuaug.recipes.__all__) - {"vjepa"}:
-        source = annotated(synthetic) if name == "detr" else synthetic
+        source = annotated(synthetic) if name in ("clip", "detr") else synthetic
         with getattr(gpuaug.recipes, name)(source, 2, device="cpu", backend="cpu") as data:
             next(iter(data))
     load_in_other_shapes(synthetic)
@@ -58,10 +58,10 @@ def check_warmup(synthetic):
 
 
 def annotated(shard):
-    """Two of its photos, each with an object as COCO has them."""
+    """Two of its photos, each with a caption, and an object as COCO has them."""
     notes = {"image_id": 1, "annotations": [{"bbox": [1, 2, 30, 40], "category_id": 1}]}
     photos = list(jpegs([shard]).values())[:2]
-    return [{"jpg": photo, "json": json.dumps(notes).encode()} for photo in photos]
+    return [{"jpg": photo, "txt": b"a", "json": json.dumps(notes).encode()} for photo in photos]
 
 
 def load_in_other_shapes(shard):
