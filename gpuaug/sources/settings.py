@@ -16,6 +16,7 @@ class Reading:
     max_member_bytes: int = MAX_MEMBER_BYTES
     seek_index: bool = True
     videos: bool = False  # Whether a folder of both videos and images gives its videos.
+    members: tuple[str, ...] = ()  # The fields and targets. A folder's "seg.png" is then no sample.
     decoder: MemberDecoder = field(default_factory=MemberDecoder)
     keeps_images: bool = False  # Whether decoded images outlast the shard that they came from.
     storage: Storage = field(default_factory=Storage)

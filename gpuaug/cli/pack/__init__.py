@@ -49,6 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "a JSON list of the class names, as another pack's classes.json (default: found)"
     add("--classes", metavar="FILE", type=Path, help=about)
     add("--only", choices=list(EXTENSIONS), help="what to pack of a folder that has both")
+    about = "a picture that belongs to a sample, as seg.png for 001.seg.png; may be repeated"
+    add("--member", metavar="NAME", action="append", default=[], help=about)
     shared.add_on_error(parser)
 
 
@@ -75,8 +77,11 @@ def _open(options: argparse.Namespace, out: Path) -> Input:
     if options.classes and options.label == "none":
         raise SettingsError("--label none packs no classes. Leave out --classes.")
     if files := finding.parquet_files(paths):
-        if options.only:
-            raise SettingsError("--only is for a folder of files. For parquet, use --image COLUMN.")
+        if options.only or options.member:
+            option = "--only" if options.only else "--member"
+            raise SettingsError(
+                f"{option} is for a folder of files. For parquet, use --image COLUMN."
+            )
         finding.require_pyarrow()
         from gpuaug.cli.pack.parquet import ParquetInput
 
@@ -88,7 +93,9 @@ def _open(options: argparse.Namespace, out: Path) -> Input:
         )
     if out.resolve().is_relative_to(root.resolve()):
         raise SettingsError(f"{out} would become a class of {root}. Choose another OUT.")
-    return FolderInput(root, [] if options.label == "none" else classes, options.only)
+    return FolderInput(
+        root, [] if options.label == "none" else classes, options.only, options.member
+    )
 
 
 def _check_against_training(out: Path, classes: list[str]) -> None:

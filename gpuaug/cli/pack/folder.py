@@ -1,5 +1,6 @@
 """A folder of images as the input: with a folder for each class, or for each split."""
 
+import contextlib
 import json
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
@@ -12,8 +13,10 @@ import gpuaug
 from gpuaug.cli.pack.base import Input, OnBad, Packed
 from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.native.decorators import Integers
+from gpuaug.core.values.record import Record
 from gpuaug.order.base import Numbers
 from gpuaug.samples.labels import NO_LABEL
+from gpuaug.samples.member_decoder import MemberDecoder, find
 from gpuaug.sources.folders.listing import (
     EXTENSIONS,
     PICTURES,
@@ -22,15 +25,22 @@ from gpuaug.sources.folders.listing import (
     visible_folders,
     walk,
 )
+from gpuaug.sources.folders.metadata import NoFileNames
+from gpuaug.sources.folders.tables import may_have_labels
 from gpuaug.sources.folders.tree_checks import split_folders
+from gpuaug.sources.shards.columns import stored_name
 from gpuaug.sources.split_names import split_in
+
+_MAX_NAME_BYTES = 88  # With a key, within the 100 bytes of a name in a tar.
 
 
 class FolderInput(Input):
     """The files of a folder, numbered through all its splits."""
 
-    def __init__(self, root: Path, classes: list[str] | None, only: str | None) -> None:
-        """`only` is "images" or "videos", for a tree that has both."""
+    def __init__(
+        self, root: Path, classes: list[str] | None, only: str | None, members: Sequence[str]
+    ) -> None:
+        """`only` is "images" or "videos", for a tree that has both. `members` are ImageFolder's."""
         self._root = root
         names = split_folders(root)
         if classes and set(names) <= set(classes):
@@ -39,7 +49,12 @@ class FolderInput(Input):
             trees = _split_trees(root, names, classes)
         else:
             trees = [gpuaug.ImageFolder(root, classes=classes)]
-        self._trees = [_of_one_kind(tree, only) for tree in trees]
+        self._trees = [_with_members(_of_one_kind(tree, only), members) for tree in trees]
+        found = {name for tree in self._trees for name in tree.member_names()}
+        if absent := [name for name in members if name.lower() not in found]:
+            raise SettingsError(f"{root}: no image has a .{absent[0]} beside it. Correct --member.")
+        self._has_json = "json" in found
+        self._has_path = "path" in found
         self._starts = [0, *accumulate(map(len, self._trees))]
         self.classes = max((tree.classes for tree in trees), key=len)
         self.splits = {
@@ -56,6 +71,8 @@ class FolderInput(Input):
         groups = []
         for tree in self._trees:
             labels = tree._labels_of(np.arange(len(tree)))
+            if labels is None and not tree._has_plain_labels:
+                labels = np.array([_label_in_file(tree.read(n)) for n in range(len(tree))])
             groups.append(np.full(len(tree), NO_LABEL) if labels is None else labels)
         return np.concatenate(groups)
 
@@ -69,14 +86,45 @@ class FolderInput(Input):
             tree = bisect_right(self._starts, number) - 1
             record = self._trees[tree].read(number - self._starts[tree])
             try:
-                members = dict(record)
+                members = self._members(record)
                 if not members[record.names[0]]:
                     raise Fault("is an empty file")
             except Fault as fault:
                 on_bad(fault.at(record.shard, record.key))
                 continue
-            members["json"] = json.dumps({"path": record.key}).encode()
             yield Packed(number, members)
+
+    def _members(self, record: Record) -> dict[str, bytes]:
+        """The record's members as a shard holds them, and the image's path."""
+        contents = dict(record)
+        if not self._has_json:
+            contents["json"] = json.dumps({"path": record.key}).encode()
+        elif not self._has_path:
+            contents["path"] = record.key
+        members = {}
+        for name, content in contents.items():
+            if not isinstance(content, bytes):
+                name, content = stored_name(name), json.dumps(content).encode()
+            if len(name.encode()) > _MAX_NAME_BYTES:
+                raise SettingsError(f"{self}: {name!r} is too long for a shard. Rename the column.")
+            members[name] = content
+        return members
+
+
+def _label_in_file(record: Record) -> int:
+    """The label in a .cls file. A bad one is packed as it is."""
+    with contextlib.suppress(Fault):
+        if name := find(record, "cls"):
+            return MemberDecoder().label(name, record[name])
+    return NO_LABEL
+
+
+def _with_members(tree: gpuaug.ImageFolder, members: Sequence[str]) -> gpuaug.ImageFolder:
+    """The tree as a Dataset reads it that asks for these members, and for all columns."""
+    tables = tree._tables
+    if tables.problem and not isinstance(tables.problem, NoFileNames):
+        raise SettingsError(f"{tables.problem} To pack without the table, rename it.")
+    return tree._taking([*members, *tables.names])
 
 
 def _split_trees(
@@ -89,16 +137,24 @@ def _split_trees(
             f"{root} has splits, but {strays[0]!r} is not named for one. Rename or move it, or "
             "pack each folder by itself."
         )
+    paths = [root / name for name in names]
     if classes is None:
         first = next((name for name in names if split_in(name).startswith("train")), names[0])
-        classes = gpuaug.ImageFolder(root / first).classes
+        training = gpuaug.ImageFolder(root / first)
+        classes = training.classes
+        if not classes and training._is_labelled:  # By a table's numbers.
+            return [training if path.name == first else gpuaug.ImageFolder(path) for path in paths]
         if not classes and any(class_folders(root / name) for name in names):
             raise SettingsError(
                 f"{root / first} has no class folders, but another split has. Pass --label none, "
                 "or pack each folder by itself."
             )
-    paths = [root / name for name in names]
-    return [gpuaug.ImageFolder(p, classes=classes if class_folders(p) else []) for p in paths]
+    return [gpuaug.ImageFolder(path, classes=_classes_for(path, classes)) for path in paths]
+
+
+def _classes_for(split: Path, classes: list[str]) -> list[str]:
+    """A split with neither class folders nor a table of labels has none."""
+    return classes if class_folders(split) or may_have_labels(split, []) else []
 
 
 def _of_one_kind(tree: gpuaug.ImageFolder, only: str | None) -> gpuaug.ImageFolder:

@@ -1,7 +1,5 @@
 """Parquet files with an image column as the input."""
 
-import base64
-import datetime
 import json
 import pickle
 import re
@@ -20,6 +18,7 @@ from gpuaug.core.progress import progress
 from gpuaug.core.values.record import kind
 from gpuaug.order.base import Numbers
 from gpuaug.sources.folders.base import member_name
+from gpuaug.sources.folders.metadata import as_text
 from gpuaug.sources.folders.tree_checks import splits_among
 
 _USUAL_IMAGES = ("image", "img", "jpg")
@@ -235,7 +234,7 @@ class RowPacker:
                 members[f"{stem}.{_extension(data, path)}"] = data
             if path:
                 row[f"{column}.path"] = path
-        members["json"] = json.dumps(row, default=_as_text).encode()
+        members["json"] = json.dumps(row, default=as_text).encode()
         return members
 
 
@@ -255,12 +254,3 @@ def _stem(column: str) -> str:
     """A column as a member's name. Readers lower its case, and DALI ends it at a space."""
     plain = re.sub(r"[^\w-]", "_", column.lower())
     return plain.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
-
-
-def _as_text(value: Any) -> str:
-    """A value that JSON has no form for, as text."""
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    return str(value)

@@ -1,7 +1,7 @@
 """What the sources with a file for each sample have in common, and the record of such a sample."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -112,6 +112,15 @@ class FileList(Limited):
 
     classes: list[str]  # Empty if they are not known.
     _root: Path
+
+    @property
+    def _has_plain_labels(self) -> bool:
+        """Whether `_labels_of` says all about the labels, so that they need no records."""
+        return True
+
+    def _taking(self, members: Sequence[str]) -> "FileList":
+        """The source for a Dataset that asks for these members. It may be a copy."""
+        return self
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -22,7 +22,7 @@ class IndexedFolder(Source):
     opens_each_image = True
 
     def __init__(self, folder: FileList, reading: Reading) -> None:
-        self._folder = folder
+        self._folder = folder._taking(reading.members)
         self.classes = folder.classes or None
         self._reading = reading
         self._limit = reading.max_member_bytes
@@ -42,6 +42,8 @@ class IndexedFolder(Source):
         return record
 
     def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
+        if members.labels.member and not self._folder._has_plain_labels:
+            return None
         wanted = np.array(numbers)
         keys = self._folder._keys_of(numbers)
         extensions = [key.rpartition(".")[2] for key in keys]
@@ -74,6 +76,9 @@ class IndexedFolder(Source):
 
     def sample_keys(self) -> Iterator[str]:
         return self._folder.sample_keys()
+
+    def member_names(self) -> Iterator[str]:
+        return self._folder.member_names()
 
     def data_stamp(self, numbers: Sequence[int]) -> Stamp:
         root = self._folder._root.resolve()

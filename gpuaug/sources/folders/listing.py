@@ -38,6 +38,12 @@ class Listing(NamedTuple):
     def folders(self) -> list[Folder]:
         return [self.top, *chain(*self.trees)]
 
+    def without(self, keys: Collection[str]) -> "Listing":
+        def kept(folder: Folder) -> Folder:
+            return folder._replace(files=[key for key in folder.files if key not in keys])
+
+        return Listing(self.noun, kept(self.top), [list(map(kept, tree)) for tree in self.trees])
+
 
 def list_tree(root: Path, classes: Sequence[str], videos_first: bool) -> Listing:
     """List the images, or the videos if there are only those. `videos_first` swaps the two."""
@@ -53,7 +59,7 @@ def _list(root: Path, classes: Sequence[str], noun: str) -> Listing:
     extensions = EXTENSIONS[noun]
     top = list_folder(root, "", extensions)
     present = set(top.folders)
-    names = progress(classes or visible_folders(root), "Listing", "class")
+    names = progress(classes or sorted(filter(is_visible, top.folders)), "Listing", "class")
     trees = [sorted(walk(root, name, extensions)) if name in present else [] for name in names]
     return Listing(noun, top, trees)
 
@@ -111,6 +117,13 @@ def holds_pictures(root: Path, path: str) -> bool:
 def class_folders(root: Path) -> list[str]:
     """The root's visible folders, or none if all pictures lie beside them, as by "annotations"."""
     names = visible_folders(root)
+    if [name.lower() for name in names] == [
+        "images",
+        "labels",
+    ]:  # YOLO's, if no picture is a label.
+        labels = list(walk(root, names[1], PICTURES))
+        if any(folder.others for folder in labels) and not any(folder.files for folder in labels):
+            return []
     is_flat = (
         names
         and list_folder(root, "", PICTURES).files

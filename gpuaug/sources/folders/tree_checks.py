@@ -46,6 +46,18 @@ def check_found_classes(root: Path, classes: list[str]) -> None:
         )
 
 
+def check_numbered_alike(
+    root: Path, classes: list[str], classes_of: Callable[[Path], list[str]]
+) -> None:
+    """Check the classes that a table's labels stand for against those of the training set."""
+    if found := clash_with_training(root, classes, classes_of):
+        path, difference = found
+        raise SettingsError(
+            f"{path} and {root} have different labels, so {difference}. Give both the same "
+            "classes=, such as that of the first, or pass classes=[] for no labels."
+        )
+
+
 def check_given_classes(root: Path, classes: Collection[str]) -> None:
     """Check that the user's classes cover all folders with pictures. Without classes, any do."""
     if not classes:

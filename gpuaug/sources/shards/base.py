@@ -17,7 +17,7 @@ from gpuaug.samples.members import Members
 from gpuaug.sources.base import Stamp
 from gpuaug.sources.limit import check_size
 from gpuaug.sources.seek_file import SeekFile
-from gpuaug.sources.shards import verify
+from gpuaug.sources.shards import columns, verify
 from gpuaug.sources.shards.ahead import Fetcher, ReadAhead
 from gpuaug.sources.shards.catalog import Catalog
 from gpuaug.sources.shards.index import Index, TarSample
@@ -169,7 +169,7 @@ class TarRecord(Record):
         With the index's `signatures`, each member's header is checked as it is read. If that
         fails, the sample with this `number` in the renewed shard gives the member.
         """
-        super().__init__(shard.name, sample.key, sample.names, {})
+        super().__init__(shard.name, sample.key, columns.member_names(sample.names), {})
         self._tar = shard
         self._sample = sample
         self._seek_file = seek_file
@@ -178,12 +178,12 @@ class TarRecord(Record):
         self._number = number
         self._paths: CPaths = {}
 
-    def read(self, member: int) -> bytes:
+    def read(self, member: int) -> Any:
         record = self
         for _ in range(_MAX_RENEWALS + 1):
             place = member if record.names == self.names else record.place(self.names[member])
             if (data := record._read_checked(place)) is not None:
-                return data
+                return columns.value(self.names[member], data) if self._is_column(member) else data
             renewed = record._tar.renewed().record(self._number)
             assert isinstance(renewed, TarRecord)
             record = renewed
@@ -198,6 +198,9 @@ class TarRecord(Record):
         with_header = self._tar.read(offset - BLOCK, offset + min(size, whole))
         is_right = signature(with_header) == self._signatures[self._sample.first + member]
         return with_header[BLOCK:] if is_right else None
+
+    def _is_column(self, member: int) -> bool:
+        return self.names[member] != self._sample.names[member]
 
     def _read_checked(self, member: int) -> bytes | None:
         """A member's bytes, or None if the header before them is not as the index says."""
@@ -236,6 +239,8 @@ class TarRecord(Record):
             else:
                 extent = tar.extent(offset, size, self._paths)
                 extents.append(extent and (*extent, signatures[row] if signatures else UNCHECKED))
+        if self.names != self._sample.names:  # `read` decodes a column.
+            return [None if self._is_column(i) else extent for i, extent in enumerate(extents)]
         return extents
 
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
