@@ -21,7 +21,10 @@ from gpuaug.masks.tube import PublishedTubeMask
 from gpuaug.sources.lmdb.file import open_file
 from gpuaug.sources.storage.servers import Servers
 from gpuaug.sources.storage.trust import NameOrigin
+from gpuaug.transforms.box_steps import BoxStep
 from gpuaug.transforms.geometric.choice import GeometricChoice
+from gpuaug.transforms.geometric.keep_ratio import ResizeKeepRatio
+from gpuaug.transforms.libraries.albumentations import Albumented
 from gpuaug.transforms.libraries.transformers import ResizeToEdges, ResizeWithin
 from gpuaug.transforms.per_image import Chain, Wrapped
 from gpuaug.transforms.policies.timm import TimmPolicy
@@ -32,6 +35,8 @@ _STORED: dict[str, Any] = {
     "NameOrigin": NameOrigin,
     "Origin": NameOrigin,
     "Servers": Servers,
+    "Albumented": Albumented,
+    "BoxStep": BoxStep,
     "Chain": Chain,
     "Described": Described,
     "GeometricChoice": GeometricChoice,
@@ -39,6 +44,7 @@ _STORED: dict[str, Any] = {
     "PublishedBlockwiseMask": PublishedBlockwiseMask,
     "PublishedMultiBlockMask": PublishedMultiBlockMask,
     "PublishedTubeMask": PublishedTubeMask,
+    "ResizeKeepRatio": ResizeKeepRatio,
     "ResizeToEdges": ResizeToEdges,
     "ResizeWithin": ResizeWithin,
     "ShardSet": ShardSet,

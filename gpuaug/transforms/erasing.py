@@ -1,6 +1,5 @@
 """RandomErasing: boxes of a constant or of noise, written as the image is stored."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
@@ -20,7 +19,6 @@ Uniforms = NDArray[np.float64]
 MAX_BOXES = 64
 _TRIES = 10
 _NOISES = "random", "random_color"
-_TIMMS_MODES = {"pixel": "random", "rand": "random_color"}
 
 # The random numbers of one box, after a sample's first two.
 _AREAS = slice(0, _TRIES)
@@ -75,30 +73,18 @@ class RandomErasing(NormalizedStep):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        if hasattr(twin, "log_aspect_ratio"):
-            step = cls._from_timm(twin)
-        else:
-            value = "random" if twin.value is None else twin.value  # As v2 keeps it.
-            step = cls(twin.p, twin.scale, twin.ratio, value)
-        if reader.image_type not in (ImageType.PILLOW, ImageType.BYTES):
-            return step
-        if isinstance(step.value, str):
-            raise SettingsError(
-                f"its noise is for floats, and it would get {reader.image_type.value}. Put it last."
-            )
-        return replace(step, value=[level / 255 for level in checks.items(step.value)])
+        value = "random" if twin.value is None else twin.value  # As v2 keeps it.
+        return cls(twin.p, twin.scale, twin.ratio, value).for_type(reader.image_type)
 
-    @classmethod
-    def _from_timm(cls, twin: Any) -> "RandomErasing":
-        if twin.num_splits > 1:
-            raise SettingsError("num_splits spares a part of the batch. Leave it out.")
-        return cls(
-            p=twin.probability,
-            scale=(twin.min_area, twin.max_area),
-            ratio=[math.exp(end) for end in twin.log_aspect_ratio],
-            value=_TIMMS_MODES.get(twin.mode, 0),
-            count=(twin.min_count, twin.max_count),
-        )
+    def for_type(self, image_type: ImageType) -> "RandomErasing":
+        """The step that does what these settings do to such images."""
+        if image_type not in (ImageType.PILLOW, ImageType.BYTES):
+            return self
+        if isinstance(self.value, str):
+            raise SettingsError(
+                f"its noise is for floats, and it would get {image_type.value}. Put it last."
+            )
+        return replace(self, value=[level / 255 for level in checks.items(self.value)])
 
     @property
     def boxes(self) -> int:

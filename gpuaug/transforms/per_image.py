@@ -63,7 +63,8 @@ class PerImage(Step):
     Args:
         function: Takes an 8-bit RGB image of its own, and returns one in any of the three forms.
             If it needs a second argument, or has one named `rng`, it gets a numpy Generator keyed
-            by the sample's position. torch's draws within it are keyed in the same way.
+            by the sample's position. torch's draws within it are keyed in the same way. An
+            albumentations pipeline may stand here too, and is keyed likewise.
         takes: "pil", "numpy" for uint8 [H, W, 3], or "tensor" for uint8 [3, H, W].
         moves_pixels: Pass False if it only changes colours, so that targets can follow the image.
     """
@@ -95,6 +96,10 @@ class PerImage(Step):
     def draws(self) -> int:
         """Not 0, since any function may be random."""
         return 1
+
+    def joined(self, later: Step) -> Step | None:
+        """One step that does this and then `later`, if the two can share a call."""
+        return None
 
     def apply(self, pixels: Pixels, seeds: list[int], max_pixels: int) -> Pixels:
         """Call the function on one image, or raise the sample's Fault."""
@@ -161,9 +166,11 @@ class Wrapped(PerImage):
     def name(self) -> str:
         return " and ".join(map(name_of, self.function.steps))
 
-    def followed_by(self, other: "Wrapped") -> "Wrapped":
-        chain = Chain(self.function.steps + other.function.steps)
-        return Wrapped(chain, self.takes, remarks=self.remarks + other.remarks)
+    def joined(self, later: Step) -> Step | None:
+        if not isinstance(later, Wrapped) or later.takes != self.takes:
+            return None
+        chain = Chain(self.function.steps + later.function.steps)
+        return Wrapped(chain, self.takes, remarks=self.remarks + later.remarks)
 
 
 def _pixels_in(result: Any) -> int:

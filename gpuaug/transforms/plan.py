@@ -13,11 +13,12 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.step import Floats
+from gpuaug.transforms.box_steps import box_settings
 from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
 from gpuaug.transforms.geometric.bucket import CropToBucket
 from gpuaug.transforms.geometric.detection import RandomIoUCrop
 from gpuaug.transforms.geometric.sampler import GeometrySampler
-from gpuaug.transforms.libraries.reader import is_for_boxes
+from gpuaug.transforms.libraries.torchvision import mask_fills
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.segments import split
 from gpuaug.transforms.step import Step
@@ -41,8 +42,8 @@ class Plan:
         # What the backend does: the last segment of each view.
         self.views = [ViewPlan(last.steps, as_levels, last.incoming) for *_, last in self.segments]
         self.converter = converter_for(self.steps)  # For the decoder.
-        self.mask_fills = _mask_fills(transform)  # A LabelMap must agree with them.
-        self._box_steps = [item for item in _items(transform) if is_for_boxes(item)]
+        # A LabelMap must agree with these.
+        self.mask_fills = [fill for item in _items(transform) for fill in mask_fills(item)]
         self._as_levels = as_levels
         self._sampler = GeometrySampler([view.geometric for view in self.views])
         sizes = [view.size for view in self.views if view.size]
@@ -78,22 +79,18 @@ class Plan:
         sizes = [size for steps in self.steps if (size := _size_in(bucket, steps))]
         return sizes if len(sizes) == len(self.steps) else None
 
+    def box_settings(self, min_size: float) -> dict[str, Any]:
+        """What the steps for boxes ask of a Boxes with this `min_size`, as its keywords."""
+        return box_settings(self.steps, min_size)
+
     def check_boxes(self, format: str, min_size: float) -> None:
         """Refuse boxes that would come out otherwise than torchvision's steps for them say."""
-        for step in self._box_steps:
-            name = type(step).__name__
-            stated = getattr(step, "format", format)
-            if (stated := getattr(stated, "value", stated).lower()) != format:
-                raise SettingsError(
-                    f"{name} asks for {stated} boxes, and Boxes gives {format}. Take it out of "
-                    "transform, and convert them in the training loop."
-                )
-            least = getattr(step, "min_size", min_size)
-            if least != min_size or getattr(step, "min_area", 0) > least**2:
-                raise SettingsError(
-                    f"{name} would keep other boxes than Boxes does. Take it out of transform, "
-                    f"and give Boxes min_size={least}."
-                )
+        asked = self.box_settings(min_size)
+        if (stated := asked.get("delivered", format)) != format:
+            raise SettingsError(f"transform asks for {stated} boxes, and Boxes gives {format}.")
+        least = asked.get("min_size", min_size)
+        if least != min_size or asked.get("min_area", 0) > least**2:
+            raise SettingsError(f"Take out SanitizeBoundingBoxes, and give Boxes min_size={least}.")
 
     def check_for_clips(self) -> None:
         for function in self.functions:
@@ -160,13 +157,6 @@ def _size_in(bucket: Size, steps: Sequence[Step]) -> Size | None:
         elif isinstance(step, PerImage) and step.moves_pixels:
             size = None
     return size
-
-
-def _mask_fills(transform: Any) -> list[Any]:
-    """The fills that steps state for a Mask, as v2.Pad(4, fill={tv_tensors.Mask: 0}) does."""
-    fills = [getattr(item, "fill", None) for item in _items(transform)]
-    by_type = [pair for fill in fills if isinstance(fill, dict) for pair in fill.items()]
-    return [value for kind, value in by_type if getattr(kind, "__name__", "") == "Mask"]
 
 
 def _items(transform: Any) -> list[Any]:

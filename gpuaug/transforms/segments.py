@@ -12,9 +12,8 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.colour.base import PixelStep
-from gpuaug.transforms.geometric.base import (
-    GeometricStep,
-)
+from gpuaug.transforms.colour.jitter import Grayscale
+from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.detection import RandomIoUCrop
 from gpuaug.transforms.geometric.obstacles import obstacle
 from gpuaug.transforms.normalize import Normalize
@@ -38,7 +37,7 @@ def split(steps: Sequence[Step]) -> list[Segment]:
     _check_ends(steps)
     segments = [Segment([], None)]
     size = None
-    for step in steps:
+    for step in _with_grey_late(steps):
         if isinstance(step, PerImage):
             _check_can_end(segments[-1], step)
             segments[-1] = segments[-1]._replace(function=step, warning=_warning_of(step))
@@ -55,6 +54,21 @@ def split(steps: Sequence[Step]) -> list[Segment]:
         segments[-1].steps.append(step)
     _check_boxes_are_known(segments)
     return segments
+
+
+def _with_grey_late(steps: Sequence[Step]) -> list[Step]:
+    """The steps, with a Grayscale() moved after the crops and resizes that follow it.
+
+    A luma is a weighted sum, as a resized pixel is, so their order changes only how values are
+    rounded, and how a filter's overshoots are clamped.
+    """
+    ordered = list(steps)
+    for place in range(1, len(ordered)):
+        grey, step = ordered[place - 1 : place + 1]
+        pads_grey = isinstance(step, GeometricStep) and len(set(step.padding_style.fill)) == 1
+        if grey == Grayscale() and (pads_grey or step.commutes):
+            ordered[place - 1 : place + 1] = step, grey
+    return ordered
 
 
 def _obstacle(segment: Segment, step: GeometricStep) -> Step | None:
@@ -122,14 +136,15 @@ def _check_boxes_are_known(segments: Sequence[Segment]) -> None:
                     f"transform has {moving[0]} before RandomIoUCrop, which must know where the "
                     f"boxes lie before any pixel is made. Move {moving[0]} after it, or remove it."
                 )
-            if _does_more_than_shift(step):
+            if does_more_than_shift(step):
                 moving.append(step.name)
         moving += [step.name for step in segment.steps if isinstance(step, GeometricStep)]
         if segment.function and segment.function.moves_pixels:
             moving.append(segment.function.name)
 
 
-def _does_more_than_shift(step: Step) -> bool:
+def does_more_than_shift(step: Step) -> bool:
+    """Whether a box may have another size after the step."""
     if isinstance(step, GeometricStep):
         return bool(step.filter or step.cuts)
     substeps = step.substeps if isinstance(step, PixelStep) else ()

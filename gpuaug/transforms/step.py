@@ -1,6 +1,6 @@
 """What every step of a transform has, whatever its phase.
 
-A step's twin is the transform of torchvision's or timm's that does the same.
+A step's twin is the transform of torchvision's that does the same.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ ON_THE_BATCH = (
     "images in the training loop"
 )
 
-# By the class name of a transform of torchvision's or timm's, the step that reads it.
+# By the class name of a transform of torchvision's, the step that reads it.
 TWINS: dict[str, type["Step"]] = {}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.libraries import reader
+from gpuaug.transforms.libraries.torchvision import is_group
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.to_rgb import ToRGB
 
@@ -61,7 +62,7 @@ class Views:
         return f"Views({', '.join(repr(list(view)) for view in self.views)})"
 
 
-_Item = Step | Views | Callable[..., Any]  # The last is a transform of torchvision's.
+_Item = Step | Views | Callable[..., Any]  # The last is another library's transform.
 Transform = _Item | Sequence[_Item]
 
 
@@ -84,11 +85,11 @@ def _listed(transform: Any) -> tuple[Any, ...]:
 
 
 def _several(transform: Any) -> bool:
-    return isinstance(transform, Sequence) or reader.is_group(transform)
+    return isinstance(transform, Sequence) or is_group(transform)
 
 
 def _as_steps(transform: Any) -> tuple[Any, ...]:
-    """Flatten and check. torchvision's steps are converted later, once the rest are known."""
+    """Flatten and check. Other libraries' steps are converted later, once the rest are known."""
     steps = _listed(transform)
     for step in steps:
         if isinstance(step, Views):

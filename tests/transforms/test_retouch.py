@@ -8,7 +8,6 @@ from PIL import Image, ImageEnhance, ImageOps
 from timm.data import auto_augment as timm
 
 import gpuaug
-from gpuaug.transforms.policies.timm import TimmPolicy
 
 FILL = (124, 116, 104)
 NOISE = np.random.default_rng(0).integers(0, 256, (37, 45, 3))
@@ -88,7 +87,7 @@ TABLES = "Auto", "Equalize", "Invert", "Posterize", "Solarize"
 def test_each_of_timms_operations_gives_timms_pixels(apply, name, monkeypatch):
     hparams = {"img_mean": FILL, "interpolation": Image.BICUBIC, "translate_const": 11}
     operation = timm.AugmentOp(name, prob=1.0, magnitude=7.3, hparams=hparams)
-    step = TimmPolicy.from_twin("RandAugment", timm.RandAugment([operation], 1), None)
+    step = timm.RandAugment([operation], 1)
     for found, image in zip(apply([step], IMAGES[:2]), IMAGES, strict=False):
         either = []
         for sign in -1, 1:

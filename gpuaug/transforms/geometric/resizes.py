@@ -18,14 +18,11 @@ from gpuaug.transforms.geometric.base import (
     MAX_SIDE,
     ResizingStep,
     SizeFault,
-    is_antialiased,
     resize_if_fit,
 )
 from gpuaug.transforms.geometric.viewports import Viewport, Viewports, crop, resize, uniform
-from gpuaug.transforms.step import Reader, Step
 
 _ATTEMPTS = 10  # torchvision's
-_TIMM_TWIN = "RandomResizedCropAndInterpolation"
 
 Bounds = tuple[float, float]  # (min, max)
 
@@ -225,7 +222,7 @@ class RandomResizedCrop(ResizingStep):
     _: KW_ONLY
     antialias: bool = True
 
-    twins = ("RandomResizedCrop", _TIMM_TWIN)
+    twins = ("RandomResizedCrop",)
     examples = ((16,), (None, (1, 1), (1, 1)))
     draws = 2 + 2 * _ATTEMPTS  # The corner, then an area and a ratio for each attempt.
 
@@ -244,13 +241,6 @@ class RandomResizedCrop(ResizingStep):
                 "RandomResizedCrop(None) does not resize. Give interpolation and antialias to the "
                 "resize that follows it."
             )
-
-    @classmethod
-    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        if name != _TIMM_TWIN:
-            return super().from_twin(name, twin, reader)
-        antialias = is_antialiased(twin.interpolation, True, reader.image_type)
-        return cls(twin.size, twin.scale, twin.ratio, twin.interpolation, antialias=antialias)
 
     @property
     def filter(self) -> Filter | None:

@@ -1,6 +1,10 @@
 """Tells which of a library's classes an object behaves as, without importing that library."""
 
+from collections.abc import Container
 from typing import Any
+
+from gpuaug.core.errors import SettingsError
+from gpuaug.transforms.step import ON_THE_BATCH
 
 # What a subclass may override and still behave as its base.
 _HARMLESS = "__init__", "__repr__", "__str__", "extra_repr"
@@ -24,3 +28,21 @@ def overridden(item: Any, base: type) -> str:
     if getattr(item, "_forward_hooks", None) or getattr(item, "_forward_pre_hooks", None):
         return "its result, with a hook"
     return ""
+
+
+def plain_name(item: Any, *modules: str, unwrappable: Container[str] = ()) -> str:
+    """The name of the library class that `item` behaves as, or "".
+
+    A change to one of the `unwrappable` classes is refused, since it may well give floats.
+    """
+    base = library_class(item, *modules)
+    if base is None:
+        return ""
+    changed = overridden(item, base)
+    if changed and base.__name__ in unwrappable:
+        raise SettingsError(
+            f"transform holds a {type(item).__qualname__} that overrides {changed}, and such code "
+            f"cannot be fused. Use the plain {base.__name__}, with the rest in a gpuaug.PerImage, "
+            f"or {ON_THE_BATCH}."
+        )
+    return "" if changed else base.__name__

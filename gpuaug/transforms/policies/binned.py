@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,6 @@ from gpuaug.transforms.policies.base import (
     shifted_y,
     turned,
 )
-from gpuaug.transforms.policies.timm import TimmPolicy
 from gpuaug.transforms.retouch.operations import (
     AUTOCONTRAST,
     BRIGHTNESS,
@@ -82,8 +81,6 @@ class _Binned(Policy):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        if type(twin).__module__.startswith("timm") or not hasattr(twin, "fill"):
-            return TimmPolicy.from_twin(name, twin, reader)
         return cls(**cls._settings_of(twin) | {"fill": fill_of(twin, reader.image_type)})
 
     @property
@@ -201,12 +198,11 @@ class AutoAugment(_Binned):
 
     @classmethod
     def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        step = super().from_twin(name, twin, reader)
-        if isinstance(step, AutoAugment):
-            pairs = twin.policies if hasattr(twin, "policies") else twin._policies
-            held = [(effect, chance, k or 0) for pair in pairs for effect, chance, k in pair]
-            if held != list(step._candidates):
-                raise SettingsError(f"its pairs are not the published ones for {step.policy}.")
+        step = cast(AutoAugment, super().from_twin(name, twin, reader))
+        pairs = twin.policies if hasattr(twin, "policies") else twin._policies
+        held = [(effect, chance, k or 0) for pair in pairs for effect, chance, k in pair]
+        if held != list(step._candidates):
+            raise SettingsError(f"its pairs are not the published ones for {step.policy}.")
         return step
 
     @property

@@ -34,10 +34,9 @@ from gpuaug.transforms.retouch.operations import (
     SOLARIZE,
     SOLARIZE_ADD,
 )
-from gpuaug.transforms.retouch.warp import WARP, Reals, interpolation_of
-from gpuaug.transforms.step import Reader, Step
+from gpuaug.transforms.retouch.warp import WARP, Reals
 
-_FULL = 10  # The magnitude of full strength.
+FULL = 10  # The magnitude of full strength.
 
 
 def _rising(strength: Strength) -> Reals:
@@ -86,7 +85,7 @@ class TimmPolicy(Policy):
     in_groups: bool = False  # Whether a sample takes `layers` candidates in a row, as AutoAugment.
     weights: tuple[float, ...] | None = None  # If given, picks are without replacement.
     spread: float = 0.0  # The magnitudes' standard deviation. With inf, they are uniform from 0.
-    most: float = _FULL
+    most: float = FULL
     shift_pixels: float = 0.0
     shift_share: float = 0.45
     interpolation: Any = "random"
@@ -100,25 +99,6 @@ class TimmPolicy(Policy):
         if self.weights and np.count_nonzero(self.weights) < self.layers:
             raise SettingsError(f"it draws {self.layers} different operations, and has fewer.")
         checks.settle(self, fill=checks.colour("fill", self.fill))
-
-    @classmethod
-    def from_twin(cls, name: str, twin: Any, reader: Reader) -> Step:
-        picking: dict[str, Any]
-        if name == "AutoAugment":
-            if len({len(group) for group in twin.policy}) != 1:
-                raise SettingsError("its sub-policies differ in length.")
-            operations = [operation for group in twin.policy for operation in group]
-            picking = {"layers": len(twin.policy[0]), "in_groups": True}
-        else:
-            operations = twin.ops
-            weights = twin.choice_weights
-            weights = None if weights is None else checks.numbers("choice_weights", list(weights))
-            picking = {"layers": twin.num_layers, "weights": weights}
-        settings = [_settings_of(operation) for operation in operations]
-        if any(own != settings[0] for own in settings):
-            raise SettingsError("its operations have different hparams.")
-        candidates = tuple((each.name, each.prob, each.magnitude) for each in operations)
-        return cls(candidates=candidates, **picking, **settings[0])
 
     @property
     def _layers(self) -> int:
@@ -158,7 +138,7 @@ class TimmPolicy(Policy):
         elif self.spread > 0:  # By Box and Muller's method.
             normal = np.sqrt(-2 * np.log1p(-random[:, 0])) * np.cos(2 * np.pi * random[:, 1])
             magnitudes = magnitudes + self.spread * normal
-        return np.clip(magnitudes, 0, self.most) / _FULL
+        return np.clip(magnitudes, 0, self.most) / FULL
 
 
 def deit_policy(fill: Sequence[int]) -> TimmPolicy:
@@ -170,22 +150,3 @@ def deit_policy(fill: Sequence[int]) -> TimmPolicy:
     return TimmPolicy(
         candidates=candidates, layers=2, spread=0.5, interpolation="bicubic", fill=fill
     )
-
-
-def _settings_of(operation: Any) -> dict[str, Any]:
-    """TimmPolicy's settings, as read from one of timm's AugmentOps."""
-    if type(operation).__name__ != "AugmentOp":
-        raise SettingsError(f"it holds a {type(operation).__name__}.")
-    filters = sorted(
-        {interpolation_of(each) for each in checks.items(operation.kwargs["resample"])}
-    )
-    if len(filters) > 1 and filters != ["bicubic", "bilinear"]:
-        raise SettingsError(f"its warps choose among {filters}.")
-    return {
-        "spread": operation.magnitude_std,
-        "most": operation.magnitude_max or _FULL,
-        "shift_pixels": operation.hparams.get("translate_const", 0),
-        "shift_share": operation.hparams.get("translate_pct", 0.45),
-        "interpolation": "random" if len(filters) > 1 else filters[0],
-        "fill": operation.kwargs["fillcolor"],
-    }
