@@ -34,7 +34,7 @@ class Training:
             own = args.seed if args.data_seed is None else args.data_seed
             seed.fix(
                 checks.seed(from_each_rank(args, own)[0])
-            )  # Ranks with two would lose samples.
+            )  # Two seeds would lose samples.
         rewind(data)
 
     def begin_step(self) -> None:
