@@ -190,7 +190,7 @@ class _PipelineReader:
                 f"{ON_THE_BATCH}."
             )
         if isinstance(step, ProcessorStart):
-            if self.image_type in _FLOATS and not self.range_is_assumed:
+            if self.image_type in FLOATS and not self.range_is_assumed:
                 raise SettingsError(
                     "it takes 8-bit images, and scales them itself. Remove the ToTensor or ToDtype "
                     "before it, and leave its do_rescale on."
