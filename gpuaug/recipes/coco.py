@@ -17,6 +17,8 @@ from gpuaug.core.errors import Fault, SettingsError
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
+from gpuaug.samples.labels import whole_number
+from gpuaug.sources.coco import is_as_stored
 from gpuaug.sources.folders.files import Files
 from gpuaug.sources.storage.settings import local_path
 from gpuaug.targets.base import SpatialTarget, cut_like, sent_together
@@ -25,6 +27,7 @@ from gpuaug.targets.label_map import LabelMap
 from gpuaug.targets.numbers import numbers_of
 
 _OBJECT_KEYS = "bbox", "category_id", "area", "iscrowd", "segmentation"
+_TEST_SET_KEYS = {"images", "categories", "info", "licenses"}  # Its file has no annotations.
 _OF_OBJECTS = "boxes", "labels", "area", "iscrowd", "masks"  # The entries with a row for each.
 _BOXES = Boxes("cxcywh", min_size=0)
 _MASK = LabelMap(fill=0)
@@ -52,9 +55,32 @@ def open_file(given: str | os.PathLike[str], root: Any, *, masks: bool) -> Files
             'an id and a file_name, and "annotations" with an image_id, a bbox and a category_id, '
             "as instances_train2017.json has."
         ) from error
+    return _files(samples, _usual_root(path) if root is None else root)
+
+
+def open_dataset(dataset: Any) -> Files:
+    """The images of torchvision's CocoDetection, in its order, as `open_file` gives a file's."""
+    if not is_as_stored(dataset):
+        raise SettingsError(
+            f"This {type(dataset).__name__} has transforms or code of its own, which the recipe "
+            "would not run. Pass the path of its annotation file, and its folder as root=."
+        )
+    samples = [
+        _sample(dataset.coco.imgs[number], number, dataset._load_target(number))
+        for number in dataset.ids
+    ]
+    return _files(samples, dataset.root)
+
+
+def _sample(image: dict[str, Any], number: int, objects: list[Any]) -> dict[str, Any]:
+    sides = {side: image[side] for side in ("height", "width") if side in image}
+    return {"file_name": image["file_name"], "image_id": number, **sides, "annotations": objects}
+
+
+def _files(samples: list[dict[str, Any]], root: Any) -> Files:
     return Files(
         [sample.pop("file_name") for sample in samples],
-        root=_usual_root(path) if root is None else root,
+        root=root,
         columns={"json": [json.dumps(sample).encode() for sample in samples]},
     )
 
@@ -70,21 +96,20 @@ def _samples(document: Any) -> list[dict[str, Any]]:
         raise TypeError(f"it holds a {type(document).__name__}")
     by_id: dict[int, dict[str, Any]] = {}
     for image in document["images"]:
-        number = image["id"]
-        if type(number) is not int or number in by_id:
-            raise ValueError(f"the image id {number!r} comes twice, or is no whole number")
-        sides = {side: image[side] for side in ("height", "width") if side in image}
-        by_id[number] = {"file_name": image["file_name"], "image_id": number, **sides}
-        by_id[number]["annotations"] = []
+        number = whole_number(image["id"])
+        if number is None or number in by_id:
+            raise ValueError(f"the image id {image['id']!r} comes twice, or is no whole number")
+        by_id[number] = _sample(image, number, [])
     if not by_id:
         raise ValueError("it lists no images")
-    for own in document.get("annotations", ()):  # The files of test sets have none.
+    for own in () if document.keys() <= _TEST_SET_KEYS else document["annotations"]:
         if missing := {"bbox", "category_id"}.difference(own):
             raise KeyError(min(missing))
-        if own["image_id"] not in by_id:
+        number = whole_number(own["image_id"])
+        if number is None or number not in by_id:
             raise ValueError(f"an object is of the image {own['image_id']!r}, which is not listed")
         kept = {key: own[key] for key in _OBJECT_KEYS if key in own}
-        by_id[own["image_id"]]["annotations"].append(kept)
+        by_id[number]["annotations"].append(kept)
     return [by_id[number] for number in sorted(by_id)]
 
 
@@ -120,15 +145,19 @@ class CocoObjects(SpatialTarget):
 
     def read(self, content: Any, name: str) -> Any:
         try:
-            objects = [own for own in content["annotations"] if not own.get("iscrowd")]
-            boxes = numbers_of([own["bbox"] for own in objects], "bbox").astype(np.float64)
-            boxes = boxes.reshape(len(objects), 4)
+            objects = content["annotations"]
+            crowds = _whole([own.get("iscrowd") or 0 for own in objects], "iscrowd")
+            objects = [own for own, is_crowd in zip(objects, crowds, strict=True) if not is_crowd]
+            boxes = numbers_of([own["bbox"] for own in objects], "bbox", several=True)
+            boxes = boxes.astype(np.float64).reshape(len(objects), 4)
+            if (boxes <= 1).all() and (boxes % 1).any():
+                raise Fault("has boxes that all lie within one pixel", "Give each bbox in pixels")
             areas = [
                 own.get("area", box[2] * box[3]) for own, box in zip(objects, boxes, strict=True)
             ]
             return _Objects(
                 _whole([content["image_id"]], "image_id"),
-                (content.get("height"), content.get("width")),
+                (whole_number(content.get("height")), whole_number(content.get("width"))),
                 np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
                 _whole([own["category_id"] for own in objects], "category_id"),
                 numbers_of(areas, "area").reshape(len(objects)),

@@ -118,9 +118,9 @@ def detr(
 
     `samples` has `tensors` and a `mask` that is true on padding. `targets` has DETR's dict for each
     row, with "masks" if `masks`. With `train=False`, whole photos come in order. `root=` names the
-    images' folder, unless that is where COCO has it or holds the file. `source` may also be any
-    source whose samples have a .json with an "image_id" and "annotations". `options` are Dataset
-    keywords, which replace the published values.
+    images' folder, unless that is where COCO has it or holds the file. `source` may also be a plain
+    CocoDetection, or any source whose samples have a .json with an "image_id" and "annotations".
+    `options` are Dataset keywords, which replace the published values.
     """
     train = checks.flag("train", train)
     if isinstance(layout := options.get("layout"), gpuaug.Padded) and layout.center:
@@ -128,6 +128,8 @@ def detr(
     objects = coco.CocoObjects(checks.flag("masks", masks))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         source = coco.open_file(source, options.pop("root", None), masks=masks)
+    elif any(kind.__name__ == "CocoDetection" for kind in type(source).__mro__):
+        source = coco.open_dataset(source)
     resize = gpuaug.RandomShortestSize(
         _DETR_SIDES if train else _DETR_SIDES[-1], _DETR_LONGEST, rounding="detr"
     )

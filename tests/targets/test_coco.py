@@ -97,7 +97,7 @@ def test_a_cooker_and_fields_get_the_datasets_own_image(files):
     source = Subset(datasets.CocoDetection(*files), [1])
     (image,) = whole(source, PLAIN, fields="0").fields["0"]
     assert image == source[0][0]
-    cooker = gpuaug.Cooker(lambda sample: {"image": sample["0"].rotate(180)})
+    cooker = gpuaug.Cooker(lambda sample, _: {"image": sample["0"].rotate(180)})
     batch = whole(source, None, cookers=[cooker])
     np.testing.assert_array_equal(batch.images[0].permute(1, 2, 0), source[0][0].rotate(180))
 
