@@ -61,7 +61,7 @@ def _torch_subset(given: Any, reading: Reading) -> Source | None:
     if reading.videos and isinstance(given.dataset, ImageFolder):
         given.dataset._check_only_videos()
     # The indices count what `len` counted.
-    reading = replace(reading, videos=False)
+    reading = replace(reading, videos=False, members=())
     own = getattr(type(given.dataset), "__getitem__", None) in _OWN_INDEXING
     whole = adopt(given.dataset, reading) if own else _torch_subset(given.dataset, reading)
     if whole is None:
