@@ -1,5 +1,6 @@
 """output="model": names a batch's fields as Hugging Face's models take them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,36 @@ from gpuaug.core.system import cuda
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.layouts import Layout, Padded, Patches
 from gpuaug.targets.base import Target
+from gpuaug.targets.boxes import Boxes
+from gpuaug.targets.collating import carried_by
 from gpuaug.targets.label_map import LabelMap
+from gpuaug.targets.values import Values
 
 MODEL = "model"
 OWN_OUTPUT = "Give output a function that makes the model's dict of a batch."
+
+
+def targets_for_model(targets: Mapping[str, Target]) -> dict[str, Target]:
+    """The targets, with Boxes in DETR's form. Refuses those that no model would get."""
+    taken: dict[str, str] = {}
+    for name, keyword in _keywords(targets).items():
+        target = targets[name]
+        if not isinstance(target, Boxes | LabelMap | Values):
+            what = f"the {type(target).__name__} {name!r}"
+            raise SettingsError(f'output="model" has no keyword for {what}. {OWN_OUTPUT}')
+        if isinstance(target, Boxes) and not target.classes:
+            raise SettingsError(
+                f'With output="model", the Boxes {name!r} need their classes. Give them one name '
+                'such as carry="json:labels", "classes" or "category_id".'
+            )
+        if taken.setdefault(keyword, name) != name:
+            raise SettingsError(
+                f'With output="model", {taken[keyword]!r} and {name!r} would both be {keyword}. '
+                f"{OWN_OUTPUT}"
+            )
+    return {
+        name: own.for_detr() if isinstance(own, Boxes) else own for name, own in targets.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -31,9 +58,11 @@ class ModelOutput:
         inputs = self._image_inputs(batch) if "images" in batch else {}
         if self.labelled:
             inputs["labels"] = batch.labels
-        for name, target in self.targets.items():
-            keyword = "labels" if isinstance(target, LabelMap) else name.removeprefix("json:")
-            inputs[keyword] = batch.targets[name]
+        inputs |= {key: batch.targets[name] for name, key in _keywords(self.targets).items()}
+        for target in self.targets.values():
+            if isinstance(target, Boxes):
+                ids = inputs.pop("image_id", None)
+                inputs["labels"] = self._objects(batch, target, inputs["labels"], ids)
         if "samples" in batch:
             inputs |= self._collated(batch.samples)
         return inputs
@@ -52,10 +81,58 @@ class ModelOutput:
                 inputs["image_grid_thw"] = cuda.send(grids, self.device)
         return inputs
 
+    def _objects(
+        self, batch: Batch, boxes: Boxes, rows: list[dict[str, Any]], ids: torch.Tensor | None
+    ) -> list[dict[str, torch.Tensor]]:
+        """DETR's labels. As its processor has it, sizes and shares are of the padded image."""
+        whole = sizes = batch.get("sizes")
+        if not isinstance(self.layout, Patches):
+            whole = torch.tensor([batch.images.shape[-2:]] * len(rows), device="cpu")
+        if not isinstance(self.layout, Padded) or self.layout.center:
+            sizes = whole  # The boxes are shares of that already.
+        shares = cuda.send((sizes / whole).flip(1).repeat(1, 2), self.device)
+        growths = batch.matrices[:, :, :2].det().abs().tolist()
+        of_images = {
+            "size": cuda.send(whole, self.device),
+            "orig_size": cuda.send(batch.original_sizes, self.device),
+        }
+        if ids is not None:
+            of_images["image_id"] = ids.reshape(len(rows), -1)
+
+        keys = {name: "masks" if name in self.targets else _keyword(name) for name in boxes.carry}
+        keys[str(boxes.classes)] = "class_labels"
+        labels = []
+        for number, row in enumerate(rows):
+            own = {key: row[name] for name, key in keys.items()}
+            own["class_labels"] = own["class_labels"].long()
+            own["iscrowd"] = torch.zeros_like(row["kept"])  # Crowds have been left out.
+            own["boxes"] = row["boxes"] * shares[number]
+            if "area" in own:
+                own["area"] = own["area"] * growths[number]
+            if "masks" in own:
+                own["masks"] = own["masks"] > 0
+            labels.append(own | {key: values[number] for key, values in of_images.items()})
+        return labels
+
     def _collated(self, collated: Any) -> Batch:
         if not isinstance(collated, Mapping):
             raise SettingsError(
-                f'With output="model", collate must return a dict of the model\'s keywords, as a '
+                'With output="model", collate must return a dict of the model\'s keywords, as a '
                 f"tokenizer does, not a {type(collated).__name__}."
             )
         return Batch(collated).to(self.device)
+
+
+def _keywords(targets: Mapping[str, Target]) -> dict[str, str]:
+    """The model's keyword for each target that no Boxes carry."""
+    carried = {name for _, name in carried_by(targets)}
+    return {
+        name: "labels" if isinstance(target, Boxes | LabelMap) else _keyword(name)
+        for name, target in targets.items()
+        if name not in carried
+    }
+
+
+def _keyword(name: str) -> str:
+    """The word in a target's name: area, of "json:objects.area" or "area.npy"."""
+    return re.split("[:.]", re.sub(r"\.(npy|json|txt)$", "", name))[-1]

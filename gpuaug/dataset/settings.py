@@ -14,7 +14,7 @@ from gpuaug.core.system import cache
 from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.batch_step import BatchStep
 from gpuaug.core.values.layouts import Layout
-from gpuaug.dataset.model_output import MODEL, OWN_OUTPUT, ModelOutput
+from gpuaug.dataset.model_output import MODEL, OWN_OUTPUT, ModelOutput, targets_for_model
 from gpuaug.dataset.shapes import check_plan_fits, check_several
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.video.clip import check_clip
@@ -125,7 +125,7 @@ class Settings:
         batching, shuffling, seed = _order_of(given)
         plan = _plan_of(given.transform, given.dtype, warns=True)
         decoder = MemberDecoder(given.encoding, plan.converter)
-        targets = check_targets(given.targets)
+        targets = targets_of(given.targets, given.output)
         decoding = from_options(Decoding, options)
         image = given.image if has_images else None
         members = Members(
@@ -273,6 +273,11 @@ def reading_of(options: Mapping[str, Any], **others: Any) -> Reading:
         storage=storage,
         **others,
     )
+
+
+def targets_of(targets: object, output: OutputForm) -> dict[str, Target]:
+    checked = check_targets(targets)
+    return targets_for_model(checked) if output == MODEL else checked
 
 
 def check_output(output: OutputForm, names: Sequence[str]) -> None:

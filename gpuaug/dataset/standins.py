@@ -25,12 +25,14 @@ from gpuaug.core.values.layouts import Arrangement, Padded, Patches, arrange
 from gpuaug.dataset.dataset import Dataset
 from gpuaug.dataset.loader import Loader
 from gpuaug.dataset.lookalike import advising_on_keywords
+from gpuaug.dataset.model_output import MODEL, OWN_OUTPUT
 from gpuaug.dataset.settings import (
     OutputForm,
     Settings,
     check_output,
     from_options,
     shape_output,
+    targets_of,
 )
 from gpuaug.dataset.wiring import Wiring
 from gpuaug.decode.video.clip import Clip
@@ -101,8 +103,12 @@ class _StandIn(Loader):
             )
         self._cooked = cooking.fields
         self._fields = checks.items(given["fields"])
-        self._targets = check_targets(given["targets"])
-        usual = replace(settings, targets=self._targets, cooking=cooking).field_names
+        self._targets = targets_of(given["targets"], output)
+        self._labelled = given["label"] is not None
+        if output == MODEL and (self._specs or self._fields):
+            raise SettingsError(f'output="model" has no keyword for shapes or fields. {OWN_OUTPUT}')
+        asked = MODEL if output == MODEL else None
+        usual = replace(settings, targets=self._targets, cooking=cooking, output=asked).field_names
         check_output(output, (*self._specs, "epoch", "step") if self._specs else usual)
         self._output = output
         self._buckets = () if self._specs else buckets_of(source)
@@ -210,7 +216,11 @@ class _StandIn(Loader):
         batch = Batch(
             (k, v.copy() if isinstance(v, list | dict) else v) for k, v in self._batch.items()
         )
-        result = shape_output(Batch(batch, epoch=epoch, step=step), self._output)
+        output = self._output
+        if output == MODEL:
+            made_up = self._wiring.settings.model_output()
+            output = replace(made_up, targets=self._targets, labelled=self._labelled)
+        result = shape_output(Batch(batch, epoch=epoch, step=step), output)
         self._count({"batches": 1, "samples": self.batch_size})
         return result, Cursor(epoch + 1) if step + 1 >= self._steps else Cursor(epoch, step + 1)
 

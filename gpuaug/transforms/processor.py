@@ -35,8 +35,6 @@ def joined(steps: Sequence[Step]) -> tuple[Step, ...]:
     starts = processors_in([steps])
     if not starts:
         return tuple(steps)
-    if len(starts) > 1:
-        raise SettingsError("transform has two processors in a row. Keep one.")
     kept = _without_idle(steps, steps.index(starts[0]))
     return tuple(_on_white(kept) if starts[0].on_white else kept)
 
