@@ -73,7 +73,7 @@ def clip(
     if not train:
         crop = [gpuaug.Resize(size, interpolation="bicubic"), gpuaug.CenterCrop(size)]
     fields = options.pop("fields", ())
-    published = {
+    published: dict[str, Any] = {
         "transform": [*crop, gpuaug.Normalize(_MEAN, _STD)],
         "fields": [Caption(caption), *([fields] if isinstance(fields, str) else fields)],
         "label": None,
