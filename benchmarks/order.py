@@ -11,9 +11,10 @@ import random
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import webdataset as wds
@@ -24,6 +25,7 @@ from gpuaug.order.laps import Laps
 from gpuaug.sources.shards import manifest
 
 SHARDS, PER_SHARD, RANKS = 100_000, 10_000, 1024
+SHUFFLES = "window", "global"
 
 
 def write_manifest(path: Path, shards: int = SHARDS) -> None:
@@ -40,6 +42,22 @@ def memory(name: str) -> float:
     return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
+def first_step(data: gpuaug.Dataset) -> None:
+    """Look up the next batch's sample numbers, and read nothing."""
+    with data._feed.open(data._cursor, threads=1) as current:
+        assert len(set(next(current.start()).numbers)) == data.batch_size
+
+
+def print_rows(row: Callable[..., str], shards: int, cases: Iterable[tuple[Any, ...]]) -> None:
+    """Each row has a new process, since a peak never falls. `row` takes a manifest and a case."""
+    spawned = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
+        path = Path(folder, "train.gpuaug")
+        write_manifest(path, shards)
+        for case in cases:
+            print(pool.apply(row, (path, *case)))
+
+
 def start(path: Path, shuffle: str, resume: bool) -> str:
     """From the constructor to the first step's sample numbers, in a process that has just begun."""
     before, began = memory("VmRSS"), time.perf_counter()
@@ -47,8 +65,7 @@ def start(path: Path, shuffle: str, resume: bool) -> str:
     if resume:
         place = {"epoch": 3, "step": 14_000, "position": 14_000 * 64 * RANKS}
         data.load_state_dict(data.state_dict() | place)
-    with data._feed.open(data._cursor, threads=1) as current:
-        assert len(set(next(current.start()).numbers)) == 64
+    first_step(data)
     seconds = time.perf_counter() - began
     megabytes = memory("VmHWM") - before
     state = len(json.dumps(data.state_dict()))
@@ -59,13 +76,7 @@ def start(path: Path, shuffle: str, resume: bool) -> str:
 def scale() -> None:
     print(f"{SHARDS * PER_SHARD:,} samples in {SHARDS:,} shards on {RANKS:,} ranks\n")
     print("| | Seconds | MB beyond the imports | Bytes of state |\n|---|---|---|---|")
-    spawned = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
-        path = Path(folder, "train.gpuaug")
-        write_manifest(path)
-        for shuffle in "window", "global":
-            for resume in False, True:
-                print(pool.apply(start, (path, shuffle, resume)))
+    print_rows(start, SHARDS, product(SHUFFLES, (False, True)))
 
 
 BUCKETED_SHARDS, BUCKETED_RANKS = 10_000, 64
@@ -84,8 +95,7 @@ def start_buckets(path: Path, shuffle: str) -> str:
     place = {"rank": 0, "world_size": BUCKETED_RANKS, "start_offset": len(sizes) // 2}
     data = gpuaug.Dataset(source, 8, transform=[gpuaug.CropToBucket()], shuffle=shuffle, **place)
     state = len(json.dumps(data.state_dict()))
-    with data._feed.open(data._cursor, threads=1) as current:
-        assert len(set(next(current.start()).numbers)) == 8
+    first_step(data)
     seconds = time.process_time() - began
     return f'| `"{shuffle}"` | {seconds:.2f} | {memory("VmHWM") - before:.0f} | {state} |'
 
@@ -93,12 +103,7 @@ def start_buckets(path: Path, shuffle: str) -> str:
 def buckets() -> None:
     print(f"\n{BUCKETED_SHARDS * PER_SHARD:,} samples in buckets, on {BUCKETED_RANKS} ranks\n")
     print("| | CPU seconds | MB beyond the sizes | Bytes of state |\n|---|---|---|---|")
-    spawned = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, spawned.Pool(1, maxtasksperchild=1) as pool:
-        path = Path(folder, "train.gpuaug")
-        write_manifest(path, BUCKETED_SHARDS)
-        for shuffle in "window", "global":
-            print(pool.apply(start_buckets, (path, shuffle)))
+    print_rows(start_buckets, BUCKETED_SHARDS, product(SHUFFLES))
 
 
 # Like ImageNet packed folder by folder.
