@@ -99,8 +99,8 @@ def test_evaluation_on_several_ranks_has_no_filler(web):
     [
         (3, "txt", "its .txt is ''"),
         (5, "txt", "no .txt member, only .webp, .json"),
-        (3, "json:caption", "its .json has {'caption': None}"),
-        (5, "json:caption", r"no field 'caption' in its .json, only \['url'\]"),
+        (4, "json:caption", "no text as 'caption' in its .json, but ' '"),
+        (5, "json:caption", r"no text as 'caption' in its .json, only as \['url'\]"),
     ],
 )
 def test_a_sample_without_a_caption_is_an_error_by_default(web, number, caption, problem):

@@ -1,7 +1,6 @@
 """A field that is a sample's caption, without which the sample is a bad one."""
 
 import reprlib
-from contextlib import suppress
 from typing import Any
 
 from gpuaug.core.errors import Fault
@@ -26,25 +25,26 @@ class Caption(str):
         wanted = "json" if in_json else self
         name = find(record, wanted)
         if name is None:
-            raise Fault(f"has no caption: no .{wanted} member, only {listed(record)}", _ADVICE)
+            problem = f"has no caption: no .{wanted} member, only {listed(record)}"
+            raise record.why_missing(wanted) or Fault(problem, _ADVICE)
         value = decoder.member(record, name)
         if in_json:
-            return self._in_document(value)
+            return _first_text(value, self.removeprefix("json:"))
         text = decoder.text(name, value) if isinstance(value, bytes) else value
         if not (isinstance(text, str) and text.strip()):
             raise Fault(f"has no caption: its .{name} is {reprlib.repr(text)}", _ADVICE)
         return text
 
-    def _in_document(self, document: Any) -> str:
-        found = {}
-        fields = self.removeprefix("json:")
-        for field in map(str.strip, fields.split(";")):
-            with suppress(Fault):  # It lacks this field.
-                found[field] = json_field(document, field, "caption")
-        for value in found.values():
-            if isinstance(value, str) and value.strip():
-                return value.strip()
-        if found:
-            raise Fault(f"has no caption: its .json has {reprlib.repr(found)}", _ADVICE)
-        has = reprlib.repr(list(document) if isinstance(document, dict) else document)
-        raise Fault(f"has no caption: no field {fields!r} in its .json, only {has}", _ADVICE)
+
+def _first_text(document: Any, fields: str) -> str:
+    for field in fields.split(";"):
+        value = json_field(document, field.strip(), "caption", optional=True)
+        if isinstance(value, str) and value.strip():
+            return value.strip()
+    problem = f"has no caption: no text as {fields!r} in its .json"
+    if value is not None:
+        problem += f", but {reprlib.repr(value)}"
+    elif isinstance(document, dict):
+        texts = [name for name, own in document.items() if isinstance(own, str)]
+        problem += f", only as {reprlib.repr(texts)}" if texts else ""
+    raise Fault(problem, _ADVICE)
