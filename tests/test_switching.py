@@ -33,7 +33,7 @@ def count_loaders(chosen):
     """Run the chosen snippets in turn, and check a batch of each loader that they build."""
     assert main(["pack", "imagenet/train", "train-shards"]) == 0
     # The published scripts' lines need those scripts around them.
-    text = re.sub(r"## Published scripts\n.*?\n## ", "## ", PAGE.read_text(), flags=re.DOTALL)
+    text = re.sub(r"## Published scripts\n.*?(?=\n## From )", "", PAGE.read_text(), flags=re.DOTALL)
     names = {}
     blocks = list(filter(chosen, manual.blocks(text)))
     for block in blocks:
