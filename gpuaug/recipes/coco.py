@@ -228,7 +228,8 @@ def _drawn(outline: Any, size: Size) -> NDArray[np.uint8]:
         raise Fault("has an object without a segmentation", "Add it, or leave out masks=True")
     try:
         if isinstance(outline, list):
-            polygons = [own for own in outline if len(own) >= 6]  # Fewer enclose nothing.
+            polygons = [numbers_of(own, "segmentation").tolist() for own in outline]
+            polygons = [own for own in polygons if len(own) >= 6]  # Fewer enclose nothing.
             if not all(np.abs(own).max() <= _POLYGON_REACH * max(size) for own in polygons):
                 raise ValueError("a polygon lies far outside the image")
             if not polygons:

@@ -53,7 +53,7 @@ def rows_of(text: str, name: str, *, several: bool = False) -> Iterator[tuple[in
     """
     lines = [line.strip(_MARKS).strip() for line in text.splitlines()]
     for place, line in enumerate(lines, 1):
-        if not line:
+        if not line.strip(",; "):  # A spreadsheet keeps an empty row's separators.
             continue
         where = f"line {place} of its {name!r}" if len(lines) > 1 else f"its {name!r}"
         words = [word.strip() for word in line.split(";")] if ";" in line else line.split()
@@ -91,6 +91,8 @@ def _number(word: str, where: str) -> float:
         return int(word)
     if _REAL.fullmatch(word):
         return float(word)
+    if not word:
+        raise Fault(f"has an empty cell in {where}", "Fill it in, or remove its separator")
     problem = f"has the text {reprlib.repr(word)} in {where}, which is no number"
     if "," in word:
         advice = "Write decimals with a point, no mark for thousands, and spaces between numbers"

@@ -74,3 +74,23 @@ def write_scenes():
     ]
     Path("scenes/data").mkdir(parents=True)
     parquet.write_table(pyarrow.Table.from_pylist(rows), "scenes/data/train-00000-of-00001.parquet")
+
+
+def write_detection_data():
+    """The folders "coco" and "yolo", with the same photos. The last has no objects."""
+    for folder in "coco/annotations", "yolo/labels/train":
+        Path(folder).mkdir(parents=True)
+    for folder in "coco/train2017", "coco/val2017", "yolo/images/train":
+        Path(folder).mkdir(parents=True)
+        for number in range(3):
+            picture(number, 48, 64).save(f"{folder}/{number}.jpg")
+    images = [{"id": n, "file_name": f"{n}.jpg", "height": 48, "width": 64} for n in range(3)]
+    objects = []
+    for number in range(4):
+        own = {"id": number, "image_id": number % 2, "category_id": 5 + number, "area": 300}
+        objects.append(own | {"bbox": [16, 12, 32, 24], "iscrowd": int(number == 3)})
+        with Path(f"yolo/labels/train/{number % 2}.txt").open("a") as file:
+            file.write(f"{number} 0.5 0.5 0.5 0.5\n")
+    for split in "train", "val":
+        document = json.dumps({"images": images, "annotations": objects})
+        Path(f"coco/annotations/instances_{split}2017.json").write_text(document)

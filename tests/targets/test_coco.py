@@ -189,3 +189,34 @@ def test_vocs_annotations_are_read_as_torchvision_reads_them(tmp_path):
     (row,) = whole(datasets.VOCDetection(tmp_path), {name: Boxes()}).targets[name]
     wrapped = datasets.wrap_dataset_for_transforms_v2(datasets.VOCDetection(tmp_path))
     assert torch.equal(row["boxes"], wrapped[0][1]["boxes"].float())
+
+
+def detr_targets(source, **settings):
+    data = gpuaug.recipes.detr(source, 5, train=False, transform=[], device="cpu", **settings)
+    ((_, targets),) = data
+    return [{key: value.tolist() for key, value in own.items()} for own in targets]
+
+
+def test_detr_takes_a_plain_coco_detection_and_bypasses_no_code(files):
+    source = datasets.CocoDetection(*files)
+    source.ids = source.ids[::-1]
+    assert detr_targets(source) == detr_targets(files[1])[::-1]
+    wrapped = datasets.wrap_dataset_for_transforms_v2(source)
+    for own in OwnItems(*files), with_transform(*files), wrapped:
+        with pytest.raises(gpuaug.SettingsError, match="path of its annotation file"):
+            detr_targets(own)
+
+
+def test_detr_reads_numbers_as_text_alike(files):
+    _, path = files
+    expected = detr_targets(path, masks=True)
+    assert [own["labels"] for own in expected] == [[], [3], [3], [3, 18], [3, 18]]
+    path.write_text(json.dumps(json.loads(path.read_text(), parse_int=str, parse_float=str)))
+    assert detr_targets(path, masks=True) == expected
+
+
+def test_detr_takes_no_misspelt_annotations_for_a_test_set(files):
+    _, path = files
+    path.write_text(path.read_text().replace('"annotations"', '"Annotations"'))
+    with pytest.raises(gpuaug.SettingsError, match="'annotations' is missing"):
+        detr_targets(path)

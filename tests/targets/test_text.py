@@ -40,7 +40,7 @@ def test_yolo_files_give_the_same_however_they_are_saved(tmp_path):
         LABELS.replace("\n", "\r") + "\x1a",
         LABELS.replace(" ", "\t").strip(),
         "\n" + LABELS.replace("\n", " \n\n").replace(" ", "  "),
-        LABELS.replace(" ", ","),
+        LABELS.replace(" ", ",") + ",,,,\n",
         LABELS.replace(" ", ", "),
         LABELS.replace(" ", ";"),
         "3.0 5e-01 .5 0.25 0.5\n0.000e+00 0.25 0.25 0.125 0.25",
