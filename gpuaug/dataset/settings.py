@@ -157,6 +157,7 @@ class Settings:
                 decoder=decoder,
                 seek_index=checks.flag("seek_index", given.seek_index) and not clip,  # JPEGs only.
                 videos=bool(clip),
+                members=(*members.names, *target_names(targets)),
                 keeps_images=bool(decoding.decoded_cache_size),
             ),
         )
