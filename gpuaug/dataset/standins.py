@@ -38,7 +38,7 @@ from gpuaug.dataset.wiring import Wiring
 from gpuaug.decode.video.clip import Clip
 from gpuaug.feeds.buckets.bucketed import Bucketed, buckets_of
 from gpuaug.order.schedule import Cursor, check_steps, length
-from gpuaug.pipeline.targets import check_targets, made_up_targets
+from gpuaug.pipeline.targets import as_asked, check_targets, made_up_targets
 from gpuaug.sources.memory import InMemory
 from gpuaug.targets.boxes import Boxes
 from gpuaug.transforms.geometric.crops import RandomCrop
@@ -197,7 +197,7 @@ class _StandIn(Loader):
         if self._targets:
             plan = self._wiring.settings.plan
             batch.targets = made_up_targets(
-                self._targets,
+                as_asked(self._targets, plan),
                 self.batch_size,
                 ready.rows.arrangements or _arrangements_of(batch),
                 listed=bool(plan and plan.listed),

@@ -30,6 +30,7 @@ from gpuaug.targets.boxes import Boxes, Corners, Stored
 from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
 from gpuaug.targets.label_map import LabelMap, shows_stack
 from gpuaug.targets.numbers import numbers_of
+from gpuaug.transforms import box_steps
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.sampler import GeometricPlan
 from gpuaug.transforms.plan import Plan
@@ -37,6 +38,7 @@ from gpuaug.transforms.plan import Plan
 __all__ = [
     "RowTargets",
     "Targets",
+    "as_asked",
     "check_company",
     "check_targets",
     "made_up_targets",
@@ -112,14 +114,39 @@ def check_company(
         if isinstance(target, LabelMap):
             target.check_fills(plan.mask_fills)
         elif isinstance(target, Boxes):
-            plan.check_boxes(target.delivered_format, target.min_size)
+            _boxes_as_asked(target, plan)
         elif isinstance(target, Paired):
             target.check_filters([each for view in _filters_of(plan) for each in view])
         if moving := [function.name for function in plan.functions if function.moves_pixels]:
             raise SettingsError(
                 f"{moving[0]} might move pixels, and {what} cannot follow that. If it only changes "
-                "colours, wrap it in gpuaug.PerImage(..., moves_pixels=False)."
+                "colours, wrap it in gpuaug.PerImage(..., moves_pixels=False). Otherwise use "
+                "gpuaug's crops, resizes, flips and warps in its place."
             )
+
+
+def as_asked(targets: Mapping[str, Target], plan: Plan | None) -> dict[str, Target]:
+    """The targets, with the format and the least sizes that the transform asks of boxes."""
+    return {
+        name: _boxes_as_asked(target, plan) if plan and isinstance(target, Boxes) else target
+        for name, target in targets.items()
+    }
+
+
+def _boxes_as_asked(boxes: Boxes, plan: Plan) -> Boxes:
+    asked = box_steps.combined(plan.steps, boxes.min_size)
+    own = "cxcywh" if boxes.delivered == "yolo" else boxes.delivered
+    if own and asked.format not in (None, own):
+        raise SettingsError(
+            f"transform asks for {asked.format} boxes, and Boxes must deliver {own}. Take "
+            "ConvertBoundingBoxFormat out of transform."
+        )
+    return replace(
+        boxes,
+        delivered=boxes.delivered or asked.format,
+        min_size=asked.min_size,
+        min_area=max(asked.min_area, boxes.min_area),
+    )
 
 
 class Targets(Collator):
@@ -128,6 +155,7 @@ class Targets(Collator):
     def __init__(
         self, targets: Mapping[str, Target], decoding: Decoding, plan: Plan | None, layout: Layout
     ) -> None:
+        targets = as_asked(targets, plan)
         super().__init__(targets)
         self._decoding = decoding
         self._is_padded = isinstance(layout, Padded)

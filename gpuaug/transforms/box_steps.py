@@ -31,10 +31,10 @@ class BoxStep(Step):
         return self.min_size > min_size or self.min_area > min_size**2
 
 
-def box_settings(views: Sequence[Sequence[Step]], min_size: float) -> dict[str, Any]:
-    """The keywords of Boxes for which the views' steps ask. `min_size` is that of the Boxes."""
-    first, *others = (_settings_of(steps, min_size) for steps in views)
-    if any(settings != first for settings in others):
+def combined(views: Sequence[Sequence[Step]], min_size: float) -> BoxStep:
+    """All that the views' steps ask of a Boxes target, whose own least side is `min_size`."""
+    first, *others = (_combined(steps, min_size) for steps in views)
+    if any(other != first for other in others):
         raise SettingsError(
             "The views differ in their steps for boxes, and share their Boxes. Put those steps "
             "after Views: [Views(...), SanitizeBoundingBoxes()]."
@@ -42,22 +42,21 @@ def box_settings(views: Sequence[Sequence[Step]], min_size: float) -> dict[str, 
     return first
 
 
-def _settings_of(steps: Sequence[Step], min_size: float) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
+def _combined(steps: Sequence[Step], min_size: float) -> BoxStep:
+    total = BoxStep(min_size=min_size)
     for place, step in enumerate(steps):
         if not isinstance(step, BoxStep):
             continue
-        if step.format:
-            formats = "xyxy", "xywh", "cxcywh"
-            settings["delivered"] = checks.choice(f"{step.name}'s format", step.format, formats)
-            continue
-        # Boxes are measured once, at the end. torchvision's own least size is a pixel.
+        # torchvision's default drops only boxes under a pixel, and stands before resizes too.
         later = [each.name for each in steps[place:] if does_more_than_shift(each)]
         if later and step.is_stricter_than(max(min_size, 1)):
             raise SettingsError(
                 f"{step.name} measures the boxes before {later[-1]} changes them, and gpuaug "
                 f"measures them at the end. Move it after {later[-1]}."
             )
-        for name in "min_size", "min_area":
-            settings[name] = max(settings.get(name, 0), getattr(step, name))
-    return settings
+        total = BoxStep(
+            format=step.format or total.format,
+            min_size=max(step.min_size, total.min_size),
+            min_area=max(step.min_area, total.min_area),
+        )
+    return total

@@ -13,7 +13,6 @@ from gpuaug.core.philox import RandomKey
 from gpuaug.core.values.geometry import Geometry, Shapes, Size
 from gpuaug.core.values.layouts import Sizes
 from gpuaug.core.values.step import Floats
-from gpuaug.transforms.box_steps import box_settings
 from gpuaug.transforms.geometric.base import GeometricStep, SizeFault
 from gpuaug.transforms.geometric.bucket import CropToBucket
 from gpuaug.transforms.geometric.detection import RandomIoUCrop
@@ -78,19 +77,6 @@ class Plan:
         """Each view's size in the batches of a bucket, or None if any depends on the photo."""
         sizes = [size for steps in self.steps if (size := _size_in(bucket, steps))]
         return sizes if len(sizes) == len(self.steps) else None
-
-    def box_settings(self, min_size: float) -> dict[str, Any]:
-        """What the steps for boxes ask of a Boxes with this `min_size`, as its keywords."""
-        return box_settings(self.steps, min_size)
-
-    def check_boxes(self, format: str, min_size: float) -> None:
-        """Refuse boxes that would come out otherwise than torchvision's steps for them say."""
-        asked = self.box_settings(min_size)
-        if (stated := asked.get("delivered", format)) != format:
-            raise SettingsError(f"transform asks for {stated} boxes, and Boxes gives {format}.")
-        least = asked.get("min_size", min_size)
-        if least != min_size or asked.get("min_area", 0) > least**2:
-            raise SettingsError(f"Take out SanitizeBoundingBoxes, and give Boxes min_size={least}.")
 
     def check_for_clips(self) -> None:
         for function in self.functions:

@@ -179,6 +179,32 @@ def test_colour_steps_act_on_the_values_that_torchvision_would_hold(steps):
     assert (gpuaug.Augment(right)([image])[0] - right(image)).abs().max() <= LEVEL
 
 
+def unchanged(image):
+    """A docstring is no code."""
+    return image
+
+
+@pytest.mark.parametrize("idle", [v1.Lambda(lambda x: x), v2.Lambda(unchanged), unchanged])
+def test_a_function_that_only_returns_its_argument_is_dropped_anywhere(idle):
+    either = v1.RandomChoice([v1.RandomInvert(), idle])
+    steps = [idle, v1.Resize(8), idle, either, v1.ToTensor(), idle, v1.Normalize(MEAN, STD), idle]
+    either = gpuaug.RandomChoice([gpuaug.RandomInvert(), []])
+    assert Plan(steps).description == [gpuaug.Resize(8), either, gpuaug.Normalize(MEAN, STD)]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.copy(), lambda x: MEAN, lambda x, y=0: y, lambda *x: x, lambda x: x and x],
+)
+def test_any_other_function_is_kept(function):
+    assert Plan([v1.Lambda(function)]).functions
+
+
+def test_grayscale_before_padding_in_a_colour_is_refused():
+    with pytest.raises(gpuaug.SettingsError, match="Move Grayscale after Pad"):
+        Plan([gpuaug.Grayscale(), gpuaug.Pad(2, fill=(255, 0, 0))])
+
+
 def test_views_take_pipelines_and_share_the_steps_after_them():
     def views(t, group):
         crops = [t.RandomResizedCrop(side, antialias=t is gpuaug) for side in (16, 8)]

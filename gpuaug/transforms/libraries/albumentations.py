@@ -20,6 +20,13 @@ from gpuaug.transforms.step import ON_THE_BATCH, Step
 
 _MODULE = "albumentations."
 _CONVERSIONS = "Normalize", "ToFloat", "ToTensorV2"  # Their results are no 8-bit arrays.
+# These look for boxes or a mask, and do not say so in `targets_as_params`.
+_NEED_TARGETS = (
+    "AtLeastOneBBoxRandomCrop",
+    "BBoxSafeRandomCrop",
+    "ConstrainedCoarseDropout",
+    "CropNonEmptyMaskIfExists",
+)
 _BOX_FILTERS = "min_area", "min_width", "min_height", "max_accept_ratio"
 
 
@@ -140,6 +147,8 @@ def _check_callable(step: Any) -> None:
             "it is a subclass, or acts on only some images. Put the plain step at the end, with "
             "p=1, in a Compose whose p is 1 too",
         )
+    if any(_is_a(step, name) for name in _NEED_TARGETS):
+        _refuse(step, "it needs boxes or a mask, and gets only the image. Take it out")
     if needed := [name for name in step.targets_as_params if name != "image"]:
         _refuse(step, f"it needs {needed[0]!r}, and gets only the image. Take it out")
 
