@@ -25,7 +25,6 @@ from gpuaug.sources.folders.listing import (
     visible_folders,
     walk,
 )
-from gpuaug.sources.folders.metadata import NoFileNames
 from gpuaug.sources.folders.tables import may_have_labels
 from gpuaug.sources.folders.tree_checks import split_folders
 from gpuaug.sources.shards.columns import stored_name
@@ -121,10 +120,11 @@ def _label_in_file(record: Record) -> int:
 
 def _with_members(tree: gpuaug.ImageFolder, members: Sequence[str]) -> gpuaug.ImageFolder:
     """The tree as a Dataset reads it that asks for these members, and for all columns."""
-    tables = tree._tables
-    if tables.problem and not isinstance(tables.problem, NoFileNames):
-        raise SettingsError(f"{tables.problem} To pack without the table, rename it.")
-    return tree._taking([*members, *tables.names])
+    try:
+        tree._tables.check()
+    except SettingsError as error:
+        raise SettingsError(f"{error} To pack without the table, rename it.") from None
+    return tree._taking([*members, *tree._tables.names])
 
 
 def _split_trees(

@@ -152,11 +152,11 @@ def _csv_rows(path: Path) -> _Rows:
     with path.open(encoding=_UTF_8, newline="") as file:
         header = next((line for line in file if line.strip()), "")
         try:
-            separator = csv.Sniffer().sniff(header, ",;\t|").delimiter
+            dialect = csv.Sniffer().sniff(header, ",;\t|")
         except csv.Error:  # It has one column.
-            separator = ","
+            dialect = csv.excel
         file.seek(0)
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(file, dialect, quotechar='"', doublequote=True, strict=True)
         try:
             rows = (cells for cells in reader if "".join(cells).strip())
             names = _names(path, next(rows, []))
@@ -172,8 +172,8 @@ def _csv_rows(path: Path) -> _Rows:
                 yield f"line {reader.line_num}", row
         except csv.Error as error:
             raise SettingsError(
-                f"{path}, line {reader.line_num}: {error}. Put text that has a {separator!r} or a "
-                "quote within quotes, and double its own quotes."
+                f"{path}, line {reader.line_num}: {error}. Put text that has a "
+                f"{dialect.delimiter!r} or a quote within quotes, and double its own quotes."
             ) from error
 
 

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core import checks
-from gpuaug.core.errors import Error, Fault, SettingsError
+from gpuaug.core.errors import Error, SettingsError
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.record import VIDEO_EXTENSIONS, kind
 from gpuaug.samples.labels import NO_LABEL
@@ -30,6 +30,7 @@ from gpuaug.sources.folders.listing import (
     list_tree,
     visible_folders,
 )
+from gpuaug.sources.folders.record import FolderRecord
 from gpuaug.sources.folders.same_stem import SameStem, yolo_classes
 from gpuaug.sources.folders.seeks import path_for
 from gpuaug.sources.folders.tables import Tables, label_in, may_have_labels
@@ -118,8 +119,7 @@ class ImageFolder(FileList):
         listing = list_tree(self._root, folders, videos_first=False)
         tables = Tables(self._root, listing.folders)
         try:
-            if tables.problem:
-                raise tables.problem
+            tables.check()
             found = tables.classes(self.classes if self._classes_given else None)
         except SettingsError as error:
             raise SettingsError(f"{error} For no labels, pass classes=[].") from None
@@ -283,49 +283,6 @@ class ImageFolder(FileList):
     def _annotations(self) -> tuple[SameStem, Tables]:
         with _FINDING:
             return self._same_stem, self._tables
-
-
-class FolderRecord(FileRecord):
-    """An ImageFolder's sample, which can tell why it lacks a member."""
-
-    warns_of_likely_label = True
-
-    def __init__(
-        self,
-        source: str,
-        root: Path,
-        key: str,
-        label: int | None,
-        limit: int,
-        values: Mapping[str, Any],
-        files: list[tuple[str, str]],
-        tables: Tables,
-    ) -> None:
-        super().__init__(source, root, key, label, limit, values, dict(files))
-        self._files = files
-        self._tables = tables
-
-    def place(self, name: str) -> int:
-        paths = [path for member, path in self._files if member == name]
-        if paths and len(paths) + self.names.count(name) > 2:
-            other = repr(paths[1]) if len(paths) > 1 else "a column"
-            raise Fault(f"has both {paths[0]!r} and {other} as its .{name}", "Rename one")
-        return super().place(name)
-
-    def why_missing(self, name: str) -> Fault | None:
-        tables = self._tables
-        if tables.problem:
-            problem = f"has no .{name} member, and a table is left out"
-            return Fault(problem, str(tables.problem).rstrip("."), skippable=False)
-        if self.key not in tables and name.lower().partition(".")[0] in tables.names:
-            return Fault(f"has no row in {tables.paths[0].name}", "Add one, or remove the image")
-        if (
-            kind(name) in PICTURES
-            and (self._root / f"{self.key.rpartition('.')[0]}.{name}").exists()
-        ):
-            problem = f"has its .{name} beside it as a sample of its own"
-            return Fault(problem, f'Pass members="{name}" to ImageFolder', skippable=False)
-        return None
 
 
 def _table_classes(root: Path) -> list[str]:

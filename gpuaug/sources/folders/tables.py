@@ -13,7 +13,7 @@ from gpuaug.samples.labels import single
 from gpuaug.sources.classes import NotAClass, number_classes
 from gpuaug.sources.folders.columns import is_missing
 from gpuaug.sources.folders.listing import Folder
-from gpuaug.sources.folders.metadata import TABLE_NAMES, Metadata, has_labels
+from gpuaug.sources.folders.metadata import TABLE_NAMES, Metadata, NoFileNames, has_labels
 
 
 class Tables:
@@ -28,6 +28,8 @@ class Tables:
         own = [key for key in others if key.rpartition("/")[2].lower() in TABLE_NAMES]
         self.paths = [self._root / key for key in sorted(own)] or _tables_in(self._root.parent)
         self.problem: SettingsError | None = None
+        # Whether the table with the problem is surely Hugging Face's, and describes this tree.
+        self._is_meant = bool(own)
         self.names: set[str] = set()  # Of all members.
         self.pictures: set[str] = set()  # The listed files that are members, and so no samples.
         self._tables: list[Metadata] = []
@@ -35,10 +37,17 @@ class Tables:
         try:
             self._tables = [Metadata(path) for path in self.paths]
             if self._tables:
+                self._is_meant = True
                 self._match({key for folder in folders for key in folder.files})
         except SettingsError as error:
             self.problem = error
+            self._is_meant &= not isinstance(error, NoFileNames)
             self._tables, self._rows, self.names, self.pictures = [], {}, set(), set()
+
+    def check(self) -> None:
+        """Raise the problem, unless its table may be there for another purpose."""
+        if self.problem and self._is_meant:
+            raise self.problem
 
     def __contains__(self, key: str) -> bool:
         return key in self._rows
@@ -58,7 +67,7 @@ class Tables:
         """
         rows = (table.row(name)[0] for table in self._tables for name in table)
         labels = [label for label in map(label_in, rows) if label is not None]
-        if not labels or any(isinstance(label, list | dict) for label in labels):
+        if not (self._rows and labels) or any(isinstance(label, list | dict) for label in labels):
             return None
         try:
             return number_classes(Counter(labels), given, where=f"{self.paths[0]}: label")
