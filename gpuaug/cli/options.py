@@ -29,6 +29,7 @@ _ARGUMENTS = [
     (r'image="([^"]+)"', r"--image \1", (*_LOADING, "index")),
     (r"label=None", "--label none", _LOADING),
     (r'label="([^"]+)"', r"--label \1", _LOADING),
+    (r'caption="txt" or "json:FIELD"', "--caption txt or json:FIELD", ("preview",)),
     (r"classes=\[\]", "--label none", ("pack",)),
     (r"classes=(?!\w)", "--classes FILE", ("pack",)),
 ]

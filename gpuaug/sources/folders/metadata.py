@@ -22,6 +22,7 @@ TABLE_NAMES = frozenset(("metadata.jsonl", "metadata.csv", "metadata.parquet"))
 _UTF_8 = "utf-8-sig"  # With or without a byte order mark.
 _FILE_NAME = "file_name"
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")  # Not "007".
+_OUTSIDE = re.compile(r"/|\.\.(/|$)|[A-Za-z]:/")  # How a normalised path begins that leaves.
 _TEXT_COLUMNS = ("txt", "text", "caption")  # As members of these names, they are never numbers.
 
 _Rows = Iterator[tuple[str, dict[str, Any]]]  # Each with its place, as "line 3".
@@ -87,7 +88,7 @@ class Metadata:
                 f"{self.path}, {place}: {column} is {checks.shown(value)}. Name a file there."
             )
         name = posixpath.normpath(value.strip().replace("\\", "/"))
-        if "://" in value or re.match(r"/|\.\.(/|$)|[A-Za-z]:/", name):
+        if "://" in value or _OUTSIDE.match(name):
             raise SettingsError(
                 f"{self.path}, {place}: {column} is {urls.shown(value)!r}, which is no path within "
                 "the table's folder. Make it one, or use gpuaug.Files(paths, columns=...)."
@@ -141,10 +142,9 @@ def _rows(path: Path) -> _Rows:
 
 def _names(path: Path, columns: list[str]) -> list[str]:
     names = [name.strip().lower() for name in columns]
-    if len(set(names)) < len(names):
-        for name, count in Counter(names).items():
-            if name and count > 1:
-                raise SettingsError(f"{path} has {count} columns named {name!r}. Rename one.")
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise SettingsError(f"{path} has {count} columns named {name!r}. Rename one.")
     return names
 
 
@@ -188,6 +188,8 @@ def _convert_numbers(rows: list[dict[str, Any]], columns: list[str]) -> None:
 
 
 def _json_rows(path: Path) -> _Rows:
+    keys: list[str] = []
+    names: list[str] = []
     with path.open(encoding=_UTF_8) as file:
         for number, line in enumerate(file, 1):
             if not line.strip():
@@ -201,7 +203,13 @@ def _json_rows(path: Path) -> _Rows:
                     f"{path}, line {number} is no JSON object ({getattr(error, 'msg', error)}). "
                     'Give each image one line, as {"file_name": "1.jpg", "text": "a cat"}.'
                 ) from error
-            yield f"line {number}", dict(zip(_names(path, list(row)), row.values(), strict=True))
+            if list(row) != keys:
+                keys = list(row)
+                names = _names(path, keys)
+            yield (
+                f"line {number}",
+                row if names == keys else dict(zip(names, row.values(), strict=True)),
+            )
 
 
 def _parquet_rows(path: Path) -> _Rows:

@@ -43,6 +43,9 @@ class FolderRecord(FileRecord):
         if tables.problem:
             problem = f"has no .{name} member, and a table is left out"
             return Fault(problem, str(tables.problem).rstrip("."), skippable=False)
+        if self.key in tables.pictures:
+            problem = "is a further file of another image's row"
+            return Fault(problem, f'Pass members="{name}" to ImageFolder', skippable=False)
         if self.key not in tables and name.lower().partition(".")[0] in tables.names:
             return Fault(f"has no row in {tables.paths[0].name}", "Add one, or remove the image")
         if (

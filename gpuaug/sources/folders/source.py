@@ -62,7 +62,7 @@ class ImageFolder(FileList):
         classes: The class names in the order of their numbers. A class may lack its folder. The
             default is the folders' names, sorted. `[]` takes all images of the tree, unlabelled.
         members: Pictures that belong to a sample and are none themselves, as "seg.png" for
-            001.seg.png. A Dataset adds those of its fields and targets, unless the folder is split.
+            001.seg.png. A Dataset that is given the folder itself adds its fields and targets.
 
     Attributes:
         classes: The class names, in the order of their labels.
