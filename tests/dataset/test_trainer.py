@@ -69,7 +69,7 @@ def check_evaluations(found):
     check_predictions(found["whole on each"], range(7))
 
     labels, losses, is_last = zip(*found["calls"], strict=True)
-    assert sum(labels, []) == list(range(7))
+    assert list(chain(*labels)) == list(range(7))
     assert losses == tuple(map(len, labels))
     assert is_last == (False,) * (len(labels) - 1) + (True,)
 
