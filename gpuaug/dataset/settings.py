@@ -196,13 +196,12 @@ class Settings:
 
     def model_output(self) -> ModelOutput:
         """Ask only after a batch, which shows whether label="auto" finds labels in the data."""
-        labelled = self.members.labels.needs_label if self.label == "auto" else self.label
         processors = processors_in(self.plan.steps) if self.plan else []
         return ModelOutput(
             self.rendering.layout,
             self.targets,
             self.placement.device,
-            labelled=bool(labelled),
+            labelled=self.members.labels.has_labels,
             hides_mask=any(start.hides_mask for start in processors),
         )
 
@@ -282,7 +281,9 @@ def targets_of(targets: object, output: OutputForm) -> dict[str, Target]:
 
 
 def check_output(output: OutputForm, names: Sequence[str]) -> None:
-    if not (output is None or output == MODEL or callable(output)):
+    if isinstance(output, str):
+        names = [*names, MODEL]
+    if not (output is None or callable(output)):
         for name in checks.items(output):
             checks.choice("A name in output", name, names)
 

@@ -66,6 +66,11 @@ class LabelReader:
             self._auto = _AutoLabel(member_names, None if all_taken else self._taken)
 
     @property
+    def has_labels(self) -> bool:
+        """Whether the samples have labels. With "auto", only reading one shows that."""
+        return self._auto.has_seen_label if self._auto else self._label is not None
+
+    @property
     def needs_label(self) -> bool:
         """Whether a sample without the label's member may be bad, which `read` then decides."""
         return self._is_required or (self._auto is not None and not self._auto.first_unlabelled)
@@ -139,7 +144,7 @@ class _AutoLabel:
         self._taken = taken
         self._lock = threading.Lock()
         self._source_has_labels: bool | None = None  # Until it has been asked.
-        self._has_seen_label = False
+        self.has_seen_label = False
         self._has_warned = False
         self.first_unlabelled: tuple[str, str] | None = None  # Its shard and key.
         self._examined: set[tuple[str, ...]] = set()  # Combinations of members' names.
@@ -164,7 +169,7 @@ class _AutoLabel:
             self._examined_runs += 1
 
     def note_labelled(self) -> None:
-        self._has_seen_label = True
+        self.has_seen_label = True
         self._refuse_both()
 
     def _ask_source(self) -> bool:
@@ -180,7 +185,7 @@ class _AutoLabel:
         A cooker can make one. It is never skipped, since samples without a label may have been
         delivered already.
         """
-        if self._has_seen_label and self.first_unlabelled:
+        if self.has_seen_label and self.first_unlabelled:
             advice = f'{_REMEDIES}. To skip them, pass label="cls" and on_error="skip"'
             raise Fault(_MISSING, advice, skippable=False).at(*self.first_unlabelled)
 

@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import pytest
 import torch
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
@@ -70,6 +69,8 @@ def test_plain_steps_give_pixel_values_and_labels(shard):
 def test_labels_are_left_out_where_there_are_none(shard, captioned):
     assert list(first(shard, label=None)) == ["pixel_values"]
     assert list(first(captioned, image="jpg")) == ["pixel_values"]
+    scored = [(picture(0), {"score": 0.5})]
+    assert list(first(scored, targets={"1.score": gpuaug.Values()})) == ["pixel_values", "score"]
     assert list(next(iter(gpuaug.SyntheticBatches(shard, 2, label=None, output="model")))) == [
         "pixel_values"
     ]
@@ -222,15 +223,3 @@ def test_detr_takes_the_batch(transformers, coco):
     torch.testing.assert_close(model(**first(coco, **settings)).loss, wanted)
     made_up = gpuaug.SyntheticBatches(coco, 2, output="model", device="cpu", **settings)
     assert model(**next(iter(made_up))).loss.isfinite()
-
-
-@pytest.mark.parametrize(
-    ("rounding", "cut", "padded"), [("round", 2, 1), ("floor", 1, 2), ("trunc", 1, 1)]
-)
-def test_a_centre_crop_rounds_its_offset_as_told(rounding, cut, padded):
-    photo = np.asarray(picture(0, 11, 5))
-    crop = gpuaug.CenterCrop(8, fill=(1, 2, 3), rounding=rounding)
-    wanted = np.full((8, 8, 3), (1, 2, 3))
-    wanted[:, padded : padded + 5] = photo[cut : cut + 8]
-    found = gpuaug.Augment(crop, dtype=torch.uint8, backend="cpu")([photo])
-    assert np.array_equal(found[0].permute(1, 2, 0), wanted)

@@ -1,6 +1,7 @@
 """Hugging Face's image processors as a transform, against the processors themselves."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from torchvision.transforms import ToTensor, v2
 
 import gpuaug
 from tests.fixtures import make_processor_pickles
+from tests.support import manual
 from tests.support.hugging_face import import_or_skip
+from tests.support.paths import ROOT
 from tests.support.references import assert_same
 from tests.support.replays import draw_geometry
 from tests.support.shards import encode, load, picture, tar, write
@@ -31,7 +34,7 @@ CASES = {
     "own factor": ("CLIP", {**SMALL, "rescale_factor": 1 / 127.5, "image_mean": 1.0}),
     "padded": ("CLIP", {"size": 24, "do_center_crop": False, "do_pad": True}),
     "siglip": ("Siglip", {"size": {"height": 32, "width": 32}, "resample": 1}),
-    "dinov2": ("Bit", {"size": 37, "crop_size": 28}),
+    "dinov2": ("Bit", {"size": 37, "crop_size": 28, "resample": v2.InterpolationMode.BICUBIC}),
     "convnext": ("ConvNext", {"size": 32, "crop_pct": 0.9}),
     "large convnext": ("ConvNext", {"size": 384, "do_center_crop": True, "crop_size": 33}),
     "siglip2": ("Siglip2", {"patch_size": 4, "max_num_patches": 50}),
@@ -99,7 +102,7 @@ def test_a_batch_equals_that_of_the_pillow_form(make, across_first, case):
 @slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_batch_is_within_two_roundings_of_the_torchvision_form(make, case):
-    """torchvision has coarser weights than Pillow, so each of its two passes may round apart."""
+    """torchvision's own weights are coarser than Pillow's, so each pass may round otherwise."""
     model, settings = CASES[case]
     processor = make(model, "", **settings)
     assert_as_processor(next(iter(loader(processor))), processor, levels=2.001)
@@ -223,9 +226,9 @@ def test_a_whole_processor_stands_for_its_image_processor(transformers, make, ac
     inner = make("CLIP", **SMALL)
     tokenizer = transformers.CLIPTokenizer()
     assert_as_processor(next(iter(loader(transformers.CLIPProcessor(inner, tokenizer)))), inner)
-    with pytest.raises(gpuaug.SettingsError, match="LlavaProcessor .* give its image_processor"):
+    with pytest.raises(gpuaug.SettingsError, match=r"LlavaProcessor .* give its image_processor"):
         loader(transformers.LlavaProcessor(inner, tokenizer))
-    with pytest.raises(gpuaug.SettingsError, match="max_num_patches=256, and .* has 64"):
+    with pytest.raises(gpuaug.SettingsError, match=r"max_num_patches=256, and .* has 64"):
         loader(transformers.Siglip2Processor(make("Siglip2", max_num_patches=64), tokenizer))
 
 
@@ -234,7 +237,7 @@ def test_a_whole_processor_stands_for_its_image_processor(transformers, make, ac
     ("model", "settings", "message"),
     [
         ("Beit", {}, "BeitImageProcessorPil cannot be fused: the known"),
-        ("ViT", {"do_sharpen": True}, "setting do_sharpen=True is not known"),
+        ("ViT", {"resample": v2.InterpolationMode.NEAREST}, "resample is 'nearest'"),
         ("ViT", {"resample": 5}, "resample is 'hamming'"),
         ("ViT", {"size": {"longest_edge": 32}}, "size is {'longest_edge': 32}"),
         ("ViT", {"do_center_crop": True}, "crop_size is None"),
@@ -248,6 +251,15 @@ def test_a_whole_processor_stands_for_its_image_processor(transformers, make, ac
 def test_what_is_not_known_is_refused_by_name(make, model, settings, message):
     with pytest.raises(gpuaug.SettingsError, match=message):
         loader(make(model, **settings))
+
+
+@slow
+def test_an_unknown_setting_may_be_deleted(make):
+    processor = make("ViT", size=16, trained_on="cats")
+    with pytest.raises(gpuaug.SettingsError, match="`del` the image processor's trained_on"):
+        loader(processor)
+    del processor.trained_on
+    assert next(iter(loader(processor)))["pixel_values"].shape[2:] == (16, 16)
 
 
 @slow
@@ -278,6 +290,21 @@ def test_what_cannot_go_with_a_processor_is_refused(make):
             loader(transform, **settings)
 
 
+@slow
+def test_every_example_of_the_manuals_page_runs(transformers, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(gpuaug, "synthetic_shards", partial(gpuaug.synthetic_shards, samples=4))
+    notes = b'{"boxes": [[4, 4, 50, 40]], "labels": [3]}'
+    members = [("0.jpg", encode(picture(0))), ("0.json", notes), ("0.txt", b"a cat")]
+    write(tmp_path / "annotated.tar", tar(members))
+    names = {"tokenizer": transformers.CLIPTokenizer()}
+    for block in manual.blocks((ROOT / "docs" / "tasks" / "processors.md").read_text()):
+        manual.run(block, names)
+    assert sorted(next(iter(names["pairs"]))) == ["attention_mask", "input_ids", "pixel_values"]
+    assert next(iter(names["scenes"]))["labels"][0]["class_labels"].tolist() == [3]
+
+
 def older(name, **settings):
     """An object with the attributes that such a processor has in transformers 4."""
     usual = {"do_resize": True, "resample": 2, "do_rescale": True, "rescale_factor": 1 / 255}
@@ -293,3 +320,15 @@ def test_older_releases_are_taken_only_where_their_rules_held():
     assert np.array_equal(found["pixel_values"][0].permute(1, 2, 0), np.asarray(PHOTOS[0])[1:33])
     with pytest.raises(gpuaug.SettingsError, match="Upgrade transformers"):
         loader(older("CLIPImageProcessorFast", **crop))
+
+
+@pytest.mark.parametrize(
+    ("rounding", "cut", "padded"), [("round", 2, 1), ("floor", 1, 2), ("trunc", 1, 1)]
+)
+def test_a_centre_crop_rounds_its_offset_as_told(rounding, cut, padded):
+    photo = np.asarray(picture(0, 11, 5))
+    crop = gpuaug.CenterCrop(8, fill=(1, 2, 3), rounding=rounding)
+    wanted = np.full((8, 8, 3), (1, 2, 3))
+    wanted[:, padded : padded + 5] = photo[cut : cut + 8]
+    found = gpuaug.Augment(crop, dtype=torch.uint8, backend="cpu")([photo])
+    assert np.array_equal(found[0].permute(1, 2, 0), wanted)

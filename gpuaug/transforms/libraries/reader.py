@@ -192,8 +192,8 @@ class _PipelineReader:
         if isinstance(step, ProcessorStart):
             if self.image_type in FLOATS and not self.range_is_assumed:
                 raise SettingsError(
-                    "it takes 8-bit images, and scales them itself. Remove any ToTensor, ToDtype or "
-                    "processor before it, and leave its do_rescale on."
+                    "it takes 8-bit images, and scales them itself. Remove any ToTensor, ToDtype, "
+                    "Normalize or processor before it, and leave its do_rescale on."
                 )
             self.image_type = ImageType.FLOATS
         if step.phase is Phase.PIXEL and self.image_type is ImageType.LEVELS:

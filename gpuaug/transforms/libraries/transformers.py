@@ -6,6 +6,7 @@ A processor becomes a `ProcessorStart`, which holds all that is no step, and the
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ _HOLDERS: dict[str, dict[str, int]] = {
     "Qwen2_5_VLProcessor": {},
     "Qwen3VLProcessor": {},
 }
+_FILTERS = "nearest", "nearest-exact", "bilinear", "bicubic", "lanczos", "box"
 _CONVNEXT_STRETCHES_FROM = 384
 
 
@@ -179,16 +181,18 @@ def _scaling(processor: Any) -> list[Step]:
 
 def _size(processor: Any, name: str, *forms: str) -> dict[str, int]:
     """A size setting as a dict, whose keys must be those of one of the `forms`."""
-    size = getattr(processor, name, None)
-    if isinstance(size, int):  # These two are left by an assignment to the attribute.
+    given = getattr(processor, name, None)
+    size = {}
+    if hasattr(given, "get"):  # A dict, or the library's SizeDict.
+        given = size = {key: value for key, value in dict(given).items() if value is not None}
+    elif isinstance(given, int):
         is_square = name != "size" or getattr(processor, "default_to_square", True)
-        size = {"height": size, "width": size} if is_square else {"shortest_edge": size}
-    elif isinstance(size, list | tuple):
-        size = dict(zip(("height", "width"), size, strict=False))
-    size = {key: value for key, value in dict(size or {}).items() if value is not None}
+        size = {"height": given, "width": given} if is_square else {"shortest_edge": given}
+    elif isinstance(given, list | tuple):
+        size = dict(zip(("height", "width"), given, strict=False))
     if set(size) not in [set(form.split()) for form in forms]:
         wanted = ", or ".join(form.replace(" ", " and ") for form in forms)
-        raise SettingsError(f"its {name} is {size or None}, and must have {wanted}.")
+        raise SettingsError(f"its {name} is {checks.shown(given)}, and must have {wanted}.")
     return {key: checks.integer(f"{name}'s {key}", value) for key, value in size.items()}
 
 
@@ -198,11 +202,14 @@ def _sides(processor: Any, name: str) -> Size:
 
 
 def _filter(processor: Any) -> str:
-    name = checks.filter_name(2 if processor.resample is None else processor.resample)
-    known = "nearest", "bilinear", "bicubic", "lanczos", "box"
-    if not isinstance(processor.resample, int | None) or name not in known:
+    resample = Image.Resampling.BILINEAR if processor.resample is None else processor.resample
+    name = checks.filter_name(resample)
+    # torchvision's InterpolationMode will do too, but its NEAREST is not Pillow's.
+    is_mode = isinstance(resample, Enum) and name != "nearest"
+    if not (isinstance(resample, int) or is_mode) or name not in _FILTERS:
         raise SettingsError(
-            f"its resample is {name!r}, and must be PIL.Image's {', '.join(known).upper()}."
+            f"its resample is {name!r}. Set it to NEAREST, BILINEAR, BICUBIC, LANCZOS or BOX of "
+            "PIL.Image.Resampling."
         )
     return str(name)
 
@@ -288,7 +295,7 @@ def _detr(processor: Any) -> tuple[list[Step], Layout]:
     if processor.format != "coco_detection":
         raise SettingsError('its format is not "coco_detection". Set it to that.')
     if not getattr(processor, "do_convert_annotations", True):
-        raise SettingsError("without do_convert_annotations, its boxes suit no model. Set it.")
+        raise SettingsError("its do_convert_annotations is off, and DETR needs that. Set it True.")
     return _resize(processor), _padding(processor)
 
 
