@@ -85,11 +85,12 @@ class ModelOutput:
         self, batch: Batch, boxes: Boxes, rows: list[dict[str, Any]], ids: torch.Tensor | None
     ) -> list[dict[str, torch.Tensor]]:
         """DETR's labels. As its processor has it, sizes and shares are of the padded image."""
-        whole = sizes = batch.get("sizes")
-        if not isinstance(self.layout, Patches):
+        if isinstance(self.layout, Patches):
+            whole = batch.sizes
+        else:
             whole = torch.tensor([batch.images.shape[-2:]] * len(rows), device="cpu")
-        if not isinstance(self.layout, Padded) or self.layout.center:
-            sizes = whole  # The boxes are shares of that already.
+        # Boxes gives shares of the image without its padding, unless that is centred.
+        sizes = batch.sizes if isinstance(self.layout, Padded) and not self.layout.center else whole
         shares = cuda.send((sizes / whole).flip(1).repeat(1, 2), self.device)
         growths = batch.matrices[:, :, :2].det().abs().tolist()
         of_images = {

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpuaug.core.errors import SettingsError
+from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Layout
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.geometric.base import GeometricStep
@@ -41,7 +42,8 @@ def joined(steps: Sequence[Step]) -> tuple[Step, ...]:
 
 def _without_idle(steps: Sequence[Step], first: int) -> list[Step]:
     """Drop what changes nothing from `first` on, as ViT's resize after RandomResizedCrop(224)."""
-    kept, size = [], None
+    kept = []
+    size: Size | None = None
     for place, step in enumerate(steps):
         before = size
         if isinstance(step, GeometricStep):

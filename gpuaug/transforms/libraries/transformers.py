@@ -181,7 +181,7 @@ def _scaling(processor: Any) -> list[Step]:
 
 def _size(processor: Any, name: str, *forms: str) -> dict[str, int]:
     """A size setting as a dict, whose keys must be those of one of the `forms`."""
-    given = getattr(processor, name, None)
+    given: Any = getattr(processor, name, None)
     size = {}
     if hasattr(given, "get"):  # A dict, or the library's SizeDict.
         given = size = {key: value for key, value in dict(given).items() if value is not None}
