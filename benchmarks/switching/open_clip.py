@@ -7,6 +7,7 @@ the tokenizer's own, with frequencies by Zipf's law. One in twenty is a code tha
 import io
 import json
 from argparse import Namespace
+from functools import partial
 
 import numpy as np
 import webdataset as wds
@@ -68,14 +69,16 @@ def ours(options: Namespace) -> Batches:
 
 
 def theirs(options: Namespace) -> Batches:
-    from open_clip_train.data import get_wds_dataset
+    from open_clip_train import data
     from open_clip_train.params import parse_args
 
+    # Recent releases of webdataset mark each shard's end, which open_clip's reader does not expect.
+    data.tar_file_expander = partial(wds.tariterators.tar_file_expander, eof_value=None)
     flags = f"--train-num-samples {10**9} --batch-size {options.batch_size}"
     args = parse_args([*flags.split(), "--train-data", options.pattern])
     vars(args).update(workers=options.threads, world_size=1, persistent_workers=False)
     traits = Namespace(naflex_text_in_token_budget=False, variable_text=False)
-    info = get_wds_dataset(
+    info = data.get_wds_dataset(
         args, options.transform, is_train=True, tokenizer=options.tokenizer, model_traits=traits
     )
     for batch in info.dataloader:
