@@ -33,6 +33,9 @@ def feed_of(
     exif: bool = True,
 ) -> PlainFeed:
     """`members` and `exif` say how a Bucketed finds the sizes that it was not given."""
+    if isinstance(given, Wrapper | Blend | Part):
+        # It may hold sample numbers, which would shift if a folder's masks ceased to be samples.
+        reading = replace(reading, members=())
     if buckets := buckets_of(given):
         _check_for_buckets(given, ordering.shuffling)
         blend = given if isinstance(given, Blend | Part) else Part(given)
