@@ -22,7 +22,8 @@ from gpuaug.decode.pillow import PillowPicture
 from gpuaug.pipeline.paired import Paired
 from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import Converter
-from gpuaug.samples.member_decoder import find
+from gpuaug.samples.entries import is_entry
+from gpuaug.samples.member_decoder import find, listed
 from gpuaug.samples.members import Members, is_name
 from gpuaug.targets import carrying
 from gpuaug.targets.base import SpatialTarget, Target
@@ -204,9 +205,7 @@ class Targets(Collator):
         """One sample's targets, as they are stored. Raises the sample's Fault."""
         row = RowTargets({}, set())
         for name, target in self._all.items():
-            is_background = name in self._label_files and not find(record, name)
-            is_picture = target.is_picture
-            content = [] if is_background else members.target(record, name, is_picture=is_picture)
+            content = self._content(members, record, name)
             try:
                 content, own_orientation = self._opened(target, content)
             except Fault as fault:
@@ -225,6 +224,21 @@ class Targets(Collator):
         if row.tagged and self._decoding.exif is None:
             _check_image_can_be_tagged(record.read(members.image(record)), min(row.tagged))
         return row
+
+    def _content(self, members: Members, record: Record, name: str) -> Any:
+        """What a sample holds for a target. YOLO gives an image without objects no file."""
+        target = self._all[name]
+        is_yolo = isinstance(target, Boxes) and target.format == "yolo"
+        if not is_yolo or is_entry(record, name) or find(record, name):
+            return members.target(record, name, is_picture=target.is_picture)
+        if name in self._label_files:
+            return []
+        raise record.why_missing(name) or Fault(
+            f"has no .{name} member, only {listed(record)}, nor has any sample that was tried",
+            "Correct targets=, or put YOLO's labels beside the images, or in labels/ beside "
+            "images/. If those images have no objects, give the first an empty file",
+            skippable=False,
+        )
 
     def corners(self, row: RowTargets, size: Size) -> Corners:
         """Before `follow`: the corners of a row's first Boxes, in the pixels of its photo."""

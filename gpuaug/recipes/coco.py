@@ -73,7 +73,7 @@ def open_dataset(dataset: Any) -> Files:
 
 
 def _sample(image: dict[str, Any], number: int, objects: list[Any]) -> dict[str, Any]:
-    sides = {side: image[side] for side in ("height", "width") if side in image}
+    sides: dict[str, Any] = {side: image[side] for side in ("height", "width") if side in image}
     return {"file_name": image["file_name"], "image_id": number, **sides, "annotations": objects}
 
 

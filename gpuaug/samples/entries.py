@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.values.record import Record
+from gpuaug.core.values.record import Record, kind
 
 _SHOWN = reprlib.Repr()
 _SHOWN.maxlist = 12  # Keys, among which the user has to choose.
@@ -40,6 +40,7 @@ def json_field(
     A list of dicts, such as COCO's annotations, gives a list with the value of each. A value that
     is missing raises Fault, or is None if it is `optional`.
     """
+    may_lack_objects = option == "targets" and kind(member) != "json"
 
     def at(value: Any, keys: list[str]) -> Any:
         if not keys:
@@ -49,7 +50,7 @@ def json_field(
         if is_dict_list(value):
             return [at(each, keys) for each in value]
         # So torchvision gives an image without objects. The other images show a misspelt name.
-        if option == "targets" and isinstance(value, Mapping) and value.keys() == {"image_id"}:
+        if may_lack_objects and isinstance(value, Mapping) and value.keys() == {"image_id"}:
             return []
         if optional:
             return None

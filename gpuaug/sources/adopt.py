@@ -162,6 +162,8 @@ class _MapStyle(Source):
         try:
             encoded = coco.read(self._dataset, number, self._turn, str(self), self._limit)
             record = self._item(number) if encoded is None else encoded
+        except Fault:
+            raise
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
         if self._named_labels:

@@ -8,9 +8,7 @@ from typing import Any
 from PIL import Image
 from torch.utils.data import Subset
 
-from gpuaug.core.errors import Fault
-from gpuaug.sources.items import ItemRecord
-from gpuaug.sources.limit import read_file
+from gpuaug.sources.items import ItemRecord, image_file
 
 _DATASET_MODULE = "torchvision.datasets.coco"
 _WRAPPER_MODULE = "torchvision.tv_tensors._dataset_wrapper"
@@ -43,10 +41,7 @@ def read(
     if not is_as_stored(dataset):
         return None
     image_id = dataset.ids[number]
-    try:
-        data = read_file(Path(dataset.root, dataset.coco.imgs[image_id]["file_name"]), limit)
-    except Fault:  # The dataset will say what is wrong.
-        return None
+    data = image_file(str(Path(dataset.root, dataset.coco.imgs[image_id]["file_name"])), limit)
     if not data.startswith(_JPEG_START):  # Its conversion of others to RGB may differ from ours.
         return None
     with turn:

@@ -71,7 +71,7 @@ def _alias(members: dict[str, Any], alias: str, names: tuple[str, ...]) -> str |
 def _image(value: Any, limit: int) -> Any:
     if isinstance(value, Mapping):  # As Hugging Face's undecoded images.
         if value.get("bytes") is None and isinstance(value.get("path"), str | os.PathLike):
-            return _file(os.fsdecode(value["path"]), limit)
+            return image_file(os.fsdecode(value["path"]), limit)
         value = value.get("bytes", value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
@@ -103,7 +103,8 @@ def _image(value: Any, limit: int) -> Any:
         ) from None
 
 
-def _file(path: str, limit: int) -> bytes:
+def image_file(path: str, limit: int) -> bytes:
+    """The bytes of the file that an item names as its image."""
     if "://" in path or "\0" in path:  # It is not shown, since a URL may hold a secret.
         raise Fault(
             "has only a path for its image, and not that of a local file",

@@ -208,7 +208,8 @@ class Boxes(SpatialTarget):
         if labels := [row.labels for row in rows if row.labels is not None]:
             joined["labels"] = np.concatenate(labels)
         counts = [len(row.kept) for row in rows]
-        pieces = [cuda.send(torch.from_numpy(own), device).split(counts) for own in joined.values()]
+        sent = [cuda.send(torch.from_numpy(own), device) for own in joined.values()]
+        pieces = [torch.split(own, counts) for own in sent]
         return [dict(zip(joined, values, strict=True)) for values in zip(*pieces, strict=True)]
 
     def made_up(self, size: Size) -> _BoxRow:

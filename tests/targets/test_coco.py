@@ -220,3 +220,9 @@ def test_detr_takes_no_misspelt_annotations_for_a_test_set(files):
     path.write_text(path.read_text().replace('"annotations"', '"Annotations"'))
     with pytest.raises(gpuaug.SettingsError, match="'annotations' is missing"):
         detr_targets(path)
+
+
+def test_a_missing_file_is_named(files):
+    (files[0] / "1.jpg").unlink()
+    with pytest.raises(gpuaug.DataError, match=r"sample '1' .*/1\.jpg', which cannot be read"):
+        whole(datasets.CocoDetection(*files), PLAIN)

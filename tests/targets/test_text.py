@@ -1,5 +1,7 @@
 """YOLO's label files, and numbers that are stored as text."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -146,3 +148,10 @@ def test_values_may_be_text(value, expected):
 def test_text_that_is_not_clearly_numbers_is_refused(value):
     with pytest.raises(gpuaug.DataError, match="text"):
         read(value, Values())
+
+
+def test_boxes_from_before_they_had_a_delivered_format_load():
+    old = Boxes("xywh")
+    for name in "delivered", "min_area", "crowds":
+        del vars(old)[name]
+    assert read([1, 2, 3, 4], pickle.loads(pickle.dumps(old)))["boxes"].tolist() == [[1, 2, 3, 4]]
