@@ -109,7 +109,8 @@ def test_a_batch_is_within_two_roundings_of_the_torchvision_form(make, case):
 
 
 @slow
-@pytest.mark.parametrize("case", ["clip", "qwen2", "detr"])
+@pytest.mark.kernel
+@pytest.mark.parametrize("case", ["clip", "siglip2", "qwen2", "detr"])
 def test_the_triton_backend_is_within_its_bound(make, across_first, case):
     model, settings = CASES[case]
     processor = make(model, **settings)
