@@ -15,6 +15,7 @@ from gpuaug.cli import main
 from tests.support import manual
 from tests.support.hugging_face import import_or_skip
 from tests.support.paths import ROOT
+from tests.support.references import assert_same
 from tests.support.shards import encode, picture, tar, write
 
 PHOTOS = {
@@ -43,7 +44,8 @@ def write_shard(path, numbers, flaws):
         own = {kind: PHOTOS[kind], "json": notes, "txt": caption.encode()} | flaws.get(number, {})
         members += [(f"{number:09d}.{n}", data) for n, data in own.items() if data is not None]
     path.with_suffix(".parquet").write_bytes(b"PAR1")
-    path.with_name(f"{path.stem}_stats.json").write_text("{}")
+    stats = {"count": len(numbers) + 5, "successes": len(numbers), "failed_to_download": 5}
+    path.with_name(f"{path.stem}_stats.json").write_text(json.dumps(stats))
     write(path, tar(members))
     return str(path)
 
@@ -146,7 +148,7 @@ def test_an_epochs_number_or_a_state_is_enough_to_resume(web, settings):
     by_epoch.sampler.set_epoch(1)
     assert not torch.equal(first[0]["text"], second[0]["text"])
     for resumed in by_epoch, pickle.loads(pickle.dumps(by_state)):
-        torch.testing.assert_close(list(resumed), second, rtol=0, atol=0)
+        assert_same(list(resumed), second)
 
 
 def test_a_streams_state_is_refused_where_laps_end_elsewhere(web):
@@ -197,10 +199,15 @@ def test_the_preview_undoes_clips_normalization(tmp_path):
         assert sheet.getpixel((140, 100)) == (200, 30, 90)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def open_clip():
     import_or_skip("open_clip_train.data")
     return import_or_skip("open_clip")
+
+
+@pytest.fixture(scope="module")
+def simple_tokenizer(open_clip):
+    return open_clip.get_tokenizer("ViT-B-32")
 
 
 def both_loaders(flags, transform, tokenizer, *, is_train):
@@ -229,8 +236,10 @@ def hugging_face_tokenizer(open_clip, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--json-text-key short;caption --text-attention-mask"])
-def test_the_manuals_loader_evaluates_as_open_clips_does(open_clip, web, tmp_path, flags):
-    tokenizer = hugging_face_tokenizer(open_clip, tmp_path) if flags else open_clip.tokenize
+def test_the_manuals_loader_evaluates_as_open_clips_does(
+    open_clip, simple_tokenizer, web, tmp_path, flags
+):
+    tokenizer = hugging_face_tokenizer(open_clip, tmp_path) if flags else simple_tokenizer
     flags += f" --val-data {web}/{{00000..00002}}.tar"
     transform = open_clip.image_transform(16, is_train=False)
     infos = both_loaders(flags, transform, tokenizer, is_train=False)
@@ -245,16 +254,18 @@ def test_the_manuals_loader_evaluates_as_open_clips_does(open_clip, web, tmp_pat
     assert len(theirs["text"].unique(dim=0)) == len(GOOD)
     image = theirs.pop("image")
     torch.testing.assert_close(ours.pop("image"), image, rtol=0, atol=LEVEL)
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert_same(ours, theirs)
     own = load(web, 40, size=16, train=False)
     torch.testing.assert_close(next(iter(own))["image"], image, rtol=0, atol=LEVEL)
 
 
 @pytest.mark.slow
-def test_the_manuals_loader_has_open_clips_counts_and_follows_its_epoch(open_clip, web):
+def test_the_manuals_loader_has_open_clips_counts_and_follows_its_epoch(
+    open_clip, simple_tokenizer, web
+):
     flags = f"--train-data {web}/{{00000..00002}}.tar --train-num-samples 20"
     transform = open_clip.image_transform(16, is_train=True)
-    build = partial(both_loaders, flags, transform, open_clip.tokenize, is_train=True)
+    build = partial(both_loaders, flags, transform, simple_tokenizer, is_train=True)
     (theirs, unbroken), (_, resumed) = build(), build()
     for name in "num_batches", "num_samples":
         assert getattr(unbroken.dataloader, name) == getattr(theirs.dataloader, name)
@@ -262,7 +273,7 @@ def test_the_manuals_loader_has_open_clips_counts_and_follows_its_epoch(open_cli
         unbroken.set_epoch(epoch)
         batches = list(unbroken.dataloader)
     resumed.set_epoch(1)
-    torch.testing.assert_close(list(resumed.dataloader), batches, rtol=0, atol=0)
+    assert_same(list(resumed.dataloader), batches)
     published = load(web, 6, size=16, num_samples=20)
     published.set_epoch(1)
     assert torch.equal(next(iter(published))["image"], batches[0]["image"])
