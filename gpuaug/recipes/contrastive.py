@@ -72,10 +72,9 @@ def clip(
     crop: list[Any] = [gpuaug.RandomResizedCrop(size, scale=(0.9, 1.0), interpolation="bicubic")]
     if not train:
         crop = [gpuaug.Resize(size, interpolation="bicubic"), gpuaug.CenterCrop(size)]
-    fields = options.pop("fields", ())
     published: dict[str, Any] = {
         "transform": [*crop, gpuaug.Normalize(_MEAN, _STD)],
-        "fields": [Caption(caption), *([fields] if isinstance(fields, str) else fields)],
+        "fields": [Caption(caption), *checks.items(options.pop("fields", ()))],
         "label": None,
         "shuffle": train,
         "drop_last": train,
