@@ -22,8 +22,10 @@ DOCS = ROOT / "docs"
 SOURCE_ROOTS = ROOT / "gpuaug", ROOT
 PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 USER_PAGES = [page for page in PAGES if page.parent.name != "internals"]
-# The other two open with a map of the code, and with the commands that run these tests.
-PAGES_WITH_EXAMPLES = [page for page in PAGES if page.stem not in ("design", "testing")]
+# Two open with a map of the code, and with the commands that run these tests. The third needs
+# transformers, and tests/transforms/test_processors.py runs all of it.
+_OTHERS = "design", "testing", "processors"
+PAGES_WITH_EXAMPLES = [page for page in PAGES if page.stem not in _OTHERS]
 
 
 def each(pages):
@@ -127,9 +129,11 @@ def test_the_opening_example_runs_and_prints_what_it_says(
 
 def test_every_example_of_the_targets_page_runs(tmp_path, monkeypatch, capsys):
     pytest.importorskip("pyarrow")
+    pytest.importorskip("pycocotools")
     monkeypatch.chdir(tmp_path)
     manual.write_annotated_shard()
     manual.write_scenes()
+    manual.write_detection_data()
     names = {}
     for block in manual.blocks((DOCS / "tasks" / "targets.md").read_text()):
         manual.run(block, names)
