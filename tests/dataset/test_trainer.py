@@ -8,14 +8,17 @@ import shutil
 import subprocess
 import sys
 from itertools import chain, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import gpuaug
+from tests.support import manual
 from tests.support.hugging_face import import_or_skip
 from tests.support.paths import ROOT
+from tests.support.shards import picture
 from tests.support.trainers import (
     PIXELS,
     Detector,
@@ -324,3 +327,48 @@ def test_a_plain_trainers_callback_may_use_a_dataset(transformers, tmp_path):
     args, looks = transformers.TrainingArguments(str(tmp_path), use_cpu=True), Looks()
     transformers.Trainer(Probe(), args, callbacks=[looks])
     assert looks.found == (2, [0, 1, 2])
+
+
+def test_the_manuals_lines_give_the_samples_and_labels_of_the_script(transformers, tmp_path):
+    datasets = import_or_skip("datasets")
+    v1 = pytest.importorskip("torchvision.transforms")
+    files = [str(tmp_path / f"{number}.jpg") for number in range(11)]
+    for number, file in enumerate(files):
+        picture(number).save(file)
+    classes = datasets.ClassLabel(names=["zebra", "10", "2", *"abcdefgh"])
+    whole = datasets.Dataset.from_dict(
+        {"photo": files, "kind": list(range(11))[::-1]},
+        datasets.Features(photo=datasets.Image(), kind=classes),
+    )
+    steps = v1.Compose([v1.Resize(8), v1.CenterCrop(8), v1.ToTensor()])
+
+    def transformed(rows):
+        return {"pixel_values": [steps(photo) for photo in rows["photo"]], "labels": rows["kind"]}
+
+    split = whole.train_test_split(5, seed=0).with_transform(transformed)
+    theirs = {name: torch.utils.data.default_collate(list(rows)) for name, rows in split.items()}
+    evaluated = []
+    options = {"do_train": True, "do_eval": True, "include_for_metrics": ["inputs"]}
+    names = {
+        "Trainer": transformers.Trainer,
+        "training_args": transformers.TrainingArguments(str(tmp_path), use_cpu=True, **options),
+        "data_args": SimpleNamespace(image_column_name="photo", label_column_name="kind"),
+        "dataset": {"train": split["train"], "validation": split["test"]},
+        "_train_transforms": steps,
+        "_val_transforms": steps,
+        "model": vit(),
+        "compute_metrics": lambda prediction: evaluated.append(prediction) or {},
+        "image_processor": None,
+    }
+    page = (ROOT / "docs" / "start" / "switching.md").read_text()
+    (block,) = (own for own in manual.blocks(page) if "TrainerMixin" in own.code)
+    manual.run(block, names)
+
+    names["trainer"].evaluate()
+    assert evaluated[0].label_ids.tolist() == theirs["test"]["labels"].tolist()
+    np.testing.assert_allclose(evaluated[0].inputs, theirs["test"]["pixel_values"], atol=1.01 / 255)
+    (ours,) = names["trainer"].get_train_dataloader()
+    own, their = ours["labels"].argsort(), theirs["train"]["labels"].argsort()
+    assert ours["labels"][own].tolist() == theirs["train"]["labels"][their].tolist()
+    expected = theirs["train"]["pixel_values"][their]
+    np.testing.assert_allclose(ours["pixel_values"][own], expected, atol=1.01 / 255)

@@ -78,10 +78,11 @@ def _check_ranks(trainer: Any, data: Dataset) -> None:
 def _per_device(args: Any, name: str, data: Dataset) -> int:
     """The Dataset's batch size for each of the GPUs that this process drives."""
     asked, devices = getattr(args, name), max(args.n_gpu, 1)
-    if asked * devices != data.batch_size and asked != getattr(type(args), name):
+    own, default = -(-data.batch_size // devices), getattr(type(args), name)
+    if asked not in (own, default):
         on_all = f" on each of {devices} GPUs" if devices > 1 else ""
         raise SettingsError(
             f"{name} is {asked}{on_all}, and the Dataset has batch_size={data.batch_size}. Make "
             f"them agree, or leave {name} out."
         )
-    return -(-data.batch_size // devices)
+    return own

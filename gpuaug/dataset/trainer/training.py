@@ -32,9 +32,7 @@ class Training:
         args, seed = trainer.args, data._wiring.settings.seed
         if not seed.is_given:
             own = args.seed if args.data_seed is None else args.data_seed
-            seed.fix(
-                checks.seed(from_each_rank(args, own)[0])
-            )  # Two seeds would lose samples.
+            seed.fix(checks.seed(from_each_rank(args, own)[0]))  # Two seeds would lose samples.
         rewind(data)
 
     def begin_step(self) -> None:
