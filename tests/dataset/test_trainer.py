@@ -197,6 +197,31 @@ def test_a_run_resumes_with_half_the_batch_and_twice_the_accumulation(tmp_path):
         trained(trainer(tmp_path, numbered(13, 2)), tmp_path / "checkpoint-2")
 
 
+def test_packs_resume_and_start_again(tmp_path):
+    def packed():
+        return gpuaug.Dataset(
+            [{"n": n} for n in range(30)],
+            2,
+            image=False,
+            label=None,
+            cookers=[gpuaug.Cooker(lambda sample, context: {"n": sample["n"]})],
+            packing=gpuaug.Packing(4, group=lambda _: [[0, 1], [2, 3]], merge=lambda own: own[0]),
+            steps_per_epoch=3,
+            collate=lambda rows: {
+                "labels": torch.tensor([row["n"] for row in rows]),
+                "pixel_values": torch.ones(len(rows), 192),
+            },
+            output="model",
+        )
+
+    run = trainer(tmp_path, packed(), **EVERY_STEP)
+    seen, _ = trained(run)
+    assert trained(run)[0] == seen
+    assert trained(trainer(tmp_path, packed()), tmp_path / "checkpoint-4")[0] == seen[8:]
+    anew = trainer(tmp_path, packed(), ignore_data_skip=True)
+    assert trained(anew, tmp_path / "checkpoint-4")[0][:4] == seen[:4]
+
+
 def test_a_checkpoint_in_mid_step_has_the_place_before_that_step(transformers, tmp_path):
     class SavesAsOnSigterm(transformers.TrainerCallback):
         def on_pre_optimizer_step(self, args, state, control, **others):

@@ -85,9 +85,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     ) -> Any:
         """The epoch in which the run begins, and the batches of it that are done."""
         counted = super()._init_training_state(max_steps, epoch_steps, epochs, checkpoint, trial)
-        training = self._gpuaug_training
-        if training and checkpoint is not None and not self.args.ignore_data_skip:
-            return training.resume(Path(checkpoint), counted)
+        if self._gpuaug_training and checkpoint is not None:
+            return self._gpuaug_training.resume(Path(checkpoint), counted)
         return counted
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

@@ -51,12 +51,14 @@ class Training:
         `counted` is the same by Trainer's count of steps, which is off once an epoch was cut short.
         """
         file, data = self._file_in(checkpoint), self.data
-        if not file.exists():
+        if self._trainer.args.ignore_data_skip or not file.exists():
             if counted[1]:
                 raise SettingsError(
                     f"{checkpoint} is from mid-epoch and has no {file.name}, so the samples that "
                     f"were trained on are unknown. Resume from an epoch's end, {_OR_BEGIN_ANEW}."
                 )
+            if self._packs:  # Packs cannot be skipped, so this epoch begins with the first.
+                data._move(Cursor(counted[0]))
             return counted
         epoch_steps, state = _read(file)
         try:
