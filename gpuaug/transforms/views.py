@@ -7,7 +7,6 @@ from typing import Any
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.libraries import reader
-from gpuaug.transforms.libraries.torchvision import is_group
 from gpuaug.transforms.step import Step
 from gpuaug.transforms.to_rgb import ToRGB
 
@@ -26,7 +25,7 @@ class Views:
     view draws its own random numbers.
 
     Args:
-        views: One argument for each view: a step, a list of steps, or a torchvision Compose.
+        views: One argument for each view: a step, a list of steps, or a Compose.
     """
 
     views: tuple[tuple[Any, ...], ...]
@@ -85,7 +84,7 @@ def _listed(transform: Any) -> tuple[Any, ...]:
 
 
 def _several(transform: Any) -> bool:
-    return isinstance(transform, Sequence) or is_group(transform)
+    return isinstance(transform, Sequence) or reader.is_group(transform)
 
 
 def _as_steps(transform: Any) -> tuple[Any, ...]:

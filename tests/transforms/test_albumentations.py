@@ -111,6 +111,12 @@ def test_a_probability_is_kept_and_may_be_changed_between_epochs(lib):
     assert len(epoch(data).unique(dim=0)) == 1
 
 
+def test_each_pipeline_in_a_list_is_a_view_with_its_own_draws(lib):
+    views = gpuaug.Views([random_pipeline(lib)] * 2)
+    first, second = next(iter(load(SAME, transform=views))).images
+    assert first.shape == second.shape == (4, 3, 24, 24) and not torch.equal(first, second)
+
+
 def test_a_used_augment_pickles(lib):
     augment = gpuaug.Augment(lib.Compose([lib.Transpose(p=1), lib.Normalize()]))
     images = augment(list(IMAGES))

@@ -8,6 +8,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import gpuaug
+from tests.fixtures import make_library_pickles
 from tests.support.shards import load, picture
 
 BOXES = [[10, 8, 30, 20], [12, 10, 3, 24], [20, 20, 6, 6], [0, 0, 6, 30], [50, 30, 14, 18]]
@@ -38,6 +39,10 @@ def test_the_boxes_and_their_classes_are_torchvisions(steps):
     (row,) = batch.targets["boxes"]
     assert row["boxes"].tolist() == right["boxes"].tolist()
     assert row["classes"].tolist() == right["labels"].tolist()
+
+
+def test_the_steps_that_were_stored_still_load():
+    assert pickle.loads(make_library_pickles.FILE.read_bytes()) == make_library_pickles.steps()
 
 
 def test_a_stricter_boxes_target_still_applies():

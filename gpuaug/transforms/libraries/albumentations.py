@@ -71,6 +71,10 @@ class Albumented(PerImage):
         return threading.local()
 
 
+def is_group(item: Any) -> bool:
+    return _is_a(item, "Compose")
+
+
 def translate(item: Any) -> Sequence[Any] | None:
     is_wrapped = isinstance(item, PerImage)
     pipeline = item.function if is_wrapped else item

@@ -14,7 +14,6 @@ from gpuaug.core.values.step import Phase
 from gpuaug.transforms.box_steps import BoxStep
 from gpuaug.transforms.libraries import albumentations, open_clip, timm, torchvision, transformers
 from gpuaug.transforms.libraries.items import FLOATS, TENSORS, Conversion, Twin
-from gpuaug.transforms.libraries.torchvision import is_group
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import Chain, PerImage, Wrapped, name_of, required_arguments
 from gpuaug.transforms.processor import ProcessorStart, joined
@@ -49,11 +48,16 @@ _FASTER = {
 }
 
 
+def is_group(item: Any) -> bool:
+    return torchvision.is_group(item) or albumentations.is_group(item)
+
+
 def flatten(items: Iterable[Any]) -> tuple[Any, ...]:
-    """The items, with each Compose and nn.Sequential replaced by what it holds."""
+    """The items, with each nn.Sequential and torchvision Compose replaced by what it holds."""
     flat: list[Any] = []
     for item in items:
-        flat += flatten(getattr(item, "transforms", item)) if is_group(item) else [item]
+        is_open = torchvision.is_group(item)
+        flat += flatten(getattr(item, "transforms", item)) if is_open else [item]
     return tuple(flat)
 
 
