@@ -148,6 +148,7 @@ def test_targets_cannot_follow_its_geometry_unless_it_is_said_to_have_none(lib):
         (lambda lib: lib.OneOf([lib.ToFloat(), lib.Blur()], p=1), "ToFloat.*only some images"),
         (lambda lib: lib.Compose([lib.Normalize(), lib.Blur()]), "Blur.*Move it before"),
         (lambda lib: lib.RandomSizedBBoxSafeCrop(8, 8), "needs boxes or a mask"),
+        (lambda lib: lib.ToGray(num_output_channels=1), "gpuaug.Grayscale"),
         (lambda lib: lib.MaskDropout(), "needs 'mask'"),
         (lambda lib: lib.Compose([lib.NoOp()], {"format": "coco", "min_area": 9}), "min_area"),
     ],

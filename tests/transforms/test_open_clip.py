@@ -52,6 +52,30 @@ def test_training_with_timm_keeps_every_argument(open_clip):
     assert (erasing.p, erasing.value) == (0.2, "random")
 
 
+def test_naflex_training_keeps_every_argument(open_clip):
+    factory = open_clip.image_transform(24, True, aug_cfg={"use_timm": True, "naflex": True})
+    with pytest.raises(gpuaug.SettingsError, match=r"factory\(max_seq_len, patch_size\),"):
+        Plan(factory)
+    assert Plan(factory(16, 4)).description[:-1] == [
+        gpuaug.RandomResizedCrop(None, (0.9, 1)),
+        gpuaug.ResizeToPatches(4, 16, "bicubic"),
+    ]
+
+
+def test_naflex_validation_gives_open_clips_patches(open_clip):
+    factory = open_clip.transform.naflex_eval_transform_v2(open_clip.transform.PreprocessCfg(24))
+    pipeline = factory(16, 4)
+    for refused, remedy in (factory, r"transforms\[0\]"), (pipeline, r"Patches\(4, length"):
+        with pytest.raises(gpuaug.SettingsError, match=remedy):
+            Plan(refused)
+    assert not Plan(pipeline.transforms[0]).has_host_segments
+    batch = gpuaug.Augment(pipeline.transforms[0], layout=gpuaug.Patches(4, length=16))(
+        [picture(0)]
+    )
+    ours = batch.images[batch.patch_mask]
+    assert (ours - pipeline(picture(0))["patches"]).abs().max() <= 1.01 * LEVEL
+
+
 def test_a_conversion_to_another_mode_is_not_dropped(open_clip):
     (grey,) = gpuaug.Augment([open_clip.transform.MaybeConvertMode("L")])([picture(0)])
     assert (grey == grey[0]).all()

@@ -37,7 +37,7 @@ class Albumented(PerImage):
     function: Chain  # A copy of the user's steps, which is never called.
 
     def __repr__(self) -> str:
-        return f"PerImage({self.name})"
+        return f"PerImage({', '.join(map(name_of, self.function.steps))})"
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -153,6 +153,8 @@ def _check_callable(step: Any) -> None:
         )
     if any(_is_a(step, name) for name in _NEED_TARGETS):
         _refuse(step, "it needs boxes or a mask, and gets only the image. Take it out")
+    if _is_a(step, "ToGray") and step.num_output_channels != 3:
+        _refuse(step, "its result must be RGB. Put gpuaug.Grayscale() just before Normalize")
     if needed := [name for name in step.targets_as_params if name != "image"]:
         _refuse(step, f"it needs {needed[0]!r}, and gets only the image. Take it out")
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.colour.containers import RandomApply
 from gpuaug.transforms.libraries import timm
 from gpuaug.transforms.libraries.classes import plain_name
@@ -19,6 +20,12 @@ def translate(item: Any) -> Sequence[Any] | None:
         return [to_floats(item, scale=True)]
     if name in ("color_jitter", "gray_scale"):
         return [Twin(item, lambda reader: [RandomApply(reader.read_nested([item.transf]), item.p)])]
+    if name in ("NaFlexTransformFactory", "NaFlexEvalTransformFactory"):
+        first = ".transforms[0]" if "Eval" in name else ""  # The second is Patchify.
+        raise SettingsError(
+            f"transform holds open_clip's {name}, which makes transforms. Pass factory(max_seq_len,"
+            f" patch_size){first}, with layout=gpuaug.Patches(patch_size, length=max_seq_len)."
+        )
     return timm.translate_fitting(name, item)
 
 

@@ -11,6 +11,7 @@ from gpuaug.core import checks
 from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.erasing import RandomErasing
 from gpuaug.transforms.geometric.base import is_antialiased
+from gpuaug.transforms.geometric.budgets import ResizeToPatches
 from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.keep_ratio import ResizeKeepRatio
 from gpuaug.transforms.geometric.resizes import RandomResizedCrop
@@ -35,6 +36,13 @@ def translate(item: Any) -> Sequence[Any] | None:
         return [Twin(item, lambda _: [_policy(name, item)], may_be_called=True)]
     if name == "RandomErasing":
         return [Twin(item, lambda reader: [_erasing(item).for_type(reader.image_type)])]
+    if name in ("ResizeToSequence", "RandomResizedCropToSequence"):
+        return [Twin(item, lambda reader: _to_sequence(item, reader), may_be_called=True)]
+    if name == "Patchify":
+        raise SettingsError(
+            "transform holds timm's Patchify, and the Dataset cuts patches itself. Leave it out, "
+            f"and pass layout=gpuaug.Patches({item.patch_size[0]}, length=max_seq_len)."
+        )
     return translate_fitting(name, item)
 
 
@@ -57,6 +65,19 @@ def _resized_crop(item: Any, reader: Reader) -> Step:
     return RandomResizedCrop(
         item.size, item.scale, item.ratio, item.interpolation, antialias=smooth
     )
+
+
+def _to_sequence(item: Any, reader: Reader) -> list[Step]:
+    """NaFlex's resize, after its random crop if it has one."""
+    crops = hasattr(item, "attempts")
+    height, width = (item.patch_h, item.patch_w) if crops else checks.size("patch", item.patch_size)
+    if height != width or not item.divisible_by_patch:
+        raise SettingsError("its images are not made of whole, square patches.")
+    if crops and (item.final_scale_range or item.attempts != 10):
+        raise SettingsError("it has a final_scale_range or attempts of its own.")
+    is_antialiased(item.interpolation, True, reader.image_type)  # It refuses what would differ.
+    resize = ResizeToPatches(height, item.max_seq_len, item.interpolation, max_scale=item.max_ratio)
+    return [RandomResizedCrop(None, item.scale, item.ratio), resize] if crops else [resize]
 
 
 def _erasing(item: Any) -> RandomErasing:
