@@ -25,6 +25,8 @@ from gpuaug.pipeline.host_work import HostWork, check_steps_take
 from gpuaug.pipeline.rendering import outputs_of
 from gpuaug.pixels import arrays
 from gpuaug.pixels.arrays import Pictures
+from gpuaug.transforms.libraries import albumentations
+from gpuaug.transforms.per_image import PerImage
 from gpuaug.transforms.plan import Plan, SizeFault, Transform
 from gpuaug.transforms.processor import layout_for
 from gpuaug.transforms.step import Step
@@ -303,8 +305,14 @@ def _outline(transform: Any) -> Any:
     if isinstance(transform, Views):
         return _outline(transform.given)
     if isinstance(transform, list | tuple):
-        return [item if isinstance(item, Step) else _outline(item) for item in transform]
-    return transform if isinstance(transform, Step) else repr(transform)
+        return list(map(_outline, transform))
+    if isinstance(transform, Step):  # A plan calls a function itself, but copies such a pipeline.
+        is_copied = isinstance(transform, PerImage) and albumentations.owns(transform.function)
+        return (transform, repr(transform)) if is_copied else transform
+    try:
+        return repr(transform)
+    except AttributeError:  # As for an object that an older release of its library has pickled.
+        return transform, _outline(getattr(transform, "transforms", ()))
 
 
 def _draw_geometry(plan: Plan, pictures: Pictures, key: RandomKey) -> Geometry:

@@ -117,6 +117,14 @@ def test_each_pipeline_in_a_list_is_a_view_with_its_own_draws(lib):
     assert first.shape == second.shape == (4, 3, 24, 24) and not torch.equal(first, second)
 
 
+def test_augment_sees_a_change_to_a_wrapped_step(lib):
+    step = lib.InvertImg(p=1)
+    augment = gpuaug.Augment([gpuaug.PerImage(step)], dtype=torch.uint8)
+    inverted = augment(list(IMAGES))
+    step.p = 0
+    assert torch.equal(augment(list(IMAGES)), 255 - inverted)
+
+
 def test_a_used_augment_pickles(lib):
     augment = gpuaug.Augment(lib.Compose([lib.Transpose(p=1), lib.Normalize()]))
     images = augment(list(IMAGES))

@@ -63,6 +63,7 @@ def test_the_attributes_that_0_4_lacks_are_not_needed(timm, policy, mode):
         vars(operation).pop("name", None)
         vars(operation).pop("magnitude_max", None)
     assert Plan(pipeline).description == whole
+    assert repr(whole) in repr(gpuaug.Augment(pipeline))
     assert whole[-1].value == {"pixel": "random", "rand": "random_color", "const": (0, 0, 0)}[mode]
 
 

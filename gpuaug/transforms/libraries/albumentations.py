@@ -71,6 +71,10 @@ class Albumented(PerImage):
         return threading.local()
 
 
+def owns(item: Any) -> bool:
+    return library_class(item, _MODULE) is not None
+
+
 def is_group(item: Any) -> bool:
     return _is_a(item, "Compose")
 
@@ -78,7 +82,7 @@ def is_group(item: Any) -> bool:
 def translate(item: Any) -> Sequence[Any] | None:
     is_wrapped = isinstance(item, PerImage)
     pipeline = item.function if is_wrapped else item
-    if not library_class(pipeline, _MODULE):
+    if not owns(pipeline):
         return None
     if not hasattr(pipeline, "set_random_state"):
         _refuse(pipeline, "its release draws from global generators. Install albumentations 2")
