@@ -17,6 +17,7 @@ class Reading:
     seek_index: bool = True
     videos: bool = False  # Whether a folder of both videos and images gives its videos.
     members: tuple[str, ...] = ()  # The fields and targets. A folder's "seg.png" is then no sample.
+    plain: bool = False  # Whether only the default image and label are taken, and so no table.
     decoder: MemberDecoder = field(default_factory=MemberDecoder)
     keeps_images: bool = False  # Whether decoded images outlast the shard that they came from.
     storage: Storage = field(default_factory=Storage)
