@@ -136,7 +136,7 @@ def as_asked(targets: Mapping[str, Target], plan: Plan | None) -> dict[str, Targ
 
 def _boxes_as_asked(boxes: Boxes, plan: Plan) -> Boxes:
     asked = box_steps.combined(plan.steps, boxes.min_size)
-    own = "cxcywh" if boxes.delivered == "yolo" else boxes.delivered
+    own = "cxcywh" if boxes.output_format == "yolo" else boxes.output_format
     if own and asked.format not in (None, own):
         raise SettingsError(
             f"transform asks for {asked.format} boxes, and Boxes must deliver {own}. Take "
@@ -144,7 +144,7 @@ def _boxes_as_asked(boxes: Boxes, plan: Plan) -> Boxes:
         )
     return replace(
         boxes,
-        delivered=boxes.delivered or asked.format,
+        output_format=boxes.output_format or asked.format,
         min_size=asked.min_size,
         min_area=max(asked.min_area, boxes.min_area),
     )
@@ -214,7 +214,7 @@ class Targets(Collator):
             if orientation.is_turning(own_orientation):
                 row.tagged.add(name)
             row.values[name] = target.read(content, name)
-            if isinstance(target, Boxes) and not target.crowds:
+            if isinstance(target, Boxes) and not target.keep_crowds:
                 _empty_crowds(row.values[name], members.crowds(record, name), content, name)
         for boxes, name in self._carried:
             if name not in row.values:

@@ -51,12 +51,13 @@ class Boxes(SpatialTarget):
         format: "xyxy", "xywh" or "cxcywh", as they are stored. Or "yolo": a class, and then
             cxcywh that is always normalized. A row's dict then has "labels" too, and a sample
             without the member has no objects.
-        delivered: The format in which they come out. The default is `format`.
+        output_format: The format in which they come out. The default is `format`. Here "yolo" is
+            just normalized cxcywh.
         normalized: Whether they are shares of the image's width and height, and not pixels.
             The image is without a layout's padding, unless that is centred.
         min_size: A box that is left narrower or lower than this, in pixels, is dropped.
         min_area: So is one that is left with fewer pixels than this.
-        crowds: Whether to keep the boxes that COCO's "iscrowd", beside them, marks as crowds.
+        keep_crowds: Whether to keep those that COCO's "iscrowd", beside them, marks as crowds.
         allow_outside: Whether boxes may lie far outside the photo, as those of whole objects that
             are partly in view do. They are then clipped or dropped. Else that is a bad sample.
         carry: Names of what has an entry for each box, as ["json:classes", "masks.npy"]. A row's
@@ -65,11 +66,11 @@ class Boxes(SpatialTarget):
 
     format: str = "xyxy"
     _: KW_ONLY
-    delivered: str | None = None
+    output_format: str | None = None
     normalized: bool = False
     min_size: float = 1.0
     min_area: float = 0.0
-    crowds: bool = True
+    keep_crowds: bool = True
     allow_outside: bool = False
     carry: str | Sequence[str] = ()
 
@@ -78,20 +79,20 @@ class Boxes(SpatialTarget):
             self,
             format=checks.choice("format", _format_name(self.format), _FORMATS),
             normalized=checks.flag("normalized", self.normalized),
-            crowds=checks.flag("crowds", self.crowds),
+            keep_crowds=checks.flag("keep_crowds", self.keep_crowds),
             allow_outside=checks.flag("allow_outside", self.allow_outside),
         )
         checks.settle(self, carry=_checked_names(self.carry, self.format))
-        if self.delivered is not None:
-            delivered = checks.choice("delivered", _format_name(self.delivered), _FORMATS)
-            checks.settle(self, delivered=delivered)
+        if self.output_format is not None:
+            chosen = checks.choice("output_format", _format_name(self.output_format), _FORMATS)
+            checks.settle(self, output_format=chosen)
         for name, least in ("min_size", self.min_size), ("min_area", self.min_area):
             if not (checks.is_finite(least) and least >= 0):
                 raise SettingsError(f"{name} must be 0 or more pixels, not {least!r}.")
 
     @property
-    def delivered_format(self) -> str:
-        return self.delivered or self.format
+    def _final_format(self) -> str:
+        return self.output_format or self.format
 
     @property
     def classes(self) -> str | None:
@@ -102,7 +103,7 @@ class Boxes(SpatialTarget):
     def for_detr(self) -> "Boxes":
         """These boxes as DETR takes them: normalized cxcywh, however small, and without crowds."""
         min_size = 0 if self.min_size == Boxes.min_size else self.min_size
-        return replace(self, delivered="yolo", min_size=min_size, crowds=False)
+        return replace(self, output_format="yolo", min_size=min_size, keep_crowds=False)
 
     def read(self, content: Any, name: str) -> Stored:
         self._check_own_format(content, name)
@@ -128,14 +129,15 @@ class Boxes(SpatialTarget):
                 raise Fault(problem, "Store upright boxes", skippable=False)
             if own != self.format:
                 problem = f"has boxes in {name!r} that are {own}, and not {self.format}"
-                advice = f'Pass Boxes("{own}", delivered="{self.delivered_format}")'
+                advice = f'Pass Boxes("{own}", output_format="{self._final_format}")'
                 raise Fault(problem, advice, skippable=False)
 
     def _numbers(self, content: Any, name: str) -> NDArray[np.float64]:
         if isinstance(content, list) and content and all(map(_is_voc_box, content)):
             if self.format != "xyxy":
                 problem = f"has boxes in {name!r} that are xyxy, and not {self.format}"
-                raise Fault(problem, f'Pass Boxes(delivered="{self.format}")', skippable=False)
+                advice = f'Pass Boxes(output_format="{self.format}")'
+                raise Fault(problem, advice, skippable=False)
             content = [[box[corner] for corner in _VOC_CORNERS] for box in content]
         numbers = numbers_of(content, name, several=True).astype(np.float64)
         if numbers.shape[1:] == (1, 4):  # A list of BoundingBoxes, each of one box.
@@ -217,8 +219,8 @@ class Boxes(SpatialTarget):
         return _BoxRow(boxes, np.arange(1), np.arange(1) if self.format == "yolo" else None)
 
     def _centred(self, row: _BoxRow, arrangement: Arrangement, number: int) -> _BoxRow:
-        corners = _to_corners(row.boxes, self.delivered_format)
-        if self._is_shares(self.delivered_format):
+        corners = _to_corners(row.boxes, self._final_format)
+        if self._is_shares(self._final_format):
             corners = corners * _scales(arrangement.sizes[number])
         corners = corners + _scales(arrangement.corners[number])
         return row._replace(boxes=self._delivered(corners, arrangement.padded or (1, 1)))
@@ -228,8 +230,8 @@ class Boxes(SpatialTarget):
 
     def _delivered(self, corners: Corners, size: Size) -> NDArray[np.float64]:
         """Corners in the pixels of an image of this size, as they come out."""
-        boxes = _from_corners(corners, self.delivered_format)
-        return boxes / _scales(size) if self._is_shares(self.delivered_format) else boxes
+        boxes = _from_corners(corners, self._final_format)
+        return boxes / _scales(size) if self._is_shares(self._final_format) else boxes
 
 
 def _to_corners(boxes: NDArray[np.float64], format: str) -> Corners:

@@ -133,7 +133,7 @@ def test_a_misspelt_name_is_an_error_though_the_first_image_has_no_objects(files
 
 
 def test_the_wrappers_crowds_need_their_marks(files):
-    targets = {"1.boxes": Boxes(crowds=False)}
+    targets = {"1.boxes": Boxes(keep_crowds=False)}
     wrap = datasets.wrap_dataset_for_transforms_v2
     with pytest.raises(gpuaug.DataError, match="target_keys"):
         whole(wrap(datasets.CocoDetection(*files)), targets)
@@ -156,7 +156,7 @@ def test_the_wrappers_crowds_need_their_marks(files):
 def test_lists_of_annotations_give_boxes_with_or_without_crowds(members, prefix):
     name, classes = f"{prefix}bbox", f"{prefix}category_id"
     for crowds, kept in (True, [0, 1, 2]), (False, [0, 2]):
-        targets = {name: Boxes("xywh", carry=classes, crowds=crowds)}
+        targets = {name: Boxes("xywh", carry=classes, keep_crowds=crowds)}
         (row,) = whole([{"image": PHOTO, **members}], targets).targets[name]
         assert row["boxes"].tolist() == [OBJECTS[place]["bbox"] for place in kept]
         assert row[classes].tolist() == [OBJECTS[place]["category_id"] for place in kept]
@@ -171,9 +171,9 @@ def test_boxes_that_state_another_format_are_refused_with_a_remedy():
     box = tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYWH", canvas_size=(24, 32))
     for objects in {"box": box}, [{"box": box}, {"box": box}]:
         items = [{"image": PHOTO, "objects": objects}]
-        with pytest.raises(gpuaug.DataError, match=r'Pass Boxes\("xywh", delivered="xyxy"\)'):
+        with pytest.raises(gpuaug.DataError, match=r'Pass Boxes\("xywh", output_format="xyxy"\)'):
             whole(items, {"objects.box": Boxes()})
-        batch = whole(items, {"objects.box": Boxes("xywh", delivered="xyxy")})
+        batch = whole(items, {"objects.box": Boxes("xywh", output_format="xyxy")})
         assert batch.targets["objects.box"][0]["boxes"][0].tolist() == [1, 2, 4, 6]
 
 

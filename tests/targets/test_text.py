@@ -68,7 +68,7 @@ def test_yolo_labels_that_no_sample_has_are_an_error(tmp_path, files, name):
 def test_yolos_classes_stay_with_their_boxes(tmp_path):
     steps = [gpuaug.RandomHorizontalFlip(1), gpuaug.CenterCrop(20)]
     files = ["7 0.1 0.1 0.1 0.1\n" + LABELS]
-    (row,) = rows(tmp_path, files, Boxes("yolo", delivered="xyxy"), transform=steps)
+    (row,) = rows(tmp_path, files, Boxes("yolo", output_format="xyxy"), transform=steps)
     assert (row["labels"].tolist(), row["kept"].tolist()) == ([3], [1])
     assert row["boxes"].tolist() == [[0, 0, 20, 20]]
 
@@ -99,13 +99,15 @@ def test_five_columns_point_to_yolo():
         read(LABELS, Boxes("cxcywh", normalized=True))
 
 
-@pytest.mark.parametrize("delivered", ["xyxy", "xywh", "cxcywh", "yolo"])
-def test_boxes_come_out_in_the_delivered_format(delivered):
+@pytest.mark.parametrize("output_format", ["xyxy", "xywh", "cxcywh", "yolo"])
+def test_boxes_come_out_in_the_output_format(output_format):
     stored = torch.tensor([[8.0, 4, 20, 10]])
-    expected = box_convert(stored, "xywh", delivered.replace("yolo", "cxcywh"))
-    if delivered == "yolo":
+    expected = box_convert(stored, "xywh", output_format.replace("yolo", "cxcywh"))
+    if output_format == "yolo":
         expected /= torch.tensor([80, 40, 80, 40])
-    torch.testing.assert_close(read(stored, Boxes("xywh", delivered=delivered))["boxes"], expected)
+    torch.testing.assert_close(
+        read(stored, Boxes("xywh", output_format=output_format))["boxes"], expected
+    )
 
 
 def test_min_area_drops_small_boxes():
@@ -150,8 +152,8 @@ def test_text_that_is_not_clearly_numbers_is_refused(value):
         read(value, Values())
 
 
-def test_boxes_from_before_they_had_a_delivered_format_load():
+def test_boxes_from_before_they_had_an_output_format_load():
     old = Boxes("xywh")
-    for name in "delivered", "min_area", "crowds":
+    for name in "output_format", "min_area", "keep_crowds":
         del vars(old)[name]
     assert read([1, 2, 3, 4], pickle.loads(pickle.dumps(old)))["boxes"].tolist() == [[1, 2, 3, 4]]

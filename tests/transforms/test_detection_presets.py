@@ -131,7 +131,7 @@ def test_colours_before_the_canvas_leave_its_fill_alone(shard):
     ("targets", "complaint"),
     [
         (None, "RandomIoUCrop chooses its crop by the sample's boxes"),
-        ({"json:boxes": gpuaug.Boxes(delivered="xywh")}, "asks for xyxy boxes.*deliver xywh"),
+        ({"json:boxes": gpuaug.Boxes(output_format="xywh")}, "asks for xyxy boxes.*deliver xywh"),
     ],
 )
 def test_targets_that_disagree_with_a_preset_are_refused_at_once(shard, targets, complaint):
