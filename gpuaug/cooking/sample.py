@@ -145,6 +145,8 @@ class _CookedRecord(ItemRecord):
     def __init__(self, shard: str, key: str, value: Any, raw: Record | None) -> None:
         super().__init__(shard, key, value)
         self._raw = raw
+        if raw is not None:
+            self.origin = raw.origin
 
     def read(self, member: int) -> Any:
         if self._raw is not None:

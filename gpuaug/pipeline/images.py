@@ -95,7 +95,6 @@ class ImageStage(RecordStage[ImageRows]):
     def prepare(self, epoch_pass: Pass, read: Callable[[int], Record]) -> None:
         if self._backend is None:
             self._targets.find_stacks(self._members, epoch_pass.first_samples, read)
-            self._targets.find_label_files(epoch_pass.first_samples, read)
             if not (self._drawing.sizes or self._buckets or self.has_layout):
                 self._drawing.sizes = self._first_sizes(epoch_pass.first_samples(), read)
             buckets: Sequence[Size | None] = self._buckets

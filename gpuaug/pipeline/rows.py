@@ -194,7 +194,7 @@ class RecordStage(RowStage[R]):
         if self._members.names:
             rows.fields[row] = self._members.fields(record)
         if self._targets:
-            rows.targets[row] = self._targets.read(self._members, record)
+            rows.targets[row] = self._targets.read(self._members, record, self._source)
 
     def _collate_fields(self, rows: R, labels: torch.Tensor, *, listed: bool = False) -> Batch:
         """A batch of what `_fill_fields` filled in. If `listed`, there is a list of views."""

@@ -19,15 +19,15 @@ from gpuaug.decode.base import check_size
 from gpuaug.decode.decoding import Decoding
 from gpuaug.decode.pairs import open_pair
 from gpuaug.decode.pillow import PillowPicture
+from gpuaug.pipeline.objects import LabelFiles, empty_crowds
 from gpuaug.pipeline.paired import Paired
 from gpuaug.pixels import pillow_images
 from gpuaug.pixels.rgb import Converter
-from gpuaug.samples.entries import is_entry
-from gpuaug.samples.member_decoder import find, listed
 from gpuaug.samples.members import Members, is_name
+from gpuaug.sources.base import Source
 from gpuaug.targets import carrying
 from gpuaug.targets.base import SpatialTarget, Target
-from gpuaug.targets.boxes import Boxes, Corners, Stored
+from gpuaug.targets.boxes import Boxes, Corners
 from gpuaug.targets.collating import Collator, RowTargets, carried_by, made_up_targets
 from gpuaug.targets.label_map import LabelMap, shows_stack
 from gpuaug.targets.numbers import numbers_of
@@ -165,7 +165,7 @@ class Targets(Collator):
         self._converter = replace(plan.converter, value_range=None) if plan else Converter()
         self._filters = _filters_of(plan) if plan and self.spatial else []
         self._boxes = {k: v for k, v in targets.items() if isinstance(v, Boxes)}
-        self._label_files: set[str] = set()  # YOLO's, which some of the first samples have.
+        self._label_files = LabelFiles(self._boxes)
 
     def __bool__(self) -> bool:
         return bool(self._all)
@@ -190,22 +190,14 @@ class Targets(Collator):
                         self._all[name] = self.spatial[name] = replace(target, stacked=stacked)
                         break
 
-    def find_label_files(
-        self, first_samples: Callable[[], list[int]], read: Callable[[int], Record]
-    ) -> None:
-        """Before any batch: see that YOLO's labels exist, so that a sample may lack its own."""
-        for name in (name for name, boxes in self._boxes.items() if boxes.format == "yolo"):
-            for number in first_samples():
-                with suppress(Fault):  # It is raised when the sample's turn comes.
-                    if find(read(number), name):
-                        self._label_files.add(name)
-                        break
-
-    def read(self, members: Members, record: Record) -> RowTargets:
+    def read(self, members: Members, record: Record, source: Source) -> RowTargets:
         """One sample's targets, as they are stored. Raises the sample's Fault."""
         row = RowTargets({}, set())
         for name, target in self._all.items():
-            content = self._content(members, record, name)
+            if self._label_files.is_background(record, name, source):
+                content = []
+            else:
+                content = members.target(record, name, is_picture=target.is_picture)
             try:
                 content, own_orientation = self._opened(target, content)
             except Fault as fault:
@@ -215,7 +207,7 @@ class Targets(Collator):
                 row.tagged.add(name)
             row.values[name] = target.read(content, name)
             if isinstance(target, Boxes) and not target.keep_crowds:
-                _empty_crowds(row.values[name], members.crowds(record, name), content, name)
+                empty_crowds(row.values[name], members.crowds(record, name), content, name)
         for boxes, name in self._carried:
             if name not in row.values:
                 content = members.target(record, name, is_picture=False)
@@ -224,21 +216,6 @@ class Targets(Collator):
         if row.tagged and self._decoding.exif is None:
             _check_image_can_be_tagged(record.read(members.image(record)), min(row.tagged))
         return row
-
-    def _content(self, members: Members, record: Record, name: str) -> Any:
-        """What a sample holds for a target. YOLO gives an image without objects no file."""
-        target = self._all[name]
-        is_yolo = isinstance(target, Boxes) and target.format == "yolo"
-        if not is_yolo or is_entry(record, name) or find(record, name):
-            return members.target(record, name, is_picture=target.is_picture)
-        if name in self._label_files:
-            return []
-        raise record.why_missing(name) or Fault(
-            f"has no .{name} member, only {listed(record)}, nor has any sample that was tried",
-            "Correct targets=, or put YOLO's labels beside the images, or in labels/ beside "
-            "images/. If those images have no objects, give the first an empty file",
-            skippable=False,
-        )
 
     def corners(self, row: RowTargets, size: Size) -> Corners:
         """Before `follow`: the corners of a row's first Boxes, in the pixels of its photo."""
@@ -302,21 +279,6 @@ class Targets(Collator):
         own = pillow_images.orientation_of(content)
         is_turned = pillow_images.is_turned(content)
         return orientation.oriented(numbers, own, is_turned=is_turned, exif=exif), own
-
-
-def _empty_crowds(stored: Stored, marks: Any, content: Any, name: str) -> None:
-    """Leave the marked boxes no area, so that they are dropped and the others keep their places."""
-    if marks is not None:
-        is_crowd = carrying.read_entries(marks, "iscrowd") != 0
-        carrying.check_count(is_crowd, stored, "iscrowd", name)
-        stored[is_crowd.reshape(len(stored)), :4] = 0
-    elif hasattr(content, "canvas_size"):  # torchvision's wrapper leaves the marks out by default.
-        raise Fault(
-            f'has no "iscrowd" beside its {name!r}, by which to leave out crowds',
-            'Add it, as wrap_dataset_for_transforms_v2 does with target_keys=["boxes", "labels", '
-            '"iscrowd"]',
-            skippable=False,
-        )
 
 
 def _filters_of(plan: Plan) -> list[list[Filter]]:

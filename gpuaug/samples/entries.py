@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuaug.core.errors import Fault
-from gpuaug.core.values.record import Record, kind
+from gpuaug.core.values.record import Record
 
 _SHOWN = reprlib.Repr()
 _SHOWN.maxlist = 12  # Keys, among which the user has to choose.
@@ -40,7 +40,6 @@ def json_field(
     A list of dicts, such as COCO's annotations, gives a list with the value of each. A value that
     is missing raises Fault, or is None if it is `optional`.
     """
-    may_lack_objects = option == "targets" and kind(member) != "json"
 
     def at(value: Any, keys: list[str]) -> Any:
         if not keys:
@@ -49,9 +48,6 @@ def json_field(
             return at(value[keys[0]], keys[1:])
         if is_dict_list(value):
             return [at(each, keys) for each in value]
-        # So torchvision gives an image without objects. The other images show a misspelt name.
-        if may_lack_objects and isinstance(value, Mapping) and value.keys() == {"image_id"}:
-            return []
         if optional:
             return None
         has = _SHOWN.repr(list(value) if isinstance(value, Mapping) else value)

@@ -48,6 +48,8 @@ class MemberDecoder:
             name, path = require(record, "json", option), wanted.removeprefix("json:")
         else:
             name, _, path = wanted.partition(".")
+            if record.lacks_objects and name == "1" and path != "image_id":
+                return []  # The images that have objects show a misspelt name.
         return json_field(self.member(record, name), path, option, name, optional=optional)
 
     def decode(self, name: str, data: Any) -> Any:

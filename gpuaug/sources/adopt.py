@@ -111,6 +111,9 @@ class _TorchSubset(Source):
     def locate(self, number: int) -> tuple[str, str]:
         return self._whole.locate(self._numbers.item(number))
 
+    def has_member(self, wanted: str) -> bool:
+        return self._whole.has_member(wanted)
+
     def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
         return self._whole.bulk_entries(self._numbers[numbers].tolist(), members)
 
@@ -166,6 +169,8 @@ class _MapStyle(Source):
             raise
         except Exception as error:
             raise Fault(f"made the dataset raise {error!r}", "Fix either") from error
+        if record.lacks_objects and coco.hides_objects(self._dataset, number):
+            record.lacks_objects = False
         if self._named_labels:
             record.mark_unlabelled(self._named_labels)
         return record

@@ -12,6 +12,7 @@ from gpuaug.core.errors import DataError, Fault
 from gpuaug.core.system.lifetime import Lifetime
 from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
+from gpuaug.samples.member_decoder import find
 from gpuaug.samples.members import Members
 
 # The samples that `member_names` reads: so many at the start, and so many spread over all.
@@ -92,6 +93,10 @@ class Source(ABC):
             with suppress(Fault):  # It is reported when it is due.
                 record = self.read(number)
                 yield from (name for name in record if name not in record.unlabelled)
+
+    def has_member(self, wanted: str) -> bool:
+        """Whether `member_names` has a member that this name finds."""
+        return any(find(Record("", "", (name,), {}), wanted) for name in self.member_names())
 
     def recognises(self, digest: str) -> bool:
         """Whether a state's digest, which differs from that of `scan`, is of the same data."""

@@ -1,12 +1,13 @@
 """Reads the items of torchvision's CocoDetection without decoding their JPEGs."""
 
 import io
+from bisect import bisect_right
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 
 from gpuaug.sources.items import ItemRecord, image_file
 
@@ -30,11 +31,11 @@ def read(
     """The record of `dataset[number]`, with its image still encoded.
 
     It is None, which says to ask the dataset, unless the result is certainly the same. The dataset
-    may be wrapped for v2, and in Subsets. `turn` surrounds what may be a subclass's code.
+    may be wrapped for v2, and in Subsets and ConcatDatasets. `turn` surrounds what may be a
+    subclass's code.
     """
     key = str(number)
-    while type(dataset) is Subset:
-        dataset, number = dataset.dataset, dataset.indices[number]
+    dataset, number = _innermost(dataset, number)
     wrap = None
     if _is_from(dataset, "__getitem__", _WRAPPER_MODULE) and dataset.transforms is None:
         dataset, wrap = dataset._dataset, dataset._wrapper
@@ -49,6 +50,13 @@ def read(
     if wrap:  # It takes only the image's size, which is in the header.
         _, target = wrap(number, (Image.open(io.BytesIO(data)), target))
     return _EncodedItem(source, key, (data, target), limit)
+
+
+def hides_objects(dataset: Any, number: int) -> bool:
+    """Whether the item is of a wrapper for v2 that gives every image only its id."""
+    inner, _ = _innermost(dataset, number)
+    is_wrapper = _is_from(inner, "__getitem__", _WRAPPER_MODULE)
+    return is_wrapper and set(inner._target_keys or ()) == {"image_id"}
 
 
 class _EncodedItem(ItemRecord):
@@ -66,6 +74,18 @@ class _EncodedItem(ItemRecord):
         if self.place(name) in self.held:
             return super().content(name)
         return Image.open(io.BytesIO(self._data)).convert("RGB")
+
+
+def _innermost(dataset: Any, number: int) -> tuple[Any, int]:
+    """The dataset within torch's Subsets and ConcatDatasets that has an item, and its number."""
+    if type(dataset) is Subset:
+        return _innermost(dataset.dataset, dataset.indices[number])
+    if type(dataset) is ConcatDataset:
+        number = range(len(dataset))[number]
+        place = bisect_right(dataset.cumulative_sizes, number)
+        first = dataset.cumulative_sizes[place - 1] if place else 0
+        return _innermost(dataset.datasets[place], number - first)
+    return dataset, number
 
 
 def _is_from(dataset: Any, method: str, module: str) -> bool:

@@ -39,6 +39,8 @@ class ItemRecord(Record):
         if "cls" not in members and (found := _alias(members, "cls", ITEM_LABEL_NAMES)):
             self.aliases = {**self.aliases, "cls": found}
         super().__init__(source, key, tuple(members), dict(enumerate(members.values())))
+        target = members.get("1")
+        self.lacks_objects = isinstance(target, dict) and target.keys() == {"image_id"}
         self._limit = limit
         self._images: dict[int, Any] = {}
 

@@ -1,7 +1,7 @@
 """LabelMap: a class number for each pixel, which follows the image by nearest neighbour."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
@@ -82,6 +82,13 @@ class LabelMap(SpatialTarget):
         if isinstance(content, str) and "\n" not in content.strip():
             advice = 'For paths, give the column a name with an extension, such as "mask.png"'
             raise Fault(f"has text as its {name!r}, and no map", advice, skippable=False)
+        if name.endswith("segmentation") and _has_outlines(content):
+            raise Fault(
+                f"has COCO's polygons or run lengths as its {name!r}, and no masks",
+                'For "1.masks", wrap a CocoDetection with wrap_dataset_for_transforms_v2(dataset, '
+                'target_keys=["boxes", "labels", "masks"]). Or use recipes.detr(..., masks=True)',
+                skippable=False,
+            )
         numbers = numbers_of(content, name)
         classes = _stack(numbers, name) if self.stacked else _one_band(numbers, name)
         if classes.dtype.kind == "f" and (classes % 1).any():
@@ -153,6 +160,13 @@ def shows_stack(numbers: NDArray[Any]) -> bool | None:
     # So few may be a picture's channels, unless they are whole zeros and ones, and differ.
     are_masks = numbers.dtype.kind != "f" and np.isin(numbers, (0, 1)).all()
     return True if are_masks and (numbers != numbers[0]).any() else None
+
+
+def _has_outlines(objects: Any) -> bool:
+    """Whether some object is a dict of run lengths, or one polygon where a mask has many rows."""
+    return isinstance(objects, list) and any(
+        isinstance(own, Mapping) or (isinstance(own, list) and len(own) == 1) for own in objects
+    )
 
 
 def _stack(numbers: NDArray[Any], name: str) -> Classes:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 from torchvision import datasets, tv_tensors
 
 import gpuaug
@@ -70,9 +70,10 @@ def test_a_wrapped_one_gives_them_too_in_a_subset_and_after_pickling(files):
     wrapped = datasets.wrap_dataset_for_transforms_v2(datasets.CocoDetection(*files), keys)
     source = pickle.loads(pickle.dumps(Subset(Subset(wrapped, [4, 3, 2, 1, 0]), [1, 4, 0])))
     targets = {"1.boxes": Boxes(carry=["1.labels", "1.masks"]), "1.masks": LabelMap()}
-    batch = whole(source, targets, fields="1.image_id")
+    batch = whole(source, targets, fields=["1.image_id", "1.labels"])
     assert_has_images_of(batch, source)
     assert batch.fields["1.image_id"] == [13, 10, 14]
+    assert list(map(list, batch.fields["1.labels"])) == [[3, 1, 18], [], [3, 1, 18]]
     full, empty, _ = batch.targets["1.boxes"]
     expected = source[0][1]
     assert full["boxes"].tolist() == expected["boxes"].tolist()
@@ -89,8 +90,16 @@ def test_its_jpegs_are_not_decoded_by_the_dataset(files, wraps):
     convert = Image.Image.convert
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Image.Image, "convert", lambda *a: converted.append(a) or convert(*a))
-        whole(Subset(source, np.arange(2)), None, label=None)
+        whole(ConcatDataset([Subset(source, np.arange(2))]), None, label=None)
     assert not converted
+
+
+def test_joined_datasets_give_their_own_images_and_objects(files):
+    coco = datasets.CocoDetection(*files)
+    source = Subset(Subset(coco, [3, 1]) + OwnItems(*files) + coco, [0, 1, 2, 4, 7, -3])
+    batch = whole(source, PLAIN)
+    assert_has_images_of(batch, source)
+    assert [len(row["boxes"]) for row in batch.targets["1.bbox"]] == [3, 1, 0, 2, 0, 2]
 
 
 def test_a_cooker_and_fields_get_the_datasets_own_image(files):
@@ -130,6 +139,20 @@ def test_a_misspelt_name_is_an_error_though_the_first_image_has_no_objects(files
     source = datasets.wrap_dataset_for_transforms_v2(source) if wraps else source
     with pytest.raises(gpuaug.DataError, match=r"has no (field 'box'|\.2\.boxes)"):
         whole(source, {name: Boxes()}, label=None)
+
+
+def test_data_that_has_only_ids_is_not_taken_for_images_without_objects(files):
+    wrapped = datasets.wrap_dataset_for_transforms_v2(datasets.CocoDetection(*files), ["image_id"])
+    items = [{"image": PHOTO, "meta": {"image_id": 1}}]
+    for source, name in (Subset(wrapped, [1, 4]), "1.boxes"), (items, "meta.boxes"):
+        with pytest.raises(gpuaug.DataError, match=r"no field 'boxes' .* only \['image_id'\]"):
+            whole(source, {name: Boxes()})
+
+
+def test_polygons_are_no_masks(files):
+    targets = {"1.bbox": Boxes("xywh", carry="1.segmentation"), "1.segmentation": LabelMap()}
+    with pytest.raises(gpuaug.DataError, match=r"polygons.*target_keys"):
+        whole(datasets.CocoDetection(*files), targets)
 
 
 def test_the_wrappers_crowds_need_their_marks(files):

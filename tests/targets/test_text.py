@@ -65,6 +65,45 @@ def test_yolo_labels_that_no_sample_has_are_an_error(tmp_path, files, name):
         rows(tmp_path, files, Boxes("yolo"), name)
 
 
+@pytest.fixture(params=["folder", "shard"])
+def photos(request, tmp_path):
+    """Makes a source of so many photos, of which only that numbered `labelled` has a file."""
+
+    def make(name, count, labelled=None):
+        photo = encode(PHOTO)
+        files = {f"{number:03}.jpg": photo for number in range(count)}
+        if labelled is not None:
+            files[f"{labelled:03}.txt"] = LABELS.encode()
+        if request.param == "shard":
+            return write(tmp_path / f"{name}.tar", tar(sorted(files.items())))
+        (tmp_path / name).mkdir()
+        for file, data in files.items():
+            (tmp_path / name / file).write_bytes(data)
+        return gpuaug.ImageFolder(tmp_path / name, classes=[])
+
+    return make
+
+
+def box_counts(source, **settings):
+    batches = load(source, transform=[], targets={"txt": Boxes("yolo")}, **settings)
+    return [len(row["boxes"]) for batch in batches for row in batch.targets["txt"]]
+
+
+def test_one_label_file_anywhere_makes_the_other_images_backgrounds(photos):
+    source = photos("sparse", 200, labelled=198)
+    assert box_counts(gpuaug.Subset(source, [0, 1])) == [0, 0]
+    assert box_counts(gpuaug.Blend([gpuaug.Subset(source, [0, 198])])) == [0, 2]
+    if isinstance(source, gpuaug.ImageFolder):
+        assert box_counts(torch.utils.data.Subset(source, [0, 1])) == [0, 0]
+
+
+@pytest.mark.parametrize("cookers", [None, [gpuaug.Cooker(lambda sample, _: sample)]], ids="ab")
+def test_a_blends_part_without_label_files_is_an_error(photos, cookers):
+    blend = gpuaug.Blend([photos("good", 2, labelled=1), photos("lost", 2)])
+    with pytest.raises(gpuaug.DataError, match=r"none was found in \S*lost"):
+        box_counts(blend, cookers=cookers)
+
+
 def test_yolos_classes_stay_with_their_boxes(tmp_path):
     steps = [gpuaug.RandomHorizontalFlip(1), gpuaug.CenterCrop(20)]
     files = ["7 0.1 0.1 0.1 0.1\n" + LABELS]

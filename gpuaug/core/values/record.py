@@ -57,6 +57,7 @@ class Record(Mapping[str, Any]):
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether the first member is the image, whatever the others' names.
     warns_of_likely_label = False  # Whether label="auto" only warns of what looks like a label.
+    lacks_objects = False  # Whether its "1" is torchvision's target of an image without objects.
     parsed_json: Mapping[str, Any] = {}  # By member, once a label, field or target needed it.
 
     def __init__(self, shard: str, key: str, names: tuple[str, ...], held: dict[int, Any]) -> None:

@@ -129,6 +129,9 @@ class ShardSection(Source):
     def sample_keys(self) -> Iterator[str]:
         return (key for shard in self._own for key in self._whole.index(shard).sample_keys())
 
+    def member_names(self) -> Iterator[str]:
+        return self._whole.pool.member_names(self._own)
+
     def read(self, number: int) -> Record:
         return self._whole.read(self.first + number)
 
