@@ -38,7 +38,7 @@ def prepare(options: Namespace) -> None:
 
 def ours(options: Namespace) -> Batches:
     data = gpuaug.Dataset(
-        options.rows.cast_column("image", datasets.Image(decode=False)),
+        options.rows,
         options.batch_size,
         transform=STEPS,
         output="model",

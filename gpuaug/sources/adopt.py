@@ -19,7 +19,7 @@ from gpuaug.core.values.record import Record
 from gpuaug.core.values.runs import Entries
 from gpuaug.pixels import pillow_images
 from gpuaug.samples.members import Members
-from gpuaug.sources import coco
+from gpuaug.sources import coco, hugging_face
 from gpuaug.sources.base import Contents, Source, Stamp
 from gpuaug.sources.classes import named_labels, of_dataset
 from gpuaug.sources.folders.base import FileList
@@ -51,6 +51,8 @@ def adopt(given: Any, reading: Reading) -> Source | None:
         return given
     if subset := _torch_subset(given, reading):
         return subset
+    if hugging_face.is_as_stored(given):
+        return _HuggingFace(given, reading)
     return _MapStyle(given, reading.max_member_bytes) if _is_map_style(given) else None
 
 
@@ -182,6 +184,26 @@ class _MapStyle(Source):
                 if isinstance(value, Image.Image):  # Image.open reads no pixels yet.
                     pillow_images.load(value)
         return record
+
+
+class _HuggingFace(_MapStyle):
+    """A dataset of Hugging Face's whose items are its stored rows."""
+
+    def __init__(self, dataset: Any, reading: Reading) -> None:
+        super().__init__(dataset, reading.max_member_bytes)
+        self._reading = reading
+        self._rows = hugging_face.Rows(dataset, reading)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _HuggingFace, (self._dataset, self._reading)
+
+    def close_files(self) -> None:
+        self._rows.close_files()
+
+    def _item(self, number: int) -> ItemRecord:
+        with self._turn:
+            row = self._rows.undecoded[number]
+        return self._rows.record(str(self), number, row)
 
 
 def _is_map_style(given: Any) -> bool:

@@ -6,19 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gpuaug.core.errors import Fault
 from gpuaug.core.native.decorators import Integers
 from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
-    SEEK_INDEX_RATIO,
     VIDEO_EXTENSIONS,
     Extent,
     Record,
     kind,
 )
-from gpuaug.sources.folders.seeks import NO_OFFSET, FolderSeeks
+from gpuaug.sources.folders.seeks import FolderSeeks
 from gpuaug.sources.limit import Limited, read_file
 
 JPEGS = frozenset(("jpg", "jpe", "jfi", "jfif", "jif"))
@@ -88,11 +85,7 @@ class FileRecord(Record):
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         if self._seeks is None or self.names[member] not in JPEGS:
             return None
-        size = len(self.read(member)) // SEEK_INDEX_RATIO
-        offset = self._seeks.offsets(np.array([self._number]), np.array([size])).item()
-        if offset == NO_OFFSET:
-            return None
-        return (self._seeks.descriptor, offset, size), self._seeks.writable
+        return self._seeks.index_of(self._number, len(self.read(member)))
 
     def lose_seek_index(self) -> None:
         if self._seeks:

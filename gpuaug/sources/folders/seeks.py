@@ -17,6 +17,7 @@ from gpuaug.core.native.decorators import Integers
 from gpuaug.core.native.transfer import TRANSFER, transfer
 from gpuaug.core.system.cache import name_for
 from gpuaug.core.system.locks import holding
+from gpuaug.core.values.record import SEEK_INDEX_RATIO, Extent
 from gpuaug.sources.seek_file import SeekFile
 
 VERSION = 1
@@ -54,6 +55,12 @@ class FolderSeeks(SeekFile):
             except OSError:
                 self.writable = False
         return offsets
+
+    def index_of(self, number: int, jpeg_bytes: int) -> tuple[Extent, bool] | None:
+        """Where one sample's index lies, and whether it may be written."""
+        size = jpeg_bytes // SEEK_INDEX_RATIO
+        offset = self.offsets(np.array([number]), np.array([size])).item()
+        return None if offset == NO_OFFSET else ((self.descriptor, offset, size), self.writable)
 
     def _append(self, numbers: Integers, sizes: Integers) -> Integers:
         total = int(sizes.sum())
