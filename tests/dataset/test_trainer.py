@@ -306,8 +306,6 @@ def test_settings_for_training_that_disagree_are_refused_at_once(tmp_path, own, 
 @pytest.mark.parametrize(
     ("own", "theirs", "words"),
     [
-        ({"shuffle": True}, {}, "pass shuffle=False"),
-        ({"drop_last": True}, {}, "leave out drop_last"),
         ({"steps_per_epoch": 2}, {}, "leave out steps_per_epoch"),
         ({"rank": 0, "world_size": 2}, {}, "among 2 ranks"),
         ({}, {"per_device_eval_batch_size": 4}, "per_device_eval_batch_size is 4"),
@@ -321,15 +319,34 @@ def test_an_evaluation_that_would_miscount_is_refused_at_once(tmp_path, own, the
         trainer(tmp_path, **theirs).predict(data)
 
 
-def test_one_dataset_for_both_uses_and_merged_lists_of_labels_are_refused(tmp_path):
+@pytest.mark.parametrize("own", [{"drop_last": True}, {"shuffle": False}], ids=["drop", "in order"])
+def test_the_training_dataset_is_evaluated_whole_and_in_order_and_keeps_its_place(tmp_path, own):
+    data, evaluated = numbered(5, **own), []
+
+    def note(prediction):
+        evaluated.append(prediction.label_ids.tolist())
+        return {}
+
+    run = trainer(tmp_path, data, data, metrics=note, eval_strategy="steps", eval_steps=1)
+    assert trained(run)[0] == labels_of(numbered(5, seed=42, **own))
+    assert evaluated == [[0, 1, 2, 3, 4]] * 2 * len(data)
+    with refused("copy of a Dataset.*shuffle=False"):
+        run.predict(pickle.loads(pickle.dumps(numbered(5))))
+
+
+def test_one_set_of_arguments_serves_datasets_of_several_batch_sizes(tmp_path):
+    run = trainer(tmp_path, numbered(6, 2))
+    run.train_dataset = numbered(6, 3)
+    run.train()
+    assert (run.state.global_step, run.args.per_device_train_batch_size) == (4, 3)
+
+
+def test_merged_lists_of_labels_are_refused(tmp_path):
     data = numbered(9, shuffle=False, output=with_boxes)
-    with refused("one for each"):
-        trainer(tmp_path, data, data)
     run = trainer(tmp_path, model=Detector())
     with refused("eval_do_concat_batches=False"):
         run.predict(data)
     assert run.evaluate(data)["eval_loss"] == pytest.approx(4)
-    assert run.args.average_tokens_across_devices
 
 
 def test_without_the_mixin_in_first_place_the_error_names_it(transformers, tmp_path):
@@ -341,6 +358,9 @@ def test_without_the_mixin_in_first_place_the_error_names_it(transformers, tmp_p
         transformers.Trainer(Probe(), args).evaluate(numbered(9))
     with refused("List it first"):
         type("Late", (transformers.Trainer, gpuaug.TrainerMixin), {})
+    older = type("Trainer", (), {"__module__": "transformers.trainer"})
+    with refused("get_resumed_dataloader, which this version of transformers lacks"):
+        type("Mixed", (gpuaug.TrainerMixin, older), {})
 
 
 def test_a_plain_trainers_callback_may_use_a_dataset(transformers, tmp_path):

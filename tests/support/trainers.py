@@ -103,7 +103,8 @@ def evaluations(folder):
     found = {}
     run = trainer(folder, model=vit())
     for samples in 1, 7, 11:  # With 1 and 7, a last batch is only a filler on some ranks.
-        found[samples] = run.predict(numbered(samples, shuffle=False, filler="ignore"))
+        found[samples] = run.predict(numbered(samples, filler="ignore"))
+    assert run.args.average_tokens_across_devices
     found["whole on each"] = run.predict(numbered(7, shuffle=False, world_size=1))
 
     calls = []

@@ -26,16 +26,17 @@ def settle_training(trainer: Any, data: Dataset) -> None:
             "Trainer decides where its Dataset starts, so leave out start_offset and "
             "load_state_dict. To resume, call trainer.train(resume_from_checkpoint=...)."
         )
-    args.per_device_train_batch_size = _per_device(args, "per_device_train_batch_size", data)
+    size = _per_device(args, "per_device_train_batch_size", data)
+    if size != args.per_device_train_batch_size:
+        args.per_device_train_batch_size = size
+        args._gpuaug_replaced = {
+            "per_device_train_batch_size": size
+        }  # The user did not ask for it.
     trainer._train_batch_size = data.batch_size
 
 
-def check_evaluation(trainer: Any, data: Dataset, *, training: object) -> None:
-    """Refuse a Dataset that would not give each sample once, in order, or is in training."""
-    if data is training:
-        raise SettingsError(
-            "An evaluation would move the training Dataset from its place. Build one for each."
-        )
+def check_evaluation(trainer: Any, data: Dataset) -> None:
+    """Refuse a Dataset that is no set of samples to count once each."""
     _check_output(data)
     if data._feed.schedule().world_size > 1:  # Otherwise each rank reads all, and one counts.
         _check_ranks(trainer, data)
@@ -44,15 +45,33 @@ def check_evaluation(trainer: Any, data: Dataset, *, training: object) -> None:
     faults = {
         "leave out resample": settings.shuffling.resample,
         "leave out steps_per_epoch": data._streams and not settings.shuffling.resample,
-        "leave out drop_last": settings.batching.drop_last,
         "leave out start_offset": settings.batching.start_offset,
-        "pass shuffle=False": settings.shuffling.kind,
     }
     if remedies := [remedy for remedy, fault in faults.items() if fault]:
         raise SettingsError(
-            "Trainer evaluates and predicts each sample once, in order. For that Dataset, "
-            f"{' and '.join(remedies)}."
+            f"Trainer evaluates each sample once. For that Dataset, {' and '.join(remedies)}."
         )
+    if _needs_twin(trainer, data) and not (type(data) is Dataset and data._given):
+        raise SettingsError(
+            "Trainer evaluates all samples in order, and a subclass or a copy of a Dataset cannot "
+            "be rebuilt for that. Give it one of its own, with shuffle=False and no drop_last."
+        )
+
+
+def for_evaluation(trainer: Any, data: Dataset) -> Dataset:
+    """The Dataset if it gives all samples in order and is not trained on, or a twin that does."""
+    check_evaluation(trainer, data)
+    if not _needs_twin(trainer, data):
+        return data
+    now = {"transform": data.transform, "seed": data._wiring.settings.seed.value}
+    return Dataset(**{**(data._given or {}), **now, "shuffle": False, "drop_last": False})
+
+
+def _needs_twin(trainer: Any, data: Dataset) -> bool:
+    settings = data._wiring.settings
+    is_in_order = not (settings.shuffling.kind or settings.batching.drop_last)
+    in_training = trainer.train_dataset, getattr(trainer._gpuaug_training, "data", None)
+    return any(data is other for other in in_training) or not is_in_order
 
 
 def _check_output(data: Dataset) -> None:
@@ -79,7 +98,7 @@ def _per_device(args: Any, name: str, data: Dataset) -> int:
     """The Dataset's batch size for each of the GPUs that this process drives."""
     asked, devices = getattr(args, name), max(args.n_gpu, 1)
     own, default = -(-data.batch_size // devices), getattr(type(args), name)
-    if asked not in (own, default):
+    if asked not in (own, default, getattr(args, "_gpuaug_replaced", {}).get(name)):
         on_all = f" on each of {devices} GPUs" if devices > 1 else ""
         raise SettingsError(
             f"{name} is {asked}{on_all}, and the Dataset has batch_size={data.batch_size}. Make "

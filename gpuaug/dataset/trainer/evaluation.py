@@ -72,13 +72,14 @@ class Evaluation:
     def in_charge(self) -> Iterator[None]:
         """Stand in for the parts of Trainer that take all batches to be full."""
         trainer = self._trainer
-        replacements = [
+        replacements: list[tuple[Any, str, Any]] = [
             (self._data, "_watcher", self._watch),
             (trainer, "prediction_step", self._prediction_step),
             (trainer, "gather_function", self._gather),
             (self._accelerator, "pad_across_processes", lambda value, **options: value),
-            (trainer.args, "average_tokens_across_devices", False),  # A loss is this rank's mean.
         ]
+        if trainer.args.world_size > 1:  # A loss is then this rank's mean.
+            replacements.append((trainer.args, "average_tokens_across_devices", False))
         with ExitStack() as stack:
             stack.callback(self._data.close)
             for owner, name, value in replacements:

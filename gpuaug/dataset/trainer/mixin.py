@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 else:
     _Trainer = object
 
-# Overriding these would do nothing in a Trainer that is too old to have them.
-_HOOKS = "get_resumed_dataloader", "_init_training_state"
+# Trainer's newest and private methods that the mixin needs. No callback can set the place at which
+# a run resumes, or write into a checkpoint before that is complete.
+_NEEDED = "get_resumed_dataloader", "_init_training_state", "_save_checkpoint", "_get_output_dir"
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
@@ -27,12 +28,12 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
             pass
 
         train = gpuaug.Dataset(train_shards, 64, transform=steps, output="model")
-        val = gpuaug.Dataset(val_shards, 64, transform=processor, output="model", shuffle=False)
+        val = gpuaug.Dataset(val_shards, 64, transform=processor, output="model")
         MyTrainer(model, args, train_dataset=train, eval_dataset=val).train()
 
-    Evaluation counts each sample once, on any number of ranks. A checkpoint has the Dataset's
-    state, so a resumed run goes on exactly, and reads nothing to get there. Datasets of other
-    kinds are left to Trainer.
+    Evaluation counts each sample once, in order, on any number of ranks. A checkpoint has the
+    Dataset's state, so a resumed run goes on exactly, and reads nothing to get there. Datasets of
+    other kinds are left to Trainer.
 
     Args:
         *positional, **options: Trainer's own.
@@ -48,8 +49,11 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
                 "TrainerMixin does nothing after Trainer. List it first, as in "
                 f"`class {cls.__name__}(gpuaug.TrainerMixin, Trainer)`."
             )
-        if trainer and not all(hasattr(trainer, name) for name in _HOOKS):
-            raise SettingsError("TrainerMixin needs a newer transformers, such as 5.27.")
+        if trainer and (missing := [name for name in _NEEDED if not hasattr(trainer, name)]):
+            raise SettingsError(
+                f"TrainerMixin needs Trainer.{missing[0]}, which this version of transformers "
+                "lacks. Install one that has it, such as 5.27."
+            )
 
     def __init__(self, *positional: Any, **options: Any) -> None:
         """Check the Datasets now, since the first evaluation may be hours away."""
@@ -59,12 +63,24 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         given = self.eval_dataset
         for data in given.values() if isinstance(given, dict) else [given]:
             if isinstance(data, Dataset):
-                arguments.check_evaluation(self, data, training=self.train_dataset)
+                arguments.check_evaluation(self, data)
 
-    def _get_dataloader(self, dataset: Any, *others: Any, **options: Any) -> Any:
-        if isinstance(dataset, Loader):
-            return dataset
-        return super()._get_dataloader(dataset, *others, **options)
+    def get_train_dataloader(self) -> Any:
+        """A Dataset is its own loader."""
+        data = self.train_dataset
+        return data if isinstance(data, Loader) else super().get_train_dataloader()
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """`eval_dataset` may also be None or a name, for the constructor's or one of those."""
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(data, str):
+            data = self.eval_dataset[data]
+        return data if isinstance(data, Loader) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """A Dataset is its own loader."""
+        data = test_dataset
+        return data if isinstance(data, Loader) else super().get_test_dataloader(data)
 
     def num_examples(self, dataloader: Any) -> Any:
         """The samples in an epoch, which in a stream are not those of the source."""
@@ -112,9 +128,8 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         """Trainer's loop, over the valid rows alone."""
         if not isinstance(dataloader, Dataset):
             return super().evaluation_loop(dataloader, description, *rest, **options)
-        training = self._gpuaug_training if self.is_in_train else None
-        arguments.check_evaluation(self, dataloader, training=training and training.data)
-        evaluation = Evaluation(self, dataloader, predicts=description == "Prediction")
+        data = arguments.for_evaluation(self, dataloader)
+        evaluation = Evaluation(self, data, predicts=description == "Prediction")
         with evaluation.in_charge():
             output = super().evaluation_loop(evaluation, description, *rest, **options)
         self.callback_handler.eval_dataloader = dataloader
