@@ -72,13 +72,20 @@ def processors_in(views: Sequence[Sequence[Step]]) -> list[ProcessorStart]:
 
 def layout_for(views: Sequence[Sequence[Step]], asked: Layout) -> Layout:
     """The layout that the views' processors set, or else the one that the user asked for."""
-    layout = asked
-    for start in processors_in(views):
-        if start.layout and layout not in (None, start.layout):
-            other = f"layout={asked!r}" if asked else "another view's processor"
+    starts = processors_in(views)
+    first = next((start for start in starts if start.layout), None)
+    if first is None:
+        return asked
+    layout = first.layout
+    if asked not in (None, layout):
+        raise SettingsError(
+            f"{first.name} sets the layout {layout!r}, which cannot go with layout={asked!r}. "
+            "Leave that out, or change the processor's settings."
+        )
+    for other in starts:
+        if other.layout != layout:
             raise SettingsError(
-                f"{start.name} sets the layout {start.layout!r}, which cannot go with {other}. "
-                "Leave that out, or change the processor's settings."
+                f"{first.name} sets the layout {layout!r} for all views, and {other.name} has "
+                "another. Give each its own Dataset, with the same seed."
             )
-        layout = start.layout or layout
     return layout

@@ -24,6 +24,7 @@ SIZES = [(35, 32), (32, 39), (21, 70), (90, 25), (28, 56), (47, 47), (64, 49), (
 PHOTOS = [picture(number, *size) for number, size in enumerate(SIZES)]
 SMALL = {"size": 32, "crop_size": 32}
 EDGES = {"shortest_edge": 30, "longest_edge": 50}
+QWEN_TOKENS = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|im_end|>", "<|video_pad|>"]
 CASES = {
     "vit": ("ViT", {"size": {"height": 30, "width": 41}}),
     "clip": ("CLIP", SMALL),
@@ -234,11 +235,27 @@ def test_a_whole_processor_stands_for_its_image_processor(transformers, make, ac
 
 
 @slow
+@pytest.mark.parametrize("name", ["Qwen2_5OmniProcessor", "Qwen3OmniMoeProcessor"])
+def test_an_omni_processor_is_taken_with_the_settings_of_its_audio(
+    transformers, make, across_first, name
+):
+    audio = transformers.WhisperFeatureExtractor()
+    inner = make("Qwen2VL", **audio.to_dict())  # A checkpoint has one file for both.
+    kinds = "image", "audio", "video", "vision_bos", "vision_eos", "audio_bos", "audio_eos"
+    tokens = {f"{kind}_token": f"<{kind}>" for kind in kinds}
+    tokenizer = transformers.Qwen2Tokenizer(extra_special_tokens=tokens)
+    videos = transformers.Qwen2VLVideoProcessor()
+    whole = getattr(transformers, name)(inner, videos, audio, tokenizer)
+    assert_as_processor(next(iter(loader(whole))), inner)
+
+
+@slow
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
         ("Beit", {}, "BeitImageProcessorPil cannot be fused: the known"),
         ("ViT", {"resample": v2.InterpolationMode.NEAREST}, "resample is 'nearest'"),
+        ("RTDetr", {}, "RTDetrImageProcessorPil cannot be fused: the known"),
         ("ViT", {"resample": 5}, "resample is 'hamming'"),
         ("ViT", {"size": {"longest_edge": 32}}, "size is {'longest_edge': 32}"),
         ("ViT", {"do_center_crop": True}, "crop_size is None"),
@@ -292,35 +309,57 @@ def test_what_cannot_go_with_a_processor_is_refused(make):
 
 
 @slow
-def test_every_example_of_the_manuals_page_runs(transformers, tmp_path, monkeypatch):
+def test_processors_of_views_need_one_layout(make):
+    views = gpuaug.Views([make("ViT", size=16)], [make("Siglip2", do_convert_rgb=False)])
+    with pytest.raises(gpuaug.SettingsError, match="all views, and ViTImageProcessorPil has"):
+        loader(views, output=None)
+
+
+@slow
+def test_every_example_of_the_manuals_page_runs_and_trains_qwen(
+    transformers, make, across_first, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(gpuaug, "synthetic_shards", partial(gpuaug.synthetic_shards, samples=4))
-    notes = b'{"boxes": [[4, 4, 50, 40]], "labels": [3]}'
-    members = [("0.jpg", encode(picture(0))), ("0.json", notes), ("0.txt", b"a cat")]
+    notes = b'{"boxes": [[4, 4, 20, 15]], "labels": [3]}'
+    photos, captions = PHOTOS[:4], ["a", "ab", "bab", "b"]
+    members = []
+    for number, (photo, caption) in enumerate(zip(photos, captions, strict=True)):
+        files = {"png": encode(photo, "PNG"), "json": notes, "txt": caption.encode()}
+        members += [(f"{number}.{name}", content) for name, content in files.items()]
     write(tmp_path / "annotated.tar", tar(members))
-    names = {"tokenizer": transformers.CLIPTokenizer()}
+    tokenizer = transformers.Qwen2Tokenizer({"<|endoftext|>": 0, "a": 1, "b": 2}, [])
+    tokenizer.add_tokens(QWEN_TOKENS, special_tokens=True)
+    videos = transformers.Qwen2VLVideoProcessor()
+    qwen = transformers.Qwen2VLProcessor(make("Qwen2VL"), tokenizer, videos)
+    names = {"tokenizer": tokenizer, "qwen": qwen}
     for block in manual.blocks((ROOT / "docs" / "tasks" / "processors.md").read_text()):
         manual.run(block, names)
     assert sorted(next(iter(names["pairs"]))) == ["attention_mask", "input_ids", "pixel_values"]
     assert next(iter(names["scenes"]))["labels"][0]["class_labels"].tolist() == [3]
 
+    settings = {"transform": qwen, "fields": "txt", "output": names["qwen_inputs"]}
+    found = next(iter(load("annotated.tar", 4, **settings)))
+    texts = [f"<|vision_start|><|image_pad|><|vision_end|>{own}<|im_end|>" for own in captions]
+    wanted = dict(qwen(images=photos, text=texts, padding=True, return_tensors="pt"))
+    torch.testing.assert_close(found, {**wanted, "labels": found["labels"]})
+    assert found["labels"][1][found["labels"][1] >= 0].tolist() == [3, 5, 1, 2, 6]
 
-def older(name, **settings):
-    """An object with the attributes that such a processor has in transformers 4."""
-    usual = {"do_resize": True, "resample": 2, "do_rescale": True, "rescale_factor": 1 / 255}
-    kind = type(name, (), {"__module__": "transformers.models.older"})
-    processor = kind()
-    vars(processor).update(usual, do_normalize=False, size={"shortest_edge": 32}, **settings)
-    return processor
+    rope = {"rope_type": "default", "mrope_section": [1, 1, 2]}
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 8}
+    text = {**sizes, "num_attention_heads": 2, "num_key_value_heads": 2, "rope_parameters": rope}
+    vision = {"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2}
+    config = transformers.Qwen2VLConfig(text_config=text, vision_config=vision, image_token_id=4)
+    model = transformers.Qwen2VLForConditionalGeneration(config)
+    model(**found).loss.backward()
+    assert model.model.visual.patch_embed.proj.weight.grad.any()
 
 
-def test_older_releases_are_taken_only_where_their_rules_held():
-    crop = {"do_center_crop": True, "crop_size": {"height": 32, "width": 32}}
-    found = next(iter(loader(older("CLIPImageProcessor", **crop), PHOTOS[:1], dtype=torch.uint8)))
-    assert np.array_equal(found["pixel_values"][0].permute(1, 2, 0), np.asarray(PHOTOS[0])[1:33])
-    with pytest.raises(gpuaug.SettingsError, match="Upgrade transformers"):
-        loader(older("CLIPImageProcessorFast", **crop))
+def test_a_processor_of_transformers_4_is_refused():
+    older = type("CLIPImageProcessorFast", (), {"__module__": "transformers.models.clip"})
+    with pytest.raises(gpuaug.SettingsError, match=r"too old\. Upgrade transformers"):
+        loader(older())
 
 
 @pytest.mark.parametrize(

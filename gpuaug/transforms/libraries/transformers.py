@@ -4,7 +4,7 @@ A processor becomes a `ProcessorStart`, which holds all that is no step, and the
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
@@ -37,16 +37,17 @@ _IDLE_SETTINGS = """
     auto_map device disable_grouping image_processor_type image_seq_length input_data_format
     model_input_names processor_class return_tensors use_square_size
 """
-# What AutoProcessor returns: the classes that only pass images on to their image processor, with
-# the settings that they then put in the place of its own.
-_HOLDERS: dict[str, dict[str, int]] = {
-    "CLIPProcessor": {},
-    "SiglipProcessor": {},
-    "Siglip2Processor": {"max_num_patches": 256, "patch_size": 16},
-    "Qwen2VLProcessor": {},
-    "Qwen2_5_VLProcessor": {},
-    "Qwen3VLProcessor": {},
-}
+# Qwen's Omni models keep these in the same file, so their image processor has them too.
+_AUDIO_SETTINGS = """
+    chunk_length dither feature_size hop_length n_fft n_samples nb_max_frames padding_side
+    padding_value return_attention_mask sampling_rate
+"""
+# What AutoProcessor returns: the classes that only pass images on to their image processor.
+_HOLDERS = """
+    CLIPProcessor SiglipProcessor Siglip2Processor Qwen2VLProcessor Qwen2_5_VLProcessor
+    Qwen3VLProcessor Qwen2_5OmniProcessor Qwen3OmniMoeProcessor
+"""
+_GIVE_STEPS = "give its steps as a list, as [gpuaug.Resize((224, 224)), gpuaug.Normalize()]"
 _FILTERS = "nearest", "nearest-exact", "bilinear", "bicubic", "lanczos", "box"
 _CONVNEXT_STRETCHES_FROM = 384
 
@@ -100,9 +101,9 @@ def translate(item: Any) -> list[Step] | None:
 def _held_by(holder: Any, kind: type) -> Any:
     processor = holder.image_processor
     advice = "If that is all that it does to images, give its image_processor as the transform."
-    if kind.__name__ not in _HOLDERS or overridden(holder, kind):
+    if kind.__name__ not in _HOLDERS.split() or overridden(holder, kind):
         raise SettingsError(f"it holds a {type(processor).__name__}, and is not known. {advice}")
-    for name, value in {**_HOLDERS[kind.__name__], **getattr(holder, "images_kwargs", {})}.items():
+    for name, value in getattr(holder, "images_kwargs", {}).items():
         if (own := getattr(processor, name, None)) != value:
             raise SettingsError(
                 f"it uses {name}={value!r}, and its image_processor has {own!r}. Set that to the "
@@ -114,19 +115,10 @@ def _held_by(holder: Any, kind: type) -> Any:
 def _steps(processor: Any) -> list[Step]:
     model = _model_of(processor)
     family = _FAMILIES[model]
-    known = f"{_COMMON_SETTINGS} {_IDLE_SETTINGS} {family.settings}".split()
-    for name, value in vars(processor).items():
-        if name not in known and not name.startswith("_") and value is not None:
-            raise SettingsError(
-                f"its setting {name}={checks.shown(value)} is not known. If the images do not "
-                f"depend on it, `del` the image processor's {name}."
-            )
-    if getattr(processor, "data_format", None) not in (None, "channels_first"):
-        raise SettingsError('its data_format is not "channels_first". Set it to that.')
+    _check_settings(processor, family.settings)
     geometry, layout = family.read(processor)
-    if not hasattr(processor, "backend"):
-        _check_older(processor, model, geometry)
-    start = ProcessorStart(layout, _lays_on_white(processor), bool(layout) and model != "Detr")
+    hides_mask = bool(layout) and model != "Detr"
+    start = ProcessorStart(layout, _lays_on_white(processor), hides_mask)
     return [start, *geometry, *_scaling(processor)]
 
 
@@ -142,22 +134,29 @@ def _model_of(processor: Any) -> str:
                 )
             return match[1]
     raise SettingsError(
-        f"the known image processors are those of {', '.join(_FAMILIES)}. Give its steps as a "
-        "list, as [gpuaug.Resize((224, 224)), gpuaug.Normalize(mean, std)]."
+        f"the known image processors are those of {', '.join(_FAMILIES)}. For any other, "
+        f"{_GIVE_STEPS}."
     )
 
 
-def _check_older(processor: Any, model: str, geometry: Sequence[Step]) -> None:
-    """Refuse what changed from release to release, until processors got a `backend`."""
-    is_fast = any(kind.__name__.endswith("Fast") for kind in type(processor).__mro__)
-    unsteady = ResizeByRule | CenterCrop if is_fast else ResizeByRule
-    if model in ("Qwen2VL", "Detr") or any(isinstance(step, unsteady) for step in geometry):
-        raise SettingsError("its sizes vary between older releases. Upgrade transformers.")
+def _check_settings(processor: Any, own_settings: str) -> None:
+    # Until processors got a backend, their crops, sizes and padding changed between releases.
+    if not hasattr(processor, "backend"):
+        raise SettingsError(f"it is too old. Upgrade transformers to 5.27, or {_GIVE_STEPS}.")
+    known = f"{_COMMON_SETTINGS} {_IDLE_SETTINGS} {_AUDIO_SETTINGS} {own_settings}".split()
+    for name, value in vars(processor).items():
+        if name not in known and not name.startswith("_") and value is not None:
+            raise SettingsError(
+                f"its setting {name}={checks.shown(value)} is not known. If the images do not "
+                f"depend on it, `del` the image processor's {name}."
+            )
+    if processor.data_format not in (None, "channels_first"):
+        raise SettingsError('its data_format is not "channels_first". Set it to that.')
 
 
 def _lays_on_white(processor: Any) -> bool:
-    """Older releases drop the alpha instead, so the processor is shown a transparent pixel."""
-    if not (getattr(processor, "do_convert_rgb", None) and hasattr(processor, "backend")):
+    """Some releases drop the alpha instead, so the processor is shown a transparent pixel."""
+    if not processor.do_convert_rgb:
         return False
     converted = processor.process_image(Image.new("RGBA", (2, 2)), do_convert_rgb=True)
     return bool(np.asarray(converted).any())
@@ -181,12 +180,12 @@ def _scaling(processor: Any) -> list[Step]:
 
 def _size(processor: Any, name: str, *forms: str) -> dict[str, int]:
     """A size setting as a dict, whose keys must be those of one of the `forms`."""
-    given: Any = getattr(processor, name, None)
+    given: Any = getattr(processor, name)
     size = {}
     if hasattr(given, "get"):  # A dict, or the library's SizeDict.
         given = size = {key: value for key, value in dict(given).items() if value is not None}
     elif isinstance(given, int):
-        is_square = name != "size" or getattr(processor, "default_to_square", True)
+        is_square = name != "size" or processor.default_to_square
         size = {"height": given, "width": given} if is_square else {"shortest_edge": given}
     elif isinstance(given, list | tuple):
         size = dict(zip(("height", "width"), given, strict=False))
@@ -229,20 +228,19 @@ def _resize(processor: Any, *more_forms: str) -> list[Step]:
 
 def _center_crop(processor: Any, size: Size) -> Step:
     """The two forms put the odd pixel of any padding on opposite sides."""
-    on_tensors = getattr(processor, "backend", None) == "torchvision"
-    return CenterCrop(size, rounding="trunc" if on_tensors else "floor")
+    return CenterCrop(size, rounding="trunc" if processor.backend == "torchvision" else "floor")
 
 
 def _crop(processor: Any) -> list[Step]:
-    if not getattr(processor, "do_center_crop", None):
+    if not processor.do_center_crop:
         return []
     return [_center_crop(processor, _sides(processor, "crop_size"))]
 
 
 def _padding(processor: Any) -> Layout:
-    if not getattr(processor, "do_pad", None):
+    if not processor.do_pad:
         return None
-    return Padded(_sides(processor, "pad_size") if getattr(processor, "pad_size", None) else None)
+    return Padded(_sides(processor, "pad_size") if processor.pad_size else None)
 
 
 def _plain(processor: Any) -> tuple[list[Step], Layout]:
@@ -294,7 +292,7 @@ def _qwen(processor: Any) -> tuple[list[Step], Layout]:
 def _detr(processor: Any) -> tuple[list[Step], Layout]:
     if processor.format != "coco_detection":
         raise SettingsError('its format is not "coco_detection". Set it to that.')
-    if not getattr(processor, "do_convert_annotations", True):
+    if not processor.do_convert_annotations:
         raise SettingsError("its do_convert_annotations is off, and DETR needs that. Set it True.")
     return _resize(processor), _padding(processor)
 
