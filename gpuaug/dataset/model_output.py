@@ -55,16 +55,21 @@ class ModelOutput:
     hides_mask: bool  # Whether the model takes padded images without a pixel_mask.
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        inputs = self._image_inputs(batch) if "images" in batch else {}
+        has_images = len(batch.get("images", ())) > 0  # With Patches, samples may have none.
+        inputs = self._image_inputs(batch) if has_images else {}
+        _add(inputs, self._target_inputs(batch), "a target")
+        if "samples" in batch:
+            _add(inputs, self._collated(batch.samples), "collate")
         if self.labelled:
-            inputs["labels"] = batch.labels
-        inputs |= {key: batch.targets[name] for name, key in _keywords(self.targets).items()}
+            inputs.setdefault("labels", batch.labels)
+        return inputs
+
+    def _target_inputs(self, batch: Batch) -> dict[str, Any]:
+        inputs = {key: batch.targets[name] for name, key in _keywords(self.targets).items()}
         for target in self.targets.values():
             if isinstance(target, Boxes):
                 ids = inputs.pop("image_id", None)
                 inputs["labels"] = self._objects(batch, target, inputs["labels"], ids)
-        if "samples" in batch:
-            inputs |= self._collated(batch.samples)
         return inputs
 
     def _image_inputs(self, batch: Batch) -> dict[str, Any]:
@@ -93,6 +98,7 @@ class ModelOutput:
         sizes = batch.sizes if isinstance(self.layout, Padded) and not self.layout.center else whole
         shares = cuda.send((sizes / whole).flip(1).repeat(1, 2), self.device)
         growths = batch.matrices[:, :, :2].det().abs().tolist()
+        are_cropped = (batch.boxes[:, 2:] < batch.original_sizes).any(1).tolist()
         of_images = {
             "size": cuda.send(whole, self.device),
             "orig_size": cuda.send(batch.original_sizes, self.device),
@@ -110,6 +116,9 @@ class ModelOutput:
             own["boxes"] = row["boxes"] * shares[number]
             if "area" in own:
                 own["area"] = own["area"] * growths[number]
+                if are_cropped[number]:  # What is left of an object lies in its box.
+                    box_areas = own["boxes"][:, 2:].prod(1) * int(whole[number].prod())
+                    own["area"] = own["area"].minimum(box_areas)
             if "masks" in own:
                 own["masks"] = own["masks"] > 0
             labels.append(own | {key: values[number] for key, values in of_images.items()})
@@ -122,6 +131,15 @@ class ModelOutput:
                 f"tokenizer does, not a {type(collated).__name__}."
             )
         return Batch(collated).to(self.device)
+
+
+def _add(inputs: dict[str, Any], more: Mapping[str, Any], giver: str) -> None:
+    if taken := inputs.keys() & more.keys():
+        raise SettingsError(
+            f'With output="model", {giver} gives {min(taken)}, which the images or targets give '
+            f"already. {OWN_OUTPUT}"
+        )
+    inputs.update(more)
 
 
 def _keywords(targets: Mapping[str, Target]) -> dict[str, str]:

@@ -218,6 +218,13 @@ class Settings:
         for name, is_given in unnamed.items():
             if is_given:
                 raise SettingsError(f'output="model" has no keyword for {name}. {OWN_OUTPUT}')
+        if self.mix:
+            raise SettingsError(
+                'output="model" cannot go with mix: transformers would take its soft labels for '
+                "several labels, and use another loss. Pass output=lambda batch: "
+                '{"pixel_values": batch.images, "labels": batch.labels}, and compute the '
+                "cross_entropy yourself, in Trainer with compute_loss_func."
+            )
         if self.members.names:
             raise SettingsError(
                 'output="model" has no keyword for fields. Take numbers as targets={"input_ids": '

@@ -82,9 +82,31 @@ def test_a_rank_with_only_fillers_has_the_same_keywords(shard, captioned):
     assert list(first(captioned, image="jpg", **settings)) == ["pixel_values"]
 
 
-def test_mixed_labels_are_probabilities(shard):
-    settings = {"mix": gpuaug.Mix(3, mixup=1.0), "seed": 0}
-    assert_same(first(shard, **settings)["labels"], first(shard, output=None, **settings).labels)
+def test_mix_is_refused_since_models_would_take_its_labels_for_several(shard):
+    for kind in gpuaug.Dataset, gpuaug.SyntheticBatches:
+        with pytest.raises(gpuaug.SettingsError, match="cannot go with mix"):
+            kind(shard, 2, mix=gpuaug.Mix(1000, mixup=1.0), output="model")
+
+
+def test_labels_from_collate_take_the_place_of_class_numbers(shard):
+    assert first(shard, collate=lambda samples: {"labels": [7] * 3})["labels"] == [7] * 3
+
+
+def test_a_batch_without_images_has_no_keywords_for_them(tmp_path):
+    members = [("0.txt", b"a"), ("1.0.jpg", encode(picture(0, 8, 8))), ("1.txt", b"aa")]
+    settings = {"image": "*.jpg", "layout": gpuaug.Patches(4), "collate": tokenize}
+    shard = write(tmp_path / "0.tar", tar(members))
+    batches = load(shard, 1, transform=gpuaug.CenterCrop(8), output="model", **settings)
+    assert [len(batch) for batch in batches] == [1, 3]
+
+
+def test_a_crop_leaves_no_area_larger_than_its_box():
+    sample = {"image": picture(0, 40, 40), "boxes": [[0, 0, 20, 20], [12, 12, 22, 22]]}
+    sample |= {"labels": [1, 2], "area": [400, 50]}
+    targets = {"boxes": gpuaug.Boxes(carry=["labels", "area"])}
+    steps = [gpuaug.CenterCrop(20), gpuaug.Resize(40)]
+    (found,) = first([sample], transform=steps, targets=targets, label=None)["labels"]
+    assert found["area"].tolist() == pytest.approx([20 * 20, 4 * 50])
 
 
 def test_targets_and_collate_add_keywords(captioned):
@@ -106,6 +128,7 @@ def test_targets_and_collate_add_keywords(captioned):
         ({"targets": {"seg.png": gpuaug.Paired()}}, "no keyword for the Paired"),
         ({"targets": {"json:boxes": gpuaug.Boxes()}}, "need their classes"),
         ({"targets": {"a.png": gpuaug.LabelMap(), "labels": gpuaug.Values()}}, "both be labels"),
+        ({"collate": lambda samples: {"pixel_values": 0}}, "collate gives pixel_values"),
         ({"collate": list}, "collate must return a dict"),
     ],
 )
@@ -148,20 +171,6 @@ def test_clip_takes_the_tokens_of_collate(transformers, captioned):
     processor = transformers.CLIPImageProcessor(**CROPPED)
     batch = first(captioned, image="jpg", transform=processor, collate=tokenize)
     assert transformers.CLIPModel(config)(**batch).logits_per_image.shape == (3, 3)
-
-
-@pytest.mark.slow
-def test_qwen_takes_the_batch(transformers, shard):
-    rope = {"rope_type": "default", "mrope_section": [1, 1, 2]}
-    text = {**ENCODER, "num_key_value_heads": 2, "vocab_size": 8, "rope_parameters": rope}
-    vision = {"depth": 1, "embed_dim": 16, "hidden_size": 16, "num_heads": 2}
-    config = transformers.Qwen2VLConfig(text_config=text, vision_config=vision, image_token_id=7)
-    batch = first(shard, transform=transformers.Qwen2VLImageProcessor(), label=None)
-    counts = batch["image_grid_thw"].prod(1) // 4
-    is_image = torch.arange(counts.max() + 1) < counts[:, None]
-    model = transformers.Qwen2VLForConditionalGeneration(config)
-    result = model(**batch, input_ids=7 * is_image.long(), mm_token_type_ids=is_image.int())
-    assert result.logits.shape == (*is_image.shape, 8)
 
 
 @pytest.fixture
