@@ -132,6 +132,8 @@ class Settings:
             image, given.label, given.fields, bool(clip), decoder, target_names(targets)
         )
         frames = clip.frames if clip else None
+        cooking = from_options(Cooking, options)
+        is_default = image is None and members.labels.member in (None, "cls")
         return from_options(
             cls,
             options,
@@ -142,7 +144,7 @@ class Settings:
             shuffling=shuffling,
             seed=seed,
             members=members,
-            cooking=from_options(Cooking, options),
+            cooking=cooking,
             decoding=decoding,
             rendering=from_options(
                 Rendering,
@@ -158,6 +160,7 @@ class Settings:
                 seek_index=checks.flag("seek_index", given.seek_index) and not clip,  # JPEGs only.
                 videos=bool(clip),
                 members=(*members.names, *target_names(targets)),
+                plain=members.plain and is_default and not cooking.enabled,
                 keeps_images=bool(decoding.decoded_cache_size),
             ),
         )
