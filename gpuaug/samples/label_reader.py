@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from gpuaug.core.errors import Fault, SettingsError, blame_function, log
+from gpuaug.core.errors import Fault, SettingsError, blame_function
 from gpuaug.core.values.record import PICTURE_EXTENSIONS, Record, kind
 from gpuaug.samples.entries import holds_entries
 from gpuaug.samples.labels import NO_LABEL, UNLABELLED, whole_number
@@ -92,7 +92,10 @@ class LabelReader:
             field = self._label.removeprefix("json:")
             return self.decoder.label("cls", value, f"the .json field {field!r}")
         required = self._is_required
-        name = require(record, self._label, "label") if required else self._find_cls(record)
+        if required:
+            name: str | None = record.label_member(require(record, self._label, "label"))
+        else:
+            name = self._find_cls(record)
         if name in record.unlabelled and required:
             problem = f"has {UNLABELLED} as its {name!r}, which means that it has no class"
             raise Fault(problem, _REMEDIES)
@@ -145,7 +148,6 @@ class _AutoLabel:
         self._lock = threading.Lock()
         self._source_has_labels: bool | None = None  # Until it has been asked.
         self.has_seen_label = False
-        self._has_warned = False
         self.first_unlabelled: tuple[str, str] | None = None  # Its shard and key.
         self._examined: set[tuple[str, ...]] = set()  # Combinations of members' names.
         self._examined_runs = 0
@@ -197,17 +199,12 @@ class _AutoLabel:
         taken = self._taken
         if taken is None or record.names in self._examined or len(self._examined) >= _MAX_LOOKS:
             return
-        if likely := _likely_members(record, taken) or _likely_json_fields(record, taken):
-            choices = " or ".join(f'label="{name}"' for name in likely[:3])
-            message = (
+        likely = _likely_members(record, taken) or _likely_json_fields(record, taken)
+        if choices := " or ".join(filter(None, map(record.label_option, likely[:3]))):
+            raise SettingsError(
                 f'{record.shard}: label="auto" finds no .cls in sample {record.key!r}. To take '
                 f"what looks like its label, pass {choices}. For no labels, pass label=None."
             )
-            if not record.warns_of_likely_label:
-                raise SettingsError(message)
-            if not self._has_warned:
-                self._has_warned = True
-                log.warning("%s", message)
         self._examined.add(record.names)
 
 

@@ -56,7 +56,6 @@ class Record(Mapping[str, Any]):
     aliases: Mapping[str, str] = {}  # A second name of a member, to its stored name.
     unlabelled: Collection[str] = ()  # The members whose value says that there is no class.
     image_is_first = False  # Whether the first member is the image, whatever the others' names.
-    warns_of_likely_label = False  # Whether label="auto" only warns of what looks like a label.
     lacks_objects = False  # Whether its "1" is torchvision's target of an image without objects.
     parsed_json: Mapping[str, Any] = {}  # By member, once a label, field or target needed it.
 
@@ -106,6 +105,14 @@ class Record(Mapping[str, Any]):
     def why_missing(self, name: str) -> Fault | None:
         """The fault of lacking this member, if the source knows more than that it is absent."""
         return None
+
+    def label_member(self, name: str) -> str:
+        """The member with the class number for `label=name`. It differs if `name` holds a name."""
+        return name
+
+    def label_option(self, name: str) -> str:
+        """What to pass to take `name` as the label. Empty if the user has said to take none."""
+        return f'label="{name}"'
 
     def place(self, name: str) -> int:
         """Where a member is in `names`."""
