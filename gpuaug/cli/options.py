@@ -30,6 +30,7 @@ _ARGUMENTS = [
     (r"label=None", "--label none", _LOADING),
     (r'label="([^"]+)"', r"--label \1", _LOADING),
     (r'caption="txt" or "json:FIELD"', "--caption txt or json:FIELD", ("preview",)),
+    (r'labels="([^"]+)"', r"--label \1", ("pack",)),
     (r"classes=\[\]", "--label none", ("pack",)),
     (r"classes=(?!\w)", "--classes FILE", ("pack",)),
 ]

@@ -47,7 +47,7 @@ def packed(root, *options):
 
 
 def test_a_file_belongs_to_the_image_with_the_longest_stem(tmp_path):
-    files = {"a.TXT": "a", "a.1.txt": "a.1", "a.1.en.caption": "en", "b.JPG.json": "7"}
+    files = {"a.TXT": "a\n", "a.1.txt": "a.1", "a.1.en.caption": "en", "b.JPG.json": "7"}
     files |= {"a.txt~": "old", "a.mp4": "", "c.txt": "alone", "b.png.txt": "png"}
     source = gpuaug.ImageFolder(folder(tmp_path, files, ["a.jpg", "a.1.jpg", "b.JPG", "b.png"]))
     expected = {
@@ -63,7 +63,7 @@ def test_a_file_belongs_to_the_image_with_the_longest_stem(tmp_path):
 def test_a_folder_and_its_shards_give_the_same(tmp_path):
     values = [{"Text": "süß", "my score": 0.5, "objects": {"id": [1]}}, {"Text": ""}]
     table = lines({"file_name": "./b\\2.jpg"} | values[1], {"file_name": "a/1.jpg"} | values[0])
-    files = {"a/1.txt": "\ufeffone", "b/2.txt": "", "a/1.json": "[1]", "b/2.json": "{}"}
+    files = {"a/1.txt": "\ufeffone\r\n", "b/2.txt": "", "a/1.json": "[1]", "b/2.json": "{}"}
     root = folder(tmp_path / "in", files | {"metadata.jsonl": table}, ["a/1.jpg", "b/2.jpg"])
     names = "txt", "json", "Text", "my score", "objects"
     expected = [(0, "one", [1], "süß", 0.5, {"id": [1]}), (1, "", {}, "", None, None)]
@@ -117,11 +117,11 @@ def test_a_second_file_of_a_row_is_a_member(tmp_path):
 )
 def test_yolos_labels_are_members(tmp_path, root, images, labels):
     files = {f"{labels}/a.1.txt": "0 .5 .5 1 1", f"{labels}/b.TXT": ""}
-    files[f"{labels}/classes.txt"] = "\ufeffant\r\nbig bee\r\n\r\n"
+    files[f"{labels}/classes.txt"] = "ant"
     folder(tmp_path, files, [f"{images}/{name}.jpg" for name in ("a.1", "b", "c")])
     source = gpuaug.ImageFolder(tmp_path / root)
     assert list(members(source).values()) == [{"txt": b"0 .5 .5 1 1"}, {"txt": b""}, {}]
-    assert (source.classes, source.box_classes) == ([], ["ant", "big bee"])
+    assert source.classes == []
     (batch,) = load(source, targets={"txt": gpuaug.Boxes("yolo")})
     assert [row["labels"].tolist() for row in batch.targets["txt"]] == [[0], [], []]
 
@@ -162,11 +162,14 @@ def test_a_cell_is_text_unless_its_column_has_only_numbers(tmp_path, table):
         ("csv", "file_name,m_file_name\n1.jpg,/m.png", "no path within"),
         ("csv", "file_name,m_file_name\n1.jpg,..\\m.png", "no path within"),
         ("jsonl", '\n[{"file_name": "1.jpg"}]', "line 2 is no JSON object"),
+        ("jsonl", '{"file_names": ["1.jpg"]}', "lists several images in a row"),
         ("jsonl", '{"file_name": 1}', "line 1: file_name is 1"),
     ],
 )
 def test_a_bad_table_is_named_once_a_column_is_asked_for(tmp_path, name, table, complaint):
-    source = gpuaug.ImageFolder(folder(tmp_path, {f"metadata.{name}": table}, ["1.jpg"]))
+    source = gpuaug.ImageFolder(
+        folder(tmp_path, {f"metadata.{name}": table}, ["1.jpg"]), classes=[]
+    )
     assert members(source) == {"1.jpg": {}}
     with pytest.raises(gpuaug.DataError, match=complaint):
         rows(source, "text")
@@ -193,6 +196,7 @@ def test_a_label_column_gives_the_labels_without_class_folders(tmp_path, within)
     root = folder(tmp_path / "in", {"metadata.csv": table}, [f"{within}{n}.jpg" for n in "12"])
     source = pickle.loads(pickle.dumps(gpuaug.ImageFolder(root)))
     assert (source.classes, rows(source)) == (["ant", "cat"], [(1,), (0,)])
+    assert rows(source, "label", label="label") == [(1, "cat"), (0, "ant")]
     assert sorted(rows(packed(root), "label")) == [(0, "ant"), (1, "cat")]
     assert rows(gpuaug.ImageFolder(root, classes=["cat", "bee", "ant"])) == [(0,), (2,)]
     assert rows(gpuaug.ImageFolder(root, classes=[])) == [(-100,), (-100,)]
@@ -214,11 +218,95 @@ def test_splits_number_a_label_column_alike(tmp_path):
     assert rows(packed(root) + "/val") == [(1,)]
 
 
-@pytest.mark.parametrize("name", ["1.jpg", "/elsewhere/1.jpg"])
-def test_a_table_above_about_other_images_gives_no_labels(tmp_path, name):
-    folder(tmp_path, {"metadata.csv": f"file_name,label\n{name},cat"}, ["photos/1.jpg"])
-    source = gpuaug.ImageFolder(tmp_path / "photos")
-    assert (source.classes, samples(source)) == ([], [("1.jpg", -100)])
+def test_a_table_above_gives_labels_only_to_its_own_images(tmp_path):
+    folder(tmp_path, {"metadata.csv": "file_name,label\n1.jpg,cat"}, ["a/2.jpg", "b/1.jpg"])
+    source = gpuaug.ImageFolder(tmp_path / "a")
+    assert (source.classes, members(source)) == ([], {"2.jpg": {}})
+    with pytest.raises(gpuaug.SettingsError, match="move the table to its images"):
+        gpuaug.ImageFolder(tmp_path / "b")
+
+
+BATCHES = ["00/1.jpg", "00/2.jpg", "01/3.jpg"]
+
+
+def labels(source):
+    return [source[number][1] for number in range(len(source))]
+
+
+@pytest.mark.parametrize(
+    ("files", "origin"),
+    [
+        ({"metadata.csv": "file_name,label\n00/1.jpg,b\n00/2.jpg,a\n01/3.jpg,b"}, "label"),
+        ({"metadata.csv": "file_name,label\n00/1.jpg,1\n00/2.jpg,0\n01/3.jpg,1"}, "label"),
+        ({"00/1.cls": "1\n", "00/2.cls": "\ufeff0", "01/3.cls": "1.0"}, "cls"),
+    ],
+    ids=["names", "numbers", "files"],
+)
+def test_folders_that_disagree_with_other_labels_are_refused(tmp_path, files, origin):
+    folder(tmp_path, files, BATCHES)
+    for classes in None, ["00", "01"]:
+        with pytest.raises(gpuaug.SettingsError, match=f'labels="{origin}".*labels="folders"'):
+            len(gpuaug.ImageFolder(tmp_path, classes=classes))
+    assert labels(gpuaug.ImageFolder(tmp_path, labels=origin)) == [1, 0, 1]
+    assert labels(gpuaug.ImageFolder(tmp_path, labels=origin, classes=["a", "b"])) == [1, 0, 1]
+    assert labels(gpuaug.ImageFolder(tmp_path, labels="folders")) == [0, 0, 1]
+    assert gpuaug.ImageFolder(tmp_path, classes=[])[0] == JPEG
+
+
+@pytest.mark.parametrize("rows_", ["a/1.jpg,A\nb/2.jpg,1\nb/gone.jpg,b", "1.jpg,0\n2.jpg,b"])
+def test_folders_that_agree_with_a_table_stay_the_labels(tmp_path, rows_):
+    folder(tmp_path, {"metadata.csv": f"file_name,label\n{rows_}"}, ["a/1.jpg", "b/2.jpg"])
+    assert labels(gpuaug.ImageFolder(tmp_path)) == [0, 1]
+    with pytest.raises(gpuaug.SettingsError, match="neither its folder's name nor its number"):
+        len(gpuaug.ImageFolder(tmp_path, classes=["b", "a"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "complaint"),
+    [
+        ("csv", "file_name,label\n1.jpg,é".encode("cp1252"), "line 2 is not in UTF-8"),
+        ("csv", "file_name,label\n1.jpg,a".encode("utf-16"), "line 1 is not in UTF-8"),
+        ("csv", "filename,label\n1.jpg,a", "no column file_name"),
+        ("csv", "file_name,label\n1.jpg,0.5", "which is no class"),
+        ("csv", "file_name,category\n1,a", "which is no image"),
+        ("jsonl", '{"file_name": "1.jpg"}\n{"file_name": "2", "label": 1}', "which is no image"),
+    ],
+    ids=["cp1252", "utf-16", "filename", "score", "category", "second-row"],
+)
+def test_a_bad_table_that_may_hold_labels_is_refused(tmp_path, name, table, complaint):
+    folder(tmp_path, {f"metadata.{name}": table}, ["1.jpg"])
+    with pytest.raises(gpuaug.SettingsError, match=rf"{complaint}.*pass classes=\[\]"):
+        len(gpuaug.ImageFolder(tmp_path))
+    assert len(gpuaug.ImageFolder(tmp_path, classes=[])) == 1
+
+
+@pytest.mark.slow
+def test_what_looks_like_a_label_is_refused_as_in_a_shard(tmp_path):
+    files = {"1.json": '{"label": 3}', "metadata.csv": "file_name,category\n1.jpg,cat"}
+    source = gpuaug.ImageFolder(folder(tmp_path, files, ["1.jpg"]))
+    with pytest.raises(gpuaug.SettingsError, match='labels="category" to ImageFolder'):
+        rows(source)
+    with pytest.raises(gpuaug.SettingsError, match='label="json:label"'):
+        rows(source, "category")
+    assert rows(source, label="json:label") == [(3,)]
+    assert rows(gpuaug.ImageFolder(tmp_path, labels="Category")) == [(0,)]
+    assert rows(source, label=None) == rows(gpuaug.ImageFolder(tmp_path, classes=[])) == [(-100,)]
+
+
+@pytest.mark.slow
+def test_a_dataset_that_takes_no_column_reads_no_table(tmp_path, caplog):
+    folder(tmp_path, {"metadata.csv": "file_name,text\ngone.jpg,a", "1.txt": "b"}, ["1.jpg"])
+    assert rows(gpuaug.ImageFolder(tmp_path)) == [(-100,)]
+    assert "left out" not in caplog.text
+    assert rows(gpuaug.ImageFolder(tmp_path), "txt") == [(-100, "b")]
+    assert "left out" in caplog.text
+
+
+@pytest.mark.slow
+def test_packed_splits_keep_their_cls_files(tmp_path):
+    files = {"train/1.cls": "7", "val/1.cls": "5"}
+    shards = packed(folder(tmp_path / "in", files, ["train/1.jpg", "val/1.jpg"]))
+    assert (rows(f"{shards}/train"), rows(f"{shards}/val")) == ([(7,)], [(5,)])
 
 
 def test_a_label_that_is_missing_from_a_table_is_not_passed_over(tmp_path):
@@ -229,16 +317,16 @@ def test_a_label_that_is_missing_from_a_table_is_not_passed_over(tmp_path):
         rows(source)
 
 
-def test_a_cls_file_is_the_label_unless_there_are_class_folders(tmp_path):
+def test_a_cls_file_is_the_label_without_class_folders(tmp_path):
     folder(tmp_path, {"a/1.cls": "7\n"}, ["a/1.jpg"])
     assert rows(gpuaug.ImageFolder(tmp_path / "a"), label="optional") == [(7,)]
-    assert rows(gpuaug.ImageFolder(tmp_path), "cls") == [(0, 0)]
+    assert rows(gpuaug.ImageFolder(tmp_path, labels="folders"), "cls") == [(0, 0)]
 
 
 def test_annotations_change_neither_a_plain_datasets_samples_nor_its_state(tmp_path):
     folder(tmp_path, {}, ["1.jpg", "1.seg.png"])
     before = load(gpuaug.ImageFolder(tmp_path)).state_dict()
-    folder(tmp_path, {"1.json": '{"label": 3}', "metadata.csv": "id,age\n1,2"})
+    folder(tmp_path, {"1.json": '{"age": 3}', "metadata.csv": "id,age\n1,2"})
     assert load(gpuaug.ImageFolder(tmp_path)).state_dict() == before
     assert samples(gpuaug.ImageFolder(tmp_path)) == [("1.jpg", -100), ("1.seg.png", -100)]
 

@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="of the shuffle (default: 0)")
     add("--split", type=_parse_shares, help="names and shares, as train=0.9,val=0.1")
     add("--image", metavar="COLUMN", help="parquet's column with the image (default: found)")
-    about = "parquet's column with the class, or none for no labels (default: found)"
+    about = "the column with the class, none, or for a tree also folders or cls (default: found)"
     add("--label", metavar="COLUMN", default="auto", help=about)
     about = "a JSON list of the class names, as another pack's classes.json (default: found)"
     add("--classes", metavar="FILE", type=Path, help=about)
@@ -87,15 +87,13 @@ def _open(options: argparse.Namespace, out: Path) -> Input:
 
         return ParquetInput(files, options.image, options.label, classes)
     (root,) = paths
-    if options.image or options.label not in ("auto", "none"):
-        raise SettingsError(
-            f"--image and --label COLUMN are for parquet, and {root} is read as images."
-        )
+    if options.image:
+        raise SettingsError(f"--image is for parquet, and {root} is read as images.")
     if out.resolve().is_relative_to(root.resolve()):
         raise SettingsError(f"{out} would become a class of {root}. Choose another OUT.")
-    return FolderInput(
-        root, [] if options.label == "none" else classes, options.only, options.member
-    )
+    labels = None if options.label in ("auto", "none") else options.label.lower()
+    classes = [] if options.label == "none" else classes
+    return FolderInput(root, classes, labels, options.member, options.only)
 
 
 def _check_against_training(out: Path, classes: list[str]) -> None:

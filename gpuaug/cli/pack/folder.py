@@ -17,6 +17,7 @@ from gpuaug.core.values.record import Record
 from gpuaug.order.base import Numbers
 from gpuaug.samples.labels import NO_LABEL
 from gpuaug.samples.member_decoder import MemberDecoder, find
+from gpuaug.sources.folders.labels import CLS_FILES, USUAL_COLUMN, has_column
 from gpuaug.sources.folders.listing import (
     EXTENSIONS,
     PICTURES,
@@ -25,7 +26,6 @@ from gpuaug.sources.folders.listing import (
     visible_folders,
     walk,
 )
-from gpuaug.sources.folders.tables import may_have_labels
 from gpuaug.sources.folders.tree_checks import split_folders
 from gpuaug.sources.shards.columns import stored_name
 from gpuaug.sources.split_names import split_in
@@ -37,17 +37,22 @@ class FolderInput(Input):
     """The files of a folder, numbered through all its splits."""
 
     def __init__(
-        self, root: Path, classes: list[str] | None, only: str | None, members: Sequence[str]
+        self,
+        root: Path,
+        classes: list[str] | None,
+        labels: str | None,
+        members: Sequence[str],
+        only: str | None,
     ) -> None:
-        """`only` is "images" or "videos", for a tree that has both. `members` are ImageFolder's."""
+        """`only` is "images" or "videos", for a tree that has both. The rest is ImageFolder's."""
         self._root = root
         names = split_folders(root)
         if classes and set(names) <= set(classes):
             names = []
         if names:
-            trees = _split_trees(root, names, classes)
+            trees = _split_trees(root, names, classes, labels)
         else:
-            trees = [gpuaug.ImageFolder(root, classes=classes)]
+            trees = [gpuaug.ImageFolder(root, classes=classes, labels=labels)]
         self._trees = [_with_members(_of_one_kind(tree, only), members) for tree in trees]
         found = {name for tree in self._trees for name in tree.member_names()}
         if absent := [name for name in members if name.lower() not in found]:
@@ -120,41 +125,44 @@ def _label_in_file(record: Record) -> int:
 
 def _with_members(tree: gpuaug.ImageFolder, members: Sequence[str]) -> gpuaug.ImageFolder:
     """The tree as a Dataset reads it that asks for these members, and for all columns."""
-    try:
-        tree._tables.check()
-    except SettingsError as error:
-        raise SettingsError(f"{error} To pack without the table, rename it.") from None
-    return tree._taking([*members, *tree._tables.names])
+    tables = tree._tree.tables
+    if tables.fault:
+        raise SettingsError(f"{tables.fault} To pack without the table, rename it.")
+    return tree._taking([*members, *tables.names])
 
 
 def _split_trees(
-    root: Path, names: list[str], classes: list[str] | None
+    root: Path, names: list[str], classes: list[str] | None, labels: str | None
 ) -> list[gpuaug.ImageFolder]:
-    """A tree for each split, with the training split's classes if it has class folders."""
+    """A tree for each split, with the training split's classes if it has labels."""
     strays = [name for name in names if not split_in(name)] + list_folder(root, "", PICTURES).files
     if strays:
         raise SettingsError(
             f"{root} has splits, but {strays[0]!r} is not named for one. Rename or move it, or "
             "pack each folder by itself."
         )
-    paths = [root / name for name in names]
+    if classes == []:
+        return [gpuaug.ImageFolder(root / name, classes=[]) for name in names]
+    first = next((name for name in names if split_in(name).startswith("train")), names[0])
+    trees = {}
     if classes is None:
-        first = next((name for name in names if split_in(name).startswith("train")), names[0])
-        training = gpuaug.ImageFolder(root / first)
-        classes = training.classes
-        if not classes and training._is_labelled:  # By a table's numbers.
-            return [training if path.name == first else gpuaug.ImageFolder(path) for path in paths]
-        if not classes and any(class_folders(root / name) for name in names):
+        trees[first] = gpuaug.ImageFolder(root / first, labels=labels)
+        classes = trees[first].classes
+    for name in sorted(names - trees.keys()):
+        trees[name] = _other_split(root / name, classes, labels)
+        if trees[name].classes and not classes:
             raise SettingsError(
                 f"{root / first} has no class folders, but another split has. Pass --label none, "
                 "or pack each folder by itself."
             )
-    return [gpuaug.ImageFolder(path, classes=_classes_for(path, classes)) for path in paths]
+    return [trees[name] for name in names]
 
 
-def _classes_for(split: Path, classes: list[str]) -> list[str]:
-    """A split with neither class folders nor a table of labels has none."""
-    return classes if class_folders(split) or may_have_labels(split, []) else []
+def _other_split(path: Path, classes: list[str], labels: str | None) -> gpuaug.ImageFolder:
+    """Without class folders or the labels' column, a split has its .cls files or no labels."""
+    if class_folders(path) or has_column(path, [], labels or USUAL_COLUMN):
+        return gpuaug.ImageFolder(path, classes=classes or None, labels=labels)
+    return gpuaug.ImageFolder(path, classes=None if labels in (None, CLS_FILES) else [])
 
 
 def _of_one_kind(tree: gpuaug.ImageFolder, only: str | None) -> gpuaug.ImageFolder:

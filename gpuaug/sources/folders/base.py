@@ -15,6 +15,7 @@ from gpuaug.core.values.record import (
     Record,
     kind,
 )
+from gpuaug.samples.member_decoder import MemberDecoder
 from gpuaug.sources.folders.seeks import FolderSeeks
 from gpuaug.sources.limit import Limited, read_file
 
@@ -115,17 +116,26 @@ class FileList(Limited):
         """The source for a Dataset that asks for these members. It may be a copy."""
         return self
 
+    def _find_members(self, *, plain: bool) -> None:
+        """Do now what the first records need, or each of several threads would."""
+
+    def _plain_record(self, number: int, limit: int) -> FileRecord:
+        """As `_record`, but it may lack any member that has no bearing on the image or label."""
+        return self._record(number, limit)
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     def __getitem__(self, number: int) -> Any:
         """(the file's bytes, label), or without labels the bytes."""
-        record = self.read(range(len(self))[number])
+        number = range(len(self))[number]
+        is_own = type(self).read is FileList.read
+        record = self._plain_record(number, self._limit) if is_own else self.read(number)
         try:
             data = record.read(0)
+            return (data, MemberDecoder().label("cls", record["cls"])) if "cls" in record else data
         except Fault as fault:
             raise fault.at(record.shard, record.key) from fault.__cause__
-        return (data, int(record["cls"])) if "cls" in record else data
 
     def read(self, number: int) -> Record:
         return self._record(number, self._limit)

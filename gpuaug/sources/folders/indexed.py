@@ -26,6 +26,7 @@ class IndexedFolder(Source):
         self.classes = folder.classes or None
         self._reading = reading
         self._limit = reading.max_member_bytes
+        self._record = self._folder._plain_record if reading.plain else self._folder._record
 
     def __reduce__(self) -> tuple[Any, ...]:
         return IndexedFolder, (self._folder, self._reading)
@@ -37,12 +38,12 @@ class IndexedFolder(Source):
         return self._contents
 
     def read(self, number: int) -> Record:
-        record = self._folder._record(number, self._limit)
+        record = self._record(number, self._limit)
         record.use_seeks(self._seeks, number)
         return record
 
     def bulk_entries(self, numbers: list[int], members: Members) -> Entries | None:
-        if members.labels.member and not self._folder._has_plain_labels:
+        if members.labels.member and not self._has_plain_labels:
             return None
         wanted = np.array(numbers)
         keys = self._folder._keys_of(numbers)
@@ -75,10 +76,10 @@ class IndexedFolder(Source):
         return Entries(table[:count], keys[:count], (paths, seeks)) if count else None
 
     def sample_keys(self) -> Iterator[str]:
-        return self._folder.sample_keys()
+        return iter(self._folder._keys_of(list(range(len(self._folder)))))
 
     def member_names(self) -> Iterator[str]:
-        return self._folder.member_names()
+        return super().member_names() if self._reading.plain else self._folder.member_names()
 
     def data_stamp(self, numbers: Sequence[int]) -> Stamp:
         root = self._folder._root.resolve()
@@ -93,7 +94,12 @@ class IndexedFolder(Source):
 
     @cached_property
     def _contents(self) -> Contents:
+        self._folder._find_members(plain=self._reading.plain)
         return self._folder.scan()
+
+    @cached_property
+    def _has_plain_labels(self) -> bool:
+        return self._folder._has_plain_labels
 
     @cached_property
     def _seeks(self) -> FolderSeeks | None:

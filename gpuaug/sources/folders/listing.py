@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,11 +38,15 @@ class Listing(NamedTuple):
     def folders(self) -> list[Folder]:
         return [self.top, *chain(*self.trees)]
 
-    def without(self, keys: Collection[str]) -> "Listing":
-        def kept(folder: Folder) -> Folder:
-            return folder._replace(files=[key for key in folder.files if key not in keys])
+    def samples(self) -> tuple[list[str], list[int]]:
+        """The keys in torchvision's order, and where each of the `trees` ends among them."""
+        keys = [key for folder in self.folders for key in folder.files]
+        counts = [sum(len(folder.files) for folder in tree) for tree in self.trees]
+        return keys, list(accumulate(counts))
 
-        return Listing(self.noun, kept(self.top), [list(map(kept, tree)) for tree in self.trees])
+    def changed(self, change: Callable[[Folder], Folder]) -> "Listing":
+        trees = [list(map(change, tree)) for tree in self.trees]
+        return Listing(self.noun, change(self.top), trees)
 
 
 def list_tree(root: Path, classes: Sequence[str], videos_first: bool) -> Listing:
@@ -117,19 +121,20 @@ def holds_pictures(root: Path, path: str) -> bool:
 def class_folders(root: Path) -> list[str]:
     """The root's visible folders, or none if all pictures lie beside them, as by "annotations"."""
     names = visible_folders(root)
-    if [name.lower() for name in names] == [
-        "images",
-        "labels",
-    ]:  # YOLO's, if no picture is a label.
-        labels = list(walk(root, names[1], PICTURES))
-        if any(folder.others for folder in labels) and not any(folder.files for folder in labels):
-            return []
     is_flat = (
         names
         and list_folder(root, "", PICTURES).files
         and not any(holds_pictures(root, name) for name in names)
     )
-    return [] if is_flat else names
+    return [] if is_flat or _are_yolos(root, names) else names
+
+
+def _are_yolos(root: Path, names: list[str]) -> bool:
+    """Whether the folders are "images" and "labels", and the latter has files but no pictures."""
+    if [name.lower() for name in names] != ["images", "labels"]:
+        return False
+    labels = list(walk(root, names[1], PICTURES))
+    return any(folder.others for folder in labels) and not any(folder.files for folder in labels)
 
 
 @contextlib.contextmanager

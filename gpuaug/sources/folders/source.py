@@ -2,13 +2,11 @@
 
 import copy
 import hashlib
-import logging
 import os
-import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import accumulate, chain
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +21,21 @@ from gpuaug.sources.base import Contents
 from gpuaug.sources.classes import class_names
 from gpuaug.sources.folders import tree_checks
 from gpuaug.sources.folders.base import FileList, FileRecord, member_name
-from gpuaug.sources.folders.listing import (
-    PICTURES,
-    Listing,
-    class_folders,
-    list_tree,
-    visible_folders,
+from gpuaug.sources.folders.labels import (
+    CLS_FILES,
+    FOLDERS,
+    NOWHERE,
+    USUAL_COLUMN,
+    check_cls_files,
+    check_folders_agree,
+    has_column,
+    read_column,
 )
-from gpuaug.sources.folders.record import FolderRecord
-from gpuaug.sources.folders.same_stem import SameStem, yolo_classes
+from gpuaug.sources.folders.listing import PICTURES, class_folders, list_tree, visible_folders
+from gpuaug.sources.folders.record import FolderRecord, is_delivered
 from gpuaug.sources.folders.seeks import path_for
-from gpuaug.sources.folders.tables import Tables, label_in, may_have_labels
+from gpuaug.sources.folders.tree import Tree, only_samples
 from gpuaug.sources.storage.settings import local_path
-
-_FOUND_AGAIN = ("_listing", "_same_stem", "_tables")  # After unpickling, if they are needed.
-_FINDING = threading.Lock()  # Or each decode thread would read the tables.
-
-log = logging.getLogger("gpuaug")
 
 
 class ImageFolder(FileList):
@@ -58,9 +54,11 @@ class ImageFolder(FileList):
     A tree of videos is read alike, with `clip=`. torch's `random_split` and `Subset` divide either.
 
     Args:
-        root: A local folder. Without class folders, a table's column "label" gives the labels.
+        root: A local folder.
         classes: The class names in the order of their numbers. A class may lack its folder. The
-            default is the folders' names, sorted. `[]` takes all images of the tree, unlabelled.
+            default is the names, sorted. `[]` takes all images of the tree, unlabelled.
+        labels: Where the labels are: "folders", "cls" for .cls files, or a table's column. By
+            default they are found, a column by the name "label", and refused if two kinds differ.
         members: Pictures that belong to a sample and are none themselves, as "seg.png" for
             001.seg.png. A Dataset that is given the folder itself adds its fields and targets.
 
@@ -72,15 +70,15 @@ class ImageFolder(FileList):
     _videos_first = False  # Which it gives if it has both videos and images.
     _classes_given = False
     _members: tuple[str, ...] = ()
-    # If the labels are a table's: the number of each, and the root's folders that are no classes.
-    _numbers: dict[Any, int | None] | None = None
-    _plain_folders: Sequence[str] = ()
+    _labels_given = True
+    _column_labels: Integers | None = None  # Of all samples, if a table has them.
 
     def __init__(
         self,
         root: str | os.PathLike[str],
         *,
         classes: Iterable[str] | None = None,
+        labels: str | None = None,
         members: str | Sequence[str] = (),
     ) -> None:
         self._root = local_path("The folder of images", root)
@@ -88,56 +86,68 @@ class ImageFolder(FileList):
             os.scandir(self._root).close()
         except OSError as error:
             raise SettingsError(f"{self._root}: {error.strerror}.") from None
-        if not all(isinstance(name, str) for name in checks.items(members)):
-            raise SettingsError(
-                f'members must be names, as "seg.png", not {checks.shown(members)}.'
-            )
-        self._members = tuple(name.lower() for name in checks.items(members))
+        self._members = _member_names(members)
         self._classes_given = classes is not None
+        self._labels_given = labels is not None
         self.classes = class_folders(self._root) if classes is None else class_names(classes)
-        if self._take_table_labels():
-            if classes is None:
-                tree_checks.check_numbered_alike(self._root, self.classes, _table_classes)
+        # Where the labels are: FOLDERS, CLS_FILES, NOWHERE or a column.
+        self._labels = self._find_labels() if labels is None else self._checked_labels(labels)
+        # The folders that are listed, and for which `_files` has ends. Empty means all.
+        self._folders = self.classes
+        if self._labels not in (FOLDERS, NOWHERE):
+            tree_checks.check_given_classes(self._root, [])
+            self._folders = class_folders(self._root) if self._classes_given else self.classes
+            self.classes = self.classes if self._classes_given else []
+            self._take_column()
+            if classes is None and self.classes:
+                classes_of = partial(_training_classes, labels=labels)
+                tree_checks.check_numbered_alike(self._root, self.classes, classes_of)
         elif classes is None:
             tree_checks.check_found_classes(self._root, self.classes)
         else:
             tree_checks.check_given_classes(self._root, set(self.classes))
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
 
-    def _take_table_labels(self) -> bool:
-        """Number the classes by a table's column "label", if there is one and no class folders."""
-        folders = self.classes
-        if self._classes_given:
-            if not self.classes or not set(self.classes).isdisjoint(visible_folders(self._root)):
-                return False
-            folders = class_folders(self._root)
-        elif len(folders) > 1:
-            return False
-        if not may_have_labels(self._root, folders):
-            return False
-        tree_checks.check_given_classes(self._root, [])
-        listing = list_tree(self._root, folders, videos_first=False)
-        tables = Tables(self._root, listing.folders)
-        try:
-            tables.check()
-            found = tables.classes(self.classes if self._classes_given else None)
-        except SettingsError as error:
-            raise SettingsError(f"{error} For no labels, pass classes=[].") from None
-        if found is None:
-            return False
-        self._numbers, self.classes = found
-        self._plain_folders = folders
-        vars(self).update(_listing=listing, _tables=tables)
-        return True
+    def _find_labels(self) -> str:
+        if not self._classes_given:
+            folders = self.classes
+            are_classes = len(folders) > 1
+        elif self.classes:
+            folders = visible_folders(self._root)
+            are_classes = not set(folders).isdisjoint(self.classes)
+        else:
+            return NOWHERE
+        if not are_classes and has_column(self._root, folders, USUAL_COLUMN):
+            return USUAL_COLUMN
+        return FOLDERS if self.classes else CLS_FILES
 
-    @property
-    def box_classes(self) -> list[str]:
-        """The names in YOLO's classes.txt, in the order of their numbers. Empty without one."""
-        return yolo_classes(self._root)
+    def _checked_labels(self, labels: object) -> str:
+        if not isinstance(labels, str) or not labels.strip():
+            raise SettingsError(
+                f'labels must be "folders", "cls" or a column\'s name, not {checks.shown(labels)}. '
+                "For a list of labels, use gpuaug.Files(paths, labels)."
+            )
+        if self._classes_given and not self.classes:
+            raise SettingsError("classes=[] means no labels. Leave out either that or labels=.")
+        if labels.lower() == FOLDERS and not self.classes:
+            raise SettingsError(f'{self._root} has no class folders. Leave out labels="folders".')
+        return labels.strip().lower()
+
+    def _take_column(self) -> None:
+        """Read the labels and the classes' names, if a table has them."""
+        if self._labels not in (FOLDERS, CLS_FILES, NOWHERE):
+            found = read_column(self._tree, self._labels, self.classes or None)
+            self._column_labels, self.classes = found
 
     def __getstate__(self) -> dict[str, Any]:
         """Only plain values and arrays, so that a pickle outlives the internals."""
-        return {name: value for name, value in vars(self).items() if name not in _FOUND_AGAIN}
+        return {name: value for name, value in vars(self).items() if name != "_tree"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Earlier releases knew only the folders' labels."""
+        self._labels = FOLDERS if state["classes"] else NOWHERE
+        self._folders = state["classes"]
+        vars(self).update(state)
 
     def __str__(self) -> str:
         return str(self._root)
@@ -155,47 +165,48 @@ class ImageFolder(FileList):
         return Contents([len(self)], digest, [])
 
     def member_names(self) -> Iterator[str]:
-        same_stem, tables = self._annotations
-        names = same_stem.names | tables.names
-        if self._is_labelled:
-            names.add("cls")
-        elif self._classes_given:
-            names = {name for name in names if kind(name) != "cls"}
-        return chain(super().member_names(), names)
+        """Those of all samples."""
+        names = [*self._tree.same_stem.names, *self._tree.tables.names]
+        own = (name for name in names if is_delivered(name, self._labels))
+        return chain(super().member_names(), own)
+
+    def _find_members(self, *, plain: bool) -> None:
+        if len(self):
+            (self._plain_record if plain else self._record)(0, self._limit)
 
     def _record(self, number: int, limit: int) -> FileRecord:
-        keys, ends = self._files
-        key = keys[number]
-        same_stem, tables = self._annotations
-        values, files = tables.of(key)
-        files += same_stem.of(key)
-        label = None
-        if self._numbers is not None:
-            label = self._numbers.get(label_in(values))
-        elif self.classes:
-            label = bisect_right(ends, number)
-        if files and (self._is_labelled or self._classes_given):
-            files = [(name, path) for name, path in files if name != "cls"]
-        return FolderRecord(str(self), self._root, key, label, limit, values, files, tables)
+        # Class folders that nobody named as the labels agree with the usual column.
+        agree = self._labels == FOLDERS and not self._labels_given
+        column = USUAL_COLUMN if agree else self._labels
+        return FolderRecord(self._tree, number, self._label_of(number), self._labels, column, limit)
+
+    def _plain_record(self, number: int, limit: int) -> FileRecord:
+        if self._labels == CLS_FILES and self._tree.may_hold_labels:
+            return self._record(number, limit)
+        keys, _ = self._files
+        return FileRecord(str(self), self._root, keys[number], self._label_of(number), limit)
 
     def _keys_of(self, numbers: list[int]) -> list[str]:
         keys, _ = self._files
         return [keys[number] for number in numbers]
 
+    def _label_of(self, number: int) -> int | None:
+        if self._labels == FOLDERS:
+            _, ends = self._files
+            return bisect_right(ends, number)
+        label = NO_LABEL if self._column_labels is None else self._column_labels.item(number)
+        return None if label == NO_LABEL else label
+
     def _labels_of(self, numbers: Integers) -> Integers | None:
-        if self._numbers is not None:
-            return self._table_labels[numbers]
-        return self._class_ends.searchsorted(numbers, "right") if self.classes else None
+        if self._labels == FOLDERS:
+            return self._class_ends.searchsorted(numbers, "right")
+        return None if self._column_labels is None else self._column_labels[numbers]
 
     @property
-    def _is_labelled(self) -> bool:
-        return bool(self.classes) or self._numbers is not None
-
-    @cached_property
     def _has_plain_labels(self) -> bool:
-        if self._numbers is not None:
-            return NO_LABEL not in self._table_labels
-        return self._is_labelled or "cls" not in map(kind, self._annotations[0].names)
+        if self._labels == CLS_FILES:
+            return not self._tree.has_cls_files
+        return self._column_labels is None or NO_LABEL not in self._column_labels
 
     def _seek_path(self, cache_dir: Path, digest: str) -> Path:
         return path_for(cache_dir, str(self), digest)
@@ -214,80 +225,64 @@ class ImageFolder(FileList):
         keys, _ = vars(self).get("_files", ([], []))
         if keys and member_name(keys[0]) in VIDEO_EXTENSIONS:
             return self
-        return self._copy(_videos_first=True)
+        return self._with_other_samples(videos_first=True, members=self._members)
 
     def _taking(self, members: Sequence[str]) -> "ImageFolder":
-        added = [name.lower() for name in members if name.lower() not in self._members]
-        if not added or not (
-            any(kind(name) in PICTURES for name in added) or self._tables.pictures
-        ):
-            return self
-        return self._copy(
-            _members=(*self._members, *added), _listing=self._listing, _tables=self._tables
-        )
+        asked = (choice.strip(". ").lower() for name in members for choice in name.split(";"))
+        added = [name for name in asked if name not in self._members]
+        has_pictures = any(kind(name) in PICTURES for name in added)
+        if has_pictures or (added and not self._members and self._tree.further_files):
+            return self._with_other_samples(self._videos_first, (*self._members, *added))
+        return self
 
-    def _copy(self, **changes: Any) -> "ImageFolder":
-        """A copy that finds its samples anew."""
+    def _with_other_samples(self, videos_first: bool, members: tuple[str, ...]) -> "ImageFolder":
+        """A copy that lists the tree anew."""
         other = copy.copy(self)
-        for name in "_files", "_class_ends", "_table_labels", "_has_plain_labels":
-            vars(other).pop(name, None)
-        vars(other).update(changes)
+        other._videos_first = videos_first
+        other._members = members
+        vars(other).pop("_files", None)
+        vars(other).pop("_class_ends", None)
+        other._take_column()
         return other
 
-    @property
-    def _class_folders(self) -> Sequence[str]:
-        return self.classes if self._numbers is None else self._plain_folders
-
     @cached_property
-    def _listing(self) -> Listing:
-        return list_tree(self._root, self._class_folders, self._videos_first)
+    def _tree(self) -> Tree:
+        listing = list_tree(self._root, self._folders, self._videos_first)
+        if self._members:
+            listing = only_samples(self._root, listing, self._members)
+        tree_checks.check_listing(
+            self._root, listing, labelled=self._labels == FOLDERS, classes_given=self._classes_given
+        )
+        # A pickle keeps its samples, whatever the tree has gained since.
+        keys, ends = vars(self).get("_files") or listing.samples()
+        tree = Tree(self._root, keys, ends if self._folders else [], listing, self._members)
+        if self._labels == FOLDERS and not self._labels_given:
+            check_folders_agree(tree, self.classes)
+        if self._labels == CLS_FILES:
+            check_cls_files(tree, required=self._labels_given)
+        return tree
 
     @cached_property
     def _files(self) -> tuple[list[str], list[int]]:
-        """The keys in torchvision's order, and where each class ends among them."""
-        listing = self._listing
-        if self._members:
-            listing = listing.without(self._same_stem.pictures | self._tables.pictures)
-        by_folders = bool(self.classes) and self._numbers is None
-        tree_checks.check_listing(
-            self._root, listing, labelled=by_folders, classes_given=self._classes_given
-        )
-        keys = [key for folder in listing.folders for key in folder.files]
-        counts = [sum(len(folder.files) for folder in tree) for tree in listing.trees]
-        return keys, list(accumulate(counts)) if self._class_folders else []
+        """The keys in torchvision's order, and where each class ends among them. It is pickled."""
+        return self._tree.keys, self._tree.ends
 
     @cached_property
     def _class_ends(self) -> Integers:
         _, ends = self._files
         return np.array(ends)
 
-    @cached_property
-    def _table_labels(self) -> Integers:
-        assert self._numbers is not None
-        keys, _ = self._files
-        labels = (self._numbers.get(label_in(self._tables.of(key)[0])) for key in keys)
-        return np.array([NO_LABEL if label is None else label for label in labels], np.int64)
 
-    @cached_property
-    def _same_stem(self) -> SameStem:
-        return SameStem(self._root, self._listing.folders, self._members)
-
-    @cached_property
-    def _tables(self) -> Tables:
-        tables = Tables(self._root, self._listing.folders)
-        if tables.problem:
-            log.warning("A table is left out: %s", tables.problem)
-        return tables
-
-    @property
-    def _annotations(self) -> tuple[SameStem, Tables]:
-        with _FINDING:
-            return self._same_stem, self._tables
+def _member_names(members: object) -> tuple[str, ...]:
+    names = checks.items(members)
+    if not all(isinstance(name, str) for name in names):
+        raise SettingsError(f'members must be names, as "seg.png", not {checks.shown(members)}.')
+    return tuple(name.strip(". ").lower() for name in names)
 
 
-def _table_classes(root: Path) -> list[str]:
+def _training_classes(root: Path, labels: str | None) -> list[str]:
     """The classes of a training set that the user has not named, which may be unreadable."""
     try:
-        return ImageFolder(root).classes
+        return ImageFolder(root, labels=labels).classes
     except Error:
         return []
