@@ -17,7 +17,7 @@ def read_entries(content: Any, name: str) -> NDArray[Any]:
     try:
         numbers = np.atleast_1d(numbers_of(content, name))
     except Fault:
-        if isinstance(content, list | tuple) and any(map(_is_word, content)):
+        if isinstance(content, list | tuple) and any(isinstance(own, str) for own in content):
             problem = f"has text in its {name!r}, and Boxes carry numbers"
             advice = 'Take it as fields=, and pick from that by "kept"'
             raise Fault(problem, advice, skippable=False) from None
@@ -33,10 +33,6 @@ def read_entries(content: Any, name: str) -> NDArray[Any]:
     # An empty list has no type, and is most often one of classes.
     is_float = numbers.dtype.kind == "f" and (numbers.size or hasattr(content, "dtype"))
     return numbers.astype(np.float32 if is_float else np.int64)
-
-
-def _is_word(entry: Any) -> bool:
-    return isinstance(entry, str) and entry[:1].isalpha()
 
 
 def check_count(entries: NDArray[Any], boxes: NDArray[Any], name: str, boxes_name: str) -> None:

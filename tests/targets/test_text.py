@@ -172,6 +172,11 @@ def test_coordinates_and_carried_numbers_may_be_text():
         assert row["scores"].tolist() == [0.5]
 
 
+def test_a_carried_name_that_begins_like_a_number_is_text():
+    with pytest.raises(gpuaug.DataError, match=r"Boxes carry numbers.*fields="):
+        read([1, 2, 9, 9], Boxes(carry="signs"), signs=["50km"])
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [(["1", "2"], [1, 2]), ("1, 2", [1, 2]), ("1,0,1", [1, 0, 1]), ("9007199254740993", 2**53 + 1)],
