@@ -18,7 +18,7 @@ from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import Arrangement
 from gpuaug.core.values.spans import Moves
 from gpuaug.samples.labels import whole_number
-from gpuaug.sources.coco import is_as_stored
+from gpuaug.sources.coco import innermost, is_as_stored
 from gpuaug.sources.folders.files import Files
 from gpuaug.sources.storage.settings import local_path
 from gpuaug.targets.base import SpatialTarget, cut_like, sent_together
@@ -58,18 +58,30 @@ def open_file(given: str | os.PathLike[str], root: Any, *, masks: bool) -> Files
     return _files(samples, _usual_root(path) if root is None else root)
 
 
+def is_dataset(source: Any) -> bool:
+    """Whether it is a CocoDetection, or torch's Subset or ConcatDataset that begins with one."""
+    if isinstance(source, torch.utils.data.Subset | torch.utils.data.ConcatDataset) and len(source):
+        source, _ = innermost(source, 0)
+    return any(kind.__name__ == "CocoDetection" for kind in type(source).__mro__)
+
+
 def open_dataset(dataset: Any) -> Files:
-    """The images of torchvision's CocoDetection, in its order, as `open_file` gives a file's."""
-    if not is_as_stored(dataset):
-        raise SettingsError(
-            f"This {type(dataset).__name__} has transforms or code of its own, which the recipe "
-            "would not run. Pass the path of its annotation file, and its folder as root=."
-        )
-    samples = [
-        _sample(dataset.coco.imgs[number], number, dataset._load_target(number))
-        for number in dataset.ids
-    ]
-    return _files(samples, dataset.root)
+    """The images of what `is_dataset`, in its order, as `open_file` gives a file's."""
+    root = innermost(dataset, 0)[0].root
+    samples = []
+    for place in range(len(dataset)):
+        own, number = innermost(dataset, place)
+        if not is_as_stored(own):
+            raise SettingsError(
+                f"This {type(own).__name__} has transforms or code of its own, which the recipe "
+                "would not run. Pass the path of its annotation file, and its folder as root=."
+            )
+        image_id = own.ids[number]
+        sample = _sample(own.coco.imgs[image_id], image_id, own._load_target(image_id))
+        if own.root != root:
+            sample["file_name"] = str(Path(own.root, sample["file_name"]).absolute())
+        samples.append(sample)
+    return _files(samples, root)
 
 
 def _sample(image: dict[str, Any], number: int, objects: list[Any]) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def detr(
     objects = coco.CocoObjects(checks.flag("masks", masks))
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".json"):
         source = coco.open_file(source, options.pop("root", None), masks=masks)
-    elif any(kind.__name__ == "CocoDetection" for kind in type(source).__mro__):
+    elif coco.is_dataset(source):
         source = coco.open_dataset(source)
     resize = gpuaug.RandomShortestSize(
         _DETR_SIDES if train else _DETR_SIDES[-1], _DETR_LONGEST, rounding="detr"

@@ -35,7 +35,7 @@ def read(
     subclass's code.
     """
     key = str(number)
-    dataset, number = _innermost(dataset, number)
+    dataset, number = innermost(dataset, number)
     wrap = None
     if _is_from(dataset, "__getitem__", _WRAPPER_MODULE) and dataset.transforms is None:
         dataset, wrap = dataset._dataset, dataset._wrapper
@@ -54,7 +54,7 @@ def read(
 
 def hides_objects(dataset: Any, number: int) -> bool:
     """Whether the item is of a wrapper for v2 that gives every image only its id."""
-    inner, _ = _innermost(dataset, number)
+    inner, _ = innermost(dataset, number)
     is_wrapper = _is_from(inner, "__getitem__", _WRAPPER_MODULE)
     return is_wrapper and set(inner._target_keys or ()) == {"image_id"}
 
@@ -76,15 +76,15 @@ class _EncodedItem(ItemRecord):
         return Image.open(io.BytesIO(self._data)).convert("RGB")
 
 
-def _innermost(dataset: Any, number: int) -> tuple[Any, int]:
+def innermost(dataset: Any, number: int) -> tuple[Any, int]:
     """The dataset within torch's Subsets and ConcatDatasets that has an item, and its number."""
     if type(dataset) is Subset:
-        return _innermost(dataset.dataset, dataset.indices[number])
+        return innermost(dataset.dataset, dataset.indices[number])
     if type(dataset) is ConcatDataset:
         number = range(len(dataset))[number]
         place = bisect_right(dataset.cumulative_sizes, number)
         first = dataset.cumulative_sizes[place - 1] if place else 0
-        return _innermost(dataset.datasets[place], number - first)
+        return innermost(dataset.datasets[place], number - first)
     return dataset, number
 
 

@@ -230,6 +230,16 @@ def test_detr_takes_a_plain_coco_detection_and_bypasses_no_code(files):
             detr_targets(own)
 
 
+def test_detr_takes_subsets_of_coco_detections_in_several_folders(files):
+    root, path = files
+    (root / "more").mkdir()
+    expected = detr_targets(path)
+    (root / "3.jpg").rename(root / "more/3.jpg")
+    first, second = (datasets.CocoDetection(folder, path) for folder in (root, root / "more"))
+    source = Subset(first, [2, 0]) + Subset(second, [3])
+    assert detr_targets(source) == [expected[2], expected[0], expected[3]]
+
+
 def test_detr_reads_numbers_as_text_alike(files):
     _, path = files
     expected = detr_targets(path, masks=True)
