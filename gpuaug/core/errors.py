@@ -1,12 +1,16 @@
 """The errors that gpuaug raises, and how `on_error` skips those of bad samples and shards."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 NEEDS_CLIP = "Say which frames to take, as clip=gpuaug.Clip(frames=16, fps=4) does"
 # From this many failures on, a share of more than half means that the dataset is broken.
 _BROKEN_FROM = {"samples": 20, "shards": 4}
+# A rank may read only a shard or two for a long time, so a few bad ones say little of the rest.
+_EXCUSED_SHARDS = 8
+_WARNED_SAMPLES = 20  # Web data has millions of bad ones. Later warnings are totals.
 
 log = logging.getLogger("gpuaug")
 
@@ -105,25 +109,44 @@ def check_on_error(on_error: OnError) -> OnError:
 class Skipper:
     """Applies `on_error` to the failures of one pass. It runs on the consumer's thread."""
 
-    def __init__(self, on_error: OnError, unit: str) -> None:
+    def __init__(self, on_error: OnError, unit: str, *, shards: int = 0) -> None:
+        """`unit` is "samples" or "shards". Samples come from so many `shards`."""
         self._on_error = on_error
-        self._unit = unit  # "samples" or "shards".
+        self._unit = unit
+        self._excused_shards = min(shards // 2, _EXCUSED_SHARDS)
         self._seen = 0
         self._failed = 0
+        self._failed_by_shard: Counter[str | None] = Counter()
 
     def judge(self, errors: Sequence[DataError], out_of: int) -> None:
         """Raise or log each error. `out_of` is how many samples or shards were tried for them."""
+        self._seen += out_of
         for error in errors:
             if not self._skips(error):
                 raise error
-            log.warning("Skipped: %s", error.problem)
-        self._seen += out_of
-        self._failed += len(errors)
-        if errors and self._failed >= _BROKEN_FROM[self._unit] and 2 * self._failed > self._seen:
+            self._failed += 1
+            self._failed_by_shard[error.shard] += 1
+            self._log(error)
+        if errors and 2 * self._failed > self._seen and self._is_broken():
             raise Error(
                 f"{self._failed:,} of {self._seen:,} {self._unit} cannot be read, which is too "
                 f"many to skip. Check the data and the settings. The latest: {errors[-1].problem}"
             ) from errors[-1]
+
+    def _is_broken(self) -> bool:
+        """Whether most have failed, even without the failures of the worst few shards."""
+        excused = sum(count for _, count in self._failed_by_shard.most_common(self._excused_shards))
+        failed, seen = self._failed - excused, self._seen - excused
+        return failed >= _BROKEN_FROM[self._unit] and 2 * failed > seen
+
+    def _log(self, error: DataError) -> None:
+        if self._unit == "shards" or self._failed <= _WARNED_SAMPLES:
+            log.warning("Skipped: %s", error.problem)
+            return
+        log.debug("Skipped: %s", error.problem)
+        if self._failed.bit_count() == 1:  # Each time that the total has doubled.
+            total = f"{self._failed:,} of {self._seen:,}"
+            log.warning("Skipped %s samples so far. The log's DEBUG level names each.", total)
 
     def _skips(self, error: DataError) -> bool:
         if callable(self._on_error):

@@ -181,7 +181,7 @@ def _is_text(result: NDArray[Any]) -> bool:
 def _gather(
     results: Iterator[Result], source: Blended, on_error: OnError, fill: Any
 ) -> NDArray[Any]:
-    skipper = Skipper(on_error, "samples")
+    skipper = Skipper(on_error, "samples", shards=len(source.paths))
     filling = _as_result(fill)
     chunks = []
     chunk: list[NDArray[Any]] = []

@@ -121,6 +121,7 @@ class Wiring:
             self.feed.open(cursor, placement.threads),
             self.stage,
             on_error=self.settings.on_error,
+            shards=self.samples.shard_count,
             filler=self.settings.filler,
             threads=placement.threads,
             prefetch=placement.prefetch,

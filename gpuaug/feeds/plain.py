@@ -67,6 +67,11 @@ class PlainFeed(Feed):
     def damaged_shards(self) -> int:
         return self._damaged_shards
 
+    @property
+    def shard_count(self) -> int:
+        """A source without shards counts as one."""
+        return len(self._contents.counts)
+
     def schedule(self) -> Schedule:
         return self.batching.schedule(self._samples, runs_on=self._runs_on)
 

@@ -49,6 +49,7 @@ class Pipeline:
         stage: RowStage[Any],
         *,
         on_error: OnError,
+        shards: int,
         filler: str,
         threads: int,
         prefetch: int,
@@ -56,7 +57,7 @@ class Pipeline:
         self._pass = epoch_pass
         self._stage = stage
         self._skips = on_error != "raise"
-        self._skipper = Skipper(on_error, "samples")
+        self._skipper = Skipper(on_error, "samples", shards=shards)
         self._filler = filler
         self._threads = threads
         self._prefetch = prefetch

@@ -90,6 +90,23 @@ def test_a_broken_dataset_raises_even_when_skipping(tmp_path, bad, complaint):
         samples(photo_shard(tmp_path / "broken.tar", range(60), bad), on_error="skip")
 
 
+def test_shards_of_bad_samples_are_skipped_unless_they_are_most(tmp_path):
+    good = photo_shard(tmp_path / "good.tar", range(3))
+    bad = [photo_shard(tmp_path / f"{i}.tar", range(21), bad=range(21)) for i in range(2)]
+    assert samples([bad[0], good], on_error="skip") == numbered(range(3))
+    with pytest.raises(gpuaug.Error, match="too many to skip"):
+        samples([*bad, good], on_error="skip")
+
+
+def test_many_skipped_samples_are_warned_of_in_totals(tmp_path, caplog):
+    shard = photo_shard(tmp_path / "a.tar", range(80), bad=range(1, 80, 2))
+    with caplog.at_level("DEBUG", "gpuaug"):
+        samples(shard, batch_size=16, on_error="skip")
+    warned = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert len(warned) == 21 and warned[-1].startswith("Skipped 32 of 64 samples so far")
+    assert caplog.text.count("Skipped: ") == 40
+
+
 def test_a_few_bad_shards_are_skipped_and_most_are_not(tmp_path):
     good = photo_shard(tmp_path / "good.tar", range(3))
     bad = [write(tmp_path / f"{i}.tar", b"<html>") for i in range(4)]
