@@ -12,7 +12,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -90,17 +90,6 @@ def dataset(shards: list[str], rows: int, place: str, device: torch.device) -> g
     return gpuaug.Dataset(shards, rows, transform=steps, device=device, label=None, **settings)
 
 
-@contextlib.contextmanager
-def on_cores(count: int) -> Iterator[None]:
-    """Threads and processes that start meanwhile keep to them too."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[:count])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
 def throughput(shards: list[str], device: torch.device, options: argparse.Namespace) -> None:
     print(
         '\n| Cores | `"host"`, images/s | `"device"` | torchvision\'s decoder |\n'
@@ -112,7 +101,7 @@ def throughput(shards: list[str], device: torch.device, options: argparse.Namesp
     rate = partial(timing.rate, untimed=untimed, timed=options.batches, device=device, seconds=1.5)
     for cores in (count for count in CORES if count <= machine.threads()):
         settings = shards, rows, cores, device
-        with on_cores(cores):
+        with timing.on_cores(cores):
             rates = [rate(ours(*settings, backend="triton", decode_on=place)) for place in PLACES]
             rates.append(rate(torchvision(*settings), untimed=0, workers=readers(cores)))
         print(f"| {cores} | {' | '.join(f'{each:,.0f}' for each in rates)} |", flush=True)

@@ -8,6 +8,7 @@ which cancels a machine's drift.
 import argparse
 import contextlib
 import math
+import os
 import platform
 import shutil
 import statistics
@@ -48,6 +49,17 @@ def shards(given: str | None) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         more = [shutil.copyfile(path, f"{folder}/{i}.tar") for i, path in enumerate(paths * copies)]
         yield paths + more
+
+
+@contextlib.contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Threads and processes that start meanwhile keep to them too."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def rate(

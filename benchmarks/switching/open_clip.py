@@ -4,10 +4,12 @@ Photos have a shorter side of 256, and captions have 4 to 16 words, as the web's
 the tokenizer's own, with frequencies by Zipf's law. One in twenty is a code that it has to split.
 """
 
+import inspect
 import io
 import json
 from argparse import Namespace
 from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 import webdataset as wds
@@ -30,9 +32,12 @@ def prepare(options: Namespace) -> None:
     words = [word for word in words if word.isascii() and word.isalpha() and len(word) > 1]
     rng = np.random.default_rng(0)
     samples = peers.samples_of(options.paths)
-    for shard in range(options.threads):  # Each worker needs one.
+    # Each worker needs a shard, and would decode and then drop what does not fill a batch.
+    each = max(len(samples) // options.threads // options.batch_size, 1) * options.batch_size
+    photos = cycle(samples)
+    for shard in range(options.threads):
         with wds.TarWriter(str(options.folder / f"{shard:05d}.tar")) as writer:
-            for number, sample in enumerate(samples[shard :: options.threads]):
+            for number, sample in enumerate(islice(photos, each)):
                 ranks = len(words) ** rng.random(rng.integers(4, 17))
                 caption = " ".join(
                     words[int(rank) - 1] if rng.random() > 0.05 else rng.bytes(4).hex()
@@ -73,7 +78,8 @@ def theirs(options: Namespace) -> Batches:
     from open_clip_train.params import parse_args
 
     # Recent releases of webdataset mark each shard's end, which open_clip's reader does not expect.
-    data.tar_file_expander = partial(wds.tariterators.tar_file_expander, eof_value=None)
+    if "eof_value" in inspect.signature(data.tar_file_expander).parameters:
+        data.tar_file_expander = partial(wds.tariterators.tar_file_expander, eof_value=None)
     flags = f"--train-num-samples {10**9} --batch-size {options.batch_size}"
     args = parse_args([*flags.split(), "--train-data", options.pattern])
     vars(args).update(workers=options.threads, world_size=1, persistent_workers=False)
