@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import threading
 from collections import Counter
 from functools import partial
 
@@ -157,18 +158,28 @@ def test_a_streams_state_is_refused_where_laps_end_elsewhere(web):
         load(web, num_samples=16).load_state_dict(state)
 
 
-def test_a_weight_says_how_often_a_sources_samples_come(tmp_path):
+@pytest.mark.parametrize("weights", ["1::3", "0.01::0.03"])
+def test_a_weight_says_how_often_a_sources_samples_come(tmp_path, weights):
     large = write_shard(tmp_path / "a.tar", range(12), {})
     small = write_shard(tmp_path / "b.tar", range(12, 16), {})
-    seen = Counter(captions(load(f"{large}::{small}", weights="1::3", num_samples=48)))
+    seen = Counter(captions(load(f"{large}::{small}", weights=weights, num_samples=48)))
     assert seen == {f"photo {number}": 2 if number < 12 else 6 for number in range(16)}
 
 
 def test_a_tokenizer_may_give_a_mask_too(web):
-    (batch,) = load(gpuaug.Subset(web, [0, 1]), 2, with_mask, train=False)
-    assert list(batch) == ["image", "text", "text_valid"]
+    (batch,) = load(gpuaug.Subset(web, [0, 1]), 2, with_mask, train=False, fields="txt")
+    assert list(batch) == ["txt", "image", "text", "text_valid"]
+    assert batch["txt"] == ["photo 0", "photo 1"]
     assert batch["text"].tolist() == [[0], [1]]
     assert batch["text_valid"].tolist() == [[False], [True]]
+
+
+def test_the_loops_thread_does_not_tokenize(web):
+    def thread_of(texts):
+        return torch.tensor([[threading.get_native_id()]] * len(texts))
+
+    (batch,) = load(gpuaug.Subset(web, [0, 1]), 2, thread_of)
+    assert threading.get_native_id() not in batch["text"]
 
 
 @pytest.mark.parametrize(
@@ -176,10 +187,12 @@ def test_a_tokenizer_may_give_a_mask_too(web):
     [
         ({"tokenizer": "ViT-B-32"}, "get_tokenizer"),
         ({"tokenizer": dict.fromkeys}, "tensor of tokens, not a dict"),
+        ({"tokenizer": lambda texts: torch.ones(1, len(texts[0]))}, "fixed length"),
         ({"caption": "json:"}, "caption must be"),
-        ({"weights": "1::2"}, "2 weights"),
-        ({"weights": "1,2"}, "weights must be"),
-        ({"weights": "1", "resample": True}, "no resample"),
+        ({"weights": "1::2", "num_samples": 8}, "2 weights"),
+        ({"weights": "1,2", "num_samples": 8}, "weights must be"),
+        ({"weights": "1", "num_samples": 8, "resample": True}, "no resample"),
+        ({"weights": "1"}, "pass num_samples"),
         ({"train": False, "num_samples": 8}, "each sample once"),
         ({"num_samples": 4, "accum_freq": 2}, "no step"),
         ({"num_samples": 99, "accum_freq": 11}, "40 samples, and a step compares 44"),
