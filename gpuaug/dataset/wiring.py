@@ -16,6 +16,7 @@ from gpuaug.core.values.batch_step import AddFields, BatchContext
 from gpuaug.core.values.geometry import Size
 from gpuaug.dataset.settings import Settings
 from gpuaug.dataset.shapes import check_buckets
+from gpuaug.decode.base import Decoder
 from gpuaug.feeds.base import Feed
 from gpuaug.feeds.opening import feed_of
 from gpuaug.feeds.plain import Ordering, PlainFeed
@@ -70,7 +71,9 @@ class Wiring:
         return cls._around(samples, settings)
 
     @classmethod
-    def _around(cls, samples: PlainFeed, settings: Settings) -> "Wiring":
+    def _around(
+        cls, samples: PlainFeed, settings: Settings, decoder: Decoder | None = None
+    ) -> "Wiring":
         check_buckets(settings.plan, settings.rendering.layout, samples.buckets)
         layout = settings.rendering.layout
         targets = Targets(settings.targets, settings.decoding, settings.plan, layout)
@@ -79,7 +82,8 @@ class Wiring:
         if plan := settings.plan:
             kind = LaidOutStage if settings.rendering.layout else ImageStage
             parts = plan, settings.decoding, settings.rendering, samples
-            images = kind(*common, *parts, gives_offsets=settings.gives_offsets)
+            decoder = decoder or settings.decoding.decoder(plan.converter)
+            images = kind(*common, *parts, decoder=decoder, gives_offsets=settings.gives_offsets)
         inner = images or FieldStage(*common)
         feed, stage = with_cooking(
             samples, inner, settings.cooking, settings.reading, settings.on_error
@@ -88,7 +92,10 @@ class Wiring:
 
     def with_plan(self, plan: Plan) -> "Wiring":
         """A wiring that stands at the same place in the same data, for another transform."""
-        wiring = self._around(self.samples, self.settings.with_plan(plan))
+        assert self.images and self.settings.plan
+        decodes_alike = plan.converter == self.settings.plan.converter
+        decoder = self.images.decoder if decodes_alike else None  # It has the decoded cache.
+        wiring = self._around(self.samples, self.settings.with_plan(plan), decoder)
         if isinstance(wiring.feed, PackingFeed) and isinstance(self.feed, PackingFeed):
             wiring.feed.places = self.feed.places
         return wiring
@@ -98,12 +105,7 @@ class Wiring:
         wiring, before = self, self.settings.plan
         if before and (plan := self.settings.plan_for(transform)):
             # A function's changes cannot be seen, so a size that it decides is found anew.
-            keeps_size = (
-                self.settings.sizes_vary
-                or before.sizes
-                or before.is_traceable
-                or self.settings.reading.keeps_images
-            )
+            keeps_size = self.settings.sizes_vary or before.sizes or before.is_traceable
             if not keeps_size or plan.description != before.description:
                 wiring = self.with_plan(plan)
         if (mix := as_mix(self.settings.asked_mix)) != self.settings.mix:

@@ -26,6 +26,7 @@ from gpuaug.core.values.batch_step import ImageShape
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.layouts import arrange
 from gpuaug.core.values.record import Record
+from gpuaug.decode.base import Decoder
 from gpuaug.decode.decoding import Decoding
 from gpuaug.feeds.base import Assignment, Feed, Pass
 from gpuaug.pipeline.decode_choice import DecodeChoice
@@ -57,12 +58,13 @@ class ImageStage(RecordStage[ImageRows]):
         rendering: Rendering,
         feed: Feed,
         *,
+        decoder: Decoder,
         gives_offsets: bool,
     ) -> None:
         """`feed` tells of the buckets. `gives_offsets` asks for the field crop_offsets."""
         super().__init__(source, members, targets, placement)
         self._reader = RunReader(source, members, snug=self.has_layout)
-        self._decoder = decoding.decoder(plan.converter)
+        self._decoder = decoder
         self._drawing = self._drawing_kind(
             plan, self._decoder, decoding, targets, feed, rendering.layout
         )
@@ -76,6 +78,10 @@ class ImageStage(RecordStage[ImageRows]):
     def __getstate__(self) -> dict[str, Any]:
         """A copy may live in another process, so it makes its own backend."""
         return vars(self) | {"_backend": None}
+
+    @property
+    def decoder(self) -> Decoder:
+        return self._decoder
 
     def image_shapes(self, bucket: Size | None = None) -> list[ImageShape]:
         frames = self._decoder.frames

@@ -66,12 +66,15 @@ def test_the_change_waits_for_the_next_iterator_and_reaches_a_copy(small):
     assert side(pickle.loads(pickle.dumps(data))) == side(data) == 32
 
 
-def test_an_unchanged_transform_keeps_the_decoded_cache(small):
+def test_only_another_to_rgb_empties_the_decoded_cache(small):
     transform = transforms.Compose([transforms.Resize((16, 16)), transforms.RandomPerspective()])
     data = load(small, transform=transform, decoded_cache_size="10 MB")
-    wiring = data._wiring
-    list(data), list(data)
-    assert data._wiring is wiring
+    hits = []
+    crop = gpuaug.CenterCrop(8)
+    for data.transform in transform, transform, [crop], [gpuaug.ToRGB(background=9), crop]:
+        list(data)
+        hits.append(data.stats()["cache_hits"] - sum(hits))
+    assert [count >= len(data.dataset) for count in hits] == [False, True, True, False]
 
 
 def test_another_librarys_mix_that_is_changed_in_place_is_followed(small):
