@@ -135,7 +135,7 @@ def as_asked(targets: Mapping[str, Target], plan: Plan | None) -> dict[str, Targ
 
 
 def _boxes_as_asked(boxes: Boxes, plan: Plan) -> Boxes:
-    asked = box_steps.combined(plan.steps, boxes.min_size)
+    asked = box_steps.combined(plan.steps, boxes.output_format or boxes.format, boxes.min_size)
     own = "cxcywh" if boxes.output_format == "yolo" else boxes.output_format
     if own and asked.format not in (None, own):
         raise SettingsError(

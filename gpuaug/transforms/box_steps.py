@@ -31,15 +31,16 @@ class BoxStep(Step):
         return self.min_size > min_size or self.min_area > min_size**2
 
 
-def combined(views: Sequence[Sequence[Step]], min_size: float) -> BoxStep:
-    """All that the views' steps ask of a Boxes target, whose own least side is `min_size`."""
-    first, *others = (_combined(steps, min_size) for steps in views)
-    if any(other != first for other in others):
+def combined(views: Sequence[Sequence[Step]], format: str, min_size: float) -> BoxStep:
+    """All that the views' steps ask of a Boxes target with this output format and least side."""
+    asked = [_combined(steps, min_size) for steps in views]
+    effects = {(v.format or format, v.min_size, max(v.min_area, v.min_size**2)) for v in asked}
+    if len(effects) > 1:
         raise SettingsError(
             "The views differ in their steps for boxes, and share their Boxes. Put those steps "
             "after Views: [Views(...), SanitizeBoundingBoxes()]."
         )
-    return first
+    return asked[0]
 
 
 def _combined(steps: Sequence[Step], min_size: float) -> BoxStep:

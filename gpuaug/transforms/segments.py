@@ -5,14 +5,15 @@ leaves an 8-bit image for the next.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from gpuaug.core.errors import SettingsError
 from gpuaug.core.values.geometry import Size
 from gpuaug.core.values.step import Phase
 from gpuaug.transforms.colour.base import PixelStep
-from gpuaug.transforms.colour.jitter import Grayscale
+from gpuaug.transforms.colour.jitter import Grayscale, RandomGrayscale
 from gpuaug.transforms.geometric.base import GeometricStep
 from gpuaug.transforms.geometric.detection import RandomIoUCrop
 from gpuaug.transforms.geometric.obstacles import obstacle
@@ -20,6 +21,7 @@ from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import PerImage, Wrapped
 from gpuaug.transforms.step import ON_THE_BATCH, Step
 
+_GREYS = Grayscale(1), Grayscale(3), RandomGrayscale(1)  # The last is torchvision's Grayscale(3).
 _COST = (
     "JPEG decoding and the steps before it then run on the CPU, one image at a time, which can "
     "take several times as many cores."
@@ -57,18 +59,24 @@ def split(steps: Sequence[Step]) -> list[Segment]:
 
 
 def _with_grey_late(steps: Sequence[Step]) -> list[Step]:
-    """The steps, with a Grayscale() moved after the crops and resizes that follow it.
+    """The steps, with a Grayscale that is the first colour step moved after the geometry.
 
     A luma is a weighted sum, as a resized pixel is, so their order changes only how values are
     rounded, and how a filter's overshoots are clamped.
     """
-    ordered = list(steps)
-    for place in range(1, len(ordered)):
-        grey, step = ordered[place - 1 : place + 1]
-        pads_grey = isinstance(step, GeometricStep) and len(set(step.padding_style.fill)) == 1
-        if grey == Grayscale() and (pads_grey or step.commutes):
-            ordered[place - 1 : place + 1] = step, grey
-    return ordered
+    first = next((step for step in steps if isinstance(step, PixelStep)), None)
+    if first is None or first not in _GREYS:
+        return list(steps)
+    place = steps.index(first)
+    passed = list(takewhile(partial(_may_precede, first), steps[place + 1 :]))
+    return [*steps[:place], *passed, first, *steps[place + 1 + len(passed) :]]
+
+
+def _may_precede(grey: PixelStep, step: Step) -> bool:
+    if not isinstance(step, GeometricStep):
+        return step.commutes
+    begins_a_pass = step.splits and grey.channels_after(3) == 3  # Moving would change its draws.
+    return len(set(step.padding_style.fill)) == 1 and not begins_a_pass
 
 
 def _obstacle(segment: Segment, step: GeometricStep) -> Step | None:

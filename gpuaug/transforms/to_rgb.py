@@ -65,7 +65,8 @@ def converter_for(views: Sequence[Sequence[Step]]) -> Converter:
     if len(found) > 1:
         raise SettingsError(
             "The views differ in their ToRGB, and they share one decode. Put one ToRGB before "
-            "Views: [ToRGB(...), Views(...)]."
+            "Views: [ToRGB(...), Views(...)]. A processor's do_convert_rgb is "
+            "ToRGB(background=255)."
         )
     step: Any = found.pop()
     return Converter(step.value_range, step.background, step.drop_extras)

@@ -125,6 +125,21 @@ def test_augment_sees_a_change_to_a_wrapped_step(lib):
     assert torch.equal(augment(list(IMAGES)), 255 - inverted)
 
 
+def test_the_decoded_cache_outlasts_an_epoch(lib, small):
+    data = load(small, transform=lib.RandomCrop(8, 8), decoded_cache_size="10 MB")
+    list(data), list(data)
+    assert data.stats()["cache_hits"] >= len(data.dataset)
+
+
+def test_a_subclass_that_takes_an_image_is_a_plain_function(lib):
+    class Adapted(lib.Compose):
+        def __call__(self, image):
+            return super().__call__(image=np.array(image))["image"]
+
+    augment = gpuaug.Augment(gpuaug.PerImage(Adapted([lib.InvertImg(p=1)])), dtype=torch.uint8)
+    assert np.array_equal(augment(list(IMAGES)).permute(0, 2, 3, 1), 255 - IMAGES)
+
+
 def test_a_used_augment_pickles(lib):
     augment = gpuaug.Augment(lib.Compose([lib.Transpose(p=1), lib.Normalize()]))
     images = augment(list(IMAGES))

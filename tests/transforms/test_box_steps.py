@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 import torch
+from PIL import ImageOps
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -51,10 +52,32 @@ def test_a_stricter_boxes_target_still_applies():
 
 
 @pytest.mark.parametrize(
+    "steps",
+    [
+        [v2.RandomChoice([v2.Compose([CROP, SANITIZE]), CROP])],
+        [gpuaug.Views([CROP, SANITIZE, v2.ConvertBoundingBoxFormat("XYWH")], [CROP])],
+        [SANITIZE, gpuaug.ToRGB(), CROP],
+    ],
+    ids=["nested", "in one view", "first"],
+)
+def test_steps_that_agree_with_the_target_may_stand_anywhere(steps):
+    (batch,) = dataset(steps, min_size=4)
+    rows = batch.targets["boxes"]
+    (row,) = rows[0] if isinstance(batch.images, list) else rows
+    assert row["classes"].tolist() == [0, 2, 4]
+
+
+def test_a_box_step_between_two_functions_moves_no_draw():
+    first, *rest = v2.Lambda(ImageOps.invert), v2.Lambda(ImageOps.flip), v2.RandomCrop(8)
+    found = gpuaug.Augment([first, SANITIZE, *rest])([picture(0)], seed=0)
+    assert torch.equal(found, gpuaug.Augment([first, *rest])([picture(0)], seed=0))
+
+
+@pytest.mark.parametrize(
     ("steps", "complaint"),
     [
         ([SANITIZE, CROP], "Move it after CenterCrop"),
-        ([v2.RandomChoice([v2.Compose([CROP, SANITIZE]), CROP])], "Move that to the end"),
+        ([v2.RandomChoice([v2.Compose([CROP, SANITIZE]), CROP])], "Move it after RandomChoice"),
         ([gpuaug.Views([CROP, SANITIZE], [CROP])], "Put those steps after Views"),
         ([v2.ConvertBoundingBoxFormat("XYWHR")], "xywhr"),
     ],

@@ -295,7 +295,7 @@ def test_a_wrong_result_is_refused(small, step, complaint):
         ([v1.ToTensor(), gpuaug.PerImage(abs)], "Move it before ToTensor"),
         ([gpuaug.Normalize(), abs], "any later Normalize"),
         ([gpuaug.Grayscale(), gpuaug.PerImage(abs)], "Move abs before Grayscale"),
-        ([v1.Grayscale(3), v1.Resize(8)], "has Grayscale before Resize.*Move Grayscale after"),
+        ([v1.ColorJitter(1), v1.Resize(8)], "ColorJitter before Resize.*Move ColorJitter after"),
         ([v2.Grayscale(3), gpuaug.ToRGB()], "has Grayscale before"),
         ([gpuaug.PerImage(abs), gpuaug.ToRGB()], "Move ToRGB to the start"),
         ([RESIZE, v2.MixUp(num_classes=3)], "mix="),

@@ -71,6 +71,16 @@ def test_timms_own_to_tensor_does_not_scale(timm):
     assert_fused_within(0.1, v1.Compose([v1.CenterCrop(8), timm.transforms.ToTensor()]))
 
 
+def test_steps_that_cannot_be_fused_as_they_stand_are_called(timm):
+    for steps in (
+        [timm.ResizeKeepRatio((24, 24), interpolation="hamming"), v1.CenterCrop(24)],
+        [v1.ColorJitter((0.5, 0.5)), timm.CenterCropOrPad(50)],
+    ):
+        pipeline = v1.Compose([*steps, v1.ToTensor()])
+        right = torch.stack([pipeline(image) for image in IMAGES])
+        torch.testing.assert_close(gpuaug.Augment(pipeline)(IMAGES), right, rtol=0, atol=1.01 / 255)
+
+
 def test_a_random_resize_keep_ratio_is_called_as_it_is(timm):
     (function,) = Plan([timm.ResizeKeepRatio(24, random_scale_prob=0.5)]).functions
     assert function.name == "ResizeKeepRatio"

@@ -200,6 +200,24 @@ def test_any_other_function_is_kept(function):
     assert Plan([v1.Lambda(function)]).functions
 
 
+@pytest.mark.parametrize(
+    "first", [v1.ColorJitter((0.5, 0.5)), v1.Resize(30)], ids=["colour", "size"]
+)
+def test_such_a_function_is_called_where_it_parts_what_one_pass_cannot_do(first, caplog):
+    pipeline = v1.Compose([first, v1.Lambda(lambda x: x), v1.Resize(8), v1.ToTensor()])
+    (found,) = gpuaug.Augment(pipeline)([picture(0)])
+    assert (found - pipeline(picture(0))).abs().max() <= 1.01 / 255
+    assert "Without that call, transform" in caplog.text
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_grayscale_may_stand_before_the_geometry(channels):
+    steps = [v1.Grayscale(channels), v1.Resize(16), v1.Pad(2, fill=70), v1.ToTensor()]
+    assert not Plan(steps).has_host_segments
+    (found,) = gpuaug.Augment(steps)([picture(0)])
+    torch.testing.assert_close(found, v1.Compose(steps)(picture(0)), rtol=0, atol=2 / 255)
+
+
 def test_grayscale_before_padding_in_a_colour_is_refused():
     with pytest.raises(gpuaug.SettingsError, match="Move Grayscale after Pad"):
         Plan([gpuaug.Grayscale(), gpuaug.Pad(2, fill=(255, 0, 0))])

@@ -15,7 +15,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.libraries.classes import library_class, plain_name
 from gpuaug.transforms.libraries.items import Twin, to_floats, to_tensor
 from gpuaug.transforms.normalize import Normalize
-from gpuaug.transforms.per_image import Chain, PerImage, name_of
+from gpuaug.transforms.per_image import Chain, PerImage, name_of, required_arguments
 from gpuaug.transforms.step import ON_THE_BATCH, Step
 
 _MODULE = "albumentations."
@@ -72,11 +72,12 @@ class Albumented(PerImage):
 
 
 def owns(item: Any) -> bool:
-    return library_class(item, _MODULE) is not None
+    """A subclass that takes its image as an argument, and not by keyword, is a plain function."""
+    return library_class(item, _MODULE) is not None and not required_arguments(item)
 
 
 def is_group(item: Any) -> bool:
-    return _is_a(item, "Compose")
+    return _is_a(item, "Compose") and owns(item)
 
 
 def translate(item: Any) -> Sequence[Any] | None:
@@ -152,13 +153,14 @@ def _check_callable(step: Any) -> None:
     if any(_is_a(step, name) for name in _CONVERSIONS):
         _refuse(
             step,
-            "it is a subclass, or acts on only some images. Put the plain step at the end, with "
-            "p=1, in a Compose whose p is 1 too",
+            "it is a subclass, is in a ReplayCompose, or acts on only some images. Put the plain "
+            "step at the end, with p=1, in a plain Compose whose p is 1 too",
         )
     if any(_is_a(step, name) for name in _NEED_TARGETS):
         _refuse(step, "it needs boxes or a mask, and gets only the image. Take it out")
     if _is_a(step, "ToGray") and step.num_output_channels != 3:
-        _refuse(step, "its result must be RGB. Put gpuaug.Grayscale() just before Normalize")
+        remedy = "End the pipeline before it, and pass [pipeline, gpuaug.Grayscale(), later steps]"
+        _refuse(step, f"its result must be RGB. {remedy}")
     if needed := [name for name in step.targets_as_params if name != "image"]:
         _refuse(step, f"it needs {needed[0]!r}, and gets only the image. Take it out")
 

@@ -18,6 +18,7 @@ class Twin:
     read: Callable[[Reader], Sequence[Step]]
     takes: ImageType | None = None  # Unless None, it tells what the steps before it are handed.
     may_be_called: bool = False  # For each image, if its settings cannot be fused.
+    is_optional: bool = False  # It is also called if its steps would be refused where it stands.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Conversion:
     item: Any
     gives: Callable[[ImageType], ImageType]
     takes: ImageType = ImageType.UNKNOWN
+
+
+def optional(item: Any, read: Callable[[Reader], Sequence[Step]] = lambda _: ()) -> Twin:
+    """A transform that is fused wherever it can be, and else called. By default it does nothing."""
+    return Twin(item, read, is_optional=True)
 
 
 def to_tensor(item: Any) -> Conversion:

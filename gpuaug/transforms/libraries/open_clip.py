@@ -7,7 +7,7 @@ from gpuaug.core.errors import SettingsError
 from gpuaug.transforms.colour.containers import RandomApply
 from gpuaug.transforms.libraries import timm
 from gpuaug.transforms.libraries.classes import plain_name
-from gpuaug.transforms.libraries.items import Twin, to_floats
+from gpuaug.transforms.libraries.items import optional, to_floats
 
 _MODULE = "open_clip.transform"
 
@@ -15,11 +15,11 @@ _MODULE = "open_clip.transform"
 def translate(item: Any) -> Sequence[Any] | None:
     name = plain_name(item, _MODULE, unwrappable=("MaybeToTensor",))
     if (name == "MaybeConvertMode" and item.mode == "RGB") or _converts_to_rgb(item):
-        return []
+        return [optional(item)]
     if name == "MaybeToTensor":
         return [to_floats(item, scale=True)]
     if name in ("color_jitter", "gray_scale"):
-        return [Twin(item, lambda reader: [RandomApply(reader.read_nested([item.transf]), item.p)])]
+        return [optional(item, lambda r: [RandomApply(r.read_nested([item.transf]), item.p)])]
     if name in ("NaFlexTransformFactory", "NaFlexEvalTransformFactory"):
         first = ".transforms[0]" if "Eval" in name else ""  # The second is Patchify.
         raise SettingsError(

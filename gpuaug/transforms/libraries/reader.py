@@ -6,6 +6,7 @@ each image, or else refused.
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from gpuaug.core import checks
@@ -17,7 +18,10 @@ from gpuaug.transforms.libraries.items import FLOATS, TENSORS, Conversion, Twin
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.per_image import Chain, PerImage, Wrapped, name_of, required_arguments
 from gpuaug.transforms.processor import ProcessorStart, joined
+from gpuaug.transforms.segments import split
 from gpuaug.transforms.step import ON_THE_BATCH, AmbiguousInput, ImageType, Step
+from gpuaug.transforms.to_rgb import ToRGB
+from gpuaug.transforms.view_plan import ViewPlan
 
 # For an item of its library, each returns the steps, Twins and Conversions that do the same, or
 # raises SettingsError. For any other item it returns None. torchvision comes last, since the others
@@ -73,10 +77,23 @@ def check(item: Any, *, alone: bool = False) -> None:
 
 
 def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
-    """gpuaug's steps for a flat list that may mix them with other libraries'."""
+    """gpuaug's steps for a flat list that may mix them with other libraries'.
+
+    A call ends a pass, so [ColorJitter, Lambda, RandomCrop] works only if its Lambda is called,
+    even one that does nothing. A pipeline that is refused is therefore read again, with such calls.
+    """
     items = _translated(items)
+    try:
+        return _checked_steps(items, as_levels)
+    except SettingsError as error:
+        with suppress(SettingsError):
+            return _checked_steps(items, as_levels, refusal=str(error))
+        raise
+
+
+def _checked_steps(items: Sequence[Any], as_levels: bool, refusal: str = "") -> tuple[Step, ...]:
     # The first conversion tells what the steps before it are handed.
-    reader = _PipelineReader(next(filter(None, map(_takes, items)), ImageType.UNKNOWN))
+    reader = _PipelineReader(next(filter(None, map(_takes, items)), ImageType.UNKNOWN), refusal)
     converted = reader.read(items)
     if reader.image_type is ImageType.BYTES and not as_levels:
         raise SettingsError(
@@ -84,7 +101,10 @@ def convert(items: Sequence[Any], as_levels: bool) -> tuple[Step, ...]:
             "or end it with ToDtype(torch.float32, scale=True). In albumentations, put ToFloat() "
             "before ToTensorV2."
         )
-    return joined([*converted, *reader.scaling()])
+    steps = joined([*converted, *reader.scaling()])
+    for segment in split(steps):
+        ViewPlan(segment.steps, as_levels=False, incoming=segment.incoming)  # It checks the order.
+    return steps
 
 
 def _translation(item: Any) -> Sequence[Any] | None:
@@ -117,7 +137,10 @@ def _runs_by_itself(item: Any) -> bool:
 class _PipelineReader:
     """Converts a pipeline, and tracks the type of image that torchvision would hand each step."""
 
-    def __init__(self, image_type: ImageType) -> None:
+    def __init__(self, image_type: ImageType, refusal: str) -> None:
+        """With a `refusal`, which says why they cannot be fused, optional Twins are called."""
+        self._refusal = refusal
+        self._box_steps: list[Step] = []  # Those inside the item that is being read.
         self.image_type = image_type
         self.range_is_assumed = image_type is ImageType.FLOATS
         self._tensors_are_assumed = image_type in TENSORS  # Only from what a later step takes.
@@ -125,12 +148,10 @@ class _PipelineReader:
     def read(self, items: Sequence[Any]) -> list[Step]:
         converted: list[Step] = []
         for item in items:
-            for step in self._fused_or_wrapped(item):
-                last = converted[-1] if converted else None
-                if isinstance(last, PerImage) and (both := last.joined(step)):
-                    converted[-1] = both
-                else:
-                    converted.append(step)
+            self._box_steps = []
+            steps = self._fused_or_wrapped(item)
+            for step in *self._box_steps, *steps:
+                converted = _followed_by(converted, step)
         return converted
 
     def read_nested(self, items: Iterable[Any]) -> list[Step]:
@@ -138,16 +159,21 @@ class _PipelineReader:
         for item in inner:
             if _takes(item):
                 raise SettingsError(f"it holds {name_of(item.item)}. Move that out of it.")
+            if self._is_called(item):
+                raise SettingsError(self._refusal)
             if not isinstance(item, Step | Twin):
                 check(item)
                 raise SettingsError(f"it holds {name_of(item)}.")
         steps = [step for item in inner for step in self._fused(item)]
-        for step in steps:
-            if isinstance(step, BoxStep) and (step.format or step.is_stricter_than(1)):
-                raise AmbiguousInput(f"it holds {step.name}. Move that to the end of transform.")
+        self._box_steps += [step for step in steps if isinstance(step, BoxStep)]
         return [step for step in steps if not isinstance(step, BoxStep)]
 
+    def _is_called(self, item: Any) -> bool:
+        return bool(self._refusal) and isinstance(item, Twin) and item.is_optional
+
     def _fused_or_wrapped(self, item: Any) -> list[Step]:
+        if self._is_called(item):
+            return [_wrap(item.item, self.image_type, f"Without that call, {self._refusal}")]
         if not isinstance(item, Step | Twin | Conversion):
             if self._tensors_are_assumed:
                 _refuse_unclear(item)
@@ -212,6 +238,18 @@ class _PipelineReader:
         scaling = self.scaling()
         self.image_type = ImageType.FLOATS
         return [*scaling, step]
+
+
+def _followed_by(steps: list[Step], step: Step) -> list[Step]:
+    """The steps and one more. Neighbours share a call if they can, and no BoxStep parts them."""
+    if not steps:
+        return [step]
+    *earlier, last = steps
+    if isinstance(last, BoxStep) and isinstance(step, PerImage | ToRGB):
+        return [*_followed_by(earlier, step), last]
+    if isinstance(last, PerImage) and (both := last.joined(step)):
+        return [*earlier, both]
+    return [*steps, step]
 
 
 def _check_wrappable(item: Any) -> None:

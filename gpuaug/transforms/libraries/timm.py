@@ -16,7 +16,14 @@ from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.keep_ratio import ResizeKeepRatio
 from gpuaug.transforms.geometric.resizes import RandomResizedCrop
 from gpuaug.transforms.libraries.classes import plain_name
-from gpuaug.transforms.libraries.items import TENSORS, Conversion, Twin, to_floats, to_tensor
+from gpuaug.transforms.libraries.items import (
+    TENSORS,
+    Conversion,
+    Twin,
+    optional,
+    to_floats,
+    to_tensor,
+)
 from gpuaug.transforms.policies.timm import FULL, TimmPolicy
 from gpuaug.transforms.retouch.warp import interpolation_of
 from gpuaug.transforms.step import ImageType, Reader, Step, fill_of
@@ -37,7 +44,7 @@ def translate(item: Any) -> Sequence[Any] | None:
     if name == "RandomErasing":
         return [Twin(item, lambda reader: [_erasing(item).for_type(reader.image_type)])]
     if name in ("ResizeToSequence", "RandomResizedCropToSequence"):
-        return [Twin(item, lambda reader: _to_sequence(item, reader), may_be_called=True)]
+        return [optional(item, lambda reader: _to_sequence(item, reader))]
     if name == "Patchify":
         raise SettingsError(
             "transform holds timm's Patchify, and the Dataset cuts patches itself. Leave it out, "
@@ -49,15 +56,19 @@ def translate(item: Any) -> Sequence[Any] | None:
 def translate_fitting(name: str, item: Any) -> Sequence[Any] | None:
     """The two steps that fit an image into a size, which open_clip has copied."""
     if name == "ResizeKeepRatio" and not (item.random_scale_prob or item.random_aspect_prob):
-        return [Twin(item, lambda reader: [_resize_keeping_ratio(item, reader)])]
+        return [optional(item, lambda reader: [_resize_keeping_ratio(item, reader)])]
     if name == "CenterCropOrPad" and getattr(item, "padding_mode", "constant") == "constant":
-        return [Twin(item, lambda r: [CenterCrop(item.size, fill=fill_of(item, r.image_type))])]
+        return [optional(item, lambda reader: [_crop_or_pad(item, reader)])]
     return None
 
 
 def _resize_keeping_ratio(item: Any, reader: Reader) -> Step:
     is_antialiased(item.interpolation, True, reader.image_type)  # It refuses what would differ.
     return ResizeKeepRatio(item.size, item.longest, item.interpolation)
+
+
+def _crop_or_pad(item: Any, reader: Reader) -> Step:
+    return CenterCrop(item.size, fill=fill_of(item, reader.image_type))
 
 
 def _resized_crop(item: Any, reader: Reader) -> Step:

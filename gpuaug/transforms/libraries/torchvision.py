@@ -14,7 +14,7 @@ from gpuaug.transforms.geometric.base import is_antialiased
 from gpuaug.transforms.geometric.crops import CenterCrop
 from gpuaug.transforms.geometric.resizes import Resize
 from gpuaug.transforms.libraries.classes import plain_name
-from gpuaug.transforms.libraries.items import FLOATS, TENSORS, Conversion, Twin, to_tensor
+from gpuaug.transforms.libraries.items import FLOATS, TENSORS, Conversion, Twin, optional, to_tensor
 from gpuaug.transforms.normalize import Normalize
 from gpuaug.transforms.step import TWINS, ImageType, Reader, Step, for_images
 
@@ -35,8 +35,10 @@ def is_group(item: Any) -> bool:
 
 def translate(item: Any) -> Sequence[Any] | None:
     name = plain_name(item, *_MODULES, unwrappable=_UNWRAPPABLE)
-    if name in _IDLE or _is_identity(item.lambd if name == "Lambda" else item):
+    if name in _IDLE:
         return []
+    if _is_identity(item.lambd if name == "Lambda" else item):
+        return [optional(item)]
     if name in TWINS:
         step = TWINS[name]
         takes = ImageType.FLOATS if name == "Normalize" else None
