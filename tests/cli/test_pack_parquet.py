@@ -282,7 +282,7 @@ def test_what_cannot_be_packed_is_named(tmp_path, capsys, monkeypatch):
     refused("both in parquet files and as files", tree(tmp_path / "both", ["a/1.jpg"]))
     photos = tree(tmp_path / "photos", ["a/1.jpg"])
     refused("is for parquet", photos, "--image", "x")
-    refused("with a column 'x'", photos, "--label", "x")
+    refused("in a column 'x'", photos, "--label", "x")
     test.write_bytes(test.read_bytes()[:-20])
     refused("test.parquet cannot be read as parquet", test)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)

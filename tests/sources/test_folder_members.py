@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import gpuaug
 from gpuaug.cli import main
 from tests.support.shards import encode, load, picture, samples
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 JPEG = encode(picture(0, 8, 8), "JPEG")
 MASK = io.BytesIO()
 Image.fromarray(np.full((8, 8), 3, np.uint8)).save(MASK, "PNG")
@@ -104,6 +106,8 @@ def test_a_second_file_of_a_row_is_a_member(tmp_path):
         tmp_path / "in", {"metadata.jsonl": table, "hint.png": MASK.getvalue()}, ["1.jpg"]
     )
     assert rows(gpuaug.ImageFolder(root), "hint") == [(-100, MASK.getvalue())]
+    with pytest.raises(gpuaug.DataError, match='members="hint"'):
+        rows(torch.utils.data.Subset(gpuaug.ImageFolder(root), [1]), "hint")
     assert rows(packed(root), "hint") == [(-100, MASK.getvalue())]
 
 
@@ -307,6 +311,14 @@ def test_packed_splits_keep_their_cls_files(tmp_path):
     files = {"train/1.cls": "7", "val/1.cls": "5"}
     shards = packed(folder(tmp_path / "in", files, ["train/1.jpg", "val/1.jpg"]))
     assert (rows(f"{shards}/train"), rows(f"{shards}/val")) == ([(7,)], [(5,)])
+
+
+def test_a_stored_pickle_keeps_its_samples_and_labels(tmp_path, monkeypatch):
+    """Its root is ".", where a table gave 1.jpg the label "b", and 2.jpg "a"."""
+    monkeypatch.chdir(folder(tmp_path, {"2.txt": "two"}, ["0.jpg", "1.jpg", "2.jpg"]))
+    source = pickle.loads((FIXTURES / "folder-pickle-1.bin").read_bytes())
+    assert source.classes == ["a", "b"]
+    assert members(source) == {"1.jpg": {"cls": b"1"}, "2.jpg": {"cls": b"0", "txt": b"two"}}
 
 
 def test_a_label_that_is_missing_from_a_table_is_not_passed_over(tmp_path):

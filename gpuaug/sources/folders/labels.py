@@ -59,10 +59,10 @@ def read_column(tree: Tree, column: str, classes: list[str] | None) -> tuple[Int
     """
     with _remedy(_FOR_NONE):
         paths = [path for path in tree.table_paths if column in columns_of(path)]
-        if not paths:
+        if not paths or column == "image" or file_columns([column]):
             raise SettingsError(
-                f"{tree.root} has no metadata.jsonl, .csv or .parquet with a column {column!r}. "
-                'Name a column, "folders" or "cls".'
+                f"{tree.root} has no metadata.jsonl, .csv or .parquet with labels in a column "
+                f'{column!r}. Name a column, "folders" or "cls".'
             )
         try:
             labels, counts = _stored_labels(tree, paths, column)

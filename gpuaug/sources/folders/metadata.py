@@ -60,7 +60,8 @@ def lacks_file_names(path: Path, columns: list[str]) -> SettingsError:
     if any(name.endswith("file_names") for name in columns):
         return SettingsError(
             f"{path} lists several images in a row, and a folder's sample is one. Use the Dataset "
-            'of datasets.load_dataset("imagefolder") as the source.'
+            'of datasets.load_dataset("imagefolder") as the source, with image=["images"] and '
+            "layout=gpuaug.Patches(...)."
         )
     return SettingsError(
         f"{path} has no column {_FILE_NAME}, only {checks.shown(columns)}. Give that name to the "
@@ -177,7 +178,7 @@ def _csv_rows(path: Path) -> _Cells:
     except csv.Error as error:
         raise SettingsError(
             f"{path}, line {reader.line_num}: {error}. Put text that has a {dialect.delimiter!r} "
-            "or a quote within quotes, and double its own quotes."
+            "or a quote within quotes, and double its own quotes, or save it as metadata.jsonl."
         ) from error
 
 

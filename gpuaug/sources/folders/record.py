@@ -9,6 +9,8 @@ from gpuaug.sources.folders.listing import PICTURES
 from gpuaug.sources.folders.tables import TEXTS
 from gpuaug.sources.folders.tree import Tree
 
+_AS_MEMBER = 'Pass members="{}" to ImageFolder'
+
 
 class FolderRecord(FileRecord):
     """An ImageFolder's sample, which can tell why it lacks a member."""
@@ -59,13 +61,13 @@ class FolderRecord(FileRecord):
 
     def why_missing(self, name: str) -> Fault | None:
         tree, tables = self._tree, self._tree.tables
-        as_member = f'Pass members="{name}" to ImageFolder'
         beside = tree.root / f"{self.key.rpartition('.')[0]}.{name}"
         if kind(name) in PICTURES and beside.exists():
             problem = f"has its .{name} beside it as a sample of its own"
-            return Fault(problem, as_member, skippable=False)
-        if self.key in tree.further_files:
-            return Fault("is a further file of another image's row", as_member, skippable=False)
+            return Fault(problem, _AS_MEMBER.format(name), skippable=False)
+        if member := tree.further_files.get(self.key):
+            problem = f"is the .{member} of another image"
+            return Fault(problem, _AS_MEMBER.format(member), skippable=False)
         column = name.lower().partition(".")[0]
         if column in tables.names and not tables.fault:
             problem = f"has no row in {tables.names[column].name}"

@@ -37,6 +37,8 @@ from gpuaug.sources.folders.seeks import path_for
 from gpuaug.sources.folders.tree import Tree, only_samples
 from gpuaug.sources.storage.settings import local_path
 
+_PICKLE_VERSION = 1
+
 
 class ImageFolder(FileList):
     """A tree of image files with a folder for each class, as the source of a `Dataset`.
@@ -70,7 +72,7 @@ class ImageFolder(FileList):
     _videos_first = False  # Which it gives if it has both videos and images.
     _classes_given = False
     _members: tuple[str, ...] = ()
-    _labels_given = True
+    _labels_given = True  # As in a pickle of an earlier release, which keeps its labels.
     _column_labels: Integers | None = None  # Of all samples, if a table has them.
 
     def __init__(
@@ -89,37 +91,29 @@ class ImageFolder(FileList):
         self._members = _member_names(members)
         self._classes_given = classes is not None
         self._labels_given = labels is not None
-        self.classes = class_folders(self._root) if classes is None else class_names(classes)
+        names = None if classes is None else class_names(classes)
+        # The folders that are listed, and for which `_files` has ends. Empty means all.
+        self._folders = class_folders(self._root) if names is None else names
         # Where the labels are: FOLDERS, CLS_FILES, NOWHERE or a column.
         self._labels = self._find_labels() if labels is None else self._checked_labels(labels)
-        # The folders that are listed, and for which `_files` has ends. Empty means all.
-        self._folders = self.classes
-        if self._labels not in (FOLDERS, NOWHERE):
-            tree_checks.check_given_classes(self._root, [])
-            self._folders = class_folders(self._root) if self._classes_given else self.classes
-            self.classes = self.classes if self._classes_given else []
-            self._take_column()
-            if classes is None and self.classes:
-                classes_of = partial(_training_classes, labels=labels)
-                tree_checks.check_numbered_alike(self._root, self.classes, classes_of)
-        elif classes is None:
-            tree_checks.check_found_classes(self._root, self.classes)
+        if self._labels in (FOLDERS, NOWHERE):
+            self._take_classes_from_folders()
         else:
-            tree_checks.check_given_classes(self._root, set(self.classes))
+            self._take_classes_from_members(names)
         self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
 
     def _find_labels(self) -> str:
         if not self._classes_given:
-            folders = self.classes
-            are_classes = len(folders) > 1
-        elif self.classes:
-            folders = visible_folders(self._root)
-            are_classes = not set(folders).isdisjoint(self.classes)
+            present = self._folders
+            are_classes = len(present) > 1
+        elif self._folders:
+            present = visible_folders(self._root)
+            are_classes = not set(present).isdisjoint(self._folders)
         else:
             return NOWHERE
-        if not are_classes and has_column(self._root, folders, USUAL_COLUMN):
+        if not are_classes and has_column(self._root, present, USUAL_COLUMN):
             return USUAL_COLUMN
-        return FOLDERS if self.classes else CLS_FILES
+        return FOLDERS if self._folders else CLS_FILES
 
     def _checked_labels(self, labels: object) -> str:
         if not isinstance(labels, str) or not labels.strip():
@@ -127,11 +121,28 @@ class ImageFolder(FileList):
                 f'labels must be "folders", "cls" or a column\'s name, not {checks.shown(labels)}. '
                 "For a list of labels, use gpuaug.Files(paths, labels)."
             )
-        if self._classes_given and not self.classes:
+        if self._classes_given and not self._folders:
             raise SettingsError("classes=[] means no labels. Leave out either that or labels=.")
-        if labels.lower() == FOLDERS and not self.classes:
+        if labels.lower() == FOLDERS and not self._folders:
             raise SettingsError(f'{self._root} has no class folders. Leave out labels="folders".')
         return labels.strip().lower()
+
+    def _take_classes_from_folders(self) -> None:
+        self.classes = self._folders
+        if self._classes_given:
+            tree_checks.check_given_classes(self._root, set(self.classes))
+        else:
+            tree_checks.check_found_classes(self._root, self.classes)
+
+    def _take_classes_from_members(self, given: list[str] | None) -> None:
+        tree_checks.check_given_classes(self._root, [])
+        if given:  # They name no folders.
+            self._folders = class_folders(self._root)
+        self.classes = given or []
+        self._take_column()
+        if self.classes and not given:
+            classes_of = partial(_training_classes, column=self._labels)
+            tree_checks.check_numbered_alike(self._root, self.classes, classes_of)
 
     def _take_column(self) -> None:
         """Read the labels and the classes' names, if a table has them."""
@@ -141,13 +152,16 @@ class ImageFolder(FileList):
 
     def __getstate__(self) -> dict[str, Any]:
         """Only plain values and arrays, so that a pickle outlives the internals."""
-        return {name: value for name, value in vars(self).items() if name != "_tree"}
+        state = {name: value for name, value in vars(self).items() if name != "_tree"}
+        return state | {"version": _PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Earlier releases knew only the folders' labels."""
         self._labels = FOLDERS if state["classes"] else NOWHERE
         self._folders = state["classes"]
         vars(self).update(state)
+        if (version := vars(self).pop("version", 0)) > _PICKLE_VERSION:
+            raise Error(f"This ImageFolder was pickled in format {version}. Update gpuaug.")
 
     def __str__(self) -> str:
         return str(self._root)
@@ -280,9 +294,10 @@ def _member_names(members: object) -> tuple[str, ...]:
     return tuple(name.strip(". ").lower() for name in names)
 
 
-def _training_classes(root: Path, labels: str | None) -> list[str]:
+def _training_classes(root: Path, column: str) -> list[str]:
     """The classes of a training set that the user has not named, which may be unreadable."""
     try:
+        labels = column if has_column(root, visible_folders(root), column) else None
         return ImageFolder(root, labels=labels).classes
     except Error:
         return []

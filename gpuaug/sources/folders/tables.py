@@ -89,17 +89,17 @@ def _unmatched(where: str, name: str, *, is_sample: bool) -> SettingsError:
     )
 
 
-def further_files(root: Path, paths: Sequence[Path]) -> set[str]:
-    """The keys of the files that rows name beside their own images, such as masks."""
+def further_files(root: Path, paths: Sequence[Path]) -> dict[str, str]:
+    """The keys of the files that rows name beside their own images, each with its member."""
     images: set[str] = set()
-    further: set[str] = set()
+    further: dict[str, str] = {}
     with contextlib.suppress(SettingsError):  # `Tables` reports it.
         for path in paths:
             if len(file_columns(columns_of(path))) > 1:
                 for key, row in keyed_rows(root, path):
                     images.add(key)
-                    further.update(row.files.values())
-    return further - images
+                    further |= {name: member for member, name in row.files.items()}
+    return {key: member for key, member in further.items() if key not in images}
 
 
 class Tables:

@@ -32,7 +32,7 @@ class Tree:
         self._members = members
         others = _others(listing)
         self.table_paths = tables_among(root, others)
-        self._others = "".join([f"{key}\0" for key in others])  # A fifth of a list's memory.
+        self._others = "".join([f"{key}\0" for key in others])  # Far smaller than the list.
 
     @cached_property
     def same_stem(self) -> SameStem:
@@ -43,7 +43,7 @@ class Tree:
         return Tables(self.root, self.table_paths, self.keys)
 
     @cached_property
-    def further_files(self) -> set[str]:
+    def further_files(self) -> dict[str, str]:
         return further_files(self.root, self.table_paths)
 
     @cached_property
