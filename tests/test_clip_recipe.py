@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 import gpuaug
 from gpuaug import recipes
@@ -172,6 +172,14 @@ def test_a_tokenizer_may_give_a_mask_too(web):
     assert batch["txt"] == ["photo 0", "photo 1"]
     assert batch["text"].tolist() == [[0], [1]]
     assert batch["text_valid"].tolist() == [[False], [True]]
+
+
+def test_photos_are_taken_as_they_are_stored(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    flaws = {0: {"jpg": encode(picture(0, 20, 27), "JPEG", exif=exif)}}
+    (batch,) = load(write_shard(tmp_path / "a.tar", [0, 3], flaws), train=False)
+    assert torch.equal(*batch["image"])
 
 
 def test_the_loops_thread_does_not_tokenize(web):
