@@ -59,10 +59,8 @@ def tokens(options: Namespace, captions: list[str]) -> torch.Tensor:
 
 
 def ours(options: Namespace) -> Batches:
-    import datasets
-
     with gpuaug.Dataset(
-        options.dataset.cast_column("image", datasets.Image(decode=False)),
+        options.dataset,
         options.batch_size,
         transform=options.transform,
         fields="text",

@@ -29,7 +29,6 @@ def test_the_loader_gives_the_pixels_and_captions_of_the_dataset(tmp_path, caplo
     ]
     script = {
         "gpuaug": gpuaug,
-        "datasets": datasets,
         "dataset": {"train": train},
         "image_column": "image",
         "caption_column": "text",
