@@ -34,6 +34,7 @@ def prepare(options: Namespace) -> None:
             photo.resize(size, Image.Resampling.BICUBIC).save(folder / f"{number}.jpg", quality=90)
             row = {"file_name": f"{number}.jpg", "text": f"a photo of thing {number} on a table"}
             print(json.dumps(row), file=metadata)
+    datasets.disable_progress_bars()
     options.dataset = datasets.load_dataset(
         "imagefolder", data_files={"train": f"{folder}/**"}, cache_dir=str(options.folder / "cache")
     )["train"]
