@@ -18,6 +18,7 @@ class BoxStep(Step):
     format: Any = None
     min_size: float = 0.0
     min_area: float = 0.0
+    is_nested: bool = False  # In a RandomApply or a RandomChoice, and so for some samples only.
 
     phase = Phase.GEOMETRY
     commutes = True
@@ -33,7 +34,7 @@ class BoxStep(Step):
 
 def combined(views: Sequence[Sequence[Step]], format: str, min_size: float) -> BoxStep:
     """All that the views' steps ask of a Boxes target with this output format and least side."""
-    asked = [_combined(steps, min_size) for steps in views]
+    asked = [_combined(steps, format, min_size) for steps in views]
     effects = {(v.format or format, v.min_size, max(v.min_area, v.min_size**2)) for v in asked}
     if len(effects) > 1:
         raise SettingsError(
@@ -43,7 +44,7 @@ def combined(views: Sequence[Sequence[Step]], format: str, min_size: float) -> B
     return asked[0]
 
 
-def _combined(steps: Sequence[Step], min_size: float) -> BoxStep:
+def _combined(steps: Sequence[Step], format: str, min_size: float) -> BoxStep:
     total = BoxStep(min_size=min_size)
     for place, step in enumerate(steps):
         if not isinstance(step, BoxStep):
@@ -54,6 +55,12 @@ def _combined(steps: Sequence[Step], min_size: float) -> BoxStep:
             raise SettingsError(
                 f"{step.name} measures the boxes before {later[-1]} changes them, and gpuaug "
                 f"measures them at the end. Move it after {later[-1]}."
+            )
+        converts = step.format not in (None, total.format or format)
+        if step.is_nested and (converts or step.is_stricter_than(max(min_size, 1))):
+            raise SettingsError(
+                f"{step.name} would act on some samples only, and gpuaug treats all samples' boxes "
+                "alike. Move it out of the RandomApply or RandomChoice."
             )
         total = BoxStep(
             format=step.format or total.format,

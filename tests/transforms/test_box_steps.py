@@ -78,6 +78,11 @@ def test_a_box_step_between_two_functions_moves_no_draw():
     [
         ([SANITIZE, CROP], "Move it after CenterCrop"),
         ([v2.RandomChoice([v2.Compose([CROP, SANITIZE]), CROP])], "Move it after RandomChoice"),
+        ([CROP, v2.RandomApply([v2.RandomInvert(), SANITIZE])], "some samples only"),
+        (
+            [v2.RandomApply([v2.RandomInvert(), v2.ConvertBoundingBoxFormat("XYXY")])],
+            "some samples",
+        ),
         ([gpuaug.Views([CROP, SANITIZE], [CROP])], "Put those steps after Views"),
         ([v2.ConvertBoundingBoxFormat("XYWHR")], "xywhr"),
     ],

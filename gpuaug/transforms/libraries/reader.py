@@ -165,7 +165,10 @@ class _PipelineReader:
                 check(item)
                 raise SettingsError(f"it holds {name_of(item)}.")
         steps = [step for item in inner for step in self._fused(item)]
-        self._box_steps += [step for step in steps if isinstance(step, BoxStep)]
+        for step in steps:
+            if isinstance(step, BoxStep):
+                checks.settle(step, is_nested=True)
+                self._box_steps.append(step)
         return [step for step in steps if not isinstance(step, BoxStep)]
 
     def _is_called(self, item: Any) -> bool:
