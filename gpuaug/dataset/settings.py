@@ -200,12 +200,13 @@ class Settings:
     def model_output(self) -> ModelOutput:
         """Ask only after a batch, which shows whether label="auto" finds labels in the data."""
         processors = processors_in(self.plan.steps) if self.plan else []
+        detects = any(start.detects for start in processors)
         return ModelOutput(
             self.rendering.layout,
             self.targets,
             self.placement.device,
-            labelled=self.members.labels.has_labels,
-            hides_mask=any(start.hides_mask for start in processors),
+            labelled=self.members.labels.has_labels and not (detects and self.label == "auto"),
+            hides_mask=not detects and any(start.layout for start in processors),
         )
 
     def _check_model_output(self) -> None:

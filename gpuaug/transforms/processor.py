@@ -25,7 +25,7 @@ class ProcessorStart(Step):
 
     layout: Layout
     on_white: bool  # Whether transparent images are laid on white.
-    hides_mask: bool  # Whether it pads, and gives its model no pixel_mask.
+    detects: bool  # Whether its model is a detector, which takes a pixel_mask and no class number.
 
     phase = Phase.NORMALIZED
     commutes = True

@@ -134,6 +134,13 @@ def test_detr_has_the_sizes_of_transformers(make):
 
 
 @slow
+def test_detr_gets_no_class_number_of_an_image(make):
+    processor = make("Detr", size=EDGES)
+    (batch,) = load([(photo, 1) for photo in PHOTOS], 8, transform=processor, output="model")
+    assert batch.keys() == processor(PHOTOS).keys()
+
+
+@slow
 @pytest.mark.parametrize("form", ["Pil", ""])
 def test_transparent_and_grey_images_become_rgb_as_in_the_processor(make, tmp_path, form):
     clear = PHOTOS[0].convert("RGBA")

@@ -117,8 +117,7 @@ def _steps(processor: Any) -> list[Step]:
     family = _FAMILIES[model]
     _check_settings(processor, family.settings)
     geometry, layout = family.read(processor)
-    hides_mask = bool(layout) and model != "Detr"
-    start = ProcessorStart(layout, _lays_on_white(processor), hides_mask)
+    start = ProcessorStart(layout, _lays_on_white(processor), detects=model == "Detr")
     return [start, *geometry, *_scaling(processor)]
 
 
