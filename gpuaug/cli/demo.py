@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     shared.add_loader(parser)
     # The options of `bench` and `preview` that the demo does not offer.
     parser.set_defaults(image=None, label="cls", on_error="raise", count=8, recipe=None)
-    parser.set_defaults(split=None, encoding=None, layout=None, root=None)
+    parser.set_defaults(split=None, encoding=None, layout=None, root=None, caption=None)
     parser.set_defaults(value_range=None, background=None, drop_extras=False)
 
 
