@@ -104,7 +104,7 @@ class _StandIn(Loader):
         self._cooked = cooking.fields
         self._fields = checks.items(given["fields"])
         self._targets = targets_of(given["targets"], output)
-        self._labelled = given["label"] is not None
+        self._label = given["label"]
         if output == MODEL and (self._specs or self._fields):
             raise SettingsError(f'output="model" has no keyword for shapes or fields. {OWN_OUTPUT}')
         asked = MODEL if output == MODEL else None
@@ -219,7 +219,8 @@ class _StandIn(Loader):
         output = self._output
         if output == MODEL:
             made_up = self._wiring.settings.model_output()
-            output = replace(made_up, targets=self._targets, labelled=self._labelled)
+            labelled = made_up.labelled if self._label == "auto" else self._label is not None
+            output = replace(made_up, targets=self._targets, labelled=labelled)
         result = shape_output(Batch(batch, epoch=epoch, step=step), output)
         self._count({"batches": 1, "samples": self.batch_size})
         return result, Cursor(epoch + 1) if step + 1 >= self._steps else Cursor(epoch, step + 1)
