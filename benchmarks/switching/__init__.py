@@ -1,0 +1,3 @@
+import torch
+
+CPU = torch.device("cpu")

@@ -23,12 +23,10 @@ import warnings
 from argparse import Namespace
 from pathlib import Path
 
-import torch
-
 import gpuaug
 from benchmarks import switching, timing
+from benchmarks.switching import CPU
 
-CPU = torch.device("cpu")
 BATCH_SIZE = 32
 _TIMED_PHOTOS = 640  # Of the peer in each round, unless --batches says otherwise.
 

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, RandomSampler
+from torch.utils.data import RandomSampler
 from torchvision.datasets import CocoDetection
 from torchvision.ops import box_convert, clip_boxes_to_image
 from torchvision.transforms import functional
 
 import gpuaug
+from benchmarks import peers
+from benchmarks.switching import CPU
 
 BATCH_SIZE = 2
 _OBJECTS = 7  # In each photo, as in COCO on average.
@@ -54,8 +56,8 @@ def theirs(options: Namespace) -> Iterator[Any]:
     with contextlib.redirect_stdout(None):
         source = CocoDetection(options.folder, options.annotations, transforms=_augmented)
     sampler = RandomSampler(source, replacement=True, num_samples=1 << 30)
-    loader = DataLoader(
-        source, options.batch_size, sampler=sampler, num_workers=options.threads, collate_fn=_padded
+    loader = peers.loader(
+        source, options.batch_size, options.threads, CPU, sampler=sampler, collate_fn=_padded
     )
     for _, _, targets in loader:
         yield targets

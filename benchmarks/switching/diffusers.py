@@ -13,6 +13,7 @@ from PIL import Image
 import gpuaug
 from benchmarks import peers
 from benchmarks.contenders import Batches
+from benchmarks.switching import CPU
 
 BATCH_SIZE = 16
 _SIDE = 768
@@ -80,12 +81,9 @@ def theirs(options: Namespace) -> Batches:
         images = [options.transform(image.convert("RGB")) for image in rows["image"]]
         return {"pixel_values": images, "input_ids": tokens(options, rows["text"])}
 
-    loader = torch.utils.data.DataLoader(
-        options.dataset.with_transform(preprocess),
-        options.batch_size,
-        shuffle=True,
-        num_workers=options.threads,
-        persistent_workers=True,
+    rows = options.dataset.with_transform(preprocess)
+    loader = peers.loader(
+        rows, options.batch_size, options.threads, CPU, shuffle=True, persistent_workers=True
     )
     while True:
         for batch in loader:

@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 import datasets
-import torch
 from torchvision import transforms
 
 import gpuaug
 from benchmarks import peers
 from benchmarks.contenders import Batches
+from benchmarks.switching import CPU
 
 STEPS = transforms.Compose(
     [
@@ -57,12 +57,9 @@ def _transformed(rows: dict[str, list]) -> dict[str, list]:
 
 
 def theirs(options: Namespace) -> Batches:
-    loader = torch.utils.data.DataLoader(
-        options.rows.with_transform(_transformed),
-        options.batch_size,
-        shuffle=True,
-        num_workers=options.threads,
-        persistent_workers=True,
+    rows = options.rows.with_transform(_transformed)
+    loader = peers.loader(
+        rows, options.batch_size, options.threads, CPU, shuffle=True, persistent_workers=True
     )
     while True:
         yield from (batch["pixel_values"] for batch in loader)
