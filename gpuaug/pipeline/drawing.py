@@ -107,8 +107,7 @@ class Drawing:
         while True:
             numbers = first + images.places
             try:
-                if rows.bucket:
-                    self._check_photos(rows, numbers, images.shapes)
+                self._check_photos(rows, numbers, images.shapes)
                 boxes = self._boxes(rows, numbers, images.shapes)
                 geometry = self._plan.draw_geometry(
                     images.shapes, key, numbers, reduce, self.sizes, rows.bucket, boxes
@@ -140,8 +139,7 @@ class Drawing:
             number = np.array([first + place])
             shapes = images.shapes[photo : photo + 1]
             try:
-                if rows.bucket:
-                    self._check_photos(rows, number, shapes)
+                self._check_photos(rows, number, shapes)
                 boxes = self._boxes(rows, number, shapes)
                 geometry, worked = self._host_work.run(
                     images, photo, key, first + place, rows.bucket, boxes
@@ -169,6 +167,8 @@ class Drawing:
 
     def _check_photos(self, rows: ImageRows, row_numbers: Integers, shapes: Shapes) -> None:
         """Raise SizeFault for a photo whose size is not the one that chose its bucket."""
+        if not rows.bucket:
+            return
         said = self._feed.photo_sizes([rows.numbers[row] for row in row_numbers.tolist()])
         if said is not None:
             _check_as_said(shapes, said)
