@@ -14,6 +14,7 @@ from gpuaug.core.values.record import (
     IMAGE_EXTENSIONS,
     ITEM_IMAGE_NAMES,
     ITEM_LABEL_NAMES,
+    JPEG_START,
     VIDEO_EXTENSIONS,
     Record,
     kind,
@@ -26,7 +27,7 @@ from gpuaug.samples.member_decoder import LISTED, MemberDecoder, find, listed, r
 
 _REMEMBERED = 256  # Combinations of members' names.
 _NUMBER = re.compile("([0-9]+)")
-_MAGIC = b"\xff\xd8\xff", b"\x89PNG"  # How JPEG and PNG files begin.
+_MAGIC = JPEG_START, b"\x89PNG"  # How JPEG and PNG files begin.
 
 
 class Members:

@@ -9,11 +9,11 @@ from typing import Any
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
+from gpuaug.core.values.record import JPEG_START
 from gpuaug.sources.items import ItemRecord, image_file
 
 _DATASET_MODULE = "torchvision.datasets.coco"
 _WRAPPER_MODULE = "torchvision.tv_tensors._dataset_wrapper"
-_JPEG_START = b"\xff\xd8\xff"
 
 
 def is_as_stored(dataset: Any) -> bool:
@@ -43,7 +43,7 @@ def read(
         return None
     image_id = dataset.ids[number]
     data = image_file(str(Path(dataset.root, dataset.coco.imgs[image_id]["file_name"])), limit)
-    if not data.startswith(_JPEG_START):  # Its conversion of others to RGB may differ from ours.
+    if not data.startswith(JPEG_START):  # Its conversion of others to RGB may differ from ours.
         return None
     with turn:
         target = dataset._load_target(image_id)

@@ -8,12 +8,11 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-from gpuaug.core.values.record import Extent
+from gpuaug.core.values.record import JPEG_START, Extent
 from gpuaug.sources.folders.seeks import FolderSeeks, path_for
 from gpuaug.sources.items import ItemRecord, image_file
 from gpuaug.sources.settings import Reading
 
-_JPEG_START = b"\xff\xd8\xff"
 _JPEG_END = b"\xff\xd9"
 
 
@@ -83,7 +82,7 @@ def _opened(stored: dict[str, Any], feature: Any, limit: int) -> tuple[Image.Ima
     data = stored["bytes"]
     if data is None and Path(stored["path"] or "").is_file():
         data = image_file(stored["path"], limit)
-    if data and data.startswith(_JPEG_START) and data.endswith(_JPEG_END):
+    if data and data.startswith(JPEG_START) and data.endswith(_JPEG_END):
         image = Image.open(io.BytesIO(data))
         is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
         if is_upright and image.mode in ("RGB", "L") and feature.mode in (None, image.mode):
@@ -109,7 +108,7 @@ class _Row(ItemRecord):
 
     def seek_index(self, member: int) -> tuple[Extent, bool] | None:
         data, slot = self.read(member), self._slots.get(self._column(member))
-        is_jpeg = isinstance(data, bytes) and data.startswith(_JPEG_START)
+        is_jpeg = isinstance(data, bytes) and data.startswith(JPEG_START)
         if self._seeks is None or slot is None or not is_jpeg:
             return None
         return self._seeks.index_of(slot, len(data))

@@ -18,6 +18,7 @@ _IMAGE_EXTENSIONS = """
 IMAGE_EXTENSIONS = frozenset(_IMAGE_EXTENSIONS.split())
 VIDEO_EXTENSIONS = frozenset(("avi", "m4v", "mkv", "mov", "mp4", "webm"))
 PICTURE_EXTENSIONS = IMAGE_EXTENSIONS | VIDEO_EXTENSIONS
+JPEG_START = b"\xff\xd8\xff"
 # The first of these that a dataset's item has is its image, unless another is named like one.
 ITEM_IMAGE_NAMES = ("img", "0")
 # The first of these that an item has is its label, and also goes by the name "cls".
