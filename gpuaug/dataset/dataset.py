@@ -12,6 +12,7 @@ import torch
 from gpuaug.cooking.cooker import Cooker, Packing
 from gpuaug.core.errors import DeviceDecodingError, OnError, SettingsError
 from gpuaug.core.system import cuda
+from gpuaug.core.values.batch import Batch
 from gpuaug.core.values.layouts import Layout
 from gpuaug.dataset import frameworks, under_lightning
 from gpuaug.dataset.loader import Loader
@@ -178,6 +179,7 @@ class Dataset(Loader):
 
     _setting_names = frozenset(inspect.signature(__init__).parameters) - {"self"}
     _pipeline: Pipeline | None = None
+    _watcher: Callable[[Batch], None] | None = None  # It sees each batch before `output` does.
 
     def __repr__(self) -> str:
         settings = self._wiring.settings

@@ -3,7 +3,7 @@
 import math
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,7 +13,6 @@ from torch.utils.data import IterableDataset
 
 from gpuaug.core import checks, philox
 from gpuaug.core.errors import Error, SettingsError
-from gpuaug.core.values.batch import Batch
 from gpuaug.dataset import frameworks, under_lightning
 from gpuaug.dataset.lookalike import EpochSampler, FixedSettings, Samples
 from gpuaug.dataset.wiring import Wiring
@@ -44,7 +43,6 @@ class Loader(FixedSettings, IterableDataset[Any], ABC):
     _loaded_late = False  # Whether the state came only as a pass began, unseen by the loop.
     _lightning: under_lightning.Untrained | None = None
     _early_exits: EarlyExits | None = None  # If the ranks share each epoch's samples.
-    _watcher: Callable[[Batch], None] | None = None  # It sees each batch before `output` does.
 
     def __init__(
         self, wiring: Wiring, stream_steps: float | None, *, resuming: bool = False

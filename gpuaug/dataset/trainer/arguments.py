@@ -29,9 +29,8 @@ def settle_training(trainer: Any, data: Dataset) -> None:
     size = _per_device(args, "per_device_train_batch_size", data)
     if size != args.per_device_train_batch_size:
         args.per_device_train_batch_size = size
-        args._gpuaug_replaced = {
-            "per_device_train_batch_size": size
-        }  # The user did not ask for it.
+        # If these arguments are used again, that size must not count as the user's choice.
+        args._gpuaug_replaced = {"per_device_train_batch_size": size}
     trainer._train_batch_size = data.batch_size
 
 
